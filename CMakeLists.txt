@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.25)
+project(npurt VERSION 0.1.0 LANGUAGES C CXX)
+
+option(NPURT_TESTS "Build the tests" ON)
+option(NPURT_BENCH "Build the C++ benchmarks" OFF)
+
+include(GNUInstallDirs)
+include(cmake/build_settings.cmake)
+include(cmake/layer.cmake)
+
+find_package(Eigen3 REQUIRED NO_MODULE)
+find_package(fmt REQUIRED)
+find_package(hwy REQUIRED)
+find_package(TBB REQUIRED)
+
+add_subdirectory(base)
+add_subdirectory(formats)
+add_subdirectory(graph)
+
+if(NPURT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,75 @@
+#include "base/thread_pool.h"
+
+#include <tbb/global_control.h>
+#include <tbb/parallel_for.h>
+#include <tbb/task_arena.h>
+
+#include <algorithm>
+#include <atomic>
+#include <vector>
+
+#include "base/aligned_buffer.h"
+#include "base/error.h"
+
+namespace npurt {
+namespace {
+
+struct alignas(kAlignment) Share {
+  std::atomic<int64_t> next;
+  int64_t end;
+};
+
+int clamp_threads(int threads) {
+  if (threads < 0) fail(ErrorCode::kInvalidArgument, "the thread count is {}; it must be 0 or more", threads);
+  if (threads == 1) return 1;
+  const auto allowed =
+      static_cast<int>(tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism));
+  return threads == 0 ? allowed : std::min(threads, allowed);
+}
+
+}  // namespace
+
+struct ThreadPool::Workers {
+  explicit Workers(int threads) : arena(threads), shares(threads) {}
+  tbb::task_arena arena;
+  std::vector<Share> shares;
+};
+
+ThreadPool::ThreadPool(int threads) : size_(clamp_threads(threads)) {
+  if (size_ > 1) workers_ = std::make_unique<Workers>(size_);
+}
+
+ThreadPool::~ThreadPool() = default;
+
+void ThreadPool::enter(FunctionRef<void()> body) {
+  if (workers_) {
+    workers_->arena.execute(body);
+  } else {
+    body();
+  }
+}
+
+void ThreadPool::run(int64_t tasks, FunctionRef<void(int64_t, int)> body) {
+  const auto team = static_cast<int>(std::min<int64_t>(tasks, size_));
+  if (team <= 1) {
+    for (int64_t task = 0; task < tasks; ++task) body(task, 0);
+    return;
+  }
+  std::vector<Share>& shares = workers_->shares;
+  for (int worker = 0; worker < team; ++worker) {
+    shares[worker].next.store(tasks * worker / team, std::memory_order_relaxed);
+    shares[worker].end = tasks * (worker + 1) / team;
+  }
+  // oneTBB promises no workers, so whoever finishes a share goes on to the others'.
+  const auto work = [&](int worker) {
+    for (int i = 0; i < team; ++i) {
+      Share& share = shares[(worker + i) % team];
+      for (int64_t task = 0; (task = share.next.fetch_add(1, std::memory_order_relaxed)) < share.end;) {
+        body(task, worker);
+      }
+    }
+  };
+  workers_->arena.execute([&] { tbb::parallel_for(0, team, work, tbb::static_partitioner()); });
+}
+
+}  // namespace npurt

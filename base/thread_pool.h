@@ -1,0 +1,33 @@
+// The parallel loop: oneTBB workers in an arena that belongs to one session.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "base/function_ref.h"
+
+namespace npurt {
+
+class ThreadPool {
+ public:
+  // 0 asks for every core that the process may use; larger requests are clamped to that.
+  explicit ThreadPool(int threads);
+  ~ThreadPool();
+
+  int size() const { return size_; }
+
+  // Runs `body` inside the arena, which makes the loops that it starts cheaper.
+  void enter(FunctionRef<void()> body);
+
+  // Calls body(task, worker) for each task in [0, tasks) and waits for all. No two running calls
+  // share a `worker`, which is below size(). Each worker starts on its own contiguous share of the
+  // tasks, so consecutive loops over the same data find it in the same core's cache.
+  void run(int64_t tasks, FunctionRef<void(int64_t task, int worker)> body);
+
+ private:
+  struct Workers;
+  int size_;
+  std::unique_ptr<Workers> workers_;  // Null for one thread, which never touches oneTBB.
+};
+
+}  // namespace npurt

@@ -1,0 +1,18 @@
+# npurt_layer(<name> [USES <layer>...] [LINKS <library>...])
+#
+# Makes the static library npurt_<name> from every .cc file under the current folder. Each layer
+# offers only its own folder as an include root, so an include that points up the layers fails to
+# compile.
+function(npurt_layer name)
+  cmake_parse_arguments(ARG "" "" "USES;LINKS" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+  add_library(npurt_${name} STATIC ${sources})
+
+  set(root ${PROJECT_BINARY_DIR}/layers/${name})
+  file(MAKE_DIRECTORY ${root})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${root}/${name} SYMBOLIC)
+  target_include_directories(npurt_${name} PUBLIC ${root})
+
+  list(TRANSFORM ARG_USES PREPEND npurt_)
+  target_link_libraries(npurt_${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_LINKS})
+endfunction()

@@ -1,0 +1,1 @@
+npurt_layer(graph USES formats LINKS Eigen3::Eigen)

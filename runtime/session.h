@@ -1,0 +1,46 @@
+// One stream of runs on a model, with its own threads and memory. One thread uses it at a time.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/thread_pool.h"
+#include "runtime/model.h"
+#include "runtime/step_report.h"
+
+namespace npurt {
+
+class Session {
+ public:
+  // `threads` as for ThreadPool.
+  Session(std::shared_ptr<const Model> model, int threads);
+  ~Session();
+
+  const Model& model() const;
+  ThreadPool& pool();
+
+  // Binds to the inputs' shapes without running; their data is not read. Returns whether that settled the
+  // outputs' shapes, which output() then tells.
+  bool prepare(std::span<const Tensor> inputs);
+
+  // Inputs are in the model's order, and their dtypes and shapes are checked. `targets` is empty or has
+  // an entry for each output: the caller's memory, which is checked to be large enough and to overlap no
+  // input or other target, or a null span for the session's own.
+  void run(std::span<const Tensor> inputs, std::span<const std::span<std::byte>> targets = {});
+
+  // Borrowed; valid until the next prepare() or run(), to which it may be passed as an input.
+  const Tensor& output(size_t index) const;
+
+  // As run(), timing each kernel.
+  std::vector<KernelReport> profile(std::span<const Tensor> inputs);
+
+  // Executed by the last run.
+  int64_t kernel_count() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace npurt
