@@ -1,0 +1,218 @@
+/* The C API of npurt (C99). A program written against one release works with every later one.
+ *
+ * Errors     A function that can fail returns a status: NULL for success, else an object that the caller
+ *            frees. A failed call leaves its handles usable and its out-parameters untouched.
+ * Pointers   None may be NULL unless its comment says so. The *_free functions accept NULL.
+ * Lifetimes  Handles are freed in any order: a session keeps its model alive. The library keeps no pointer
+ *            that it is given, except a tensor's `data` in npurt_session_set_input and _set_output.
+ * Threads    Any number may share a model. A session, or an options object that is being changed, belongs
+ *            to one thread at a time.
+ * Structs    They only grow at the end. Start each from its *_INIT macro, which sets `struct_size`.
+ */
+#ifndef NPURT_H_
+#define NPURT_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__GNUC__)
+#define NPURT_API __attribute__((visibility("default")))
+#else
+#define NPURT_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The library's release, as "major.minor.patch". */
+NPURT_API const char* npurt_version(void);
+
+/* ---- Status ---- */
+
+/* Later releases may add codes. */
+enum {
+  NPURT_OK = 0,
+  NPURT_INVALID_ARGUMENT = 1, /* The caller's shapes, types, buffers or options. */
+  NPURT_INVALID_MODEL = 2,    /* A damaged or self-contradictory model. */
+  NPURT_UNSUPPORTED = 3,      /* A valid request that this release cannot serve. */
+  NPURT_IO_ERROR = 4,
+  NPURT_OUT_OF_MEMORY = 5,
+  NPURT_INTERNAL_ERROR = 6
+};
+
+typedef struct npurt_status npurt_status;
+
+/* NPURT_OK for NULL. */
+NPURT_API int32_t npurt_status_code(const npurt_status* status);
+/* For people: the wording may change. Valid until the status is freed; "" for NULL. */
+NPURT_API const char* npurt_status_message(const npurt_status* status);
+NPURT_API void npurt_status_free(npurt_status* status);
+
+/* ---- Tensors ---- */
+
+/* Element types, under ONNX's numbers. Those narrower than a byte are packed, low bits first. */
+enum {
+  NPURT_FLOAT32 = 1,
+  NPURT_UINT8 = 2,
+  NPURT_INT8 = 3,
+  NPURT_UINT16 = 4,
+  NPURT_INT16 = 5,
+  NPURT_INT32 = 6,
+  NPURT_INT64 = 7,
+  NPURT_BOOL = 9, /* One byte, 0 or 1. */
+  NPURT_FLOAT16 = 10,
+  NPURT_FLOAT64 = 11,
+  NPURT_UINT32 = 12,
+  NPURT_UINT64 = 13,
+  NPURT_BFLOAT16 = 16,
+  NPURT_FLOAT8_E4M3FN = 17,
+  NPURT_FLOAT8_E4M3FNUZ = 18,
+  NPURT_FLOAT8_E5M2 = 19,
+  NPURT_FLOAT8_E5M2FNUZ = 20,
+  NPURT_UINT4 = 21,
+  NPURT_INT4 = 22,
+  NPURT_FLOAT4_E2M1 = 23,
+  NPURT_FLOAT8_E8M0 = 24,
+  NPURT_UINT2 = 25,
+  NPURT_INT2 = 26
+};
+
+/* Storage formats, under their ACL numbers. ND, NCHW and NCDHW are plain: row-major over the sizes. */
+enum {
+  NPURT_FORMAT_NCHW = 0,
+  NPURT_FORMAT_NHWC = 1,
+  NPURT_FORMAT_ND = 2,
+  NPURT_FORMAT_NC1HWC0 = 3,
+  NPURT_FORMAT_FRACTAL_Z = 4,
+  NPURT_FORMAT_NDHWC = 27,
+  NPURT_FORMAT_FRACTAL_NZ = 29,
+  NPURT_FORMAT_NCDHW = 30,
+  NPURT_FORMAT_NDC1HWC0 = 32,
+  NPURT_FORMAT_FRACTAL_Z_3D = 33,
+  NPURT_FORMAT_FRACTAL_NZ_C0_16 = 50,
+  NPURT_FORMAT_FRACTAL_NZ_C0_32 = 51,
+  NPURT_FORMAT_FRACTAL_NZ_C0_2 = 52,
+  NPURT_FORMAT_FRACTAL_NZ_C0_4 = 53,
+  NPURT_FORMAT_FRACTAL_NZ_C0_8 = 54
+};
+
+/* Where a tensor's data lies. */
+enum { NPURT_DEVICE_HOST = 0 };
+
+/* A rank that is open or not yet known. `sizes` is then NULL. */
+enum { NPURT_ANY_RANK = -1 };
+
+/* Describes memory and owns none. */
+typedef struct npurt_tensor {
+  size_t struct_size;
+  int32_t dtype;
+  int32_t format;
+  int32_t device;
+  int32_t rank;
+  const int64_t* sizes;   /* The logical sizes, whatever the format: [N,C,H,W] for NHWC too. */
+  const int64_t* strides; /* In elements, not negative, for plain formats only. NULL means dense. */
+  int64_t c0;             /* The block width; 0 takes the format's default for the dtype. */
+  void* data;             /* Of any alignment. It may be NULL where there are no elements. */
+  size_t byte_size;       /* The length of `data`. */
+} npurt_tensor;
+
+#define NPURT_TENSOR_INIT \
+  { sizeof(npurt_tensor), NPURT_FLOAT32, NPURT_FORMAT_ND, NPURT_DEVICE_HOST, 0, NULL, NULL, 0, NULL, 0 }
+
+/* Checks the dtype, sizes, strides and format, and fills in `c0` and the `byte_size` that they need. */
+NPURT_API npurt_status* npurt_tensor_describe(npurt_tensor* tensor);
+
+/* The sizes that the format's storage is row-major over. `sizes` has room for `capacity` of them; where it is
+ * NULL, only their number is told. */
+NPURT_API npurt_status* npurt_tensor_storage_sizes(const npurt_tensor* tensor, int64_t* sizes,
+                                                   size_t capacity, size_t* count);
+
+/* Copies between two tensors of one dtype and the same sizes that do not overlap, and zeroes the target's
+ * padding. Each `byte_size` is exactly what the format needs or, with strides, at least their reach. */
+NPURT_API npurt_status* npurt_tensor_convert(const npurt_tensor* source, const npurt_tensor* target);
+
+/* ---- Options ---- */
+
+typedef struct npurt_options npurt_options;
+
+NPURT_API npurt_status* npurt_options_create(npurt_options** options);
+NPURT_API void npurt_options_free(npurt_options* options);
+
+/* Refuses unknown keys and bad values. The first value of each key is its default.
+ *
+ *   Read by npurt_model_load:
+ *     "device"   "cpu", "reference"
+ *     "fusion"   "true", "false"
+ *     "strict"   "false", "true": refuse a model with an op that would run on another device
+ *     "verify"   "false", "true": check the weights' checksums, which reads them all
+ *   Read by npurt_session_create, which takes what is not set from the model's options:
+ *     "threads"  "0" (every core that the process may use), or a larger number
+ */
+NPURT_API npurt_status* npurt_options_set(npurt_options* options, const char* key, const char* value);
+
+/* ---- Models ---- */
+
+typedef struct npurt_model npurt_model;
+
+/* Maps a .fb file, which must not be changed in place while in use, or converts an ONNX file in memory. They
+ * are told apart by content. `options` may be NULL. */
+NPURT_API npurt_status* npurt_model_load(const char* path, const npurt_options* options, npurt_model** model);
+NPURT_API void npurt_model_free(npurt_model* model);
+
+/* An input or output as the model declares it. The pointers are valid until the model is freed. */
+typedef struct npurt_port {
+  size_t struct_size;
+  const char* name;
+  int32_t dtype;
+  int32_t rank;                  /* May be NPURT_ANY_RANK. */
+  const int64_t* sizes;          /* -1 where a size is open. */
+  const char* const* size_names; /* For each size: the name of an open one, or "". */
+} npurt_port;
+
+#define NPURT_PORT_INIT \
+  { sizeof(npurt_port), NULL, 0, 0, NULL, NULL }
+
+NPURT_API npurt_status* npurt_model_input_count(const npurt_model* model, size_t* count);
+NPURT_API npurt_status* npurt_model_output_count(const npurt_model* model, size_t* count);
+NPURT_API npurt_status* npurt_model_input(const npurt_model* model, size_t index, npurt_port* port);
+NPURT_API npurt_status* npurt_model_output(const npurt_model* model, size_t index, npurt_port* port);
+
+/* ---- Sessions ---- */
+
+/* One stream of runs, with its own threads and memory. With shapes unchanged, a run allocates nothing. */
+typedef struct npurt_session npurt_session;
+
+/* `options` may be NULL. */
+NPURT_API npurt_status* npurt_session_create(const npurt_model* model, const npurt_options* options,
+                                             npurt_session** session);
+NPURT_API void npurt_session_free(npurt_session* session);
+
+/* Holds until it is set again. Every run reads `data` afresh and never writes it. `byte_size` is as for
+ * npurt_tensor_convert. `data` may be NULL for npurt_session_prepare. */
+NPURT_API npurt_status* npurt_session_set_input(npurt_session* session, size_t index,
+                                                const npurt_tensor* tensor);
+
+/* Says where and how later runs deliver an output. NULL is the default: plain, in the session's own memory.
+ * Otherwise the dtype is the output's; the sizes are those that a run must give, or the rank is
+ * NPURT_ANY_RANK; and `data` is NULL for the session's own memory, or has room for the result in its
+ * `byte_size` bytes and overlaps no input and no other output. */
+NPURT_API npurt_status* npurt_session_set_output(npurt_session* session, size_t index,
+                                                 const npurt_tensor* tensor);
+
+/* Optional: plans for the inputs' sizes and reserves memory without running. */
+NPURT_API npurt_status* npurt_session_prepare(npurt_session* session);
+
+NPURT_API npurt_status* npurt_session_run(npurt_session* session);
+
+/* Describes an output of the last run. The pointers are valid until the session is next prepared or run, or
+ * is freed; the tensor may be an input of that next run. After npurt_session_prepare, `data` is NULL, and the
+ * rank is NPURT_ANY_RANK if the outputs' sizes depend on the inputs' elements. */
+NPURT_API npurt_status* npurt_session_get_output(const npurt_session* session, size_t index,
+                                                 npurt_tensor* tensor);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* NPURT_H_ */
