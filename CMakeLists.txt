@@ -16,6 +16,7 @@ find_package(TBB REQUIRED)
 add_subdirectory(base)
 add_subdirectory(formats)
 add_subdirectory(graph)
+add_subdirectory(importers)
 
 if(NPURT_TESTS)
   enable_testing()

@@ -1,0 +1,51 @@
+// The core ops. Each file in this folder that defines some offers them through one function.
+#include <algorithm>
+
+#include "graph/op_def.h"
+
+namespace npurt {
+
+// Tensor ops.
+
+// Neural-network ops.
+
+namespace {
+
+using Family = std::vector<OpDef> (*)();
+
+std::vector<Family> families() {
+  return {
+      // Tensor ops.
+
+      // Neural-network ops.
+  };
+}
+
+std::vector<OpDef> sorted_ops() {
+  std::vector<OpDef> ops;
+  for (const Family family : families()) {
+    for (OpDef& op : family()) ops.push_back(std::move(op));
+  }
+  std::ranges::sort(ops, {}, &OpDef::name);
+  return ops;
+}
+
+}  // namespace
+
+std::span<const OpDef* const> all_ops() {
+  static const std::vector<OpDef> ops = sorted_ops();
+  static const std::vector<const OpDef*> pointers = [] {
+    std::vector<const OpDef*> list;
+    for (const OpDef& op : ops) list.push_back(&op);
+    return list;
+  }();
+  return pointers;
+}
+
+const OpDef* find_op(std::string_view name) {
+  const std::span<const OpDef* const> ops = all_ops();
+  const auto place = std::ranges::lower_bound(ops, name, {}, &OpDef::name);
+  return place != ops.end() && (*place)->name == name ? *place : nullptr;
+}
+
+}  // namespace npurt
