@@ -4,7 +4,12 @@
 #include <cstdint>
 #include <vector>
 
+#include "formats/shape.h"
+
 namespace npurt {
+
+// Stands for an axis that a format has and the tensor lacks. Its only index is 0.
+inline constexpr int kAbsentAxis = -1;
 
 // One storage axis. The parts of one logical axis appear from the most significant to the least.
 struct LayoutPart {
@@ -20,5 +25,10 @@ struct LayoutPart {
 
 // Outermost first. NC1HWC0 is {{0}, {1}, {2}, {3}, {1, 16}}.
 using Layout = std::vector<LayoutPart>;
+
+Layout plain_layout(int rank);
+
+// The length of each part. Refuses a layout that does not hold every element exactly once.
+Shape part_lengths(const Layout& layout, std::span<const int64_t> sizes);
 
 }  // namespace npurt
