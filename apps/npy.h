@@ -1,0 +1,16 @@
+// NumPy's .npy files.
+#pragma once
+
+#include <string>
+
+#include "formats/tensor.h"
+
+namespace npurt {
+
+// Versions 1 to 3, in either byte order and either axis order.
+Tensor read_npy(const std::string& path);
+
+// A dtype that NumPy lacks is widened exactly: floats to float32, and integers to 8 bits.
+void write_npy(const std::string& path, const Tensor& tensor);
+
+}  // namespace npurt
