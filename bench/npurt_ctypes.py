@@ -1,0 +1,136 @@
+"""The part of runtime/include/npurt.h that a benchmark needs, through ctypes.
+
+It loads any build of libnpurt.so, so that two builds can be compared with nothing installed.
+"""
+
+import ctypes
+import functools
+import weakref
+from collections.abc import Mapping
+from ctypes import POINTER, byref, c_char_p, c_int32, c_int64, c_size_t, c_void_p
+from pathlib import Path
+
+import numpy as np
+from onnx.helper import np_dtype_to_tensor_dtype, tensor_dtype_to_np_dtype
+
+FORMAT_ND = 2
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("dtype", c_int32),
+        ("format", c_int32),
+        ("device", c_int32),
+        ("rank", c_int32),
+        ("sizes", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
+        ("c0", c_int64),
+        ("data", c_void_p),
+        ("byte_size", c_size_t),
+    )
+
+
+class _Port(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("name", c_char_p),
+        ("dtype", c_int32),
+        ("rank", c_int32),
+        ("sizes", POINTER(c_int64)),
+        ("size_names", POINTER(c_char_p)),
+    )
+
+
+# The parameters of the functions that return a status.
+_FALLIBLE = {
+    "npurt_options_create": (POINTER(c_void_p),),
+    "npurt_options_set": (c_void_p, c_char_p, c_char_p),
+    "npurt_model_load": (c_char_p, c_void_p, POINTER(c_void_p)),
+    "npurt_model_input_count": (c_void_p, POINTER(c_size_t)),
+    "npurt_model_output_count": (c_void_p, POINTER(c_size_t)),
+    "npurt_model_input": (c_void_p, c_size_t, POINTER(_Port)),
+    "npurt_session_create": (c_void_p, c_void_p, POINTER(c_void_p)),
+    "npurt_session_set_input": (c_void_p, c_size_t, POINTER(_Tensor)),
+    "npurt_session_run": (c_void_p,),
+    "npurt_session_get_output": (c_void_p, c_size_t, POINTER(_Tensor)),
+}
+
+
+@functools.cache
+def load_library(path: Path) -> ctypes.CDLL:
+    """Declares the functions' types. One that returns a failed status raises RuntimeError."""
+    library = ctypes.CDLL(str(path))
+
+    def check(status: int | None, *_: object) -> None:
+        if status:
+            message = library.npurt_status_message(status).decode(errors="replace")
+            library.npurt_status_free(status)
+            raise RuntimeError(message)
+
+    for name, parameters in _FALLIBLE.items():
+        function = getattr(library, name)
+        function.argtypes, function.restype, function.errcheck = parameters, c_void_p, check
+    for handle in ("status", "options", "model", "session"):
+        function = getattr(library, f"npurt_{handle}_free")
+        function.argtypes, function.restype = (c_void_p,), None
+    library.npurt_status_message.argtypes = (c_void_p,)
+    library.npurt_status_message.restype = c_char_p
+    library.npurt_version.restype = c_char_p
+    return library
+
+
+class Session:
+    """A loaded model and one session on it."""
+
+    def __init__(self, library: ctypes.CDLL, model: Path, settings: Mapping[str, str]) -> None:
+        self._library = library
+        self._inputs: dict[str, np.ndarray] = {}
+        options = self._create("options_create", "options_free")
+        for key, value in settings.items():
+            library.npurt_options_set(options, key.encode(), value.encode())
+        self._model = self._create("model_load", "model_free", bytes(model), options)
+        self._session = self._create("session_create", "session_free", self._model, options)
+
+    def _create(self, create: str, free: str, *arguments: object) -> c_void_p:
+        handle = c_void_p()
+        getattr(self._library, f"npurt_{create}")(*arguments, byref(handle))
+        weakref.finalize(self, getattr(self._library, f"npurt_{free}"), handle)
+        return handle
+
+    def set_inputs(self, inputs: Mapping[str, np.ndarray]) -> None:
+        """Later runs read these arrays in place, so the session keeps them alive."""
+        count = c_size_t()
+        self._library.npurt_model_input_count(self._model, byref(count))
+        for index in range(count.value):
+            port = _Port(struct_size=ctypes.sizeof(_Port))
+            self._library.npurt_model_input(self._model, index, byref(port))
+            name = port.name.decode()
+            array = np.asarray(inputs[name], order="C")
+            tensor = _Tensor(
+                struct_size=ctypes.sizeof(_Tensor),
+                dtype=np_dtype_to_tensor_dtype(array.dtype),
+                format=FORMAT_ND,
+                rank=array.ndim,
+                sizes=(c_int64 * array.ndim)(*array.shape),
+                data=array.ctypes.data,
+                byte_size=array.nbytes,
+            )
+            self._library.npurt_session_set_input(self._session, index, byref(tensor))
+            self._inputs[name] = array
+
+    def run(self) -> None:
+        self._library.npurt_session_run(self._session)
+
+    def outputs(self) -> list[np.ndarray]:
+        """Returns copies of the last run's results."""
+        count = c_size_t()
+        self._library.npurt_model_output_count(self._model, byref(count))
+        arrays = []
+        for index in range(count.value):
+            tensor = _Tensor(struct_size=ctypes.sizeof(_Tensor), format=FORMAT_ND)
+            self._library.npurt_session_get_output(self._session, index, byref(tensor))
+            data = ctypes.string_at(tensor.data, tensor.byte_size)
+            elements = np.frombuffer(data, tensor_dtype_to_np_dtype(tensor.dtype))
+            arrays.append(elements.reshape(tensor.sizes[: tensor.rank]))
+        return arrays
