@@ -1,0 +1,86 @@
+"""Times runtimes in interleaved bursts, each in a process of its own.
+
+Interleaving makes a machine's drift hit all runtimes alike. Separate processes keep OpenVINO's
+bundled oneTBB apart from npurt's, which has the same soname, and turn a crash into a report.
+"""
+
+import multiprocessing
+import statistics
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+
+from runtimes import RUNTIMES, Job, Runtime
+
+BURST_SECONDS = 0.2
+MIN_ROUNDS = 3
+PAUSE_SECONDS = 0.02
+MAX_PAUSES = 100
+
+# Set in worker processes only. The job owns the inputs, which the runtime reads in place.
+_job: Job
+_runtime: Runtime
+
+
+def _wait_until_idle() -> None:
+    """Returns once this process's threads have stopped spinning, so the next gets every core."""
+    for _ in range(MAX_PAUSES):
+        before = time.process_time()
+        time.sleep(PAUSE_SECONDS)
+        if time.process_time() - before < 0.05 * PAUSE_SECONDS:
+            return
+    raise RuntimeError("its threads keep spinning between runs, which would slow the others")
+
+
+def _start(name: str, job: Job) -> tuple[str, list[np.ndarray]]:
+    global _job, _runtime
+    _job, _runtime = job, RUNTIMES[name](job)
+    # The second run is the one checked: like the timed ones, it reuses plans and buffers.
+    _runtime.run()
+    _runtime.run()
+    _wait_until_idle()
+    return _runtime.version, _runtime.outputs()
+
+
+def _burst() -> list[float]:
+    _runtime.run()  # Wakes the threads and refills the caches.
+    seconds = []
+    deadline = time.perf_counter() + BURST_SECONDS
+    while (start := time.perf_counter()) < deadline:
+        _runtime.run()
+        seconds.append(time.perf_counter() - start)
+    _wait_until_idle()
+    return seconds
+
+
+class Worker:
+    """A process in which one runtime has loaded and run one model."""
+
+    def __init__(self, name: str, job: Job) -> None:
+        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        try:
+            self.version, self.outputs = self._process.submit(_start, name, job).result()
+        except BaseException:
+            self.close()
+            raise
+
+    def burst(self) -> list[float]:
+        return self._process.submit(_burst).result()
+
+    def close(self) -> None:
+        self._process.shutdown()
+
+
+def median_milliseconds(workers: dict[str, Worker], budget_seconds: float) -> dict[str, float]:
+    """Gives the workers bursts in a rotating order until the budget is spent."""
+    names = list(workers)
+    seconds: dict[str, list[float]] = {name: [] for name in names}
+    deadline = time.perf_counter() + budget_seconds
+    rounds = 0
+    while names and (rounds < MIN_ROUNDS or time.perf_counter() < deadline):
+        for name in names:
+            seconds[name] += workers[name].burst()
+        names.append(names.pop(0))
+        rounds += 1
+    return {name: 1000 * statistics.median(runs) for name, runs in seconds.items()}
