@@ -1,0 +1,113 @@
+#include "apps/common/command_line.h"
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <cstdio>
+#include <limits>
+
+#include "apps/common/printable.h"
+#include "base/error.h"
+
+namespace npurt {
+namespace {
+
+// The name ends at the last '=', as it may hold one itself. No sizes mean a scalar.
+void add_shape(const std::string& text, std::map<std::string, Shape>& shapes) {
+  const auto refuse = [&] {
+    throw CLI::ValidationError("--shape", "'" + text + "' is not of the form NAME=1,3,224,224");
+  };
+  const size_t equals = text.rfind('=');
+  if (equals == std::string::npos || equals == 0 || text.back() == ',') refuse();
+  Shape sizes;
+  const char* end = text.data() + text.size();
+  for (const char* next = text.data() + equals + 1; next < end;) {
+    const auto [stop, problem] = std::from_chars(next, end, sizes.emplace_back());
+    if (problem != std::errc() || sizes.back() < 0 || (stop != end && *stop != ',')) refuse();
+    next = stop + 1;
+  }
+  if (!shapes.emplace(text.substr(0, equals), sizes).second) {
+    throw CLI::ValidationError("--shape", "'" + text.substr(0, equals) + "' is given twice");
+  }
+}
+
+}  // namespace
+
+CommandLine::CommandLine(const std::string& name, const std::string& purpose, const std::string& examples)
+    : app_(std::make_unique<CLI::App>(purpose, name)) {
+  app_->footer("Examples:\n" + examples + "\nExit status: 0 success, 1 failure or mismatch, 2 wrong usage.");
+  app_->set_version_flag("--version", name + " " NPURT_VERSION_TEXT);
+}
+
+CommandLine::~CommandLine() = default;
+
+void CommandLine::required(const std::string& names, const std::string& kind, std::string& value,
+                           const std::string& help) {
+  app_->add_option(names, value, help)->type_name(kind)->required();
+}
+
+void CommandLine::text(const std::string& names, const std::string& kind, std::string& value,
+                       const std::string& help) {
+  // An empty value would read as an absent flag, and `--check "$UNSET"` would pass without checking.
+  const auto not_empty = [](const std::string& given) { return given.empty() ? "the value is empty" : ""; };
+  app_->add_option(names, value, help)->type_name(kind)->check(not_empty);
+}
+
+void CommandLine::repeated(const std::string& names, const std::string& kind,
+                           std::vector<std::string>& values, const std::string& help) {
+  const auto keep = [&values](const CLI::results_t& given) {
+    values = given;
+    return true;
+  };
+  app_->add_option(names, keep, help)->type_name(kind)->take_all();
+}
+
+void CommandLine::choice(const std::string& names, const std::vector<std::string>& choices,
+                         std::string& value, const std::string& help) {
+  app_->add_option(names, value, help)->check(CLI::IsMember(choices))->capture_default_str()->type_name("");
+}
+
+void CommandLine::number(const std::string& names, const std::string& kind, int least, int& value,
+                         const std::string& help) {
+  const auto range = CLI::Range(least, std::numeric_limits<int>::max()).description("");
+  app_->add_option(names, value, help)->type_name(kind)->check(range);
+}
+
+void CommandLine::flag(const std::string& names, bool& value, const std::string& help) {
+  app_->add_flag(names, value, help);
+}
+
+void CommandLine::shapes(std::map<std::string, Shape>& values, const std::string& help) {
+  const auto parse = [&values](const CLI::results_t& given) {
+    for (const std::string& text : given) add_shape(text, values);
+    return true;
+  };
+  app_->add_option("--shape", parse, help)->type_name("NAME=SIZES")->take_all();
+}
+
+void CommandLine::forbid_together(const std::string& first, const std::string& second) {
+  app_->get_option(first)->excludes(second);
+}
+
+int CommandLine::run(int argc, char** argv, FunctionRef<bool()> body) {
+  const auto complain = [&](std::string_view message) {
+    std::fputs(fmt::format("{}: {}\n", app_->get_name(), printable_lines(message)).c_str(), stderr);
+  };
+  try {
+    app_->parse(argc, argv);
+    const bool succeeded = body();
+    if (std::fflush(stdout) != 0) fail(ErrorCode::kIo, "cannot write to the standard output");
+    return succeeded ? 0 : 1;
+  } catch (const CLI::Success& request) {
+    return app_->exit(request);
+  } catch (const CLI::ParseError& error) {
+    complain(fmt::format("{}\nRun with --help for the usage.", error.what()));
+    return 2;
+  } catch (const std::bad_alloc&) {
+    complain("out of memory");
+  } catch (const std::exception& error) {
+    complain(error.what());
+  }
+  return 1;
+}
+
+}  // namespace npurt

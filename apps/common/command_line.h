@@ -1,0 +1,47 @@
+// A command's flags, help and exit status. It keeps CLI11, which is slow to compile, in one file.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "formats/shape.h"
+
+namespace CLI {
+class App;
+}
+
+namespace npurt {
+
+class CommandLine {
+ public:
+  CommandLine(const std::string& name, const std::string& purpose, const std::string& examples);
+  ~CommandLine();
+
+  // `names` is "-o,--output", or a bare word for a positional argument; `kind` stands for the value in the
+  // help.
+  void required(const std::string& names, const std::string& kind, std::string& value,
+                const std::string& help);
+  void text(const std::string& names, const std::string& kind, std::string& value, const std::string& help);
+  void repeated(const std::string& names, const std::string& kind, std::vector<std::string>& values,
+                const std::string& help);
+  void choice(const std::string& names, const std::vector<std::string>& choices, std::string& value,
+              const std::string& help);
+  void number(const std::string& names, const std::string& kind, int least, int& value,
+              const std::string& help);
+  void flag(const std::string& names, bool& value, const std::string& help);
+  // --shape NAME=1,3,224,224, which may be repeated.
+  void shapes(std::map<std::string, Shape>& values, const std::string& help);
+  void forbid_together(const std::string& first, const std::string& second);
+
+  // Parses, then calls `body`. Returns 0 where that returns true, 1 where it returns false or throws, and 2
+  // for wrong usage.
+  int run(int argc, char** argv, FunctionRef<bool()> body);
+
+ private:
+  std::unique_ptr<CLI::App> app_;
+};
+
+}  // namespace npurt
