@@ -8,6 +8,12 @@ namespace npurt {
 // Tensor ops.
 
 // Neural-network ops.
+std::vector<OpDef> resize_ops();
+std::vector<OpDef> pooling_ops();
+std::vector<OpDef> normalization_ops();
+std::vector<OpDef> matmul_ops();
+std::vector<OpDef> convolution_ops();
+std::vector<OpDef> attention_ops();
 
 namespace {
 
@@ -18,6 +24,7 @@ std::vector<Family> families() {
       // Tensor ops.
 
       // Neural-network ops.
+      resize_ops, pooling_ops, normalization_ops, matmul_ops, convolution_ops, attention_ops,
   };
 }
 

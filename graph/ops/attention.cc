@@ -1,0 +1,120 @@
+// Attention(q [B,Hq,Sq,D], k [B,Hkv,Sk,D], v [B,Hkv,Sk,Dv], mask?) = Softmax(scale q k^T + mask) v.
+//
+// Batches and heads of size 1 broadcast, and so does the mask, both ways. Neighbouring query heads share a
+// key head. With `causal`, query i sees the keys up to i + causal_offset. With `zero_empty_rows`,
+// probabilities that are NaN count as 0.
+#include <cmath>
+#include <limits>
+
+#include "formats/element.h"
+#include "graph/ops/doubles.h"
+#include "graph/ops/operand_checks.h"
+
+namespace npurt {
+namespace {
+
+// The batch and heads of a product whose right operand may share each of its heads among several.
+Dims leading_dims(const RuleContext& context, const Dims& left, const Dims& right) {
+  ShapeEnv& env = context.env();
+  const Dim batch = context.broadcast({left[0]}, {right[0]})[0];
+  if (left[1] == right[1] || right[1] == 1) return {batch, left[1]};
+  if (env.equal(left[1], 1)) return {batch, right[1]};
+  context.require(
+      env.expect_at_least(right[1], 1) && env.expect_equal(floor_div(left[1], right[1]) * right[1], left[1]),
+      "the number of key and value heads must divide the number of query heads");
+  return {batch, left[1]};
+}
+
+void attention_rule(RuleContext& context) {
+  require_floats(context, {0, 1, 2, 3});
+  context.set_rank(0, 4);
+  const Dims q = dims_of_rank(context, 0, "the queries", 4);
+  const Dims k = dims_of_rank(context, 1, "the keys", 4);
+  const Dims v = dims_of_rank(context, 2, "the values", 4);
+  context.require(context.env().expect_equal(q[3], k[3]), "the queries and the keys differ in head size");
+  Dims scores = leading_dims(context, q, k);
+  scores.insert(scores.end(), {q[2], k[2]});
+  if (context.has(3)) {
+    context.require(context.rank(3) <= 4, "the mask's rank is above 4");
+    scores = context.broadcast(scores, context.dims(3));
+  }
+  context.require(context.env().expect_equal(scores[3], v[2]), "the keys and the values differ in length");
+  const int64_t offset = context.attributes().integer("causal_offset");
+  context.require(offset >= -Dim::kMaxSymbol && offset <= Dim::kMaxSymbol, "causal_offset is out of range");
+  Dims result = leading_dims(context, scores, v);
+  result.insert(result.end(), {scores[2], v[3]});
+  context.set_dims(0, std::move(result));
+}
+
+// An operand of rank 4, with its matrices found by the result's batch item and head.
+struct Operand {
+  explicit Operand(const Tensor& tensor) : sizes(tensor.shape), values(to_doubles(tensor)) {
+    sizes.insert(sizes.begin(), 4 - sizes.size(), 1);
+  }
+  const double* matrix(int64_t item, int64_t head, int64_t heads) const {
+    return values.data() + (item % sizes[0] * sizes[1] + head / (heads / sizes[1])) * sizes[2] * sizes[3];
+  }
+
+  Shape sizes;
+  std::vector<double> values;
+};
+
+void to_probabilities(const Attributes& attributes, int64_t query, std::span<double> row) {
+  if (attributes.integer("causal") != 0) {
+    const int64_t seen = std::max<int64_t>(query + attributes.integer("causal_offset") + 1, 0);
+    for (int64_t key = seen; key < std::ssize(row); ++key)
+      row[key] = -std::numeric_limits<double>::infinity();
+  }
+  softmax(row.data(), std::ssize(row), 1);
+  if (attributes.integer("zero_empty_rows") == 0) return;
+  for (double& probability : row) probability = std::isnan(probability) ? 0 : probability;
+}
+
+void attention_reference(const ReferenceArgs& args) {
+  const Operand q(args.inputs[0]);
+  const Operand k(args.inputs[1]);
+  const Operand v(args.inputs[2]);
+  const Operand mask(args.has(3) ? args.inputs[3] : from_doubles(DType::kF64, {}, {0}));
+  const double scale = args.attributes.real("scale");
+  const Shape& sizes = args.outputs[0].shape;
+  const int64_t heads = sizes[1];
+  const int64_t queries = sizes[2];
+  const int64_t keys = v.sizes[2];
+  std::vector<double> y(args.outputs[0].count());
+  std::vector<double> scores(element_count(Shape{queries, keys}));
+  for (int64_t index = 0; index < sizes[0] * heads; ++index) {
+    const auto matrix = [&](const Operand& of) { return of.matrix(index / heads, index % heads, heads); };
+    std::vector<double> products(q.sizes[2] * k.sizes[2]);
+    add_product(products.data(), matrix(q), matrix(k), q.sizes[2], q.sizes[3], k.sizes[2],
+                Transposed::kRight);
+    const double* addends = matrix(mask);
+    for (int64_t i = 0; i < queries; ++i) {
+      const std::span<double> row(scores.data() + i * keys, keys);
+      for (int64_t j = 0; j < keys; ++j) {
+        row[j] = scale * products[i % q.sizes[2] * k.sizes[2] + j % k.sizes[2]] +
+                 addends[i % mask.sizes[2] * mask.sizes[3] + j % mask.sizes[3]];
+      }
+      to_probabilities(args.attributes, i, row);
+    }
+    add_product(&y[index * queries * sizes[3]], scores.data(), matrix(v), queries, keys, sizes[3]);
+  }
+  store_doubles(args.outputs[0], y);
+}
+
+}  // namespace
+
+std::vector<OpDef> attention_ops() {
+  return {
+      {.name = "Attention",
+       .min_inputs = 3,
+       .max_inputs = 4,
+       .defaults = {{"causal", int64_t{0}},
+                    {"causal_offset", int64_t{0}},
+                    {"scale", 1.0},
+                    {"zero_empty_rows", int64_t{0}}},
+       .rule = attention_rule,
+       .reference = attention_reference},
+  };
+}
+
+}  // namespace npurt

@@ -1,0 +1,97 @@
+// MatMul, as NumPy's: leading axes broadcast, and a vector is a row on the left or a column on the right.
+#include <algorithm>
+
+#include "formats/element.h"
+#include "graph/op_def.h"
+#include "graph/ops/doubles.h"
+
+namespace npurt {
+namespace {
+
+void matmul_rule(RuleContext& context) {
+  context.require(context.dtype(0) == context.dtype(1), "the operands are {} and {}; cast one of them",
+                  dtype_name(context.dtype(0)), dtype_name(context.dtype(1)));
+  context.require(context.dtype(0) != DType::kBool, "the op takes numbers, not bool");
+  const Dims& left = context.dims(0);
+  const Dims& right = context.dims(1);
+  context.require(!left.empty() && !right.empty(), "an operand is a scalar; use Mul");
+  const auto left_matrix = left.end() - std::min<int64_t>(std::ssize(left), 2);
+  const auto right_matrix = right.end() - std::min<int64_t>(std::ssize(right), 2);
+  context.require(context.env().expect_equal(left.back(), *right_matrix),
+                  "the left operand's columns do not match the right operand's rows");
+  Dims result = context.broadcast({left.begin(), left_matrix}, {right.begin(), right_matrix});
+  if (left.size() > 1) result.push_back(*left_matrix);
+  if (right.size() > 1) result.push_back(right.back());
+  context.set_dims(0, std::move(result));
+}
+
+// Which matrix of the left and of the right operand each matrix of the result reads.
+std::vector<std::pair<int64_t, int64_t>> matrix_pairs(const Shape& left, const Shape& right) {
+  std::vector<std::pair<int64_t, int64_t>> pairs{{0, 0}};
+  for (size_t back = std::max(left.size(), right.size()); back > 2; --back) {
+    const int64_t lefts = back <= left.size() ? left[left.size() - back] : 1;
+    const int64_t rights = back <= right.size() ? right[right.size() - back] : 1;
+    std::vector<std::pair<int64_t, int64_t>> extended;
+    for (const auto& [a, b] : pairs) {
+      for (int64_t i = 0; i < std::max(lefts, rights); ++i) {
+        extended.emplace_back(a * lefts + i % lefts, b * rights + i % rights);
+      }
+    }
+    pairs = std::move(extended);
+  }
+  return pairs;
+}
+
+using npurt::add_product;
+
+// Its counterpart for integers, which wraps.
+void add_product(int64_t* result, const int64_t* left, const int64_t* right, int64_t rows, int64_t depth,
+                 int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    auto* sums = reinterpret_cast<uint64_t*>(result + row * columns);
+    for (int64_t k = 0; k < depth; ++k) {
+      const auto factor = static_cast<uint64_t>(left[row * depth + k]);
+      for (int64_t i = 0; i < columns; ++i) sums[i] += factor * static_cast<uint64_t>(right[k * columns + i]);
+    }
+  }
+}
+
+template <typename Number>
+std::vector<Number> multiply(const ReferenceArgs& args, std::vector<Number> (*load)(const Tensor&)) {
+  const Shape& a = args.inputs[0].shape;
+  const Shape& b = args.inputs[1].shape;
+  const int64_t rows = a.size() > 1 ? a[a.size() - 2] : 1;
+  const int64_t depth = a.back();
+  const int64_t columns = b.size() > 1 ? b.back() : 1;
+  const std::vector<Number> left = load(args.inputs[0]);
+  const std::vector<Number> right = load(args.inputs[1]);
+  std::vector<Number> result(args.outputs[0].count());
+  Number* sums = result.data();
+  for (const auto& [i, j] : matrix_pairs(a, b)) {
+    add_product(sums, left.data() + i * rows * depth, right.data() + j * depth * columns, rows, depth,
+                columns);
+    sums += rows * columns;
+  }
+  return result;
+}
+
+void matmul_reference(const ReferenceArgs& args) {
+  const Tensor& y = args.outputs[0];
+  if (is_float(y.dtype)) return store_doubles(y, multiply(args, to_doubles));
+  const std::vector<int64_t> sums = multiply(args, to_ints);
+  for (int64_t i = 0; i < std::ssize(sums); ++i) store_int(y.dtype, y.data, i, sums[i]);
+}
+
+}  // namespace
+
+std::vector<OpDef> matmul_ops() {
+  return {
+      {.name = "MatMul",
+       .min_inputs = 2,
+       .max_inputs = 2,
+       .rule = matmul_rule,
+       .reference = matmul_reference},
+  };
+}
+
+}  // namespace npurt

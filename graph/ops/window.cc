@@ -1,0 +1,30 @@
+#include "graph/ops/window.h"
+
+#include "graph/ops/grid_offsets.h"
+
+namespace npurt {
+
+Window read_window(std::span<const int64_t> resolved) {
+  const size_t axes = resolved.size() / 5;
+  const auto part = [&](size_t index) {
+    const std::span<const int64_t> numbers = resolved.subspan(index * axes, axes);
+    return Shape(numbers.begin(), numbers.end());
+  };
+  return {part(0), part(1), part(2), part(3), part(4)};
+}
+
+std::vector<int64_t> tap_offsets(const Window& window, const Shape& image, const Shape& positions,
+                                 int64_t tap) {
+  const Shape tap_strides = dense_strides(window.kernel);
+  std::vector<int64_t> offsets{0};
+  for (size_t axis = 0; axis < image.size(); ++axis) {
+    const int64_t first =
+        tap / tap_strides[axis] % window.kernel[axis] * window.dilations[axis] - window.pads_begin[axis];
+    std::vector<int64_t> coordinates(positions[axis]);
+    for (int64_t i = 0; i < positions[axis]; ++i) coordinates[i] = first + i * window.strides[axis];
+    offsets = extend_offsets(offsets, image[axis], coordinates);
+  }
+  return offsets;
+}
+
+}  // namespace npurt
