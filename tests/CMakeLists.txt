@@ -15,4 +15,5 @@ function(npurt_layer_test layer)
 endfunction()
 
 npurt_layer_test(base TBB::tbb)
+npurt_layer_test(formats TBB::tbb)
 npurt_layer_test(graph)
