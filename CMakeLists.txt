@@ -23,3 +23,7 @@ if(NPURT_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+if(NPURT_BENCH)
+  add_subdirectory(bench)
+endif()
