@@ -1,0 +1,70 @@
+#include <doctest/doctest.h>
+#include <sys/stat.h>
+
+#include <cstdlib>
+#include <filesystem>
+
+#include "base/atomic_file.h"
+#include "base/error.h"
+#include "base/mapped_file.h"
+
+namespace npurt {
+namespace {
+
+struct Folder {
+  Folder() { REQUIRE(mkdtemp(path.data()) != nullptr); }
+  ~Folder() { std::filesystem::remove_all(path); }
+
+  int64_t entries() const { return std::distance(std::filesystem::directory_iterator(path), {}); }
+
+  std::string path = std::filesystem::temp_directory_path() / "npurt-XXXXXX";
+};
+
+std::string text_of(const MappedFile& file) {
+  return {reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size()};
+}
+
+void write_text(const std::string& path, std::string_view text) {
+  AtomicFile file(path);
+  file.write(text);
+  file.commit();
+}
+
+}  // namespace
+
+TEST_CASE_FIXTURE(Folder, "a file changes only at the commit, and an earlier mapping keeps its contents") {
+  const std::string name = path + "/a";
+  write_text(name, "old");
+  const MappedFile before(name);
+  AtomicFile file(name);
+  file.write("brand ");
+  file.write("new");
+  CHECK(text_of(MappedFile(name)) == "old");
+  file.commit();
+  CHECK(text_of(MappedFile(name)) == "brand new");
+  CHECK(text_of(before) == "old");
+  CHECK(entries() == 1);
+}
+
+TEST_CASE_FIXTURE(Folder, "a write that is abandoned leaves nothing behind") {
+  AtomicFile(path + "/a").write("half");
+  CHECK(entries() == 0);
+}
+
+TEST_CASE_FIXTURE(Folder, "an empty file maps to no bytes") {
+  write_text(path + "/a", "");
+  CHECK(MappedFile(path + "/a").bytes().empty());
+}
+
+TEST_CASE_FIXTURE(Folder, "missing paths, folders and pipes are refused") {
+  const std::string pipe = path + "/pipe";
+  REQUIRE(mkfifo(pipe.c_str(), 0600) == 0);
+  for (const std::string& name : {path + "/missing/a", path, pipe}) {
+    INFO(name);
+    CHECK_THROWS_AS(MappedFile{name}, Error);
+    CHECK_THROWS_AS(AtomicFile{name}, Error);
+  }
+  CHECK(std::filesystem::is_fifo(pipe));
+}
+
+}  // namespace npurt

@@ -1,0 +1,79 @@
+#include "base/thread_pool.h"
+
+#include <doctest/doctest.h>
+#include <tbb/global_control.h>
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <set>
+#include <thread>
+#include <vector>
+
+#include "base/error.h"
+
+namespace npurt {
+namespace {
+
+constexpr int kThreads = 5;
+
+struct FiveThreads {
+  tbb::global_control limit{tbb::global_control::max_allowed_parallelism, kThreads};
+};
+
+}  // namespace
+
+TEST_CASE_FIXTURE(FiveThreads, "each task runs once, and no two running tasks share a worker") {
+  for (const int threads : {1, 2, kThreads}) {
+    ThreadPool pool(threads);
+    for (const int tasks : {0, 1, 4, 5, 6, 1000}) {
+      std::vector<std::atomic<int>> runs(tasks);
+      std::vector<std::atomic<bool>> busy(pool.size());
+      std::atomic<bool> shared = false;
+      pool.enter([&] {
+        pool.run(tasks, [&](int64_t task, int worker) {
+          if (busy.at(worker).exchange(true)) shared = true;
+          ++runs.at(task);
+          busy[worker] = false;
+        });
+      });
+      CHECK(!shared.load());
+      for (const std::atomic<int>& count : runs) REQUIRE(count.load() == 1);
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(FiveThreads, "five threads really run at once, however few cores there are") {
+  std::mutex mutex;
+  std::condition_variable arrival;
+  std::set<std::thread::id> threads;
+  ThreadPool(kThreads).run(kThreads, [&](int64_t, int) {
+    std::unique_lock lock(mutex);
+    threads.insert(std::this_thread::get_id());
+    arrival.notify_all();
+    // The limit only turns a hang into a failure.
+    arrival.wait_for(lock, std::chrono::seconds(20), [&] { return threads.size() == kThreads; });
+  });
+  CHECK(threads.size() == kThreads);
+}
+
+TEST_CASE_FIXTURE(FiveThreads, "a task's error reaches the caller, and the pool goes on working") {
+  ThreadPool pool(kThreads);
+  const auto failing = [](int64_t task, int) {
+    if (task == 77) fail(ErrorCode::kInternal, "task {}", task);
+  };
+  CHECK_THROWS_WITH_AS(pool.run(100, failing), "task 77", Error);
+  std::atomic<int64_t> sum = 0;
+  pool.run(100, [&](int64_t task, int) { sum += task; });
+  CHECK(sum.load() == 4950);
+}
+
+TEST_CASE_FIXTURE(FiveThreads, "the thread count is clamped to what the process may use") {
+  CHECK(ThreadPool(0).size() == kThreads);
+  CHECK(ThreadPool(1000).size() == kThreads);
+  CHECK(ThreadPool(3).size() == 3);
+  CHECK_THROWS_AS(ThreadPool(-1), Error);
+}
+
+}  // namespace npurt
