@@ -6,6 +6,17 @@
 namespace npurt {
 
 // Tensor ops.
+std::vector<OpDef> cast_ops();
+std::vector<OpDef> control_ops();
+std::vector<OpDef> elementwise_ops();
+std::vector<OpDef> indexing_ops();
+std::vector<OpDef> ngram_ops();
+std::vector<OpDef> random_ops();
+std::vector<OpDef> rearrange_ops();
+std::vector<OpDef> reduce_ops();
+std::vector<OpDef> reshape_ops();
+std::vector<OpDef> search_ops();
+std::vector<OpDef> slice_ops();
 
 // Neural-network ops.
 std::vector<OpDef> resize_ops();
@@ -22,6 +33,8 @@ using Family = std::vector<OpDef> (*)();
 std::vector<Family> families() {
   return {
       // Tensor ops.
+      cast_ops,      control_ops, elementwise_ops, indexing_ops, ngram_ops, random_ops,
+      rearrange_ops, reduce_ops,  reshape_ops,     search_ops,   slice_ops,
 
       // Neural-network ops.
       resize_ops, pooling_ops, normalization_ops, matmul_ops, convolution_ops, attention_ops,

@@ -1,0 +1,65 @@
+// Random(sizes, stream?): uniform on [0, 1), or standard normal. The numbers depend on the seed and the
+// int64 stream alone, so runs repeat. On stream 0 they are those of NumPy's RandomState(seed), which
+// ONNX's reference implementation uses too.
+#include <cmath>
+#include <random>
+
+#include "formats/element.h"
+#include "graph/ops/rule_parts.h"
+
+namespace npurt {
+namespace {
+
+void random_rule(RuleContext& node) {
+  const DType dtype = dtype_attribute(node, "dtype");
+  node.set_dtype(0, dtype);
+  node.require(is_float(dtype), "the dtype must be a float");
+  if (node.has(1)) {
+    require_indices(node, 1);
+    require_one_element(node, 1);
+  }
+  if (!node.value(0).contents && node.env().is_proving()) node.set_rank(0, list_length(node, 0));
+  node.set_dims(0, node.contents(0));
+}
+
+// 53 random bits.
+double uniform(std::mt19937& engine) {
+  const uint64_t high = engine() >> 5;
+  return static_cast<double>(high << 26 | engine() >> 6) * 0x1p-53;
+}
+
+// Marsaglia's polar method.
+std::pair<double, double> normal_pair(std::mt19937& engine) {
+  while (true) {
+    const double u = 2 * uniform(engine) - 1;
+    const double v = 2 * uniform(engine) - 1;
+    const double radius = u * u + v * v;
+    if (radius == 0 || radius >= 1) continue;
+    const double scale = std::sqrt(-2 * std::log(radius) / radius);
+    return {scale * v, scale * u};
+  }
+}
+
+void random_reference(const ReferenceArgs& args) {
+  // Odd, and large so that the streams of neighbouring seeds do not meet.
+  constexpr uint32_t kStreamSpacing = 0x9E3779B9;
+  const auto stream = static_cast<uint32_t>(args.has(1) ? to_ints(args.inputs[1])[0] : 0);
+  std::mt19937 engine(static_cast<uint32_t>(args.attributes.integer("seed")) + stream * kStreamSpacing);
+  const bool is_normal = args.attributes.integer("normal") != 0;
+  const Tensor& y = args.outputs[0];
+  std::pair<double, double> pair;
+  for (int64_t i = 0, count = y.count(); i < count; ++i) {
+    if (is_normal && i % 2 == 0) pair = normal_pair(engine);
+    store_double(y.dtype, y.data, i, is_normal ? (i % 2 == 0 ? pair.first : pair.second) : uniform(engine));
+  }
+}
+
+}  // namespace
+
+std::vector<OpDef> random_ops() {
+  const Attributes defaults{
+      {"dtype", static_cast<int64_t>(DType::kF32)}, {"normal", int64_t{0}}, {"seed", int64_t{0}}};
+  return {{"Random", OpKind::kRandom, 1, 2, 1, defaults, random_rule, random_reference}};
+}
+
+}  // namespace npurt

@@ -1,0 +1,126 @@
+#include "graph/ops/rule_parts.h"
+
+#include <numeric>
+
+#include "formats/element.h"
+
+namespace npurt {
+namespace {
+
+std::optional<Dims> moved_contents(RuleContext& node, const Shape& shape, const Shape& resolved,
+                                   void (*reference)(const ReferenceArgs&), int data_inputs, int inputs) {
+  Dims pool;
+  std::vector<Tensor> operands;
+  for (int input = 0; input < inputs; ++input) {
+    const std::optional<Shape> sizes = tracked_shape(node, input);
+    if (!sizes) return std::nullopt;
+    const Dims& contents = *node.value(input).contents;
+    std::optional<Shape> numbers = input < data_inputs ? Shape(contents.size()) : constant_shape(contents);
+    if (!numbers) return std::nullopt;
+    if (input < data_inputs) {
+      std::iota(numbers->begin(), numbers->end(), std::ssize(pool));
+      pool.insert(pool.end(), contents.begin(), contents.end());
+    }
+    operands.push_back(Tensor::of(DType::kI64, *sizes, *numbers));
+  }
+  const Tensor positions = Tensor::allocate(DType::kI64, shape);
+  if (positions.count() > 0) reference({node.attributes(), resolved, operands, {&positions, 1}});
+  Dims moved;
+  for (const int64_t position : to_ints(positions)) moved.push_back(pool[position]);
+  return moved;
+}
+
+}  // namespace
+
+Dim size_or_unknown(RuleContext& node, FunctionRef<Dim()> compute) {
+  try {
+    return compute();
+  } catch (const Undecided&) {
+    if (!node.env().is_proving()) throw;
+    return node.env().new_symbol("?");
+  }
+}
+
+std::optional<Dims> contents_if_known(RuleContext& node, int input) {
+  try {
+    return node.contents(input);
+  } catch (const Undecided&) {
+    if (!node.env().is_proving()) throw;
+    return std::nullopt;
+  }
+}
+
+int list_length(RuleContext& node, int input) {
+  const int64_t length = node.env().fix(product(node.dims(input)));
+  if (length > kMaxContents && !node.value(input).constant) throw Undecided{input};
+  return static_cast<int>(length);
+}
+
+std::vector<int64_t> distinct_axes(RuleContext& node, const std::vector<int64_t>& axes, int rank) {
+  std::vector<int64_t> wrapped;
+  std::vector<bool> seen(rank);
+  for (const int64_t axis : axes) {
+    wrapped.push_back(node.wrap_axis(axis, rank));
+    node.require(!seen[wrapped.back()], "axis {} is listed twice", axis);
+    seen[wrapped.back()] = true;
+  }
+  return wrapped;
+}
+
+void require_same_dtype(RuleContext& node, int first, int second) {
+  node.require(node.dtype(first) == node.dtype(second), "inputs {} and {} must have one dtype", first,
+               second);
+}
+
+void require_indices(RuleContext& node, int input) {
+  const DType dtype = node.dtype(input);
+  node.require(dtype == DType::kI64 || dtype == DType::kI32, "input {} must be int64 or int32", input);
+}
+
+void require_one_element(RuleContext& node, int input) {
+  const std::optional<Dims>& dims = node.value(input).dims;
+  node.require(!dims || node.env().expect_equal(product(*dims), 1), "input {} must have one element", input);
+}
+
+DType dtype_attribute(RuleContext& node, std::string_view name) {
+  const int64_t number = node.attributes().integer(name);
+  const std::optional<DType> dtype = dtype_from_number(number);
+  node.require(dtype.has_value(), "'{}' is {}, which is no dtype", name, number);
+  return *dtype;
+}
+
+std::optional<Shape> small_shape(const Dims& dims) {
+  std::optional<Shape> shape = constant_shape(dims);
+  return shape && element_count(*shape) <= kMaxContents ? shape : std::nullopt;
+}
+
+std::optional<Shape> tracked_shape(RuleContext& node, int input) {
+  const Value& value = node.value(input);
+  if (!value.contents || !value.dims) return std::nullopt;
+  std::optional<Shape> shape = constant_shape(*value.dims);
+  return shape && element_count(*shape) == std::ssize(*value.contents) ? shape : std::nullopt;
+}
+
+void try_contents(RuleContext& node, FunctionRef<Dims()> compute) {
+  try {
+    node.set_contents(0, compute());
+  } catch (const Undecided&) {
+    // The elements are then computed at run time, like any others.
+  }
+}
+
+void finish_moving(RuleContext& node, Dims dims, Dims resolved, void (*reference)(const ReferenceArgs&),
+                   int data_inputs, int index_inputs) {
+  node.set_dims(0, dims);
+  node.set_resolved(resolved);
+  if (!node.value(0).contents) return;
+  const std::optional<Shape> shape = small_shape(dims);
+  const std::optional<Shape> numbers = constant_shape(resolved);
+  if (!shape || !numbers) return;
+  if (std::optional<Dims> moved =
+          moved_contents(node, *shape, *numbers, reference, data_inputs, data_inputs + index_inputs)) {
+    node.set_contents(0, std::move(*moved));
+  }
+}
+
+}  // namespace npurt
