@@ -17,6 +17,7 @@ add_subdirectory(base)
 add_subdirectory(formats)
 add_subdirectory(graph)
 add_subdirectory(importers)
+add_subdirectory(fusion)
 add_subdirectory(apps)
 
 if(NPURT_TESTS)

@@ -1,0 +1,42 @@
+#include "fusion/rewrite.h"
+
+#include "fusion/rewrites/rules.h"
+
+namespace npurt {
+namespace {
+
+using namespace rewrites;
+
+constexpr Rule kSimplifications[] = {remove_no_op,     fold_known_contents,         fold_constants,
+                                     merge_transposes, unflatten_batched_transpose, inline_if};
+
+constexpr Rule kPatterns[] = {fold_batch_norm, fold_pad,       recognise_norm, recognise_softmax,
+                              narrow_softmax,  recognise_gelu, recognise_silu, recognise_attention};
+
+void rewrite_subgraphs(Node& node) {
+  for (const auto& [name, attribute] : std::vector(node.attributes.entries())) {
+    if (!std::holds_alternative<std::shared_ptr<const Graph>>(attribute)) continue;
+    try {
+      node.attributes.set(name, std::make_shared<const Graph>(rewrite(node.attributes.graph(name))));
+    } catch (const Error& error) {
+      // A branch that cannot run is an error only in a run that takes it.
+      if (error.code() != ErrorCode::kInvalidArgument) throw;
+    }
+  }
+}
+
+}  // namespace
+
+Graph rewrite(Graph graph) {
+  remove_dead_code(graph);
+  for (Node& node : graph.nodes) rewrite_subgraphs(node);
+
+  Rewriter rewriter(graph, kSimplifications);
+  // Patterns count the readers of a value, so they wait until duplicates and no-ops are gone.
+  rewriter.sweep([](Rewriter&, const Node&) { return false; });
+  rewriter.sweep([](Rewriter& r, const Node& node) { return apply_first(kPatterns, r, node); });
+  merge_products(rewriter);
+  return graph;
+}
+
+}  // namespace npurt

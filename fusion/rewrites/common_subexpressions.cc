@@ -1,0 +1,49 @@
+#include "fusion/rewrites/common_subexpressions.h"
+
+#include "graph/op_def.h"
+
+namespace npurt::rewrites {
+namespace {
+
+constexpr int64_t kMaxComparedBytes = 1024;
+
+size_t hash_node(const Node& node) {
+  size_t hash = std::hash<const void*>{}(node.op);
+  for (const ValueId input : node.inputs) hash = hash * 1000003 + input;
+  return hash;
+}
+
+std::string constant_key(const StoredTensor& stored) {
+  if (storage_bytes(stored.desc) > kMaxComparedBytes)
+    return fmt::format("{}", static_cast<const void*>(&stored));
+  const Tensor plain = to_plain(stored);
+  return fmt::format("{}{}", dtype_name(plain.dtype), shape_text(plain.shape))
+      .append(plain.as<const char>(), plain.bytes().size());
+}
+
+}  // namespace
+
+void CommonSubexpressions::remember(const Node& node) {
+  // A subgraph may hold a random op.
+  if (node.op->kind != OpKind::kRandom && node.op->kind != OpKind::kControl)
+    nodes_.emplace(hash_node(node), &node);
+}
+
+const Node* CommonSubexpressions::find_equal(const Node& node) const {
+  for (auto [entry, end] = nodes_.equal_range(hash_node(node)); entry != end; ++entry) {
+    const Node& other = *entry->second;
+    if (other.op == node.op && other.inputs == node.inputs && other.attributes == node.attributes &&
+        other.outputs.size() == node.outputs.size()) {
+      return &other;
+    }
+  }
+  return nullptr;
+}
+
+ValueId CommonSubexpressions::first_constant(const Graph& graph, ValueId id) {
+  ValueId& first = constants_.try_emplace(constant_key(*graph.values[id].constant), id).first->second;
+  if (!graph.values[first].constant) first = id;
+  return first;
+}
+
+}  // namespace npurt::rewrites

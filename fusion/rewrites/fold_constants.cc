@@ -1,0 +1,60 @@
+// Computes at conversion what depends on no input.
+#include "formats/element.h"
+#include "fusion/rewrites/rules.h"
+#include "graph/evaluate.h"
+
+namespace npurt::rewrites {
+namespace {
+
+// A result may take twice the bytes of its operands (halves cast to fp32), and this many more. Anything
+// larger is a broadcast or a dequantised weight, which the file is better without.
+constexpr double kFreeBytes = 1 << 16;
+
+bool is_worth_storing(const Rewriter& r, const Node& node) {
+  const auto bytes = [&](ValueId id) {
+    return static_cast<double>(product(r.dims(id)).constant()) * dtype_bits(r.dtype(id)) / 8;
+  };
+  double allowance = kFreeBytes;
+  for (const ValueId input : node.inputs) {
+    if (input != kNoValue) allowance += 2 * bytes(input);
+  }
+  for (const ValueId output : node.outputs) {
+    if (!r.value(output).dims || !constant_shape(r.dims(output))) return false;
+    allowance -= bytes(output);
+  }
+  return allowance >= 0;
+}
+
+}  // namespace
+
+// Such as one static size out of a shape that also has open ones.
+bool fold_known_contents(Rewriter& r, const Node& node) {
+  const Value& result = r.value(node.outputs[0]);
+  if (node.outputs.size() != 1 || !result.contents || !result.dims) return false;
+  const std::optional<Shape> shape = constant_shape(*result.dims);
+  const std::optional<Shape> elements = constant_shape(*result.contents);
+  return shape && elements && r.replace(node, {r.constant(from_ints(result.dtype, *shape, *elements))});
+}
+
+bool fold_constants(Rewriter& r, const Node& node) {
+  if (node.op->kind == OpKind::kRandom || node.op->kind == OpKind::kControl) return false;
+  for (const ValueId input : node.inputs) {
+    if (input != kNoValue && !r.value(input).constant) return false;
+  }
+  if (!is_worth_storing(r, node)) return false;
+
+  std::vector<Tensor> tensors;
+  for (const ValueId input : node.inputs) {
+    tensors.push_back(input == kNoValue ? Tensor{} : to_plain(*r.value(input).constant));
+  }
+  try {
+    tensors = evaluate_node(node, tensors);
+  } catch (const Error&) {
+    return false;  // A run that reaches the node reports it.
+  }
+  std::vector<ValueId> results;
+  for (const Tensor& tensor : tensors) results.push_back(r.constant(tensor));
+  return r.replace(node, std::move(results));
+}
+
+}  // namespace npurt::rewrites

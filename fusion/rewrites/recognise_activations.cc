@@ -1,0 +1,112 @@
+// Gelu, GeluTanh and Silu, with their factors in any order.
+#include <numbers>
+
+#include "fusion/rewrites/match.h"
+#include "fusion/rewrites/rules.h"
+
+namespace npurt::rewrites {
+namespace {
+
+constexpr double kCubicWeight = 0.044715;
+constexpr double kTanhScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+
+// A tree of Muls, scalings and cubes as a number times some values.
+struct Product {
+  double coefficient = 1;
+  std::vector<ValueId> factors;
+
+  bool is_power(ValueId x, size_t exponent) const { return factors == std::vector(exponent, x); }
+};
+
+void add_operands(const Rewriter& r, const Node& node, int depth, Product& product);
+
+void add_factor(const Rewriter& r, ValueId id, int depth, Product& product) {
+  const Node* node = depth > 0 && r.readers(id) == 1 ? r.producer(id) : nullptr;
+  if (node != nullptr && (is(*node, "Mul") || as_scaling(r, node).value != kNoValue)) {
+    add_operands(r, *node, depth - 1, product);
+  } else if (const WithScalar power = with_scalar(r, inner(r, id, "Pow")); power.scalar == 3) {
+    product.factors.insert(product.factors.end(), 3, power.value);
+  } else {
+    product.factors.push_back(id);
+  }
+}
+
+void add_operands(const Rewriter& r, const Node& node, int depth, Product& product) {
+  if (const WithScalar scaling = as_scaling(r, &node); scaling.value != kNoValue) {
+    product.coefficient *= scaling.scalar;
+    add_factor(r, scaling.value, depth, product);
+  } else {
+    for (const ValueId input : node.inputs) add_factor(r, input, depth, product);
+  }
+}
+
+// Deep enough for any grouping of four factors.
+constexpr int kDepth = 3;
+
+Product as_product(const Rewriter& r, ValueId id) {
+  Product product;
+  if (id != kNoValue) add_factor(r, id, kDepth, product);
+  return product;
+}
+
+// y in 1 + y
+ValueId above_one(const Rewriter& r, ValueId id) {
+  const WithScalar sum = with_scalar(r, inner(r, id, "Add"));
+  return sum.scalar == 1 ? sum.value : kNoValue;
+}
+
+// x / sqrt(2)
+bool is_erf_argument(const Rewriter& r, ValueId id, ValueId x) {
+  const Product product = as_product(r, id);
+  return product.is_power(x, 1) && is_about(product.coefficient, 1 / std::numbers::sqrt2);
+}
+
+bool is_weighted_power(const Product& product, ValueId x, size_t exponent) {
+  return product.is_power(x, exponent) && is_about(product.coefficient, kCubicWeight);
+}
+
+// sqrt(2 / pi) (x + 0.044715 x^3), or sqrt(2 / pi) x (1 + 0.044715 x^2)
+bool is_tanh_argument(const Rewriter& r, ValueId id, ValueId x) {
+  Product product = as_product(r, id);
+  const size_t outside = std::erase(product.factors, x);
+  if (product.factors.size() != 1 || outside > 1 || !is_about(product.coefficient, kTanhScale)) return false;
+  if (outside == 1) return is_weighted_power(as_product(r, above_one(r, product.factors[0])), x, 2);
+  const Node* sum = inner(r, product.factors[0], "Add");
+  if (sum == nullptr) return false;
+  const auto [linear, cubic] = either_order(*sum)[sum->inputs[0] == x ? 0 : 1];
+  return linear == x && is_weighted_power(as_product(r, cubic), x, 3);
+}
+
+}  // namespace
+
+// 0.5 x (1 + Erf(...)) or 0.5 x (1 + Tanh(...))
+bool recognise_gelu(Rewriter& r, const Node& node) {
+  if (!is_wide_float(r.dtype(node.outputs[0]))) return false;
+  if (!is(node, "Mul") && as_scaling(r, &node).value == kNoValue) return false;
+  Product product;
+  add_operands(r, node, kDepth, product);
+  if (product.factors.size() != 2 || product.coefficient != 0.5) return false;
+  for (const int first : {0, 1}) {
+    const ValueId x = product.factors[first];
+    const ValueId curve = above_one(r, product.factors[1 - first]);
+    if (is_erf_argument(r, argument_of(r, curve, "Erf"), x)) return r.replace(node, {r.add("Gelu", {x})});
+    if (is_tanh_argument(r, argument_of(r, curve, "Tanh"), x))
+      return r.replace(node, {r.add("GeluTanh", {x})});
+  }
+  return false;
+}
+
+// x Sigmoid(x), or x / (1 + Exp(-x))
+bool recognise_silu(Rewriter& r, const Node& node) {
+  if (!(is(node, "Mul") || is(node, "Div")) || !is_wide_float(r.dtype(node.outputs[0]))) return false;
+  for (const auto& [x, gate] : either_order(node)) {
+    const bool gates =
+        is(node, "Mul")
+            ? argument_of(r, gate, "Sigmoid") == x
+            : x == node.inputs[0] && argument_of(r, argument_of(r, above_one(r, gate), "Exp"), "Neg") == x;
+    if (gates) return r.replace(node, {r.add("Silu", {x})});
+  }
+  return false;
+}
+
+}  // namespace npurt::rewrites

@@ -1,0 +1,52 @@
+// Removes nodes whose result is one of their operands, bit for bit.
+#include "fusion/rewrites/match.h"
+#include "fusion/rewrites/rules.h"
+
+namespace npurt::rewrites {
+namespace {
+
+// Whether a node has been resolved to `expected(i)` at every position i.
+bool resolved_to(const Node& node, FunctionRef<int64_t(int64_t)> expected) {
+  for (int64_t i = 0; i < std::ssize(node.resolved); ++i) {
+    if (node.resolved[i] != expected(i)) return false;
+  }
+  return !node.resolved.empty();
+}
+
+bool returns_first_operand(const Rewriter& r, const Node& node) {
+  const ValueId x = node.inputs[0];
+  const ValueId y = node.outputs[0];
+  if (is(node, "Identity")) return true;
+  if (is(node, "Concat")) return node.inputs.size() == 1;
+  // A saturating cast clamps the infinities of an 8-bit float.
+  if (is(node, "Cast")) return r.dtype(x) == r.dtype(y) && r.dtype(x) != DType::kF8E5M2;
+  if (is(node, "Transpose")) return resolved_to(node, [](int64_t axis) { return axis; });
+  if (is(node, "Pad")) return resolved_to(node, [](int64_t) { return 0; });
+  if (is(node, "Slice")) return same_dims(r, x, y) && resolved_to(node, [](int64_t i) { return i % 2; });
+  return (node.op->kind == OpKind::kReshape || is(node, "Expand")) && same_dims(r, x, y);
+}
+
+// x * 1, x / 1 and, for integers, x + 0. For floats that would turn -0 into 0.
+ValueId beside_neutral_element(const Rewriter& r, const Node& node) {
+  const bool adds_integers = (is(node, "Add") || is(node, "Sub")) && is_integer(r.dtype(node.outputs[0]));
+  if (!adds_integers && !is(node, "Mul") && !is(node, "Div")) return kNoValue;
+  const auto [x, number] = with_scalar(r, &node);
+  return number == (adds_integers ? 0 : 1) ? x : kNoValue;
+}
+
+// A reshape that undoes the one before it.
+ValueId before_round_trip(const Rewriter& r, const Node& node) {
+  const Node* first = node.op->kind == OpKind::kReshape ? reshaped(r, node.inputs[0]) : nullptr;
+  return first != nullptr && same_dims(r, first->inputs[0], node.outputs[0]) ? first->inputs[0] : kNoValue;
+}
+
+}  // namespace
+
+bool remove_no_op(Rewriter& r, const Node& node) {
+  if (node.inputs.empty()) return false;
+  ValueId same = returns_first_operand(r, node) ? node.inputs[0] : beside_neutral_element(r, node);
+  if (same == kNoValue) same = before_round_trip(r, node);
+  return same != kNoValue && r.replace(node, {same});
+}
+
+}  // namespace npurt::rewrites

@@ -1,0 +1,29 @@
+// The list of rewrites. Each is described in its own file.
+#pragma once
+
+#include "fusion/rewrites/rewriter.h"
+
+namespace npurt::rewrites {
+
+// Simplifications. They look at no value's other readers, so they may apply to a node as it is being added.
+bool remove_no_op(Rewriter& r, const Node& node);
+bool fold_known_contents(Rewriter& r, const Node& node);
+bool fold_constants(Rewriter& r, const Node& node);
+bool merge_transposes(Rewriter& r, const Node& node);
+bool unflatten_batched_transpose(Rewriter& r, const Node& node);
+bool inline_if(Rewriter& r, const Node& node);
+
+// Patterns, each matched from its last node.
+bool fold_batch_norm(Rewriter& r, const Node& node);
+bool fold_pad(Rewriter& r, const Node& node);
+bool recognise_norm(Rewriter& r, const Node& node);
+bool recognise_softmax(Rewriter& r, const Node& node);
+bool narrow_softmax(Rewriter& r, const Node& node);
+bool recognise_gelu(Rewriter& r, const Node& node);
+bool recognise_silu(Rewriter& r, const Node& node);
+bool recognise_attention(Rewriter& r, const Node& node);
+
+// A sweep of its own, as it looks ahead.
+void merge_products(Rewriter& r);
+
+}  // namespace npurt::rewrites

@@ -1,0 +1,118 @@
+#include <doctest/doctest.h>
+
+#include "fusion/rewrite_case.h"
+
+namespace npurt {
+namespace {
+
+struct ConvCase : RewriteCase {
+  ValueId image = input({-2, 4, -5, 6});
+
+  ValueId conv(ValueId x, Attributes attributes = {}) {
+    return op("Conv", {x, weights({4, 4, 3, 3})}, std::move(attributes));
+  }
+  ValueId batch_norm(ValueId x, int64_t channels) {
+    return op("Add", {op("Mul", {weights({1, channels, 1, 1}), x}), weights({channels, 1, 1})});
+  }
+  ValueId padded(const Shape& pads, ValueId fill = kNoValue) { return op("Pad", {image, ints(pads), fill}); }
+};
+
+TEST_CASE_FIXTURE(ConvCase, "batch norm folds into a convolution") {
+  const Attributes grouped = {{"group", int64_t{2}}};
+  SUBCASE("without a bias, under the original names") {
+    builder.set_origin("conv1");
+    const ValueId raw = conv(image);
+    builder.set_origin("bn1");
+    const ValueId y = batch_norm(raw, 4);
+    graph.values[raw].name = "raw";
+    graph.values[y].name = "normalised";
+    CHECK(rewritten_ops({y}) == "Conv");
+    CHECK(node("Conv").name == "conv1");
+    CHECK(rewritten.values[node("Conv").outputs[0]].name == "normalised");
+  }
+  SUBCASE("grouped, with a bias") {
+    CHECK(rewritten_ops({batch_norm(op("Conv", {image, weights({6, 2, 3, 1}), weights({6})}, grouped), 6)}) ==
+          "Conv");
+  }
+  SUBCASE("transposed") {
+    const ValueId raw = op("ConvTranspose", {image, weights({4, 3, 2, 2}), weights({6})}, grouped);
+    CHECK(rewritten_ops({batch_norm(raw, 6)}) == "ConvTranspose");
+  }
+  SUBCASE("as Sub and Div") {
+    CHECK(rewritten_ops({op("Div", {op("Sub", {conv(image), weights({4, 1, 1})}), number(3)})}) == "Conv");
+  }
+  SUBCASE("with a Shape looking on") {
+    const ValueId raw = conv(image);
+    const ValueId shape = op("Shape", {raw});
+    CHECK(rewritten_ops({shape, batch_norm(raw, 4)}) == "Conv Shape");
+  }
+}
+
+TEST_CASE_FIXTURE(ConvCase, "what is no batch norm stays out of a convolution") {
+  const ValueId raw = conv(image);
+  SUBCASE("the raw result is an output") {
+    CHECK(rewritten_ops({raw, batch_norm(raw, 4)}) == "Conv Mul Add");
+  }
+  SUBCASE("along the width") { CHECK(rewritten_ops({op("Mul", {raw, weights({4})})}) == "Conv Mul"); }
+  SUBCASE("with another axis") {
+    CHECK(rewritten_ops({op("Add", {raw, weights({1, 1, 4, 1, 1})})}) == "Conv Add");
+  }
+  SUBCASE("subtracted from") { CHECK(rewritten_ops({op("Sub", {weights({4, 1, 1}), raw})}) == "Conv Sub"); }
+  SUBCASE("infinite") { CHECK(rewritten_ops({op("Mul", {raw, number(kInfinity)})}) == "Conv Mul"); }
+  SUBCASE("divided by zero") { CHECK(rewritten_ops({op("Div", {raw, number(0)})}) == "Conv Div"); }
+  SUBCASE("one channel widened") {
+    CHECK(rewritten_ops({batch_norm(op("Conv", {image, weights({1, 4, 1, 1})}), 3)}) == "Conv Mul Add");
+  }
+}
+
+TEST_CASE_FIXTURE(ConvCase, "zeros around the image join a convolution's padding") {
+  const Shape around = {0, 0, 1, 0, 0, 0, 2, 3};
+  SUBCASE("alone") { CHECK(rewritten_ops({conv(padded(around))}) == "Conv"); }
+  SUBCASE("added") {
+    CHECK(rewritten_ops({conv(padded(around, number(0)), {{"pads", Shape{1, 2, 0, 1}}})}) == "Conv");
+  }
+  SUBCASE("not ones") { CHECK(rewritten_ops({conv(padded(around, number(1)))}) == "Pad Conv"); }
+  SUBCASE("not a crop") { CHECK(rewritten_ops({conv(padded({0, 0, -1, 0, 0, 0, 1, 1}))}) == "Pad Conv"); }
+  SUBCASE("not the batch") { CHECK(rewritten_ops({conv(padded({1, 0, 1, 1, 0, 0, 1, 1}))}) == "Pad Conv"); }
+  SUBCASE("not automatic") {
+    CHECK(rewritten_ops({conv(padded(around), {{"auto_pad", "SAME_UPPER"}})}) == "Pad Conv");
+  }
+  SUBCASE("not reflected") {
+    CHECK(rewritten_ops({conv(op("Pad", {image, ints(around)}, {{"mode", "reflect"}}))}) == "Pad Conv");
+  }
+}
+
+TEST_CASE_FIXTURE(RewriteCase, "products of one input merge") {
+  const ValueId x = input({-2, -3, 5});
+  const auto product = [&](int64_t columns) { return op("MatMul", {x, weights({5, columns})}); };
+  SUBCASE("with the biases that there are") {
+    const ValueId q = op("Add", {weights({4}), product(4)});
+    const ValueId k = product(2);
+    const ValueId v = op("Add", {product(3), weights({1, 3})});
+    graph.values[v].name = "values";
+    CHECK(rewritten_ops({q, k, v}) == "MatMul Add Slice Slice Slice");
+    CHECK(rewritten.values[rewritten.outputs[2].value].name == "values");
+  }
+  SUBCASE("without a bias whose product is needed") {
+    const ValueId q = product(4);
+    CHECK(rewritten_ops({q, op("Add", {q, weights({4})}), product(2)}) == "MatMul Slice Slice Add");
+  }
+  SUBCASE("without an addend that is no bias") {
+    CHECK(rewritten_ops({op("Add", {product(1), weights({3})}), product(2)}) == "MatMul Slice Slice Add");
+  }
+  SUBCASE("with a Shape looking on") {
+    const ValueId k = product(2);
+    const ValueId q = product(4);
+    CHECK(rewritten_ops({k, op("Shape", {q}), op("Add", {q, weights({4})})}) ==
+          "MatMul Add Slice Slice Shape");
+  }
+  SUBCASE("unless the matrix varies") {
+    CHECK(rewritten_ops({product(4), op("MatMul", {x, input({5, 4})})}) == "MatMul MatMul");
+  }
+  SUBCASE("unless the matrices are a batch") {
+    CHECK(rewritten_ops({product(4), op("MatMul", {x, weights({2, 5, 4})})}) == "MatMul MatMul");
+  }
+}
+
+}  // namespace
+}  // namespace npurt
