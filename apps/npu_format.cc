@@ -2,7 +2,8 @@
 #include <fmt/format.h>
 
 #include <CLI/Error.hpp>
-#include <CLI/TypeTools.hpp>
+#include <CLI/StringTools.hpp>
+#include <charconv>
 
 #include "apps/common/command_line.h"
 #include "apps/common/printable.h"
@@ -28,12 +29,16 @@ std::string format_names() {
   return fmt::format("{}", fmt::join(names, ", "));
 }
 
+bool parse_count(const std::string& text, int64_t& count) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  return error == std::errc() && end == text.data() + text.size() && count >= 0;
+}
+
 Format parse_format(const Flags& flags) {
   if (flags.to.empty() == flags.from.empty()) throw CLI::ValidationError("give either --to or --from");
   const std::string& text = flags.to.empty() ? flags.from : flags.to;
   int64_t number = 0;
-  const auto format =
-      CLI::detail::lexical_cast(text, number) ? format_from_number(number) : format_from_name(text);
+  const auto format = parse_count(text, number) ? format_from_number(number) : format_from_name(text);
   if (!format)
     throw CLI::ValidationError(fmt::format("'{}' is not a format; choose from {}", text, format_names()));
   return *format;
@@ -44,7 +49,7 @@ Shape parse_base_sizes(const std::string& text) {
   Shape sizes;
   if (text == "scalar") return sizes;
   for (const std::string& size : CLI::detail::split(text, ',')) {
-    if (!CLI::detail::lexical_cast(size, sizes.emplace_back()) || sizes.back() < 0) {
+    if (!parse_count(size, sizes.emplace_back())) {
       throw CLI::ValidationError("--base-sizes", "'" + text + "' is not of the form 40,50");
     }
   }
