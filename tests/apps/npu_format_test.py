@@ -36,7 +36,7 @@ class FormatTest(CommandTest):
         for number, (dtype, order) in enumerate(itertools.product(dtypes, "CF")):
             values = np.random.default_rng(number).integers(0, 100, shapes[number % 5])
             array = np.array(values, dtype, order=order)
-            with open(self.folder / "in.npy", "wb") as file:
+            with (self.folder / "in.npy").open("wb") as file:
                 np.lib.format.write_array(file, array, version=(1 + number % 3, 0))
             expected = array.astype(array.dtype.newbyteorder("="))
             result = self.convert("in.npy", "--to", "ND")
