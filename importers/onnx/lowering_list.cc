@@ -6,6 +6,14 @@
 namespace npurt::onnx {
 
 // Tensor ops.
+std::vector<LoweringDef> activation_lowerings();
+std::vector<LoweringDef> arithmetic_lowerings();
+std::vector<LoweringDef> control_flow_lowerings();
+std::vector<LoweringDef> indexing_lowerings();
+std::vector<LoweringDef> reduction_lowerings();
+std::vector<LoweringDef> sampling_lowerings();
+std::vector<LoweringDef> sequence_lowerings();
+std::vector<LoweringDef> shape_lowerings();
 
 // Neural-network ops.
 
@@ -16,6 +24,8 @@ using Family = std::vector<LoweringDef> (*)();
 std::vector<Family> families() {
   return {
       // Tensor ops.
+      activation_lowerings, arithmetic_lowerings, control_flow_lowerings, indexing_lowerings,
+      reduction_lowerings,  sampling_lowerings,   sequence_lowerings,     shape_lowerings,
 
       // Neural-network ops.
   };

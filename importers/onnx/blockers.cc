@@ -1,0 +1,38 @@
+#include "importers/onnx/blockers.h"
+
+#include <map>
+#include <set>
+
+namespace npurt::onnx {
+namespace {
+
+std::string names_text(const std::vector<std::string_view>& names) {
+  constexpr size_t kShown = 5;
+  std::string text;
+  for (size_t i = 0; i < std::min(names.size(), kShown); ++i) {
+    text += fmt::format("{}'{}'", i == 0 ? "" : ", ", names[i]);
+  }
+  return names.size() > kShown ? fmt::format("{} and {} more", text, names.size() - kShown) : text;
+}
+
+}  // namespace
+
+void report_blockers(const std::vector<Blocker>& blockers) {
+  std::map<std::string_view, std::map<std::string_view, std::vector<std::string_view>>> groups;
+  // A body may have been lowered more than once.
+  std::set<std::tuple<std::string_view, std::string_view, std::string_view>> distinct;
+  for (const Blocker& blocker : blockers) {
+    if (distinct.emplace(blocker.group, blocker.reason, blocker.name).second) {
+      groups[blocker.group][blocker.reason].push_back(blocker.name);
+    }
+  }
+  std::string text = fmt::format("{} blocker{}", distinct.size(), distinct.size() == 1 ? "" : "s");
+  for (const auto& [group, reasons] : groups) {
+    text += fmt::format("\n  {}", group);
+    for (const auto& [reason, names] : reasons)
+      text += fmt::format("\n    {}: {}", names_text(names), reason);
+  }
+  throw Error(blockers.front().code, text);
+}
+
+}  // namespace npurt::onnx

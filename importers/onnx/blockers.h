@@ -1,0 +1,24 @@
+// Collects everything that stops an import, for one report.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+
+namespace npurt::onnx {
+
+struct Blocker {
+  ErrorCode code;
+  std::string group;   // "Resize (opset 13)", "inputs", ...
+  std::string name;    // Of the node or tensor.
+  std::string reason;  // The cause and the remedy.
+};
+
+// Thrown where the cause has been recorded already, such as at an input that a blocked node writes.
+struct Blocked {};
+
+// Lists them by group and then by reason.
+[[noreturn]] void report_blockers(const std::vector<Blocker>& blockers);
+
+}  // namespace npurt::onnx

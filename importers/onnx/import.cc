@@ -1,0 +1,126 @@
+#include "importers/onnx/import.h"
+
+#include <unordered_set>
+
+#include "importers/onnx/scope.h"
+
+namespace npurt {
+namespace onnx {
+namespace {
+
+void require_tensor(const ValueInfoProto& info) {
+  if (info.kind.empty() || info.kind == "tensor") return;
+  fail(ErrorCode::kUnsupported, "it is a {} value, and only tensors are supported; export tensors instead",
+       info.kind);
+}
+
+std::vector<DeclaredDim> fixed_dims(const Port& declared, const Shape& sizes) {
+  element_count(sizes);
+  bool fits = !declared.dims || declared.dims->size() == sizes.size();
+  std::vector<DeclaredDim> dims;
+  for (size_t axis = 0; fits && axis < sizes.size(); ++axis) {
+    fits = !declared.dims || (*declared.dims)[axis].size < 0 || (*declared.dims)[axis].size == sizes[axis];
+    dims.push_back({sizes[axis]});
+  }
+  if (!fits) {
+    fail(ErrorCode::kInvalidArgument, "the shape {} does not fit the model's {}", shape_text(sizes),
+         port_type_text(declared));
+  }
+  return dims;
+}
+
+ValueId add_input(const ValueInfoProto& info, const ImportOptions& options, GraphBuilder& builder) {
+  require_tensor(info);
+  Port port{std::string(info.name), kNoValue, to_dtype(info.type), info.dims};
+  if (const auto given = options.input_shapes.find(port.name); given != options.input_shapes.end()) {
+    port.dims = fixed_dims(port, given->second);
+  }
+  return builder.input(port.name, port.dtype, port.dims);
+}
+
+// Older exporters list the weights among the inputs; they become constants.
+void add_inputs(const GraphProto& graph, const ImportOptions& options, Scope& scope) {
+  std::unordered_set<std::string_view> weights;
+  for (const TensorProto& tensor : graph.initializers) weights.insert(tensor.name);
+  for (const SparseTensorProto& tensor : graph.sparse_initializers) weights.insert(tensor.values.name);
+  std::unordered_set<std::string_view> inputs;
+  std::string listed;
+  for (const ValueInfoProto& info : graph.inputs) {
+    if (weights.contains(info.name)) continue;
+    if (!inputs.insert(info.name).second)
+      fail(ErrorCode::kInvalidModel, "it has two inputs named '{}'", info.name);
+    listed += fmt::format("{}'{}'", listed.empty() ? "" : ", ", info.name);
+    scope.define(info.name, {Operand::Kind::kBlocked});
+    scope.state().attempt("inputs", info.name, [&] {
+      scope.define(info.name, Operand::of(add_input(info, options, scope.draft().builder())));
+    });
+  }
+  for (const auto& [name, sizes] : options.input_shapes) {
+    if (inputs.contains(name)) continue;
+    fail(ErrorCode::kInvalidArgument, "a shape is given for '{}', but the inputs are {}", name, listed);
+  }
+}
+
+// Where inference left an output's size open and unnamed, the model's own name for it describes it better.
+void describe_output(const ValueInfoProto& info, Port& port) {
+  if (!port.dims) return;
+  const bool comparable = info.dims && info.dims->size() == port.dims->size();
+  for (size_t axis = 0; axis < port.dims->size(); ++axis) {
+    DeclaredDim& dim = (*port.dims)[axis];
+    if (dim.size < 0 && (dim.name.empty() || dim.name == "?"))
+      dim.name = comparable ? (*info.dims)[axis].name : "";
+  }
+}
+
+void add_output(const ValueInfoProto& info, const Operand& operand, Draft& draft) {
+  const DType dtype = draft.graph().dtype(operand.tensor());
+  if (info.type != 0 && to_dtype(info.type) != dtype) {
+    fail(ErrorCode::kInvalidModel, "it is declared as {}, but computed as {}",
+         dtype_name(to_dtype(info.type)), dtype_name(dtype));
+  }
+  draft.builder().output(std::string(info.name), operand.tensor());
+  describe_output(info, draft.graph().outputs.back());
+}
+
+Graph import_model(TensorReader& file, const ImportOptions& options) {
+  if (file.message().starts_with("version https://git-lfs")) {
+    fail(ErrorCode::kInvalidModel, "it is a Git LFS pointer; fetch the model with 'git lfs pull'");
+  }
+  const ModelProto model = parse_model(file.message());
+  if (!model.graph || model.opsets.empty()) {
+    fail(ErrorCode::kInvalidModel, "it has no {}: the file is cut short, or is no ONNX model",
+         model.graph ? "opset" : "graph");
+  }
+  const GraphProto& graph = *model.graph;
+  if (graph.outputs.empty()) fail(ErrorCode::kInvalidModel, "it has no outputs");
+
+  ImportState state(model, file);
+  Draft draft;
+  Scope scope(state, draft);
+  add_inputs(graph, options, scope);
+  std::vector<Operand> outputs;
+  state.attempt("the graph", "main", [&] { outputs = scope.lower(graph); });
+  for (size_t i = 0; i < graph.outputs.size(); ++i) {
+    state.attempt("outputs", graph.outputs[i].name, [&] {
+      require_tensor(graph.outputs[i]);
+      if (!outputs.empty()) add_output(graph.outputs[i], outputs[i], draft);
+    });
+  }
+  if (!state.blockers.empty()) report_blockers(state.blockers);
+  remove_dead_code(draft.graph());
+  return std::move(draft.graph());
+}
+
+}  // namespace
+}  // namespace onnx
+
+Graph import_onnx(const std::string& path, const ImportOptions& options) {
+  onnx::TensorReader file(path);
+  try {
+    return onnx::import_model(file, options);
+  } catch (const Error& error) {
+    fail(error.code(), "cannot import '{}': {}", path, error.what());
+  }
+}
+
+}  // namespace npurt

@@ -1,0 +1,288 @@
+// If, Loop, Scan and SequenceMap. What is decided at conversion is inlined; the rest becomes subgraphs.
+#include <algorithm>
+#include <numeric>
+
+#include "formats/element.h"
+#include "importers/onnx/lowering.h"
+#include "importers/onnx/scope.h"
+
+namespace npurt::onnx {
+namespace {
+
+using Values = std::vector<ValueId>;
+
+const GraphProto& subgraph(const Lowering& node, std::string_view name) {
+  const AttributeProto& attribute = node.attribute(name);
+  node.require(attribute.graph != nullptr, "the attribute '{}' must be a graph", name);
+  return *attribute.graph;
+}
+
+// Lowers a body into `draft`, which may be the node's own, and leaves the node as the draft's origin.
+std::vector<Operand> lower_body(Lowering& node, std::string_view name, Draft& draft,
+                                const std::vector<Operand>& inputs, size_t outputs) {
+  const GraphProto& body = subgraph(node, name);
+  node.require(body.outputs.size() == outputs, "{} must have {} outputs", name, outputs);
+  std::vector<Operand> results = Scope(node.scope(), draft).lower(body, inputs);
+  draft.builder().set_origin(node.scope().current_node());
+  return results;
+}
+
+std::vector<Operand> as_operands(const Values& values) {
+  std::vector<Operand> operands;
+  for (const ValueId value : values) operands.push_back(Operand::of(value));
+  return operands;
+}
+
+Values as_tensors(const std::vector<Operand>& operands) {
+  Values values;
+  for (const Operand& operand : operands) values.push_back(operand.tensor());
+  return values;
+}
+
+Values joined(Values first, std::span<const ValueId> second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+void set_outputs(Lowering& node, const std::vector<Operand>& operands) {
+  for (int output = 0; output < node.output_count(); ++output) node.set_operand(output, operands[output]);
+}
+
+ValueId as_scalar(Composer& composer, ValueId value) {
+  return composer.known_rank(value) == 0 ? value : composer.reshape_to(value, {});
+}
+
+struct Branch {
+  std::unique_ptr<Draft> draft;
+  std::vector<Operand> results;
+};
+
+// A branch may be invalid for the sizes at hand and yet never run. It is then lowered without them.
+Branch lower_branch(Lowering& node, std::string_view name, bool hide_sizes = false) {
+  std::vector<Blocker>& blockers = node.scope().state().blockers;
+  const size_t earlier = blockers.size();
+  Branch branch{std::make_unique<Draft>(&node.scope().draft(), hide_sizes)};
+  try {
+    branch.results = lower_body(node, name, *branch.draft, {}, node.output_count());
+    return branch;
+  } catch (const Blocked&) {
+    const auto added = std::span(blockers).subspan(earlier);
+    const auto is_about_sizes = [](const Blocker& blocker) {
+      return blocker.code == ErrorCode::kInvalidArgument;
+    };
+    if (branch.draft->hides_sizes() || added.empty() || !std::ranges::all_of(added, is_about_sizes)) throw;
+    blockers.resize(earlier);
+    return lower_branch(node, name, true);
+  }
+}
+
+// A sequence leaves a branch as its elements.
+Values flattened(const std::vector<Operand>& operands) {
+  Values values;
+  for (const Operand& operand : operands) values = joined(std::move(values), operand.values);
+  return values;
+}
+
+void lower_if(Lowering& node) {
+  if (const std::optional<Tensor> known = node.known_tensor(node.input(0)); known && known->count() == 1) {
+    const char* name = to_ints(*known)[0] != 0 ? "then_branch" : "else_branch";
+    return set_outputs(node, lower_body(node, name, node.scope().draft(), {}, node.output_count()));
+  }
+  Branch taken = lower_branch(node, "then_branch");
+  Branch other = lower_branch(node, "else_branch");
+  const auto same_form = [](const Operand& a, const Operand& b) {
+    return a.kind == b.kind && a.values.size() == b.values.size();
+  };
+  if (!std::ranges::equal(taken.results, other.results, same_form)) {
+    node.refuse("the branches give sequences of different lengths, or optionals; export tensors instead");
+  }
+  Values captures = joined(taken.draft->captures(), other.draft->captures());
+  std::ranges::sort(captures);
+  captures.erase(std::unique(captures.begin(), captures.end()), captures.end());
+
+  const Values then_values = flattened(taken.results);
+  Attributes branches{{"then_branch", taken.draft->finish(then_values, captures)},
+                      {"else_branch", other.draft->finish(flattened(other.results), captures)}};
+  const Values results = node.add_multi("If", joined({as_scalar(node, node.input(0))}, captures),
+                                        std::move(branches), static_cast<int>(then_values.size()));
+  auto next = results.begin();
+  for (Operand& operand : taken.results) {
+    for (ValueId& value : operand.values) value = *next++;
+  }
+  set_outputs(node, taken.results);
+}
+
+// Drops from `assumed` what does not hold for `result`. Returns whether all of it held.
+bool keep_common(CertainDims& assumed, const CertainDims& result) {
+  if (!assumed) return true;
+  if (!result || result->size() != assumed->size()) {
+    assumed.reset();
+    return false;
+  }
+  bool held = true;
+  for (size_t axis = 0; axis < result->size(); ++axis) {
+    int64_t& size = (*assumed)[axis].size;
+    if (size < 0 || size == (*result)[axis].size) continue;
+    size = -1;
+    held = false;
+  }
+  return held;
+}
+
+// Takes (iteration, cond, carried...) and gives (cond, carried..., scan outputs...).
+using LoopBody = FunctionRef<Values(Draft&, const Values&)>;
+
+// The body is first lowered for the carried values' initial shapes, and again for vaguer ones until it
+// keeps them.
+Values add_loop(Draft& outer, ValueId trips, ValueId cond, const Values& initial, LoopBody lower) {
+  std::vector<CertainDims> assumed;
+  for (const ValueId value : initial) assumed.push_back(certain_dims(outer.graph().values[value]));
+  while (true) {
+    Draft draft(&outer);
+    Values inputs{draft.add_iteration(), draft.builder().input({}, DType::kBool, std::vector<DeclaredDim>{})};
+    for (size_t i = 0; i < initial.size(); ++i) {
+      inputs.push_back(draft.builder().input({}, outer.graph().dtype(initial[i]), assumed[i]));
+    }
+    const Values results = lower(draft, inputs);
+    bool held = true;
+    for (size_t i = 0; i < initial.size(); ++i) {
+      held &= keep_common(assumed[i], certain_dims(draft.graph().values[results[i + 1]]));
+    }
+    if (!held) continue;
+    const Values captures = draft.captures();
+    return outer.builder().add_multi(
+        "Loop", joined(joined({trips, cond}, initial), captures),
+        {{"body", draft.finish(results, captures)}, {"carried", std::ssize(initial)}},
+        static_cast<int>(results.size()) - 1);
+  }
+}
+
+// The node's inputs from `first` on.
+Values inputs_from(Lowering& node, int first) {
+  Values values;
+  for (int input = first; input < node.input_count(); ++input) values.push_back(node.input(input));
+  return values;
+}
+
+void lower_loop(Lowering& node) {
+  const ValueId trips = node.has(0) ? as_scalar(node, node.input(0)) : node.index(kToEnd);
+  const ValueId cond = node.has(1) ? as_scalar(node, node.input(1)) : node.scalar(DType::kBool, 1);
+  const Values initial = inputs_from(node, 2);
+  const size_t outputs = subgraph(node, "body").outputs.size();
+  node.require(outputs > initial.size() && outputs > node.output_count(), "the body has too few outputs");
+  const auto body = [&](Draft& draft, const Values& inputs) {
+    Values results = as_tensors(lower_body(node, "body", draft, as_operands(inputs), outputs));
+    Composer composer(draft.builder());
+    results[0] = as_scalar(composer, results[0]);
+    return results;
+  };
+  set_outputs(node, as_operands(add_loop(node.scope().draft(), trips, cond, initial, body)));
+}
+
+// An attribute with an entry for each of `count` tensors, all 0 where it is left out.
+Shape per_tensor(const Lowering& node, std::string_view name, size_t count) {
+  const Shape entries = node.integers(name);
+  node.require(entries.empty() || entries.size() == count, "{} must have {} entries", name, count);
+  return entries.empty() ? Shape(count) : entries;
+}
+
+// Moves the stacked axis from the front to `axis`.
+ValueId move_front_axis(Lowering& node, Composer& composer, ValueId value, int64_t axis) {
+  if (axis == 0) return value;
+  const int rank = composer.rank(value);
+  node.require(axis >= -rank && axis < rank, "a scan output's axis is out of range");
+  Shape perm(rank - 1);
+  std::iota(perm.begin(), perm.end(), 1);
+  perm.insert(perm.begin() + (axis < 0 ? axis + rank : axis), 0);
+  return composer.transpose(value, std::move(perm));
+}
+
+// `operands` are the states and then the scanned inputs, as values of `outer`.
+Values add_scan(Lowering& node, Draft& outer, const Values& operands) {
+  const int64_t scanned = node.integer("num_scan_inputs");
+  const int64_t states = std::ssize(operands) - scanned;
+  const int64_t outputs = std::ssize(subgraph(node, "body").outputs);
+  node.require(scanned >= 1 && states >= 0 && outputs >= std::max<int64_t>(states, node.output_count()),
+               "the numbers of inputs and outputs do not match");
+  const Shape axes = per_tensor(node, "scan_input_axes", scanned);
+  const Shape backward = per_tensor(node, node.opset() < 9 ? "directions" : "scan_input_directions", scanned);
+  const auto body = [&](Draft& draft, const Values& inputs) {
+    Values arguments(inputs.begin() + 2, inputs.end());
+    Composer inner(draft.builder());
+    for (int64_t i = 0; i < scanned; ++i) {
+      const ValueId at = backward[i] != 0 ? inner.add("Sub", {inner.index(-1), inputs[0]}) : inputs[0];
+      arguments.push_back(
+          inner.add("Gather", {draft.bring(outer, operands[states + i]), at}, {{"axis", axes[i]}}));
+    }
+    return joined({inputs[1]}, as_tensors(lower_body(node, "body", draft, as_operands(arguments), outputs)));
+  };
+  Composer composer(outer.builder());
+  const ValueId trips = composer.size(operands[states], axes[0]);
+  Values results = add_loop(outer, trips, composer.scalar(DType::kBool, 1),
+                            Values(operands.begin(), operands.begin() + states), body);
+
+  const Shape output_axes = per_tensor(node, "scan_output_axes", outputs - states);
+  const Shape prepends = per_tensor(node, "scan_output_directions", outputs - states);
+  for (int64_t i = 0; i < outputs - states; ++i) {
+    ValueId& result = results[states + i];
+    if (prepends[i] != 0) result = composer.slice(result, 0, -1, -kToEnd, -1);
+    result = move_front_axis(node, composer, result, output_axes[i]);
+  }
+  return results;
+}
+
+// In opset 8 every operand has a leading batch axis, and each item is scanned on its own.
+Values add_batched_scan(Lowering& node) {
+  if (node.has(0)) node.refuse("sequence_lens is not supported; export with opset 9 or later");
+  const ValueId trips = node.size(node.input(1), 0);
+  const Values operands = inputs_from(node, 1);
+  Draft& outer = node.scope().draft();
+  return add_loop(outer, trips, node.scalar(DType::kBool, 1), {}, [&](Draft& draft, const Values& inputs) {
+    Values items;
+    for (const ValueId operand : operands) {
+      items.push_back(draft.builder().add("Gather", {draft.bring(outer, operand), inputs[0]}));
+    }
+    return joined({inputs[1]}, add_scan(node, draft, items));
+  });
+}
+
+void lower_scan(Lowering& node) {
+  set_outputs(node,
+              as_operands(node.opset() < 9 ? add_batched_scan(node)
+                                           : add_scan(node, node.scope().draft(), inputs_from(node, 0))));
+}
+
+void lower_sequence_map(Lowering& node) {
+  const size_t length = node.operand(0).sequence().size();
+  std::vector<Operand> sequences(node.output_count(), Operand::of(Values{}));
+  for (size_t element = 0; element < length; ++element) {
+    std::vector<Operand> arguments;
+    for (int input = 0; input < node.input_count(); ++input) {
+      Operand& argument = arguments.emplace_back(node.operand(input));
+      if (argument.kind != Operand::Kind::kSequence) continue;
+      node.require(argument.values.size() == length, "the sequences differ in length");
+      argument = Operand::of(argument.values[element]);
+    }
+    const Values results =
+        as_tensors(lower_body(node, "body", node.scope().draft(), arguments, sequences.size()));
+    for (size_t output = 0; output < results.size(); ++output)
+      sequences[output].values.push_back(results[output]);
+  }
+  set_outputs(node, sequences);
+}
+
+}  // namespace
+
+std::vector<LoweringDef> control_flow_lowerings() {
+  return {
+      {"If", "then_branch else_branch", lower_if, "Both branches must give sequences the same length."},
+      {"Loop", "body", lower_loop, "It carries tensors only."},
+      {"Scan",
+       "body directions num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
+       "scan_output_directions",
+       lower_scan, "No `sequence_lens` in opset 8."},
+      {"SequenceMap", "body", lower_sequence_map},
+  };
+}
+
+}  // namespace npurt::onnx

@@ -1,0 +1,186 @@
+// Splitting, sequences and optionals. A sequence is a list of tensors that exists only during the import,
+// so its length and the positions used must be known then.
+#include <utility>
+
+#include "base/checked.h"
+#include "formats/element.h"
+#include "importers/onnx/lowering.h"
+#include "importers/onnx/scope.h"
+
+namespace npurt::onnx {
+namespace {
+
+// Each part costs nodes, and a size in the file is no proof of a sane model.
+constexpr int64_t kMaxParts = 1 << 16;
+
+std::vector<ValueId> split_fixed(Lowering& node, int64_t axis, const Shape& lengths) {
+  const ValueId x = node.input(0);
+  std::vector<ValueId> parts;
+  int64_t start = 0;
+  for (const int64_t length : lengths) {
+    node.require(length >= 0, "a part's length is negative");
+    const int64_t end = checked_add(start, length);
+    parts.push_back(node.slice(x, axis, std::exchange(start, end), end));
+  }
+  node.require(node.known_size(x, axis).value_or(start) == start, "the parts add up to {}, not to the axis",
+               start);
+  return parts;
+}
+
+// `lengths` lists `count` lengths.
+std::vector<ValueId> split_by(Lowering& node, int64_t axis, ValueId lengths, int64_t count) {
+  node.require(node.known_size(lengths, 0).value_or(count) == count, "there must be {} lengths", count);
+  if (const std::optional<Tensor> known = node.known_tensor(lengths))
+    return split_fixed(node, axis, to_ints(*known));
+  std::vector<ValueId> parts;
+  ValueId start = node.list({0});
+  for (int64_t part = 0; part < count; ++part) {
+    const ValueId end =
+        node.add("Add", {start, node.cast(node.slice(lengths, 0, part, part + 1), DType::kI64)});
+    parts.push_back(node.slice_between(node.input(0), axis, std::exchange(start, end), end));
+  }
+  return parts;
+}
+
+// The last parts are shorter where `length` does not divide `size`.
+Shape chunk_lengths(int64_t size, int64_t length, int64_t count) {
+  Shape lengths;
+  for (int64_t part = 0; part < count; ++part) size -= lengths.emplace_back(std::min(length, size));
+  return lengths;
+}
+
+std::vector<ValueId> split_evenly(Lowering& node, int64_t axis, int64_t count) {
+  const ValueId x = node.input(0);
+  if (const std::optional<int64_t> size = node.known_size(x, axis)) {
+    node.require(node.has_attribute("num_outputs") || *size % count == 0, "{} parts do not divide {}", count,
+                 *size);
+    return split_fixed(node, axis, chunk_lengths(*size, ceil_div(*size, count), count));
+  }
+  const ValueId rounded_up = node.add("Add", {node.size_list(x, axis), node.index(count - 1)});
+  const ValueId length = node.add("Div", {rounded_up, node.index(count)});
+  const auto bound = [&](int64_t part) { return node.add("Mul", {length, node.index(part)}); };
+  std::vector<ValueId> parts;
+  for (int64_t part = 0; part < count; ++part) {
+    const ValueId start = bound(part);
+    parts.push_back(node.slice_between(x, axis, start, bound(part + 1)));
+  }
+  return parts;
+}
+
+// The lengths are an attribute before opset 13.
+void lower_split(Lowering& node) {
+  const int64_t axis = node.integer("axis", 0);
+  const int count = node.output_count();
+  node.require(node.integer("num_outputs", count) == count, "num_outputs differs from the number of outputs");
+  const Shape listed = node.integers("split");
+  const ValueId lengths = listed.empty() ? node.optional_input(1) : node.list(listed);
+  const std::vector<ValueId> parts =
+      lengths == kNoValue ? split_evenly(node, axis, count) : split_by(node, axis, lengths, count);
+  for (int part = 0; part < count; ++part) node.set_output(part, parts[part]);
+}
+
+int64_t fixed_number(Lowering& node, int input) {
+  const std::optional<Tensor> known = node.known_tensor(node.input(input));
+  if (!known)
+    node.refuse("input {} must be known at conversion; export tensors instead of a sequence", input);
+  node.require(known->count() == 1, "input {} must have one element", input);
+  return to_ints(*known)[0];
+}
+
+int64_t part_count(const Lowering& node, int64_t count) {
+  if (count > kMaxParts)
+    node.refuse("it makes {} parts, of at most {}; use Slice or Gather", count, kMaxParts);
+  return count;
+}
+
+void lower_split_to_sequence(Lowering& node) {
+  const int64_t axis = node.integer("axis", 0);
+  if (node.has(1) && node.rank(node.input(1)) > 0) {
+    const int64_t count = part_count(node, node.fixed_size(node.input(1), 0));
+    return node.set_operand(0, Operand::of(split_by(node, axis, node.input(1), count)));
+  }
+  const int64_t size = node.fixed_size(node.input(0), axis);
+  const int64_t length = node.has(1) ? fixed_number(node, 1) : 1;
+  node.require(length > 0, "the parts' length must be positive");
+  std::vector<ValueId> parts =
+      split_fixed(node, axis, chunk_lengths(size, length, part_count(node, ceil_div(size, length))));
+  if (!node.has(1) && !node.flag("keepdims", true)) {
+    for (ValueId& part : parts) part = node.squeeze(part, {axis});
+  }
+  node.set_operand(0, Operand::of(std::move(parts)));
+}
+
+// The position that an input holds, wrapped, below `limit`. Left out, it is the last one.
+int64_t position(Lowering& node, int input, int64_t length, int64_t limit) {
+  const int64_t given = node.has(input) ? fixed_number(node, input) : limit - 1;
+  node.require(given >= -length && given < limit, "position {} is outside a sequence of {}", given, length);
+  return given < 0 ? given + length : given;
+}
+
+void lower_at(Lowering& node) {
+  const std::vector<ValueId> elements = node.operand(0).sequence();
+  node.result(elements[position(node, 1, std::ssize(elements), std::ssize(elements))]);
+}
+
+void lower_insert(Lowering& node) {
+  std::vector<ValueId> elements = node.operand(0).sequence();
+  elements.insert(elements.begin() + position(node, 2, std::ssize(elements), std::ssize(elements) + 1),
+                  node.input(1));
+  node.set_operand(0, Operand::of(std::move(elements)));
+}
+
+void lower_erase(Lowering& node) {
+  std::vector<ValueId> elements = node.operand(0).sequence();
+  elements.erase(elements.begin() + position(node, 1, std::ssize(elements), std::ssize(elements)));
+  node.set_operand(0, Operand::of(std::move(elements)));
+}
+
+void lower_construct(Lowering& node) {
+  std::vector<ValueId> elements;
+  for (int input = 0; input < node.input_count(); ++input) elements.push_back(node.input(input));
+  node.set_operand(0, Operand::of(std::move(elements)));
+}
+
+void lower_length(Lowering& node) { node.result(node.index(std::ssize(node.operand(0).sequence()))); }
+
+void lower_concat_from_sequence(Lowering& node) {
+  std::vector<ValueId> elements = node.operand(0).sequence();
+  const int64_t axis = node.integer("axis");
+  if (node.flag("new_axis")) {
+    for (ValueId& element : elements) element = node.unsqueeze(element, {axis});
+  }
+  node.result(node.concat(std::move(elements), axis));
+}
+
+void lower_pass_on(Lowering& node) { node.set_operand(0, node.operand(0)); }
+
+void lower_get_element(Lowering& node) {
+  node.require(node.has(0), "the optional is empty");
+  lower_pass_on(node);
+}
+
+void lower_has_element(Lowering& node) { node.result(node.scalar(DType::kBool, node.has(0) ? 1 : 0)); }
+
+}  // namespace
+
+std::vector<LoweringDef> sequence_lowerings() {
+  constexpr std::string_view kFixedPosition = "The position must be known at conversion.";
+  return {
+      {"ConcatFromSequence", "axis new_axis", lower_concat_from_sequence},
+      {"Identity", "", lower_pass_on},
+      {"Optional", "type", lower_pass_on},
+      {"OptionalGetElement", "", lower_get_element},
+      {"OptionalHasElement", "", lower_has_element},
+      {"SequenceAt", "", lower_at, kFixedPosition},
+      {"SequenceConstruct", "", lower_construct},
+      {"SequenceEmpty", "dtype", lower_construct},
+      {"SequenceErase", "", lower_erase, kFixedPosition},
+      {"SequenceInsert", "", lower_insert, kFixedPosition},
+      {"SequenceLength", "", lower_length},
+      {"Split", "axis num_outputs split", lower_split},
+      {"SplitToSequence", "axis keepdims", lower_split_to_sequence,
+       "The number of parts must be known at conversion."},
+  };
+}
+
+}  // namespace npurt::onnx

@@ -1,0 +1,137 @@
+// Constants, and the ops that read, change or rearrange a tensor's axes.
+#include "formats/element.h"
+#include "importers/onnx/lowering.h"
+
+namespace npurt::onnx {
+namespace {
+
+Tensor constant_value(const Lowering& node) {
+  if (node.has_attribute("value_int")) return from_ints(DType::kI64, {}, {node.integer("value_int")});
+  if (node.has_attribute("value_float")) return from_doubles(DType::kF32, {}, {node.real("value_float")});
+  if (node.has_attribute("value_ints")) {
+    const std::vector<int64_t> numbers = node.integers("value_ints");
+    return from_ints(DType::kI64, {std::ssize(numbers)}, numbers);
+  }
+  if (node.has_attribute("value_floats")) {
+    const std::vector<double> numbers = node.reals("value_floats");
+    return from_doubles(DType::kF32, {std::ssize(numbers)}, numbers);
+  }
+  return node.tensor(node.has_attribute("sparse_value") ? "sparse_value" : "value");
+}
+
+void lower_constant(Lowering& node) { node.result(node.constant(constant_value(node))); }
+
+void lower_constant_of_shape(Lowering& node) {
+  Tensor value = node.has_attribute("value") ? node.tensor("value") : Tensor::allocate(DType::kF32, {});
+  node.require(value.count() == 1, "the value must have one element");
+  value.shape.clear();
+  node.result(node.add("Expand", {node.constant(value), node.input(0)}));
+}
+
+void lower_size(Lowering& node) {
+  node.result(node.reduce("ReduceProd", node.shape(node.input(0)), {}, false));
+}
+
+// A list that older opsets hold in an attribute, and newer ones in an input.
+ValueId list_operand(Lowering& node, std::string_view attribute, int input) {
+  const std::vector<int64_t> numbers = node.integers(attribute);
+  return numbers.empty() ? node.optional_input(input) : node.list(numbers);
+}
+
+void lower_with_axes(Lowering& node) {
+  node.result(node.add(node.op(), {node.input(0), list_operand(node, "axes", 1)}));
+}
+
+void lower_slice(Lowering& node) {
+  node.result(
+      node.add("Slice", {node.input(0), list_operand(node, "starts", 1), list_operand(node, "ends", 2),
+                         list_operand(node, "axes", 3), node.optional_input(4)}));
+}
+
+void lower_pad(Lowering& node) {
+  const ValueId x = node.input(0);
+  const ValueId value =
+      node.has_attribute("value") ? node.scalar_like(x, node.real("value")) : node.optional_input(2);
+  node.result(node.add("Pad", {x, list_operand(node, "pads", 1), value, node.optional_input(3)},
+                       node.attributes_for("Pad")));
+}
+
+void lower_concat(Lowering& node) { node.result(node.concat(node.inputs(), node.integer("axis"))); }
+
+// Negative pads crop, and Div's truncation puts the odd element at the end either way.
+void lower_center_crop_pad(Lowering& node) {
+  const ValueId x = node.input(0);
+  const ValueId axes = node.has_attribute("axes") ? node.list(node.integers("axes")) : kNoValue;
+  const ValueId sizes = axes == kNoValue ? node.shape(x) : node.add("Gather", {node.shape(x), axes});
+  const ValueId growth = node.add("Sub", {node.cast(node.input(1), DType::kI64), sizes});
+  const ValueId before = node.with_scalar("Div", growth, 2);
+  node.result(node.add("Pad", {x, node.concat({before, node.add("Sub", {growth, before})}), kNoValue, axes}));
+}
+
+// An NCHW image's sizes and the block size, each as a list of one.
+struct Blocks {
+  explicit Blocks(Lowering& node)
+      : n(node.size_list(node.input(0), 0)),
+        c(node.size_list(node.input(0), 1)),
+        h(node.size_list(node.input(0), 2)),
+        w(node.size_list(node.input(0), 3)),
+        side(node.list({node.integer("blocksize")})),
+        area(node.add("Mul", {side, side})) {
+    node.require(node.integer("blocksize") > 0, "blocksize must be positive");
+    node.require(node.known_rank(node.input(0)).value_or(4) == 4, "the input must have rank 4");
+  }
+
+  ValueId n, c, h, w, side, area;
+};
+
+void regroup(Lowering& node, std::vector<ValueId> split, std::vector<int64_t> perm,
+             std::vector<ValueId> joined) {
+  const ValueId parts = node.reshape(node.input(0), node.concat(std::move(split)));
+  node.result(node.reshape(node.transpose(parts, std::move(perm)), node.concat(std::move(joined))));
+}
+
+void lower_depth_to_space(Lowering& node) {
+  const auto [n, c, h, w, side, area] = Blocks(node);
+  const ValueId depth = node.add("Div", {c, area});
+  const std::vector<ValueId> joined{n, depth, node.add("Mul", {h, side}), node.add("Mul", {w, side})};
+  const std::string mode = node.text("mode", "DCR");
+  if (mode == "DCR") return regroup(node, {n, side, side, depth, h, w}, {0, 3, 4, 1, 5, 2}, joined);
+  node.require(mode == "CRD", "there is no mode '{}'", mode);
+  regroup(node, {n, depth, side, side, h, w}, {0, 1, 4, 2, 5, 3}, joined);
+}
+
+void lower_space_to_depth(Lowering& node) {
+  const auto [n, c, h, w, side, area] = Blocks(node);
+  const ValueId rows = node.add("Div", {h, side});
+  const ValueId columns = node.add("Div", {w, side});
+  regroup(node, {n, c, rows, side, columns, side}, {0, 3, 5, 1, 2, 4},
+          {n, node.add("Mul", {c, area}), rows, columns});
+}
+
+}  // namespace
+
+std::vector<LoweringDef> shape_lowerings() {
+  return {
+      {"CenterCropPad", "axes", lower_center_crop_pad},
+      {"Concat", "axis", lower_concat},
+      {"Constant", "value value_float value_floats value_int value_ints sparse_value", lower_constant,
+       "No strings."},
+      {"ConstantOfShape", "value", lower_constant_of_shape},
+      {"DepthToSpace", "blocksize mode", lower_depth_to_space},
+      {"Expand"},
+      {"Flatten", "axis"},
+      {"Pad", "mode pads value", lower_pad},
+      {"Range"},
+      {"Reshape", "allowzero"},
+      {"Shape", "start end"},
+      {"Size", "", lower_size},
+      {"Slice", "axes starts ends", lower_slice},
+      {"SpaceToDepth", "blocksize", lower_space_to_depth},
+      {"Squeeze", "axes", lower_with_axes},
+      {"Tile"},
+      {"Transpose", "perm"},
+      {"Unsqueeze", "axes", lower_with_axes},
+  };
+}
+
+}  // namespace npurt::onnx

@@ -1,0 +1,144 @@
+#include "importers/onnx/tensor_reader.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/error.h"
+#include "formats/element.h"
+#include "graph/ops/iteration.h"
+
+namespace npurt::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Nothing in the file backs a sparse tensor's size, so it needs a limit of its own.
+constexpr int64_t kMaxSparseBytes = int64_t{1} << 32;
+
+int entry_bytes(DType dtype) { return std::max(dtype_bits(dtype) / 8, 1); }
+
+// `file` holds the bytes, or is null where they must be copied.
+Tensor to_tensor(DType dtype, const Shape& shape, std::span<const std::byte> bytes,
+                 std::shared_ptr<const MappedFile> file) {
+  if (const int64_t needed = byte_size(dtype, element_count(shape)); needed != std::ssize(bytes)) {
+    fail(ErrorCode::kInvalidModel, "{} {} takes {} bytes, but the tensor holds {}", dtype_name(dtype),
+         shape_text(shape), needed, bytes.size());
+  }
+  const bool aligned = reinterpret_cast<uintptr_t>(bytes.data()) % entry_bytes(dtype) == 0;
+  if (file && aligned && !bytes.empty() && dtype != DType::kBool) {
+    return {dtype, shape, const_cast<std::byte*>(bytes.data()), std::move(file)};
+  }
+  Tensor copy = Tensor::copy_of(dtype, shape, bytes);
+  if (dtype == DType::kBool) {
+    // Kernels rely on a bool being 0 or 1.
+    for (std::byte& byte : copy.bytes()) byte = std::byte{byte != std::byte{0}};
+  }
+  return copy;
+}
+
+uint64_t external_number(const TensorProto& proto, std::string_view key, uint64_t fallback) {
+  const auto entry = proto.external.find(key);
+  if (entry == proto.external.end()) return fallback;
+  const std::string_view text = entry->second;
+  uint64_t number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size()) {
+    fail(ErrorCode::kInvalidModel, "the external data's {} '{}' is no count of bytes", key, text);
+  }
+  return number;
+}
+
+// The check is on the text alone: caches such as Hugging Face's fill a model's folder with symbolic links.
+fs::path inside_folder(std::string_view location) {
+  fs::path relative = fs::path(location).lexically_normal();
+  if (location.empty() || location.find('\0') != location.npos || relative.is_absolute() ||
+      *relative.begin() == "..") {
+    fail(ErrorCode::kInvalidModel,
+         "the external data location '{}' is not inside the model's folder; save the model again with its "
+         "data beside it",
+         location.substr(0, location.find('\0')));
+  }
+  return relative;
+}
+
+}  // namespace
+
+DType to_dtype(int64_t onnx_type) {
+  if (const std::optional<DType> dtype = dtype_from_number(onnx_type)) return *dtype;
+  if (onnx_type == 0) fail(ErrorCode::kInvalidModel, "the element type is missing");
+  if (onnx_type == 8)
+    fail(ErrorCode::kUnsupported, "strings are not supported; handle text outside the model");
+  if (onnx_type == 14 || onnx_type == 15) {
+    fail(ErrorCode::kUnsupported, "complex numbers are not supported; use a last axis of size 2");
+  }
+  fail(ErrorCode::kUnsupported, "ONNX's element type {} is not supported; export with a standard one",
+       onnx_type);
+}
+
+TensorReader::TensorReader(const std::string& path)
+    : path_(path), file_(std::make_shared<MappedFile>(path)) {}
+
+std::string_view TensorReader::message() const {
+  return {reinterpret_cast<const char*>(file_->bytes().data()), file_->bytes().size()};
+}
+
+Tensor TensorReader::read(const TensorProto& proto) {
+  const DType dtype = to_dtype(proto.type);
+  if (proto.is_external) return read_external(proto, dtype);
+  if (proto.raw) return to_tensor(dtype, proto.shape, std::as_bytes(std::span(*proto.raw)), file_);
+  return to_tensor(dtype, proto.shape, typed_data(proto, entry_bytes(dtype)), nullptr);
+}
+
+Tensor TensorReader::read(const SparseTensorProto& proto) {
+  const Tensor values = read(proto.values);
+  const Tensor indices = read(proto.indices);
+  if (byte_size(values.dtype, element_count(proto.shape)) > kMaxSparseBytes) {
+    fail(ErrorCode::kUnsupported, "the sparse tensor passes 4 GiB; store it dense, as external data");
+  }
+  Tensor dense = Tensor::allocate(values.dtype, proto.shape);
+  // An index is either one position or a coordinate for each axis.
+  const Shape sizes = indices.rank() == 1 ? Shape{dense.count()} : dense.shape;
+  if (indices.count() != values.count() * std::ssize(sizes)) {
+    fail(ErrorCode::kInvalidModel, "the sparse tensor's indices do not match its values");
+  }
+  for (int64_t value = 0, next = 0; value < values.count(); ++value) {
+    int64_t position = 0;
+    for (const int64_t size : sizes) {
+      position = position * size + checked_index(load_int(indices.dtype, indices.data, next++), size);
+    }
+    copy_elements(values, value, dense, position, 1);
+  }
+  return dense;
+}
+
+Tensor TensorReader::read_external(const TensorProto& proto, DType dtype) {
+  const auto entry = proto.external.find("location");
+  const std::string_view location = entry == proto.external.end() ? "" : entry->second;
+  const std::shared_ptr<const MappedFile> file = external_file(location);
+  const uint64_t size = file->bytes().size();
+  const uint64_t offset = external_number(proto, "offset", 0);
+  const uint64_t length = external_number(proto, "length", byte_size(dtype, element_count(proto.shape)));
+  if (offset > size || length > size - offset) {
+    fail(ErrorCode::kInvalidModel, "the external data '{}' is cut short at {} bytes; copy it again", location,
+         size);
+  }
+  return to_tensor(dtype, proto.shape, file->bytes().subspan(offset, length), file);
+}
+
+std::shared_ptr<const MappedFile> TensorReader::external_file(std::string_view location) {
+  const fs::path relative = inside_folder(location);
+  std::shared_ptr<const MappedFile>& file = external_files_[relative];
+  if (file) return file;
+  // Where only the model is a link, its data lies beside the link's target.
+  std::error_code ignored;
+  for (const fs::path& model : {path_, fs::canonical(path_, ignored)}) {
+    const fs::path candidate = model.parent_path() / relative;
+    if (!model.empty() && fs::is_regular_file(candidate, ignored)) {
+      return file = std::make_shared<MappedFile>(candidate);
+    }
+  }
+  fail(ErrorCode::kIo, "the external data '{}' is missing; put it beside the model",
+       (path_.parent_path() / relative).string());
+}
+
+}  // namespace npurt::onnx
