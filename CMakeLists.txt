@@ -18,6 +18,8 @@ add_subdirectory(formats)
 add_subdirectory(graph)
 add_subdirectory(importers)
 add_subdirectory(fusion)
+add_subdirectory(backends)
+add_subdirectory(runtime)
 add_subdirectory(apps)
 
 if(NPURT_TESTS)

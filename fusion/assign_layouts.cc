@@ -1,0 +1,186 @@
+// Rewrites nodes onto storage sizes, so that later passes see only plain tensors of a higher rank.
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <utility>
+
+#include "fusion/choose_layouts.h"
+#include "fusion/internal_ops.h"
+#include "fusion/planning.h"
+#include "fusion/weight_layouts.h"
+
+namespace npurt {
+namespace {
+
+using Role = PlannedNode::Role;
+
+Blocking channel_blocking(const Dims& base) {
+  Blocking blocking{base, {}, base.size() == 4 ? "NC1HWC0" : (base.size() == 3 ? "NC1WC0" : "NC1DHWC0")};
+  for (int axis = 0; axis < std::ssize(base); ++axis) blocking.layout.push_back({axis});
+  blocking.layout.push_back({1, kBlock});
+  return blocking;
+}
+
+Dims part_sizes(const Blocking& blocking) {
+  Dims outer = blocking.base;
+  for (const LayoutPart& part : blocking.layout) {
+    if (part.block != 0) outer[part.axis] = ceil_div(outer[part.axis], part.block);
+  }
+  Dims sizes;
+  for (const LayoutPart& part : blocking.layout)
+    sizes.push_back(part.block != 0 ? part.block : outer[part.axis]);
+  return sizes;
+}
+
+class LayoutAssigner {
+ public:
+  explicit LayoutAssigner(Planning& planning)
+      : planning_(planning), graph_(planning.plan.graph), stages_(value_stages(planning)) {}
+
+  void run() {
+    const std::vector<bool> blocked = choose_layouts(planning_);
+    std::vector<PlannedNode> nodes = std::exchange(planning_.nodes, {});
+    for (size_t index = 0; index < nodes.size(); ++index) place(std::move(nodes[index]), blocked[index]);
+    for (Port& port : graph_.outputs)
+      port.value = plain(port.value, "", fmt::format("the output '{}'", port.name));
+  }
+
+ private:
+  void place(PlannedNode node, bool blocked) {
+    const Node original = node;
+    const std::string consumer = node_label(node);
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      ValueId& input = node.inputs[i];
+      if (input == kNoValue) continue;
+      if (node.role == Role::kTuned) {
+        input = tuned_input(node, i, consumer);
+      } else {
+        input = blocked ? blocked_input(original, input, consumer) : plain(input, node.name, consumer);
+      }
+    }
+    if (blocked) {
+      const ValueId output = node.outputs[0];
+      node.outputs[0] = blocked_[output] = add_blocked(output, channel_blocking(graph_.dims(output)));
+      if (node.role == Role::kView) {
+        node.resolved[2] = node.resolved[2].constant() / kBlock;
+        node.resolved.insert(node.resolved.end(), {0, 1});
+      }
+      only_blocked_.emplace(output, consumer);
+    }
+    planning_.nodes.push_back(std::move(node));
+  }
+
+  ValueId tuned_input(const PlannedNode& node, size_t index, const std::string& consumer) {
+    const ValueId input = node.inputs[index];
+    const KernelTraits::Input wanted = node.traits.input;
+    if (index == 0 && (wanted == KernelTraits::Input::kBlocked ||
+                       (wanted == KernelTraits::Input::kEither && blocked_.contains(input)))) {
+      return as_blocked(input, node.name, consumer);
+    }
+    const std::optional<WeightLayout> layout =
+        weight_layout(node, index, static_cast<int>(graph_.dims(input).size()));
+    // A product packs an operand that changes from run to run itself, tile by tile.
+    if (!layout || (node.op->name == "MatMul" && stages_[input] != Stage::kOnce))
+      return plain(input, node.name, consumer);
+
+    const auto [weight, is_new] = weights_.try_emplace({input, layout->name});
+    if (!is_new) return weight->second;
+    const Blocking blocking{graph_.dims(input), layout->layout, layout->name};
+    const std::shared_ptr<const StoredTensor> stored = graph_.values[input].constant;
+    if (stored && stored->desc.layout == layout->layout) {
+      weight->second = add_blocked(input, blocking);
+      graph_.values[weight->second].constant = stored;
+    } else {
+      const ValueId source = plain(input, node.name, consumer);
+      weight->second =
+          convert(source, add_blocked(input, blocking), node.name,
+                  fmt::format("{} takes {}, and the file does not hold it so", consumer, layout->name));
+    }
+    return weight->second;
+  }
+
+  ValueId blocked_input(const Node& node, ValueId input, const std::string& consumer) {
+    Dims dims = graph_.dims(input);
+    if (!has_channels(graph_, node, input)) {
+      const ValueId source = plain(input, node.name, consumer);
+      if (product(dims) == 1) return source;
+      dims.emplace_back(1);
+      return planning_.reshape(node.name, source, dims);
+    }
+    if (node.op->kind == OpKind::kElementwise && dims.size() < graph_.dims(node.outputs[0]).size()) {
+      dims.insert(dims.begin(), 1);
+      input = planning_.reshape(node.name, plain(input, node.name, consumer), dims);
+    }
+    return as_blocked(input, node.name, consumer);
+  }
+
+  ValueId add_blocked(ValueId value, const Blocking& blocking) {
+    const ValueId stored = planning_.add_value(
+        {.name = graph_.values[value].name, .dtype = graph_.dtype(value), .dims = part_sizes(blocking)});
+    planning_.plan.blocked.emplace(stored, blocking);
+    return stored;
+  }
+
+  ValueId convert(ValueId from, ValueId to, const std::string& origin, std::string reason) {
+    planning_.append(origin, {&kConvertOp, Role::kConvert, {from}, {}, {}, to});
+    return explain(to, std::move(reason));
+  }
+
+  ValueId explain(ValueId converted, std::string reason) {
+    planning_.nodes.back().reason = std::move(reason);
+    planning_.nodes.back().changes_layout = true;
+    return converted;
+  }
+
+  // Without padding, a change of layout is a view, which a neighbour's loads or stores absorb.
+  ValueId as_blocked(ValueId value, const std::string& origin, const std::string& consumer) {
+    if (const auto found = blocked_.find(value); found != blocked_.end()) return found->second;
+    const ValueId source = plain(value, origin, consumer);
+    const Blocking blocking = channel_blocking(graph_.dims(value));
+    const ValueId result = blocked_[value] = add_blocked(value, blocking);
+    std::string reason = fmt::format("{} takes {}, and its input is plain", consumer, blocking.name);
+    if (blocking.base[1].constant() % kBlock != 0) return convert(source, result, origin, std::move(reason));
+
+    Dims split = blocking.base;
+    split[1] = split[1].constant() / kBlock;
+    split.insert(split.begin() + 2, kBlock);
+    std::vector<int> order(split.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::rotate(order.begin() + 2, order.begin() + 3, order.end());
+    const ValueId moved = planning_.transpose(origin, planning_.reshape(origin, source, split), order);
+    return explain(planning_.reshape(origin, moved, {}, result), std::move(reason));
+  }
+
+  ValueId plain(ValueId value, const std::string& origin, const std::string& consumer) {
+    if (std::shared_ptr<const StoredTensor>& stored = graph_.values[value].constant;
+        stored && !is_plain(stored->desc)) {
+      stored = std::make_shared<const StoredTensor>(as_stored(to_plain(*stored)));
+    }
+    const auto producer = only_blocked_.extract(value);
+    if (!producer) return value;
+    const ValueId source = blocked_.at(value);
+    std::string reason = fmt::format("{} gives {}, and {} takes a plain tensor", producer.mapped(),
+                                     planning_.plan.blocked.at(source).name, consumer);
+    if (graph_.dims(value)[1].constant() % kBlock != 0)
+      return convert(source, value, origin, std::move(reason));
+
+    std::vector<int> order(graph_.dims(source).size());
+    std::iota(order.begin(), order.end(), 0);
+    std::rotate(order.begin() + 2, order.end() - 1, order.end());
+    return explain(planning_.reshape(origin, planning_.transpose(origin, source, order), {}, value),
+                   std::move(reason));
+  }
+
+  Planning& planning_;
+  Graph& graph_;
+  const std::vector<Stage> stages_;
+  std::unordered_map<ValueId, ValueId> blocked_;
+  std::unordered_map<ValueId, std::string> only_blocked_;  // With their producers' labels.
+  std::map<std::pair<ValueId, std::string_view>, ValueId> weights_;
+};
+
+}  // namespace
+
+void assign_layouts(Planning& planning) { LayoutAssigner(planning).run(); }
+
+}  // namespace npurt

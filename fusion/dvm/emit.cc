@@ -1,0 +1,230 @@
+// Sorts a trace's loop axes into rows and columns, and emits each term in the spaces that need it.
+#include <algorithm>
+#include <bit>
+#include <map>
+
+#include "fusion/dvm/trace.h"
+
+namespace npurt::dvm {
+namespace {
+
+// A bit for each leaf, by its number in the program.
+using AxisSet = uint64_t;
+constexpr size_t kMaxAxes = 64;
+
+// A reduction within another cannot be streamed, so its whole row must stay in the cache.
+constexpr int64_t kMaxNestedRow = int64_t{1} << 18;
+
+bool contains(AxisSet set, AxisSet subset) { return (set & subset) == subset; }
+
+void append_new(AxisList& list, const AxisList& more) {
+  for (const int axis : more) {
+    if (std::find(list.begin(), list.end(), axis) == list.end()) list.push_back(axis);
+  }
+}
+
+class Emitter {
+ public:
+  Emitter(const Trace& trace, const Shape& hints)
+      : trace_(trace), hints_(hints), number_(trace.axes.count(), -1) {}
+
+  std::variant<Program, Refusal> run() && {
+    AxisList all;
+    for (const AxisList& tensor : trace_.tensors) {
+      AxisList leaves = trace_.axes.leaves(tensor);
+      append_new(all, leaves);
+      std::sort(leaves.begin(), leaves.end());
+      if (std::adjacent_find(leaves.begin(), leaves.end()) != leaves.end()) {
+        return "it needs that result at two places at once";
+      }
+    }
+    if (all.size() > kMaxAxes) return "the kernel would have too many axes";
+    if (const Refusal refusal = trace_.has_result ? arrange_epilogue(all) : arrange_vector(all);
+        !refusal.empty()) {
+      return refusal;
+    }
+    for (int term = 0; term < std::ssize(trace_.terms); ++term) {
+      if (trace_.terms[term].opcode == Opcode::kStore) emit(term, varies_[term] & ~rows_);
+    }
+    if (!refusal_.empty()) return refusal_;
+    return std::move(program_);
+  }
+
+ private:
+  AxisSet set_of(const AxisList& list) const {
+    AxisSet set = 0;
+    for (const int leaf : trace_.axes.leaves(list)) set |= AxisSet{1} << number_[leaf];
+    return set;
+  }
+
+  // Numbers the leaves, and finds those along which each term varies.
+  void arrange(AxisList rows, const AxisList& columns) {
+    program_.row_axes = static_cast<int>(rows.size());
+    AxisList& order = rows;
+    append_new(order, columns);
+    program_.axes.clear();
+    for (const int leaf : order) {
+      number_[leaf] = static_cast<int>(program_.axes.size());
+      program_.axes.push_back(trace_.axes.size(leaf));
+    }
+    rows_ = set_of({order.begin(), order.begin() + program_.row_axes});
+    varies_.clear();
+    for (const Term& term : trace_.terms) {
+      AxisSet set = term.opcode == Opcode::kResult ? set_of(order) : 0;
+      for (const Term::Run& run : term.runs) set |= run.stride == 0 ? 0 : set_of(run.axes);
+      for (const int operand : term.operands) set |= operand < 0 ? 0 : varies_[operand];
+      varies_.push_back(set & ~set_of(term.reduced));
+    }
+  }
+
+  Refusal arrange_epilogue(const AxisList& all) {
+    if (std::any_of(trace_.terms.begin(), trace_.terms.end(),
+                    [](const Term& term) { return !term.reduced.empty(); })) {
+      return "an epilogue sees one tile at a time, so it cannot reduce";
+    }
+    const AxisList rows = trace_.axes.leaves(trace_.result_rows);
+    const AxisList columns = trace_.axes.leaves(trace_.result_columns);
+    if (rows.size() + columns.size() != all.size()) return "an epilogue cannot be larger than the result";
+    arrange(rows, columns);
+    is_epilogue_ = true;
+    space_of(set_of(columns));
+    return {};
+  }
+
+  // Rows are the axes that nothing reduces or, where that would repeat much work, those of them that
+  // every reduction has. Columns reduced later lie further out.
+  Refusal arrange_vector(const AxisList& all) {
+    AxisList reduced;
+    for (auto term = trace_.terms.rbegin(); term != trace_.terms.rend(); ++term) {
+      append_new(reduced, trace_.axes.leaves(term->reduced));
+    }
+    AxisList rows = all;
+    std::erase_if(rows,
+                  [&](int leaf) { return std::find(reduced.begin(), reduced.end(), leaf) != reduced.end(); });
+    arrange(rows, reduced);
+    if (repeats_little()) return {};
+
+    AxisSet common = rows_;
+    for (size_t term = 0; term < trace_.terms.size(); ++term) {
+      if (!trace_.terms[term].reduced.empty()) common &= varies_[term];
+    }
+    const auto first_column = std::stable_partition(
+        rows.begin(), rows.end(), [&](int leaf) { return contains(common, set_of({leaf})); });
+    AxisList columns(first_column, rows.end());
+    rows.erase(first_column, rows.end());
+    append_new(columns, reduced);
+    arrange(rows, columns);
+    return repeats_little() ? Refusal{} : "their sizes differ, so one would be computed many times";
+  }
+
+  // Whether each loop nest is no larger than some tensor of the group.
+  bool repeats_little() const {
+    std::vector<AxisSet> tensors;
+    for (const AxisList& tensor : trace_.tensors) tensors.push_back(set_of(tensor));
+    for (size_t term = 0; term < trace_.terms.size(); ++term) {
+      const AxisSet nest = rows_ | varies_[term] | set_of(trace_.terms[term].reduced);
+      if (std::none_of(tensors.begin(), tensors.end(),
+                       [&](AxisSet tensor) { return contains(tensor, nest); }))
+        return false;
+    }
+    return true;
+  }
+
+  int space_of(AxisSet columns) {
+    std::vector<int> axes;
+    for (AxisSet rest = columns; rest != 0; rest &= rest - 1) axes.push_back(std::countr_zero(rest));
+    const auto space =
+        std::find(program_.spaces.begin(), program_.spaces.end(), axes) - program_.spaces.begin();
+    if (space == std::ssize(program_.spaces)) program_.spaces.push_back(std::move(axes));
+    return static_cast<int>(space);
+  }
+
+  int add(const Instruction& instruction) {
+    program_.code.push_back(instruction);
+    return static_cast<int>(program_.code.size()) - 1;
+  }
+
+  int address_of(const Term& term) {
+    Address address{term.buffer, term.offset, Dims(program_.axes.size())};
+    for (const Term::Run& run : term.runs) {
+      const AxisList leaves = trace_.axes.leaves(run.axes);
+      Dim stride = run.stride;
+      for (auto leaf = leaves.rbegin(); leaf != leaves.rend(); ++leaf) {
+        address.strides[number_[*leaf]] = stride;
+        if (leaf + 1 != leaves.rend()) stride = stride * trace_.axes.size(*leaf);
+      }
+    }
+    std::vector<Address>& addresses = program_.addresses;
+    const auto index = std::find(addresses.begin(), addresses.end(), address) - addresses.begin();
+    if (index == std::ssize(addresses)) addresses.push_back(std::move(address));
+    return static_cast<int>(index);
+  }
+
+  // The instruction that holds `index` for the space of `columns`.
+  int emit(int index, AxisSet columns) {
+    const Term& term = trace_.terms[index];
+    if ((varies_[index] & ~rows_) == 0) {
+      columns = 0;
+    } else if (is_epilogue_) {
+      columns = set_of(trace_.result_columns);
+    }
+    if (const auto found = emitted_.find({index, columns}); found != emitted_.end()) return found->second;
+    if (!term.reduced.empty()) return emitted_[{index, columns}] = emit_reduction(index, columns);
+
+    Instruction instruction{term.opcode, term.dtype, space_of(columns), {-1, -1, -1}, -1, term.immediate};
+    for (size_t i = 0; i < term.operands.size() && term.operands[i] >= 0; ++i) {
+      instruction.operands[i] = emit(term.operands[i], columns);
+    }
+    if (term.buffer != kNoValue) instruction.address = address_of(term);
+    const auto same_load =
+        std::find_if(program_.code.begin(), program_.code.end(), [&](const Instruction& other) {
+          return term.opcode == Opcode::kLoad && other.opcode == Opcode::kLoad &&
+                 other.address == instruction.address && other.space == instruction.space;
+        });
+    return emitted_[{index, columns}] = same_load != program_.code.end()
+                                            ? static_cast<int>(same_load - program_.code.begin())
+                                            : add(instruction);
+  }
+
+  int emit_reduction(int index, AxisSet columns) {
+    const Term& term = trace_.terms[index];
+    const AxisSet own = varies_[index] & ~rows_;
+    if (own != columns) return broadcast(emit(index, own), own, columns);
+    const AxisSet whole = own | set_of(term.reduced);
+    check_nesting(own, whole);
+    int operand = emit(term.operands[0], whole);
+    if (program_.code[operand].space == kRowSpace) operand = broadcast(operand, 0, whole);
+    return add({term.opcode, term.dtype, space_of(own), {operand, -1, -1}});
+  }
+
+  int broadcast(int operand, AxisSet from, AxisSet to) {
+    check_nesting(from, to);
+    return add({Opcode::kBroadcast, program_.code[operand].dtype, space_of(to), {operand, -1, -1}});
+  }
+
+  void check_nesting(AxisSet outer, AxisSet whole) {
+    if (outer == 0) return;
+    if (std::bit_width(outer) > std::countr_zero(whole & ~outer)) refusal_ = "their reductions cross";
+    int64_t length = 1;
+    for (const int axis : program_.spaces[space_of(whole)]) length *= program_.axes[axis].evaluate(hints_);
+    if (length > kMaxNestedRow) refusal_ = "one reduction within another would not stay in the cache";
+  }
+
+  const Trace& trace_;
+  const Shape& hints_;
+  std::vector<int> number_;  // Of each leaf in the program.
+  AxisSet rows_ = 0;
+  bool is_epilogue_ = false;
+  std::vector<AxisSet> varies_;
+  std::map<std::pair<int, AxisSet>, int> emitted_;
+  Program program_;
+  Refusal refusal_;
+};
+
+}  // namespace
+
+std::variant<Program, Refusal> emit_program(const Trace& trace, const Shape& hints) {
+  return Emitter(trace, hints).run();
+}
+
+}  // namespace npurt::dvm

@@ -1,0 +1,121 @@
+#include "fusion/dvm/registry.h"
+
+#include <algorithm>
+
+#include "graph/op_def.h"
+
+namespace npurt::dvm {
+namespace {
+
+using DTypeSet = uint32_t;
+
+constexpr DTypeSet bit(DType dtype) { return DTypeSet{1} << static_cast<int>(dtype); }
+
+constexpr DTypeSet kFloats = bit(DType::kF32) | bit(DType::kF16) | bit(DType::kBF16);
+constexpr DTypeSet kNumbers = kFloats | bit(DType::kI32);
+constexpr DTypeSet kBools = bit(DType::kBool);
+constexpr DTypeSet kCastable = kNumbers | kBools | bit(DType::kI64) | bit(DType::kI8) | bit(DType::kU8);
+
+struct Entry {
+  std::string_view op;
+  DTypeSet dtypes;  // Of every operand that the kernel reads, and of the result unless it is bool.
+  std::optional<Opcode> opcode;
+  std::string_view mnemonic;
+};
+
+constexpr std::array kEntries{
+    Entry{"", 0, Opcode::kLoad, "load"},
+    Entry{"", 0, Opcode::kStore, "store"},
+    Entry{"", 0, Opcode::kResult, "result"},
+    Entry{"", 0, Opcode::kFull, "full"},
+    Entry{"", 0, Opcode::kBroadcast, "broadcast"},
+    Entry{"Cast", kCastable, Opcode::kCast, "cast"},
+    Entry{"Add", kNumbers, Opcode::kAdd, "add"},
+    Entry{"Sub", kNumbers, Opcode::kSub, "sub"},
+    Entry{"Mul", kNumbers, Opcode::kMul, "mul"},
+    Entry{"Div", kFloats, Opcode::kDiv, "div"},
+    Entry{"Pow", kFloats, Opcode::kPow, "pow"},
+    Entry{"Max", kNumbers, Opcode::kMaximum, "maximum"},
+    Entry{"Min", kNumbers, Opcode::kMinimum, "minimum"},
+    Entry{"Neg", kNumbers, Opcode::kNeg, "neg"},
+    Entry{"Abs", kNumbers, Opcode::kAbs, "abs"},
+    Entry{"Sqrt", kFloats, Opcode::kSqrt, "sqrt"},
+    Entry{"Reciprocal", kFloats, Opcode::kReciprocal, "reciprocal"},
+    Entry{"Exp", kFloats, Opcode::kExp, "exp"},
+    Entry{"Log", kFloats, Opcode::kLog, "log"},
+    Entry{"Round", kFloats, Opcode::kRound, "round"},
+    Entry{"Floor", kFloats, Opcode::kFloor, "floor"},
+    Entry{"Ceil", kFloats, Opcode::kCeil, "ceil"},
+    Entry{"Trunc", kFloats, Opcode::kTrunc, "trunc"},
+    Entry{"Sin", kFloats, Opcode::kSin, "sin"},
+    Entry{"Cos", kFloats, Opcode::kCos, "cos"},
+    Entry{"Sigmoid", kFloats, Opcode::kSigmoid, "sigmoid"},
+    Entry{"Tanh", kFloats, Opcode::kTanh, "tanh"},
+    Entry{"Erf", kFloats, Opcode::kErf, "erf"},
+    Entry{"Gelu", kFloats, Opcode::kGelu, "gelu"},
+    Entry{"GeluTanh", kFloats, Opcode::kGeluTanh, "gelu_tanh"},
+    Entry{"Silu", kFloats, Opcode::kSilu, "silu"},
+    Entry{"Less", kNumbers, Opcode::kLess, "less"},
+    Entry{"LessOrEqual", kNumbers, Opcode::kLessEqual, "less_equal"},
+    Entry{"Greater", kNumbers, Opcode::kGreater, "greater"},
+    Entry{"GreaterOrEqual", kNumbers, Opcode::kGreaterEqual, "greater_equal"},
+    Entry{"Equal", kNumbers | kBools, Opcode::kEqual, "equal"},
+    Entry{"IsNaN", kFloats, Opcode::kIsNan, "is_nan"},
+    Entry{"IsFinite", kFloats, Opcode::kIsFinite, "is_finite"},
+    Entry{"And", kBools, Opcode::kAnd, "and"},
+    Entry{"Or", kBools, Opcode::kOr, "or"},
+    Entry{"Xor", kBools, Opcode::kXor, "xor"},
+    Entry{"Not", kBools, Opcode::kNot, "not"},
+    Entry{"Where", kNumbers | kBools, Opcode::kSelect, "select"},
+    Entry{"ReduceSum", kFloats, Opcode::kReduceSum, "sum"},
+    Entry{"ReduceMean", kFloats, Opcode::kReduceMean, "mean"},
+    Entry{"ReduceMax", kFloats, Opcode::kReduceMax, "max"},
+    Entry{"ReduceMin", kFloats, Opcode::kReduceMin, "min"},
+    // Sequences of instructions.
+    Entry{"Softmax", kFloats, std::nullopt, ""},
+    Entry{"LayerNorm", kFloats, std::nullopt, ""},
+    Entry{"RmsNorm", kFloats, std::nullopt, ""},
+    Entry{"Copy", ~DTypeSet{0}, std::nullopt, ""},
+};
+
+const Entry* find_entry(const Node& node) {
+  const auto* entry =
+      std::find_if(kEntries.begin(), kEntries.end(), [&](const Entry& e) { return e.op == node.op->name; });
+  return entry == kEntries.end() ? nullptr : entry;
+}
+
+// Models square with an integer exponent, which kFull holds as well as a float one.
+bool is_small_whole_exponent(const Graph& graph, const Node& node, size_t input) {
+  const Value& value = graph.values[node.inputs[input]];
+  return node.op->name == "Pow" && input == 1 && value.constant && value.contents &&
+         value.contents->size() == 1 && (*value.contents)[0].constant() >= -(1 << 24) &&
+         (*value.contents)[0].constant() <= (1 << 24);
+}
+
+}  // namespace
+
+std::string refusal(const Graph& graph, const Node& node) {
+  const Entry* entry = find_entry(node);
+  if (entry == nullptr) return fmt::format("the DVM has no instruction for {}", node.op->name);
+  std::vector<DType> dtypes;
+  const size_t operands = node.op->kind == OpKind::kElementwise ? node.inputs.size() : 1;
+  for (size_t i = 0; i < operands; ++i) {
+    if (!is_small_whole_exponent(graph, node, i)) dtypes.push_back(graph.dtype(node.inputs[i]));
+  }
+  if (graph.dtype(node.outputs[0]) != DType::kBool) dtypes.push_back(graph.dtype(node.outputs[0]));
+  for (const DType dtype : dtypes) {
+    if ((entry->dtypes & bit(dtype)) == 0 || !is_addressable(dtype)) {
+      return fmt::format("the DVM has no {} on {}", node.op->name, dtype_name(dtype));
+    }
+  }
+  return {};
+}
+
+std::optional<Opcode> opcode_of(const Node& node) { return find_entry(node)->opcode; }
+
+std::string_view mnemonic(Opcode opcode) {
+  return std::find_if(kEntries.begin(), kEntries.end(), [&](const Entry& e) { return e.opcode == opcode; })
+      ->mnemonic;
+}
+
+}  // namespace npurt::dvm

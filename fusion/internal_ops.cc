@@ -1,0 +1,25 @@
+#include "fusion/internal_ops.h"
+
+#include "formats/element.h"
+
+namespace npurt {
+namespace {
+
+void write_contents(const ReferenceArgs& args) {
+  const Tensor& output = args.outputs[0];
+  for (int64_t i = 0; i < std::ssize(args.resolved); ++i)
+    store_int(output.dtype, output.data, i, args.resolved[i]);
+}
+
+void copy_bytes(const ReferenceArgs& args) {
+  std::memcpy(args.outputs[0].data, args.inputs[0].data, args.outputs[0].bytes().size());
+}
+
+}  // namespace
+
+const OpDef kContentsOp{.name = "Contents", .reference = write_contents};
+const OpDef kCopyOp{.name = "Copy", .kind = OpKind::kElementwise, .reference = copy_bytes};
+const OpDef kJoinOp{.name = "Concat"};
+const OpDef kConvertOp{.name = "Convert"};
+
+}  // namespace npurt

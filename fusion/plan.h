@@ -1,0 +1,64 @@
+// A segment as a flat list of steps on symbolic sizes. Binding turns the sizes into numbers.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "fusion/access.h"
+#include "fusion/dvm/bytecode.h"
+#include "fusion/target.h"
+#include "graph/shape_env.h"
+
+namespace npurt {
+
+// A value that is not plain. Its dims in the plan's graph are the lengths of the layout's parts.
+struct Blocking {
+  Dims base;
+  Layout layout;
+  std::string_view name;
+};
+
+// When a step runs: it depends on constants alone, on sizes too, or on the inputs' elements.
+enum class Stage { kOnce, kBind, kRun };
+
+struct Step {
+  enum class Kind { kReference, kConvert, kVector, kTuned };
+
+  Kind kind = Kind::kReference;
+  std::string_view kernel;
+  int node = -1;                        // Except in a vector step.
+  std::vector<Access> inputs;           // Of `node`. Its outputs are dense buffers, or go to `program`.
+  std::optional<dvm::Program> program;  // A vector step's, or the epilogue.
+  std::vector<ValueId> reads;           // Buffers.
+  std::vector<ValueId> writes;
+  Stage stage = Stage::kRun;
+  int launch = 0;  // Neighbours with the same number are independent and may run side by side.
+
+  // For reports.
+  std::vector<int> nodes;
+  std::string reason;
+  bool is_conversion = false;
+};
+
+struct Plan {
+  Graph graph;  // Each output is the buffer of a value of its own, which some step writes.
+  std::vector<Dims> output_dims;
+  std::unordered_map<ValueId, Blocking> blocked;
+  std::vector<Step> steps;  // By stage.
+
+  const Dims& base_dims(ValueId value) const {
+    const auto found = blocked.find(value);
+    return found == blocked.end() ? graph.dims(value) : found->second.base;
+  }
+};
+
+struct PlanOptions {
+  bool fusion = true;
+};
+
+// `head` comes from first_segment(). Choices rest on the hints, but the plan is right for all sizes.
+Plan make_plan(Graph head, const Target& target, const Shape& hints, const PlanOptions& options);
+
+}  // namespace npurt

@@ -1,0 +1,76 @@
+#include "fusion/planning.h"
+
+#include <algorithm>
+
+#include "graph/op_def.h"
+
+namespace npurt {
+
+ValueId Planning::add_value(Value value) {
+  plan.graph.values.push_back(std::move(value));
+  return static_cast<ValueId>(plan.graph.values.size()) - 1;
+}
+
+ValueId Planning::append(const std::string& origin, NewNode node) {
+  if (node.output == kNoValue) {
+    const Value& source = plan.graph.values[node.inputs[0]];
+    node.output = add_value({.name = source.name, .dtype = source.dtype, .dims = std::move(node.dims)});
+  }
+  nodes.push_back(
+      {{node.op, origin, std::move(node.inputs), {node.output}, {}, std::move(node.resolved)}, node.role});
+  return node.output;
+}
+
+ValueId Planning::reshape(const std::string& origin, ValueId input, Dims dims, ValueId output) {
+  return append(origin, {find_op("Reshape"), Role::kView, {input}, std::move(dims), {}, output});
+}
+
+ValueId Planning::transpose(const std::string& origin, ValueId input, const std::vector<int>& order) {
+  Dims dims;
+  for (const int axis : order) dims.push_back(plan.graph.dims(input)[axis]);
+  return append(origin,
+                {find_op("Transpose"), Role::kView, {input}, std::move(dims), {order.begin(), order.end()}});
+}
+
+std::vector<Stage> value_stages(const Planning& planning) {
+  const Graph& graph = planning.graph();
+  std::vector<Stage> stages(graph.values.size(), Stage::kRun);
+  for (size_t value = 0; value < stages.size(); ++value) {
+    if (graph.values[value].constant) stages[value] = Stage::kOnce;
+  }
+  // The caller's buffers change from run to run.
+  std::vector<bool> is_output(graph.values.size());
+  for (const Port& port : graph.outputs) is_output[port.value] = true;
+
+  const auto is_constant = [](const Dim& dim) { return dim.is_constant(); };
+  for (const PlannedNode& node : planning.nodes) {
+    Stage stage =
+        std::all_of(node.resolved.begin(), node.resolved.end(), is_constant) ? Stage::kOnce : Stage::kBind;
+    for (const ValueId input : node.inputs) {
+      if (input != kNoValue) stage = std::max(stage, stages[input]);
+    }
+    for (const ValueId output : node.outputs) {
+      const Dims& dims = graph.dims(output);
+      if (!std::all_of(dims.begin(), dims.end(), is_constant)) stage = std::max(stage, Stage::kBind);
+      if (is_output[output] || node.op->kind == OpKind::kRandom) stage = Stage::kRun;
+    }
+    for (const ValueId output : node.outputs) stages[output] = stage;
+    // A buffer is written in one stage. The parts of a join are its own once views are resolved.
+    if (node.role == PlannedNode::Role::kJoin && !planning.access.empty()) {
+      for (const ValueId part : node.inputs) stages[part] = stage;
+    }
+  }
+  return stages;
+}
+
+Plan make_plan(Graph head, const Target& target, const Shape& hints, const PlanOptions& options) {
+  Planning planning{.plan = {std::move(head)}, .target = target, .hints = hints, .options = options};
+  assign_roles(planning);
+  assign_layouts(planning);
+  resolve_views(planning);
+  form_steps(planning);
+  for (PlannedNode& node : planning.nodes) planning.plan.graph.nodes.push_back(std::move(node));
+  return std::move(planning.plan);
+}
+
+}  // namespace npurt

@@ -1,0 +1,171 @@
+#include <algorithm>
+#include <utility>
+
+#include "fusion/dvm/registry.h"
+#include "fusion/internal_ops.h"
+#include "fusion/planning.h"
+
+namespace npurt {
+namespace {
+
+using Role = PlannedNode::Role;
+
+// One loop cannot walk an axis of 6 as both 2 x 3 and 3 x 2.
+bool split_alike(const Access& a, const Access& b) {
+  const auto same_size = [](const Factor& x, const Factor& y) { return x.size == y.size; };
+  for (auto x = a.axes.rbegin(), y = b.axes.rbegin(); x != a.axes.rend() && y != b.axes.rend(); ++x, ++y) {
+    if (x->size() > 1 && y->size() > 1 && !std::equal(x->begin(), x->end(), y->begin(), y->end(), same_size))
+      return false;
+  }
+  return true;
+}
+
+class ViewResolver {
+ public:
+  explicit ViewResolver(Planning& planning) : planning_(planning), graph_(planning.plan.graph) {}
+
+  void run() {
+    const std::vector<Stage> stages = value_stages(planning_);
+    for (PlannedNode& node : std::exchange(planning_.nodes, {})) place(std::move(node));
+    std::vector<ValueId> claimed;
+    for (Port& port : graph_.outputs) {
+      port.value = output_buffer(port, stages, claimed);
+      claimed.push_back(port.value);
+    }
+  }
+
+ private:
+  // A value that no view defines is a dense buffer of its own.
+  const Access& access(ValueId value) {
+    grow();
+    if (planning_.access[value].buffer == kNoValue)
+      set(value, dense_access(value, graph_.dims(value)), value);
+    return planning_.access[value];
+  }
+
+  void grow() {
+    planning_.access.resize(graph_.values.size());
+    planning_.root.resize(graph_.values.size(), kNoValue);
+    planning_.producer.resize(graph_.values.size(), -1);
+  }
+
+  void set(ValueId value, Access where, ValueId root) {
+    grow();
+    planning_.access[value] = std::move(where);
+    planning_.root[value] = root;
+  }
+
+  void record_last_node() {
+    for (const ValueId output : planning_.nodes.back().outputs) {
+      access(output);
+      planning_.producer[output] = static_cast<int>(planning_.nodes.size()) - 1;
+    }
+  }
+
+  void place(PlannedNode node) {
+    if (node.role == Role::kView) {
+      place_view(node);
+    } else if (node.role == Role::kJoin) {
+      place_parts(node);
+    } else {
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        if (node.inputs[i] != kNoValue && !accepts(node, i))
+          node.inputs[i] = dense_copy(node.inputs[i], node, "takes no such strides");
+      }
+    }
+    planning_.nodes.push_back(std::move(node));
+    record_last_node();
+  }
+
+  bool accepts(const PlannedNode& node, size_t input) {
+    const Access& where = access(node.inputs[input]);
+    if (is_dense(where)) return true;
+    if (!planning_.options.fusion) return false;
+    if (node.role != Role::kVector) return node.traits.strided_inputs && has_one_stride_per_axis(where);
+    return std::all_of(node.inputs.begin(), node.inputs.begin() + static_cast<int>(input),
+                       [&](ValueId other) { return split_alike(where, planning_.access[other]); });
+  }
+
+  void place_view(PlannedNode& node) {
+    std::optional<Access> where = viewed(access(node.inputs[0]), graph_, node);
+    if (!where) {
+      node.inputs[0] = dense_copy(node.inputs[0], node, "cannot be expressed as strides");
+      where = viewed(access(node.inputs[0]), graph_, node);
+    }
+    set(node.outputs[0], std::move(where.value()), planning_.root[node.inputs[0]]);
+  }
+
+  // Each part's producer may write it straight into the joined tensor.
+  void place_parts(PlannedNode& node) {
+    const auto axis = static_cast<int>(node.resolved[0].constant());
+    const Access whole = access(node.outputs[0]);
+    Dim first = 0;
+    for (ValueId& part : node.inputs) {
+      part = copy(part, node.name, fmt::format("a part of {}", node_label(node)));
+      const Dim length = graph_.dims(part)[axis];
+      set(part, sliced(whole, axis, first, 1, length).value(), part);
+      first = first + length;
+    }
+  }
+
+  ValueId copy(ValueId value, const std::string& origin, std::string reason) {
+    access(value);
+    const PlannedNode* conversion = layout_change(value);
+    const bool changes_layout = conversion != nullptr;
+    if (changes_layout) reason = conversion->reason;
+    const bool by_bytecode = planning_.target.runs_bytecode() && dvm::is_addressable(graph_.dtype(value)) &&
+                             product(graph_.dims(value)) != 0;
+    const ValueId result = planning_.append(
+        origin, {&kCopyOp, by_bytecode ? Role::kVector : Role::kReference, {value}, graph_.dims(value)});
+    planning_.nodes.back().reason = std::move(reason);
+    planning_.nodes.back().changes_layout = changes_layout;
+    if (const auto found = planning_.plan.blocked.find(value); found != planning_.plan.blocked.end()) {
+      planning_.plan.blocked.emplace(result, Blocking(found->second));
+    }
+    record_last_node();
+    return result;
+  }
+
+  ValueId dense_copy(ValueId value, const Node& consumer, std::string_view why) {
+    if (product(graph_.dims(value)) == 0) return value;
+    const auto [found, is_new] = copies_.try_emplace(value);
+    if (is_new) found->second = copy(value, consumer.name, fmt::format("{} {}", node_label(consumer), why));
+    return found->second;
+  }
+
+  // The view among those that lead to `value` that changes the layout, if there is one.
+  const PlannedNode* layout_change(ValueId value) const {
+    while (planning_.root[value] != value) {
+      const PlannedNode& view = planning_.nodes[planning_.producer[value]];
+      if (view.changes_layout) return &view;
+      value = view.inputs[0];
+    }
+    return nullptr;
+  }
+
+  // A value that is computed in each run and fills its buffer is written straight to the caller's memory.
+  // The port then names the buffer, and output_dims keeps the sizes.
+  ValueId output_buffer(const Port& port, const std::vector<Stage>& stages,
+                        const std::vector<ValueId>& claimed) {
+    planning_.plan.output_dims.push_back(graph_.dims(port.value));
+    const Access where = access(port.value);
+    const ValueId root = planning_.root[port.value];
+    const int producer = planning_.producer[root];
+    const bool in_place = producer >= 0 && (root >= std::ssize(stages) || stages[root] == Stage::kRun) &&
+                          (root == port.value || (is_dense(where) && where.offset == 0)) &&
+                          product(graph_.dims(root)) == product(graph_.dims(port.value)) &&
+                          std::find(claimed.begin(), claimed.end(), root) == claimed.end();
+    return in_place ? root
+                    : copy(port.value, "", fmt::format("the output '{}' needs memory of its own", port.name));
+  }
+
+  Planning& planning_;
+  Graph& graph_;
+  std::unordered_map<ValueId, ValueId> copies_;
+};
+
+}  // namespace
+
+void resolve_views(Planning& planning) { ViewResolver(planning).run(); }
+
+}  // namespace npurt

@@ -1,0 +1,33 @@
+// How a backend tells the planner what it can run.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "graph/graph.h"
+
+namespace npurt {
+
+// A tuned kernel for one node.
+struct KernelTraits {
+  enum class Input { kPlain, kBlocked, kEither };
+
+  std::string_view name;
+  bool strided_inputs = false;  // Takes one stride for each axis; otherwise only dense inputs.
+  Input input = Input::kPlain;  // The layouts it takes for input 0.
+  bool blocked_output = false;  // Channels in blocks of 16, as in NC1HWC0.
+  bool epilogue = false;        // Its result leaves through bytecode, which other ops may join.
+};
+
+class Target {
+ public:
+  virtual ~Target() = default;
+
+  // Without bytecode there are no views or groups, and each node is a step.
+  virtual bool runs_bytecode() const = 0;
+
+  // Asked on plain sizes. No operand is empty.
+  virtual std::optional<KernelTraits> kernel_for(const Graph& graph, const Node& node) const = 0;
+};
+
+}  // namespace npurt

@@ -1,0 +1,83 @@
+#include "fusion/weight_layouts.h"
+
+#include <map>
+
+#include "graph/op_def.h"
+
+namespace npurt {
+namespace {
+
+void append_axes(Layout& layout, int first, int end) {
+  for (int axis = first; axis < end; ++axis) layout.push_back({axis});
+}
+
+class WeightPacker {
+ public:
+  void pack(Graph& graph) {
+    for (Node& node : graph.nodes) {
+      for (size_t input = 0; input < node.inputs.size(); ++input) pack_input(graph, node, input);
+      for (const auto& [name, attribute] : std::vector(node.attributes.entries())) {
+        const auto* subgraph = std::get_if<std::shared_ptr<const Graph>>(&attribute);
+        if (subgraph == nullptr || !*subgraph) continue;
+        auto packed = std::make_shared<Graph>(**subgraph);
+        pack(*packed);
+        node.attributes.set(name, std::shared_ptr<const Graph>(std::move(packed)));
+      }
+    }
+    remove_dead_code(graph);
+  }
+
+ private:
+  // A constant may have other consumers, so the packed one is a value of its own.
+  void pack_input(Graph& graph, Node& node, size_t input) {
+    if (node.inputs[input] == kNoValue) return;
+    Value value = graph.values[node.inputs[input]];
+    if (!value.constant || value.constant->desc.dtype != DType::kF32) return;
+    const Shape& sizes = value.constant->desc.base_sizes;
+    const std::optional<WeightLayout> wanted = weight_layout(node, input, static_cast<int>(sizes.size()));
+    if (!wanted || element_count(sizes) == 0) return;
+
+    std::shared_ptr<const StoredTensor>& packed = packed_[{value.constant, wanted->name}];
+    if (!packed) {
+      const StorageDesc desc = node.op->name == "MatMul"
+                                   ? describe(DType::kF32, sizes, Format::kFractalNZ, kBlock)
+                                   : describe(DType::kF32, sizes, wanted->layout);
+      packed = std::make_shared<const StoredTensor>(store_as(to_plain(*value.constant), desc));
+    }
+    value.constant = packed;
+    node.inputs[input] = static_cast<ValueId>(graph.values.size());
+    graph.values.push_back(std::move(value));
+  }
+
+  std::map<std::pair<std::shared_ptr<const StoredTensor>, std::string_view>,
+           std::shared_ptr<const StoredTensor>>
+      packed_;
+};
+
+}  // namespace
+
+std::optional<WeightLayout> weight_layout(const Node& node, size_t input, int rank) {
+  const std::string_view op = node.op->name;
+  Layout layout;
+  if (op == "MatMul" && input == 1 && rank >= 2) {
+    append_axes(layout, 0, rank - 2);
+    layout.insert(layout.end(), {{rank - 1}, {rank - 2}, {rank - 2, kBlock}, {rank - 1, kBlock}});
+    return WeightLayout{layout, "FRACTAL_NZ"};
+  }
+  if (op != "Conv" && op != "ConvTranspose") return std::nullopt;
+  if (input == 2 && rank == 1) return WeightLayout{{{0}, {0, kBlock}}, "O1O0"};
+  if (input != 1 || rank < 3) return std::nullopt;
+  if (op == "Conv") {
+    append_axes(layout, 0, rank);
+    layout.push_back({0, kBlock});
+    return WeightLayout{layout, "O1IHWO0"};
+  }
+  if (node.attributes.integer("group") != 1) return std::nullopt;
+  append_axes(layout, 2, rank);
+  layout.insert(layout.end(), {{1}, {0}, {1, kBlock}});
+  return WeightLayout{layout, "HWO1IO0"};
+}
+
+void pack_weights(Graph& graph) { WeightPacker().pack(graph); }
+
+}  // namespace npurt

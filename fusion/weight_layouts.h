@@ -1,0 +1,25 @@
+// The layouts that weights are stored in, so that kernels compute straight from the mapped file.
+// Each is a list of panels [depth][16]: one for every 16 output channels or columns.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "graph/graph.h"
+
+namespace npurt {
+
+inline constexpr int64_t kBlock = 16;
+
+struct WeightLayout {
+  Layout layout;
+  std::string_view name;
+};
+
+// For an f32 operand of `rank`; empty where the operand stays plain.
+std::optional<WeightLayout> weight_layout(const Node& node, size_t input, int rank);
+
+// Stores each constant in the layout that its consumer wants, in subgraphs too.
+void pack_weights(Graph& graph);
+
+}  // namespace npurt

@@ -1,0 +1,1 @@
+npurt_layer(runtime USES backends importers)

@@ -1,0 +1,68 @@
+#include "runtime/describe_step.h"
+
+#include <algorithm>
+
+#include "graph/op_def.h"
+#include "runtime/model.h"
+
+namespace npurt {
+namespace {
+
+std::string buffer_text(const Variant& variant, ValueId buffer, const Shape* symbols) {
+  const Plan& plan = variant.plan;
+  const Value& value = plan.graph.values[buffer];
+  const Dims& dims = plan.base_dims(buffer);
+  const auto blocking = plan.blocked.find(buffer);
+  return fmt::format(
+      "{}: {} {} {}", value.name.empty() ? fmt::format("#{}", buffer) : value.name, dtype_name(value.dtype),
+      symbols != nullptr ? shape_text(evaluate(dims, *symbols)) : dims_text(dims, variant.symbol_names),
+      blocking == plan.blocked.end() ? "ND" : blocking->second.name);
+}
+
+std::string guard_text(const Guard& guard, std::span<const std::string> names) {
+  const char* test =
+      guard.test == Guard::Test::kZero ? "=" : (guard.test == Guard::Test::kNonZero ? "!=" : ">=");
+  return fmt::format("{} {} 0", guard.value.text(names), test);
+}
+
+}  // namespace
+
+KernelReport describe_step(const Variant& variant, const Step& step, const Shape* symbols) {
+  const Graph& graph = variant.plan.graph;
+  KernelReport report{.kernel = std::string(step.kernel),
+                      .reason = step.reason,
+                      .is_reference = step.kind == Step::Kind::kReference,
+                      .is_conversion = step.is_conversion,
+                      .at_bind = step.stage != Stage::kRun,
+                      .launch = step.launch};
+  for (const int index : step.nodes) {
+    const Node& node = graph.nodes[index];
+    report.ops.emplace_back(node.op->name);
+    if (!node.name.empty() &&
+        std::find(report.nodes.begin(), report.nodes.end(), node.name) == report.nodes.end()) {
+      report.nodes.push_back(node.name);
+    }
+  }
+  for (const ValueId buffer : step.writes) report.outputs.push_back(buffer_text(variant, buffer, symbols));
+  if (step.program) report.bytecode = dvm::disassemble(*step.program, graph, variant.symbol_names);
+  if (symbols == nullptr) return report;
+  for (const std::vector<ValueId>* buffers : {&step.reads, &step.writes}) {
+    for (const ValueId buffer : *buffers)
+      report.bytes += byte_size(graph.dtype(buffer), product(graph.dims(buffer)).evaluate(*symbols));
+  }
+  return report;
+}
+
+PlanReport report_plan(const Model& model) {
+  const std::shared_ptr<const Variant>& variant = model.program().planned_ahead();
+  if (!variant) return {.deferred = model.program().why_not_planned()};
+  PlanReport report;
+  for (const Step& step : variant->plan.steps)
+    report.kernels.push_back(describe_step(*variant, step, nullptr));
+  for (const Guard& guard : variant->guards)
+    report.guards.push_back(guard_text(guard, variant->symbol_names));
+  if (variant->tail) report.deferred = variant->tail->reason;
+  return report;
+}
+
+}  // namespace npurt

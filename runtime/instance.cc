@@ -1,0 +1,131 @@
+#include "runtime/instance.h"
+
+#include <algorithm>
+
+#include "base/checked.h"
+#include "runtime/describe_step.h"
+
+namespace npurt {
+namespace {
+
+constexpr size_t kMaxBindings = 4;
+
+// Waking a second thread costs about as much as this much arithmetic.
+constexpr int64_t kParallelFlops = int64_t{1} << 16;
+
+// Kernels take a null pointer for an operand that is left out, so an empty tensor needs an address.
+alignas(kAlignment) std::byte g_nowhere[1];
+
+double microseconds(std::chrono::steady_clock::duration time) {
+  return std::chrono::duration<double, std::micro>(time).count();
+}
+
+}  // namespace
+
+Instance::Instance(std::shared_ptr<const Variant> variant, Workbench& bench)
+    : variant_(std::move(variant)), bench_(bench) {
+  for (const Value& value : variant_->plan.graph.values) {
+    const std::byte* data = value.constant ? value.constant->data : nullptr;
+    buffers_.push_back(data != nullptr ? const_cast<std::byte*>(data) : g_nowhere);
+  }
+}
+
+void Instance::bind(const Shape& symbols, OutputStore& outputs) {
+  const auto found = std::find_if(bindings_.begin(), bindings_.end(),
+                                  [&](const Binding& b) { return b.symbols == symbols; });
+  if (found == bindings_.end() || found != bindings_.begin())
+    next_stage_ = std::min(next_stage_, Stage::kBind);
+  if (found != bindings_.end()) {
+    bindings_.splice(bindings_.begin(), bindings_, found);
+  } else {
+    if (bindings_.size() == kMaxBindings) bindings_.pop_back();
+    bindings_.emplace_front(*variant_, symbols, bench_.pool.size());
+  }
+  const Graph& graph = variant_->plan.graph;
+  for (size_t i = 0; i < graph.outputs.size(); ++i) {
+    outputs.describe(i, graph.dtype(graph.outputs[i].value), bindings_.front().output_shapes[i]);
+  }
+}
+
+void Instance::run(std::span<const Tensor> inputs, OutputStore& outputs) {
+  const Graph& graph = variant_->plan.graph;
+  for (size_t i = 0; i < inputs.size(); ++i)
+    buffers_[graph.inputs[i].value] = inputs[i].data != nullptr ? inputs[i].data : g_nowhere;
+  for (size_t i = 0; i < graph.outputs.size(); ++i)
+    buffers_[graph.outputs[i].value] = outputs.place(i, graph.outputs[i].name);
+  bench_.scratch.reserve(checked_mul(bindings_.front().scratch_bytes, bench_.pool.size()));
+
+  if (next_stage_ == Stage::kOnce) {
+    run_stage(Stage::kOnce, once_memory_);
+    next_stage_ = Stage::kBind;
+  }
+  if (next_stage_ == Stage::kBind) {
+    run_stage(Stage::kBind, bind_memory_);
+    next_stage_ = Stage::kRun;
+  }
+  run_stage(Stage::kRun, bench_.arena);
+}
+
+void Instance::run_stage(Stage stage, AlignedBuffer& memory) {
+  const auto number = static_cast<size_t>(stage);
+  const Binding& binding = bindings_.front();
+  const Binding::Arena& arena = binding.arenas[number];
+  memory.reserve(arena.bytes);
+  for (size_t block = 0; block < arena.blocks.size(); ++block) {
+    if (arena.values[block] != kNoValue)
+      buffers_[arena.values[block]] = memory.data() + arena.blocks[block].offset;
+  }
+
+  const std::vector<Step>& steps = variant_->plan.steps;
+  size_t end = number == 0 ? 0 : binding.arenas[number - 1].end_step;
+  if (stage == Stage::kRun) bench_.kernel_count += static_cast<int64_t>(arena.end_step - end);
+  while (end < arena.end_step) {
+    const size_t first = end;
+    while (end < arena.end_step && steps[end].launch == steps[first].launch) ++end;
+    const auto start = bench_.profile ? std::chrono::steady_clock::now() : bench_.profile_start;
+    run_launch(first, end, memory.data());
+    if (bench_.profile) record(first, end, start);
+  }
+}
+
+void Instance::run_launch(size_t first, size_t end, std::byte* arena) {
+  const Binding& binding = bindings_.front();
+  const auto run_step = [&](size_t step, std::byte* scratch, ThreadPool* pool) {
+    binding.kernels[step]->run(
+        {buffers_.data(), arena + binding.workspace_offsets[step], scratch, binding.scratch_bytes, pool});
+  };
+  int64_t total = 0;
+  int64_t largest = 0;
+  for (size_t step = first; step < end; ++step) {
+    total += binding.kernels[step]->flops;
+    largest = std::max(largest, binding.kernels[step]->flops);
+  }
+  // Side by side only where no kernel outweighs the rest; a large one does better to split itself.
+  if (total < kParallelFlops || largest * bench_.pool.size() > total) {
+    for (size_t step = first; step < end; ++step) run_step(step, bench_.scratch.data(), &bench_.pool);
+    return;
+  }
+  bench_.pool.run(static_cast<int64_t>(end - first), [&](int64_t member, int worker) {
+    run_step(first + member, bench_.scratch.data() + worker * binding.scratch_bytes, nullptr);
+  });
+}
+
+void Instance::record(size_t first, size_t end, std::chrono::steady_clock::time_point start) const {
+  const double each =
+      microseconds(std::chrono::steady_clock::now() - start) / static_cast<double>(end - first);
+  const Binding& binding = bindings_.front();
+  const auto launch = bench_.profile->empty() ? 0 : bench_.profile->back().launch + 1;
+  const auto describing = std::chrono::steady_clock::now();
+  for (size_t step = first; step < end; ++step) {
+    KernelReport& report =
+        bench_.profile->emplace_back(describe_step(*variant_, variant_->plan.steps[step], &binding.symbols));
+    report.launch = launch;
+    report.start_us = microseconds(start - bench_.profile_start) + each * static_cast<double>(step - first);
+    report.duration_us = each;
+    report.flops = binding.kernels[step]->flops;
+  }
+  // The time spent describing is no part of the run.
+  bench_.profile_start += std::chrono::steady_clock::now() - describing;
+}
+
+}  // namespace npurt

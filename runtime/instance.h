@@ -1,0 +1,53 @@
+// A variant inside one session: its recent bindings, its memory, and the walk over its steps.
+#pragma once
+
+#include <chrono>
+#include <list>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/aligned_buffer.h"
+#include "runtime/binding.h"
+#include "runtime/output_store.h"
+#include "runtime/step_report.h"
+
+namespace npurt {
+
+// What all of a session's instances share. They run one after another.
+struct Workbench {
+  explicit Workbench(int threads) : pool(threads) {}
+
+  ThreadPool pool;
+  AlignedBuffer arena;  // For Stage::kRun. It grows to the largest need and stays there.
+  AlignedBuffer scratch;
+  int64_t kernel_count = 0;
+  std::optional<std::vector<KernelReport>> profile;
+  std::chrono::steady_clock::time_point profile_start;
+};
+
+class Instance {
+ public:
+  Instance(std::shared_ptr<const Variant> variant, Workbench& bench);
+
+  const Variant& variant() const { return *variant_; }
+
+  // Makes `symbols` the current sizes, and describes the outputs.
+  void bind(const Shape& symbols, OutputStore& outputs);
+  void run(std::span<const Tensor> inputs, OutputStore& outputs);
+
+ private:
+  void run_stage(Stage stage, AlignedBuffer& memory);
+  void run_launch(size_t first, size_t end, std::byte* arena);
+  void record(size_t first, size_t end, std::chrono::steady_clock::time_point start) const;
+
+  std::shared_ptr<const Variant> variant_;
+  Workbench& bench_;
+  std::list<Binding> bindings_;  // The current one first.
+  std::vector<std::byte*> buffers_;
+  AlignedBuffer once_memory_;
+  AlignedBuffer bind_memory_;
+  Stage next_stage_ = Stage::kOnce;  // The first whose results are missing.
+};
+
+}  // namespace npurt

@@ -1,0 +1,34 @@
+// Holds the outputs of a run, in the caller's memory or its own.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "base/aligned_buffer.h"
+#include "formats/tensor.h"
+
+namespace npurt {
+
+class OutputStore {
+ public:
+  explicit OutputStore(size_t count = 0) : tensors_(count), own_(count), spare_(count) {}
+
+  // Starts a run. Earlier outputs that are among `inputs` stay untouched.
+  void begin(std::span<const Tensor> inputs, std::span<const std::span<std::byte>> targets = {});
+
+  void describe(size_t index, DType dtype, const Shape& shape);
+  // Finds memory for an output that has been described.
+  std::byte* place(size_t index, const std::string& name);
+
+  const std::vector<Tensor>& tensors() const { return tensors_; }
+
+ private:
+  std::vector<Tensor> tensors_;
+  std::vector<AlignedBuffer> own_;
+  std::vector<AlignedBuffer> spare_;
+  std::span<const std::span<std::byte>> targets_;
+};
+
+bool overlap(std::span<const std::byte> a, std::span<const std::byte> b);
+
+}  // namespace npurt

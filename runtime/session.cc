@@ -1,0 +1,112 @@
+#include "runtime/session.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "runtime/executor.h"
+
+namespace npurt {
+namespace {
+
+void check_inputs(const Model& model, std::span<const Tensor> inputs) {
+  if (inputs.size() != model.inputs().size()) {
+    fail(ErrorCode::kInvalidArgument, "the model has {} inputs, but {} were given", model.inputs().size(),
+         inputs.size());
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Port& port = model.inputs()[i];
+    const Shape& shape = inputs[i].shape;
+    element_count(shape);
+    const auto fits = [](const DeclaredDim& dim, int64_t size) { return dim.size < 0 || dim.size == size; };
+    if (inputs[i].dtype != port.dtype ||
+        (port.dims && !std::equal(port.dims->begin(), port.dims->end(), shape.begin(), shape.end(), fits))) {
+      fail(ErrorCode::kInvalidArgument, "the input '{}' must be {}, but it is {} {}", port.name,
+           port_type_text(port), dtype_name(inputs[i].dtype), shape_text(shape));
+    }
+  }
+}
+
+void check_memory(const Model& model, std::span<const Tensor> inputs,
+                  std::span<const std::span<std::byte>> targets) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].data == nullptr && inputs[i].count() > 0) {
+      fail(ErrorCode::kInvalidArgument, "the input '{}' has no data", model.inputs()[i].name);
+    }
+  }
+  if (!targets.empty() && targets.size() != model.outputs().size()) {
+    fail(ErrorCode::kInvalidArgument, "the model has {} outputs, but {} buffers were given",
+         model.outputs().size(), targets.size());
+  }
+  for (size_t i = 0; i < targets.size(); ++i) {
+    const std::span<const std::span<std::byte>> earlier = targets.first(i);
+    if (std::any_of(inputs.begin(), inputs.end(),
+                    [&](const Tensor& input) { return overlap(input.bytes(), targets[i]); }) ||
+        std::any_of(earlier.begin(), earlier.end(),
+                    [&](std::span<std::byte> other) { return overlap(other, targets[i]); })) {
+      fail(ErrorCode::kInvalidArgument, "the buffer of the output '{}' overlaps an input or another output",
+           model.outputs()[i].name);
+    }
+  }
+}
+
+}  // namespace
+
+struct Session::State {
+  State(std::shared_ptr<const Model> loaded, int threads)
+      : model(std::move(loaded)),
+        bench(threads),
+        executor(model->program(), bench),
+        outputs(model->outputs().size()) {}
+
+  // The caller's tensors may be this session's own outputs, which binding overwrites.
+  void take(std::span<const Tensor> tensors) {
+    check_inputs(*model, tensors);
+    inputs.assign(tensors.begin(), tensors.end());
+    for (Tensor& input : inputs) input.owner.reset();
+  }
+
+  std::shared_ptr<const Model> model;
+  Workbench bench;
+  Executor executor;
+  std::vector<Tensor> inputs;
+  OutputStore outputs;
+};
+
+Session::Session(std::shared_ptr<const Model> model, int threads)
+    : state_(std::make_unique<State>(std::move(model), threads)) {}
+Session::~Session() = default;
+
+const Model& Session::model() const { return *state_->model; }
+ThreadPool& Session::pool() { return state_->bench.pool; }
+const Tensor& Session::output(size_t index) const { return state_->outputs.tensors()[index]; }
+int64_t Session::kernel_count() const { return state_->bench.kernel_count; }
+
+bool Session::prepare(std::span<const Tensor> inputs) {
+  state_->take(inputs);
+  return state_->executor.prepare(state_->inputs, state_->outputs);
+}
+
+void Session::run(std::span<const Tensor> inputs, std::span<const std::span<std::byte>> targets) {
+  State& state = *state_;
+  state.take(inputs);
+  check_memory(*state.model, state.inputs, targets);
+  state.outputs.begin(state.inputs, targets);
+  state.bench.kernel_count = 0;
+  state.bench.pool.enter([&] { state.executor.run(state.inputs, state.outputs); });
+}
+
+std::vector<KernelReport> Session::profile(std::span<const Tensor> inputs) {
+  Workbench& bench = state_->bench;
+  bench.profile.emplace();
+  bench.profile_start = std::chrono::steady_clock::now();
+  try {
+    run(inputs);
+  } catch (...) {
+    bench.profile.reset();
+    throw;
+  }
+  return std::exchange(bench.profile, std::nullopt).value();
+}
+
+}  // namespace npurt
