@@ -1,1 +1,24 @@
-npurt_layer(runtime USES backends importers)
+find_package(FlatBuffers REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+
+npurt_layer(runtime USES backends importers LINKS flatbuffers::flatbuffers)
+
+set(schema ${PROJECT_SOURCE_DIR}/models/npurt.fbs)
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+add_custom_command(OUTPUT ${generated}/npurt_generated.h DEPENDS ${schema}
+                   COMMAND flatbuffers::flatc --cpp --scoped-enums -o ${generated} ${schema})
+target_sources(npurt_runtime PRIVATE ${generated}/npurt_generated.h)
+target_include_directories(npurt_runtime SYSTEM PRIVATE ${generated} ${XXHASH_INCLUDE_DIR})
+set_source_files_properties(c_api/version.cc PROPERTIES COMPILE_DEFINITIONS NPURT_VERSION_TEXT="${PROJECT_VERSION}")
+
+# The ABI only grows, so the soname's number stays 1 whatever the release's is.
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/c_api/exports.map)
+add_library(npurt SHARED $<TARGET_OBJECTS:npurt_runtime>)
+target_link_libraries(npurt PRIVATE npurt_runtime)
+target_link_options(npurt PRIVATE LINKER:--version-script=${exports})
+target_include_directories(npurt INTERFACE include)
+set_target_properties(npurt PROPERTIES SOVERSION 1 VERSION 1.${PROJECT_VERSION} LINK_DEPENDS ${exports} INSTALL_RPATH $ORIGIN
+                                       PUBLIC_HEADER "include/npurt.h;include/npurt.hpp")
+
+install(TARGETS npurt)
+install(FILES ${schema} DESTINATION ${CMAKE_INSTALL_DATADIR}/npurt)

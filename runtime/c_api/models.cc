@@ -1,0 +1,71 @@
+// The C API's functions on models.
+#include "runtime/c_api/boundary.h"
+#include "runtime/c_api/handles.h"
+#include "runtime/load.h"
+
+namespace npurt {
+namespace {
+
+using PortArrays = npurt_model::PortArrays;
+
+std::vector<PortArrays> arrays_of(const std::vector<Port>& ports) {
+  std::vector<PortArrays> all;
+  for (const Port& port : ports) {
+    PortArrays& arrays = all.emplace_back();
+    if (!port.dims) continue;
+    for (const DeclaredDim& dim : *port.dims) {
+      arrays.sizes.push_back(dim.size);
+      arrays.size_names.push_back(dim.size < 0 ? dim.name.c_str() : "");
+    }
+  }
+  return all;
+}
+
+npurt_port to_c_port(const Port& port, const PortArrays& arrays) {
+  return {.name = port.name.c_str(),
+          .dtype = static_cast<int32_t>(port.dtype),
+          .rank = port.dims ? static_cast<int32_t>(port.dims->size()) : NPURT_ANY_RANK,
+          .sizes = arrays.sizes.data(),
+          .size_names = arrays.size_names.data()};
+}
+
+}  // namespace
+}  // namespace npurt
+
+using namespace npurt;
+
+npurt_status* npurt_model_load(const char* path, const npurt_options* options, npurt_model** model) {
+  return guarded([&] {
+    non_null(model, "model");
+    auto loaded = std::make_unique<npurt_model>();
+    if (options != nullptr) loaded->options = *options;
+    loaded->model = load_model(non_null(path, "path"), loaded->options.model, loaded->options.verify);
+    loaded->inputs = arrays_of(loaded->model->inputs());
+    loaded->outputs = arrays_of(loaded->model->outputs());
+    *model = loaded.release();
+  });
+}
+
+void npurt_model_free(npurt_model* model) { delete model; }
+
+npurt_status* npurt_model_input_count(const npurt_model* model, size_t* count) {
+  return guarded([&] { *non_null(count, "count") = non_null(model, "model")->inputs.size(); });
+}
+
+npurt_status* npurt_model_output_count(const npurt_model* model, size_t* count) {
+  return guarded([&] { *non_null(count, "count") = non_null(model, "model")->outputs.size(); });
+}
+
+npurt_status* npurt_model_input(const npurt_model* model, size_t index, npurt_port* port) {
+  return guarded([&] {
+    check_index(index, non_null(model, "model")->inputs.size(), "input");
+    write_struct(port, to_c_port(model->model->inputs()[index], model->inputs[index]), "port");
+  });
+}
+
+npurt_status* npurt_model_output(const npurt_model* model, size_t index, npurt_port* port) {
+  return guarded([&] {
+    check_index(index, non_null(model, "model")->outputs.size(), "output");
+    write_struct(port, to_c_port(model->model->outputs()[index], model->outputs[index]), "port");
+  });
+}

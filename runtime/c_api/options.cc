@@ -1,0 +1,62 @@
+// The C API's functions on options.
+#include <charconv>
+#include <string_view>
+
+#include "runtime/c_api/boundary.h"
+#include "runtime/c_api/handles.h"
+
+namespace npurt {
+namespace {
+
+[[noreturn]] void refuse(std::string_view key, std::string_view value, std::string_view allowed) {
+  fail(ErrorCode::kInvalidArgument, "the option '{}' cannot be '{}'; it takes {}", key, value, allowed);
+}
+
+bool parse_switch(std::string_view key, std::string_view value) {
+  if (value != "true" && value != "false") refuse(key, value, "'true' or 'false'");
+  return value == "true";
+}
+
+int parse_count(std::string_view key, std::string_view value) {
+  int count = 0;
+  const char* end = value.data() + value.size();
+  const auto [stop, problem] = std::from_chars(value.data(), end, count);
+  if (problem != std::errc() || stop != end || count < 0) refuse(key, value, "a whole number, 0 or more");
+  return count;
+}
+
+void set(npurt_options& options, std::string_view key, std::string_view value) {
+  if (key == "device") {
+    if (value != "cpu" && value != "reference") refuse(key, value, "'cpu' or 'reference'");
+    options.model.device = value;
+  } else if (key == "fusion") {
+    options.model.fusion = parse_switch(key, value);
+  } else if (key == "strict") {
+    options.model.strict = parse_switch(key, value);
+  } else if (key == "verify") {
+    options.verify = parse_switch(key, value);
+  } else if (key == "threads") {
+    options.threads = parse_count(key, value);
+  } else {
+    fail(ErrorCode::kInvalidArgument,
+         "there is no option '{}'; the options are device, fusion, strict, verify and threads", key);
+  }
+}
+
+}  // namespace
+}  // namespace npurt
+
+using namespace npurt;
+
+npurt_status* npurt_options_create(npurt_options** options) {
+  return guarded([&] {
+    non_null(options, "options");
+    *options = new npurt_options;
+  });
+}
+
+void npurt_options_free(npurt_options* options) { delete options; }
+
+npurt_status* npurt_options_set(npurt_options* options, const char* key, const char* value) {
+  return guarded([&] { set(*non_null(options, "options"), non_null(key, "key"), non_null(value, "value")); });
+}

@@ -1,0 +1,146 @@
+// The C API's functions on sessions.
+#include "runtime/c_api/boundary.h"
+#include "runtime/c_api/handles.h"
+#include "runtime/c_api/staging.h"
+#include "runtime/output_store.h"
+#include "runtime/session.h"
+
+using namespace npurt;
+
+struct npurt_session {
+ public:
+  npurt_session(const std::shared_ptr<const Model>& model, int threads)
+      : session_(model, threads),
+        inputs_(model->inputs().size()),
+        outputs_(model->outputs().size()),
+        plain_inputs_(inputs_.size()),
+        targets_(outputs_.size()) {}
+
+  void set_input(size_t index, const npurt_tensor& tensor) {
+    check_index(index, inputs_.size(), "input");
+    on_input(index, [&] { inputs_[index].set(tensor); });
+  }
+
+  void set_output(size_t index, const npurt_tensor* tensor) {
+    check_index(index, outputs_.size(), "output");
+    on_output(index, [&] { outputs_[index].set(tensor, output_dtype(index)); });
+    targets_[index] = outputs_[index].target();
+  }
+
+  void prepare() {
+    prepare_inputs();
+    const bool settled = session_.prepare(plain_inputs_);
+    for (size_t index = 0; index < outputs_.size(); ++index) {
+      if (settled) {
+        on_output(index, [&] { outputs_[index].prepare(session_.output(index)); });
+      } else {
+        outputs_[index].leave_open(output_dtype(index));
+      }
+    }
+    has_results_ = true;
+  }
+
+  void run() {
+    prepare_inputs();
+    for (size_t index = 0; index < outputs_.size(); ++index) on_output(index, [&] { check_apart(index); });
+    for (size_t index = 0; index < inputs_.size(); ++index) {
+      on_input(index, [&] { inputs_[index].fill(plain_inputs_[index], session_.pool()); });
+    }
+    session_.run(plain_inputs_, targets_);
+    for (size_t index = 0; index < outputs_.size(); ++index) {
+      on_output(index, [&] { outputs_[index].deliver(session_.output(index), session_.pool()); });
+    }
+    has_results_ = true;
+  }
+
+  const npurt_tensor& output(size_t index) const {
+    check_index(index, outputs_.size(), "output");
+    if (!has_results_) {
+      fail(ErrorCode::kInvalidArgument,
+           "there are no outputs: the session has not run, or its last run failed");
+    }
+    return outputs_[index].result();
+  }
+
+ private:
+  static void naming(std::string_view side, const Port& port, FunctionRef<void()> work) {
+    try {
+      work();
+    } catch (const Error& error) {
+      fail(error.code(), "{} '{}': {}", side, port.name, error.what());
+    }
+  }
+  void on_input(size_t index, FunctionRef<void()> work) const {
+    naming("input", session_.model().inputs()[index], work);
+  }
+  void on_output(size_t index, FunctionRef<void()> work) const {
+    naming("output", session_.model().outputs()[index], work);
+  }
+
+  DType output_dtype(size_t index) const { return session_.model().outputs()[index].dtype; }
+
+  void prepare_inputs() {
+    has_results_ = false;
+    for (size_t index = 0; index < inputs_.size(); ++index) {
+      on_input(index, [&] { inputs_[index].prepare(plain_inputs_[index]); });
+    }
+  }
+
+  // The Session checks only what reaches it unconverted, and the rule must not depend on formats.
+  void check_apart(size_t index) const {
+    const std::span<const std::byte> memory = outputs_[index].callers_memory();
+    if (memory.empty()) return;
+    for (size_t other = 0; other < inputs_.size(); ++other) {
+      if (overlap(memory, inputs_[other].callers_memory())) {
+        fail(ErrorCode::kInvalidArgument, "its buffer overlaps input {}", other);
+      }
+    }
+    for (size_t other = 0; other < index; ++other) {
+      if (overlap(memory, outputs_[other].callers_memory())) {
+        fail(ErrorCode::kInvalidArgument, "its buffer overlaps output {}", other);
+      }
+    }
+  }
+
+  Session session_;
+  std::vector<InputStage> inputs_;
+  std::vector<OutputStage> outputs_;
+  std::vector<Tensor> plain_inputs_;
+  std::vector<std::span<std::byte>> targets_;
+  bool has_results_ = false;
+};
+
+npurt_status* npurt_session_create(const npurt_model* model, const npurt_options* options,
+                                   npurt_session** session) {
+  return guarded([&] {
+    non_null(session, "session");
+    const int inherited = non_null(model, "model")->options.threads.value_or(0);
+    *session = new npurt_session(model->model,
+                                 options == nullptr ? inherited : options->threads.value_or(inherited));
+  });
+}
+
+void npurt_session_free(npurt_session* session) { delete session; }
+
+npurt_status* npurt_session_set_input(npurt_session* session, size_t index, const npurt_tensor* tensor) {
+  return guarded([&] { non_null(session, "session")->set_input(index, read_struct(tensor, "tensor")); });
+}
+
+npurt_status* npurt_session_set_output(npurt_session* session, size_t index, const npurt_tensor* tensor) {
+  return guarded([&] {
+    non_null(session, "session")
+        ->set_output(index, tensor == nullptr ? nullptr : &read_struct(tensor, "tensor"));
+  });
+}
+
+npurt_status* npurt_session_prepare(npurt_session* session) {
+  return guarded([&] { non_null(session, "session")->prepare(); });
+}
+
+npurt_status* npurt_session_run(npurt_session* session) {
+  return guarded([&] { non_null(session, "session")->run(); });
+}
+
+npurt_status* npurt_session_get_output(const npurt_session* session, size_t index, npurt_tensor* tensor) {
+  return guarded([&] { write_struct(tensor, non_null(session, "session")->output(index), "tensor"); });
+}

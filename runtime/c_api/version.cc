@@ -1,0 +1,3 @@
+#include "runtime/include/npurt.h"
+
+const char* npurt_version() { return NPURT_VERSION_TEXT; }

@@ -1,0 +1,149 @@
+// A header-only C++11 wrapper of npurt.h: handles free themselves, and a failure throws npu::Error. The C
+// header's rules on lifetimes and threads hold here too.
+#ifndef NPURT_HPP_
+#define NPURT_HPP_
+
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "npurt.h"
+
+// Not `npurt`, which the library's own classes inhabit: the two would clash in a static link.
+namespace npu {
+
+class Error : public std::runtime_error {
+ public:
+  Error(int32_t code, const char* message) : std::runtime_error(message), code_(code) {}
+  int32_t code() const noexcept { return code_; }
+
+ private:
+  int32_t code_;
+};
+
+namespace detail {
+
+struct Free {
+  void operator()(npurt_status* status) const noexcept { npurt_status_free(status); }
+  void operator()(npurt_options* options) const noexcept { npurt_options_free(options); }
+  void operator()(npurt_model* model) const noexcept { npurt_model_free(model); }
+  void operator()(npurt_session* session) const noexcept { npurt_session_free(session); }
+};
+
+template <typename Handle>
+using Owned = std::unique_ptr<Handle, Free>;
+
+}  // namespace detail
+
+// Frees the status, and throws unless it is a success.
+inline void check(npurt_status* status) {
+  const detail::Owned<npurt_status> owned(status);
+  if (owned) throw Error(npurt_status_code(status), npurt_status_message(status));
+}
+
+// Describes dense memory. The result points into `sizes`, so it must not outlive them.
+inline npurt_tensor tensor(int32_t dtype, const std::vector<int64_t>& sizes, const void* data,
+                           size_t byte_size, int32_t format = NPURT_FORMAT_ND) {
+  npurt_tensor result = NPURT_TENSOR_INIT;
+  result.dtype = dtype;
+  result.format = format;
+  result.rank = static_cast<int32_t>(sizes.size());
+  result.sizes = sizes.data();
+  result.data = const_cast<void*>(data);
+  result.byte_size = byte_size;
+  return result;
+}
+
+inline void describe(npurt_tensor& tensor) { check(npurt_tensor_describe(&tensor)); }
+
+inline std::vector<int64_t> storage_sizes(const npurt_tensor& tensor) {
+  size_t count = 0;
+  check(npurt_tensor_storage_sizes(&tensor, nullptr, 0, &count));
+  std::vector<int64_t> sizes(count);
+  check(npurt_tensor_storage_sizes(&tensor, sizes.data(), sizes.size(), &count));
+  return sizes;
+}
+
+inline void convert(const npurt_tensor& source, const npurt_tensor& target) {
+  check(npurt_tensor_convert(&source, &target));
+}
+
+class Options {
+ public:
+  Options() {
+    npurt_options* created = nullptr;
+    check(npurt_options_create(&created));
+    handle_.reset(created);
+  }
+
+  Options& set(const std::string& key, const std::string& value) {
+    check(npurt_options_set(get(), key.c_str(), value.c_str()));
+    return *this;
+  }
+
+  npurt_options* get() const noexcept { return handle_.get(); }
+
+ private:
+  detail::Owned<npurt_options> handle_;
+};
+
+class Model {
+ public:
+  explicit Model(const std::string& path, const Options& options = Options()) {
+    npurt_model* loaded = nullptr;
+    check(npurt_model_load(path.c_str(), options.get(), &loaded));
+    handle_.reset(loaded);
+  }
+
+  std::vector<npurt_port> inputs() const { return ports(npurt_model_input_count, npurt_model_input); }
+  std::vector<npurt_port> outputs() const { return ports(npurt_model_output_count, npurt_model_output); }
+
+  npurt_model* get() const noexcept { return handle_.get(); }
+
+ private:
+  template <typename Count, typename Describe>
+  std::vector<npurt_port> ports(Count count_ports, Describe describe_port) const {
+    size_t count = 0;
+    check(count_ports(get(), &count));
+    std::vector<npurt_port> result(count, npurt_port NPURT_PORT_INIT);
+    for (size_t index = 0; index < count; ++index) check(describe_port(get(), index, &result[index]));
+    return result;
+  }
+
+  detail::Owned<npurt_model> handle_;
+};
+
+class Session {
+ public:
+  explicit Session(const Model& model, const Options& options = Options()) {
+    npurt_session* created = nullptr;
+    check(npurt_session_create(model.get(), options.get(), &created));
+    handle_.reset(created);
+  }
+
+  void set_input(size_t index, const npurt_tensor& tensor) {
+    check(npurt_session_set_input(get(), index, &tensor));
+  }
+  void set_output(size_t index, const npurt_tensor& tensor) {
+    check(npurt_session_set_output(get(), index, &tensor));
+  }
+  void reset_output(size_t index) { check(npurt_session_set_output(get(), index, nullptr)); }
+  void prepare() { check(npurt_session_prepare(get())); }
+  void run() { check(npurt_session_run(get())); }
+
+  npurt_tensor output(size_t index) const {
+    npurt_tensor result = NPURT_TENSOR_INIT;
+    check(npurt_session_get_output(get(), index, &result));
+    return result;
+  }
+
+  npurt_session* get() const noexcept { return handle_.get(); }
+
+ private:
+  detail::Owned<npurt_session> handle_;
+};
+
+}  // namespace npu
+
+#endif  // NPURT_HPP_

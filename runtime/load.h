@@ -1,0 +1,28 @@
+// From a file to a graph or a model, whichever kind of file it is.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "importers/onnx/import.h"
+#include "runtime/model.h"
+
+namespace npurt {
+
+struct ConvertOptions {
+  ImportOptions import;
+  bool rewrite = true;
+};
+
+// The graph that npu-convert saves: imported, rewritten, and with its weights in their storage formats.
+Graph convert_onnx(const std::string& path, const ConvertOptions& options = {});
+
+// Whether the file holds a .fb model; anything else is taken for ONNX.
+bool holds_model_file(const std::string& path);
+
+// Maps a .fb file, or converts an ONNX file in memory.
+Graph load_graph(const std::string& path, bool verify_weights = false);
+std::shared_ptr<const Model> load_model(const std::string& path, const ModelOptions& options = {},
+                                        bool verify_weights = false);
+
+}  // namespace npurt

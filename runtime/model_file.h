@@ -1,0 +1,41 @@
+// Reads and writes .fb files: a FlatBuffer (models/npurt.fbs) followed by aligned weights.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "base/error.h"
+#include "graph/graph.h"
+
+namespace npurt {
+
+// The newest that this release reads. It reads all earlier ones.
+inline constexpr uint32_t kFormatVersion = 1;
+// The root offset and the file identifier.
+inline constexpr size_t kModelFileHeaderBytes = 8;
+// How deep subgraphs may lie within one another.
+inline constexpr int kMaxFileNesting = 64;
+
+struct ModelFile {
+  Graph graph;  // Well formed, with complete nodes. Its weights point into the mapping and keep it alive.
+  uint32_t format_version = 0;
+  std::string producer;
+  int64_t weights_without_checksum = 0;
+};
+
+// Judges by the file identifier alone.
+bool is_model_file(std::span<const std::byte> bytes);
+
+// Validates everything but the weights' elements, which only `verify_weights` touches.
+ModelFile read_model_file(const std::string& path, bool verify_weights = false);
+
+// Throws `error` again with the path. Checks of sizes and shapes blame their arguments, and while a model
+// loads those come from the file and not from the caller, so kInvalidArgument becomes kInvalidModel.
+[[noreturn]] void fail_to_load(const std::string& path, const Error& error);
+
+// Replaces `path` atomically. Equal graphs give equal bytes.
+void write_model_file(const Graph& graph, const std::string& path);
+
+}  // namespace npurt

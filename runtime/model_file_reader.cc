@@ -1,0 +1,288 @@
+#include <algorithm>
+
+#include "base/aligned_buffer.h"
+#include "base/checked.h"
+#include "base/mapped_file.h"
+#include "graph/op_def.h"
+#include "npurt_generated.h"
+#include "runtime/model_file.h"
+#include "runtime/model_file_checksum.h"
+
+namespace npurt {
+namespace {
+
+constexpr auto kDamaged = ErrorCode::kInvalidModel;
+using Bytes = std::span<const std::byte>;
+
+const fb::Model& verified_root(Bytes file) {
+  if (!is_model_file(file)) fail(kDamaged, "it is not a .fb model; npu-convert makes one");
+  const size_t reach = std::min<size_t>(file.size(), FLATBUFFERS_MAX_BUFFER_SIZE - 1);
+  // A subgraph lies three tables below its parent, and a table takes at least four bytes.
+  flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t*>(file.data()), reach,
+                                 3 * kMaxFileNesting + 16, reach / 4);
+  if (!fb::VerifyModelBuffer(verifier)) fail(kDamaged, "it is damaged or cut short; convert the model again");
+
+  const fb::Model& model = *fb::GetModel(file.data());
+  if (model.format_version() == 0) fail(kDamaged, "it has no format version");
+  if (model.format_version() > kFormatVersion) {
+    fail(ErrorCode::kUnsupported,
+         "it has format version {}, and this release reads up to {}; use a newer npurt",
+         model.format_version(), kFormatVersion);
+  }
+  return model;
+}
+
+// Checks the seal, and returns the weight section.
+Bytes unseal(const fb::Seal& seal, Bytes file) {
+  if (seal.file_bytes() != file.size()) {
+    fail(kDamaged, "it is {}: it has {} bytes, and should have {}",
+         file.size() < seal.file_bytes() ? "cut short" : "damaged", file.size(), seal.file_bytes());
+  }
+  const size_t seal_end = reinterpret_cast<const std::byte*>(&seal + 1) - file.data();
+  if (seal.graph_bytes() < seal_end || seal.graph_bytes() > file.size() ||
+      (seal.checksum() != 0 && seal.checksum() != graph_checksum(file.first(seal.graph_bytes()), &seal))) {
+    fail(kDamaged, "it is damaged: the graph does not match its checksum; convert the model again");
+  }
+  return file.subspan(
+      std::min<size_t>(round_up(static_cast<int64_t>(seal.graph_bytes()), kAlignment), file.size()));
+}
+
+DType dtype_of(int32_t number) {
+  const std::optional<DType> dtype = dtype_from_number(number);
+  if (!dtype) fail(ErrorCode::kUnsupported, "{} is not the number of a dtype that this release has", number);
+  return *dtype;
+}
+
+// Keeps a graph in SSA form as its parts are read.
+class Definitions {
+ public:
+  explicit Definitions(const Graph& graph) {
+    for (const Value& value : graph.values) defined_.push_back(value.constant != nullptr);
+  }
+
+  void define(ValueId value) {
+    if (is_defined(value)) fail(kDamaged, "value {} is defined twice", value);
+    defined_[value] = true;
+  }
+
+  void use(ValueId value) const {
+    if (!is_defined(value)) fail(kDamaged, "value {} is read before it is defined", value);
+  }
+
+ private:
+  bool is_defined(ValueId value) const {
+    if (value < 0 || value >= std::ssize(defined_)) fail(kDamaged, "there is no value {}", value);
+    return defined_[value];
+  }
+
+  std::vector<bool> defined_;
+};
+
+class Decoder {
+ public:
+  Decoder(std::shared_ptr<const MappedFile> file, bool verify_weights)
+      : file_(std::move(file)), verify_weights_(verify_weights) {}
+
+  ModelFile decode() && {
+    const fb::Model& model = verified_root(file_->bytes());
+    if (model.seal() != nullptr) section_ = unseal(*model.seal(), file_->bytes());
+    budget_ = 8 * (std::ssize(file_->bytes()) - std::ssize(section_));
+    weights_ = list(model.weights(), [&](const fb::Weight* saved) { return weight(*saved); });
+    return {graph(*model.graph(), 0), model.format_version(), text(model.producer()),
+            weights_without_checksum_};
+  }
+
+ private:
+  // Many offsets may name one long vector, so a small file could otherwise decode to gigabytes.
+  void spend(int64_t items) {
+    budget_ -= items;
+    if (budget_ < 0) fail(kDamaged, "it repeats its parts more often than any model would");
+  }
+
+  std::string text(const flatbuffers::String* saved) {
+    if (saved == nullptr) return {};
+    spend(saved->size());
+    return saved->str();
+  }
+
+  // Copied as bytes: the verifier promises no more than 4-byte alignment for a vector's elements.
+  template <typename Saved, typename Item = std::remove_cv_t<std::remove_pointer_t<Saved>>>
+  std::vector<Item> elements(const flatbuffers::Vector<Saved>* saved) {
+    static_assert(FLATBUFFERS_LITTLEENDIAN && std::is_trivially_copyable_v<Item>);
+    if (saved == nullptr || saved->size() == 0) return {};
+    spend(saved->size());
+    std::vector<Item> items(saved->size());
+    std::memcpy(items.data(), saved->Data(), items.size() * sizeof(Item));
+    return items;
+  }
+
+  template <typename Table, typename Decode>
+  auto list(const flatbuffers::Vector<flatbuffers::Offset<Table>>* saved, Decode decode_item)
+      -> std::vector<decltype(decode_item(saved->Get(0)))> {
+    std::vector<decltype(decode_item(saved->Get(0)))> items;
+    if (saved == nullptr) return items;
+    items.reserve(saved->size());
+    for (const Table* table : *saved) items.push_back(decode_item(table));
+    return items;
+  }
+
+  StorageDesc descriptor(const fb::Weight& saved) {
+    const auto format = static_cast<Format>(saved.format());
+    StorageDesc desc{.dtype = dtype_of(saved.dtype()),
+                     .base_sizes = elements(saved.base_sizes()),
+                     .base_strides = elements(saved.base_strides()),
+                     .storage_sizes = elements(saved.storage_sizes()),
+                     .origin_format = base_format(format),
+                     .format = format,
+                     .c0 = saved.c0()};
+    if (saved.origin_format()) desc.origin_format = static_cast<Format>(*saved.origin_format());
+    for (const fb::LayoutPart& part : elements(saved.layout())) {
+      desc.layout.push_back({part.axis(), part.block(), part.merged()});
+    }
+    return rebuild_saved(desc);
+  }
+
+  Bytes storage(const fb::Weight& saved) const {
+    if (saved.data() != nullptr) return std::as_bytes(std::span(saved.data()->data(), saved.data()->size()));
+    if (saved.offset() % kAlignment != 0 || saved.offset() > section_.size() ||
+        saved.length() > section_.size() - saved.offset()) {
+      fail(kDamaged, "its {} bytes at offset {} are misaligned or outside the file", saved.length(),
+           saved.offset());
+    }
+    return section_.subspan(saved.offset(), saved.length());
+  }
+
+  std::shared_ptr<const StoredTensor> weight(const fb::Weight& saved) try {
+    if (saved.scales() != nullptr && saved.scales()->size() > 0) {
+      fail(ErrorCode::kUnsupported, "it has scale tensors, which this release cannot apply");
+    }
+    StoredTensor stored{descriptor(saved), nullptr, file_};
+    const Bytes bytes = storage(saved);
+    if (const int64_t needed = storage_bytes(stored.desc); std::ssize(bytes) != needed) {
+      fail(kDamaged, "it has {} bytes, but its descriptor needs {}", bytes.size(), needed);
+    }
+    if (!saved.checksum()) {
+      ++weights_without_checksum_;
+    } else if (verify_weights_ && *saved.checksum() != weight_checksum(bytes)) {
+      fail(kDamaged, "it does not match its checksum; convert the model again");
+    }
+    stored.data = bytes.data();
+    if (bytes.empty() || reinterpret_cast<uintptr_t>(bytes.data()) % kAlignment != 0) {
+      spend(std::ssize(bytes));
+      const Tensor aligned = Tensor::copy_of(DType::kU8, {std::ssize(bytes)}, bytes);
+      stored.data = aligned.data;
+      stored.owner = aligned.owner;
+    }
+    ++weights_read_;
+    return std::make_shared<const StoredTensor>(std::move(stored));
+  } catch (const Error& error) {
+    fail(error.code(), "weight {}: {}", weights_read_, error.what());
+  }
+
+  Value value(const fb::Value& saved) {
+    if (!saved.weight()) return {text(saved.name())};
+    if (*saved.weight() >= weights_.size()) fail(kDamaged, "there is no weight {}", *saved.weight());
+    return {text(saved.name()), weights_[*saved.weight()]};
+  }
+
+  Port port(const fb::Port& saved) {
+    Port port{text(saved.name()), saved.value(), dtype_of(saved.dtype())};
+    if (saved.dims() == nullptr) return port;
+    port.dims = list(saved.dims(), [&](const fb::Dim* dim) {
+      if (dim->size() < -1) fail(kDamaged, "'{}' has the size {}", port.name, dim->size());
+      return DeclaredDim{dim->size(), text(dim->name())};
+    });
+    return port;
+  }
+
+  Attribute attribute(const fb::Attribute& saved, int depth) {
+    if (const auto* integer = saved.value_as_Int()) return integer->value();
+    if (const auto* real = saved.value_as_Real()) return real->value();
+    if (const auto* string = saved.value_as_Text()) return text(string->value());
+    if (const auto* integers = saved.value_as_Ints()) return elements(integers->value());
+    if (const auto* reals = saved.value_as_Reals()) return elements(reals->value());
+    if (const auto* body = saved.value_as_Graph())
+      return std::make_shared<const Graph>(graph(*body, depth + 1));
+    fail(kDamaged, "the attribute '{}' has no value", text(saved.name()));
+  }
+
+  Attributes attributes(const fb::Node& saved, const OpDef& op, int depth) {
+    Attributes result;
+    if (saved.attributes() == nullptr) return result;
+    for (const fb::Attribute* entry : *saved.attributes()) {
+      const std::string name = text(entry->name());
+      if (result.find(name) != nullptr)
+        fail(kDamaged, "a {} node has the attribute '{}' twice", op.name, name);
+      result.set(name, attribute(*entry, depth));
+      if (op.defaults.find(name) == nullptr) break;  // complete_node() refuses it; reading on is quadratic.
+    }
+    return result;
+  }
+
+  Node node(const fb::Node& saved, int depth) {
+    const std::string op = text(saved.op());
+    Node node{find_op(op), text(saved.name()), elements(saved.inputs()), elements(saved.outputs())};
+    if (node.op == nullptr || saved.version() != node.op->version) {
+      fail(ErrorCode::kUnsupported,
+           "node '{}' needs version {} of the op {}, which this release lacks; use a newer npurt", node.name,
+           saved.version(), op);
+    }
+    node.attributes = attributes(saved, *node.op, depth);
+    complete_node(node);
+    for (const auto& [name, value] : node.attributes.entries()) {
+      const auto* body = std::get_if<std::shared_ptr<const Graph>>(&value);
+      if (body != nullptr && *body == nullptr)
+        fail(kDamaged, "{} lacks its graph '{}'", node_label(node), name);
+    }
+    return node;
+  }
+
+  Graph graph(const fb::Graph& saved, int depth) {
+    if (depth > kMaxFileNesting) fail(kDamaged, "its subgraphs nest more than {} deep", kMaxFileNesting);
+    const auto decode_port = [&](const fb::Port* item) { return port(*item); };
+    Graph graph{list(saved.values(), [&](const fb::Value* item) { return value(*item); }),
+                list(saved.nodes(), [&](const fb::Node* item) { return node(*item, depth); }),
+                list(saved.inputs(), decode_port), list(saved.outputs(), decode_port)};
+
+    Definitions definitions(graph);
+    for (const Port& input : graph.inputs) definitions.define(input.value);
+    for (const Node& node : graph.nodes) {
+      for (const ValueId input : node.inputs) {
+        if (input != kNoValue) definitions.use(input);
+      }
+      for (const ValueId output : node.outputs) definitions.define(output);
+    }
+    for (const Port& output : graph.outputs) definitions.use(output.value);
+    return graph;
+  }
+
+  std::shared_ptr<const MappedFile> file_;
+  bool verify_weights_;
+  Bytes section_;
+  int64_t budget_ = 0;
+  std::vector<std::shared_ptr<const StoredTensor>> weights_;
+  int64_t weights_read_ = 0;
+  int64_t weights_without_checksum_ = 0;
+};
+
+}  // namespace
+
+bool is_model_file(std::span<const std::byte> bytes) {
+  return bytes.size() >= kModelFileHeaderBytes && fb::ModelBufferHasIdentifier(bytes.data());
+}
+
+ModelFile read_model_file(const std::string& path, bool verify_weights) {
+  auto file = std::make_shared<const MappedFile>(path);
+  try {
+    return Decoder(std::move(file), verify_weights).decode();
+  } catch (const Error& error) {
+    fail_to_load(path, error);
+  }
+}
+
+void fail_to_load(const std::string& path, const Error& error) {
+  const ErrorCode code = error.code() == ErrorCode::kInvalidArgument ? kDamaged : error.code();
+  fail(code, "cannot load '{}': {}", path, error.what());
+}
+
+}  // namespace npurt
