@@ -1,16 +1,26 @@
 find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_path(STB_INCLUDE_DIR stb/stb_image.h REQUIRED)
 
 # The commands' parts. Each command links only those that it calls.
-add_library(npurt_apps STATIC npy.cc common/command_line.cc common/printable.cc)
+file(GLOB parts CONFIGURE_DEPENDS npy.cc common/*.cc inspect/*.cc run/*.cc)
+add_library(npurt_apps STATIC ${parts})
 target_include_directories(npurt_apps PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(npurt_apps PUBLIC npurt_formats PRIVATE CLI11::CLI11)
+target_link_libraries(npurt_apps PUBLIC npurt_runtime PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_include_directories(npurt_apps SYSTEM PRIVATE ${STB_INCLUDE_DIR})
 set_source_files_properties(common/command_line.cc
                             PROPERTIES COMPILE_DEFINITIONS NPURT_VERSION_TEXT="${PROJECT_VERSION}")
 # Optimising these header-only libraries triples their compile time, and they run once.
-set_source_files_properties(common/command_line.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(common/command_line.cc inspect/inspection_json.cc run/run_json.cc
+                            PROPERTIES COMPILE_OPTIONS -O0)
+
+add_executable(classify examples/classify.c)
+set_target_properties(classify PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+target_link_libraries(classify PRIVATE npurt)
+install(FILES examples/classify.c DESTINATION ${CMAKE_INSTALL_DATADIR}/npurt/examples)
 
 # Everything that a user runs, without the tests.
-add_custom_target(apps)
+add_custom_target(apps DEPENDS classify)
 
 # npu-JOB, from npu_JOB.cc.
 file(GLOB mains CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} npu_*.cc)
@@ -19,5 +29,6 @@ foreach(main ${mains})
   add_executable(${command} ${main})
   target_link_libraries(${command} PRIVATE npurt_apps)
   add_dependencies(apps ${command})
+  set_target_properties(${command} PROPERTIES INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
   install(TARGETS ${command})
 endforeach()

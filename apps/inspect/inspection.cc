@@ -1,0 +1,34 @@
+#include "apps/inspect/inspection.h"
+
+#include <unordered_set>
+
+namespace npurt {
+namespace {
+
+void add_weights(const Graph& graph, std::unordered_set<const StoredTensor*>& seen,
+                 std::vector<WeightInfo>& weights) {
+  for (const Value& value : graph.values) {
+    if (!value.constant || !seen.insert(value.constant.get()).second) continue;
+    const StorageDesc& desc = value.constant->desc;
+    const int64_t bytes = storage_bytes(desc);
+    weights.push_back(
+        {value.name, desc, bytes, bytes - byte_size(desc.dtype, element_count(desc.base_sizes))});
+  }
+  for (const Node& node : graph.nodes) {
+    for (const auto& [name, attribute] : node.attributes.entries()) {
+      if (const auto* body = std::get_if<std::shared_ptr<const Graph>>(&attribute))
+        add_weights(**body, seen, weights);
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<WeightInfo> list_weights(const Graph& graph) {
+  std::unordered_set<const StoredTensor*> seen;
+  std::vector<WeightInfo> weights;
+  add_weights(graph, seen, weights);
+  return weights;
+}
+
+}  // namespace npurt

@@ -1,0 +1,34 @@
+// What npu-inspect finds in a model, and the two ways it tells it.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/model_file.h"
+#include "runtime/step_report.h"
+
+namespace npurt {
+
+struct WeightInfo {
+  std::string name;
+  StorageDesc desc;
+  int64_t bytes = 0;
+  int64_t padding_bytes = 0;  // Among `bytes`.
+};
+
+// Those of subgraphs too. One that is shared is listed once, under its first name.
+std::vector<WeightInfo> list_weights(const Graph& graph);
+
+struct Inspection {
+  ModelFile file;  // Its format version is 0 for an ONNX model.
+  std::vector<WeightInfo> weights;
+  bool verified = false;
+  std::optional<PlanReport> plan;
+};
+
+std::string inspection_text(const Inspection& inspection);
+// Keys are only ever added.
+std::string inspection_json(const Inspection& inspection);
+
+}  // namespace npurt

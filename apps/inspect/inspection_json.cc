@@ -1,0 +1,63 @@
+#include "apps/common/json.h"
+#include "apps/inspect/inspection.h"
+
+namespace npurt {
+namespace {
+
+Json ports_json(const std::vector<Port>& ports) {
+  Json list = Json::array();
+  for (const Port& port : ports) {
+    const Json none = port.dims ? Json::array() : Json();
+    Json json{{"name", port.name}, {"dtype", dtype_name(port.dtype)}, {"sizes", none}, {"size_names", none}};
+    for (const DeclaredDim& dim : port.dims.value_or(std::vector<DeclaredDim>())) {
+      json["sizes"].push_back(dim.size);
+      json["size_names"].push_back(dim.name);
+    }
+    list.push_back(json);
+  }
+  return list;
+}
+
+Json weight_json(const WeightInfo& weight) {
+  const StorageDesc& desc = weight.desc;
+  return {{"name", weight.name},
+          {"dtype", dtype_name(desc.dtype)},
+          {"base_sizes", desc.base_sizes},
+          {"storage_sizes", desc.storage_sizes},
+          {"format", format_name(desc.format)},
+          {"c0", desc.c0},
+          {"bytes", weight.bytes},
+          {"padding_bytes", weight.padding_bytes}};
+}
+
+Json plan_json(const PlanReport& plan) {
+  Json kernels = Json::array();
+  for (const KernelReport& kernel : plan.kernels) {
+    kernels.push_back({{"kernel", kernel.kernel},
+                       {"launch", kernel.launch},
+                       {"ops", kernel.ops},
+                       {"nodes", kernel.nodes},
+                       {"outputs", kernel.outputs},
+                       {"bytecode", kernel.bytecode},
+                       {"reason", kernel.reason},
+                       {"reference", kernel.is_reference},
+                       {"conversion", kernel.is_conversion},
+                       {"at_bind", kernel.at_bind}});
+  }
+  return {{"kernels", kernels}, {"guards", plan.guards}, {"deferred", plan.deferred}};
+}
+
+}  // namespace
+
+std::string inspection_json(const Inspection& inspection) {
+  const ModelFile& file = inspection.file;
+  Json json{{"format_version", file.format_version},     {"producer", file.producer},
+            {"nodes", file.graph.nodes.size()},          {"inputs", ports_json(file.graph.inputs)},
+            {"outputs", ports_json(file.graph.outputs)}, {"weights", Json::array()}};
+  for (const WeightInfo& weight : inspection.weights) json["weights"].push_back(weight_json(weight));
+  if (inspection.plan) json["plan"] = plan_json(*inspection.plan);
+  if (inspection.verified) json["weights_without_checksum"] = file.weights_without_checksum;
+  return json_line(json);
+}
+
+}  // namespace npurt

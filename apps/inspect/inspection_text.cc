@@ -1,0 +1,95 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "apps/common/printable.h"
+#include "apps/inspect/inspection.h"
+
+namespace npurt {
+namespace {
+
+std::string ports_text(std::string_view title, const std::vector<Port>& ports) {
+  std::string text = fmt::format("{}:\n", title);
+  for (const Port& port : ports) text += "  " + printable(port.name + ": " + port_type_text(port)) + '\n';
+  return text;
+}
+
+// Relative to the bytes that the elements themselves take.
+double overhead_percent(int64_t bytes, int64_t padding_bytes) {
+  return 100.0 * static_cast<double>(padding_bytes) /
+         static_cast<double>(std::max<int64_t>(bytes - padding_bytes, 1));
+}
+
+std::string weights_text(const std::vector<WeightInfo>& weights) {
+  constexpr std::string_view kRow = "  {:<9} {:<18} {:<22} {:<11} {:>10} {:>8}  {}\n";
+  std::string rows =
+      fmt::format(kRow, "dtype", "base sizes", "storage sizes", "format", "bytes", "padding", "name");
+  int64_t bytes = 0;
+  int64_t padding_bytes = 0;
+  for (const WeightInfo& weight : weights) {
+    rows += fmt::format(kRow, dtype_name(weight.desc.dtype), shape_text(weight.desc.base_sizes),
+                        shape_text(weight.desc.storage_sizes), format_name(weight.desc.format), weight.bytes,
+                        fmt::format("{:.1f}%", overhead_percent(weight.bytes, weight.padding_bytes)),
+                        printable(weight.name));
+    bytes += weight.bytes;
+    padding_bytes += weight.padding_bytes;
+  }
+  return fmt::format("weights: {}, {} bytes, {:.1f}% padding overhead\n{}", weights.size(), bytes,
+                     overhead_percent(bytes, padding_bytes), weights.empty() ? "" : rows);
+}
+
+// Each line of `body` under the label, which only the first shows.
+std::string detail(std::string_view label, std::string_view body) {
+  std::string text;
+  for (; !body.empty(); label = "") {
+    const std::string_view line = body.substr(0, body.find('\n'));
+    text += fmt::format("        {:<9}{}\n", label, printable(line));
+    body.remove_prefix(std::min(line.size() + 1, body.size()));
+  }
+  return text;
+}
+
+std::string plan_text(const PlanReport& plan) {
+  std::string steps;
+  int kernels = 0;
+  int conversions = 0;
+  int references = 0;
+  for (const KernelReport& kernel : plan.kernels) {
+    const std::string launch = kernel.at_bind ? "bind" : std::to_string(kernel.launch);
+    steps += fmt::format("  {:>4}  {}: {}\n", launch, kernel.kernel, fmt::join(kernel.ops, " "));
+    steps += detail("nodes", fmt::to_string(fmt::join(kernel.nodes, ", ")));
+    steps += detail("gives", fmt::to_string(fmt::join(kernel.outputs, "\n")));
+    steps += detail("why", kernel.reason) + detail("bytecode", kernel.bytecode);
+    if (kernel.at_bind) continue;
+    ++kernels;
+    conversions += kernel.is_conversion ? 1 : 0;
+    references += kernel.is_reference ? 1 : 0;
+  }
+  for (const std::string& guard : plan.guards) steps += "  assumes " + printable(guard) + '\n';
+  if (!plan.deferred.empty())
+    steps += "  the rest is planned at run time: " + printable(plan.deferred) + '\n';
+  return fmt::format("plan: {} kernels a run, {} of them conversions, {} on the reference\n{}", kernels,
+                     conversions, references, steps);
+}
+
+}  // namespace
+
+std::string inspection_text(const Inspection& inspection) {
+  const ModelFile& file = inspection.file;
+  std::string text = file.format_version == 0 ? "ONNX, converted in memory"
+                                              : fmt::format("format version {}", file.format_version);
+  if (!file.producer.empty()) text += ", written by " + printable(file.producer);
+  text += fmt::format(", {} nodes\n", file.graph.nodes.size());
+  text += ports_text("inputs", file.graph.inputs) + ports_text("outputs", file.graph.outputs);
+  text += weights_text(inspection.weights);
+  if (inspection.plan) text += plan_text(*inspection.plan);
+  if (inspection.verified) {
+    text += file.weights_without_checksum == 0
+                ? "verified: every weight matches its checksum\n"
+                : fmt::format("verified, but for {} weights that have no checksum\n",
+                              file.weights_without_checksum);
+  }
+  return text;
+}
+
+}  // namespace npurt

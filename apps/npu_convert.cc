@@ -1,0 +1,51 @@
+// npu-convert: turns an ONNX model into a .fb file.
+#include <filesystem>
+
+#include "apps/common/command_line.h"
+#include "apps/common/printable.h"
+#include "base/error.h"
+#include "runtime/load.h"
+#include "runtime/model_file.h"
+
+namespace npurt {
+namespace {
+
+struct Flags {
+  std::string model;
+  std::string output;
+  std::string weights = "f32";
+  ImportOptions import;
+  bool no_rewrite = false;
+};
+
+bool convert(const Flags& flags) {
+  if (flags.weights != "f32") {
+    fail(ErrorCode::kUnsupported, "--weights {} is not supported yet; use f32", flags.weights);
+  }
+  if (std::error_code absent; std::filesystem::equivalent(flags.model, flags.output, absent)) {
+    fail(ErrorCode::kInvalidArgument, "the output '{}' is the input; choose another name", flags.output);
+  }
+  const Graph graph = convert_onnx(flags.model, {flags.import, !flags.no_rewrite});
+  write_model_file(graph, flags.output);
+  fmt::print(stderr, "wrote {}: {} nodes, {} bytes\n", printable(flags.output), graph.nodes.size(),
+             std::filesystem::file_size(flags.output));
+  return true;
+}
+
+}  // namespace
+}  // namespace npurt
+
+int main(int argc, char** argv) {
+  npurt::Flags flags;
+  npurt::CommandLine command("npu-convert",
+                             "Converts an ONNX model to a .fb file, which loads without copying.",
+                             "  npu-convert model.onnx -o model.fb\n"
+                             "  npu-convert model.onnx -o model.fb --shape image=1,3,224,224\n");
+  command.required("model", "MODEL.onnx", flags.model, "The model to convert");
+  command.required("-o,--output", "MODEL.fb", flags.output, "The file to write");
+  command.choice("--weights", {"f32", "f16", "bf16", "int8", "int4", "mxfp8", "mxfp4"}, flags.weights,
+                 "How weights are stored; only f32 is supported yet");
+  command.shapes(flags.import.input_shapes, "Fix an input's open sizes; may be repeated");
+  command.flag("--no-rewrite", flags.no_rewrite, "Keep the graph as imported, with nothing folded or merged");
+  return command.run(argc, argv, [&] { return npurt::convert(flags); });
+}

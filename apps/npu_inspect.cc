@@ -1,0 +1,70 @@
+// npu-inspect: shows a model's inputs, outputs, weights and plan.
+#include "apps/common/command_line.h"
+#include "apps/common/input_shapes.h"
+#include "apps/inspect/dot.h"
+#include "apps/inspect/inspection.h"
+#include "base/atomic_file.h"
+#include "base/error.h"
+#include "runtime/load.h"
+
+namespace npurt {
+namespace {
+
+struct Flags {
+  std::string model;
+  bool plan = false;
+  std::string device = "cpu";
+  bool no_fusion = false;
+  std::map<std::string, Shape> shapes;
+  bool verify = false;
+  std::string dot_path;
+  bool json = false;
+};
+
+ModelFile open_model(const Flags& flags) {
+  if (holds_model_file(flags.model)) return read_model_file(flags.model, flags.verify);
+  if (flags.verify) {
+    fail(ErrorCode::kInvalidArgument, "'{}' is not a .fb file, so it has no checksums to verify",
+         flags.model);
+  }
+  return {convert_onnx(flags.model)};
+}
+
+bool inspect(const Flags& flags) {
+  Inspection inspection{.file = open_model(flags), .verified = flags.verify};
+  Graph& graph = inspection.file.graph;
+  fix_input_shapes(graph.inputs, flags.shapes);
+  inspection.weights = list_weights(graph);
+  if (flags.plan || flags.verify) {
+    // Planning runs every shape rule, which is part of verifying.
+    const Model model(graph, {.device = flags.device, .fusion = !flags.no_fusion});
+    if (flags.plan) inspection.plan = report_plan(model);
+  }
+  if (!flags.dot_path.empty()) {
+    AtomicFile file(flags.dot_path);
+    file.write(graph_dot(graph));
+    file.commit();
+  }
+  fmt::print("{}", flags.json ? inspection_json(inspection) : inspection_text(inspection));
+  return true;
+}
+
+}  // namespace
+}  // namespace npurt
+
+int main(int argc, char** argv) {
+  npurt::Flags flags;
+  npurt::CommandLine command("npu-inspect", "Shows a model's inputs, outputs, weights and plan.",
+                             "  npu-inspect model.fb\n"
+                             "  npu-inspect model.fb --plan --shape image=1,3,224,224\n"
+                             "  npu-inspect model.fb --verify --graph model.dot\n");
+  command.required("model", "MODEL.fb|MODEL.onnx", flags.model, "The model to show");
+  command.flag("--plan", flags.plan, "Show each kernel, its bytecode, and why each conversion is there");
+  command.choice("--device", {"cpu", "cuda", "reference"}, flags.device, "The device to plan for");
+  command.flag("--no-fusion", flags.no_fusion, "Plan each op as a kernel of its own");
+  command.shapes(flags.shapes, "Plan and draw for these sizes of an input; may be repeated");
+  command.flag("--verify", flags.verify, "Check the weights' checksums, and that the model loads");
+  command.text("--graph", "OUT.dot", flags.dot_path, "Draw the graph for Graphviz");
+  command.flag("--json", flags.json, "Print one JSON object in place of text");
+  return command.run(argc, argv, [&] { return npurt::inspect(flags); });
+}

@@ -1,0 +1,182 @@
+// npu-run: runs, checks, times and profiles a model.
+#include <algorithm>
+#include <chrono>
+
+#include "apps/common/command_line.h"
+#include "apps/common/input_shapes.h"
+#include "apps/common/printable.h"
+#include "apps/npy.h"
+#include "apps/run/check.h"
+#include "apps/run/inputs.h"
+#include "apps/run/profile_table.h"
+#include "apps/run/run_json.h"
+#include "base/atomic_file.h"
+#include "base/error.h"
+#include "importers/onnx/tensor_proto.h"
+#include "runtime/load.h"
+
+namespace npurt {
+namespace {
+
+using DataSets = std::vector<std::filesystem::path>;
+
+struct Flags {
+  std::string model;
+  std::vector<std::string> inputs;
+  std::map<std::string, Shape> shapes;
+  std::string output_folder;
+  std::string output_format = "npy";
+  int threads = 0;
+  std::string device = "cpu";
+  bool strict = false;
+  bool no_fusion = false;
+  int bench_runs = 0;
+  std::string trace;
+  std::string check_folder;
+  bool json = false;
+};
+
+double milliseconds(FunctionRef<void()> work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+}
+
+std::vector<Tensor> first_inputs(const Flags& flags, const Model& model, const DataSets& data_sets) {
+  if (!data_sets.empty()) return read_data_set_inputs(data_sets[0], model);
+  if (!flags.inputs.empty()) return read_inputs(model.inputs(), flags.inputs);
+  std::vector<Port> ports = model.inputs();
+  fix_input_shapes(ports, flags.shapes);
+  std::vector<Tensor> inputs = random_inputs(ports);
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    fmt::print(stderr, "no -i given: '{}' is seeded random {} {}\n", printable(ports[index].name),
+               dtype_name(inputs[index].dtype), shape_text(inputs[index].shape));
+  }
+  return inputs;
+}
+
+void write_outputs(const Flags& flags, const Session& session) {
+  std::error_code problem;
+  std::filesystem::create_directories(flags.output_folder, problem);
+  if (problem)
+    fail(ErrorCode::kIo, "cannot make the folder '{}': {}", flags.output_folder, problem.message());
+  const std::vector<Port>& ports = session.model().outputs();
+  for (size_t index = 0; index < ports.size(); ++index) {
+    const std::string path = fmt::format("{}/output_{}.{}", flags.output_folder, index, flags.output_format);
+    if (flags.output_format == "pb") {
+      write_tensor_proto(path, session.output(index), ports[index].name);
+    } else {
+      write_npy(path, session.output(index));
+    }
+  }
+}
+
+// The session has just run the first data set.
+void check(Session& session, const DataSets& data_sets, RunReport& report) {
+  for (const std::filesystem::path& data_set : data_sets) {
+    std::vector<Tensor> inputs;  // An output may be an input, so they outlive the comparison.
+    if (report.data_sets++ > 0) {
+      inputs = read_data_set_inputs(data_set, session.model());
+      session.run(inputs);
+    }
+    compare_outputs(data_set, session, report.mismatches);
+  }
+  for (const std::string& line : report.mismatches) fmt::print(stderr, "mismatch: {}\n", printable(line));
+}
+
+void bench(Session& session, const std::vector<Tensor>& inputs, int runs, RunReport& report) {
+  session.run(inputs);  // Untimed: --check may have left the session bound to other shapes.
+  std::vector<double> times(runs);
+  for (double& time : times) time = milliseconds([&] { session.run(inputs); });
+  std::sort(times.begin(), times.end());
+  report.bench_runs = runs;
+  report.median_ms = (times[(runs - 1) / 2] + times[runs / 2]) / 2;
+  report.min_ms = times.front();
+  report.max_ms = times.back();
+}
+
+void profile(Session& session, const std::vector<Tensor>& inputs, const std::string& trace_path) {
+  const std::vector<KernelReport> kernels = session.profile(inputs);
+  fmt::print(stderr, "{}", profile_table(kernels));
+  AtomicFile trace(trace_path);
+  trace.write(chrome_trace(kernels));
+  trace.commit();
+}
+
+void print_report(const Flags& flags, const RunReport& report) {
+  if (flags.output_folder.empty() && report.data_sets == 0) {
+    for (const Summary& summary : report.outputs) fmt::print("{}\n", summary_text(summary));
+  }
+  if (report.data_sets > 0) {
+    fmt::print("check {} on {} data set(s)\n", report.mismatches.empty() ? "passed" : "failed",
+               report.data_sets);
+  }
+  if (report.bench_runs > 0) {
+    fmt::print("load {:.3f} ms, first run {:.3f} ms, {} kernels, {} thread(s)\n", report.load_ms,
+               report.first_run_ms, report.kernels, report.threads);
+    fmt::print("median {:.3f} ms, min {:.3f} ms, max {:.3f} ms over {} runs\n", report.median_ms,
+               report.min_ms, report.max_ms, report.bench_runs);
+  }
+}
+
+bool run(const Flags& flags) {
+  const DataSets data_sets = flags.check_folder.empty() ? DataSets() : find_data_sets(flags.check_folder);
+  RunReport report{flags.device};
+  std::unique_ptr<Session> session;
+  report.load_ms = milliseconds([&] {
+    const ModelOptions options{.device = flags.device, .fusion = !flags.no_fusion, .strict = flags.strict};
+    session = std::make_unique<Session>(load_model(flags.model, options), flags.threads);
+  });
+  report.threads = session->pool().size();
+
+  const std::vector<Tensor> inputs = first_inputs(flags, session->model(), data_sets);
+  report.first_run_ms = milliseconds([&] { session->run(inputs); });
+  report.kernels = session->kernel_count();
+  for (const Port& port : session->model().outputs()) {
+    report.outputs.push_back(summarise(port.name, session->output(report.outputs.size())));
+  }
+  if (!flags.output_folder.empty()) write_outputs(flags, *session);
+  check(*session, data_sets, report);
+  if (flags.bench_runs > 0) bench(*session, inputs, flags.bench_runs, report);
+  if (!flags.trace.empty()) profile(*session, inputs, flags.trace);
+
+  if (flags.json) {
+    fmt::print("{}", run_json(report));
+  } else {
+    print_report(flags, report);
+  }
+  return report.mismatches.empty();
+}
+
+}  // namespace
+}  // namespace npurt
+
+int main(int argc, char** argv) {
+  npurt::Flags flags;
+  npurt::CommandLine command("npu-run", "Runs, checks, times and profiles a model.",
+                             "  npu-run model.fb -i photo.png\n"
+                             "  npu-run model.fb -i input_ids=ids.npy -i attention_mask=mask.npy -o results\n"
+                             "  npu-run model.onnx --check folder_with_test_data_sets\n"
+                             "  npu-run model.fb --shape image=8,3,224,224 --threads 2 --bench 100 --json\n");
+  command.required("model", "MODEL.fb|MODEL.onnx", flags.model, "The model to run");
+  command.repeated(
+      "-i,--input", "[NAME=]FILE", flags.inputs,
+      "An input, as .npy, TensorProto .pb, PNG or JPEG; without any, inputs are seeded and random");
+  command.shapes(flags.shapes, "The sizes of a random input, whose open sizes are otherwise 1");
+  command.text("-o,--output", "DIR", flags.output_folder, "Write output_0.npy, ... in place of a summary");
+  command.choice("--output-format", {"npy", "pb"}, flags.output_format, "The kind of file that -o writes");
+  command.number("--threads", "N", 0, flags.threads,
+                 "The default, 0, takes every core that the process may use");
+  command.choice("--device", {"cpu", "cuda", "reference"}, flags.device, "Where the model runs");
+  command.flag("--strict", flags.strict, "Refuse a model with an op that would run on another device");
+  command.flag("--no-fusion", flags.no_fusion, "Run each op as a kernel of its own");
+  command.number("--bench", "RUNS", 1, flags.bench_runs, "Time this many further runs");
+  command.text("--profile", "TRACE.json", flags.trace,
+               "Time each kernel: print a table and write a Chrome trace");
+  command.text("--check", "DIR", flags.check_folder, "Compare with DIR/test_data_set_*/{input,output}_N.pb");
+  command.flag("--json", flags.json, "Print one JSON object in place of text");
+  command.forbid_together("--check", "--input");
+  command.forbid_together("--check", "--shape");
+  command.forbid_together("--input", "--shape");
+  return command.run(argc, argv, [&] { return npurt::run(flags); });
+}

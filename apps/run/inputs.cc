@@ -1,0 +1,94 @@
+#include "apps/run/inputs.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <optional>
+#include <random>
+
+#include "apps/common/input_shapes.h"
+#include "apps/npy.h"
+#include "apps/run/image.h"
+#include "base/error.h"
+#include "base/mapped_file.h"
+#include "formats/element.h"
+#include "importers/onnx/tensor_proto.h"
+
+namespace npurt {
+namespace {
+
+Tensor read_input(const std::string& path, const Port& port) {
+  const MappedFile file(path);
+  if (is_image(file.bytes())) return decode_image(file.bytes(), path, port);
+  const std::string_view text(reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size());
+  return text.starts_with("\x93NUMPY") || path.ends_with(".npy") ? read_npy(path) : read_tensor_proto(path);
+}
+
+// Names and paths may both hold '=', so the longest name that fits decides.
+const Port* named_port(const std::vector<Port>& ports, const std::string& argument) {
+  const Port* named = nullptr;
+  for (const Port& port : ports) {
+    const bool is_longer = named == nullptr || port.name.size() > named->name.size();
+    if (is_longer && argument.starts_with(port.name + '=')) named = &port;
+  }
+  if (const size_t equals = argument.find('=');
+      named == nullptr && equals != std::string::npos && !std::filesystem::exists(argument)) {
+    fail(ErrorCode::kInvalidArgument, "the model has no input '{}'; its inputs are {}",
+         argument.substr(0, equals), port_names(ports));
+  }
+  return named;
+}
+
+}  // namespace
+
+std::vector<Tensor> read_inputs(const std::vector<Port>& ports, const std::vector<std::string>& arguments) {
+  std::vector<std::optional<std::string>> paths(ports.size());
+  std::vector<std::string> unnamed;
+  for (const std::string& argument : arguments) {
+    if (const Port* port = named_port(ports, argument)) {
+      std::optional<std::string>& path = paths[port - ports.data()];
+      if (path) fail(ErrorCode::kInvalidArgument, "input '{}' is given twice", port->name);
+      path = argument.substr(port->name.size() + 1);
+    } else {
+      unnamed.push_back(argument);
+    }
+  }
+  for (const std::string& path : unnamed) {
+    const auto vacant = std::find(paths.begin(), paths.end(), std::nullopt);
+    if (vacant == paths.end()) {
+      fail(ErrorCode::kInvalidArgument, "no input is left for '{}'; the model's inputs are {}", path,
+           port_names(ports));
+    }
+    *vacant = path;
+  }
+  std::vector<Tensor> inputs;
+  for (const Port& port : ports) {
+    const std::optional<std::string>& path = paths[inputs.size()];
+    if (!path) {
+      fail(ErrorCode::kInvalidArgument, "input '{0}' ({1}) is missing; add -i {0}=FILE", port.name,
+           port_type_text(port));
+    }
+    inputs.push_back(read_input(*path, port));
+  }
+  return inputs;
+}
+
+std::vector<Tensor> random_inputs(const std::vector<Port>& ports) {
+  std::mt19937 random;  // Its sequence is fixed by the standard, unlike the distributions'.
+  std::vector<Tensor> inputs;
+  for (const Port& port : ports) {
+    if (!port.dims) {
+      fail(ErrorCode::kInvalidArgument,
+           "input '{0}' has no declared rank; add --shape {0}=SIZES, or -i {0}=FILE", port.name);
+    }
+    Shape shape;
+    for (const DeclaredDim& dim : *port.dims) shape.push_back(dim.size < 0 ? 1 : dim.size);
+    const Tensor& input = inputs.emplace_back(Tensor::allocate(port.dtype, shape));
+    for (int64_t index = 0, count = input.count(); index < count; ++index) {
+      const double fraction = static_cast<double>(random() >> 8) * 0x1p-24;
+      store_double(port.dtype, input.data, index, is_float(port.dtype) ? fraction : (fraction < 0.5 ? 1 : 0));
+    }
+  }
+  return inputs;
+}
+
+}  // namespace npurt

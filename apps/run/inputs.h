@@ -1,0 +1,19 @@
+// Where npu-run's inputs come from, unless it checks a folder.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace npurt {
+
+// Each argument is [NAME=]FILE; unnamed ones fill the remaining inputs in order. Files are told apart by
+// content.
+std::vector<Tensor> read_inputs(const std::vector<Port>& ports, const std::vector<std::string>& arguments);
+
+// The same in every run. Open sizes are 1. Floats lie in [0, 1); the rest are 0 or 1, which suits indices and
+// masks alike.
+std::vector<Tensor> random_inputs(const std::vector<Port>& ports);
+
+}  // namespace npurt

@@ -1,0 +1,53 @@
+#include "apps/run/summary.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "apps/common/printable.h"
+#include "formats/element.h"
+
+namespace npurt {
+
+Summary summarise(const std::string& name, const Tensor& tensor) {
+  constexpr int64_t kShown = 10;
+  Summary summary{name, tensor.dtype, tensor.shape};
+  const int64_t count = tensor.count();
+  double sum = 0;
+  for (int64_t index = 0; index < count; ++index) {
+    if (index <= kShown)
+      summary.first_elements += index < kShown ? " " + element_text(tensor, index) : " ...";
+    const double value = load_double(tensor.dtype, tensor.data, index);
+    if (std::isnan(value)) {
+      ++summary.nans;
+      continue;
+    }
+    if (summary.argmax < 0 || value < summary.min) summary.min = value;
+    if (summary.argmax < 0 || value > summary.max) {
+      summary.max = value;
+      summary.argmax = index;
+    }
+    sum += value;
+  }
+  if (summary.argmax >= 0) summary.mean = sum / static_cast<double>(count - summary.nans);
+  return summary;
+}
+
+std::string summary_text(const Summary& summary) {
+  std::string text =
+      fmt::format("{}: {} {}", printable(summary.name), dtype_name(summary.dtype), shape_text(summary.shape));
+  if (summary.argmax >= 0) {
+    text += fmt::format(", min {:g}, max {:g}, mean {:g}, argmax {}", summary.min, summary.max, summary.mean,
+                        summary.argmax);
+  }
+  if (summary.nans > 0) text += fmt::format(", {} NaN", summary.nans);
+  return summary.first_elements.empty() ? text : text + "\n " + summary.first_elements;
+}
+
+std::string element_text(const Tensor& tensor, int64_t index) {
+  if (is_float(tensor.dtype)) return fmt::format("{:g}", load_double(tensor.dtype, tensor.data, index));
+  const int64_t value = load_int(tensor.dtype, tensor.data, index);
+  return tensor.dtype == DType::kU64 ? std::to_string(static_cast<uint64_t>(value)) : std::to_string(value);
+}
+
+}  // namespace npurt
