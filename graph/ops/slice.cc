@@ -51,6 +51,10 @@ Dim slice_end(ShapeEnv& env, const Dim& end, const Dim& size, int64_t step) {
   return step > 0 ? clamp_position(env, end, size, 0, size) : clamp_position(env, end, size, -1, size - 1);
 }
 
+bool is_unknown(const ShapeEnv& env, const Dim& size) {
+  return env.is_proving() && size.as_symbol() && env.names()[*size.as_symbol()] == "?";
+}
+
 void slice_reference(const ReferenceArgs& args) {
   const Tensor& y = args.outputs[0];
   StridedView source = whole(args.inputs[0]);
@@ -85,7 +89,10 @@ void slice_rule(RuleContext& node) {
       const Dim first = resolved[2 * axes[i]] = slice_first(env, (*starts)[i], size, steps[i]);
       ++firsts_found;
       if (!ends) throw Undecided{};
-      return step_count(env, first, slice_end(env, (*ends)[i], size, steps[i]), steps[i]);
+      Dim count = step_count(env, first, slice_end(env, (*ends)[i], size, steps[i]), steps[i]);
+      // Proofs take every symbol to be at least 1, but a search may well find nothing.
+      if (count == 1 && is_unknown(env, size)) throw Undecided{};
+      return count;
     });
     // A step that is never taken may be huge, and would overflow a stride.
     resolved[2 * axes[i] + 1] = size == 0 || size == 1 ? 1 : steps[i];

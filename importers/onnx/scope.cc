@@ -93,6 +93,10 @@ std::vector<Operand> Scope::lower(const GraphProto& graph, const std::vector<Ope
   if (inputs.size() > graph.inputs.size()) {
     fail(ErrorCode::kInvalidModel, "its body takes {} inputs, not {}", graph.inputs.size(), inputs.size());
   }
+  state_.nodes_left -= std::ssize(graph.nodes) + std::ssize(graph.outputs) + 1;
+  if (state_.nodes_left < 0) {
+    fail(ErrorCode::kUnsupported, "its functions and subgraphs expand to over {} nodes", kMaxExpansion);
+  }
   const size_t earlier_blockers = state_.blockers.size();
   state_.surveyed.insert(&graph);
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -163,9 +167,6 @@ void Scope::define_stand_in(std::string_view name, const ValueInfoProto* info) {
 }
 
 void Scope::lower_node(const NodeProto& written) {
-  if (--state_.nodes_left < 0) {
-    fail(ErrorCode::kUnsupported, "its functions and subgraphs expand to over {} nodes", kMaxExpansion);
-  }
   std::optional<NodeProto> substituted;
   if (std::ranges::any_of(written.attributes, [](const AttributeProto& a) { return !a.reference.empty(); })) {
     substituted = with_arguments(written);

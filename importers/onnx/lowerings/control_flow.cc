@@ -52,6 +52,11 @@ ValueId as_scalar(Composer& composer, ValueId value) {
   return composer.known_rank(value) == 0 ? value : composer.reshape_to(value, {});
 }
 
+std::optional<int64_t> known_number(const Lowering& node, ValueId value) {
+  const std::optional<Tensor> known = node.known_tensor(value);
+  return known && known->count() == 1 ? std::optional(to_ints(*known)[0]) : std::nullopt;
+}
+
 struct Branch {
   std::unique_ptr<Draft> draft;
   std::vector<Operand> results;
@@ -84,8 +89,8 @@ Values flattened(const std::vector<Operand>& operands) {
 }
 
 void lower_if(Lowering& node) {
-  if (const std::optional<Tensor> known = node.known_tensor(node.input(0)); known && known->count() == 1) {
-    const char* name = to_ints(*known)[0] != 0 ? "then_branch" : "else_branch";
+  if (const std::optional<int64_t> cond = known_number(node, node.input(0))) {
+    const char* name = *cond != 0 ? "then_branch" : "else_branch";
     return set_outputs(node, lower_body(node, name, node.scope().draft(), {}, node.output_count()));
   }
   Branch taken = lower_branch(node, "then_branch");
@@ -164,12 +169,47 @@ Values inputs_from(Lowering& node, int first) {
   return values;
 }
 
+bool handles_sequences(Lowering& node) {
+  const auto is_sequence = [](const Operand& operand) { return operand.kind == Operand::Kind::kSequence; };
+  for (int input = 2; input < node.input_count(); ++input) {
+    if (node.operand(input).kind != Operand::Kind::kTensor) return true;
+  }
+  return std::ranges::any_of(subgraph(node, "body").outer_names,
+                             [&](std::string_view name) { return is_sequence(node.scope().find(name)); });
+}
+
+// Sequences exist only during the import, so a loop over them is lowered once for each iteration.
+void unroll_loop(Lowering& node, int64_t trips, ValueId cond, size_t outputs) {
+  std::vector<Operand> state{Operand::of(cond)};
+  for (int input = 2; input < node.input_count(); ++input) state.push_back(node.operand(input));
+  const size_t kept = state.size();
+  std::vector<Values> scanned(outputs - kept);
+  for (int64_t iteration = 0; iteration < trips; ++iteration) {
+    const std::optional<int64_t> goes_on = known_number(node, state[0].tensor());
+    if (!goes_on)
+      node.refuse("its condition depends on data, and it handles sequences; export tensors instead");
+    if (*goes_on == 0) break;
+    state.insert(state.begin(), Operand::of(node.index(iteration)));
+    state = lower_body(node, "body", node.scope().draft(), state, outputs);
+    for (size_t i = kept; i < outputs; ++i)
+      scanned[i - kept].push_back(node.unsqueeze(state[i].tensor(), {0}));
+    state.resize(kept);
+  }
+  state.erase(state.begin());
+  for (Values& parts : scanned) state.push_back(Operand::of(node.concat(std::move(parts))));
+  set_outputs(node, state);
+}
+
 void lower_loop(Lowering& node) {
   const ValueId trips = node.has(0) ? as_scalar(node, node.input(0)) : node.index(kToEnd);
   const ValueId cond = node.has(1) ? as_scalar(node, node.input(1)) : node.scalar(DType::kBool, 1);
+  const int outputs = static_cast<int>(subgraph(node, "body").outputs.size());
+  node.require(outputs > std::max(node.input_count() - 2, node.output_count()),
+               "the body has too few outputs");
+  if (const std::optional<int64_t> count = known_number(node, trips); count > 0 && handles_sequences(node)) {
+    return unroll_loop(node, *count, cond, outputs);
+  }
   const Values initial = inputs_from(node, 2);
-  const size_t outputs = subgraph(node, "body").outputs.size();
-  node.require(outputs > initial.size() && outputs > node.output_count(), "the body has too few outputs");
   const auto body = [&](Draft& draft, const Values& inputs) {
     Values results = as_tensors(lower_body(node, "body", draft, as_operands(inputs), outputs));
     Composer composer(draft.builder());
@@ -276,7 +316,7 @@ void lower_sequence_map(Lowering& node) {
 std::vector<LoweringDef> control_flow_lowerings() {
   return {
       {"If", "then_branch else_branch", lower_if, "Both branches must give sequences the same length."},
-      {"Loop", "body", lower_loop, "It carries tensors only."},
+      {"Loop", "body", lower_loop, "To handle sequences, its trip count must be known at conversion."},
       {"Scan",
        "body directions num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
        "scan_output_directions",
