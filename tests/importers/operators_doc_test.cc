@@ -1,0 +1,101 @@
+// Keeps docs/operators.md equal to what the lowering and op lists say.
+#include <doctest/doctest.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/atomic_file.h"
+#include "base/mapped_file.h"
+#include "graph/op_def.h"
+#include "importers/onnx/lowering.h"
+
+namespace npurt::onnx {
+namespace {
+
+constexpr std::string_view kIntroduction = R"(# Operators
+
+The ONNX ops that npurt imports, and the core ops that they become. This page is generated:
+`NPURT_UPDATE_DOCS=1 ctest --test-dir build -R importers` writes it again.
+
+- Opsets from 7 on are read, each with its own meaning. A newer opset or IR version is no obstacle in itself,
+  but an op or attribute that is not listed here is refused. One report names every such node.
+- Every numeric element type is supported. Strings and complex numbers are not.
+- The model's own functions are inlined, whatever their domain. Nodes that no output needs are ignored.
+- Inputs and outputs are tensors. Inside a graph, sequences and optionals work where their length is known at
+  conversion.
+- An initializer that is also listed as an input is a constant.
+- External data lies in or below the model's folder, and may be a symbolic link. A location that is absolute or
+  climbs out of the folder is refused.
+- Integers wrap, and an integer division by zero gives 0. An index that is out of range is an error.
+)";
+
+std::string lowering_table(std::string_view title, std::string_view domain) {
+  std::string text = fmt::format("\n## {}\n\n| Op | Attributes | Limits |\n|---|---|---|\n", title);
+  for (const LoweringDef& def : all_lowerings()) {
+    if (def.domain == domain) text += fmt::format("| {} | {} | {} |\n", def.op, def.attributes, def.limits);
+  }
+  return text;
+}
+
+std::string input_counts(const OpDef& op) {
+  if (op.max_inputs == OpDef::kAny) return fmt::format("{} or more", op.min_inputs);
+  if (op.max_inputs == op.min_inputs) return std::to_string(op.min_inputs);
+  return fmt::format("{} to {}", op.min_inputs, op.max_inputs);
+}
+
+std::string core_table() {
+  std::vector<std::string_view> plain;
+  std::string rows;
+  for (const OpDef* op : all_ops()) {
+    std::vector<std::string_view> attributes;
+    for (const auto& entry : op->defaults.entries()) attributes.push_back(entry.first);
+    if (op->kind == OpKind::kElementwise && attributes.empty()) {
+      plain.push_back(op->name);
+      continue;
+    }
+    rows += fmt::format("| {} | {} | {} | {} |\n", op->name, input_counts(*op),
+                        op->outputs == OpDef::kAny ? "any" : std::to_string(op->outputs),
+                        fmt::join(attributes, " "));
+  }
+  return fmt::format(
+      "\n## Core ops\n\nA `.fb` file holds only these. They are defined in `graph/ops/`.\n\n"
+      "Elementwise, with NumPy's broadcasting and no attributes: {}.\n\n"
+      "| Op | Inputs | Outputs | Attributes |\n|---|---|---|---|\n{}",
+      fmt::join(plain, ", "), rows);
+}
+
+TEST_CASE("docs/operators.md is current") {
+  const std::string path = "docs/operators.md";
+  const std::string page = std::string(kIntroduction) + lowering_table("ONNX's default domain", {}) +
+                           lowering_table(kMicrosoftDomain, kMicrosoftDomain) + core_table();
+  if (std::getenv("NPURT_UPDATE_DOCS") != nullptr) {
+    AtomicFile file(path);
+    file.write(page);
+    file.commit();
+  }
+  CHECK_MESSAGE(std::ranges::equal(MappedFile(path).bytes(), std::as_bytes(std::span(page))),
+                "run this test with NPURT_UPDATE_DOCS=1");
+}
+
+TEST_CASE("no op or lowering is listed twice") {
+  CHECK(std::ranges::adjacent_find(all_ops(), {}, &OpDef::name) == all_ops().end());
+  for (const LoweringDef& def : all_lowerings()) CHECK(find_lowering(def.domain, def.op) == &def);
+}
+
+TEST_CASE("a direct lowering passes on every attribute that it accepts") {
+  for (const LoweringDef& def : all_lowerings()) {
+    if (def.lower != lower_directly) continue;
+    INFO(std::string(def.op));
+    const OpDef* op = find_op(def.op);
+    REQUIRE(op != nullptr);
+    for (std::string_view rest = def.attributes; !rest.empty();) {
+      const std::string_view name = rest.substr(0, rest.find(' '));
+      CHECK(op->defaults.find(name) != nullptr);
+      rest.remove_prefix(std::min(name.size() + 1, rest.size()));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace npurt::onnx

@@ -1,0 +1,36 @@
+"""Runs the acceptance cases and the small public models in every mode."""
+
+import argparse
+import os
+import re
+import sys
+from pathlib import Path
+
+import commands
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("-k", "--filter", default="", help="a pattern that the names must hold")
+    parser.add_argument("--mode", choices=commands.MODES, action="append")
+    flags = parser.parse_args()
+    shared = Path(os.environ.get("NPURT_SHARED", commands.ROOT.parent / "shared"))
+    models = [*shared.glob("cases/*/model.onnx"), *shared.glob("models/*/model.onnx")]
+    if not models:
+        commands.skip(f"there are no cases in {shared}; set NPURT_SHARED")
+    folders = sorted(model.parent for model in models if re.search(flags.filter, model.parent.name))
+    if not folders:
+        sys.exit("no case matches the filter")
+
+    failed = False
+    for mode in flags.mode or commands.MODES:
+        failures = commands.failures_among(folders, mode)
+        for name, problem in failures.items():
+            print(f"FAILED {name} ({mode}): {problem}")
+        print(f"{len(folders) - len(failures)} of {len(folders)} pass ({mode})")
+        failed |= bool(failures)
+    sys.exit(failed)
+
+
+if __name__ == "__main__":
+    main()
