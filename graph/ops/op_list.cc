@@ -19,6 +19,12 @@ std::vector<OpDef> search_ops();
 std::vector<OpDef> slice_ops();
 
 // Neural-network ops.
+std::vector<OpDef> suppression_ops();
+std::vector<OpDef> spectrum_ops();
+std::vector<OpDef> roi_pooling_ops();
+std::vector<OpDef> recurrent_ops();
+std::vector<OpDef> grid_sample_ops();
+std::vector<OpDef> determinant_ops();
 std::vector<OpDef> resize_ops();
 std::vector<OpDef> pooling_ops();
 std::vector<OpDef> normalization_ops();
@@ -33,11 +39,31 @@ using Family = std::vector<OpDef> (*)();
 std::vector<Family> families() {
   return {
       // Tensor ops.
-      cast_ops,      control_ops, elementwise_ops, indexing_ops, ngram_ops, random_ops,
-      rearrange_ops, reduce_ops,  reshape_ops,     search_ops,   slice_ops,
+      cast_ops,
+      control_ops,
+      elementwise_ops,
+      indexing_ops,
+      ngram_ops,
+      random_ops,
+      rearrange_ops,
+      reduce_ops,
+      reshape_ops,
+      search_ops,
+      slice_ops,
 
       // Neural-network ops.
-      resize_ops, pooling_ops, normalization_ops, matmul_ops, convolution_ops, attention_ops,
+      suppression_ops,
+      spectrum_ops,
+      roi_pooling_ops,
+      recurrent_ops,
+      grid_sample_ops,
+      determinant_ops,
+      resize_ops,
+      pooling_ops,
+      normalization_ops,
+      matmul_ops,
+      convolution_ops,
+      attention_ops,
   };
 }
 

@@ -16,6 +16,18 @@ std::vector<LoweringDef> sequence_lowerings();
 std::vector<LoweringDef> shape_lowerings();
 
 // Neural-network ops.
+std::vector<LoweringDef> softmax_lowerings();
+std::vector<LoweringDef> sliding_window_lowerings();
+std::vector<LoweringDef> signal_lowerings();
+std::vector<LoweringDef> resampling_lowerings();
+std::vector<LoweringDef> recurrent_lowerings();
+std::vector<LoweringDef> quantization_lowerings();
+std::vector<LoweringDef> normalization_lowerings();
+std::vector<LoweringDef> microsoft_gelu_lowerings();
+std::vector<LoweringDef> microsoft_attention_lowerings();
+std::vector<LoweringDef> matrix_lowerings();
+std::vector<LoweringDef> einsum_lowerings();
+std::vector<LoweringDef> attention_lowerings();
 
 namespace {
 
@@ -24,10 +36,28 @@ using Family = std::vector<LoweringDef> (*)();
 std::vector<Family> families() {
   return {
       // Tensor ops.
-      activation_lowerings, arithmetic_lowerings, control_flow_lowerings, indexing_lowerings,
-      reduction_lowerings,  sampling_lowerings,   sequence_lowerings,     shape_lowerings,
+      activation_lowerings,
+      arithmetic_lowerings,
+      control_flow_lowerings,
+      indexing_lowerings,
+      reduction_lowerings,
+      sampling_lowerings,
+      sequence_lowerings,
+      shape_lowerings,
 
       // Neural-network ops.
+      softmax_lowerings,
+      sliding_window_lowerings,
+      signal_lowerings,
+      resampling_lowerings,
+      recurrent_lowerings,
+      quantization_lowerings,
+      normalization_lowerings,
+      microsoft_gelu_lowerings,
+      microsoft_attention_lowerings,
+      matrix_lowerings,
+      einsum_lowerings,
+      attention_lowerings,
   };
 }
 

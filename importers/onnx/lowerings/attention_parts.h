@@ -1,0 +1,36 @@
+// What ONNX's attention op and ONNX Runtime's have in common.
+#pragma once
+
+#include "importers/onnx/lowering.h"
+
+namespace npurt::onnx {
+
+// [B, S, heads D] -> [B, S, heads, D]
+ValueId split_hidden(Lowering& node, ValueId x, int64_t heads);
+// [B, S, heads D] -> [B, heads, S, D], and back.
+ValueId split_heads(Lowering& node, ValueId x, int64_t heads);
+ValueId merge_heads(Lowering& node, ValueId x);
+
+// The operands of the core op, gathered step by step. All are [B, heads, S, D] but the additive mask.
+struct AttentionParts {
+  Lowering& node;
+  ValueId q, k, v;
+  ValueId mask = kNoValue;
+  ValueId past_keys = kNoValue;
+
+  // Puts earlier keys and values before the new ones.
+  void prepend_past(ValueId keys, ValueId values);
+  void add_mask(ValueId addend);
+  // Adds `penalty` to the scores wherever the bool `visible` is false.
+  void hide_unless(ValueId visible, double penalty);
+  // Which keys lie before each batch item's entry in `ends` [B], as bools [B, 1, 1, keys].
+  ValueId keys_before(ValueId ends) const;
+  // Masks for each query the new keys after its own.
+  void hide_future();
+  // The given scale, or else 1 / sqrt(D). Where D is open, q is scaled here and the result is 1.
+  double settle_scale(std::optional<double> given);
+
+  ValueId attend(std::optional<double> scale, bool causal, bool zero_empty_rows);
+};
+
+}  // namespace npurt::onnx

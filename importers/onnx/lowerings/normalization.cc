@@ -1,0 +1,206 @@
+// The normalisations. Scales and biases are plain Mul and Add nodes.
+#include "importers/onnx/lowering.h"
+#include "importers/onnx/lowerings/along_axes.h"
+
+namespace npurt::onnx {
+namespace {
+
+constexpr double kOnnxEpsilon = 1e-5F;
+constexpr double kMicrosoftEpsilon = 1e-12F;
+
+ValueId square(Lowering& node, ValueId x) { return node.add("Mul", {x, x}); }
+
+ValueId plus_optional(Lowering& node, ValueId x, int input) {
+  return node.has(input) ? node.add("Add", {x, node.input(input)}) : x;
+}
+
+struct Moments {
+  ValueId mean;
+  ValueId variance;
+};
+
+// Over the listed `axes`, which stay as axes of size 1.
+Moments moments(Lowering& node, ValueId x, ValueId axes, bool centred = true) {
+  const ValueId mean = node.add("ReduceMean", {x, axes});
+  const ValueId deviations = centred ? node.add("Sub", {x, mean}) : x;
+  return {mean, node.add("ReduceMean", {square(node, deviations), axes})};
+}
+
+// The batch's own moments for each channel. Sets the updated running ones as outputs.
+Moments training_moments(Lowering& node, ValueId x, const Moments& running) {
+  const Moments kept = moments(node, x, node.concat({node.list({0}), axes_from(node, x, 2)}));
+  const Moments batch{node.reshape_to(kept.mean, {-1}), node.reshape_to(kept.variance, {-1})};
+  const double momentum = node.real("momentum", 0.9F);
+  const auto update = [&](int output, ValueId before, ValueId now) {
+    const ValueId mixed = node.add(
+        "Add", {node.with_scalar("Mul", before, momentum), node.with_scalar("Mul", now, 1 - momentum)});
+    node.set_output(output, node.cast(mixed, node.dtype(node.input(output + 2))));
+  };
+  update(1, running.mean, batch.mean);
+  update(2, running.variance, batch.variance);
+  return batch;
+}
+
+void lower_batch_normalization(Lowering& node) {
+  const bool training = node.flag("training_mode");
+  for (int output = 1; output < node.output_count() && !training; ++output) {
+    if (node.wants(output))
+      node.refuse("its statistics are outputs, as in training; export it for inference");
+  }
+  const ValueId x = node.widen(node.input(0));
+  const auto parameter = [&](int input) { return node.cast(node.input(input), node.dtype(x)); };
+  Moments used{parameter(3), parameter(4)};
+  if (training) used = training_moments(node, x, used);
+  const ValueId deviation =
+      node.add("Sqrt", {node.with_scalar("Add", used.variance, node.real("epsilon", kOnnxEpsilon))});
+  const ValueId scale = node.add("Div", {parameter(1), deviation});
+  const ValueId shift = node.add("Sub", {parameter(2), node.add("Mul", {used.mean, scale})});
+  // Without `spatial` there are parameters for every element of an item, and a vector has one channel.
+  const bool per_channel = node.flag("spatial", true) && node.known_rank(x) != 1;
+  const auto aligned = [&](ValueId value) { return per_channel ? along_axis(node, value, x, 1) : value; };
+  const ValueId y = node.add("Add", {node.add("Mul", {x, aligned(scale)}), aligned(shift)});
+  node.result(node.cast(y, node.dtype(node.input(0))));
+}
+
+ValueId standardize_from_axis_2(Lowering& node, ValueId x) {
+  return node.add("LayerNorm", {x}, {{"axis", int64_t{2}}, {"epsilon", node.real("epsilon", kOnnxEpsilon)}});
+}
+
+ValueId scale_channels(Lowering& node, ValueId x) {
+  const ValueId scaled = node.add("Mul", {x, along_axis(node, node.input(1), x, 1)});
+  return node.add("Add", {scaled, along_axis(node, node.input(2), x, 1)});
+}
+
+void lower_instance_normalization(Lowering& node) {
+  node.result(scale_channels(node, standardize_from_axis_2(node, node.input(0))));
+}
+
+// Until opset 21 the scale and the bias have one entry for each group, not for each channel.
+void lower_group_normalization(Lowering& node) {
+  const ValueId x = node.input(0);
+  const int64_t groups = node.integer("num_groups");
+  node.require(groups > 0, "num_groups must be positive");
+  const ValueId channels = node.add("Div", {node.size_list(x, 1), node.index(groups)});
+  const ValueId sizes = node.concat({node.size_list(x, 0), node.list({groups}), channels, node.shape(x, 2)});
+  const ValueId y = standardize_from_axis_2(node, node.reshape(x, sizes));
+  node.result(node.opset() < 21 ? node.reshape(scale_channels(node, y), node.shape(x))
+                                : scale_channels(node, node.reshape(y, node.shape(x))));
+}
+
+struct Norm {
+  bool centred;
+  int64_t axis;
+  double epsilon;
+};
+
+ValueId normalize(Lowering& node, const Norm& norm, ValueId x, ValueId scale) {
+  const ValueId y =
+      node.add(norm.centred ? "LayerNorm" : "RmsNorm", {x}, {{"axis", norm.axis}, {"epsilon", norm.epsilon}});
+  return node.add("Mul", {node.cast(y, node.dtype(scale)), scale});
+}
+
+// The reciprocal of the deviation is the output `last`, and the mean the one before it, unless that is 0.
+void set_statistics(Lowering& node, const Norm& norm, ValueId x, int last) {
+  if (!node.wants(1) && !node.wants(last)) return;
+  const DType stash = node.type("stash_type", DType::kF32);
+  const Moments stats = moments(node, node.widen(x), axes_from(node, x, norm.axis), norm.centred);
+  const ValueId deviation = node.add("Sqrt", {node.with_scalar("Add", stats.variance, norm.epsilon)});
+  if (last > 1) node.set_output(1, node.cast(stats.mean, stash));
+  node.set_output(last, node.cast(node.add("Reciprocal", {deviation}), stash));
+}
+
+void lower_layer_norm(Lowering& node) {
+  const Norm norm{node.op() == "LayerNormalization", node.integer("axis", -1),
+                  node.real("epsilon", kOnnxEpsilon)};
+  node.result(plus_optional(node, normalize(node, norm, node.input(0), node.input(1)), 2));
+  set_statistics(node, norm, node.input(0), norm.centred ? 2 : 1);
+}
+
+void lower_skip_layer_norm(Lowering& node) {
+  const Norm norm{node.op() == "SkipLayerNormalization", -1, node.real("epsilon", kMicrosoftEpsilon)};
+  // The bias comes first, next to the matrix product that it belongs to.
+  const ValueId sum =
+      node.add("Add", {plus_optional(node, node.input(0), norm.centred ? 4 : 3), node.input(1)});
+  const ValueId y = normalize(node, norm, sum, node.input(2));
+  node.result(norm.centred ? plus_optional(node, y, 3) : y);
+  set_statistics(node, norm, sum, 2);
+  node.set_output(3, sum);
+}
+
+void lower_embed_layer_norm(Lowering& node) {
+  const ValueId tokens = node.input(0);
+  const ValueId positions = node.has(8) ? node.input(8) : node.iota(node.size(tokens, 1));
+  ValueId sum = node.add(
+      "Add", {node.add("Gather", {node.input(2), tokens}), node.add("Gather", {node.input(3), positions})});
+  if (node.has(1)) sum = node.add("Add", {sum, node.add("Gather", {node.input(4), node.input(1)})});
+  const Norm norm{true, -1, node.real("epsilon", kMicrosoftEpsilon)};
+  node.result(plus_optional(node, normalize(node, norm, sum, node.input(5)), 6));
+  node.set_output(2, sum);
+  if (!node.wants(1)) return;
+  const ValueId mask = node.has(7) ? node.input(7) : node.with_scalar("Mul", tokens, 0);
+  node.set_output(
+      1, node.reduce("ReduceSum", node.cast(node.with_scalar("Equal", mask, 1), DType::kI32), {1}, false));
+}
+
+void lower_lp_normalization(Lowering& node) {
+  const int64_t p = node.integer("p", 2);
+  node.require(p == 1 || p == 2, "p must be 1 or 2, not {}", p);
+  const ValueId x = node.widen(node.input(0));
+  const ValueId sum = node.reduce("ReduceSum", p == 1 ? node.add("Abs", {x}) : square(node, x),
+                                  {node.integer("axis", -1)}, true);
+  const ValueId norm = p == 1 ? sum : node.add("Sqrt", {sum});
+  const ValueId y = node.add(
+      "Where", {node.with_scalar("Equal", norm, 0), node.scalar_like(x, 0), node.add("Div", {x, norm})});
+  node.result(node.cast(y, node.dtype(node.input(0))));
+}
+
+void lower_mean_variance_normalization(Lowering& node) {
+  const ValueId x = node.widen(node.input(0));
+  const Moments stats =
+      moments(node, x, node.list(node.has_attribute("axes") ? node.integers("axes") : Shape{0, 2, 3}));
+  const ValueId deviation = node.with_scalar("Add", node.add("Sqrt", {stats.variance}), 1e-9);
+  node.result(
+      node.cast(node.add("Div", {node.add("Sub", {x, stats.mean}), deviation}), node.dtype(node.input(0))));
+}
+
+// The mean over neighbouring channels is a pool, once the channels are an image's rows.
+void lower_lrn(Lowering& node) {
+  const int64_t size = node.integer("size");
+  node.require(size > 0, "size must be positive");
+  const ValueId x = node.widen(node.input(0));
+  const ValueId rows = node.unsqueeze(
+      node.reshape(square(node, x), node.concat({node.shape(x, 0, 2), merged_size(node, x, 2)})), {1});
+  const ValueId means = node.add("AveragePool", {rows},
+                                 {{"count_include_pad", int64_t{1}},
+                                  {"kernel_shape", Shape{size, 1}},
+                                  {"pads", Shape{(size - 1) / 2, 0, size / 2, 0}}});
+  const ValueId scaled =
+      node.with_scalar("Mul", node.reshape(means, node.shape(x)), node.real("alpha", 1e-4F));
+  const ValueId divisor =
+      node.with_scalar("Pow", node.with_scalar("Add", scaled, node.real("bias", 1)), node.real("beta", 0.75));
+  node.result(node.cast(node.add("Div", {x, divisor}), node.dtype(node.input(0))));
+}
+
+}  // namespace
+
+std::vector<LoweringDef> normalization_lowerings() {
+  return {
+      {"BatchNormalization", "epsilon momentum spatial training_mode", lower_batch_normalization,
+       "Training needs opset 14."},
+      {"GroupNormalization", "epsilon num_groups stash_type", lower_group_normalization},
+      {"InstanceNormalization", "epsilon", lower_instance_normalization},
+      {"LayerNormalization", "axis epsilon stash_type", lower_layer_norm},
+      {"LpNormalization", "axis p", lower_lp_normalization},
+      {"LRN", "alpha beta bias size", lower_lrn},
+      {"MeanVarianceNormalization", "axes", lower_mean_variance_normalization},
+      {"RMSNormalization", "axis epsilon stash_type", lower_layer_norm},
+      // ONNX Runtime's own op, which its optimiser puts in the default domain.
+      {"SimplifiedLayerNormalization", "axis epsilon stash_type", lower_layer_norm},
+      {"SimplifiedLayerNormalization", "axis epsilon stash_type", lower_layer_norm, "", kMicrosoftDomain},
+      {"EmbedLayerNormalization", "epsilon mask_index_type", lower_embed_layer_norm, "", kMicrosoftDomain},
+      {"SkipLayerNormalization", "epsilon", lower_skip_layer_norm, "", kMicrosoftDomain},
+      {"SkipSimplifiedLayerNormalization", "epsilon", lower_skip_layer_norm, "", kMicrosoftDomain},
+  };
+}
+
+}  // namespace npurt::onnx

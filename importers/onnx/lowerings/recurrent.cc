@@ -1,0 +1,134 @@
+// RNN, GRU and LSTM. Each direction is one matrix product over all steps, and then the recurrence.
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+#include "importers/onnx/lowering.h"
+
+namespace npurt::onnx {
+namespace {
+
+struct Cell {
+  std::string_view op;
+  int64_t gates;
+  int states;
+  size_t activations;
+};
+
+constexpr Cell kRnn{"Rnn", 1, 1, 1};
+constexpr Cell kGru{"Gru", 3, 1, 2};
+constexpr Cell kLstm{"Lstm", 4, 2, 3};
+
+struct Parameters {
+  std::string_view activation;
+  double alpha;
+  std::optional<double> beta;
+};
+
+// The activations that take parameters, with their defaults.
+constexpr std::array<Parameters, 6> kParameters{{{"affine", 1, 0},
+                                                 {"elu", 1},
+                                                 {"hardsigmoid", 0.2F, 0.5},
+                                                 {"leakyrelu", 0.01F},
+                                                 {"scaledtanh", 1, 1},
+                                                 {"thresholdedrelu", 1}}};
+
+// The listed alphas and betas go, in order, to those activations that take them.
+void set_activations(const Lowering& node, const Cell& cell, size_t direction, Attributes& attributes) {
+  std::vector<std::string> names = node.texts("activations");
+  if (names.empty()) return;
+  const size_t first = direction * cell.activations;
+  node.require(names.size() >= first + cell.activations, "each direction needs {} activations",
+               cell.activations);
+  const std::vector<double> listed_alphas = node.reals("activation_alpha");
+  const std::vector<double> listed_betas = node.reals("activation_beta");
+  auto next_alpha = listed_alphas.begin();
+  auto next_beta = listed_betas.begin();
+  std::vector<double> alphas(3);
+  std::vector<double> betas(3);
+  for (size_t i = 0; i < first + cell.activations; ++i) {
+    for (char& letter : names[i])
+      letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    const size_t slot = i % cell.activations;
+    attributes.set(std::array{"f", "g", "h"}[slot], names[i]);
+    const auto* taken = std::ranges::find(kParameters, names[i], &Parameters::activation);
+    if (taken == kParameters.end()) continue;
+    alphas[slot] = next_alpha != listed_alphas.end() ? *next_alpha++ : taken->alpha;
+    if (taken->beta) betas[slot] = next_beta != listed_betas.end() ? *next_beta++ : *taken->beta;
+  }
+  attributes.set("alphas", alphas);
+  attributes.set("betas", betas);
+}
+
+// `x` has its steps first. Returns the core op's outputs.
+std::vector<ValueId> run_direction(Lowering& node, const Cell& cell, ValueId x, int64_t direction,
+                                   bool reverse) {
+  const auto own = [&](int input, int64_t axis = 0) {
+    return node.has(input) ? node.add("Gather", {node.input(input), node.index(direction)}, {{"axis", axis}})
+                           : kNoValue;
+  };
+  ValueId projected = node.add("MatMul", {x, node.transpose(own(1), {1, 0})});
+  ValueId candidate_bias = kNoValue;
+  if (node.has(3)) {
+    const ValueId biases = node.reshape_to(own(3), {2, cell.gates, -1});
+    ValueId recurrent = node.slice(biases, 0, 1, 2);
+    if (&cell == &kGru) {
+      // The reset gate may scale the candidate's recurrent bias, so that one stays in the recurrence.
+      candidate_bias = node.reshape_to(node.slice(recurrent, 1, 2, 3), {-1});
+      recurrent = node.add("Pad", {node.slice(recurrent, 1, 0, 2), node.list({0, 0, 0, 0, 1, 0})});
+    }
+    projected = node.add(
+        "Add", {projected, node.reshape_to(node.add("Add", {node.slice(biases, 0, 0, 1), recurrent}), {-1})});
+  }
+  Attributes attributes = node.attributes_for(cell.op);
+  attributes.set("reverse", int64_t{reverse});
+  set_activations(node, cell, direction, attributes);
+  const int64_t state_axis = node.flag("layout") ? 1 : 0;
+  return node.add_multi(cell.op,
+                        {projected, own(2), own(5, state_axis), node.optional_input(4),
+                         &cell == &kGru ? candidate_bias : own(6, state_axis), own(7)},
+                        std::move(attributes), 1 + cell.states);
+}
+
+template <const Cell& kCell>
+void lower_recurrence(Lowering& node) {
+  const std::string direction = node.text("direction", "forward");
+  node.require(direction == "forward" || direction == "reverse" || direction == "bidirectional",
+               "direction '{}' is none of forward, reverse, bidirectional", direction);
+  const int64_t directions = direction == "bidirectional" ? 2 : 1;
+  node.require(node.known_size(node.input(1), 0).value_or(directions) == directions,
+               "the weights are not for {} directions", directions);
+  const bool batch_first = node.flag("layout");
+  const ValueId x = batch_first ? node.transpose(node.input(0), {1, 0, 2}) : node.input(0);
+
+  std::vector<std::vector<ValueId>> outputs(1 + kCell.states);
+  for (int64_t index = 0; index < directions; ++index) {
+    const std::vector<ValueId> results =
+        run_direction(node, kCell, x, index, index == 1 || direction == "reverse");
+    for (size_t i = 0; i < results.size(); ++i) outputs[i].push_back(results[i]);
+  }
+  for (int i = 0; i < std::ssize(outputs); ++i) {
+    // The directions lie before the batch, or after it where the batch comes first.
+    const int64_t axis = batch_first ? -2 : -3;
+    for (ValueId& value : outputs[i]) {
+      value = node.unsqueeze(batch_first && i == 0 ? node.transpose(value, {1, 0, 2}) : value, {axis});
+    }
+    node.set_output(i, directions == 1 ? outputs[i][0] : node.concat(outputs[i], axis));
+  }
+}
+
+}  // namespace
+
+std::vector<LoweringDef> recurrent_lowerings() {
+  return {
+      {"GRU",
+       "activation_alpha activation_beta activations clip direction hidden_size layout linear_before_reset",
+       lower_recurrence<kGru>},
+      {"LSTM", "activation_alpha activation_beta activations clip direction hidden_size input_forget layout",
+       lower_recurrence<kLstm>},
+      {"RNN", "activation_alpha activation_beta activations clip direction hidden_size layout",
+       lower_recurrence<kRnn>},
+  };
+}
+
+}  // namespace npurt::onnx

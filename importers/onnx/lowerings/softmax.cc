@@ -1,0 +1,81 @@
+// Softmax and its kin, and the losses built on them.
+#include "importers/onnx/lowering.h"
+#include "importers/onnx/lowerings/along_axes.h"
+
+namespace npurt::onnx {
+namespace {
+
+ValueId softmax(Lowering& node, ValueId x, int64_t axis) {
+  return node.add("Softmax", {x}, {{"axis", axis}});
+}
+
+// Not the logarithm of a Softmax, which would underflow to minus infinity.
+ValueId log_softmax(Lowering& node, ValueId x, int64_t axis) {
+  const ValueId wide = node.widen(x);
+  const ValueId shifted = node.add("Sub", {wide, node.reduce("ReduceMax", wide, {axis}, true)});
+  const ValueId sum = node.reduce("ReduceSum", node.add("Exp", {shifted}), {axis}, true);
+  return node.cast(node.add("Sub", {shifted, node.add("Log", {sum})}), node.dtype(x));
+}
+
+ValueId hardmax(Lowering& node, ValueId x, int64_t axis) {
+  const ValueId places = along_axis(node, node.iota(node.size(x, axis)), x, axis);
+  return node.cast(node.add("Equal", {node.add("ArgMax", {x}, {{"axis", axis}}), places}), node.dtype(x));
+}
+
+// Before opset 13, all the axes from `axis` on count as one.
+template <ValueId (*kCompose)(Lowering&, ValueId, int64_t)>
+void lower_along_axis(Lowering& node) {
+  const ValueId x = node.input(0);
+  const int64_t axis = node.integer("axis", node.opset() < 13 ? 1 : -1);
+  if (node.opset() >= 13 || axis == node.known_rank(x).value_or(0) - 1 || axis == -1) {
+    return node.result(kCompose(node, x, axis));
+  }
+  node.result(node.reshape(kCompose(node, node.add("Flatten", {x}, {{"axis", axis}}), 1), node.shape(x)));
+}
+
+ValueId likelihood_loss(Lowering& node, ValueId log_probabilities) {
+  const ValueId x = node.widen(log_probabilities);
+  const ValueId given = node.cast(node.input(1), DType::kI64);
+  const ValueId ignored = node.has_attribute("ignore_index")
+                              ? node.add("Equal", {given, node.index(node.integer("ignore_index"))})
+                              : kNoValue;
+  const auto unless_ignored = [&](ValueId value) {
+    return ignored == kNoValue ? value : node.add("Where", {ignored, node.scalar_like(value, 0), value});
+  };
+  const ValueId labels = unless_ignored(given);
+  const ValueId picked =
+      node.squeeze(node.add("GatherElements", {x, node.unsqueeze(labels, {1})}, {{"axis", int64_t{1}}}), {1});
+  const ValueId weights = node.has(2) ? node.add("Gather", {node.widen(node.input(2)), labels})
+                                      : node.add("Expand", {node.scalar_like(x, 1), node.shape(labels)});
+  ValueId loss = unless_ignored(node.add("Mul", {node.add("Neg", {picked}), weights}));
+
+  const std::string reduction = node.text("reduction", "mean");
+  node.require(reduction == "none" || reduction == "sum" || reduction == "mean",
+               "reduction '{}' is none of none, sum, mean", reduction);
+  if (reduction != "none") loss = node.reduce("ReduceSum", loss, {}, false);
+  if (reduction == "mean")
+    loss = node.add("Div", {loss, node.reduce("ReduceSum", unless_ignored(weights), {}, false)});
+  return node.cast(loss, node.dtype(node.input(0)));
+}
+
+void lower_likelihood_loss(Lowering& node) { node.result(likelihood_loss(node, node.input(0))); }
+
+void lower_cross_entropy_loss(Lowering& node) {
+  const ValueId log_probabilities = log_softmax(node, node.input(0), 1);
+  node.result(likelihood_loss(node, log_probabilities));
+  node.set_output(1, log_probabilities);
+}
+
+}  // namespace
+
+std::vector<LoweringDef> softmax_lowerings() {
+  return {
+      {"Hardmax", "axis", lower_along_axis<hardmax>},
+      {"LogSoftmax", "axis", lower_along_axis<log_softmax>},
+      {"NegativeLogLikelihoodLoss", "ignore_index reduction", lower_likelihood_loss},
+      {"Softmax", "axis", lower_along_axis<softmax>},
+      {"SoftmaxCrossEntropyLoss", "ignore_index reduction", lower_cross_entropy_loss},
+  };
+}
+
+}  // namespace npurt::onnx
