@@ -7,6 +7,7 @@
 
 #include "fusion/rewrites/attention_scores.h"
 #include "fusion/rewrites/match.h"
+#include "fusion/rewrites/repeated_heads.h"
 #include "fusion/rewrites/rules.h"
 
 namespace npurt::rewrites {
@@ -39,26 +40,6 @@ ValueId without_scale(Rewriter& r, ValueId id, double& scale, int depth = 4) {
 
 ValueId transposed(Rewriter& r, ValueId id) {
   return r.add("Transpose", {id}, {{"perm", matrix_transposition(r.rank(id))}});
-}
-
-// x in Reshape(Expand(x [B,H,1,S,D], [B,H,G,S,D]), [B,heads,S,D]), with heads = H G
-ValueId before_repeat(const Rewriter& r, ValueId id, const Dim& heads) {
-  const Node* merge = reshaped(r, id);
-  const Node* expand = merge != nullptr ? made_by(r, merge->inputs[0], "Expand") : nullptr;
-  if (expand == nullptr || r.rank(expand->outputs[0]) != 5) return kNoValue;
-  const Dims& all = r.dims(expand->outputs[0]);
-  const bool repeats = r.value(expand->inputs[0]).dims == Dims{all[0], all[1], 1, all[3], all[4]} &&
-                       r.dims(id) == Dims{all[0], heads, all[3], all[4]} && all[1] * all[2] == heads;
-  return repeats ? expand->inputs[0] : kNoValue;
-}
-
-void share_repeated_heads(Rewriter& r, Operands& operands) {
-  const Dim heads = r.dims(operands.q)[1];
-  const ValueId k = before_repeat(r, operands.k, heads);
-  const ValueId v = before_repeat(r, operands.v, heads);
-  if (k == kNoValue || v == kNoValue || r.dims(k)[1] != r.dims(v)[1]) return;
-  operands.k = r.add("Squeeze", {k, r.integers({2})});
-  operands.v = r.add("Squeeze", {v, r.integers({2})});
 }
 
 ValueId leading_sizes(Rewriter& r, ValueId id) { return r.add("Shape", {id}, {{"end", int64_t{-2}}}); }
@@ -135,7 +116,7 @@ ValueId add_attention(Rewriter& r, Operands operands, const AttentionScores& sco
     rank = std::max(rank, own);
     if (own < kRank) *operand = r.add("Unsqueeze", {*operand, first_axes(r, kRank - own)});
   }
-  share_repeated_heads(r, operands);
+  share_repeated_heads(r, operands.q, operands.k, operands.v);
   const ValueId result = r.add("Attention", {operands.q, operands.k, operands.v, operands.mask},
                                {{"scale", scores.scale},
                                 {"causal", int64_t{scores.causal_offset.has_value()}},

@@ -156,6 +156,19 @@ TEST_CASE_FIXTURE(AttentionCase, "repeated heads become grouped heads") {
     v = repeated(v, 2, {1, 2, 2, 5, 7});
     CHECK(rewritten_ops({attend(scores())}) == "Attention");
   }
+  SUBCASE("with sizes that only the run settles") {
+    const ValueId batch = sizes(input({-2}), 0, 1);
+    const auto repeat = [&](int64_t width) {
+      const ValueId copies =
+          op("Expand", {input({-2, -2, 1, -5, width}), join({batch, ints({2, 2, 5, width})})});
+      return op("Reshape", {copies, join({batch, ints({4, 5, width})})});
+    };
+    q = input({-2, -1, 3, 6});  // One head, which broadcasts against all four.
+    k = repeat(6);
+    v = repeat(7);
+    CHECK(is_recognised({attend(scores())}));
+    CHECK(rewritten.dims(node("Attention").inputs[1])[1].text() == "2");
+  }
   SUBCASE("not where the heads alternate") {
     k = repeated(k, 1, {1, 2, 2, 5, 6});
     v = repeated(v, 1, {1, 2, 2, 5, 7});
