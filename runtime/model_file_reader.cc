@@ -3,6 +3,7 @@
 #include "base/aligned_buffer.h"
 #include "base/checked.h"
 #include "base/mapped_file.h"
+#include "graph/infer.h"
 #include "graph/op_def.h"
 #include "npurt_generated.h"
 #include "runtime/model_file.h"
@@ -78,6 +79,18 @@ class Definitions {
   std::vector<bool> defined_;
 };
 
+// Runs every rule as far as it goes with open sizes. Callers size their buffers by the outputs' declared
+// dtypes.
+void check_types(Graph graph) {
+  ShapeEnv env(ShapeEnv::Mode::kProve);
+  infer_graph(graph, env);
+  for (const Port& port : graph.outputs) {
+    if (port.dtype == graph.dtype(port.value)) continue;
+    fail(kDamaged, "the output '{}' is declared as {}, but is {}", port.name, dtype_name(port.dtype),
+         dtype_name(graph.dtype(port.value)));
+  }
+}
+
 class Decoder {
  public:
   Decoder(std::shared_ptr<const MappedFile> file, bool verify_weights)
@@ -88,8 +101,9 @@ class Decoder {
     if (model.seal() != nullptr) section_ = unseal(*model.seal(), file_->bytes());
     budget_ = 8 * (std::ssize(file_->bytes()) - std::ssize(section_));
     weights_ = list(model.weights(), [&](const fb::Weight* saved) { return weight(*saved); });
-    return {graph(*model.graph(), 0), model.format_version(), text(model.producer()),
-            weights_without_checksum_};
+    Graph main = graph(*model.graph(), 0);
+    check_types(main);
+    return {std::move(main), model.format_version(), text(model.producer()), weights_without_checksum_};
   }
 
  private:

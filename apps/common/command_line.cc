@@ -1,5 +1,7 @@
 #include "apps/common/command_line.h"
 
+#include <fmt/format.h>
+
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <cstdio>
@@ -63,7 +65,9 @@ void CommandLine::repeated(const std::string& names, const std::string& kind,
 
 void CommandLine::choice(const std::string& names, const std::vector<std::string>& choices,
                          std::string& value, const std::string& help) {
-  app_->add_option(names, value, help)->check(CLI::IsMember(choices))->capture_default_str()->type_name("");
+  app_->add_option(names, value, fmt::format("{} (default: {})", help, value))
+      ->type_name(fmt::to_string(fmt::join(choices, "|")))
+      ->check(CLI::IsMember(choices).description(""));
 }
 
 void CommandLine::number(const std::string& names, const std::string& kind, int least, int& value,
