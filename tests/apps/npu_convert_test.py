@@ -1,0 +1,74 @@
+"""npu-convert, and what all the commands have in common."""
+
+from harness import DIGIT, DIGITS, CommandTest
+
+
+class UsageTest(CommandTest):
+    def test_help_and_version(self):
+        for command in ("npu-convert", "npu-run", "npu-inspect"):
+            self.assertIn(f"Examples:\n  {command} ", self.call(command, "--help").stdout)
+            self.assertRegex(self.call(command, "--version").stdout, rf"^{command} \d+\.\d+\.\d+")
+
+    def test_wrong_usage_is_status_2(self):
+        for arguments in (
+            ["npu-convert", DIGITS],
+            ["npu-convert", DIGITS, "-o", "m.fb", "--weights", "f7"],
+            ["npu-convert", DIGITS, "-o", "m.fb", "--shape", "image=1,x"],
+            ["npu-convert", DIGITS, "-o", "m.fb", "--shape", "1,1,8,8"],
+            ["npu-run"],
+            ["npu-run", DIGITS, "--unknown"],
+            ["npu-run", DIGITS, "--threads", "-1"],
+            ["npu-run", DIGITS, "--bench", "0"],
+            ["npu-run", DIGITS, "--device", "tpu"],
+            ["npu-run", DIGITS, "--check", ""],
+            ["npu-run", DIGITS, "--check", ".", "-i", DIGIT],
+            ["npu-inspect", DIGITS, DIGITS],
+        ):
+            with self.subTest(arguments):
+                self.assert_refused("--help", *arguments, status=2)
+
+    def test_missing_and_cut_short_models(self):
+        self.call("npu-convert", DIGITS, "-o", "whole.fb")
+        whole = (self.folder / "whole.fb").read_bytes()
+        (self.folder / "cut.onnx").write_bytes(DIGITS.read_bytes()[:5000])
+        for command in (["npu-run"], ["npu-inspect"], ["npu-convert", "-o", "m.fb"]):
+            self.assert_refused("'absent.fb': No such file", *command, "absent.fb")
+            self.assert_refused("cut.onnx.*cut short", *command, "cut.onnx")
+        for length in (0, 6, 100, len(whole) - 1):
+            (self.folder / "cut.fb").write_bytes(whole[:length])
+            self.assert_refused("cut.fb.*cut short", "npu-run", "cut.fb")
+
+
+class ConvertTest(CommandTest):
+    def test_converted_models_classify_the_sample(self):
+        for flags in ([], ["--no-rewrite"], ["--weights", "f32"]):
+            self.call("npu-convert", DIGITS, "-o", "m.fb", *flags)
+            self.assertIn("argmax 7", self.call("npu-run", "m.fb", "-i", DIGIT).stdout)
+            self.assertIn("digit 7", self.call("classify", "m.fb", DIGIT).stdout)
+
+    def test_no_rewrite_keeps_more_nodes(self):
+        self.call("npu-convert", DIGITS, "-o", "short.fb")
+        self.call("npu-convert", DIGITS, "-o", "long.fb", "--no-rewrite")
+        short, long = (self.json_of("npu-inspect", name) for name in ("short.fb", "long.fb"))
+        self.assertLess(short["nodes"], long["nodes"])
+
+    def test_shape_fixes_open_sizes(self):
+        convert = ["npu-convert", DIGITS, "-o", "m.fb", "--shape"]
+        self.call(*convert, "image=4,1,8,8")
+        self.assertEqual(self.json_of("npu-inspect", "m.fb")["inputs"][0]["sizes"], [4, 1, 8, 8])
+        self.assert_refused("image", *convert, "image=4,2,8,8")
+        self.assert_refused("picture", *convert, "picture=4,1,8,8")
+
+    def test_unsupported_ops_are_listed_and_the_old_output_stays(self):
+        model = self.model("(float[2] x) => (float[2] z) { y = custom.Foo(x) z = custom.Bar(y) }")
+        (self.folder / "m.fb").write_text("old")
+        self.assert_refused("(?s)(?=.*Foo)(?=.*Bar)", "npu-convert", model, "-o", "m.fb")
+        self.assertEqual((self.folder / "m.fb").read_text(), "old")
+
+    def test_other_refusals(self):
+        model = self.model("(float[2] x) => (float[2] y) { y = Neg(x) }")
+        self.assert_refused("not supported yet", "npu-convert", model, "-o", "m", "--weights=int8")
+        self.assert_refused("is the input", "npu-convert", model, "-o", f"./{model}")
+        self.assert_refused("cannot write", "npu-convert", model, "-o", "absent/m.fb")
+        self.call("npu-convert", model, "-o", "m.fb")
+        self.assert_refused("converted model already", "npu-convert", "m.fb", "-o", "again.fb")

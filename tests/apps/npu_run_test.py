@@ -1,0 +1,129 @@
+"""npu-run's inputs, outputs, checks and reports."""
+
+import json
+
+from harness import DIGIT, DIGITS, CommandTest, np, onnx
+
+SUBTRACT = "(float[n] a, float[n] b) => (float[n] c) { c = Sub(a, b) }"
+
+
+class InputTest(CommandTest):
+    def test_named_and_unnamed_inputs(self):
+        model = self.model(SUBTRACT)
+        five, two = self.array("five.npy", [5]), self.array("t=2.npy", [2])
+        for first, second, expected in ((five, two, 3), (f"b={five}", two, -3)):
+            self.call("npu-run", "-i", first, "-i", second, model, "-o", "out")
+            self.assertEqual(self.output().tolist(), [expected])
+        self.assert_refused("'b'.*is missing", "npu-run", model, "-i", five)
+        self.assert_refused("no input 'q'.*'a', 'b'", "npu-run", model, "-i", f"q={five}")
+        self.assert_refused("given twice", "npu-run", model, *["-i", f"a={five}"] * 2)
+        self.assert_refused("no input is left", "npu-run", model, *["-i", five] * 3)
+
+    def test_wrong_inputs(self):
+        wide = self.array("wide.npy", np.zeros((1, 1, 8, 9)))
+        self.assert_refused(r"image.*\[1,1,8,9\]", "npu-run", DIGITS, "-i", wide)
+        integers = self.array("integers.npy", np.zeros((1, 1, 8, 8)), np.int32)
+        self.assert_refused("image.*int32", "npu-run", DIGITS, "-i", integers)
+        self.assert_refused("absent.npy", "npu-run", DIGITS, "-i", "absent.npy")
+        self.assert_refused("cuda", "npu-run", DIGITS, "-i", DIGIT, "--device", "cuda")
+
+    def test_tensor_protos_in_and_out(self):
+        model = self.model("(int64[n] x) => (int64[n] y) { y = Neg(x) }")
+        self.data_set(0, [np.array([2**60 + 1])], [])
+        source = "test_data_set_0/input_0.pb"
+        self.assertIn(str(-(2**60) - 1), self.call("npu-run", model, "-i", source).stdout)
+        self.call("npu-run", model, "-i", source, "-o", "out", "--output-format", "pb")
+        written = onnx.load_tensor(self.folder / "out/output_0.pb")
+        self.assertEqual(onnx.numpy_helper.to_array(written).tolist(), [-(2**60) - 1])
+
+    def test_random_inputs_are_seeded(self):
+        first, second = (self.call("npu-run", DIGITS, "--shape", "image=3,1,8,8") for _ in "12")
+        self.assertIn("random", first.stderr)
+        self.assertIn("[3,10]", first.stdout)
+        self.assertEqual(first.stdout, second.stdout)
+
+    def test_images(self):
+        from PIL import Image
+
+        rgb = np.random.default_rng(0).integers(0, 256, (5, 4, 3), np.uint8)
+        Image.fromarray(rgb).save(self.folder / "rgb.png")
+        Image.fromarray(rgb[..., 0]).save(self.folder / "grey.png")
+        Image.new("RGB", (4, 5), (200, 100, 50)).save(self.folder / "flat.jpg", quality=100)
+        for port, image, expected, tolerance in (
+            ("float[n,3,5,4]", "rgb.png", rgb.transpose(2, 0, 1)[None] / 255, 1e-7),
+            ("float[1,h,w,3]", "rgb.png", rgb[None] / 255, 1e-7),
+            ("uint8[5,4,3]", "rgb.png", rgb, 0),
+            ("float[1,1,5,4]", "grey.png", rgb[None, None, ..., 0] / 255, 1e-7),
+            ("uint8[5,4,3]", "flat.jpg", np.full((5, 4, 3), (200, 100, 50)), 2),
+        ):
+            with self.subTest(port=port, image=image):
+                model = self.model(f"({port} x) => ({port} y) {{ y = Identity(x) }}")
+                self.call("npu-run", model, "-i", image, "-o", "out")
+                np.testing.assert_allclose(self.output(), expected, rtol=0, atol=tolerance)
+        self.assert_refused("5 pixels high and 4 wide", "npu-run", DIGITS, "-i", "rgb.png")
+        (self.folder / "cut.png").write_bytes((self.folder / "rgb.png").read_bytes()[:60])
+        self.assert_refused("cannot decode 'cut.png'", "npu-run", model, "-i", "cut.png")
+
+
+class CheckTest(CommandTest):
+    def verdict(self, got, expected, passed):
+        kind = "float" if got.dtype == np.float32 else "int64"
+        model = self.model(f"({kind}[n] x) => ({kind}[n] y) {{ y = Identity(x) }}")
+        self.data_set(9, [got[:1]], [got[:1]])
+        self.data_set(10, [got], [expected])
+        check = self.json_of("npu-run", model, "--check", ".", status=0 if passed else 1)["check"]
+        self.assertEqual((check["passed"], check["data_sets"]), (passed, 2))
+
+    def test_tolerance(self):
+        nan, inf = np.nan, np.inf
+        for got, expected, passed in (
+            ([0.9e-4], [0], True),
+            ([1.1e-4], [0], False),
+            ([1001, 0.09], [1000, 0], True),
+            ([1001.2, 0], [1000, 0], False),
+            ([1000, 0.11], [1000, 0], False),
+            ([nan, inf, -inf], [nan, inf, -inf], True),
+            ([inf, 1], [inf, 0], False),
+            ([nan], [0], False),
+            ([0], [nan], False),
+            ([-inf], [inf], False),
+            ([1], [[1]], False),
+        ):
+            with self.subTest(got=got, expected=expected):
+                self.verdict(np.float32(got), np.float32(expected), passed)
+
+    def test_integers_and_dtypes_are_exact(self):
+        self.verdict(np.int64([2**60]), np.int64([2**60]), True)
+        self.verdict(np.int64([2**60]), np.int64([2**60 + 1]), False)
+        self.verdict(np.int64([1]), np.int32([1]), False)
+
+    def test_incomplete_folders_fail(self):
+        self.assert_refused("no test_data_set", "npu-run", DIGITS, "--check", ".")
+        self.assert_refused("cannot read the folder", "npu-run", DIGITS, "--check", "absent")
+        self.data_set(0, [np.load(DIGIT)], [])
+        self.assert_refused("output_0.pb", "npu-run", DIGITS, "--check", ".")
+        self.data_set(0, [np.load(DIGIT)] * 2, [])
+        self.assert_refused("one too many", "npu-run", DIGITS, "--check", ".")
+
+
+class ReportTest(CommandTest):
+    def test_json(self):
+        report = self.json_of("npu-run", DIGITS, "-i", DIGIT, "--bench", 3, "--threads", 1)
+        self.assertLessEqual({"load_ms", "first_run_ms", "kernels", "median_ms"}, set(report))
+        self.assertEqual((report["threads"], report["runs"]), (1, 3))
+        self.assertEqual(report["outputs"][0]["argmax"], 7)
+        unfused = self.json_of("npu-run", DIGITS, "--no-fusion")
+        self.assertLess(report["kernels"], unfused["kernels"])
+
+    def test_summary_skips_nan(self):
+        model = self.model("(float[n] x) => (float[n] y) { y = Identity(x) }")
+        result = self.call("npu-run", model, "-i", self.array("x.npy", [np.nan, -3, -1]))
+        self.assertIn("min -3, max -1, mean -2, argmax 2, 1 NaN", result.stdout)
+
+    def test_profile(self):
+        flags = ["--profile", "trace.json", "--device", "reference", "--json"]
+        result = self.call("npu-run", DIGITS, *flags)
+        self.assertRegex(result.stderr, "(?s)GFLOP/s.*Conv.*ran on the untuned reference")
+        events = json.loads((self.folder / "trace.json").read_text())["traceEvents"]
+        self.assertEqual(len(events), json.loads(result.stdout)["kernels"])
+        self.assertEqual({event["ph"] for event in events}, {"X"})
