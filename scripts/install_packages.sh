@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Installs the Debian packages that are missing for the named purposes: build, test, lint.
+set -euo pipefail
+
+declare -A packages=(
+  [build]="cmake g++ ninja-build doctest-dev flatbuffers-compiler flatbuffers-compiler-dev libcli11-dev
+           libeigen3-dev libflatbuffers-dev libfmt-dev libhwy-dev libprotozero-dev libstb-dev libtbb-dev
+           libxxhash-dev nlohmann-json3-dev"
+  [test]="ca-certificates python3 python3-venv"
+  [lint]="ccache clang-format-14 clang-tidy-14 git"
+)
+
+if ! command -v apt-get >/dev/null; then
+  echo "This system has no apt-get; going on as if the packages that $0 lists were installed." >&2
+  exit 0
+fi
+
+missing=()
+for purpose in "$@"; do
+  for package in ${packages[$purpose]}; do
+    [[ $(dpkg-query -W -f='${db:Status-Status}\n' "$package" 2>/dev/null) =~ (^|$'\n')installed ]] ||
+      missing+=("$package")
+  done
+done
+((${#missing[@]} > 0)) || exit 0
+
+echo "Installing ${missing[*]}" >&2
+apt=(env DEBIAN_FRONTEND=noninteractive apt-get)
+((EUID == 0)) || apt=(sudo "${apt[@]}")
+"${apt[@]}" update
+"${apt[@]}" install --yes --no-install-recommends "${missing[@]}"

@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# Checks the format and lints every tracked source file. It uses what scripts/test.sh leaves in build/ and .venv/.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+scripts/install_packages.sh lint
+git ls-files -z '*.c' '*.cc' '*.h' '*.hpp' | xargs -0 clang-format-14 --dry-run --Werror
+.venv/bin/ruff format --check .
+.venv/bin/ruff check .
+.venv/bin/mypy
+git ls-files -z '*.c' '*.cc' | xargs -0 -n 4 -P "$(nproc)" clang-tidy-14 -p build --quiet
