@@ -3,7 +3,7 @@
 set -euo pipefail
 
 declare -A packages=(
-  [build]="cmake g++ ninja-build doctest-dev flatbuffers-compiler flatbuffers-compiler-dev libcli11-dev
+  [build]="cmake g++ make ninja-build doctest-dev flatbuffers-compiler flatbuffers-compiler-dev libcli11-dev
            libeigen3-dev libflatbuffers-dev libfmt-dev libhwy-dev libprotozero-dev libstb-dev libtbb-dev
            libxxhash-dev nlohmann-json3-dev"
   [test]="ca-certificates python3 python3-venv"
