@@ -48,11 +48,9 @@ Operands read_operands(RuleContext& context) {
 // The result's batch and channels.
 Dims check_channels(const RuleContext& context, const Operands& operands, const Dim& taken,
                     const Dim& given) {
-  ShapeEnv& env = context.env();
-  if (!env.expect_equal(operands.x[1], taken)) {
-    fail(ErrorCode::kInvalidArgument, "the weight in {} groups takes {} input channels", operands.groups,
-         env.text({&taken, 1}));
-  }
+  Dims expected = operands.x;
+  expected[1] = taken;
+  require_dims(context, 0, "for this weight and group, the input", expected);
   require_dims(context, 2, "the bias", {given});
   return {operands.x[0], given};
 }

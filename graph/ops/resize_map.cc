@@ -27,7 +27,7 @@ double source_position(const ResizeSettings& settings, const ResizeAxis& axis, d
     case ResizeTransform::kPytorchHalfPixel:
       return out > 1 ? unscale(index + 0.5) - 0.5 : 0;
     case ResizeTransform::kAlignCorners:
-      return out > 1 ? index * (in - 1) / (scaled - 1) : 0;
+      return out > 1 ? index * (in - 1) / (out - 1) : 0;
     case ResizeTransform::kAsymmetric:
       return unscale(index);
     case ResizeTransform::kTfHalfPixelForNn:

@@ -52,18 +52,15 @@ ValueId unpooled_sizes(Lowering& node, ValueId x) {
       {node.shape(x, 0, 2), node.add("Sub", {node.add("Add", {starts, node.list(kernel)}), padding})});
 }
 
-// The indices count in the smallest input, which output_shape then extends with zeros.
+// The indices count in the result, as MaxPool's do in its input.
 void lower_max_unpool(Lowering& node) {
   const ValueId x = node.input(0);
-  const ValueId sizes = unpooled_sizes(node, x);
+  const ValueId sizes = node.has(2) ? node.input(2) : unpooled_sizes(node, x);
   const ValueId zeros =
       node.add("Expand", {node.scalar_like(x, 0), node.reduce("ReduceProd", sizes, {0}, true)});
   const ValueId flat =
       node.add("ScatterElements", {zeros, node.reshape_to(node.input(1), {-1}), node.reshape_to(x, {-1})});
-  const ValueId y = node.reshape(flat, sizes);
-  if (!node.has(2)) return node.result(y);
-  const ValueId growth = node.add("Sub", {node.input(2), sizes});
-  node.result(node.add("Pad", {y, node.concat({node.with_scalar("Mul", sizes, 0), growth})}));
+  node.result(node.reshape(flat, sizes));
 }
 
 }  // namespace
