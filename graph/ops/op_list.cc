@@ -11,6 +11,7 @@ std::vector<OpDef> control_ops();
 std::vector<OpDef> elementwise_ops();
 std::vector<OpDef> indexing_ops();
 std::vector<OpDef> ngram_ops();
+std::vector<OpDef> pad_ops();
 std::vector<OpDef> random_ops();
 std::vector<OpDef> rearrange_ops();
 std::vector<OpDef> reduce_ops();
@@ -44,6 +45,7 @@ std::vector<Family> families() {
       elementwise_ops,
       indexing_ops,
       ngram_ops,
+      pad_ops,
       random_ops,
       rearrange_ops,
       reduce_ops,

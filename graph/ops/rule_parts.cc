@@ -67,6 +67,16 @@ std::vector<int64_t> distinct_axes(RuleContext& node, const std::vector<int64_t>
   return wrapped;
 }
 
+std::vector<int64_t> listed_axes(RuleContext& node, int input, int count) {
+  std::vector<int64_t> axes(count);
+  std::iota(axes.begin(), axes.end(), 0);
+  if (node.has(input)) {
+    if (!node.value(input).contents) node.set_rank(0, node.rank(0));
+    axes = node.integers(input);
+  }
+  return distinct_axes(node, axes, node.rank(0));
+}
+
 void require_same_dtype(RuleContext& node, int first, int second) {
   node.require(node.dtype(first) == node.dtype(second), "inputs {} and {} must have one dtype", first,
                second);

@@ -18,6 +18,8 @@ int list_length(RuleContext& node, int input);
 
 // Wrapped, in the order given. Refuses repeats.
 std::vector<int64_t> distinct_axes(RuleContext& node, const std::vector<int64_t>& axes, int rank);
+// The axes that an optional input lists, or else the first `count`.
+std::vector<int64_t> listed_axes(RuleContext& node, int input, int count);
 
 void require_same_dtype(RuleContext& node, int first, int second);
 void require_indices(RuleContext& node, int input);

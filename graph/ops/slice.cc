@@ -1,7 +1,6 @@
-// Slice and Pad, which move the ends of axes, and Range, which counts as a slice does.
+// Slice, and Range, which counts its elements as a slice does.
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "formats/element.h"
 #include "graph/ops/iteration.h"
@@ -9,17 +8,6 @@
 
 namespace npurt {
 namespace {
-
-// The axes that an optional input lists, or else the first `count`.
-std::vector<int64_t> listed_axes(RuleContext& node, int input, int count) {
-  std::vector<int64_t> axes(count);
-  std::iota(axes.begin(), axes.end(), 0);
-  if (node.has(input)) {
-    if (!node.value(input).contents) node.set_rank(0, node.rank(0));
-    axes = node.integers(input);
-  }
-  return distinct_axes(node, axes, node.rank(0));
-}
 
 // How many of first, first + step, ... come before `end`.
 Dim step_count(ShapeEnv& env, const Dim& first, const Dim& end, int64_t step) {
@@ -102,92 +90,6 @@ void slice_rule(RuleContext& node) {
   finish_moving(node, std::move(dims), std::move(resolved), slice_reference);
 }
 
-// resolved = all the leading pads, then all the trailing ones
-void pad_rule(RuleContext& node) {
-  const std::string& mode = node.attributes().text("mode");
-  node.require(mode == "constant" || mode == "edge" || mode == "reflect" || mode == "wrap",
-               "there is no mode '{}'", mode);
-  if (node.has(2)) {
-    require_same_dtype(node, 0, 2);
-    require_one_element(node, 2);
-  }
-  Dims dims = node.dims(0);
-  const size_t rank = dims.size();
-  const std::vector<int64_t> axes = listed_axes(node, 3, node.rank(0));
-  const std::optional<Dims> pads = contents_if_known(node, 1);
-  if (!pads) {
-    for (const int64_t axis : axes) dims[axis] = node.env().new_symbol("?");
-    node.set_dims(0, std::move(dims));
-    throw Undecided{1};
-  }
-  node.require(pads->size() == 2 * axes.size(), "there are {} pads for {} axes", pads->size(), axes.size());
-  Dims resolved(2 * rank, 0);
-  for (size_t i = 0; i < axes.size(); ++i) {
-    resolved[axes[i]] = (*pads)[i];
-    resolved[rank + axes[i]] = (*pads)[axes.size() + i];
-    dims[axes[i]] = dims[axes[i]] + (*pads)[i] + (*pads)[axes.size() + i];
-  }
-  node.set_dims(0, std::move(dims));
-  node.set_resolved(std::move(resolved));
-}
-
-constexpr int64_t kPadding = -1;
-
-// For each output position along an axis, the input position that it shows, or kPadding. Negative pads
-// crop first, and the other modes then extend what is left.
-Shape pad_sources(int64_t size, int64_t before, int64_t after, std::string_view mode) {
-  const int64_t first = std::clamp<int64_t>(before, -size, 0) * -1;
-  const int64_t kept = size - first + std::clamp<int64_t>(after, -size, 0);
-  if (kept <= 0 && mode != "constant")
-    fail(ErrorCode::kInvalidArgument, "an empty axis has nothing to repeat");
-  Shape sources(size + before + after, kPadding);
-  if (kept <= 0) return sources;
-  const int64_t period = mode == "wrap" ? kept : std::max<int64_t>(2 * kept - 2, 1);
-  for (int64_t i = 0; i < std::ssize(sources); ++i) {
-    const int64_t position = i - std::max<int64_t>(before, 0);
-    const int64_t phase = (position % period + period) % period;
-    if (mode == "edge") {
-      sources[i] = first + std::clamp<int64_t>(position, 0, kept - 1);
-    } else if (mode != "constant" || (position >= 0 && position < kept)) {
-      sources[i] = first + (phase < kept ? phase : period - phase);
-    }
-  }
-  return sources;
-}
-
-void pad_row(const Tensor& x, int64_t from, const Tensor& y, int64_t to, const Shape& sources) {
-  for (int64_t i = 0, length = 1; i < std::ssize(sources); i += length, length = 1) {
-    if (sources[i] == kPadding) continue;
-    while (i + length < std::ssize(sources) && sources[i + length] == sources[i] + length) ++length;
-    copy_elements(x, from + sources[i], y, to + i, length);
-  }
-}
-
-void pad_reference(const ReferenceArgs& args) {
-  const Tensor& x = args.inputs[0];
-  const Tensor& y = args.outputs[0];
-  const int rank = x.rank();
-  if (rank == 0) return copy_elements(x, 0, y, 0, 1);
-  args.has(2) ? fill_with(args.inputs[2], y) : fill_zeros(y);
-  std::vector<Shape> sources;
-  for (int axis = 0; axis < rank; ++axis) {
-    sources.push_back(pad_sources(x.shape[axis], args.resolved[axis], args.resolved[rank + axis],
-                                  args.attributes.text("mode")));
-  }
-  const Shape strides = dense_strides(x.shape);
-  Shape row(rank - 1);
-  int64_t to = 0;
-  do {
-    int64_t from = 0;
-    int axis = 0;
-    for (; axis < rank - 1 && sources[axis][row[axis]] != kPadding; ++axis) {
-      from += sources[axis][row[axis]] * strides[axis];
-    }
-    if (axis == rank - 1) pad_row(x, from, y, to, sources.back());
-    to += y.shape.back();
-  } while (next_index(row, y.shape));
-}
-
 Dim real_range_count(RuleContext& node) {
   const double delta = node.reals(2).at(0);
   const double count = std::ceil((node.reals(1).at(0) - node.reals(0).at(0)) / delta);
@@ -233,7 +135,6 @@ void range_reference(const ReferenceArgs& args) {
 std::vector<OpDef> slice_ops() {
   return {
       {"Slice", OpKind::kOther, 3, 5, 1, {}, slice_rule, slice_reference},
-      {"Pad", OpKind::kOther, 2, 4, 1, {{"mode", std::string("constant")}}, pad_rule, pad_reference},
       {"Range", OpKind::kOther, 3, 3, 1, {}, range_rule, range_reference},
   };
 }

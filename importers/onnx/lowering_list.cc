@@ -14,6 +14,7 @@ std::vector<LoweringDef> reduction_lowerings();
 std::vector<LoweringDef> sampling_lowerings();
 std::vector<LoweringDef> sequence_lowerings();
 std::vector<LoweringDef> shape_lowerings();
+std::vector<LoweringDef> tf_idf_lowerings();
 
 // Neural-network ops.
 std::vector<LoweringDef> softmax_lowerings();
@@ -44,6 +45,7 @@ std::vector<Family> families() {
       sampling_lowerings,
       sequence_lowerings,
       shape_lowerings,
+      tf_idf_lowerings,
 
       // Neural-network ops.
       softmax_lowerings,

@@ -1,8 +1,4 @@
 // Reductions, running totals, and the ops that find elements by their values.
-#include <algorithm>
-
-#include "base/checked.h"
-#include "formats/element.h"
 #include "importers/onnx/lowering.h"
 
 namespace npurt::onnx {
@@ -82,50 +78,6 @@ void lower_unique(Lowering& node) {
   node.set_output(3, node.first(padded[2], 0, padded[3]));
 }
 
-// The attributes of NGramCounts, for the pool's n-grams that have a wanted length.
-Attributes ngram_table(const Lowering& node, int64_t columns) {
-  const Shape pool = node.integers("pool_int64s");
-  const Shape indices = node.integers("ngram_indexes");
-  Shape starts = node.integers("ngram_counts");
-  starts.push_back(std::ssize(pool));
-  Shape kept_pool;
-  Shape kept_lengths;
-  Shape kept_indices;
-  size_t gram = 0;
-  for (int64_t length = 1; length < std::ssize(starts); ++length) {
-    const bool wanted =
-        length >= node.integer("min_gram_length") && length <= node.integer("max_gram_length");
-    for (int64_t at = starts[length - 1]; at < starts[length]; at += length, ++gram) {
-      node.require(at >= 0 && at <= std::ssize(pool) - length && gram < indices.size(),
-                   "ngram_counts, ngram_indexes and the pool do not match");
-      if (!wanted) continue;
-      kept_pool.insert(kept_pool.end(), pool.begin() + at, pool.begin() + at + length);
-      kept_lengths.push_back(length);
-      kept_indices.push_back(indices[gram]);
-    }
-  }
-  return {{"pool", kept_pool},
-          {"lengths", kept_lengths},
-          {"indices", kept_indices},
-          {"columns", columns},
-          {"max_skip_count", node.integer("max_skip_count")}};
-}
-
-void lower_tf_idf(Lowering& node) {
-  const std::string mode = node.text("mode");
-  node.require(mode == "TF" || mode == "IDF" || mode == "TFIDF", "there is no mode '{}'", mode);
-  const Shape indices = node.integers("ngram_indexes");
-  node.require(!indices.empty(), "there are no n-grams");
-  const int64_t columns = checked_add(std::ranges::max(indices), 1);
-  ValueId y = node.add("NGramCounts", {node.input(0)}, ngram_table(node, columns));
-  if (mode == "IDF") y = node.with_scalar("Min", y, 1);
-  // Implementations weigh by output column.
-  if (const std::vector<double> weights = node.reals("weights"); mode != "TF" && !weights.empty()) {
-    y = node.add("Mul", {y, node.constant(from_doubles(DType::kF32, {std::ssize(weights)}, weights))});
-  }
-  node.result(y);
-}
-
 }  // namespace
 
 std::vector<LoweringDef> reduction_lowerings() {
@@ -147,9 +99,6 @@ std::vector<LoweringDef> reduction_lowerings() {
       {"ReduceProd", kReduce, lower_reduce},
       {"ReduceSum", kReduce, lower_reduce},
       {"ReduceSumSquare", kReduce, lower_composed<sum_square>},
-      {"TfIdfVectorizer",
-       "max_gram_length max_skip_count min_gram_length mode ngram_counts ngram_indexes pool_int64s weights",
-       lower_tf_idf, "No strings."},
       {"TopK", "axis k largest sorted", lower_top_k},
       {"Unique", "axis sorted", lower_unique},
   };
