@@ -1,5 +1,6 @@
 #include "backends/backend.h"
 
+#include "backends/cpu/cpu_backend.h"
 #include "backends/reference/reference_backend.h"
 #include "base/error.h"
 
@@ -14,7 +15,7 @@ void RunContext::parallel(int64_t tasks, FunctionRef<void(int64_t, std::byte*)> 
 }
 
 std::unique_ptr<Backend> make_backend(std::string_view device) {
-  if (device == "cpu") return std::make_unique<ReferenceBackend>();
+  if (device == "cpu") return std::make_unique<cpu::CpuBackend>(default_isa());
   if (device == "reference") return std::make_unique<ReferenceBackend>();
   fail(ErrorCode::kUnsupported, "there is no device '{}' in this build; it has cpu and reference", device);
 }

@@ -20,6 +20,8 @@ struct RunContext {
   int64_t scratch_stride = 0;  // From one worker's to the next.
   ThreadPool* pool = nullptr;  // Null where the kernel must stay on this thread.
 
+  RunContext serial() const { return {buffers, workspace, scratch, scratch_stride, nullptr}; }
+
   // Calls body(task, scratch) for each task in [0, tasks).
   void parallel(int64_t tasks, FunctionRef<void(int64_t, std::byte*)> body) const;
 };

@@ -86,6 +86,10 @@ class Emitter {
     const AxisList columns = trace_.axes.leaves(trace_.result_columns);
     if (rows.size() + columns.size() != all.size()) return "an epilogue cannot be larger than the result";
     arrange(rows, columns);
+    for (size_t term = 0; term < trace_.terms.size(); ++term) {
+      if (trace_.terms[term].opcode == Opcode::kStore && varies_[term] != set_of(all))
+        return "an epilogue stores nothing smaller than the result";
+    }
     is_epilogue_ = true;
     space_of(set_of(columns));
     return {};

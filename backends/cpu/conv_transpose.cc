@@ -1,0 +1,133 @@
+// Transposed convolution: one product gives every input pixel's contribution through every tap, and a second
+// pass adds those up for a band of output rows at a time.
+#include <algorithm>
+#include <cstring>
+
+#include "backends/cpu/gemm.h"
+#include "backends/cpu/kernels.h"
+#include "base/checked.h"
+#include "fusion/weight_layouts.h"
+#include "graph/ops/window.h"
+
+namespace npurt::cpu {
+namespace {
+
+constexpr int64_t kBandPixels = 512;
+
+GemmShape product_shape(const Shape& input, int64_t lanes, int64_t columns) {
+  GemmShape shape{
+      .items = input[0], .rows = element_count(spatial_sizes(input)), .depth = input[1], .columns = columns};
+  const int64_t blocks = ceil_div(input[1], lanes);
+  shape.a_rows.push(shape.items, blocks * shape.rows * lanes);
+  shape.a_rows.push(shape.rows, lanes);
+  Walk depths;
+  depths.push(blocks, shape.rows * lanes);
+  depths.push(lanes, 1);
+  shape.a_depths = depths.offsets(shape.depth);
+  shape.b_panel_stride = shape.depth * kBlock;
+  return shape;
+}
+
+void add_pixel(float* __restrict sum, const float* __restrict addend) {
+  for (int64_t lane = 0; lane < kBlock; ++lane) sum[lane] += addend[lane];
+}
+
+class BoundConvTranspose : public BoundKernel {
+ public:
+  BoundConvTranspose(const PreparedStep& step, const BindContext& context, const Shape& input,
+                     const Shape& output)
+      : x_(step.input(0, context)),
+        w_(step.input(1, context)),
+        bias_(step.input(2, context)),
+        window_(read_window(evaluate(step.node().resolved, context.symbols))),
+        sources_(spatial_sizes(input)),
+        targets_(spatial_sizes(output)),
+        source_strides_(dense_strides(sources_)),
+        target_strides_(dense_strides(targets_)),
+        tap_strides_(dense_strides(window_.kernel)),
+        taps_(element_count(window_.kernel)),
+        blocks_(ceil_div(output[1], kBlock)),
+        planes_(output[0] * blocks_),
+        band_rows_(std::clamp<int64_t>(kBandPixels / target_strides_[0], 1, targets_[0])),
+        gemm_(product_shape(input, step.is_blocked(0) ? kBlock : 1, taps_ * blocks_ * kBlock), nullptr,
+              step.isa, context.threads),
+        epilogue_(*step.schedule, context.symbols, {element_count(targets_), blocks_, true}, false) {
+    flops = gemm_.flops();
+    workspace_bytes =
+        byte_size(DType::kF32, element_count(Shape{planes_, taps_, element_count(sources_), kBlock}));
+    scratch_bytes =
+        std::max(gemm_.scratch_bytes(), epilogue_.scratch_bytes(band_rows_ * target_strides_[0], 1));
+  }
+
+  void run(const RunContext& context) override {
+    auto* contributions = reinterpret_cast<float*>(context.workspace);
+    gemm_.run({.a = x_.data(context.buffers), .b = w_.data(context.buffers), .raw_output = contributions},
+              context);
+    const int64_t bands = ceil_div(targets_[0], band_rows_);
+    context.parallel(planes_ * bands, [&](int64_t task, std::byte* scratch) {
+      sum_band(contributions, task / bands, task % bands * band_rows_, context.buffers, scratch);
+    });
+  }
+
+ private:
+  void sum_band(const float* contributions, int64_t plane, int64_t first_row, std::byte* const* buffers,
+                std::byte* scratch) const {
+    const int64_t rows = std::min(band_rows_, targets_[0] - first_row);
+    const Epilogue::Region region{plane / blocks_, first_row * target_strides_[0], rows * target_strides_[0],
+                                  plane % blocks_, 1};
+    float* sums = epilogue_.output(region, buffers, scratch).target.data;
+    std::memset(sums, 0, region.rows * kBlock * sizeof(float));
+    for (int64_t pixel = 0; bias_.buffer != kNoValue && pixel < region.rows; ++pixel) {
+      add_pixel(sums + pixel * kBlock, bias_.data(buffers) + region.first_panel * kBlock);
+    }
+    for (int64_t tap = 0; tap < taps_; ++tap) {
+      const int64_t panel = (region.item * taps_ + tap) * blocks_ + region.first_panel;
+      add_tap(0, tap, contributions + panel * sources_[0] * source_strides_[0] * kBlock, first_row, rows,
+              sums);
+    }
+    epilogue_.finish(region, buffers, scratch);
+  }
+
+  // Adds the sources that `tap` sends to the targets [first, first + count) of one axis.
+  void add_tap(size_t axis, int64_t tap, const float* source, int64_t first, int64_t count,
+               float* sums) const {
+    const int64_t stride = window_.strides[axis];
+    const int64_t shift = tap / tap_strides_[axis] % window_.kernel[axis] * window_.dilations[axis] -
+                          window_.pads_begin[axis] - first;
+    const int64_t end = std::min(sources_[axis], floor_div(count - 1 - shift, stride) + 1);
+    for (int64_t i = std::max<int64_t>(0, -floor_div(shift, stride)); i < end; ++i) {
+      const float* from = source + i * source_strides_[axis] * kBlock;
+      float* to = sums + (i * stride + shift) * target_strides_[axis] * kBlock;
+      if (axis + 1 == sources_.size()) {
+        add_pixel(to, from);
+      } else {
+        add_tap(axis + 1, tap, from, 0, targets_[axis + 1], to);
+      }
+    }
+  }
+
+  BoundInput x_;
+  BoundInput w_;
+  BoundInput bias_;
+  Window window_;
+  Shape sources_;
+  Shape targets_;
+  Shape source_strides_;
+  Shape target_strides_;
+  Shape tap_strides_;
+  int64_t taps_;
+  int64_t blocks_;
+  int64_t planes_;
+  int64_t band_rows_;
+  Gemm gemm_;
+  Epilogue epilogue_;
+};
+
+}  // namespace
+
+Bound bind_conv_transpose(const PreparedStep& step, const BindContext& context) {
+  return std::make_unique<BoundConvTranspose>(step, context, step.base_sizes(step.node().inputs[0], context),
+                                              step.base_sizes(step.node().outputs[0], context));
+}
+
+}  // namespace npurt::cpu

@@ -1,0 +1,108 @@
+#include "backends/cpu/cpu_backend.h"
+
+#include <algorithm>
+
+#include "backends/cpu/kernels.h"
+#include "backends/reference/reference_backend.h"
+#include "fusion/dvm/registry.h"
+#include "graph/op_def.h"
+
+namespace npurt::cpu {
+namespace {
+
+using Input = KernelTraits::Input;
+
+bool is_f32(const Graph& graph, const Node& node) {
+  return graph.dtype(node.outputs[0]) == DType::kF32 &&
+         std::all_of(node.inputs.begin(), node.inputs.end(),
+                     [&](ValueId input) { return input == kNoValue || graph.dtype(input) == DType::kF32; });
+}
+
+// Blocking needs to know the number of channels.
+bool is_image_op(const Graph& graph, const Node& node) {
+  const bool weights_fixed = node.inputs.size() < 2 || constant_shape(graph.dims(node.inputs[1]));
+  return is_f32(graph, node) && weights_fixed && graph.dims(node.inputs[0])[1].is_constant() &&
+         graph.dims(node.outputs[0])[1].is_constant();
+}
+
+bool is_depthwise(const Graph& graph, const Node& node) {
+  const int64_t groups = node.attributes.integer("group");
+  return is_image_op(graph, node) && groups > 1 && graph.dims(node.inputs[0])[1] == groups &&
+         graph.dims(node.outputs[0])[1] == groups;
+}
+
+// A plain image spreads a pixel's channels over as many cache lines, which is too slow beyond a few.
+bool has_few_channels(const Graph& graph, const Node& node) {
+  return is_image_op(graph, node) && graph.dims(node.inputs[0])[1].constant() <= 8;
+}
+
+bool is_ungrouped(const Graph& graph, const Node& node) {
+  return is_image_op(graph, node) && node.attributes.integer("group") == 1;
+}
+
+bool moves_whole_bytes(const Graph& graph, const Node& node) {
+  const DType indices = graph.dtype(node.inputs[1]);
+  return dvm::is_addressable(graph.dtype(node.inputs[0])) &&
+         (indices == DType::kI64 || indices == DType::kI32);
+}
+
+struct Entry {
+  std::string_view op;
+  bool (*takes)(const Graph&, const Node&);
+  KernelTraits traits;
+  Bound (*bind)(const PreparedStep&, const BindContext&);
+};
+
+constexpr KernelTraits on_strides(std::string_view name) {
+  return {.name = name, .strided_inputs = true, .epilogue = true};
+}
+
+constexpr KernelTraits on_blocks(std::string_view name, Input input = Input::kBlocked) {
+  return {.name = name, .input = input, .blocked_output = true, .epilogue = true};
+}
+
+// The first entry that takes a node runs it.
+constexpr std::array kEntries{
+    Entry{"MatMul", is_f32, on_strides("matmul"), bind_matmul},
+    Entry{"Attention", is_f32, on_strides("attention"), bind_attention},
+    Entry{"Conv", is_depthwise, on_blocks("depthwise"), bind_window},
+    Entry{"Conv", has_few_channels, on_blocks("conv", Input::kEither), bind_conv},
+    Entry{"Conv", is_image_op, on_blocks("conv"), bind_conv},
+    Entry{"ConvTranspose", is_ungrouped, on_blocks("conv_transpose", Input::kEither), bind_conv_transpose},
+    Entry{"MaxPool", is_image_op, on_blocks("pool"), bind_window},
+    Entry{"AveragePool", is_image_op, on_blocks("pool"), bind_window},
+    Entry{"Gather", moves_whole_bytes, {.name = "gather"}, bind_gather},
+};
+
+class CpuKernel : public Kernel {
+ public:
+  CpuKernel(const Plan& plan, const Step& step, Isa isa) : step_{plan, step, isa, std::nullopt} {
+    if (step.program) step_.schedule.emplace(*step.program, isa);
+    const auto* entry = std::find_if(kEntries.begin(), kEntries.end(),
+                                     [&](const Entry& e) { return e.traits.name == step.kernel; });
+    bind_ = step.kind == Step::Kind::kTuned ? entry->bind
+                                            : (step.kind == Step::Kind::kVector ? bind_vector : bind_convert);
+  }
+
+  Bound bind(const BindContext& context) const override { return bind_(step_, context); }
+
+ private:
+  PreparedStep step_;
+  Bound (*bind_)(const PreparedStep&, const BindContext&);
+};
+
+}  // namespace
+
+std::optional<KernelTraits> CpuBackend::kernel_for(const Graph& graph, const Node& node) const {
+  for (const Entry& entry : kEntries) {
+    if (entry.op == node.op->name && entry.takes(graph, node)) return entry.traits;
+  }
+  return std::nullopt;
+}
+
+std::unique_ptr<Kernel> CpuBackend::prepare(const Plan& plan, const Step& step) const {
+  if (step.kind == Step::Kind::kReference) return ReferenceBackend().prepare(plan, step);
+  return std::make_unique<CpuKernel>(plan, step, isa_);
+}
+
+}  // namespace npurt::cpu

@@ -1,0 +1,21 @@
+// The CPU: Highway kernels for the instruction set at hand, and each op's reference for the rest.
+#pragma once
+
+#include "backends/backend.h"
+#include "base/isa.h"
+
+namespace npurt::cpu {
+
+class CpuBackend : public Backend {
+ public:
+  explicit CpuBackend(Isa isa) : isa_(isa) {}
+
+  bool runs_bytecode() const override { return true; }
+  std::optional<KernelTraits> kernel_for(const Graph& graph, const Node& node) const override;
+  std::unique_ptr<Kernel> prepare(const Plan& plan, const Step& step) const override;
+
+ private:
+  Isa isa_;
+};
+
+}  // namespace npurt::cpu

@@ -1,0 +1,136 @@
+#include "backends/cpu/vm/epilogue.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "fusion/weight_layouts.h"
+
+namespace npurt::cpu {
+namespace {
+
+using dvm::Opcode;
+
+constexpr int64_t kMaxTileColumns = 128;
+
+}  // namespace
+
+Epilogue::Epilogue(const Schedule& schedule, std::span<const int64_t> symbols, Geometry geometry,
+                   bool may_be_direct)
+    : schedule_(schedule), nest_(make_loop_nest(schedule, symbols, true)), geometry_(geometry) {
+  shape_.columns = std::min(nest_.columns.back(), kMaxTileColumns);
+  shape_.rows = tile_capacity(schedule) / shape_.columns / 4 * 4;
+  interpreter_bytes_ = Interpreter::scratch_bytes(schedule, shape_);
+  if (may_be_direct) direct_ = match_direct();
+}
+
+int64_t Epilogue::result_row(int64_t item, int64_t panel, int64_t row) const {
+  return (geometry_.blocked ? item * geometry_.panels + panel : item) * geometry_.rows + row;
+}
+
+// Whether one stride leads from row to row of an item, and one from panel to panel.
+bool Epilogue::has_panel_strides(int op) const {
+  const LoopNest::Address& address = nest_.addresses[nest_.address_of[op]];
+  if (!address.columns.is_linear() || address.columns.inner_stride() != 1 ||
+      nest_.inner_rows % geometry_.rows != 0)
+    return false;
+  for (int64_t panel = 2; geometry_.blocked && panel < geometry_.panels; ++panel) {
+    if (address.rows.offset(panel * geometry_.rows) != panel * address.rows.offset(geometry_.rows))
+      return false;
+  }
+  return true;
+}
+
+// store(min(max(result + a + b, lowest), highest)), where each part is optional. On f32 alone, the
+// schedule's ops are the program's instructions.
+std::optional<Epilogue::Direct> Epilogue::match_direct() const {
+  const std::vector<dvm::Instruction>& code = schedule_.program.code;
+  const auto is_other = [](const dvm::Instruction& instruction) { return instruction.dtype != DType::kF32; };
+  const auto is_store = [](const dvm::Instruction& instruction) {
+    return instruction.opcode == Opcode::kStore;
+  };
+  Direct direct{.store = static_cast<int>(code.size()) - 1};
+  if (nest_.columns.back() % kBlock != 0 || std::any_of(code.begin(), code.end(), is_other) ||
+      std::count_if(code.begin(), code.end(), is_store) != 1 || !has_panel_strides(direct.store)) {
+    return std::nullopt;
+  }
+  int value = code.back().operands[0];
+  // If `value` is `opcode` with an operand of the kind `side`, steps to the other operand and returns that
+  // one.
+  const auto peel = [&](Opcode opcode, Opcode side) {
+    if (code[value].opcode != opcode) return -1;
+    const auto [a, b, none] = code[value].operands;
+    if (code[a].opcode != side && code[b].opcode != side) return -1;
+    value = code[b].opcode == side ? a : b;
+    return code[b].opcode == side ? b : a;
+  };
+  if (const int bound = peel(Opcode::kMinimum, Opcode::kFull); bound >= 0)
+    direct.bounds.highest = static_cast<float>(code[bound].immediate);
+  if (const int bound = peel(Opcode::kMaximum, Opcode::kFull); bound >= 0)
+    direct.bounds.lowest = static_cast<float>(code[bound].immediate);
+  direct.addends[1] = peel(Opcode::kAdd, Opcode::kLoad);
+  direct.addends[0] = peel(Opcode::kAdd, Opcode::kLoad);
+  const bool fits = std::all_of(direct.addends.begin(), direct.addends.end(),
+                                [&](int op) { return op < 0 || has_panel_strides(op); });
+  if (!fits || code[value].opcode != Opcode::kResult || std::isnan(direct.bounds.lowest) ||
+      std::isnan(direct.bounds.highest))
+    return std::nullopt;
+  return direct;
+}
+
+int64_t Epilogue::scratch_bytes(int64_t rows, int64_t panels) const {
+  return direct_ ? 0 : interpreter_bytes_ + rows * panels * kBlock * int64_t{sizeof(float)};
+}
+
+Panels<float> Epilogue::locate(int op, const Region& region, std::byte* const* buffers) const {
+  if (op < 0) return {};
+  const LoopNest::Address& address = nest_.addresses[nest_.address_of[op]];
+  float* item = reinterpret_cast<float*>(buffers[address.buffer]) + address.offset +
+                address.rows.offset(result_row(region.item, 0, 0));
+  const Panels<float> panels{item, address.row_stride,
+                             geometry_.blocked ? address.rows.offset(geometry_.rows) : kBlock};
+  return panels.at(region.first_row, region.first_panel);
+}
+
+Panels<float> Epilogue::staging(const Region& region, std::byte* scratch) const {
+  auto* data = reinterpret_cast<float*>(scratch + interpreter_bytes_);
+  return geometry_.blocked ? Panels<float>{data, kBlock, region.rows * kBlock}
+                           : Panels<float>{data, region.panels * kBlock, kBlock};
+}
+
+PanelOutput Epilogue::output(const Region& region, std::byte* const* buffers, std::byte* scratch) const {
+  if (!direct_) return {staging(region, scratch)};
+  PanelOutput output = direct_->bounds;
+  output.target = locate(direct_->store, region, buffers);
+  for (size_t i = 0; i < output.addends.size(); ++i) {
+    const Panels<float> addend = locate(direct_->addends[i], region, buffers);
+    output.addends[i] = {addend.data, addend.row_stride, addend.panel_stride};
+  }
+  return output;
+}
+
+void Epilogue::finish(const Region& region, std::byte* const* buffers, std::byte* scratch) const {
+  if (direct_) return;
+  Interpreter interpreter(schedule_, nest_, shape_, buffers, scratch);
+  const Panels<float> staged = staging(region, scratch);
+  const int64_t first_column = geometry_.blocked ? 0 : region.first_panel * kBlock;
+  const int64_t end_column = std::min(nest_.columns.back(), first_column + region.panels * kBlock);
+  for (int64_t panel = 0; panel < (geometry_.blocked ? region.panels : 1); ++panel) {
+    const int64_t first_row = result_row(region.item, region.first_panel + panel, region.first_row);
+    Tile tile;
+    for (int64_t row = 0; row < region.rows; row += tile.rows) {
+      tile.first_row = first_row + row;
+      tile.rows =
+          std::min({shape_.rows, region.rows - row, nest_.inner_rows - tile.first_row % nest_.inner_rows});
+      for (tile.first_column = first_column; tile.first_column < end_column;
+           tile.first_column += tile.columns) {
+        tile.columns = std::min(shape_.columns, end_column - tile.first_column);
+        tile.result = {
+            reinterpret_cast<const std::byte*>(staged.at(row, panel).data + tile.first_column - first_column),
+            staged.row_stride, 1};
+        interpreter.run(schedule_.whole, tile);
+      }
+    }
+  }
+}
+
+}  // namespace npurt::cpu

@@ -1,0 +1,63 @@
+// Takes a tuned kernel's results, tile by tile while they are in the cache, through its bytecode to memory.
+//
+// The result is a matrix whose columns are its last axis. Where the bytecode only adds operands and clamps,
+// the kernel does that in its registers and stores straight to the output.
+#pragma once
+
+#include <optional>
+
+#include "backends/cpu/simd/panel_kernels.h"
+#include "backends/cpu/vm/interpreter.h"
+
+namespace npurt::cpu {
+
+class Epilogue {
+ public:
+  // How a kernel's rows and panels lie in the result. It has items of `rows` each. In a blocked result
+  // each item's panels follow one another down the rows; in a plain one they lie side by side.
+  struct Geometry {
+    int64_t rows;
+    int64_t panels;
+    bool blocked;
+  };
+  struct Region {
+    int64_t item;
+    int64_t first_row;
+    int64_t rows;
+    int64_t first_panel;
+    int64_t panels;
+  };
+
+  Epilogue(const Schedule& schedule, std::span<const int64_t> symbols, Geometry geometry,
+           bool may_be_direct = true);
+
+  // For regions up to this size; a multiple of the alignment.
+  int64_t scratch_bytes(int64_t rows, int64_t panels) const;
+
+  // Where the kernel is to put a region. Afterwards it calls finish() with the same scratch.
+  PanelOutput output(const Region& region, std::byte* const* buffers, std::byte* scratch) const;
+  void finish(const Region& region, std::byte* const* buffers, std::byte* scratch) const;
+
+ private:
+  // Ops of the schedule, or -1.
+  struct Direct {
+    std::array<int, 2> addends{-1, -1};
+    int store = -1;
+    PanelOutput bounds;
+  };
+
+  std::optional<Direct> match_direct() const;
+  bool has_panel_strides(int op) const;
+  int64_t result_row(int64_t item, int64_t panel, int64_t row) const;
+  Panels<float> locate(int op, const Region& region, std::byte* const* buffers) const;
+  Panels<float> staging(const Region& region, std::byte* scratch) const;
+
+  const Schedule& schedule_;
+  LoopNest nest_;
+  Geometry geometry_;
+  TileShape shape_;
+  int64_t interpreter_bytes_;
+  std::optional<Direct> direct_;
+};
+
+}  // namespace npurt::cpu

@@ -1,0 +1,260 @@
+#include "backends/cpu/vm/interpreter.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "backends/cpu/tile_copy.h"
+#include "base/aligned_buffer.h"
+#include "base/checked.h"
+
+namespace npurt::cpu {
+namespace {
+
+using Kind = VmOp::Kind;
+
+int64_t values_bytes(const Schedule& schedule) {
+  return round_up(std::ssize(schedule.ops) * int64_t{sizeof(TileOperand)}, kAlignment);
+}
+
+int64_t register_bytes(const Schedule& schedule, int64_t elements) {
+  return round_up(checked_mul(elements, schedule.widest_element), kAlignment);
+}
+
+// An axis of one element has no stride, so that "varies" and "has a stride" are the same.
+TileOperand operand_at(const std::byte* data, int64_t outer, int64_t stride, int64_t inner, int64_t step) {
+  return {data, outer == 1 ? 0 : stride, inner == 1 ? 0 : step};
+}
+
+}  // namespace
+
+int64_t tile_capacity(const Schedule& schedule) {
+  static const int64_t cache_bytes = std::max<int64_t>(sysconf(_SC_LEVEL1_DCACHE_SIZE), 32 << 10);
+  const int64_t elements = cache_bytes / (int64_t{schedule.tile_registers + 1} * schedule.widest_element);
+  return std::clamp<int64_t>(elements / 256 * 256, 512, 2048);
+}
+
+int64_t Interpreter::scratch_bytes(const Schedule& schedule, const TileShape& shape) {
+  return values_bytes(schedule) + schedule.row_registers * register_bytes(schedule, shape.rows) +
+         checked_mul(schedule.tile_registers, register_bytes(schedule, shape.rows * shape.columns));
+}
+
+Interpreter::Interpreter(const Schedule& schedule, const LoopNest& nest, const TileShape& shape,
+                         std::byte* const* buffers, std::byte* scratch)
+    : schedule_(schedule),
+      nest_(nest),
+      shape_(shape),
+      buffers_(buffers),
+      values_(reinterpret_cast<TileOperand*>(scratch)),
+      row_registers_(scratch + values_bytes(schedule)),
+      row_register_bytes_(register_bytes(schedule, shape.rows)),
+      tile_register_bytes_(register_bytes(schedule, shape.rows * shape.columns)) {
+  tile_registers_ = row_registers_ + schedule.row_registers * row_register_bytes_;
+}
+
+void Interpreter::run(const VmPass& pass, const Tile& tile) {
+  tile_ = tile;
+  for (const VmStep& step : pass.steps) {
+    const VmOp& op = schedule_.ops[step.op];
+    TileOperand& value = values_[step.op];
+    switch (op.kind) {
+      case Kind::kLoad:
+        value = load(step);
+        break;
+      case Kind::kStore:
+        store(step.op);
+        break;
+      case Kind::kResult:
+        value = result(step);
+        break;
+      case Kind::kConstant:
+        value = {op.constant.data()};
+        break;
+      case Kind::kBroadcast:
+        value = broadcast(step);
+        break;
+      case Kind::kMap:
+        value = map(step);
+        break;
+      case Kind::kReduce:
+        value = reduce(step);
+        break;
+    }
+  }
+}
+
+int64_t Interpreter::columns_of(int space) const {
+  return tile_.columns == 0 || nest_.columns[space] == 1 ? nest_.columns[space] : tile_.columns;
+}
+
+Interpreter::Extent Interpreter::extent_of(int space) const {
+  return shape_.rows_inside ? Extent{columns_of(space), tile_.rows} : Extent{tile_.rows, columns_of(space)};
+}
+
+std::byte* Interpreter::register_of(const VmStep& step) const {
+  const int row_register = schedule_.ops[step.op].row_register;
+  return row_register >= 0 ? row_registers_ + row_register * row_register_bytes_
+                           : tile_registers_ + step.tile_register * tile_register_bytes_;
+}
+
+// Where a load or store meets the tile's first row and the given one of its columns.
+Interpreter::Place Interpreter::place_of(int op, int64_t column) const {
+  const LoopNest::Address& address = nest_.addresses[nest_.address_of[op]];
+  const int64_t offset = address.offset + address.rows.offset(tile_.first_row) +
+                         address.columns.offset(tile_.first_column + column);
+  std::byte* data = buffers_[address.buffer] + offset * schedule_.ops[op].element_bytes;
+  const int64_t column_stride = address.columns.inner_stride();
+  return shape_.rows_inside ? Place{data, column_stride, address.row_stride}
+                            : Place{data, address.row_stride, column_stride};
+}
+
+// Whether another tile, perhaps on another thread, writes what this one would.
+bool Interpreter::is_repeat(int store) const {
+  const LoopNest::Address& address = nest_.addresses[nest_.address_of[store]];
+  const bool shares_columns =
+      address.columns.inner_size() > 1 && address.columns.is_linear() && address.columns.inner_stride() == 0;
+  return address.repeats.offset(tile_.first_row) != 0 || (shares_columns && tile_.first_column != 0);
+}
+
+// Memory for a value that fills `extent`: the place where it is stored, if that will do, or else its
+// register.
+Interpreter::Place Interpreter::destination(const VmStep& step, const Extent& extent) const {
+  if (step.store >= 0 && nest_.addresses[nest_.address_of[step.store]].columns.is_linear()) {
+    const Place place = place_of(step.store, 0);
+    const Extent whole = extent_of(schedule_.ops[step.store].space);
+    if (place.inner == 1 && extent.inner > 1 && extent.inner == whole.inner && extent.outer == whole.outer &&
+        (place.outer != 0 || extent.outer == 1) && !is_repeat(step.store)) {
+      return place;
+    }
+  }
+  return {register_of(step), extent.inner, 1};
+}
+
+TileOperand Interpreter::load(const VmStep& step) const {
+  const VmOp& op = schedule_.ops[step.op];
+  Extent extent = extent_of(op.space);
+  if (!nest_.addresses[nest_.address_of[step.op]].columns.is_linear()) {
+    const Place to = destination(step, extent);
+    copy_runs(step.op, to, false);
+    return operand_at(to.data, extent.outer, to.outer, extent.inner, 1);
+  }
+  const Place from = place_of(step.op, 0);
+  const TileOperand in_place = operand_at(from.data, extent.outer, from.outer, extent.inner, from.inner);
+  if (in_place.step == 1 || (in_place.step == 0 && (in_place.stride == 0 || in_place.stride == 1)))
+    return in_place;
+
+  extent = {in_place.stride == 0 ? 1 : extent.outer, in_place.step == 0 ? 1 : extent.inner};
+  const Place to = destination(step, extent);
+  copy_tile(op.element_bytes, extent.outer, extent.inner, {from.data, from.outer, from.inner},
+            {to.data, to.outer, 1});
+  return operand_at(to.data, extent.outer, to.outer, extent.inner, 1);
+}
+
+// A single column is gathered, since maps then run along the rows.
+TileOperand Interpreter::result(const VmStep& step) const {
+  const TileOperand& result = tile_.result;
+  if (tile_.columns > 1) return operand_at(result.data, tile_.rows, result.stride, tile_.columns, 1);
+  copy_tile(sizeof(float), tile_.rows, 1, {result.data, result.stride, 1}, {register_of(step), 1, 1});
+  return operand_at(register_of(step), tile_.rows, 1, 1, 1);
+}
+
+void Interpreter::store(int op) const {
+  if (is_repeat(op)) return;
+  const VmOp& store = schedule_.ops[op];
+  const TileOperand& value = values_[store.in[0]];
+  if (!nest_.addresses[nest_.address_of[op]].columns.is_linear()) {
+    return copy_runs(op, {const_cast<std::byte*>(value.data), value.stride, value.step}, true);
+  }
+  const Place to = place_of(op, 0);
+  if (to.data == value.data) return;
+  const Extent extent = extent_of(store.space);
+  copy_tile(store.element_bytes, to.outer == 0 ? 1 : extent.outer, to.inner == 0 ? 1 : extent.inner,
+            {value.data, value.stride, value.step}, {to.data, to.outer, to.inner});
+}
+
+// For columns that no one stride walks: a copy for each run of them.
+void Interpreter::copy_runs(int op, const Place& tile, bool is_store) const {
+  const int64_t run_length = nest_.addresses[nest_.address_of[op]].columns.inner_size();
+  const int64_t bytes = schedule_.ops[op].element_bytes;
+  const int64_t columns = columns_of(schedule_.ops[op].space);
+  for (int64_t column = 0; column < columns;) {
+    const int64_t run = std::min(columns - column, run_length - (tile_.first_column + column) % run_length);
+    const Extent extent = shape_.rows_inside ? Extent{run, tile_.rows} : Extent{tile_.rows, run};
+    Place from = place_of(op, column);
+    Place to{tile.data + column * (shape_.rows_inside ? tile.outer : tile.inner) * bytes, tile.outer,
+             tile.inner};
+    if (is_store) std::swap(from, to);
+    copy_tile(bytes, extent.outer, extent.inner, {from.data, from.outer, from.inner},
+              {to.data, to.outer, to.inner});
+    column += run;
+  }
+}
+
+TileOperand Interpreter::map(const VmStep& step) const {
+  const VmOp& op = schedule_.ops[step.op];
+  const Extent whole = extent_of(op.space);
+  MapArgs args{.from = schedule_.ops[op.in[0]].dtype, .to = op.dtype};
+  Extent extent{1, 1};
+  bool is_flat = true;  // Whether every operand is one run or one element.
+  for (size_t i = 0; i < op.in.size() && op.in[i] >= 0; ++i) {
+    const TileOperand& in = args.in[i] = values_[op.in[i]];
+    if (in.stride != 0) extent.outer = whole.outer;
+    if (in.step != 0) extent.inner = whole.inner;
+    is_flat &= in.stride == in.step * whole.inner;
+  }
+  const Place to = destination(step, extent);
+  args.out = to.data;
+  args.out_stride = to.outer;
+  if (extent.inner == 1 || (is_flat && to.outer == extent.inner)) {
+    args.outer = 1;
+    args.inner = extent.outer * extent.inner;
+    for (TileOperand& in : args.in) in.step = extent.inner == 1 ? in.stride : in.step;
+  } else {
+    args.outer = extent.outer;
+    args.inner = extent.inner;
+  }
+  op.map(args);
+  return operand_at(to.data, extent.outer, to.outer, extent.inner, 1);
+}
+
+TileOperand Interpreter::reduce(const VmStep& step) const {
+  const VmOp& op = schedule_.ops[step.op];
+  const TileOperand& in = values_[op.in[0]];
+  const int space = schedule_.ops[op.in[0]].space;
+  const Extent extent = extent_of(space);
+  const int64_t kept = nest_.columns[op.space];
+  const int64_t length = nest_.columns[space] / kept;
+  auto* out = reinterpret_cast<float*>(register_of(step));
+  if (kept == 1) {
+    (shape_.rows_inside ? op.reduce.over_outer : op.reduce.over_inner)(in, extent.outer, extent.inner, out,
+                                                                       tile_.first_column > 0);
+  } else {
+    for (int64_t row = 0; row < tile_.rows; ++row) {
+      op.reduce.over_inner({in.data + row * in.stride * sizeof(float), in.step * length, in.step}, kept,
+                           length, out + row * kept, false);
+    }
+  }
+  if (op.is_mean && tile_.first_column + columns_of(space) == nest_.columns[space]) {
+    for (int64_t i = 0; i < tile_.rows * kept; ++i) out[i] /= static_cast<float>(length);
+  }
+  const Extent result = extent_of(op.space);
+  return operand_at(register_of(step), result.outer, result.inner, result.inner, 1);
+}
+
+TileOperand Interpreter::broadcast(const VmStep& step) const {
+  const VmOp& op = schedule_.ops[step.op];
+  const TileOperand& in = values_[op.in[0]];
+  const int space = schedule_.ops[op.in[0]].space;
+  if (space == dvm::kRowSpace) return in;
+  const int64_t columns = nest_.columns[op.space];
+  const int64_t kept = nest_.columns[space];
+  std::byte* out = register_of(step);
+  for (int64_t row = 0; row < tile_.rows; ++row) {
+    copy_tile(op.element_bytes, kept, columns / kept,
+              {in.data + row * in.stride * op.element_bytes, in.step, 0},
+              {out + row * columns * op.element_bytes, columns / kept, 1});
+  }
+  return operand_at(out, tile_.rows, columns, columns, 1);
+}
+
+}  // namespace npurt::cpu

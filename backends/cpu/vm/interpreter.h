@@ -1,0 +1,79 @@
+// Runs a schedule on one tile: a few rows by a chunk of columns, small enough to stay in the cache.
+//
+// A value is a pointer and two strides, so most loads and broadcasts copy nothing, and a value that is the
+// same along rows or columns is computed once for them.
+#pragma once
+
+#include <cstddef>
+
+#include "backends/cpu/vm/loop_nest.h"
+#include "backends/cpu/vm/schedule.h"
+
+namespace npurt::cpu {
+
+struct TileShape {
+  int64_t rows = 1;
+  int64_t columns = 1;
+  bool rows_inside = false;  // Whether vectors run along the rows.
+};
+
+struct Tile {
+  int64_t first_row = 0;
+  int64_t rows = 1;
+  int64_t first_column = 0;
+  int64_t columns = 0;  // 0 for all those of each op's space.
+  TileOperand result;   // For an epilogue.
+};
+
+// The elements of a tile for which the schedule's registers fit the first-level cache.
+int64_t tile_capacity(const Schedule& schedule);
+
+class Interpreter {
+ public:
+  static int64_t scratch_bytes(const Schedule& schedule, const TileShape& shape);
+
+  Interpreter(const Schedule& schedule, const LoopNest& nest, const TileShape& shape,
+              std::byte* const* buffers, std::byte* scratch);
+
+  void run(const VmPass& pass, const Tile& tile);
+
+ private:
+  // Sizes in the order of memory.
+  struct Extent {
+    int64_t outer;
+    int64_t inner;
+  };
+  struct Place {
+    std::byte* data;
+    int64_t outer;
+    int64_t inner;
+  };
+
+  int64_t columns_of(int space) const;
+  Extent extent_of(int space) const;
+  std::byte* register_of(const VmStep& step) const;
+  Place place_of(int op, int64_t column) const;
+  bool is_repeat(int store) const;
+  Place destination(const VmStep& step, const Extent& extent) const;
+
+  TileOperand load(const VmStep& step) const;
+  TileOperand result(const VmStep& step) const;
+  void store(int op) const;
+  void copy_runs(int op, const Place& tile, bool is_store) const;
+  TileOperand map(const VmStep& step) const;
+  TileOperand reduce(const VmStep& step) const;
+  TileOperand broadcast(const VmStep& step) const;
+
+  const Schedule& schedule_;
+  const LoopNest& nest_;
+  const TileShape& shape_;
+  std::byte* const* buffers_;
+  TileOperand* values_;
+  std::byte* row_registers_;
+  std::byte* tile_registers_;
+  int64_t row_register_bytes_;
+  int64_t tile_register_bytes_;
+  Tile tile_;
+};
+
+}  // namespace npurt::cpu

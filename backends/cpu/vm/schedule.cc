@@ -1,0 +1,204 @@
+#include "backends/cpu/vm/schedule.h"
+
+#include <algorithm>
+
+#include "formats/element.h"
+
+namespace npurt::cpu {
+namespace {
+
+using dvm::Opcode;
+using Kind = VmOp::Kind;
+
+// The type that arithmetic on `dtype` runs in. It holds every value exactly.
+DType wide_type(DType dtype) {
+  if (dtype == DType::kF16 || dtype == DType::kBF16) return DType::kF32;
+  return dtype == DType::kBool || dtype == DType::kI8 || dtype == DType::kU8 ? DType::kI32 : dtype;
+}
+
+class Lowering {
+ public:
+  Lowering(const dvm::Program& program, Isa isa) : program_(program), isa_(isa) {}
+
+  std::vector<VmOp> run() && {
+    for (const dvm::Instruction& instruction : program_.code) forms_.push_back(lower(instruction));
+    return std::move(ops_);
+  }
+
+ private:
+  // The ops that hold an instruction's value as it lies in memory and as arithmetic takes it.
+  struct Forms {
+    int stored = -1;
+    int wide = -1;
+  };
+
+  int add(VmOp op) {
+    op.element_bytes = dtype_bits(op.dtype) / 8;
+    ops_.push_back(op);
+    return static_cast<int>(ops_.size()) - 1;
+  }
+
+  int cast(int op, DType to) {
+    const VmOp& source = ops_[op];
+    if (source.dtype == to) return op;
+    return add({.space = source.space,
+                .dtype = to,
+                .in = {op, -1, -1},
+                .map = cast_function(source.dtype, to, isa_)});
+  }
+
+  int stored(int value) {
+    Forms& forms = forms_[value];
+    return forms.stored = forms.stored >= 0 ? forms.stored : cast(forms.wide, program_.code[value].dtype);
+  }
+
+  int wide(int value) {
+    Forms& forms = forms_[value];
+    return forms.wide =
+               forms.wide >= 0 ? forms.wide : cast(forms.stored, wide_type(program_.code[value].dtype));
+  }
+
+  // A half is rounded before anything uses it.
+  Forms computed(VmOp op, DType dtype) {
+    op.dtype = wide_type(dtype);
+    const int result = add(op);
+    return is_float(dtype) ? Forms{.stored = cast(result, dtype)} : Forms{.wide = result};
+  }
+
+  Forms lower(const dvm::Instruction& instruction) {
+    VmOp op{.space = instruction.space, .dtype = instruction.dtype, .address = instruction.address};
+    const int first = instruction.operands[0];
+    switch (instruction.opcode) {
+      case Opcode::kLoad:
+      case Opcode::kResult:
+        op.kind = instruction.opcode == Opcode::kLoad ? Kind::kLoad : Kind::kResult;
+        return {.stored = add(op)};
+      case Opcode::kFull:
+        op.kind = Kind::kConstant;
+        store_double(op.dtype, op.constant.data(), 0, instruction.immediate);
+        return {.stored = add(op)};
+      case Opcode::kStore:
+      case Opcode::kBroadcast:
+        op.kind = instruction.opcode == Opcode::kStore ? Kind::kStore : Kind::kBroadcast;
+        op.in[0] = stored(first);
+        return {.stored = add(op)};
+      case Opcode::kCast:
+        return {.stored = cast(wide(first), instruction.dtype)};
+      default:
+        break;
+    }
+    for (size_t i = 0; i < op.in.size() && instruction.operands[i] >= 0; ++i)
+      op.in[i] = wide(instruction.operands[i]);
+    if (dvm::is_reduction(instruction.opcode)) {
+      op.kind = Kind::kReduce;
+      op.reduce = reduce_functions(instruction.opcode, isa_);
+      op.is_mean = instruction.opcode == Opcode::kReduceMean;
+    } else {
+      op.map = map_function(instruction.opcode, is_float(ops_[op.in[0]].dtype), isa_);
+    }
+    return computed(op, instruction.dtype);
+  }
+
+  const dvm::Program& program_;
+  Isa isa_;
+  std::vector<VmOp> ops_;
+  std::vector<Forms> forms_;
+};
+
+// Gives each op a register that is free from its definition to its last use. A result never shares an
+// operand's, as the two may be laid out differently.
+VmPass allocate_registers(Schedule& schedule, int space, const std::vector<int>& order) {
+  const std::vector<VmOp>& ops = schedule.ops;
+  std::vector<int> last_use(ops.size(), -1);
+  std::vector<int> store_of(ops.size(), -1);
+  for (const int op : order) {
+    for (const int operand : ops[op].in) {
+      if (operand >= 0) last_use[operand] = op;
+    }
+    if (ops[op].kind == Kind::kStore && ops[ops[op].in[0]].space == ops[op].space)
+      store_of[ops[op].in[0]] = op;
+  }
+
+  VmPass pass{space, {}};
+  std::vector<int> busy_until;
+  for (const int op : order) {
+    VmStep& step = pass.steps.emplace_back(VmStep{op, -1, store_of[op]});
+    const Kind kind = ops[op].kind;
+    if (ops[op].row_register >= 0 || kind == Kind::kStore || kind == Kind::kConstant) continue;
+    // A load mostly reads memory in place, so it takes the last free register and leaves the first ones hot.
+    std::vector<int> free;
+    for (int reg = 0; reg < std::ssize(busy_until); ++reg) {
+      if (busy_until[reg] < op) free.push_back(reg);
+    }
+    if (free.empty()) {
+      free.push_back(static_cast<int>(busy_until.size()));
+      busy_until.push_back(0);
+    }
+    step.tile_register = kind == Kind::kLoad || kind == Kind::kResult ? free.back() : free.front();
+    busy_until[step.tile_register] = last_use[op];
+  }
+  schedule.tile_registers = std::max(schedule.tile_registers, static_cast<int>(busy_until.size()));
+  return pass;
+}
+
+// The ops of one pass over `space`: those that end in a reduction or a store after `level` reductions.
+std::vector<int> column_pass(const std::vector<VmOp>& ops, const std::vector<int>& levels, int space,
+                             int level) {
+  std::vector<bool> needed(ops.size());
+  std::vector<int> order;
+  for (int op = static_cast<int>(ops.size()) - 1; op >= 0; --op) {
+    const bool reduces =
+        ops[op].kind == Kind::kReduce && ops[ops[op].in[0]].space == space && levels[op] == level + 1;
+    const bool stores = ops[op].kind == Kind::kStore && ops[op].space == space && levels[op] == level;
+    if (!reduces && !stores && !(needed[op] && ops[op].space == space)) continue;
+    order.insert(order.begin(), op);
+    for (const int operand : ops[op].in) {
+      if (operand >= 0) needed[operand] = true;
+    }
+  }
+  return order;
+}
+
+void schedule_streaming(Schedule& schedule) {
+  const std::vector<VmOp>& ops = schedule.ops;
+  std::vector<int> levels;
+  for (const VmOp& op : ops) {
+    int level = 0;
+    for (const int operand : op.in) level = std::max(level, operand < 0 ? 0 : levels[operand]);
+    levels.push_back(op.kind == Kind::kReduce ? level + 1 : level);
+  }
+  for (int level = 0, top = *std::max_element(levels.begin(), levels.end()); level <= top; ++level) {
+    std::vector<int> row_ops;
+    for (int op = 0; op < std::ssize(ops); ++op) {
+      if (ops[op].space == dvm::kRowSpace && ops[op].kind != Kind::kReduce && levels[op] == level)
+        row_ops.push_back(op);
+    }
+    schedule.streamed.push_back(allocate_registers(schedule, dvm::kRowSpace, row_ops));
+    for (int space = 1; space < std::ssize(schedule.program.spaces); ++space) {
+      const std::vector<int> order = column_pass(ops, levels, space, level);
+      if (order.empty()) continue;
+      schedule.streamed.push_back(allocate_registers(schedule, space, order));
+      ++schedule.column_passes;
+    }
+  }
+}
+
+}  // namespace
+
+Schedule::Schedule(const dvm::Program& program, Isa isa)
+    : program(program), ops(Lowering(program, isa).run()) {
+  const bool has_columns = program.spaces.size() > 1;
+  bool reduces = false;
+  std::vector<int> order;
+  for (VmOp& op : ops) {
+    order.push_back(static_cast<int>(order.size()));
+    widest_element = std::max(widest_element, op.element_bytes);
+    if (has_columns && op.space == dvm::kRowSpace) op.row_register = row_registers++;
+    reduces |= op.kind == Kind::kReduce;
+    is_nested |= op.kind == Kind::kReduce && op.space != dvm::kRowSpace;
+  }
+  whole = allocate_registers(*this, dvm::kRowSpace, order);
+  if (reduces && !is_nested) schedule_streaming(*this);
+}
+
+}  // namespace npurt::cpu

@@ -1,0 +1,59 @@
+// DVM bytecode made ready for the CPU, once at load: each instruction has its function and its register.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "backends/cpu/simd/maps.h"
+#include "backends/cpu/simd/reductions.h"
+#include "fusion/dvm/bytecode.h"
+
+namespace npurt::cpu {
+
+// Arithmetic runs on f32 and i32, so other dtypes gain a cast after each load and before each store.
+struct VmOp {
+  enum class Kind { kLoad, kStore, kResult, kConstant, kBroadcast, kMap, kReduce };
+
+  Kind kind = Kind::kMap;
+  int space = dvm::kRowSpace;
+  DType dtype = DType::kF32;
+  std::array<int, 3> in{-1, -1, -1};
+  int address = -1;
+  alignas(8) std::array<std::byte, 8> constant{};
+  MapFunction map = nullptr;
+  ReduceFunctions reduce;
+  bool is_mean = false;
+  int element_bytes = 4;
+  int row_register = -1;  // In a kernel with columns, a value without them has a small register of its own.
+};
+
+struct VmStep {
+  int op = 0;
+  int tile_register = -1;
+  int store = -1;  // A store of this value, whose destination may serve as the register.
+};
+
+// Runs once for each chunk of its space's columns.
+struct VmPass {
+  int space = dvm::kRowSpace;
+  std::vector<VmStep> steps;
+};
+
+struct Schedule {
+  Schedule(const dvm::Program& program, Isa isa);
+
+  const dvm::Program& program;
+  std::vector<VmOp> ops;
+  // For rows that fit a tile: every op once.
+  VmPass whole;
+  // For longer rows: a pass for each level of reductions, which computes again what it needs of earlier
+  // ones. Empty where there is no reduction, or one is nested in another.
+  std::vector<VmPass> streamed;
+  bool is_nested = false;
+  int column_passes = 0;
+  int tile_registers = 0;
+  int row_registers = 0;
+  int widest_element = 4;
+};
+
+}  // namespace npurt::cpu

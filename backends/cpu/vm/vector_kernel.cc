@@ -1,0 +1,114 @@
+// A fused group of elementwise, broadcast and reduce ops: chooses the tiles, and shares them among threads.
+#include <algorithm>
+
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/vm/interpreter.h"
+#include "base/checked.h"
+
+namespace npurt::cpu {
+namespace {
+
+// Rows up to this long are computed once and kept, in the second-level cache if need be.
+constexpr int64_t kMaxWholeRow = int64_t{1} << 14;
+// Shorter than this, columns would not fill a vector.
+constexpr int64_t kShortRow = 8;
+constexpr int64_t kSquareSide = 64;
+// Instruction-elements that are worth a task.
+constexpr int64_t kTaskWork = int64_t{1} << 16;
+
+// Whether memory is contiguous along the rows rather than the columns, for most of what the kernel moves.
+bool runs_along_rows(const LoopNest& nest) {
+  int votes = 0;
+  for (const LoopNest::Address& address : nest.addresses) {
+    const int64_t column_stride = address.columns.inner_stride();
+    if (column_stride != 0 && address.row_stride != 0)
+      votes += column_stride == 1 ? -1 : (address.row_stride == 1 ? 1 : 0);
+  }
+  return votes > 0;
+}
+
+// The same number of pieces, of even size. All but the last are whole vectors.
+int64_t even_piece(int64_t total, int64_t most) {
+  if (total <= most) return total;
+  const int64_t even = ceil_div(total, ceil_div(total, most));
+  return most < 16 ? even : std::min(most / 16 * 16, round_up(even, 16));
+}
+
+class BoundVector : public BoundKernel {
+ public:
+  BoundVector(const Schedule& schedule, const BindContext& context)
+      : schedule_(schedule), nest_(make_loop_nest(schedule, context.symbols, false)) {
+    const int64_t columns = *std::max_element(nest_.columns.begin(), nest_.columns.end());
+    choose_tiles(columns);
+    row_tiles_ = ceil_div(nest_.inner_rows, shape_.rows);
+    column_tiles_ = has_columns() ? 1 : ceil_div(columns, shape_.columns);
+    tiles_ = nest_.rows / nest_.inner_rows * row_tiles_ * column_tiles_;
+    flops = checked_mul(nest_.rows * columns, std::ssize(schedule.ops));
+    tasks_ =
+        std::clamp<int64_t>(flops / kTaskWork, 1, std::min<int64_t>(tiles_, int64_t{16} * context.threads));
+    scratch_bytes = Interpreter::scratch_bytes(schedule, shape_);
+  }
+
+  void run(const RunContext& context) override {
+    context.parallel(tasks_, [&](int64_t task, std::byte* scratch) {
+      Interpreter interpreter(schedule_, nest_, shape_, context.buffers, scratch);
+      for (int64_t tile = tiles_ * task / tasks_; tile < tiles_ * (task + 1) / tasks_; ++tile)
+        run_tile(interpreter, tile);
+    });
+  }
+
+ private:
+  bool has_columns() const { return nest_.columns.size() > 1; }
+
+  // Nothing here depends on the thread count, so neither does the order of a sum.
+  void choose_tiles(int64_t columns) {
+    const int64_t capacity = tile_capacity(schedule_);
+    const bool is_short = columns < kShortRow && nest_.inner_rows > columns;
+    shape_.rows_inside = !schedule_.is_nested && (is_short || (has_columns() && runs_along_rows(nest_)));
+    const bool is_square = nest_.prefers_square_tiles || shape_.rows_inside;
+    const int64_t least_rows =
+        is_square ? std::min(nest_.inner_rows, shape_.rows_inside ? kSquareSide : kSquareSide / 2) : 1;
+
+    const bool keeps_rows =
+        schedule_.is_nested || (schedule_.column_passes > 1 && columns * least_rows <= kMaxWholeRow);
+    shape_.columns = keeps_rows ? columns : even_piece(columns, capacity / least_rows);
+    shape_.rows = even_piece(nest_.inner_rows, std::max(least_rows, capacity / shape_.columns));
+    is_streamed_ = has_columns() && shape_.columns < columns;
+  }
+
+  void run_tile(Interpreter& interpreter, int64_t index) const {
+    const int64_t row_tile = index / column_tiles_;
+    const int64_t inner_row = row_tile % row_tiles_ * shape_.rows;
+    Tile tile{row_tile / row_tiles_ * nest_.inner_rows + inner_row,
+              std::min(shape_.rows, nest_.inner_rows - inner_row)};
+    if (!has_columns()) {
+      tile.first_column = index % column_tiles_ * shape_.columns;
+      tile.columns = std::min(shape_.columns, nest_.columns[0] - tile.first_column);
+    }
+    if (!is_streamed_) return interpreter.run(schedule_.whole, tile);
+    for (const VmPass& pass : schedule_.streamed) {
+      for (tile.first_column = 0; tile.first_column < nest_.columns[pass.space];
+           tile.first_column += shape_.columns) {
+        tile.columns = std::min(shape_.columns, nest_.columns[pass.space] - tile.first_column);
+        interpreter.run(pass, tile);
+      }
+    }
+  }
+
+  const Schedule& schedule_;
+  LoopNest nest_;
+  TileShape shape_;
+  bool is_streamed_ = false;
+  int64_t row_tiles_ = 1;  // Along the innermost row axis.
+  int64_t column_tiles_ = 1;
+  int64_t tiles_ = 1;
+  int64_t tasks_ = 1;
+};
+
+}  // namespace
+
+std::unique_ptr<BoundKernel> bind_vector(const PreparedStep& step, const BindContext& context) {
+  return std::make_unique<BoundVector>(*step.schedule, context);
+}
+
+}  // namespace npurt::cpu
