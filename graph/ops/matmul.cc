@@ -4,13 +4,13 @@
 #include "formats/element.h"
 #include "graph/op_def.h"
 #include "graph/ops/doubles.h"
+#include "graph/ops/rule_parts.h"
 
 namespace npurt {
 namespace {
 
 void matmul_rule(RuleContext& context) {
-  context.require(context.dtype(0) == context.dtype(1), "the operands are {} and {}; cast one of them",
-                  dtype_name(context.dtype(0)), dtype_name(context.dtype(1)));
+  require_same_dtype(context, 0, 1);
   context.require(context.dtype(0) != DType::kBool, "the op takes numbers, not bool");
   const Dims& left = context.dims(0);
   const Dims& right = context.dims(1);

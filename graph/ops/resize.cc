@@ -8,6 +8,7 @@
 #include "graph/ops/grid_offsets.h"
 #include "graph/ops/operand_checks.h"
 #include "graph/ops/resize_map.h"
+#include "graph/ops/rule_parts.h"
 
 namespace npurt {
 namespace {
@@ -90,13 +91,10 @@ void resize_rule(RuleContext& context) {
   const int rank = context.rank(0);
   context.require(rank > 0, "the input is a scalar");
   context.set_rank(0, rank);
-  for (const int64_t axis : context.attributes().integers("axes")) context.wrap_axis(axis, rank);
+  distinct_axes(context, context.attributes().integers("axes"), rank);
   const std::vector<int64_t> axes = listed_axes(context.attributes(), rank);
   Dims inputs;
-  for (const int64_t axis : axes) {
-    context.require(std::count(axes.begin(), axes.end(), axis) == 1, "axis {} is listed twice", axis);
-    inputs.push_back(x[axis]);
-  }
+  for (const int64_t axis : axes) inputs.push_back(x[axis]);
   if (settings.transform == ResizeTransform::kTfCropAndResize) {
     context.require(context.has(kRoi), "tf_crop_and_resize needs the roi input");
     require_dims(context, kRoi, "roi", {2 * std::ssize(axes)});

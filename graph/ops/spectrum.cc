@@ -7,6 +7,7 @@
 #include "graph/ops/doubles.h"
 #include "graph/ops/iteration.h"
 #include "graph/ops/operand_checks.h"
+#include "graph/ops/rule_parts.h"
 
 namespace npurt {
 namespace {
@@ -79,10 +80,7 @@ void dft_reference(const ReferenceArgs& args) {
 void mel_weight_matrix_rule(RuleContext& context) {
   context.set_dtype(0, DType::kF64);
   context.set_rank(0, 2);
-  for (int input = 0; input < context.input_count(); ++input) {
-    context.require(context.env().expect_equal(product(context.dims(input)), 1),
-                    "input {} must be a single number", input);
-  }
+  for (int input = 0; input < context.input_count(); ++input) require_one_element(context, input);
   context.set_dims(0, {floor_div(single_integer(context, 1, "dft_length"), 2) + 1,
                        single_integer(context, 0, "num_mel_bins")});
 }
