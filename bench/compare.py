@@ -1,200 +1,204 @@
 #!/usr/bin/env python3
-"""Times npurt, ONNX Runtime and OpenVINO on the same ONNX files, and prints a Markdown table.
+"""Times npurt and its peers on the same ONNX files, and prints a Markdown table.
 
-Exit status: 0 if every runtime ran every model and the outputs agree, 1 if not, 2 on wrong usage.
+The runtimes take turns in short bursts, in fp32, and their outputs are checked against ONNX
+Runtime's. The faster peer is ONNX Runtime or OpenVINO. ncnn runs the convolutional models, which
+pnnx converts into their folders the first time. GFLOP/s counts convolutions, matrix products and
+attention, as npu-run --profile reports them; the peak comes from bin/fma_peak (-DNPURT_BENCH=ON).
+
+Exit status: 0 if npurt and ONNX Runtime ran every model and all outputs agree, 1 if not, 2 on wrong
+usage. Another peer that cannot load a model is only shown as such.
 """
 
 import argparse
+import functools
+import importlib.util
+import json
 import statistics
 import sys
+import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
-
-sys.path.append(str(Path(__file__).resolve().parents[1] / "models"))
-from data_sets import EXPORTED, MODEL_FILE, data_set_folder, read_inputs
+import programs
+from agreement import assert_agreement
+from cases import Case, CommandLine
+from ncnn_files import CONVOLUTIONAL
 from runtimes import RUNTIMES, Job
+from table import number, percent, print_cells, print_header, ratio
 from timing import Worker, median_milliseconds
 
-RELATIVE_TOLERANCE = 1e-3
-ABSOLUTE_TOLERANCE = 1e-4
 SUBJECT = "npurt"
 ORACLE = "onnxruntime"
-
-
-@dataclass(frozen=True)
-class Case:
-    folder: Path
-    data_set: int
-
-    def __str__(self) -> str:
-        return self.folder.name + (f":{self.data_set}" if self.data_set else "")
+CANNOT_LOAD = "cannot load"
+# Each ratio is the shortest time among these peers over npurt's.
+RATIOS = {ORACLE: [ORACLE], "faster peer": [ORACLE, "openvino"], "ncnn": ["ncnn"]}
+# Their operations are not multiply-adds, so they have no part in the share of the peak.
+UNCOUNTED_KERNELS = ("vector", "pool")
 
 
 @dataclass
 class Row:
-    case: Case
+    model: str
     threads: int
+    suite: str = ""
     versions: dict[str, str] = field(default_factory=dict)
     milliseconds: dict[str, float] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)
-
-    def speedup(self) -> float | None:
-        """The faster peer's time over npurt's. A wrong answer from npurt earns no ratio."""
-        peers = [time for name, time in self.milliseconds.items() if name != SUBJECT]
-        if not peers or SUBJECT not in self.milliseconds or SUBJECT in self.faults:
-            return None
-        return min(peers) / self.milliseconds[SUBJECT]
-
-
-def find_cases(argument: str, default_set: int) -> list[Case]:
-    """Resolves MODEL[:SET], where MODEL is a model's folder or a folder of them."""
-    name, colon, suffix = argument.rpartition(":")
-    name, index = (name, int(suffix)) if colon and suffix.isdecimal() else (argument, default_set)
-    for root in (Path(name), EXPORTED / name):
-        if files := sorted(root.glob(MODEL_FILE)) or sorted(root.glob(f"*/{MODEL_FILE}")):
-            for file in files:
-                if not data_set_folder(file.parent, index).is_dir():
-                    raise ValueError(f"{file.parent} has no data set {index}")
-            return [Case(file.parent.resolve(), index) for file in files]
-    raise ValueError(f"no {MODEL_FILE} in {name} or {EXPORTED / name}; see models/export.py")
-
-
-def assert_agreement(actual: list[np.ndarray], expected: list[np.ndarray]) -> None:
-    np.testing.assert_equal(len(actual), len(expected), "the number of outputs")
-    for index, (got, want) in enumerate(zip(actual, expected, strict=True)):
-        label = f"output {index} against {ORACLE}'s"
-        if want.dtype.kind != "f":
-            np.testing.assert_array_equal(got, want, label, verbose=False, strict=True)
-            continue
-        atol = ABSOLUTE_TOLERANCE * np.abs(want[np.isfinite(want)]).max(initial=1)
-        np.testing.assert_allclose(
-            got, want, RELATIVE_TOLERANCE, atol, err_msg=label, verbose=False, strict=True
-        )
+    ratios: dict[str, float] = field(default_factory=dict)
+    gflops: float | None = None
+    share_of_peak: float | None = None
 
 
 def measure(case: Case, job: Job, runtimes: Iterable[str], budget_seconds: float) -> Row:
-    row = Row(case, job.threads)
+    row = Row(str(case), job.threads)
 
     def report(name: str, fault: str, error: Exception) -> None:
         row.faults[name] = fault
-        print(f"{case}: {name} {fault}: {error}", file=sys.stderr)
+        print(f"{case}: {name} {fault}: {str(error).strip()[:500]}", file=sys.stderr)
 
     with ExitStack() as stack:
-        workers: dict[str, Worker] = {}
-        for name in runtimes:
-            try:
-                workers[name] = stack.enter_context(closing(Worker(name, job)))
-            except Exception as error:
-                report(name, "failed", error)
+        workers = {name: stack.enter_context(closing(Worker(name, job))) for name in runtimes}
+        outputs = {}
         for name, worker in workers.items():
-            row.versions[name] = worker.version
-            if name != ORACLE and ORACLE in workers:
-                try:
-                    assert_agreement(worker.outputs, workers[ORACLE].outputs)
-                except AssertionError as error:
-                    report(name, "differs", error)
-        row.milliseconds = median_milliseconds(workers, budget_seconds)
+            try:
+                row.versions[name], outputs[name] = worker.wait()
+            except Exception as error:
+                report(name, "failed" if name in (SUBJECT, ORACLE) else CANNOT_LOAD, error)
+        for name in outputs if ORACLE in outputs else ():
+            try:
+                assert_agreement(outputs[name], outputs[ORACLE])
+            except AssertionError as error:
+                report(name, "differs", error)
+        loaded = {name: workers[name] for name in outputs}
+        row.milliseconds = median_milliseconds(loaded, budget_seconds)
     return row
 
 
-def number(value: float | None, digits: int = 4) -> str:
-    if value is None:
-        return "-"
-    return np.format_float_positional(value, digits, fractional=False, trim="-")
+@functools.cache
+def count_flops(case: Case, build: Path, cache: Path) -> int:
+    model = programs.converted(build, case.model, cache)
+    _, steps = programs.profile(build, model, *case.input_flags())
+    return sum(step.flops for step in steps if step.kernel not in UNCOUNTED_KERNELS)
 
 
-def print_cells(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
+def rate(row: Row, flops: int, peak: float) -> None:
+    own = row.milliseconds[SUBJECT]
+    for title, peers in RATIOS.items():
+        if times := [row.milliseconds[name] for name in peers if name in row.milliseconds]:
+            row.ratios[title] = min(times) / own
+    if flops:
+        row.gflops = flops / own / 1e6
+        row.share_of_peak = row.gflops / peak if peak else None
 
 
-def print_row(row: Row, runtimes: list[str]) -> None:
-    times = (
-        number(row.milliseconds.get(name))
-        + (f" ({row.faults[name]})" if name in row.faults else "")
-        for name in runtimes
-    )
-    print_cells(row.case, row.threads, *times, number(row.speedup(), 3))
+def suits_ncnn(case: Case) -> bool:
+    return case.folder.name in CONVOLUTIONAL and all(len(x) == 1 for x in case.inputs.values())
 
 
-def print_means(rows: list[Row], runtimes: list[str]) -> None:
-    """Prints geometric means of the rows with no gap, so all columns cover the same models."""
-    whole = [row for row in rows if len(row.milliseconds) == len(runtimes)]
-    whole = [row for row in whole if SUBJECT not in row.faults]
-    if not whole:
-        return
-    times = (
-        statistics.geometric_mean(row.milliseconds[name] for row in whole) for name in runtimes
-    )
-    speedups = [speedup for row in whole if (speedup := row.speedup())]
-    print_cells(
-        f"**Geometric mean** ({len(whole)} of {len(rows)})",
-        rows[0].threads,
-        *map(number, times),
-        number(statistics.geometric_mean(speedups) if speedups else None, 3),
-    )
+class Comparison:
+    def __init__(self, args: argparse.Namespace, cache: Path) -> None:
+        self.args = args
+        self.cache = cache
+        self.runtimes = [name for name in RUNTIMES if name not in args.skip]
+        self.ratios = [title for title, peers in RATIOS.items() if peers[-1] in self.runtimes]
+        self.peaks = dict.fromkeys(args.threads, 0.0)
+
+    def row(self, case: Case, threads: int) -> Row:
+        # The best so far, so that one disturbed measurement does not flatter every row.
+        peak = programs.peak_gflops(self.args.build, threads)
+        self.peaks[threads] = max(self.peaks[threads], peak or 0)
+        job = Job.of(case, threads, self.args.build, self.cache)
+        job = replace(job, fix_shapes=not self.args.open_shapes)
+        runtimes = [name for name in self.runtimes if name != "ncnn" or suits_ncnn(case)]
+        row = measure(case, job, runtimes, self.args.seconds)
+        # A wrong or unchecked answer from npurt earns no ratio.
+        if SUBJECT in row.milliseconds and not row.faults.keys() & {SUBJECT, ORACLE}:
+            rate(row, count_flops(case, self.args.build, self.cache), self.peaks[threads])
+        return row
+
+    def print_row(self, row: Row) -> None:
+        def time(name: str) -> str:
+            if name not in row.milliseconds:
+                return row.faults.get(name, "-")
+            fault = f" ({row.faults[name]})" if name in row.faults else ""
+            return number(row.milliseconds[name]) + fault
+
+        ratios = (ratio(row.ratios.get(title)) for title in self.ratios)
+        rates = number(row.gflops, 3), percent(row.share_of_peak)
+        print_cells(row.model, row.threads, *map(time, self.runtimes), *ratios, *rates)
+
+    def print_means(self, rows: list[Row]) -> None:
+        def mean(title: str) -> str:
+            values = [row.ratios[title] for row in rows if title in row.ratios]
+            if not values:
+                return "-"
+            gaps = f" ({len(values)} of {len(rows)})" if len(values) < len(rows) else ""
+            return f"**{ratio(statistics.geometric_mean(values))}**{gaps}"
+
+        label = ", ".join(filter(None, ["Geometric mean", rows[0].suite]))
+        blanks = [""] * len(self.runtimes)
+        print_cells(f"**{label}**", rows[0].threads, *blanks, *map(mean, self.ratios), "", "")
+
+    def print_table(self) -> list[Row]:
+        times = (f"{name}, ms" for name in self.runtimes)
+        ratios = (f"{title} / npurt" for title in self.ratios)
+        print_header("Model", "Threads", *times, *ratios, "npurt, GFLOP/s", "of peak")
+        rows: list[Row] = []
+        for threads in self.args.threads:
+            for suite, cases in self.args.groups.items():
+                for case in cases:
+                    rows.append(replace(self.row(case, threads), suite=suite))
+                    self.print_row(rows[-1])
+                if len(cases) > 1:
+                    self.print_means(rows[-len(cases) :])
+        versions = {name: version for row in rows for name, version in row.versions.items()}
+        print("\nMedian times, fp32:", ", ".join(map(" ".join, versions.items())) + ".")
+        for threads, peak in self.peaks.items():
+            text = f"{peak:.0f} GFLOP/s" if peak else "unknown, as bin/fma_peak is not built"
+            print(f"FMA peak on {threads} thread(s): {text}.")
+        return rows
 
 
-def parse_arguments() -> tuple[argparse.Namespace, list[Case]]:
-    def thread_counts(text: str) -> list[int]:
-        counts = [int(count) for count in text.split(",")]
-        if min(counts) < 1:
-            raise ValueError(text)
-        return counts
-
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_arguments() -> argparse.Namespace:
+    parser = CommandLine(__doc__, threads="1,2", models="core further")
     add = parser.add_argument
-    add(
-        "models",
-        nargs="+",
-        metavar="MODEL[:SET]",
-        help="a folder in ONNX's test layout, a folder of them, or a name under models/exported",
-    )
-    add("--threads", type=thread_counts, default=[1, 2], metavar="N,N", help="default: 1,2")
-    add("--data-set", type=int, default=0, metavar="SET", help="where MODEL has none; default: 0")
-    add("--seconds", type=float, default=6, help="time budget of each row; default: 6")
-    add("--build", type=Path, default=Path("build"), help="holds bin/ and lib/; default: build")
+    add("--seconds", type=float, default=5, help="timing budget of each row; default: 5")
+    add("--json", type=Path, metavar="FILE", help="also write the results, for chart.py")
     add(
         "--skip",
         action="append",
         default=[],
         choices=[name for name in RUNTIMES if name != ORACLE],
-        help="leave out a runtime",
+        help="leave out a runtime; may be repeated",
     )
     add(
         "--open-shapes",
         action="store_true",
-        help="do not tell the peers the input shapes before they compile",
+        help="do not tell ONNX Runtime and OpenVINO the input shapes before they compile",
     )
-    args = parser.parse_args()
-    if SUBJECT not in args.skip and not (args.build / "lib/libnpurt.so").exists():
-        parser.error(f"no lib/libnpurt.so in {args.build}: build npurt, or give --build DIR")
-    try:
-        return args, [case for model in args.models for case in find_cases(model, args.data_set)]
-    except ValueError as error:
-        parser.error(str(error))
+    args = parser.parse()
+    if not any(map(suits_ncnn, args.cases)):
+        args.skip.append("ncnn")
+    for name in ("openvino", "ncnn"):
+        if name not in args.skip and importlib.util.find_spec(name) is None:
+            parser.error(f"no {name}: install bench/requirements.txt, or give --skip {name}")
+    if args.json and not args.json.parent.is_dir():
+        parser.error(f"no folder {args.json.parent} for --json")
+    return args
 
 
 def main() -> int:
-    args, cases = parse_arguments()
-    runtimes = [name for name in RUNTIMES if name not in args.skip]
-    print_cells("Model", "Threads", *(f"{name}, ms" for name in runtimes), "Faster peer / npurt")
-    print_cells("---", *["--:"] * (len(runtimes) + 2))
-    rows: list[Row] = []
-    for threads in args.threads:
-        for case in cases:
-            inputs = read_inputs(case.folder, case.data_set)
-            job = Job(case.folder / MODEL_FILE, inputs, threads, not args.open_shapes, args.build)
-            rows.append(measure(case, job, runtimes, args.seconds))
-            print_row(rows[-1], runtimes)
-        if len(cases) > 1:
-            print_means(rows[-len(cases) :], runtimes)
-    versions = {name: version for row in rows for name, version in row.versions.items()}
-    print("\nMedian times, fp32:", ", ".join(map(" ".join, versions.items())))
-    return 1 if any(row.faults for row in rows) else 0
+    args = parse_arguments()
+    with tempfile.TemporaryDirectory() as cache:
+        comparison = Comparison(args, Path(cache))
+        rows = comparison.print_table()
+    if args.json:
+        results = {"peak_gflops": comparison.peaks, "rows": [asdict(row) for row in rows]}
+        args.json.write_text(json.dumps(results, indent=1) + "\n")
+    return int(any(fault != CANNOT_LOAD for row in rows for fault in row.faults.values()))
 
 
 if __name__ == "__main__":

@@ -5,8 +5,9 @@ It loads any build of libnpurt.so, so that two builds can be compared with nothi
 
 import ctypes
 import functools
+import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from ctypes import POINTER, byref, c_char_p, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
@@ -52,25 +53,29 @@ _FALLIBLE = {
     "npurt_model_input": (c_void_p, c_size_t, POINTER(_Port)),
     "npurt_session_create": (c_void_p, c_void_p, POINTER(c_void_p)),
     "npurt_session_set_input": (c_void_p, c_size_t, POINTER(_Tensor)),
-    "npurt_session_run": (c_void_p,),
     "npurt_session_get_output": (c_void_p, c_size_t, POINTER(_Tensor)),
 }
 
 
+def _check(library: ctypes.CDLL, status: int | None, *_: object) -> None:
+    if status:
+        message = library.npurt_status_message(status).decode(errors="replace")
+        library.npurt_status_free(status)
+        raise RuntimeError(message)
+
+
 @functools.cache
 def load_library(path: Path) -> ctypes.CDLL:
-    """Declares the functions' types. One that returns a failed status raises RuntimeError."""
+    """Declares the functions' types. A failed status raises RuntimeError."""
     library = ctypes.CDLL(str(path))
 
-    def check(status: int | None, *_: object) -> None:
-        if status:
-            message = library.npurt_status_message(status).decode(errors="replace")
-            library.npurt_status_free(status)
-            raise RuntimeError(message)
-
+    check = functools.partial(_check, library)
     for name, parameters in _FALLIBLE.items():
         function = getattr(library, name)
         function.argtypes, function.restype, function.errcheck = parameters, c_void_p, check
+    # These two are timed, so their status is checked once the clock has stopped.
+    for function in (library.npurt_session_prepare, library.npurt_session_run):
+        function.argtypes, function.restype = (c_void_p,), c_void_p
     for handle in ("status", "options", "model", "session"):
         function = getattr(library, f"npurt_{handle}_free")
         function.argtypes, function.restype = (c_void_p,), None
@@ -119,8 +124,20 @@ class Session:
             self._library.npurt_session_set_input(self._session, index, byref(tensor))
             self._inputs[name] = array
 
-    def run(self) -> None:
-        self._library.npurt_session_run(self._session)
+    def _seconds(self, function: Callable[[c_void_p], int | None]) -> float:
+        start = time.perf_counter()
+        status = function(self._session)
+        seconds = time.perf_counter() - start
+        _check(self._library, status)
+        return seconds
+
+    def prepare(self) -> float:
+        """Binds to the inputs' sizes, and returns the seconds that it took."""
+        return self._seconds(self._library.npurt_session_prepare)
+
+    def run(self) -> float:
+        """Returns the seconds that the run took."""
+        return self._seconds(self._library.npurt_session_run)
 
     def outputs(self) -> list[np.ndarray]:
         """Returns copies of the last run's results."""

@@ -1,19 +1,25 @@
 """The runtimes under comparison, each set up to run one model again and again on fixed inputs.
 
-All of them read the inputs in place and keep their output buffers from run to run, so that no
-copy is timed. Each loads its library when it is built, in the process that will time it.
+All of them read the inputs in place and keep their buffers from run to run. Each loads its library
+in the process that will time it. No Python code runs inside a timed interval: it holds one native
+call, or the runtime's own clock is read. ncnn, which takes milliseconds, needs three calls.
 """
 
-import subprocess
-import tempfile
+import ctypes
+import functools
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from types import ModuleType
+from typing import Protocol, Self
 
 import numpy as np
-import onnx
 
+import ncnn_files
 import npurt_ctypes
+import programs
+from cases import Case
 
 
 @dataclass(frozen=True)
@@ -21,98 +27,186 @@ class Job:
     model: Path
     inputs: dict[str, np.ndarray]
     threads: int
-    # Whether the peers learn the input shapes before they compile the model.
-    fix_shapes: bool
     npurt_build: Path
+    # A folder for converted models, which outlives the job.
+    cache: Path
+    # The inputs' value for each size that the model names.
+    open_sizes: dict[str, int]
+    # Whether the peers learn the input shapes before they compile the model.
+    fix_shapes: bool = True
+    # Whether the peers load their compiled form from `cache`; the first job writes it.
+    precompiled: bool = False
+
+    @classmethod
+    def of(cls, case: Case, threads: int, build: Path, cache: Path) -> Self:
+        return cls(case.model, case.inputs, threads, build, cache, case.open_sizes)
 
 
 class Runtime(Protocol):
     version: str
 
+    @staticmethod
+    def load_binding(job: Job) -> object:
+        """Loads the library without opening the model."""
+
     def __init__(self, job: Job) -> None: ...
 
-    def run(self) -> None: ...
+    def run(self) -> float:
+        """Returns the seconds that the run took."""
 
     def outputs(self) -> list[np.ndarray]:
         """Returns the results of the last run, in the model's order."""
 
 
-class Npurt:
-    def __init__(self, job: Job) -> None:
-        library = npurt_ctypes.load_library(job.npurt_build / "lib/libnpurt.so")
-        self.version = library.npurt_version().decode()
-        with tempfile.TemporaryDirectory() as scratch:
-            converted = Path(scratch, "model.fb")
-            converter = job.npurt_build / "bin/npu-convert"
-            command = [str(converter), str(job.model), "-o", str(converted)]
-            result = subprocess.run(command, capture_output=True, text=True)
-            if result.returncode != 0:
-                raise RuntimeError(f"npu-convert exited with {result.returncode}: {result.stderr}")
-            # The mapping outlives the file's name.
-            self._session = npurt_ctypes.Session(library, converted, {"threads": str(job.threads)})
-        self._session.set_inputs(job.inputs)
+def _seconds(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
 
-    def run(self) -> None:
-        self._session.run()
+
+class Npurt:
+    @staticmethod
+    def load_binding(job: Job) -> ctypes.CDLL:
+        return npurt_ctypes.load_library(job.npurt_build / "lib/libnpurt.so")
+
+    def __init__(self, job: Job) -> None:
+        library = self.load_binding(job)
+        self.version = library.npurt_version().decode()
+        model = programs.converted(job.npurt_build, job.model, job.cache)
+        self.session = npurt_ctypes.Session(library, model, {"threads": str(job.threads)})
+        self.session.set_inputs(job.inputs)
+
+    def run(self) -> float:
+        return self.session.run()
 
     def outputs(self) -> list[np.ndarray]:
-        return self._session.outputs()
+        return self.session.outputs()
 
 
 class OnnxRuntime:
-    def __init__(self, job: Job) -> None:
+    @staticmethod
+    def load_binding(job: Job) -> ModuleType:
         import onnxruntime
 
-        self.version = onnxruntime.__version__
-        options = onnxruntime.SessionOptions()
+        return onnxruntime
+
+    def __init__(self, job: Job) -> None:
+        ort = self.load_binding(job)
+        self.version = ort.__version__
+        options = ort.SessionOptions()
         options.intra_op_num_threads = job.threads
-        if job.fix_shapes:
-            for value in onnx.load(job.model, load_external_data=False).graph.input:
-                for axis, size in enumerate(value.type.tensor_type.shape.dim):
-                    if size.dim_param:
-                        length = job.inputs[value.name].shape[axis]
-                        options.add_free_dimension_override_by_name(size.dim_param, length)
-        self._session = onnxruntime.InferenceSession(job.model, options, ["CPUExecutionProvider"])
+        options.log_severity_level = 3
+        model, saved = job.model, programs.cached_path(job.cache, job.model, ".ort")
+        if job.precompiled and saved.exists():
+            model = saved
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+            options.add_session_config_entry("session.use_memory_mapped_ort_model", "1")
+            options.add_session_config_entry("session.use_ort_model_bytes_for_initializers", "1")
+        else:
+            if job.precompiled:
+                options.optimized_model_filepath = str(saved)
+            for name, size in job.open_sizes.items() if job.fix_shapes else ():
+                options.add_free_dimension_override_by_name(name, size)
+        self._session = ort.InferenceSession(model, options, ["CPUExecutionProvider"])
         self._binding = self._session.io_binding()
         for name, array in job.inputs.items():
             self._binding.bind_cpu_input(name, array)
         for output in self._session.get_outputs():
             self._binding.bind_output(output.name)
+        # The native method, without the checks that its Python wrapper adds to every call.
+        native = self._session._sess.run_with_iobinding
+        self._call = functools.partial(native, self._binding._iobinding, None)
 
-    def run(self) -> None:
-        self._session.run_with_iobinding(self._binding)
+    def run(self) -> float:
+        return _seconds(self._call)
 
     def outputs(self) -> list[np.ndarray]:
         return self._binding.copy_outputs_to_cpu()
 
 
 class OpenVino:
-    def __init__(self, job: Job) -> None:
+    @staticmethod
+    def load_binding(job: Job) -> ModuleType:
         import openvino
 
+        return openvino
+
+    def __init__(self, job: Job) -> None:
+        openvino = self.load_binding(job)
         self.version = openvino.__version__.partition("-")[0]
         core = openvino.Core()
-        model = core.read_model(job.model)
-        if job.fix_shapes:
-            model.reshape({name: list(array.shape) for name, array in job.inputs.items()})
         config = {
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_PRECISION_HINT": "f32",
             "INFERENCE_NUM_THREADS": job.threads,
         }
+        # Given a path, and only then, OpenVINO finds its cache without reading the model. So the
+        # model with its shapes fixed is saved, to have a path.
+        saved = programs.cached_path(job.cache, job.model, ".xml")
+        if not (job.precompiled and saved.exists()):
+            model = core.read_model(job.model)
+            if job.fix_shapes:
+                model.reshape({name: list(array.shape) for name, array in job.inputs.items()})
+            if job.precompiled:
+                openvino.save_model(model, saved, compress_to_fp16=False)
+        if job.precompiled:
+            model, config["CACHE_DIR"] = saved, str(job.cache)
         self._request = core.compile_model(model, "CPU", config).create_infer_request()
         for name, array in job.inputs.items():
             self._request.set_tensor(name, openvino.Tensor(array, shared_memory=array.ndim > 0))
 
-    def run(self) -> None:
+    def run(self) -> float:
+        # The binding spends tens of microseconds wrapping the results; `latency` leaves that out.
         self._request.infer(share_outputs=True)
+        return self._request.latency / 1000
 
     def outputs(self) -> list[np.ndarray]:
         return [tensor.data.copy() for tensor in self._request.output_tensors]
+
+
+class Ncnn:
+    """Takes batch 1 only. Channel packing and Winograd stay on, as by default."""
+
+    @staticmethod
+    def load_binding(job: Job) -> ModuleType:
+        import ncnn
+
+        return ncnn
+
+    def __init__(self, job: Job) -> None:
+        ncnn = self.load_binding(job)
+        self.version = ncnn.__version__
+        self._net = ncnn.Net()
+        options = self._net.opt
+        options.num_threads = job.threads
+        options.use_fp16_storage = options.use_fp16_packed = options.use_fp16_arithmetic = False
+        options.use_bf16_storage = options.use_bf16_packed = False
+        arrays = job.inputs.values()
+        graph, weights = ncnn_files.converted(job.model, (array.shape for array in arrays))
+        if self._net.load_param(str(graph)) != 0 or self._net.load_model(str(weights)) != 0:
+            raise RuntimeError(f"ncnn refuses {graph}")
+        self._inputs = [ncnn.Mat(array[0]).clone() for array in arrays]
+        self._input_names = sorted(self._net.input_names())
+        self._outputs = {name: ncnn.Mat() for name in sorted(self._net.output_names())}
+
+    def _extract(self) -> None:
+        with self._net.create_extractor() as extractor:
+            for name, tensor in zip(self._input_names, self._inputs, strict=True):
+                extractor.input(name, tensor)
+            for name, tensor in self._outputs.items():
+                if extractor.extract(name, tensor) != 0:
+                    raise RuntimeError(f"ncnn could not compute {name}")
+
+    def run(self) -> float:
+        return _seconds(self._extract)
+
+    def outputs(self) -> list[np.ndarray]:
+        return [np.array(tensor)[np.newaxis] for tensor in self._outputs.values()]
 
 
 RUNTIMES: dict[str, type[Runtime]] = {
     "npurt": Npurt,
     "onnxruntime": OnnxRuntime,
     "openvino": OpenVino,
+    "ncnn": Ncnn,
 }

@@ -7,16 +7,20 @@ bundled oneTBB apart from npurt's, which has the same soname, and turn a crash i
 import multiprocessing
 import statistics
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from typing import TypeVar
 
 import numpy as np
 
 from runtimes import RUNTIMES, Job, Runtime
 
-BURST_SECONDS = 0.2
+BURST_SECONDS = 0.12
 MIN_ROUNDS = 3
 PAUSE_SECONDS = 0.02
 MAX_PAUSES = 100
+
+Result = TypeVar("Result")
 
 # Set in worker processes only. The job owns the inputs, which the runtime reads in place.
 _job: Job
@@ -44,26 +48,38 @@ def _start(name: str, job: Job) -> tuple[str, list[np.ndarray]]:
 
 
 def _burst() -> list[float]:
-    _runtime.run()  # Wakes the threads and refills the caches.
-    seconds = []
     deadline = time.perf_counter() + BURST_SECONDS
-    while (start := time.perf_counter()) < deadline:
-        _runtime.run()
-        seconds.append(time.perf_counter() - start)
+    seconds = [_runtime.run()]
+    while time.perf_counter() < deadline:
+        seconds.append(_runtime.run())
     _wait_until_idle()
-    return seconds
+    # The first run wakes the threads and refills the caches, which is nothing to one that outlasts
+    # the burst.
+    return seconds[1:] or seconds
+
+
+def in_new_process(function: Callable[..., Result], *arguments: object) -> Result:
+    with _new_process() as process:
+        return process.submit(function, *arguments).result()
+
+
+def _new_process() -> ProcessPoolExecutor:
+    # Each is forked from a server that has imported onnx, which takes a second, but no runtime.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["onnx"])
+    return ProcessPoolExecutor(1, context)
 
 
 class Worker:
-    """A process in which one runtime has loaded and run one model."""
+    """A process in which one runtime runs one model. Several may be loading at once."""
 
     def __init__(self, name: str, job: Job) -> None:
-        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        try:
-            self.version, self.outputs = self._process.submit(_start, name, job).result()
-        except BaseException:
-            self.close()
-            raise
+        self._process = _new_process()
+        self._started = self._process.submit(_start, name, job)
+
+    def wait(self) -> tuple[str, list[np.ndarray]]:
+        """Returns the runtime's version and its outputs, or raises what stopped it."""
+        return self._started.result()
 
     def burst(self) -> list[float]:
         return self._process.submit(_burst).result()

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -15,6 +16,11 @@ Tensors = dict[str, np.ndarray]
 
 EXPORTED = Path(__file__).resolve().parent / "exported"
 MODEL_FILE = "model.onnx"
+
+
+class InputPort(NamedTuple):
+    name: str
+    open_axes: dict[int, str]
 
 
 def data_set_folder(folder: Path, index: int) -> Path:
@@ -39,13 +45,23 @@ def write_data_sets(folder: Path, feeds: Sequence[Tensors], threads: int = 0) ->
                 onnx.save_tensor(tensor, data_set / f"{kind}_{position}.pb")
 
 
-def read_inputs(folder: Path, index: int) -> Tensors:
-    """Returns a data set's inputs under the model's names, which the files need not hold."""
+def read_input_ports(folder: Path) -> list[InputPort]:
+    """Parses the whole model, which takes a while for a large one."""
     graph = onnx.load(folder / MODEL_FILE, load_external_data=False).graph
     weights = {initializer.name for initializer in graph.initializer}
-    names = [value.name for value in graph.input if value.name not in weights]
+    ports = []
+    for value in graph.input:
+        sizes = value.type.tensor_type.shape.dim
+        open_axes = {axis: size.dim_param for axis, size in enumerate(sizes) if size.dim_param}
+        if value.name not in weights:
+            ports.append(InputPort(value.name, open_axes))
+    return ports
+
+
+def read_inputs(folder: Path, index: int, ports: Sequence[InputPort]) -> Tensors:
+    """Returns a data set's inputs under the model's names, which the files need not hold."""
     data_set = data_set_folder(folder, index)
     return {
-        name: numpy_helper.to_array(onnx.load_tensor(data_set / f"input_{position}.pb")).copy()
-        for position, name in enumerate(names)
+        port.name: numpy_helper.to_array(onnx.load_tensor(data_set / f"input_{position}.pb")).copy()
+        for position, port in enumerate(ports)
     }

@@ -1,0 +1,60 @@
+"""Runs the programs of an npurt build and reads their results."""
+
+import hashlib
+import json
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+def run(program: Path, *arguments: object, may_fail: bool = False) -> str:
+    """Returns what the program printed. With `may_fail`, only printing nothing is an error."""
+    command = [str(word) for word in (program, *arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if result.returncode != 0 and not (may_fail and result.stdout):
+        message = result.stderr.strip()[-1000:]
+        raise RuntimeError(f"{program.name} exited with {result.returncode}: {message}")
+    return result.stdout
+
+
+def cached_path(cache: Path, model: Path, suffix: str) -> Path:
+    return cache / (hashlib.sha256(bytes(model)).hexdigest()[:16] + suffix)
+
+
+def converted(build: Path, model: Path, cache: Path) -> Path:
+    """Returns the model's .fb file, which is written the first time."""
+    path = cached_path(cache, model, ".fb")
+    if not path.exists():
+        run(build / "bin/npu-convert", model, "-o", path)
+    return path
+
+
+@dataclass(frozen=True)
+class Step:
+    kernel: str
+    ops: list[str]
+    microseconds: float
+    flops: int
+    is_reference: bool
+
+
+def profile(build: Path, model: Path, *flags: object) -> tuple[dict[str, Any], list[Step]]:
+    """Returns npu-run's JSON report and the steps of its trace."""
+    with tempfile.TemporaryDirectory() as scratch:
+        trace = Path(scratch, "trace.json")
+        report = run(
+            build / "bin/npu-run", model, *flags, "--json", "--profile", trace, may_fail=True
+        )
+        events = json.loads(trace.read_text())["traceEvents"]
+    return json.loads(report), [
+        Step(e["cat"], e["args"]["ops"], e["dur"], e["args"]["flops"], e["args"]["reference"])
+        for e in events
+    ]
+
+
+def peak_gflops(build: Path, threads: int) -> float | None:
+    """Measures the FMA peak of that many threads together; None where fma_peak is not built."""
+    program = build / "bin/fma_peak"
+    return float(run(program, "--threads", threads)) if program.exists() else None
