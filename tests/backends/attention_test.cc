@@ -1,0 +1,120 @@
+// Tiled attention against the reference device.
+#include <doctest/doctest.h>
+
+#include "runtime/model_case.h"
+
+namespace npurt {
+namespace {
+
+struct Heads {
+  int64_t queries;
+  int64_t keys;
+  int64_t width = 20;
+  int64_t value_width = 20;
+  int64_t query_heads = 2;
+  int64_t key_heads = 2;
+  int64_t batch = 1;
+};
+
+struct AttentionCase : ModelCase {
+  explicit AttentionCase(const Heads& h)
+      : q(input({h.batch, h.query_heads, h.queries, h.width})),
+        k(input({h.batch, h.key_heads, h.keys, h.width})),
+        v(input({h.batch, h.key_heads, h.keys, h.value_width})) {}
+
+  // The scale makes a few keys stand out, so that results do not average away.
+  void check(Attributes attributes = {}, ValueId mask = kNoValue) {
+    if (attributes.find("scale") == nullptr) attributes.set("scale", 1.5);
+    std::string text;
+    for (const Tensor& tensor : inputs) text += shape_text(tensor.shape);
+    INFO(text);
+    check_tuned(
+        {op("Attention", mask == kNoValue ? std::vector{q, k, v} : std::vector{q, k, v, mask}, attributes)});
+  }
+
+  ValueId q;
+  ValueId k;
+  ValueId v;
+};
+
+TEST_CASE("attention at sizes off the block width, and over several blocks of keys") {
+  for (const Heads& heads :
+       {Heads{1, 1}, Heads{1, 300}, Heads{17, 15, 1, 1}, Heads{16, 16, 16, 16}, Heads{7, 33, 64, 5},
+        Heads{5, 256}, Heads{5, 257, 33, 70}, Heads{131, 530, 8, 17}, Heads{300, 3}}) {
+    AttentionCase(heads).check();
+  }
+}
+
+TEST_CASE("attention with grouped and broadcast heads") {
+  for (const int64_t key_heads : {1, 2, 6}) {
+    for (const int64_t queries : {1, 19}) AttentionCase({queries, 270, 12, 18, 6, key_heads, 2}).check();
+  }
+  ModelCase c;
+  c.check_tuned({c.op("Attention", {c.input({1, 4, 5, 8}), c.input({3, 2, 19, 8}), c.input({1, 1, 19, 6})})});
+}
+
+TEST_CASE("attention's mask broadcasts") {
+  for (const Shape& mask : {Shape{}, Shape{270}, Shape{9, 1}, Shape{9, 270}, Shape{2, 1, 1, 270},
+                            Shape{4, 9, 270}, Shape{2, 4, 9, 270}}) {
+    AttentionCase c({9, 270, 12, 12, 4, 2, 2});
+    c.check({}, c.input(mask));
+  }
+}
+
+TEST_CASE("causal attention, with offsets that hide every key or none") {
+  for (const Heads& heads : {Heads{1, 40}, Heads{21, 21}, Heads{70, 300}, Heads{290, 290, 8, 8, 2, 1}}) {
+    for (const int64_t offset :
+         {int64_t{-400}, int64_t{-3}, int64_t{0}, heads.keys - heads.queries + 1, int64_t{255}}) {
+      CAPTURE(offset);
+      AttentionCase c(heads);
+      c.check({{"causal", int64_t{1}}, {"causal_offset", offset}, {"zero_empty_rows", offset & 1}},
+              offset == 0 ? c.input({heads.keys}) : kNoValue);
+    }
+  }
+}
+
+TEST_CASE("attention with rows and whole blocks of keys masked out") {
+  constexpr int64_t kKeys = 600;
+  for (const double hidden : {-kInfinity, double{std::numeric_limits<float>::lowest()}}) {
+    for (const int64_t zero_empty_rows : {0, 1}) {
+      INFO("hidden by ", hidden, ", zero_empty_rows ", zero_empty_rows);
+      AttentionCase c({5, kKeys});
+      const ValueId mask = c.input({5, kKeys});
+      const Shape spans[] = {{0, kKeys}, {0, kKeys - 1}, {1, kKeys}, {200, 550}};
+      for (int64_t row = 0; row < std::ssize(spans); ++row) {
+        for (int64_t key = spans[row][0]; key < spans[row][1]; ++key) c.poke(mask, row * kKeys + key, hidden);
+      }
+      c.check({{"zero_empty_rows", zero_empty_rows}}, mask);
+    }
+  }
+}
+
+TEST_CASE("attention survives scores whose exponential overflows") {
+  for (const double scale : {40.0, -40.0, 0.0}) AttentionCase({9, 530}).check({{"scale", scale}});
+}
+
+TEST_CASE("attention keeps NaN and infinities where the reference puts them") {
+  for (const int operand : {0, 1, 2, 3}) {
+    for (const int64_t zero_empty_rows : {0, 1}) {
+      INFO("in operand ", operand, ", zero_empty_rows ", zero_empty_rows);
+      AttentionCase c({7, 270, 20, 20, 4, 4});
+      const ValueId mask = c.input({7, 270});
+      c.poison(c.graph.inputs[operand].value);
+      c.check({{"zero_empty_rows", zero_empty_rows}}, mask);
+    }
+  }
+}
+
+TEST_CASE("attention reads heads that are views of one projection") {
+  ModelCase c;
+  const ValueId x = c.input({2, 37, 3 * 2 * 10});
+  const auto heads = [&](int64_t part) {
+    const ValueId slice = c.op("Slice", {x, c.ints({20 * part}), c.ints({20 * part + 20}), c.ints({2})});
+    return c.transpose(c.reshape(slice, {2, 37, 2, 10}), {0, 2, 1, 3});
+  };
+  const ValueId y = c.op("Attention", {heads(0), heads(1), heads(2)});
+  c.check_tuned({c.reshape(c.transpose(y, {0, 2, 1, 3}), {2, 37, 20})});
+}
+
+}  // namespace
+}  // namespace npurt

@@ -1,0 +1,111 @@
+// Fused kernels at the sizes where their tiling changes, against the reference device.
+#include <doctest/doctest.h>
+
+#include "runtime/model_case.h"
+
+namespace npurt {
+namespace {
+
+ValueId reduce(ModelCase& c, const std::string& op, ValueId x, const Shape& axes) {
+  return c.op(op, {x, c.ints(axes)});
+}
+
+// Probabilities are scaled to about 1, since the tolerance is absolute below that.
+void check_normalisations(const Shape& sizes, int64_t axis, bool poisoned) {
+  for (const std::string op : {"Softmax", "LayerNorm", "RmsNorm"}) {
+    INFO(op, " of ", shape_text(sizes), " along ", axis, ", poisoned: ", poisoned);
+    ModelCase c;
+    const ValueId x = c.input(sizes);
+    if (poisoned) c.poison(x);
+    const ValueId y = c.op(op, {c.op("Add", {x, c.weights({sizes.back()})})}, {{"axis", axis}});
+    c.check_tuned({c.op("Mul", {y, c.number(static_cast<double>(sizes[axis]))})});
+  }
+}
+
+void check_reductions(const Shape& sizes, const Shape& axes, bool poisoned) {
+  INFO(shape_text(sizes), " over ", shape_text(axes), ", poisoned: ", poisoned);
+  for (const std::string op : {"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"}) {
+    CAPTURE(op);
+    ModelCase c;
+    const ValueId x = c.input(sizes);
+    if (poisoned) c.poison(x);
+    c.check_tuned({reduce(c, op, c.op("Add", {x, c.weights({sizes.back()})}), axes)},
+                  op == "ReduceMax" || op == "ReduceMin" ? Accuracy::kExact : Accuracy::kClose);
+  }
+}
+
+TEST_CASE("rows from one element to far more than a tile holds") {
+  for (const Shape& sizes : {Shape{70, 1}, Shape{333, 3}, Shape{37, 67}, Shape{4, 4099}, Shape{4, 16411}}) {
+    for (const bool poisoned : {false, true}) {
+      check_reductions(sizes, {1}, poisoned);
+      check_normalisations(sizes, 1, poisoned);
+    }
+  }
+  check_reductions({100003}, {0}, false);
+}
+
+TEST_CASE("reductions down columns and over scattered axes") {
+  for (const bool poisoned : {false, true}) {
+    for (const Shape& sizes : {Shape{3, 1031}, Shape{301, 67}, Shape{5003, 5}}) {
+      check_reductions(sizes, {0}, poisoned);
+      check_normalisations(sizes, 0, poisoned);
+    }
+    for (const Shape& axes : {Shape{1}, Shape{0, 2}, Shape{1, 3}, Shape{0, 1, 3}, Shape{0, 1, 2, 3}})
+      check_reductions({3, 19, 7, 21}, axes, poisoned);
+  }
+}
+
+TEST_CASE("a long row's mean stays accurate far from zero") {
+  ModelCase c;
+  c.check_tuned({c.op("LayerNorm", {c.op("Add", {c.input({2, 50021}), c.number(100)})})});
+}
+
+TEST_CASE("reductions of reductions") {
+  for (const Shape& sizes : {Shape{5, 7, 19}, Shape{2, 3, 17001}, Shape{2, 6007, 3}, Shape{70, 2, 2}}) {
+    for (const Shape& axes : {Shape{2, 1}, Shape{1, 2}, Shape{2, 0}}) {
+      INFO(shape_text(sizes), " over ", shape_text(axes));
+      ModelCase c;
+      const ValueId x = c.input(sizes);
+      const ValueId inner = reduce(c, "ReduceMax", x, {axes[0]});
+      const ValueId outer = reduce(c, "ReduceMean", c.op("Exp", {inner}), {axes[1]});
+      c.check_tuned({c.op("Div", {c.op("Sub", {x, inner}), outer}), outer});
+    }
+  }
+}
+
+TEST_CASE("a kernel stores values from before, within and after a long reduction") {
+  ModelCase c;
+  const ValueId y = c.op("Exp", {c.input({3, 20011})});
+  const ValueId mean = reduce(c, "ReduceMean", y, {1});
+  c.check_tuned({y, mean, c.op("Sub", {y, mean}), c.op("Mul", {mean, c.input({3, 5})})});
+}
+
+TEST_CASE("transposing copies, for every element size") {
+  const Shape cases[][2] = {{{131, 67}, {1, 0}},
+                            {{2, 1031}, {1, 0}},
+                            {{1031, 3}, {1, 0}},
+                            {{3, 33, 65}, {0, 2, 1}},
+                            {{17, 5, 19}, {2, 1, 0}},
+                            {{2, 9, 5, 21}, {0, 2, 1, 3}},
+                            {{2, 3, 37, 35}, {0, 2, 3, 1}},
+                            {{3, 2, 5, 4, 7}, {4, 2, 0, 3, 1}}};
+  for (const DType dtype : {DType::kF32, DType::kF16, DType::kU8, DType::kI64}) {
+    for (const auto& [sizes, order] : cases) {
+      INFO(std::string(dtype_name(dtype)), shape_text(sizes), " by ", shape_text(order));
+      ModelCase c;
+      c.check_tuned({c.transpose(c.input(sizes, dtype), order)}, Accuracy::kExact);
+    }
+  }
+}
+
+TEST_CASE("operands that run in different directions meet in one kernel") {
+  ModelCase c;
+  const ValueId turned = c.transpose(c.input({131, 70}), {1, 0});
+  const ValueId reversed =
+      c.op("Slice", {c.input({70, 262}), c.ints({-1}), c.ints({-1000}), c.ints({1}), c.ints({-2})});
+  const ValueId sum = c.op("Add", {c.op("Mul", {turned, c.input({70, 1})}), reversed});
+  c.check_tuned({sum, c.transpose(c.op("Neg", {sum}), {1, 0})}, Accuracy::kExact);
+}
+
+}  // namespace
+}  // namespace npurt

@@ -1,0 +1,204 @@
+// Convolutions and pools against the reference device.
+#include <doctest/doctest.h>
+
+#include "base/error.h"
+#include "runtime/model_case.h"
+
+namespace npurt {
+namespace {
+
+// What is left empty has the op's default.
+struct Layer {
+  Shape image;
+  int64_t channels;  // Of the output; a pool ignores it.
+  Shape kernel;
+  Shape pads;
+  Shape strides;
+  Shape dilations;
+  int64_t groups = 1;
+};
+
+std::string layer_text(const Layer& layer) {
+  return fmt::format("{} to {} channels in {} groups, kernel {}, pads {}, strides {}, dilations {}",
+                     shape_text(layer.image), layer.channels, layer.groups, shape_text(layer.kernel),
+                     shape_text(layer.pads), shape_text(layer.strides), shape_text(layer.dilations));
+}
+
+ValueId add_layer(ModelCase& c, const std::string& op, ValueId x, const Layer& layer,
+                  Attributes attributes = {}) {
+  attributes.set("kernel_shape", layer.kernel);
+  attributes.set("pads", layer.pads);
+  attributes.set("strides", layer.strides);
+  attributes.set("dilations", layer.dilations);
+  if (!op.starts_with("Conv")) return c.op(op, {x}, attributes);
+  attributes.set("group", layer.groups);
+  Shape sizes = op == "Conv" ? Shape{layer.channels, layer.image[1] / layer.groups}
+                             : Shape{layer.image[1], layer.channels / layer.groups};
+  sizes.insert(sizes.end(), layer.kernel.begin(), layer.kernel.end());
+  const ValueId weights = c.scaled_weights(sizes, element_count(sizes) / layer.channels);
+  return c.op(op, {x, weights, c.weights({layer.channels})}, attributes);
+}
+
+enum class Numbers { kFinite, kPoisoned };
+
+void check_layer(const std::string& op, const Layer& layer, Numbers numbers,
+                 const Attributes& attributes = {}) {
+  INFO(op, " ", layer_text(layer),
+       std::string(numbers == Numbers::kPoisoned ? ", with NaN and infinities" : ""));
+  ModelCase c;
+  const ValueId x = c.input(layer.image);
+  if (numbers == Numbers::kPoisoned) c.poison(x);
+  c.check_tuned({add_layer(c, op, x, layer, attributes)},
+                op == "MaxPool" ? Accuracy::kExact : Accuracy::kClose);
+}
+
+void check_layers(const std::string& op, const std::vector<Layer>& layers,
+                  const Attributes& attributes = {}) {
+  for (const Layer& layer : layers) {
+    for (const Numbers numbers : {Numbers::kFinite, Numbers::kPoisoned})
+      check_layer(op, layer, numbers, attributes);
+  }
+}
+
+const Shape kSame{1, 1, 1, 1};
+
+// The layers on which Winograd's algorithm may win.
+const std::vector<Layer> kThreeByThree{{{1, 16, 1, 1}, 16, {3, 3}, kSame},
+                                       {{1, 130, 2, 3}, 17, {3, 3}, kSame},
+                                       {{2, 17, 4, 4}, 130, {3, 3}, kSame},
+                                       {{1, 64, 1, 33}, 48, {3, 3}, kSame},
+                                       {{1, 48, 30, 1}, 64, {3, 3}, kSame},
+                                       {{1, 130, 7, 7}, 129, {3, 3}, kSame},
+                                       {{3, 33, 8, 9}, 47, {3, 3}, kSame},
+                                       {{1, 64, 14, 14}, 64, {3, 3}, kSame},
+                                       {{1, 96, 13, 18}, 80, {3, 3}},
+                                       {{1, 65, 15, 12}, 66, {3, 3}, {0, 2, 1, 0}},
+                                       {{1, 32, 12, 16}, 32, {3, 3}, {3, 3, 3, 3}},
+                                       {{2, 16, 30, 33}, 31, {3, 3}, kSame},
+                                       {{1, 67, 30, 33}, 50, {3, 3}, kSame}};
+
+TEST_CASE("3x3 convolution of stride 1") {
+  for (const Layer& layer : kThreeByThree) check_layer("Conv", layer, Numbers::kFinite);
+}
+
+TEST_CASE("3x3 convolution of stride 1 keeps NaN and infinities within their windows") {
+  for (const Layer& layer : kThreeByThree) check_layer("Conv", layer, Numbers::kPoisoned);
+}
+
+TEST_CASE("dense convolution: pointwise, strided, dilated, deep, and in one to three dimensions") {
+  check_layers("Conv", {{{2, 17, 5, 7}, 33, {1, 1}},
+                        {{1, 48, 23, 19}, 15, {1, 1}},
+                        {{1, 33, 1, 1}, 1, {1, 1}},
+                        {{1, 20, 9, 8}, 32, {1, 1}, {}, {2, 2}},
+                        {{1, 20, 4, 3}, 18, {1, 1}, {1, 2, 0, 1}},
+                        {{2, 19, 12, 11}, 21, {3, 3}, kSame, {2, 2}},
+                        {{1, 16, 13, 14}, 17, {3, 3}, {2, 3, 2, 3}, {}, {2, 3}},
+                        {{1, 9, 14, 17}, 35, {5, 2}, {4, 0, 1, 3}, {3, 1}, {1, 2}},
+                        {{1, 24, 6, 9}, 20, {1, 7}, {0, 3, 0, 3}},
+                        {{1, 200, 5, 6}, 19, {5, 5}, {2, 2, 2, 2}},
+                        {{2, 18, 301}, 23, {5}, {2, 1}},
+                        {{1, 33, 70}, 16, {3}, {4, 0}, {2}, {2}},
+                        {{2, 17, 5, 6, 7}, 19, {3, 3, 3}, Shape(6, 1)},
+                        {{1, 10, 7, 5, 8}, 33, {2, 1, 3}, {0, 1, 2, 1, 0, 0}, {2, 1, 2}, {2, 1, 1}}});
+}
+
+TEST_CASE("first-layer convolution") {
+  check_layers("Conv", {{{2, 3, 33, 29}, 35, {7, 7}, {3, 3, 3, 3}, {2, 2}},
+                        {{1, 1, 9, 11}, 8, {3, 3}, kSame},
+                        {{1, 3, 32, 48}, 40, {16, 16}, {}, {16, 16}},
+                        {{1, 8, 6, 5}, 17, {1, 1}},
+                        {{1, 1, 403}, 20, {10}, {}, {5}},
+                        {{1, 2, 5, 6, 7}, 16, {3, 3, 3}, Shape(6, 1), {1, 2, 2}}});
+}
+
+TEST_CASE("grouped convolution, with groups that begin inside a block") {
+  for (const Shape& s : {Shape{64, 32, 2}, Shape{32, 32, 8}, Shape{15, 21, 3}, Shape{72, 120, 3},
+                         Shape{6, 4, 2}, Shape{19, 38, 19}, Shape{34, 17, 17}}) {
+    check_layers("Conv", {{{2, s[0], 6, 7}, s[1], {3, 3}, kSame, {}, {}, s[2]},
+                          {{1, s[0], 21}, s[1], {1}, {}, {2}, {}, s[2]}});
+  }
+}
+
+TEST_CASE("depthwise convolution") {
+  for (const int64_t size : {3, 5, 7}) {
+    for (const int64_t stride : {1, 2}) {
+      const Shape pads(4, size / 2);
+      check_layers("Conv", {{{2, 19, 15, 22}, 19, {size, size}, pads, {stride, stride}, {}, 19},
+                            {{1, 32, 2, 3}, 32, {size, size}, pads, {stride, stride}, {}, 32}});
+    }
+  }
+  check_layers("Conv", {{{1, 3, 70, 67}, 3, {3, 3}, {0, 0, 1, 1}, {2, 2}, {}, 3},
+                        {{1, 17, 11, 12}, 17, {3, 2}, {2, 0, 2, 3}, {}, {2, 3}, 17},
+                        {{2, 33, 90}, 33, {31}, {15, 15}, {}, {}, 33},
+                        {{1, 18, 4, 5, 6}, 18, {3, 3, 3}, Shape(6, 1), {1, 2, 1}, {}, 18}});
+}
+
+TEST_CASE("transposed convolution") {
+  check_layers("ConvTranspose", {{{2, 17, 5, 6}, 19, {2, 2}, {}, {2, 2}},
+                                 {{1, 32, 9, 7}, 33, {4, 4}, kSame, {2, 2}},
+                                 {{1, 3, 6, 5}, 3, {3, 3}, kSame},
+                                 {{1, 20, 4, 5}, 16, {2, 1}, {}, {3, 2}},
+                                 {{1, 18, 1, 1}, 5, {4, 4}},
+                                 {{1, 16, 5, 4}, 17, {3, 2}, {3, 0, 1, 2}, {2, 3}, {2, 2}},
+                                 {{2, 21, 50}, 18, {16}, {4, 4}, {8}},
+                                 {{1, 9, 3, 4, 5}, 17, {2, 3, 2}, {0, 1, 0, 0, 1, 1}, {2, 2, 1}}});
+  check_layers("ConvTranspose", {{{1, 17, 5, 6}, 20, {3, 3}, kSame, {2, 2}}},
+               {{"output_padding", Shape{1, 1}}});
+  check_layers("ConvTranspose", {{{1, 17, 5, 6}, 20, {2, 2}, {}, {3, 3}}}, {{"output_padding", Shape{2, 1}}});
+}
+
+TEST_CASE("pools, with and without ceil mode") {
+  const std::vector<Layer> layers{{{2, 19, 12, 13}, 0, {3, 3}, kSame, {2, 2}},
+                                  {{1, 16, 7, 9}, 0, {2, 2}, {}, {2, 2}},
+                                  {{1, 3, 41, 38}, 0, {3, 3}, kSame},
+                                  {{1, 17, 5, 5}, 0, {2, 2}, kSame, {3, 3}},
+                                  {{1, 33, 10, 11}, 0, {3, 2}, {2, 0, 1, 1}, {3, 2}, {2, 1}},
+                                  {{1, 20, 7, 7}, 0, {7, 7}},
+                                  {{2, 18, 51}, 0, {4}, {1, 2}, {3}},
+                                  {{1, 17, 5, 6, 7}, 0, {2, 3, 2}, {0, 1, 1, 0, 1, 0}, {2, 2, 2}}};
+  for (const int64_t ceil_mode : {0, 1}) {
+    CAPTURE(ceil_mode);
+    check_layers("MaxPool", layers, {{"ceil_mode", ceil_mode}});
+    for (const int64_t count_pad : {0, 1})
+      check_layers("AveragePool", layers, {{"ceil_mode", ceil_mode}, {"count_include_pad", count_pad}});
+  }
+}
+
+TEST_CASE("convolution takes weights that are inputs") {
+  for (const int64_t groups : {1, 2, 18}) {
+    ModelCase c;
+    c.check_tuned({c.op("Conv", {c.input({1, 18, 9, 8}), c.input({18, 18 / groups, 3, 3}), c.input({18})},
+                        {{"group", groups}})});
+  }
+}
+
+TEST_CASE("a residual and an activation follow any layer") {
+  for (const int64_t groups : {1, 5, 35}) {
+    for (const std::string activation : {"Max", "Silu"}) {
+      INFO(groups, " groups, ", activation);
+      ModelCase c;
+      const Shape image{2, 35, 13, 14};
+      const ValueId x = add_layer(c, "Conv", c.input(image), {image, 35, {1, 1}});
+      const ValueId sum =
+          c.op("Add", {add_layer(c, "Conv", x, {image, 35, {3, 3}, kSame, {}, {}, groups}), x});
+      const ValueId y = activation == "Max" ? c.op("Max", {sum, c.number(0)}) : c.op("Silu", {sum});
+      c.check_tuned({add_layer(c, "Conv", y, {image, 7, {1, 1}})});
+    }
+  }
+}
+
+TEST_CASE("what an op makes of a block's padding never reaches a result") {
+  const Shape image{1, 19, 12, 13};
+  for (const std::string op : {"Conv", "ConvTranspose", "MaxPool"}) {
+    CAPTURE(op);
+    ModelCase c;
+    const ValueId size = c.op("Abs", {add_layer(c, "Conv", c.input(image), {image, 19, {1, 1}})});
+    // It is 1, but 0 / 0 in the padding.
+    const ValueId spoilt = c.op("Div", {size, c.op("Max", {size, c.op("Neg", {size})})});
+    const ValueId x = c.op("Mul", {spoilt, size});
+    c.check_tuned({add_layer(c, op, x, {image, 21, {3, 3}, kSame}), c.op("ReduceSum", {x, c.ints({1})})});
+  }
+}
+
+}  // namespace
+}  // namespace npurt
