@@ -181,11 +181,10 @@ class Ncnn:
         options.num_threads = job.threads
         options.use_fp16_storage = options.use_fp16_packed = options.use_fp16_arithmetic = False
         options.use_bf16_storage = options.use_bf16_packed = False
-        arrays = job.inputs.values()
-        graph, weights = ncnn_files.converted(job.model, (array.shape for array in arrays))
+        graph, weights = ncnn_files.converted(job.model, job.inputs)
         if self._net.load_param(str(graph)) != 0 or self._net.load_model(str(weights)) != 0:
             raise RuntimeError(f"ncnn refuses {graph}")
-        self._inputs = [ncnn.Mat(array[0]).clone() for array in arrays]
+        self._inputs = [ncnn.Mat(array[0]).clone() for array in job.inputs.values()]
         self._input_names = sorted(self._net.input_names())
         self._outputs = {name: ncnn.Mat() for name in sorted(self._net.output_names())}
 
