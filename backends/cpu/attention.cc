@@ -49,7 +49,9 @@ class BoundAttention : public BoundKernel {
     flops = checked_mul(checked_mul(2 * all_heads_ * queries_, keys_), depth_ + output[3]);
     const int64_t for_threads =
         std::min(ceil_div(int64_t{2} * context.threads, all_heads_), ceil_div(queries_, kTileQueries));
-    block_queries_ = ceil_div(queries_, std::max(ceil_div(queries_, kMaxQueries), for_threads));
+    // Whole tiles, so that the keys a tile skips do not depend on the thread count.
+    block_queries_ =
+        round_up(ceil_div(queries_, std::max(ceil_div(queries_, kMaxQueries), for_threads)), kTileQueries);
     own_floats_ = block_keys_ * (depth_ + value_panels_ * kBlock) + kTileQueries * score_stride() +
                   2 * round_up(block_queries_, kBlock);
     scratch_bytes =

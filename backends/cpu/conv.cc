@@ -1,8 +1,11 @@
 // Direct convolution, from a blocked or plain image to a blocked one: a product whose rows are pixels and
-// whose depth runs over channels and taps.
+// whose depth runs over channels and taps. Where Winograd pays, it goes first.
+#include <algorithm>
+
 #include "backends/cpu/gemm.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/padded_image.h"
+#include "backends/cpu/winograd.h"
 #include "base/checked.h"
 #include "fusion/weight_layouts.h"
 
@@ -13,15 +16,16 @@ constexpr int64_t kParallelCopyBytes = int64_t{1} << 16;
 
 class BoundConv : public BoundKernel {
  public:
-  BoundConv(const PreparedStep& step, const BindContext& context, const Shape& input, const Shape& output)
+  BoundConv(const PreparedStep& step, const BindContext& context, const Window& window, const Shape& input,
+            const Shape& output)
       : x_(step.input(0, context)),
         w_(step.input(1, context)),
         bias_(step.input(2, context)),
         lanes_(step.is_blocked(0) ? kBlock : 1),
         planes_(input[0] * ceil_div(input[1], lanes_)),
-        image_(read_window(evaluate(step.node().resolved, context.symbols)), spatial_sizes(input),
-               spatial_sizes(output), lanes_) {
-    GemmShape shape = product_shape(input, output, step.node().attributes.integer("group"));
+        image_(window, spatial_sizes(input), spatial_sizes(output), lanes_) {
+    const int64_t groups = step.node().attributes.integer("group");
+    GemmShape shape = product_shape(input, output, groups);
     epilogue_.emplace(*step.schedule, context.symbols,
                       Epilogue::Geometry{shape.rows, ceil_div(shape.columns, kBlock), true},
                       !Gemm::splits_panels(shape));
@@ -30,10 +34,17 @@ class BoundConv : public BoundKernel {
     scratch_bytes = gemm_->scratch_bytes();
     if (image_.needs_copy())
       workspace_bytes = byte_size(DType::kF32, checked_mul(planes_, image_.plane_floats()));
+    if (groups == 1 && step.is_blocked(0) && Winograd::pays(window, input, output)) {
+      winograd_.emplace(window, input, output, *epilogue_, step.isa, context.threads);
+      scratch_bytes = std::max(scratch_bytes, winograd_->scratch_bytes());
+      workspace_bytes = std::max(workspace_bytes, winograd_->workspace_bytes());
+    }
   }
 
   void run(const RunContext& context) override {
     const float* x = x_.data(context.buffers);
+    if (winograd_ && winograd_->run({x, w_.data(context.buffers), bias_.data(context.buffers)}, context))
+      return;
     auto* padded = reinterpret_cast<float*>(context.workspace);
     if (image_.needs_copy()) {
       (workspace_bytes < kParallelCopyBytes ? context.serial() : context)
@@ -76,13 +87,15 @@ class BoundConv : public BoundKernel {
   PaddedImage image_;
   std::optional<Epilogue> epilogue_;
   std::optional<Gemm> gemm_;
+  std::optional<Winograd> winograd_;
 };
 
 }  // namespace
 
 Bound bind_conv(const PreparedStep& step, const BindContext& context) {
-  return std::make_unique<BoundConv>(step, context, step.base_sizes(step.node().inputs[0], context),
-                                     step.base_sizes(step.node().outputs[0], context));
+  return std::make_unique<BoundConv>(
+      step, context, read_window(evaluate(step.node().resolved, context.symbols)),
+      step.base_sizes(step.node().inputs[0], context), step.base_sizes(step.node().outputs[0], context));
 }
 
 }  // namespace npurt::cpu

@@ -180,9 +180,10 @@ void Gemm::multiply(const Operands& operands, const Epilogue::Region& region, in
       args.b = b + region.first_panel * panel_stride + k * kBlock;
       args.b_panel_stride = panel_stride;
       const bool more_panels = region.first_panel + region.panels < panels_;
-      args.next_b = !is_last
-                        ? args.b + args.depth * kBlock
-                        : (more_panels ? b + (region.first_panel + region.panels) * panel_stride : nullptr);
+      args.ahead_floats = is_last && !more_panels ? 0 : args.depth * kBlock;
+      args.ahead = !is_last
+                       ? args.b + args.depth * kBlock
+                       : (more_panels ? b + (region.first_panel + region.panels) * panel_stride : nullptr);
     } else {
       pack_panels(b + k * shape_.b_depth_stride + first_column * shape_.b_column_stride, args.depth,
                   shape_.b_depth_stride, std::min(region.panels * kBlock, shape_.columns - first_column),

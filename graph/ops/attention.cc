@@ -2,7 +2,8 @@
 //
 // Batches and heads of size 1 broadcast, and so does the mask, both ways. Neighbouring query heads share a
 // key head. With `causal`, query i sees the keys up to i + causal_offset. With `zero_empty_rows`,
-// probabilities that are NaN count as 0.
+// probabilities that are NaN count as 0. Kernels skip keys that `causal` hides, so a NaN or an infinity among
+// their values may or may not reach a result.
 #include <cmath>
 #include <limits>
 

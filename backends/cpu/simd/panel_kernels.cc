@@ -8,9 +8,6 @@
 
 #include "backends/cpu/simd/vector_math.h"
 
-// The accumulators stay in registers only if every loop over them is unrolled.
-#define NPURT_UNROLLED _Pragma("GCC unroll 32")
-
 HWY_BEFORE_NAMESPACE();
 namespace npurt::cpu::HWY_NAMESPACE {
 namespace {
@@ -33,10 +30,8 @@ struct Tile {
   static constexpr int kVectors = kPanels * kPerPanel;
   V sums[kRows][kVectors];
 
-  template <typename T>
-  static HWY_INLINE T* address(const Panels<T>& panels, int row, int vector) {
-    return panels.data + row * panels.row_stride + vector / kPerPanel * panels.panel_stride +
-           vector % kPerPanel * kLanes;
+  static HWY_INLINE int64_t place(int vector, int64_t panel_stride) {
+    return vector / kPerPanel * panel_stride + int64_t{vector % kPerPanel} * kLanes;
   }
 
   HWY_INLINE void fill(float value) {
@@ -44,35 +39,39 @@ struct Tile {
         hn::Set(D(), value);
   }
 
-  HWY_INLINE void load(const Panels<const float> source) {
-    NPURT_UNROLLED for (int i = 0; i < kRows * kVectors; ++i) {
-      sums[i / kVectors][i % kVectors] = hn::LoadU(D(), address(source, i / kVectors, i % kVectors));
+  // Calls visit(sum, its place in `panels`) for each sum.
+  template <typename T, typename Visit>
+  HWY_INLINE void for_each(const Panels<T>& panels, int64_t first_row, const Visit& visit) {
+    const Panels<T> local = panels;  // A copy, which the stores cannot alias.
+    T* row = local.data + first_row * local.row_stride;
+    NPURT_UNROLLED for (int r = 0; r < kRows; ++r, row += local.row_stride) {
+      NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) visit(sums[r][v], row + place(v, local.panel_stride));
     }
   }
 
-  HWY_INLINE void add(const Panels<const float> addend) {
-    NPURT_UNROLLED for (int i = 0; i < kRows * kVectors; ++i) {
-      V& sum = sums[i / kVectors][i % kVectors];
-      sum = hn::Add(sum, hn::LoadU(D(), address(addend, i / kVectors, i % kVectors)));
-    }
+  HWY_INLINE void load(const Panels<const float>& source, int64_t row) {
+    for_each(source, row, [](V& sum, const float* from) HWY_ATTR { sum = hn::LoadU(D(), from); });
   }
 
-  HWY_INLINE void finish(const PanelOutput& out, int64_t row, int64_t panel) {
-    if (out.addends[0].data != nullptr) add(out.addends[0].at(row, panel));
-    if (out.addends[1].data != nullptr) add(out.addends[1].at(row, panel));
-    const V lowest = hn::Set(D(), out.lowest);
-    const V highest = hn::Set(D(), out.highest);
-    const Panels<float> target = out.target.at(row, panel);
-    NPURT_UNROLLED for (int i = 0; i < kRows * kVectors; ++i) {
-      hn::StoreU(at_most(at_least(sums[i / kVectors][i % kVectors], lowest), highest), D(),
-                 address(target, i / kVectors, i % kVectors));
+  HWY_INLINE void finish(const PanelOutput& out, int64_t row) {
+    NPURT_UNROLLED for (const Panels<const float>& addend : out.addends) {
+      if (addend.data != nullptr)
+        for_each(addend, row,
+                 [](V& sum, const float* from) HWY_ATTR { sum = hn::Add(sum, hn::LoadU(D(), from)); });
     }
+    if (const V lowest = hn::Set(D(), out.lowest); out.lowest != -kInfinity) {
+      for_each(out.target, row, [&](V& sum, float* /*to*/) HWY_ATTR { sum = at_least(sum, lowest); });
+    }
+    if (const V highest = hn::Set(D(), out.highest); out.highest != kInfinity) {
+      for_each(out.target, row, [&](V& sum, float* /*to*/) HWY_ATTR { sum = at_most(sum, highest); });
+    }
+    for_each(out.target, row, [](V& sum, float* to) HWY_ATTR { hn::StoreU(sum, D(), to); });
   }
 
-  HWY_INLINE void multiply_add(const float* const (&rows)[kRows], int64_t offset,
-                               const Panels<const float> b) {
+  HWY_INLINE void multiply_add(const float* const (&rows)[kRows], int64_t offset, const float* b,
+                               int64_t panel_stride) {
     V weights[kVectors];
-    NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) weights[v] = hn::LoadU(D(), address(b, 0, v));
+    NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) weights[v] = hn::LoadU(D(), b + place(v, panel_stride));
     NPURT_UNROLLED for (int r = 0; r < kRows; ++r) {
       const V element = hn::Set(D(), rows[r][offset]);
       NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] =
@@ -81,39 +80,47 @@ struct Tile {
   }
 };
 
-// The next panel of b comes from memory a little in each step, while this one is multiplied.
-struct Prefetch {
-  const char* address;
-  int64_t step;
+// One group of panels, as its tiles see it.
+struct Strip {
+  const float* a;
+  const int64_t* rows;
+  const int64_t* depths;
+  const int64_t* depths_end;
+  const float* b;
+  int64_t b_panel_stride;
+  Panels<const float> start;
+  PanelOutput out;
+  // What is needed next comes from memory a little in each step.
+  const char* ahead;
+  int64_t ahead_step;
 };
 
+// Inlined into a loop over tiles, its addresses would be strength-reduced into more variables than there are
+// registers.
 template <int kRows, int kPanels>
-HWY_NOINLINE void product_tile(const ProductArgs& args, int64_t row, int64_t panel, Prefetch& prefetch) {
+HWY_NOINLINE void product_tile(Strip& strip, int64_t row) {
   Tile<kRows, kPanels> tile;
-  if (args.start.data != nullptr) {
-    tile.load(args.start.at(row, panel));
+  if (strip.start.data != nullptr) {
+    tile.load(strip.start, row);
   } else {
     tile.fill(0);
   }
   const float* rows[kRows];
-  NPURT_UNROLLED for (int r = 0; r < kRows; ++r) rows[r] = args.a + args.rows[row + r];
-
-  const int64_t panel_stride = args.b_panel_stride;
-  const float* b = args.b + panel * panel_stride;
-  const int64_t* depth = args.depths;
-  const char* ahead = prefetch.address;
-  const int64_t step = prefetch.step;
-  for (const int64_t* end = depth + (args.depth & ~1); depth != end; depth += 2, b += 32, ahead += step) {
+  NPURT_UNROLLED for (int r = 0; r < kRows; ++r) rows[r] = strip.a + strip.rows[row + r];
+  const float* b = strip.b;
+  const char* ahead = strip.ahead;
+  const int64_t* depth = strip.depths;
+  do {
     __builtin_prefetch(ahead, 0, 2);
-    tile.multiply_add(rows, depth[0], {b, 0, panel_stride});
-    tile.multiply_add(rows, depth[1], {b + 16, 0, panel_stride});
-  }
-  if (args.depth % 2 != 0) tile.multiply_add(rows, depth[0], {b, 0, panel_stride});
-  prefetch.address = ahead;
-  tile.finish(args.out, row, panel);
+    tile.multiply_add(rows, *depth, b, strip.b_panel_stride);
+    b += 16;
+    ahead += strip.ahead_step;
+  } while (++depth != strip.depths_end);
+  strip.ahead = ahead;
+  tile.finish(strip.out, row);
 }
 
-using TileFunction = void (*)(const ProductArgs&, int64_t, int64_t, Prefetch&);
+using TileFunction = void (*)(Strip&, int64_t);
 
 // A tile of `rows` that is one panel wide, or else as wide as its rows allow.
 template <int kRows = kMaxRows>
@@ -131,20 +138,35 @@ void product(const ProductArgs& args) {
   const int64_t tall_tiles = args.row_count % tiles;
   const int64_t wide = panels_for(static_cast<int>(short_rows));
   const bool same_width = tall_tiles == 0 || panels_for(static_cast<int>(short_rows) + 1) == wide;
-  const int64_t step = std::min<int64_t>(64, (128 + tiles - 1) / tiles);
+  const bool shares_a = args.a_panel_stride == 0;
+  const auto step_for = [&](int64_t floats, int64_t panels) {
+    const int64_t steps = panels * tiles * args.depth;
+    return std::min<int64_t>(64, (floats * int64_t{sizeof(float)} + steps - 1) / steps);
+  };
+  const int64_t panel_step = shares_a && args.panels > 1 ? step_for(args.depth * 16, 1) : 0;
+  Strip strip{.rows = args.rows,
+              .depths = args.depths,
+              .depths_end = args.depths + args.depth,
+              .b_panel_stride = args.b_panel_stride};
 
   for (int64_t panel = 0; panel < args.panels;) {
-    const int64_t width = same_width && panel + wide <= args.panels ? wide : 1;
-    const TileFunction short_tile = tile_function(short_rows, width);
+    const int64_t width = shares_a && same_width && panel + wide <= args.panels ? wide : 1;
+    strip.a = args.a + panel * args.a_panel_stride;
+    strip.b = args.b + panel * args.b_panel_stride;
+    strip.start = args.start.at(0, panel);
+    strip.out = args.out.at(0, panel);
+    if (shares_a && panel + width < args.panels) {
+      strip.ahead = reinterpret_cast<const char*>(strip.b + width * args.b_panel_stride);
+      strip.ahead_step = panel_step;
+    } else if (shares_a || panel == 0) {
+      strip.ahead = reinterpret_cast<const char*>(args.ahead != nullptr ? args.ahead : strip.b);
+      strip.ahead_step = step_for(args.ahead_floats, shares_a ? 1 : args.panels);
+    }
     const TileFunction tall_tile = tile_function(short_rows + 1, width);
-    const bool is_last = panel + width == args.panels;
-    const float* next = is_last ? args.next_b : args.b + (panel + width) * args.b_panel_stride;
-    Prefetch prefetch{reinterpret_cast<const char*>(next != nullptr ? next : args.b),
-                      next != nullptr ? step : 0};
+    const TileFunction short_tile = tile_function(short_rows, width);
     int64_t row = 0;
-    for (int64_t tile = 0; tile < tall_tiles; ++tile, row += short_rows + 1)
-      tall_tile(args, row, panel, prefetch);
-    for (; row < args.row_count; row += short_rows) short_tile(args, row, panel, prefetch);
+    for (int64_t tile = 0; tile < tall_tiles; ++tile, row += short_rows + 1) tall_tile(strip, row);
+    for (; row < args.row_count; row += short_rows) short_tile(strip, row);
     panel += width;
   }
 }
@@ -153,7 +175,7 @@ template <WindowOp kOp, int kPixels>
 HWY_INLINE void window_tile(const WindowArgs& args, int64_t first) {
   Tile<kPixels, 1> tile;
   if (args.bias != nullptr) {
-    tile.load({args.bias});
+    tile.load({args.bias}, 0);
   } else {
     tile.fill(kOp == WindowOp::kMax ? -kInfinity : 0);
   }
@@ -177,7 +199,7 @@ HWY_INLINE void window_tile(const WindowArgs& args, int64_t first) {
       sum = hn::Mul(sum, hn::Set(D(), args.weights[first + i % kPixels]));
     }
   }
-  tile.finish(args.out, first, 0);
+  tile.finish(args.out, first);
 }
 
 template <WindowOp kOp>

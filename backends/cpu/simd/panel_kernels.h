@@ -48,7 +48,10 @@ struct ProductArgs {
   int64_t panels;
   Panels<const float> start;  // Zero where there is none.
   PanelOutput out;
-  const float* next_b = nullptr;  // The panel that follows the last, to be prefetched.
+  const float* ahead = nullptr;  // What the caller needs next, to be prefetched.
+  int64_t ahead_floats = 0;
+  // Where it is not 0, each panel is a product of its own, whose b is in the cache already.
+  int64_t a_panel_stride = 0;
 };
 
 enum class WindowOp { kWeightedSum, kScaledSum, kMax };

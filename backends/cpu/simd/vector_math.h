@@ -6,6 +6,9 @@
 
 #include <limits>
 
+// Vectors in an array stay in registers only if every loop over them is unrolled.
+#define NPURT_UNROLLED _Pragma("GCC unroll 32")
+
 HWY_BEFORE_NAMESPACE();
 namespace npurt::cpu::HWY_NAMESPACE {
 

@@ -1,0 +1,74 @@
+// 3x3 convolution of stride 1 on blocked images, by Winograd's F(4x4, 3x3).
+//
+// The weights are transformed as they are used, a slice at a time into the first-level cache. Stored, they
+// would be four times the size, and reading them would cost as much as this does.
+#pragma once
+
+#include <optional>
+
+#include "backends/backend.h"
+#include "backends/cpu/simd/winograd_transforms.h"
+#include "backends/cpu/vm/epilogue.h"
+#include "graph/ops/window.h"
+
+namespace npurt::cpu {
+
+class Winograd {
+ public:
+  struct Operands {
+    const float* image;
+    const float* weights;
+    const float* bias;
+  };
+
+  // Whether it applies and should beat the direct form. The sizes are NCHW.
+  static bool pays(const Window& window, const Shape& input, const Shape& output);
+
+  Winograd(const Window& window, const Shape& input, const Shape& output, const Epilogue& epilogue, Isa isa,
+           int threads);
+
+  int64_t scratch_bytes() const;
+  int64_t workspace_bytes() const;
+
+  // False where a result was not finite. The transforms spread such values over a tile and turn infinities
+  // into NaN, so the caller must then compute the direct form.
+  bool run(const Operands& operands, const RunContext& context) const;
+
+ private:
+  // Whole rows of tiles, counted through all images.
+  struct Rows {
+    int64_t first;
+    int64_t count;
+  };
+
+  Rows band(int64_t index) const;
+  void transform_band(const float* image, Rows rows, int64_t block, float* points) const;
+  void multiply(const float* points, const float* weights, int64_t tiles, float* kernel_points,
+                float* sums) const;
+  bool store_band(const float* sums, const float* bias, Rows rows, int64_t panel, std::byte* const* buffers,
+                  std::byte* scratch) const;
+
+  int64_t point_stride() const;
+  int64_t band_floats() const;
+  int64_t sum_stride() const;
+  int64_t own_floats() const;
+
+  const Epilogue& epilogue_;
+  PanelKernels products_;
+  WinogradTransforms transforms_;
+  Shape input_;
+  Shape output_;
+  int64_t pad_top_;
+  int64_t pad_left_;
+  int64_t blocks_;  // Of input channels.
+  int64_t panels_;
+  int64_t tiles_down_;
+  int64_t tiles_across_;
+  int64_t bands_;
+  int64_t band_tiles_;
+  int64_t bands_at_once_;
+  int64_t slice_blocks_;
+  Shape tile_offsets_;
+};
+
+}  // namespace npurt::cpu
