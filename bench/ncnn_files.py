@@ -4,7 +4,9 @@ import copy
 import importlib.util
 import tempfile
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import onnx
@@ -56,6 +58,60 @@ def _replace_idle_gathers(model: onnx.ModelProto, inputs: Mapping[str, np.ndarra
             model.graph.initializer.append(onnx.numpy_helper.from_array(sizes, node.input[1]))
 
 
+@dataclass
+class _Layer:
+    """A line of ncnn's graph file."""
+
+    kind: str
+    name: str
+    inputs: list[str]
+    outputs: list[str]
+    settings: list[str]
+
+    @classmethod
+    def parse(cls, line: str) -> Self:
+        kind, name, input_count, output_count, *rest = line.split()
+        middle, end = int(input_count), int(input_count) + int(output_count)
+        return cls(kind, name, rest[:middle], rest[middle:end], rest[end:])
+
+    def __str__(self) -> str:
+        counts = f"{len(self.inputs)} {len(self.outputs)}"
+        return " ".join([self.kind, self.name, counts, *self.inputs, *self.outputs, *self.settings])
+
+
+def _fix_reshapes(graph: Path, weights: Path, inputs: Mapping[str, np.ndarray]) -> None:
+    """Replaces the size expressions of Reshape layers by the sizes that one run gives them.
+
+    ncnn copies very slowly under an expression: ConvNeXt would take seven times as long.
+    """
+    import ncnn
+
+    magic, _, *lines = graph.read_text().splitlines()
+    layers = [_Layer.parse(line) for line in lines]
+    reshapes = [x for x in layers if x.kind == "Reshape" and x.settings[0].startswith('6="')]
+    if not reshapes:
+        return
+    net = ncnn.Net()
+    net.opt.lightmode = False
+    if net.load_param(str(graph)) != 0 or net.load_model(str(weights)) != 0:
+        raise RuntimeError("ncnn refuses what pnnx wrote")
+    unused = set()
+    with net.create_extractor() as extractor:
+        for index, array in enumerate(inputs.values()):
+            extractor.input(f"in{index}", ncnn.Mat(array[0]).clone())
+        for layer in reshapes:
+            _, result = extractor.extract(layer.outputs[0])
+            sizes = {"0": result.w, "1": result.h, "2": result.c, "11": result.d}
+            layer.settings = [f"{key}={size}" for key, size in sizes.items()][: result.dims]
+            # Further inputs only lent their sizes, and each is a Split's output.
+            unused.update(layer.inputs[1:])
+            del layer.inputs[1:]
+    for layer in layers:
+        layer.outputs = [name for name in layer.outputs if name not in unused]
+    counts = f"{len(layers)} {sum(len(layer.outputs) for layer in layers)}"
+    graph.write_text("\n".join([magic, counts, *map(str, layers), ""]))
+
+
 def converted(model: Path, inputs: Mapping[str, np.ndarray]) -> tuple[Path, Path]:
     """Returns the graph's file and the fp32 weights' file, which are written the first time."""
     sizes = [",".join(map(str, array.shape)) for array in inputs.values()]
@@ -81,5 +137,6 @@ def converted(model: Path, inputs: Mapping[str, np.ndarray]) -> tuple[Path, Path
         )
         if not all((staged / file.name).exists() for file in files):
             raise RuntimeError(f"pnnx could not convert {model}")
+        _fix_reshapes(staged / files[0].name, staged / files[1].name, inputs)
         staged.rename(folder)
     return files
