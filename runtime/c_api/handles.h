@@ -3,14 +3,18 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "runtime/include/npurt.h"
 #include "runtime/model.h"
 
+// Each is empty until it is set.
 struct npurt_options {
-  npurt::ModelOptions model;
-  bool verify = false;
+  std::optional<std::string> device;
+  std::optional<bool> fusion;
+  std::optional<bool> strict;
+  std::optional<bool> verify;
   std::optional<int> threads;
 };
 
@@ -22,7 +26,7 @@ struct npurt_model {
   };
 
   std::shared_ptr<const npurt::Model> model;
-  npurt_options options;
+  npurt_options options;  // All set.
   std::vector<PortArrays> inputs;
   std::vector<PortArrays> outputs;
 };

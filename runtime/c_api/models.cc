@@ -8,6 +8,12 @@ namespace {
 
 using PortArrays = npurt_model::PortArrays;
 
+npurt_options with_defaults(const npurt_options& given) {
+  const ModelOptions defaults;
+  return {given.device.value_or(defaults.device), given.fusion.value_or(defaults.fusion),
+          given.strict.value_or(defaults.strict), given.verify.value_or(false), given.threads.value_or(0)};
+}
+
 std::vector<PortArrays> arrays_of(const std::vector<Port>& ports) {
   std::vector<PortArrays> all;
   for (const Port& port : ports) {
@@ -38,8 +44,9 @@ npurt_status* npurt_model_load(const char* path, const npurt_options* options, n
   return guarded([&] {
     non_null(model, "model");
     auto loaded = std::make_unique<npurt_model>();
-    if (options != nullptr) loaded->options = *options;
-    loaded->model = load_model(non_null(path, "path"), loaded->options.model, loaded->options.verify);
+    const npurt_options& all = loaded->options =
+        with_defaults(options != nullptr ? *options : npurt_options());
+    loaded->model = load_model(non_null(path, "path"), {*all.device, *all.fusion, *all.strict}, *all.verify);
     loaded->inputs = arrays_of(loaded->model->inputs());
     loaded->outputs = arrays_of(loaded->model->outputs());
     *model = loaded.release();

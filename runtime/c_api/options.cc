@@ -28,11 +28,11 @@ int parse_count(std::string_view key, std::string_view value) {
 void set(npurt_options& options, std::string_view key, std::string_view value) {
   if (key == "device") {
     if (value != "cpu" && value != "reference") refuse(key, value, "'cpu' or 'reference'");
-    options.model.device = value;
+    options.device = value;
   } else if (key == "fusion") {
-    options.model.fusion = parse_switch(key, value);
+    options.fusion = parse_switch(key, value);
   } else if (key == "strict") {
-    options.model.strict = parse_switch(key, value);
+    options.strict = parse_switch(key, value);
   } else if (key == "verify") {
     options.verify = parse_switch(key, value);
   } else if (key == "threads") {

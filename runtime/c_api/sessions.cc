@@ -110,13 +110,31 @@ struct npurt_session {
   bool has_results_ = false;
 };
 
+namespace {
+
+// One options object may serve both calls, but a session cannot change what the load decided.
+void check_load_options(const npurt_options& given, const npurt_options& loaded) {
+  const auto check = [&](auto option, const char* key) {
+    if (!(given.*option) || given.*option == loaded.*option) return;
+    fail(ErrorCode::kInvalidArgument, "the option '{}' differs from the model's; set it for npurt_model_load",
+         key);
+  };
+  check(&npurt_options::device, "device");
+  check(&npurt_options::fusion, "fusion");
+  check(&npurt_options::strict, "strict");
+  check(&npurt_options::verify, "verify");
+}
+
+}  // namespace
+
 npurt_status* npurt_session_create(const npurt_model* model, const npurt_options* options,
                                    npurt_session** session) {
   return guarded([&] {
     non_null(session, "session");
-    const int inherited = non_null(model, "model")->options.threads.value_or(0);
-    *session = new npurt_session(model->model,
-                                 options == nullptr ? inherited : options->threads.value_or(inherited));
+    const npurt_options& loaded = non_null(model, "model")->options;
+    const npurt_options& given = options != nullptr ? *options : loaded;
+    check_load_options(given, loaded);
+    *session = new npurt_session(model->model, given.threads.value_or(*loaded.threads));
   });
 }
 

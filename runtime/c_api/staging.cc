@@ -96,8 +96,8 @@ void OutputStage::prepare(const Tensor& plain) {
     return;
   }
   if (fixed_ && fixed_->desc.base_sizes != plain.shape) {
-    fail(kInvalid, "it is {}, but was set as {}", shape_text(plain.shape),
-         shape_text(fixed_->desc.base_sizes));
+    fail(kInvalid, "it is {}, but was set as {}; give its sizes, or the rank NPURT_ANY_RANK",
+         shape_text(plain.shape), shape_text(fixed_->desc.base_sizes));
   }
   if (fixed_ && fixed_->view) wanted.strides = fixed_->view->strides.data();
   if (std::optional<CallerLayout> fresh = layout_if_new(wanted, layout_)) {
@@ -106,7 +106,6 @@ void OutputStage::prepare(const Tensor& plain) {
   }
   if (data_.data() != nullptr) check_room(*layout_, data_.size());
   if (!is_direct_ && !conversion_) conversion_ = conversion_from_plain(*layout_);
-  if (!is_direct_ && data_.data() == nullptr) own_.reserve(layout_->bytes);
   result_ = to_c_tensor(*layout_);
 }
 
@@ -116,6 +115,8 @@ void OutputStage::deliver(const Tensor& plain, ThreadPool& pool) {
     result_.data = plain.data;
     return;
   }
+  // Not in prepare(): until the run is over, the old block may be an input.
+  if (data_.data() == nullptr) own_.reserve(layout_->bytes);
   std::byte* target = data_.data() != nullptr ? data_.data() : own_.data();
   conversion_->run(plain.bytes(), {target, result_.byte_size}, &pool);
   result_.data = target;

@@ -40,7 +40,7 @@ class OutputStage {
   // The caller's memory where the session can write there itself, else a null span.
   std::span<std::byte> target() const { return is_direct_ ? data_ : std::span<std::byte>(); }
 
-  // Describes how `plain` would be delivered, and makes ready whatever deliver() will need.
+  // Describes how `plain` would be delivered, and plans the conversion.
   void prepare(const Tensor& plain);
   void deliver(const Tensor& plain, ThreadPool& pool);
   // For an output whose sizes only a run can tell.

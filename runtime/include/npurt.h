@@ -141,7 +141,7 @@ NPURT_API void npurt_options_free(npurt_options* options);
 
 /* Refuses unknown keys and bad values. The first value of each key is its default.
  *
- *   Read by npurt_model_load:
+ *   Read by npurt_model_load (npurt_session_create refuses a value that differs from the model's):
  *     "device"   "cpu", "reference"
  *     "fusion"   "true", "false"
  *     "strict"   "false", "true": refuse a model with an op that would run on another device
@@ -189,7 +189,8 @@ NPURT_API npurt_status* npurt_session_create(const npurt_model* model, const npu
 NPURT_API void npurt_session_free(npurt_session* session);
 
 /* Holds until it is set again. Every run reads `data` afresh and never writes it. `byte_size` is as for
- * npurt_tensor_convert. `data` may be NULL for npurt_session_prepare. */
+ * npurt_tensor_convert. `data` may be NULL for npurt_session_prepare. Preparing or running checks the dtype
+ * and sizes against the model. */
 NPURT_API npurt_status* npurt_session_set_input(npurt_session* session, size_t index,
                                                 const npurt_tensor* tensor);
 
@@ -200,14 +201,14 @@ NPURT_API npurt_status* npurt_session_set_input(npurt_session* session, size_t i
 NPURT_API npurt_status* npurt_session_set_output(npurt_session* session, size_t index,
                                                  const npurt_tensor* tensor);
 
-/* Optional: plans for the inputs' sizes and reserves memory without running. */
+/* Optional: plans for the inputs' sizes without running. */
 NPURT_API npurt_status* npurt_session_prepare(npurt_session* session);
 
 NPURT_API npurt_status* npurt_session_run(npurt_session* session);
 
 /* Describes an output of the last run. The pointers are valid until the session is next prepared or run, or
- * is freed; the tensor may be an input of that next run. After npurt_session_prepare, `data` is NULL, and the
- * rank is NPURT_ANY_RANK if the outputs' sizes depend on the inputs' elements. */
+ * is freed; one that is set as an input by then lasts through the next run. After npurt_session_prepare,
+ * `data` is NULL, and the rank may be NPURT_ANY_RANK if any size in the model depends on inputs' elements. */
 NPURT_API npurt_status* npurt_session_get_output(const npurt_session* session, size_t index,
                                                  npurt_tensor* tensor);
 

@@ -6,6 +6,7 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "npurt.h"
@@ -55,6 +56,10 @@ inline npurt_tensor tensor(int32_t dtype, const std::vector<int64_t>& sizes, con
   return result;
 }
 
+// Temporary sizes would be gone before the result is used: give them a name.
+npurt_tensor tensor(int32_t dtype, std::vector<int64_t>&& sizes, const void* data, size_t byte_size,
+                    int32_t format = NPURT_FORMAT_ND) = delete;
+
 inline void describe(npurt_tensor& tensor) { check(npurt_tensor_describe(&tensor)); }
 
 inline std::vector<int64_t> storage_sizes(const npurt_tensor& tensor) {
@@ -77,10 +82,11 @@ class Options {
     handle_.reset(created);
   }
 
-  Options& set(const std::string& key, const std::string& value) {
+  Options& set(const std::string& key, const std::string& value) & {
     check(npurt_options_set(get(), key.c_str(), value.c_str()));
     return *this;
   }
+  Options set(const std::string& key, const std::string& value) && { return std::move(set(key, value)); }
 
   npurt_options* get() const noexcept { return handle_.get(); }
 

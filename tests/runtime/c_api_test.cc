@@ -107,6 +107,29 @@ TEST_CASE_FIXTURE(Fixture, "an output in any format may be the next input") {
   }
 }
 
+TEST_CASE("preparing for a larger output spares the last one, which is now an input") {
+  Graph graph;
+  ShapeEnv env(ShapeEnv::Mode::kProve);
+  GraphBuilder builder(graph, env);
+  const ValueId x = builder.input("x", DType::kF32, {{{-1, "batch"}, {16}, {64}, {64}}});
+  builder.output("twice", builder.add("Concat", {x, x}, {{"axis", int64_t{0}}}));
+  const TemporaryFile file;
+  write_model_file(graph, file.path());
+
+  const Shape sizes{1, 16, 64, 64};
+  const Floats ones(element_count(sizes), 1);
+  for (const int32_t format : {NPURT_FORMAT_ND, NPURT_FORMAT_NHWC, NPURT_FORMAT_NC1HWC0}) {
+    npu::Session session{npu::Model(file.path())};
+    session.set_output(0, any_sizes(format));
+    session.set_input(0, npu::tensor(NPURT_FLOAT32, sizes, ones.data(), ones.size() * sizeof(float)));
+    session.run();
+    session.set_input(0, session.output(0));
+    session.prepare();
+    session.run();
+    CHECK(floats_of(session.output(0)) == Floats(4 * ones.size(), 1));
+  }
+}
+
 TEST_CASE_FIXTURE(Fixture, "sessions take and give other formats") {
   const Floats channels_last{0, 4, 8, 1, 5, 9, 2, 6, 10, 3, 7, 11};
   session.set_input(0, over(channels_last, NPURT_FORMAT_NHWC));
@@ -206,7 +229,8 @@ TEST_CASE_FIXTURE(Fixture, "a refused call leaves the session usable") {
     session.set_output(0, over(x, format));
     CHECK_THROWS_WITH(session.run(), Contains("overlaps input 0"));
   }
-  session.set_output(0, npu::tensor(NPURT_FLOAT32, {12}, nullptr, 0));
+  const Shape flat{12};
+  session.set_output(0, npu::tensor(NPURT_FLOAT32, flat, nullptr, 0));
   CHECK_THROWS_WITH(session.run(), Contains("it is [1,3,2,2], but was set as [12]"));
   CHECK_THROWS_WITH(session.output(0), Contains("its last run failed"));
 
@@ -232,7 +256,7 @@ TEST_CASE_FIXTURE(Fixture, "sessions on several threads share a model") {
 }
 
 TEST_CASE_FIXTURE(Fixture, "running out of memory anywhere is a status") {
-  const npu::Options options = std::move(npu::Options().set("threads", "1"));
+  const npu::Options options = npu::Options().set("threads", "1");
   const npurt_tensor input = over(x, NPURT_FORMAT_NHWC);
   int32_t code = NPURT_OK;
   const auto load_and_run = [&] {
@@ -265,6 +289,23 @@ TEST_CASE("options refuse unknown keys and bad values") {
   for (const char* value : {"", "-1", "2x", "99999999999"})
     CHECK_THROWS_AS(options.set("threads", value), npu::Error);
 }
+
+TEST_CASE_FIXTURE(Fixture, "a session refuses options that only a load can meet") {
+  const npu::Model by_default(file.path());
+  for (const auto& option :
+       {std::pair{"device", "reference"}, {"fusion", "false"}, {"strict", "true"}, {"verify", "true"}}) {
+    const npu::Options options = npu::Options().set(option.first, option.second);
+    CHECK_THROWS_WITH(npu::Session(by_default, options), Contains(option.first));
+    CHECK_NOTHROW(npu::Session(npu::Model(file.path(), options), options));
+  }
+  CHECK_NOTHROW(npu::Session(by_default, npu::Options().set("device", "cpu")));
+}
+
+template <typename Sizes>
+constexpr bool kDescribes = requires {
+  npu::tensor(NPURT_FLOAT32, std::declval<Sizes>(), nullptr, 0);
+};
+static_assert(kDescribes<const Shape&> && !kDescribes<Shape>, "a tensor must not point into a temporary");
 
 TEST_CASE_FIXTURE(Fixture, "null arguments are errors") {
   const npu::Model model(file.path());
