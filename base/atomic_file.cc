@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
 #include <random>
 #include <utility>
 
@@ -14,14 +15,21 @@
 
 namespace npurt {
 
-AtomicFile::AtomicFile(std::string path)
-    : path_(std::move(path)), temporary_(fmt::format("{}.{:08x}.tmp", path_, std::random_device()())) {
-  // Renaming over a device or a pipe would replace it with a plain file.
-  if (struct stat status{}; stat(path_.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
-    fail(ErrorCode::kIo, "cannot write '{}': it exists and is not a regular file", path_);
+AtomicFile::AtomicFile(std::string path) : path_(std::move(path)), target_(path_) {
+  namespace fs = std::filesystem;
+  struct stat old {};
+  const bool exists = stat(path_.c_str(), &old) == 0;
+  // Renaming over a device, a pipe or a link would replace it with a plain file.
+  if (exists && !S_ISREG(old.st_mode)) fail_because("it exists and is not a regular file");
+  if (std::error_code problem; fs::is_symlink(path_, problem)) {
+    target_ = fs::canonical(path_, problem);
+    if (problem) fail_because("it is a broken link");
   }
-  file_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  if (file_ < 0) fail_with_errno();
+  temporary_ = fs::path(target_).replace_filename(fmt::format("npurt-{:08x}.tmp", std::random_device()()));
+  const mode_t mode = exists ? old.st_mode & 0777 : 0666;
+  file_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+  if (file_ < 0) fail_because(std::strerror(errno));
+  if (exists) fchmod(file_, mode);  // Restores what the umask took, where the file system has modes.
 }
 
 AtomicFile::~AtomicFile() {
@@ -35,18 +43,20 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
     if (written >= 0) {
       bytes = bytes.subspan(written);
     } else if (errno != EINTR) {
-      fail_with_errno();
+      fail_because(std::strerror(errno));
     }
   }
 }
 
 void AtomicFile::commit() {
-  if (fsync(file_) != 0 || std::rename(temporary_.c_str(), path_.c_str()) != 0) fail_with_errno();
+  if (fsync(file_) != 0 || std::rename(temporary_.c_str(), target_.c_str()) != 0) {
+    fail_because(std::strerror(errno));
+  }
   temporary_.clear();
 }
 
-void AtomicFile::fail_with_errno() const {
-  fail(ErrorCode::kIo, "cannot write '{}': {}", path_, std::strerror(errno));
+void AtomicFile::fail_because(const char* reason) const {
+  fail(ErrorCode::kIo, "cannot write '{}': {}", path_, reason);
 }
 
 }  // namespace npurt

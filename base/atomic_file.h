@@ -1,4 +1,5 @@
-// Writes a file so that its path holds either the old contents or all of the new ones.
+// Writes a file so that its path holds either the old contents or all of the new ones. A file that is
+// replaced keeps its permissions, and a symbolic link keeps leading to it.
 #pragma once
 
 #include <cstddef>
@@ -22,9 +23,10 @@ class AtomicFile {
   void commit();
 
  private:
-  [[noreturn]] void fail_with_errno() const;
+  [[noreturn]] void fail_because(const char* reason) const;
 
   std::string path_;
+  std::string target_;     // Where the path leads, if it is a link.
   std::string temporary_;  // Empty once committed.
   int file_ = -1;
 };

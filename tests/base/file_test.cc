@@ -51,6 +51,28 @@ TEST_CASE_FIXTURE(Folder, "a write that is abandoned leaves nothing behind") {
   CHECK(entries() == 0);
 }
 
+TEST_CASE_FIXTURE(Folder, "a replaced file keeps its permissions and the links to it") {
+  namespace fs = std::filesystem;
+  const std::string name = path + "/a";
+  const std::string link = path + "/link";
+  fs::create_symlink("a", link);
+  CHECK_THROWS_WITH(AtomicFile{link}, doctest::Contains("broken link"));
+  write_text(name, "old");
+  for (const auto mode : {fs::perms{0600}, fs::perms{0666}}) {
+    fs::permissions(name, mode);
+    write_text(link, "new");
+    CHECK(fs::status(name).permissions() == mode);
+  }
+  CHECK(fs::is_symlink(link));
+  CHECK(text_of(MappedFile(name)) == "new");
+}
+
+TEST_CASE_FIXTURE(Folder, "a name may be as long as the file system allows") {
+  const std::string name = path + "/" + std::string(255, 'a');
+  write_text(name, "text");
+  CHECK(text_of(MappedFile(name)) == "text");
+}
+
 TEST_CASE_FIXTURE(Folder, "an empty file maps to no bytes") {
   write_text(path + "/a", "");
   CHECK(MappedFile(path + "/a").bytes().empty());
