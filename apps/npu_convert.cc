@@ -44,7 +44,7 @@ int main(int argc, char** argv) {
   command.required("model", "MODEL.onnx", flags.model, "The model to convert");
   command.required("-o,--output", "MODEL.fb", flags.output, "The file to write");
   command.choice("--weights", {"f32", "f16", "bf16", "int8", "int4", "mxfp8", "mxfp4"}, flags.weights,
-                 "How weights are stored; only f32 is supported yet");
+                 "How float32 weights are stored; only f32 is supported yet");
   command.shapes(flags.import.input_shapes, "Fix an input's open sizes; may be repeated");
   command.flag("--no-rewrite", flags.no_rewrite, "Keep the graph as imported, with nothing folded or merged");
   return command.run(argc, argv, [&] { return npurt::convert(flags); });

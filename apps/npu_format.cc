@@ -1,10 +1,6 @@
 // npu-format: moves a .npy array into an Ascend storage format, or back.
 #include <fmt/format.h>
 
-#include <CLI/Error.hpp>
-#include <CLI/StringTools.hpp>
-#include <charconv>
-
 #include "apps/common/command_line.h"
 #include "apps/common/printable.h"
 #include "apps/npy.h"
@@ -19,7 +15,7 @@ struct Flags {
   std::string output;
   std::string to;
   std::string from;
-  std::string base_sizes;
+  std::optional<Shape> base_sizes;
   int c0 = 0;
 };
 
@@ -29,31 +25,13 @@ std::string format_names() {
   return fmt::format("{}", fmt::join(names, ", "));
 }
 
-bool parse_count(const std::string& text, int64_t& count) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-  return error == std::errc() && end == text.data() + text.size() && count >= 0;
-}
-
-Format parse_format(const Flags& flags) {
-  if (flags.to.empty() == flags.from.empty()) throw CLI::ValidationError("give either --to or --from");
-  const std::string& text = flags.to.empty() ? flags.from : flags.to;
-  int64_t number = 0;
-  const auto format = parse_count(text, number) ? format_from_number(number) : format_from_name(text);
-  if (!format)
-    throw CLI::ValidationError(fmt::format("'{}' is not a format; choose from {}", text, format_names()));
-  return *format;
-}
-
-Shape parse_base_sizes(const std::string& text) {
-  if (text.empty()) throw CLI::ValidationError("--from needs --base-sizes, since padding hides the sizes");
-  Shape sizes;
-  if (text == "scalar") return sizes;
-  for (const std::string& size : CLI::detail::split(text, ',')) {
-    if (!parse_count(size, sizes.emplace_back())) {
-      throw CLI::ValidationError("--base-sizes", "'" + text + "' is not of the form 40,50");
-    }
+Format parse_format(const std::string& text) {
+  for (const Format format : named_formats()) {
+    if (text == std::to_string(static_cast<int>(format))) return format;
   }
-  return sizes;
+  const std::optional<Format> format = format_from_name(text);
+  if (!format) refuse_usage(fmt::format("'{}' is not a format; choose from {}", text, format_names()));
+  return *format;
 }
 
 Tensor to_storage(const Tensor& plain, Format format, int64_t c0) {
@@ -73,12 +51,13 @@ Tensor from_storage(const Tensor& storage, const Shape& base_sizes, Format forma
 }
 
 bool reformat(const Flags& flags) {
-  const Format format = parse_format(flags);
+  if (flags.to.empty() == flags.from.empty()) refuse_usage("give either --to or --from");
   const bool reverse = flags.to.empty();
-  const Shape base_sizes = reverse ? parse_base_sizes(flags.base_sizes) : Shape();
+  if (reverse && !flags.base_sizes) refuse_usage("--from needs --base-sizes, since padding hides the sizes");
+  const Format format = parse_format(reverse ? flags.from : flags.to);
   const Tensor input = read_npy(flags.input);
-  const Tensor output =
-      reverse ? from_storage(input, base_sizes, format, flags.c0) : to_storage(input, format, flags.c0);
+  const Tensor output = reverse ? from_storage(input, *flags.base_sizes, format, flags.c0)
+                                : to_storage(input, format, flags.c0);
   write_npy(flags.output, output);
   fmt::print(stderr, "wrote {}: {} {}\n", printable(flags.output), dtype_name(output.dtype),
              shape_text(output.shape));
@@ -98,8 +77,7 @@ int main(int argc, char** argv) {
   command.text("--to", "FORMAT", flags.to,
                "The format to write, by ACL number or name: " + npurt::format_names());
   command.text("--from", "FORMAT", flags.from, "The format that the input is in");
-  command.text("--base-sizes", "SIZES", flags.base_sizes,
-               "With --from: the plain sizes, such as 40,50, or 'scalar'");
+  command.sizes("--base-sizes", flags.base_sizes, "With --from: the plain sizes, such as 40,50, or 'scalar'");
   command.number("--c0", "N", 1, flags.c0, "The block length, where it is not the format's default");
   command.forbid_together("--to", "--base-sizes");
   return command.run(argc, argv, [&] { return npurt::reformat(flags); });

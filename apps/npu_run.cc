@@ -3,7 +3,6 @@
 #include <chrono>
 
 #include "apps/common/command_line.h"
-#include "apps/common/input_shapes.h"
 #include "apps/common/printable.h"
 #include "apps/npy.h"
 #include "apps/run/check.h"
@@ -45,11 +44,9 @@ double milliseconds(FunctionRef<void()> work) {
 std::vector<Tensor> first_inputs(const Flags& flags, const Model& model, const DataSets& data_sets) {
   if (!data_sets.empty()) return read_data_set_inputs(data_sets[0], model);
   if (!flags.inputs.empty()) return read_inputs(model.inputs(), flags.inputs);
-  std::vector<Port> ports = model.inputs();
-  fix_input_shapes(ports, flags.shapes);
-  std::vector<Tensor> inputs = random_inputs(ports);
+  std::vector<Tensor> inputs = random_inputs(model.inputs(), flags.shapes);
   for (size_t index = 0; index < inputs.size(); ++index) {
-    fmt::print(stderr, "no -i given: '{}' is seeded random {} {}\n", printable(ports[index].name),
+    fmt::print(stderr, "no -i given: '{}' is seeded random {} {}\n", printable(model.inputs()[index].name),
                dtype_name(inputs[index].dtype), shape_text(inputs[index].shape));
   }
   return inputs;

@@ -13,26 +13,36 @@
 namespace npurt {
 namespace {
 
-// The name ends at the last '=', as it may hold one itself. No sizes mean a scalar.
-void add_shape(const std::string& text, std::map<std::string, Shape>& shapes) {
-  const auto refuse = [&] {
-    throw CLI::ValidationError("--shape", "'" + text + "' is not of the form NAME=1,3,224,224");
-  };
-  const size_t equals = text.rfind('=');
-  if (equals == std::string::npos || equals == 0 || text.back() == ',') refuse();
+Shape parse_sizes(const std::string& flag, std::string_view text) {
   Shape sizes;
+  if (text == "scalar") return sizes;
   const char* end = text.data() + text.size();
-  for (const char* next = text.data() + equals + 1; next < end;) {
+  for (const char* next = text.data();;) {
     const auto [stop, problem] = std::from_chars(next, end, sizes.emplace_back());
-    if (problem != std::errc() || sizes.back() < 0 || (stop != end && *stop != ',')) refuse();
+    if (problem != std::errc() || sizes.back() < 0 || (stop != end && *stop != ',')) {
+      refuse_usage(fmt::format("{}: '{}' is neither sizes such as 1,3,224,224 nor 'scalar'", flag, text));
+    }
+    if (stop == end) return sizes;
     next = stop + 1;
   }
+}
+
+// The name ends at the last '=', as it may hold one itself.
+void add_shape(const std::string& text, std::map<std::string, Shape>& shapes) {
+  const size_t equals = text.rfind('=');
+  if (equals == std::string::npos || equals == 0) {
+    refuse_usage("--shape: '" + text + "' is not of the form NAME=1,3,224,224");
+  }
+  // A script that joins a scalar's sizes gives none.
+  const Shape sizes = text.ends_with('=') ? Shape() : parse_sizes("--shape", text.substr(equals + 1));
   if (!shapes.emplace(text.substr(0, equals), sizes).second) {
-    throw CLI::ValidationError("--shape", "'" + text.substr(0, equals) + "' is given twice");
+    refuse_usage("--shape: '" + text.substr(0, equals) + "' is given twice");
   }
 }
 
 }  // namespace
+
+void refuse_usage(const std::string& message) { throw CLI::ValidationError(message); }
 
 CommandLine::CommandLine(const std::string& name, const std::string& purpose, const std::string& examples)
     : app_(std::make_unique<CLI::App>(purpose, name)) {
@@ -78,6 +88,14 @@ void CommandLine::number(const std::string& names, const std::string& kind, int 
 
 void CommandLine::flag(const std::string& names, bool& value, const std::string& help) {
   app_->add_flag(names, value, help);
+}
+
+void CommandLine::sizes(const std::string& name, std::optional<Shape>& value, const std::string& help) {
+  const auto parse = [name, &value](const CLI::results_t& given) {
+    value = parse_sizes(name, given.at(0));
+    return true;
+  };
+  app_->add_option(name, parse, help)->type_name("SIZES");
 }
 
 void CommandLine::shapes(std::map<std::string, Shape>& values, const std::string& help) {

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,9 @@ class App;
 }
 
 namespace npurt {
+
+// Within CommandLine::run, ends the command with the status for wrong usage.
+[[noreturn]] void refuse_usage(const std::string& message);
 
 class CommandLine {
  public:
@@ -32,7 +36,9 @@ class CommandLine {
   void number(const std::string& names, const std::string& kind, int least, int& value,
               const std::string& help);
   void flag(const std::string& names, bool& value, const std::string& help);
-  // --shape NAME=1,3,224,224, which may be repeated.
+  // 1,3,224,224, or `scalar`.
+  void sizes(const std::string& name, std::optional<Shape>& value, const std::string& help);
+  // --shape NAME=SIZES, which may be repeated.
   void shapes(std::map<std::string, Shape>& values, const std::string& help);
   void forbid_together(const std::string& first, const std::string& second);
 

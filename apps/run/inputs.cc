@@ -20,7 +20,13 @@ Tensor read_input(const std::string& path, const Port& port) {
   const MappedFile file(path);
   if (is_image(file.bytes())) return decode_image(file.bytes(), path, port);
   const std::string_view text(reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size());
-  return text.starts_with("\x93NUMPY") || path.ends_with(".npy") ? read_npy(path) : read_tensor_proto(path);
+  if (text.starts_with("\x93NUMPY") || path.ends_with(".npy")) return read_npy(path);
+  try {
+    return read_tensor_proto(path);  // It has no signature to tell it by.
+  } catch (const Error& error) {
+    if (path.ends_with(".pb")) throw;
+    fail(error.code(), "'{}' is not a .npy, TensorProto .pb, PNG or JPEG file", path);
+  }
 }
 
 // Names and paths may both hold '=', so the longest name that fits decides.
@@ -36,6 +42,21 @@ const Port* named_port(const std::vector<Port>& ports, const std::string& argume
          argument.substr(0, equals), port_names(ports));
   }
   return named;
+}
+
+// The open sizes that `shapes` gives, by their names.
+std::map<std::string, int64_t> named_sizes(const std::vector<Port>& ports,
+                                           const std::map<std::string, Shape>& shapes) {
+  std::map<std::string, int64_t> sizes;
+  for (const Port& port : ports) {
+    const auto given = shapes.find(port.name);
+    if (given == shapes.end() || !port.dims) continue;
+    for (size_t axis = 0; axis < port.dims->size(); ++axis) {
+      const DeclaredDim& dim = (*port.dims)[axis];
+      if (dim.size < 0 && !dim.name.empty()) sizes.emplace(dim.name, given->second[axis]);
+    }
+  }
+  return sizes;
 }
 
 }  // namespace
@@ -72,16 +93,23 @@ std::vector<Tensor> read_inputs(const std::vector<Port>& ports, const std::vecto
   return inputs;
 }
 
-std::vector<Tensor> random_inputs(const std::vector<Port>& ports) {
+std::vector<Tensor> random_inputs(const std::vector<Port>& ports,
+                                  const std::map<std::string, Shape>& shapes) {
+  std::vector<Port> fixed = ports;
+  fix_input_shapes(fixed, shapes);
+  const std::map<std::string, int64_t> named = named_sizes(ports, shapes);
   std::mt19937 random;  // Its sequence is fixed by the standard, unlike the distributions'.
   std::vector<Tensor> inputs;
-  for (const Port& port : ports) {
+  for (const Port& port : fixed) {
     if (!port.dims) {
       fail(ErrorCode::kInvalidArgument,
            "input '{0}' has no declared rank; add --shape {0}=SIZES, or -i {0}=FILE", port.name);
     }
     Shape shape;
-    for (const DeclaredDim& dim : *port.dims) shape.push_back(dim.size < 0 ? 1 : dim.size);
+    for (const DeclaredDim& dim : *port.dims) {
+      const int64_t open = named.contains(dim.name) ? named.at(dim.name) : 1;
+      shape.push_back(dim.size < 0 ? open : dim.size);
+    }
     const Tensor& input = inputs.emplace_back(Tensor::allocate(port.dtype, shape));
     for (int64_t index = 0, count = input.count(); index < count; ++index) {
       const double fraction = static_cast<double>(random() >> 8) * 0x1p-24;

@@ -1,6 +1,7 @@
 // Where npu-run's inputs come from, unless it checks a folder.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -12,8 +13,8 @@ namespace npurt {
 // content.
 std::vector<Tensor> read_inputs(const std::vector<Port>& ports, const std::vector<std::string>& arguments);
 
-// The same in every run. Open sizes are 1. Floats lie in [0, 1); the rest are 0 or 1, which suits indices and
-// masks alike.
-std::vector<Tensor> random_inputs(const std::vector<Port>& ports);
+// The same in every run. An open size that `shapes` does not give follows one of the same name that it does,
+// or else is 1. Floats lie in [0, 1); the rest are 0 or 1, which suits indices and masks alike.
+std::vector<Tensor> random_inputs(const std::vector<Port>& ports, const std::map<std::string, Shape>& shapes);
 
 }  // namespace npurt

@@ -73,6 +73,8 @@ class FormatTest(CommandTest):
             ["--to", "NZ", "--base-sizes", "4,4"],
             ["--from", "NZ"],
             ["--from", "NZ", "--base-sizes", "4,x"],
+            ["--from", "NZ", "--base-sizes", "4,4,"],
+            ["--from", "NZ", "--base-sizes", ""],
         ):
             with self.subTest(flags):
                 self.refused("--help", "in.npy", *flags, status=2)

@@ -25,6 +25,8 @@ class InputTest(CommandTest):
         integers = self.array("integers.npy", np.zeros((1, 1, 8, 8)), np.int32)
         self.assert_refused("image.*int32", "npu-run", DIGITS, "-i", integers)
         self.assert_refused("absent.npy", "npu-run", DIGITS, "-i", "absent.npy")
+        np.savez(self.folder / "all.npz", image=np.load(DIGIT))
+        self.assert_refused("'all.npz' is not a .npy", "npu-run", DIGITS, "-i", "all.npz")
         self.assert_refused("cuda", "npu-run", DIGITS, "-i", DIGIT, "--device", "cuda")
 
     def test_tensor_protos_in_and_out(self):
@@ -41,6 +43,18 @@ class InputTest(CommandTest):
         self.assertIn("random", first.stderr)
         self.assertIn("[3,10]", first.stdout)
         self.assertEqual(first.stdout, second.stdout)
+
+    def test_random_inputs_share_named_sizes(self):
+        model = self.model("(float[n,k] a, float[n,m] b) => (float[n,m] c) { c = Neg(b) }")
+        for shapes, expected in ((["a=5,3"], [5, 1]), (["a=5,3", "b=2,4"], [2, 4])):
+            report = self.json_of("npu-run", model, *(f"--shape={shape}" for shape in shapes))
+            self.assertEqual(report["outputs"][0]["sizes"], expected)
+
+    def test_scalar_shapes(self):
+        model = self.model("(float[] x) => (float[] y) { y = Neg(x) }")
+        for shape in ("x=scalar", "x="):
+            report = self.json_of("npu-run", model, "--shape", shape)
+            self.assertEqual(report["outputs"][0]["sizes"], [])
 
     def test_images(self):
         from PIL import Image
