@@ -54,7 +54,8 @@ TEST_CASE("the worked examples have their storage sizes") {
       {{15, 9}, kF32, kFractalNZC0_8, {2, 1, 16, 8}},
   };
   for (const auto& [sizes, dtype, format, storage_sizes, c0] : examples) {
-    INFO(format_name(format), shape_text(sizes));
+    const std::string label = std::string(format_name(format)) + shape_text(sizes);
+    INFO(label);
     const StorageDesc desc = describe(dtype, sizes, format, c0);
     CHECK(desc.storage_sizes == storage_sizes);
     CHECK(rebuild_saved(desc) == desc);
@@ -109,7 +110,8 @@ TEST_CASE("formats are inferred by torch_npu's rules") {
       {{1}, kNC1HWC0, kNCHW, kNC1HWC0},
   };
   for (const auto& [sizes, requested, origin, storage] : cases) {
-    INFO(format_name(requested), shape_text(sizes));
+    const std::string label = std::string(format_name(requested)) + shape_text(sizes);
+    INFO(label);
     const StorageDesc desc = describe_inferred(kF16, sizes, requested);
     CHECK(desc.origin_format == origin);
     CHECK(desc.format == storage);
