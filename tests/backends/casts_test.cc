@@ -20,7 +20,7 @@ void check_cast(const Tensor& input, DType to) {
       wraps ? from_ints(to, input.shape, to_ints(input)) : from_doubles(to, input.shape, to_doubles(input));
   for (const Isa isa : supported_isas()) {
     INFO(fmt::format("{} to {} on {}", dtype_name(input.dtype), dtype_name(to), isa_name(isa)));
-    const cpu::MapFunction function = cpu::cast_function(input.dtype, to, isa);
+    const TileFunction function = tile_function(cpu::cast_function(input.dtype, to, isa));
     const Tensor got = apply_to_row(function, {input}, to);
     std::string problem;
     for (int64_t i = 0, count = input.count(); i < count && problem.empty(); ++i) {

@@ -126,7 +126,7 @@ void check_float_map(const FloatMap& map, const std::array<std::vector<double>, 
   const DType result = map.opcode >= kLess ? DType::kI32 : DType::kF32;
   for (const Isa isa : supported_isas()) {
     INFO(fmt::format("{} on {}", dvm::mnemonic(map.opcode), isa_name(isa)));
-    const cpu::MapFunction function = cpu::map_function(map.opcode, true, isa);
+    const TileFunction function = tile_function(map.opcode, true, isa);
     const std::vector<double> got = to_doubles(apply_to_row(function, operands, result));
     std::string problem;
     for (size_t i = 0; i < got.size() && problem.empty(); ++i) {
@@ -149,7 +149,7 @@ void check_int_map(const IntMap& map, const std::vector<int64_t>& numbers) {
     wanted.push_back(static_cast<int32_t>(map.exact(rows[0][i], rows[1][i])));
   for (const Isa isa : supported_isas()) {
     INFO(fmt::format("{} on {}", dvm::mnemonic(map.opcode), isa_name(isa)));
-    const cpu::MapFunction function = cpu::map_function(map.opcode, false, isa);
+    const TileFunction function = tile_function(map.opcode, false, isa);
     CHECK(to_ints(apply_to_row(function, operands, DType::kI32)) == wanted);
     check_tiles(function, operands, DType::kI32);
   }
@@ -190,7 +190,7 @@ TEST_CASE("select passes on the bits of the operand that it picks") {
     wanted[i] = operands[2 - operands[0].as<int32_t>()[i]].as<int32_t>()[i];
   for (const Isa isa : supported_isas()) {
     for (const bool floats : {false, true}) {
-      const cpu::MapFunction function = cpu::map_function(kSelect, floats, isa);
+      const TileFunction function = tile_function(kSelect, floats, isa);
       CHECK(to_ints(apply_to_row(function, operands, DType::kI32)) == wanted);
       check_tiles(function, operands, DType::kI32);
     }

@@ -7,30 +7,31 @@
 #include <limits>
 #include <random>
 
+#include "backends/cpu/simd/chain.h"
 #include "formats/element.h"
 
 namespace npurt {
 namespace {
 
-constexpr int64_t kRows = 2;
+constexpr int64_t kRows = 9;
 constexpr int64_t kMargin = 16;
 constexpr std::byte kUntouched{0xa5};
 
 // Each operand has two bits of `broadcasts`: whether it is the same along a row, and in all rows.
-bool tile_agrees(cpu::MapFunction function, const std::vector<Tensor>& operands, DType result, int64_t length,
-                 int broadcasts) {
+bool tile_agrees(const TileFunction& function, const std::vector<Tensor>& operands, DType result,
+                 int64_t length, int broadcasts) {
   const int64_t stride = length + kMargin;
   const Tensor got = Tensor::allocate(result, {kMargin + kRows * stride});
   std::fill_n(got.data, got.bytes().size(), kUntouched);
   const Tensor wanted = Tensor::copy_of(result, got.shape, got.bytes());
 
-  cpu::MapArgs args{{},    got.data + byte_size(result, kMargin), stride, kRows, length, operands[0].dtype,
-                    result};
+  TileArgs args{{{}, got.data + byte_size(result, kMargin), stride, kRows, length, operands[0].dtype, result},
+                {}};
   std::vector<Tensor> spelled_out;
   for (size_t k = 0; k < operands.size(); ++k) {
     const DType dtype = operands[k].dtype;
-    const int64_t first = (operands[k].count() - 2 * stride) * length / 200;
-    const cpu::TileOperand& in = args.in[k] = {operands[k].data + byte_size(dtype, first),
+    const int64_t first = (operands[k].count() - kRows * stride) * length / 200;
+    const cpu::TileOperand& in = args.in(k) = {operands[k].data + byte_size(dtype, first),
                                                (broadcasts >> 2 * k & 2) != 0 ? 0 : length + 3,
                                                (broadcasts >> 2 * k & 1) != 0 ? 0 : 1};
     const Tensor& row = spelled_out.emplace_back(Tensor::allocate(dtype, {kRows * length}));
@@ -91,15 +92,32 @@ std::vector<int64_t> awkward_ints() {
   return numbers;
 }
 
-Tensor apply_to_row(cpu::MapFunction function, const std::vector<Tensor>& operands, DType result) {
+TileFunction tile_function(cpu::MapFunction function) {
+  return [function](TileArgs args) { function(args.map); };
+}
+
+TileFunction tile_function(dvm::Opcode opcode, bool floats, Isa isa) {
+  if (const cpu::MapFunction function = cpu::library_function(opcode)) return tile_function(function);
+  return [=](TileArgs args) {
+    std::vector<cpu::TileOperand> operands;
+    for (size_t k = 0; k < 3 && args.in(k).data != nullptr; ++k) operands.push_back(args.in(k));
+    const auto inputs = static_cast<uint8_t>(operands.size());
+    operands.push_back({args.map.out, args.map.out_stride, 1});
+    const std::array<cpu::Link, 3> links{
+        {{dvm::Opcode::kLoad}, {opcode, floats, false, 1, 2}, {dvm::Opcode::kStore, true, false, inputs}}};
+    cpu::chain_function(isa)({links, operands, inputs, args.map.outer, args.map.inner});
+  };
+}
+
+Tensor apply_to_row(const TileFunction& function, const std::vector<Tensor>& operands, DType result) {
   Tensor out = Tensor::allocate(result, operands[0].shape);
-  cpu::MapArgs args{{}, out.data, 0, 1, out.count(), operands[0].dtype, result};
-  for (size_t k = 0; k < operands.size(); ++k) args.in[k] = {operands[k].data, 0, 1};
+  TileArgs args{{{}, out.data, 0, 1, out.count(), operands[0].dtype, result}, {}};
+  for (size_t k = 0; k < operands.size(); ++k) args.in(k) = {operands[k].data, 0, 1};
   function(args);
   return out;
 }
 
-void check_tiles(cpu::MapFunction function, const std::vector<Tensor>& operands, DType result) {
+void check_tiles(const TileFunction& function, const std::vector<Tensor>& operands, DType result) {
   REQUIRE(operands[0].count() >= kRows * (200 + kMargin));
   for (const int64_t length : {1, 3, 4, 5, 7, 9, 15, 16, 17, 31, 33, 63, 64, 65, 83, 149}) {
     for (int broadcasts = 0; broadcasts < 1 << 2 * operands.size(); ++broadcasts) {

@@ -1,6 +1,7 @@
 // Drives the DVM's elementwise functions: awkward numbers to give them, and tiles of every awkward form.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "backends/cpu/simd/maps.h"
@@ -15,11 +16,21 @@ std::vector<double> swept_floats(int count);
 // The ends of every integer type with their neighbours, and a seeded sweep of all magnitudes.
 std::vector<int64_t> awkward_ints();
 
+// A cast, a library function or a chain. A select's third operand is beyond MapArgs.
+struct TileArgs {
+  cpu::MapArgs map;
+  cpu::TileOperand third;
+  cpu::TileOperand& in(size_t k) { return k < map.in.size() ? map.in[k] : third; }
+};
+using TileFunction = std::function<void(TileArgs)>;
+TileFunction tile_function(cpu::MapFunction function);
+TileFunction tile_function(dvm::Opcode opcode, bool floats, Isa isa);
+
 // On operands that are one row each.
-Tensor apply_to_row(cpu::MapFunction function, const std::vector<Tensor>& operands, DType result);
+Tensor apply_to_row(const TileFunction& function, const std::vector<Tensor>& operands, DType result);
 
 // Checks that tiles cut from the operands get the same results as the whole row does, at lengths off the
 // vector width and with every mix of broadcast operands, and that nothing outside the tile is written.
-void check_tiles(cpu::MapFunction function, const std::vector<Tensor>& operands, DType result);
+void check_tiles(const TileFunction& function, const std::vector<Tensor>& operands, DType result);
 
 }  // namespace npurt

@@ -1,4 +1,6 @@
 // Casts between dtypes: the common pairs on vectors, the rest one element at a time.
+#include <algorithm>
+
 #include "backends/cpu/simd/maps.h"
 #include "formats/element.h"
 
@@ -6,7 +8,6 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/casts.cc"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/simd/map_loop.h"
 #include "backends/cpu/simd/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -108,6 +109,30 @@ struct FloatToF16 {
   }
 };
 
+template <class Cast, class In, class Out, class D>
+HWY_INLINE void cast_row(D /*d*/, const In* in, Out* out, int64_t count) {
+  constexpr int64_t kLanes = hn::MaxLanes(D());
+  for (int64_t i = 0; i < count; i += kLanes) {
+    // The last vector overlaps the one before it.
+    const int64_t at = std::min(i, count - kLanes);
+    hn::StoreU(Cast::apply(hn::LoadU(hn::Rebind<In, D>(), in + at)), hn::Rebind<Out, D>(), out + at);
+  }
+}
+
+template <class Cast, class In, class Out>
+void cast_tile(const MapArgs& args) {
+  const hn::ScalableTag<float> d;
+  for (int64_t o = 0; o < args.outer; ++o) {
+    const In* in = reinterpret_cast<const In*>(args.in[0].data) + o * args.in[0].stride;
+    Out* out = reinterpret_cast<Out*>(args.out) + o * args.out_stride;
+    if (args.inner >= hn::MaxLanes(d)) {
+      cast_row<Cast>(d, in, out, args.inner);
+    } else {
+      cast_row<Cast>(hn::CappedTag<float, 1>(), in, out, args.inner);
+    }
+  }
+}
+
 void cast_elements(const MapArgs& args) {
   const TileOperand& in = args.in[0];
   const bool wraps = !is_float(args.from) && is_integer(args.to);
@@ -131,17 +156,17 @@ struct Entry {
 };
 
 constexpr Entry kCasts[] = {
-    {DType::kF16, DType::kF32, map_tile<F16ToFloat, 1, uint16_t, float, 1>},
-    {DType::kF32, DType::kF16, map_tile<FloatToF16, 1, float, uint16_t, 1>},
-    {DType::kBF16, DType::kF32, map_tile<Bf16ToFloat, 1, uint16_t, float, 1>},
-    {DType::kF32, DType::kBF16, map_tile<FloatToBf16, 1, float, uint16_t, 1>},
-    {DType::kI32, DType::kF32, map_tile<IntToFloat, 1, int32_t, float, 1>},
-    {DType::kF32, DType::kI32, map_tile<FloatToInt, 1, float, int32_t, 1>},
-    {DType::kBool, DType::kI32, map_tile<BoolToInt, 1, uint8_t, int32_t, 1>},
-    {DType::kU8, DType::kI32, map_tile<Widen, 1, uint8_t, int32_t, 1>},
-    {DType::kI8, DType::kI32, map_tile<Widen, 1, int8_t, int32_t, 1>},
-    {DType::kI32, DType::kBool, map_tile<NonZero, 1, int32_t, uint8_t, 1>},
-    {DType::kF32, DType::kBool, map_tile<NonZero, 1, float, uint8_t, 1>},
+    {DType::kF16, DType::kF32, cast_tile<F16ToFloat, uint16_t, float>},
+    {DType::kF32, DType::kF16, cast_tile<FloatToF16, float, uint16_t>},
+    {DType::kBF16, DType::kF32, cast_tile<Bf16ToFloat, uint16_t, float>},
+    {DType::kF32, DType::kBF16, cast_tile<FloatToBf16, float, uint16_t>},
+    {DType::kI32, DType::kF32, cast_tile<IntToFloat, int32_t, float>},
+    {DType::kF32, DType::kI32, cast_tile<FloatToInt, float, int32_t>},
+    {DType::kBool, DType::kI32, cast_tile<BoolToInt, uint8_t, int32_t>},
+    {DType::kU8, DType::kI32, cast_tile<Widen, uint8_t, int32_t>},
+    {DType::kI8, DType::kI32, cast_tile<Widen, int8_t, int32_t>},
+    {DType::kI32, DType::kBool, cast_tile<NonZero, int32_t, uint8_t>},
+    {DType::kF32, DType::kBool, cast_tile<NonZero, float, uint8_t>},
 };
 
 }  // namespace

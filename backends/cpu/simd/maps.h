@@ -1,4 +1,4 @@
-// The DVM's elementwise instructions, each over one two-dimensional tile.
+// The DVM's instructions that run over a whole tile at a time: casts, and functions of the C library.
 #pragma once
 
 #include <array>
@@ -17,9 +17,9 @@ struct TileOperand {
   int64_t step = 0;
 };
 
-// The result has a step of 1 and overlaps no operand.
+// The result has a step of 1 and overlaps no operand. A sole operand has a step of 1 too.
 struct MapArgs {
-  std::array<TileOperand, 3> in;
+  std::array<TileOperand, 2> in;
   std::byte* out;
   int64_t out_stride;
   int64_t outer;
@@ -30,8 +30,9 @@ struct MapArgs {
 
 using MapFunction = void (*)(const MapArgs&);
 
-// Operands are f32, or else i32. A bool is an i32 that is 0 or 1.
-MapFunction map_function(dvm::Opcode opcode, bool floats, Isa isa);
+// On f32, for functions whose every corner the C library gets right and that models seldom spend time in.
+// Null for the others.
+MapFunction library_function(dvm::Opcode opcode);
 
 // Between any two dtypes as they lie in memory.
 MapFunction cast_function(DType from, DType to, Isa isa);

@@ -13,8 +13,9 @@ namespace {
 
 using Kind = VmOp::Kind;
 
+// One value for each op, and then the operands of a chain.
 int64_t values_bytes(const Schedule& schedule) {
-  return round_up(std::ssize(schedule.ops) * int64_t{sizeof(TileOperand)}, kAlignment);
+  return round_up((std::ssize(schedule.ops) + kMaxChainOperands) * int64_t{sizeof(TileOperand)}, kAlignment);
 }
 
 int64_t register_bytes(const Schedule& schedule, int64_t elements) {
@@ -30,8 +31,8 @@ TileOperand operand_at(const std::byte* data, int64_t outer, int64_t stride, int
 
 int64_t tile_capacity(const Schedule& schedule) {
   static const int64_t cache_bytes = std::max<int64_t>(sysconf(_SC_LEVEL1_DCACHE_SIZE), 32 << 10);
-  const int64_t elements = cache_bytes / (int64_t{schedule.tile_registers + 1} * schedule.widest_element);
-  return std::clamp<int64_t>(elements / 256 * 256, 512, 2048);
+  const int64_t elements = cache_bytes / (int64_t{schedule.hot_registers + 1} * schedule.widest_element);
+  return std::clamp<int64_t>(elements / 256 * 256, 512, 4096);
 }
 
 int64_t Interpreter::scratch_bytes(const Schedule& schedule, const TileShape& shape) {
@@ -73,8 +74,11 @@ void Interpreter::run(const VmPass& pass, const Tile& tile) {
       case Kind::kBroadcast:
         value = broadcast(step);
         break;
+      case Kind::kLink:
+        chain(pass.chains[step.chain], op.space);
+        break;
       case Kind::kMap:
-        value = map(step);
+        map(step);
         break;
       case Kind::kReduce:
         value = reduce(step);
@@ -190,31 +194,86 @@ void Interpreter::copy_runs(int op, const Place& tile, bool is_store) const {
   }
 }
 
-TileOperand Interpreter::map(const VmStep& step) const {
-  const VmOp& op = schedule_.ops[step.op];
-  const Extent whole = extent_of(op.space);
-  MapArgs args{.from = schedule_.ops[op.in[0]].dtype, .to = op.dtype};
+// What an elementwise result fills: an axis along which no operand varies has one element.
+Interpreter::Extent Interpreter::varying_extent(int space, std::span<const TileOperand> operands) const {
+  const Extent whole = extent_of(space);
   Extent extent{1, 1};
-  bool is_flat = true;  // Whether every operand is one run or one element.
-  for (size_t i = 0; i < op.in.size() && op.in[i] >= 0; ++i) {
-    const TileOperand& in = args.in[i] = values_[op.in[i]];
-    if (in.stride != 0) extent.outer = whole.outer;
-    if (in.step != 0) extent.inner = whole.inner;
-    is_flat &= in.stride == in.step * whole.inner;
+  for (const TileOperand& operand : operands) {
+    if (operand.stride != 0) extent.outer = whole.outer;
+    if (operand.step != 0) extent.inner = whole.inner;
   }
+  return extent;
+}
+
+TileOperand Interpreter::define(const VmStep& step, const Extent& extent) const {
   const Place to = destination(step, extent);
-  args.out = to.data;
-  args.out_stride = to.outer;
-  if (extent.inner == 1 || (is_flat && to.outer == extent.inner)) {
-    args.outer = 1;
-    args.inner = extent.outer * extent.inner;
-    for (TileOperand& in : args.in) in.step = extent.inner == 1 ? in.stride : in.step;
-  } else {
-    args.outer = extent.outer;
-    args.inner = extent.inner;
+  return values_[step.op] = operand_at(to.data, extent.outer, to.outer, extent.inner, 1);
+}
+
+// Makes the tile one long row, where it is a column or every operand is one run or one element.
+Interpreter::Extent Interpreter::flatten(const Extent& extent, std::span<TileOperand> operands) {
+  if (extent.inner == 1) {
+    for (TileOperand& operand : operands) operand.step = operand.stride;
+  } else if (std::any_of(operands.begin(), operands.end(),
+                         [&](const TileOperand& o) { return o.stride != o.step * extent.inner; })) {
+    return extent;
   }
-  op.map(args);
-  return operand_at(to.data, extent.outer, to.outer, extent.inner, 1);
+  return {1, extent.outer * extent.inner};
+}
+
+void Interpreter::map(const VmStep& step) const {
+  const VmOp& op = schedule_.ops[step.op];
+  std::array<TileOperand, 3> operands{values_[op.in[0]], op.in[1] < 0 ? TileOperand{} : values_[op.in[1]]};
+  const Extent extent = varying_extent(op.space, operands);
+  operands[2] = define(step, extent);
+  const Extent flat = flatten(extent, operands);
+  op.map({{operands[0], operands[1]},
+          const_cast<std::byte*>(operands[2].data),
+          operands[2].stride,
+          flat.outer,
+          flat.inner,
+          schedule_.ops[op.in[0]].dtype,
+          op.dtype});
+}
+
+void Interpreter::chain(const VmChain& chain, int space) {
+  TileOperand* operands = values_ + schedule_.ops.size();
+  size_t count = 0;
+  for (const int input : chain.inputs) operands[count++] = values_[input];
+  const Extent extent = varying_extent(space, {operands, count});
+  for (const VmStep& output : chain.outputs) operands[count++] = define(output, extent);
+  const Extent flat = flatten(extent, {operands, count});
+  schedule_.run_chain({chain.links,
+                       {operands, count},
+                       chain.inputs.size(),
+                       flat.outer,
+                       flat.inner,
+                       lookahead_.count > 0 ? &lookahead_ : nullptr});
+}
+
+void Interpreter::look_ahead(const VmPass& pass, const Tile& next) {
+  tile_ = next;
+  lookahead_.count = 0;
+  int64_t bytes = 0;
+  int64_t computed = 0;
+  // The last range is fetched first.
+  for (auto step = pass.steps.rbegin(); step != pass.steps.rend(); ++step) {
+    const VmOp& op = schedule_.ops[step->op];
+    const Extent extent = extent_of(op.space);
+    if (step->chain >= 0) computed += extent.outer * extent.inner;
+    if (op.address < 0 || !nest_.addresses[nest_.address_of[step->op]].is_large) continue;
+    const Place place = place_of(step->op, 0);
+    const bool is_one_run = place.outer == extent.inner || extent.outer == 1;
+    const int64_t run_bytes = (is_one_run ? extent.outer : 1) * extent.inner * op.element_bytes;
+    for (int64_t run = 0; place.inner == 1 && run < (is_one_run ? 1 : extent.outer) &&
+                          lookahead_.count < std::ssize(lookahead_.ranges);
+         ++run) {
+      const std::byte* first = place.data + run * place.outer * op.element_bytes;
+      lookahead_.ranges[lookahead_.count++] = {first, first + run_bytes};
+      bytes += run_bytes;
+    }
+  }
+  lookahead_.lines_per_64 = static_cast<int>(ceil_div(bytes, std::max<int64_t>(computed, 1)));
 }
 
 TileOperand Interpreter::reduce(const VmStep& step) const {

@@ -35,6 +35,8 @@ class Interpreter {
   Interpreter(const Schedule& schedule, const LoopNest& nest, const TileShape& shape,
               std::byte* const* buffers, std::byte* scratch);
 
+  // Has the next run prefetch what the pass will need for `next`.
+  void look_ahead(const VmPass& pass, const Tile& next);
   void run(const VmPass& pass, const Tile& tile);
 
  private:
@@ -56,11 +58,16 @@ class Interpreter {
   bool is_repeat(int store) const;
   Place destination(const VmStep& step, const Extent& extent) const;
 
+  Extent varying_extent(int space, std::span<const TileOperand> operands) const;
+  TileOperand define(const VmStep& step, const Extent& extent) const;
+  static Extent flatten(const Extent& extent, std::span<TileOperand> operands);
+
   TileOperand load(const VmStep& step) const;
   TileOperand result(const VmStep& step) const;
   void store(int op) const;
   void copy_runs(int op, const Place& tile, bool is_store) const;
-  TileOperand map(const VmStep& step) const;
+  void map(const VmStep& step) const;
+  void chain(const VmChain& chain, int space);
   TileOperand reduce(const VmStep& step) const;
   TileOperand broadcast(const VmStep& step) const;
 
@@ -74,6 +81,7 @@ class Interpreter {
   int64_t row_register_bytes_;
   int64_t tile_register_bytes_;
   Tile tile_;
+  Lookahead lookahead_;
 };
 
 }  // namespace npurt::cpu

@@ -10,6 +10,8 @@
 namespace npurt::cpu {
 namespace {
 
+constexpr int64_t kCachedBytes = int64_t{1} << 19;
+
 class NestBuilder {
  public:
   NestBuilder(const Schedule& schedule, std::span<const int64_t> symbols)
@@ -57,6 +59,7 @@ class NestBuilder {
  private:
   int64_t stride(size_t address, int axis) const { return strides_[address * sizes_.size() + axis]; }
 
+  // The elements that a load or store touches. Other spaces' axes have no stride in it.
   int64_t reach(const VmOp& op) const {
     int64_t count = op.address < 0 ? 0 : 1;
     for (int axis = 0; count > 0 && axis < std::ssize(sizes_); ++axis)
@@ -106,6 +109,7 @@ class NestBuilder {
     LoopNest::Address& address = nest_.addresses.emplace_back();
     address.buffer = source.buffer;
     address.offset = source.offset.evaluate(symbols_);
+    address.is_large = reach(op) * op.element_bytes > kCachedBytes;
     int64_t rows_within = nest_.rows;
     for (const int axis : rows_) {
       address.rows.push(sizes_[axis], address.row_stride = stride(op.address, axis));

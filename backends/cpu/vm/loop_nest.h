@@ -16,7 +16,8 @@ struct LoopNest {
     Walk rows;               // Over all rows.
     int64_t row_stride = 0;  // Along the innermost row axis.
     Walk columns;
-    Walk repeats;  // For a store: not 0 at the rows that only repeat earlier ones.
+    bool is_large = false;  // Too large to be in the cache.
+    Walk repeats;           // For a store: not 0 at the rows that only repeat earlier ones.
   };
 
   // A tile never crosses the end of the innermost row axis.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/vm/passes.h"
 #include "formats/element.h"
 
 namespace npurt::cpu {
@@ -32,8 +33,21 @@ class Lowering {
     int wide = -1;
   };
 
+  uint64_t axes_of(int space) const {
+    uint64_t axes = 0;
+    for (int axis = 0; axis < program_.row_axes; ++axis) axes |= uint64_t{1} << axis;
+    for (const int axis : program_.spaces[space]) axes |= uint64_t{1} << axis;
+    return axes;
+  }
+
   int add(VmOp op) {
     op.element_bytes = dtype_bits(op.dtype) / 8;
+    for (const int operand : op.in) op.varies |= operand < 0 ? 0 : ops_[operand].varies;
+    if (op.kind == Kind::kResult || op.kind == Kind::kBroadcast) op.varies = ~uint64_t{0};
+    for (size_t axis = 0; op.kind == Kind::kLoad && axis < program_.axes.size(); ++axis) {
+      if (program_.addresses[op.address].strides[axis] != 0) op.varies |= uint64_t{1} << axis;
+    }
+    op.varies &= axes_of(op.space);
     ops_.push_back(op);
     return static_cast<int>(ops_.size()) - 1;
   }
@@ -93,8 +107,9 @@ class Lowering {
       op.kind = Kind::kReduce;
       op.reduce = reduce_functions(instruction.opcode, isa_);
       op.is_mean = instruction.opcode == Opcode::kReduceMean;
-    } else {
-      op.map = map_function(instruction.opcode, is_float(ops_[op.in[0]].dtype), isa_);
+    } else if (op.map = library_function(instruction.opcode); op.map == nullptr) {
+      op.kind = Kind::kLink;
+      op.link = {instruction.opcode, is_float(ops_[op.in[0]].dtype)};
     }
     return computed(op, instruction.dtype);
   }
@@ -104,42 +119,6 @@ class Lowering {
   std::vector<VmOp> ops_;
   std::vector<Forms> forms_;
 };
-
-// Gives each op a register that is free from its definition to its last use. A result never shares an
-// operand's, as the two may be laid out differently.
-VmPass allocate_registers(Schedule& schedule, int space, const std::vector<int>& order) {
-  const std::vector<VmOp>& ops = schedule.ops;
-  std::vector<int> last_use(ops.size(), -1);
-  std::vector<int> store_of(ops.size(), -1);
-  for (const int op : order) {
-    for (const int operand : ops[op].in) {
-      if (operand >= 0) last_use[operand] = op;
-    }
-    if (ops[op].kind == Kind::kStore && ops[ops[op].in[0]].space == ops[op].space)
-      store_of[ops[op].in[0]] = op;
-  }
-
-  VmPass pass{space, {}};
-  std::vector<int> busy_until;
-  for (const int op : order) {
-    VmStep& step = pass.steps.emplace_back(VmStep{op, -1, store_of[op]});
-    const Kind kind = ops[op].kind;
-    if (ops[op].row_register >= 0 || kind == Kind::kStore || kind == Kind::kConstant) continue;
-    // A load mostly reads memory in place, so it takes the last free register and leaves the first ones hot.
-    std::vector<int> free;
-    for (int reg = 0; reg < std::ssize(busy_until); ++reg) {
-      if (busy_until[reg] < op) free.push_back(reg);
-    }
-    if (free.empty()) {
-      free.push_back(static_cast<int>(busy_until.size()));
-      busy_until.push_back(0);
-    }
-    step.tile_register = kind == Kind::kLoad || kind == Kind::kResult ? free.back() : free.front();
-    busy_until[step.tile_register] = last_use[op];
-  }
-  schedule.tile_registers = std::max(schedule.tile_registers, static_cast<int>(busy_until.size()));
-  return pass;
-}
 
 // The ops of one pass over `space`: those that end in a reduction or a store after `level` reductions.
 std::vector<int> column_pass(const std::vector<VmOp>& ops, const std::vector<int>& levels, int space,
@@ -173,11 +152,11 @@ void schedule_streaming(Schedule& schedule) {
       if (ops[op].space == dvm::kRowSpace && ops[op].kind != Kind::kReduce && levels[op] == level)
         row_ops.push_back(op);
     }
-    schedule.streamed.push_back(allocate_registers(schedule, dvm::kRowSpace, row_ops));
+    schedule.streamed.push_back(make_pass(schedule, dvm::kRowSpace, row_ops));
     for (int space = 1; space < std::ssize(schedule.program.spaces); ++space) {
       const std::vector<int> order = column_pass(ops, levels, space, level);
       if (order.empty()) continue;
-      schedule.streamed.push_back(allocate_registers(schedule, space, order));
+      schedule.streamed.push_back(make_pass(schedule, space, order));
       ++schedule.column_passes;
     }
   }
@@ -186,7 +165,7 @@ void schedule_streaming(Schedule& schedule) {
 }  // namespace
 
 Schedule::Schedule(const dvm::Program& program, Isa isa)
-    : program(program), ops(Lowering(program, isa).run()) {
+    : program(program), run_chain(chain_function(isa)), ops(Lowering(program, isa).run()) {
   const bool has_columns = program.spaces.size() > 1;
   bool reduces = false;
   std::vector<int> order;
@@ -197,7 +176,7 @@ Schedule::Schedule(const dvm::Program& program, Isa isa)
     reduces |= op.kind == Kind::kReduce;
     is_nested |= op.kind == Kind::kReduce && op.space != dvm::kRowSpace;
   }
-  whole = allocate_registers(*this, dvm::kRowSpace, order);
+  whole = make_pass(*this, dvm::kRowSpace, order);
   if (reduces && !is_nested) schedule_streaming(*this);
 }
 

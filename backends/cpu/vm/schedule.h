@@ -4,7 +4,7 @@
 #include <array>
 #include <vector>
 
-#include "backends/cpu/simd/maps.h"
+#include "backends/cpu/simd/chain.h"
 #include "backends/cpu/simd/reductions.h"
 #include "fusion/dvm/bytecode.h"
 
@@ -12,7 +12,7 @@ namespace npurt::cpu {
 
 // Arithmetic runs on f32 and i32, so other dtypes gain a cast after each load and before each store.
 struct VmOp {
-  enum class Kind { kLoad, kStore, kResult, kConstant, kBroadcast, kMap, kReduce };
+  enum class Kind { kLoad, kStore, kResult, kConstant, kBroadcast, kLink, kMap, kReduce };
 
   Kind kind = Kind::kMap;
   int space = dvm::kRowSpace;
@@ -20,6 +20,8 @@ struct VmOp {
   std::array<int, 3> in{-1, -1, -1};
   int address = -1;
   alignas(8) std::array<std::byte, 8> constant{};
+  uint64_t varies = 0;  // A bit for each axis along which it may vary.
+  Link link{};
   MapFunction map = nullptr;
   ReduceFunctions reduce;
   bool is_mean = false;
@@ -31,18 +33,27 @@ struct VmStep {
   int op = 0;
   int tile_register = -1;
   int store = -1;  // A store of this value, whose destination may serve as the register.
+  int chain = -1;  // For the first op of a chain, which stands for all of them.
+};
+
+struct VmChain {
+  std::vector<Link> links;
+  std::vector<int> inputs;      // Ops.
+  std::vector<VmStep> outputs;  // Its ops whose values are needed afterwards.
 };
 
 // Runs once for each chunk of its space's columns.
 struct VmPass {
   int space = dvm::kRowSpace;
   std::vector<VmStep> steps;
+  std::vector<VmChain> chains;
 };
 
 struct Schedule {
   Schedule(const dvm::Program& program, Isa isa);
 
   const dvm::Program& program;
+  ChainFunction run_chain;
   std::vector<VmOp> ops;
   // For rows that fit a tile: every op once.
   VmPass whole;
@@ -52,6 +63,7 @@ struct Schedule {
   bool is_nested = false;
   int column_passes = 0;
   int tile_registers = 0;
+  int hot_registers = 0;  // Of those, the ones that are written even where every load is in place.
   int row_registers = 0;
   int widest_element = 4;
 };

@@ -10,8 +10,8 @@ namespace {
 
 // Rows up to this long are computed once and kept, in the second-level cache if need be.
 constexpr int64_t kMaxWholeRow = int64_t{1} << 14;
-// Shorter than this, columns would not fill a vector.
-constexpr int64_t kShortRow = 8;
+// Shorter than this, columns would not fill a line of a chain.
+constexpr int64_t kShortRow = 16;
 constexpr int64_t kSquareSide = 64;
 // Instruction-elements that are worth a task.
 constexpr int64_t kTaskWork = int64_t{1} << 16;
@@ -40,6 +40,10 @@ class BoundVector : public BoundKernel {
       : schedule_(schedule), nest_(make_loop_nest(schedule, context.symbols, false)) {
     const int64_t columns = *std::max_element(nest_.columns.begin(), nest_.columns.end());
     choose_tiles(columns);
+    // A single chain streams steadily, which the hardware prefetches. Reductions read in bursts.
+    looks_ahead_ =
+        has_columns() && std::any_of(nest_.addresses.begin(), nest_.addresses.end(),
+                                     [](const LoopNest::Address& address) { return address.is_large; });
     row_tiles_ = ceil_div(nest_.inner_rows, shape_.rows);
     column_tiles_ = has_columns() ? 1 : ceil_div(columns, shape_.columns);
     tiles_ = nest_.rows / nest_.inner_rows * row_tiles_ * column_tiles_;
@@ -76,7 +80,7 @@ class BoundVector : public BoundKernel {
     is_streamed_ = has_columns() && shape_.columns < columns;
   }
 
-  void run_tile(Interpreter& interpreter, int64_t index) const {
+  Tile tile_at(int64_t index) const {
     const int64_t row_tile = index / column_tiles_;
     const int64_t inner_row = row_tile % row_tiles_ * shape_.rows;
     Tile tile{row_tile / row_tiles_ * nest_.inner_rows + inner_row,
@@ -85,7 +89,15 @@ class BoundVector : public BoundKernel {
       tile.first_column = index % column_tiles_ * shape_.columns;
       tile.columns = std::min(shape_.columns, nest_.columns[0] - tile.first_column);
     }
-    if (!is_streamed_) return interpreter.run(schedule_.whole, tile);
+    return tile;
+  }
+
+  void run_tile(Interpreter& interpreter, int64_t index) const {
+    Tile tile = tile_at(index);
+    if (!is_streamed_) {
+      if (looks_ahead_ && index + 1 < tiles_) interpreter.look_ahead(schedule_.whole, tile_at(index + 1));
+      return interpreter.run(schedule_.whole, tile);
+    }
     for (const VmPass& pass : schedule_.streamed) {
       for (tile.first_column = 0; tile.first_column < nest_.columns[pass.space];
            tile.first_column += shape_.columns) {
@@ -99,6 +111,7 @@ class BoundVector : public BoundKernel {
   LoopNest nest_;
   TileShape shape_;
   bool is_streamed_ = false;
+  bool looks_ahead_ = false;
   int64_t row_tiles_ = 1;  // Along the innermost row axis.
   int64_t column_tiles_ = 1;
   int64_t tiles_ = 1;
