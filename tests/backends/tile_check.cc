@@ -15,6 +15,8 @@ namespace {
 
 constexpr int64_t kRows = 9;
 constexpr int64_t kMargin = 16;
+constexpr int64_t kOperandStride = 19;
+constexpr int64_t kReach = kRows * kOperandStride + 200;
 constexpr std::byte kUntouched{0xa5};
 
 // Each operand has two bits of `broadcasts`: whether it is the same along a row, and in all rows.
@@ -30,9 +32,9 @@ bool tile_agrees(const TileFunction& function, const std::vector<Tensor>& operan
   std::vector<Tensor> spelled_out;
   for (size_t k = 0; k < operands.size(); ++k) {
     const DType dtype = operands[k].dtype;
-    const int64_t first = (operands[k].count() - kRows * stride) * length / 200;
+    const int64_t first = (operands[k].count() - kReach) * length / 200;
     const cpu::TileOperand& in = args.in(k) = {operands[k].data + byte_size(dtype, first),
-                                               (broadcasts >> 2 * k & 2) != 0 ? 0 : length + 3,
+                                               (broadcasts >> 2 * k & 2) != 0 ? 0 : kOperandStride,
                                                (broadcasts >> 2 * k & 1) != 0 ? 0 : 1};
     const Tensor& row = spelled_out.emplace_back(Tensor::allocate(dtype, {kRows * length}));
     for (int64_t i = 0; i < kRows * length; ++i)
@@ -118,7 +120,7 @@ Tensor apply_to_row(const TileFunction& function, const std::vector<Tensor>& ope
 }
 
 void check_tiles(const TileFunction& function, const std::vector<Tensor>& operands, DType result) {
-  REQUIRE(operands[0].count() >= kRows * (200 + kMargin));
+  REQUIRE(operands[0].count() >= kReach);
   for (const int64_t length : {1, 3, 4, 5, 7, 9, 15, 16, 17, 31, 33, 63, 64, 65, 83, 149}) {
     for (int broadcasts = 0; broadcasts < 1 << 2 * operands.size(); ++broadcasts) {
       // A function of one repeated number is computed once, as a row of length 1.
