@@ -31,6 +31,19 @@ std::string plan_text(const Kernels& kernels) {
   return text;
 }
 
+TEST_CASE("a BERT layer takes at most 7 kernels, on fixed or open sizes") {
+  for (const Shape& sizes : {Shape{1, 16}, Shape{2, 5}, Shape{-2, -9}, Shape{1, -9}}) {
+    const SmallEncoder c(2, sizes[0], sizes[1]);
+    const Kernels kernels = c.kernels();
+    INFO(shape_text(sizes), plan_text(kernels));
+    CHECK(kernels.size() <= 2 * 7);
+    CHECK(std::ranges::none_of(kernels, &KernelReport::is_reference));
+    Session session(c.model(), 1);
+    c.check_run(session, c.inputs);
+    CHECK(session.kernel_count() <= 2 * 7);
+  }
+}
+
 TEST_CASE("a ResNet stays blocked from its first layer to its last") {
   for (const Shape& sizes : {Shape{1, 64, 64}, Shape{-2, -40, -33}}) {
     const Kernels kernels = SmallConvnet(sizes[0], sizes[1], sizes[2]).kernels();
