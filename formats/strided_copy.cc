@@ -29,7 +29,7 @@ int64_t bytes_to_line(const std::byte* address) {
 }
 
 // Spares the read that an ordinary store makes of each line. That works only for whole lines.
-void stream_bytes(const std::byte* source, std::byte* target, int64_t bytes) {
+HWY_ATTR void stream_bytes(const std::byte* source, std::byte* target, int64_t bytes) {
   const int64_t head = std::min(bytes_to_line(target), bytes);
   const int64_t tail = head + (bytes - head) / kLine * kLine;
   if (head > 0) std::memcpy(target, source, head);
