@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the Debian packages that are missing for the named purposes: build, test, lint.
+# Installs the Debian packages that are missing for the named purposes: build, test, lint, arm.
 set -euo pipefail
 
 declare -A packages=(
@@ -8,6 +8,7 @@ declare -A packages=(
            libxxhash-dev nlohmann-json3-dev"
   [test]="ca-certificates python3 python3-venv"
   [lint]="ccache clang-format-14 clang-tidy-14 git"
+  [arm]="g++-aarch64-linux-gnu qemu-user"
 )
 
 if ! command -v apt-get >/dev/null; then
