@@ -49,6 +49,8 @@ void Rewriter::sweep(FunctionRef<bool(Rewriter&, const Node&)> rule) {
   known_ = {};
   dropped_.clear();
   remove_dead_code(graph_);
+  // That renumbered the values, and rules may ask for readers between sweeps.
+  count_references();
 }
 
 void Rewriter::count_references() {
