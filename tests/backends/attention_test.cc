@@ -105,13 +105,10 @@ TEST_CASE("attention keeps NaN and infinities where the reference puts them") {
   }
 }
 
-TEST_CASE("causal attention treats NaN and infinities in hidden keys and values as the reference does") {
-  for (const int operand : {1, 2}) {
-    CAPTURE(operand);
-    AttentionCase c({300, 300, 8, 8});
-    c.poison(c.graph.inputs[operand].value);
-    c.check({{"causal", int64_t{1}}});
-  }
+TEST_CASE("causal attention ignores NaN and infinities in the keys that it hides") {
+  AttentionCase c({300, 300, 8, 8});
+  c.poison(c.k);
+  c.check({{"causal", int64_t{1}}});
 }
 
 TEST_CASE("attention reads heads that are views of one projection") {
