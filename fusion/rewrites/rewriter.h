@@ -40,7 +40,7 @@ class Rewriter {
   int rank(ValueId id) const { return value(id).dims ? static_cast<int>(value(id).dims->size()) : -1; }
   const Dims& dims(ValueId id) const { return graph_.dims(id); }
 
-  // Null for inputs and constants.
+  // Null for inputs and constants, and between sweeps.
   const Node* producer(ValueId id) const { return states_[id].producer; }
   // How many operands and graph outputs take the value's elements. Shape nodes do not.
   int readers(ValueId id) const { return states_[id].readers; }

@@ -93,6 +93,17 @@ TEST_CASE_FIXTURE(RewriteCase, "products of one input merge") {
     CHECK(rewritten_ops({q, k, v}) == "MatMul Add Slice Slice Slice");
     CHECK(rewritten.values[rewritten.outputs[2].value].name == "values");
   }
+  SUBCASE("whatever earlier rewrites have removed") {
+    ValueId y = x;
+    std::string expected;
+    for (int layer = 0; layer < 8; ++layer) {
+      const ValueId gate = op("Mul", {y, op("Sigmoid", {y})});
+      const auto project = [&] { return op("Add", {op("MatMul", {gate, weights({5, 5})}), weights({5})}); };
+      y = op("Max", {project(), project()});
+      expected += std::string(layer > 0 ? " " : "") + "Silu MatMul Add Slice Slice Max";
+    }
+    CHECK(rewritten_ops({y}) == expected);
+  }
   SUBCASE("without a bias whose product is needed") {
     const ValueId q = product(4);
     CHECK(rewritten_ops({q, op("Add", {q, weights({4})}), product(2)}) == "MatMul Slice Slice Add");
