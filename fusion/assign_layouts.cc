@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "base/checked.h"
 #include "fusion/choose_layouts.h"
 #include "fusion/internal_ops.h"
 #include "fusion/planning.h"
@@ -53,7 +54,7 @@ class LayoutAssigner {
       ValueId& input = node.inputs[i];
       if (input == kNoValue) continue;
       if (node.role == Role::kTuned) {
-        input = tuned_input(node, i, consumer);
+        input = tuned_input(node, i, blocked, consumer);
       } else {
         input = blocked ? blocked_input(original, input, consumer) : plain(input, node.name, consumer);
       }
@@ -70,11 +71,12 @@ class LayoutAssigner {
     planning_.nodes.push_back(std::move(node));
   }
 
-  ValueId tuned_input(const PlannedNode& node, size_t index, const std::string& consumer) {
+  ValueId tuned_input(const PlannedNode& node, size_t index, bool blocked, const std::string& consumer) {
     const ValueId input = node.inputs[index];
     const KernelTraits::Input wanted = node.traits.input;
-    if (index == 0 && (wanted == KernelTraits::Input::kBlocked ||
-                       (wanted == KernelTraits::Input::kEither && blocked_.contains(input)))) {
+    if (index == 0 &&
+        (wanted == KernelTraits::Input::kBlocked || (wanted == KernelTraits::Input::kAsOutput && blocked) ||
+         (wanted == KernelTraits::Input::kEither && blocked_.contains(input)))) {
       return as_blocked(input, node.name, consumer);
     }
     const std::optional<WeightLayout> layout =
@@ -161,14 +163,23 @@ class LayoutAssigner {
     const ValueId source = blocked_.at(value);
     std::string reason = fmt::format("{} gives {}, and {} takes a plain tensor", producer.mapped(),
                                      planning_.plan.blocked.at(source).name, consumer);
-    if (graph_.dims(value)[1].constant() % kBlock != 0)
+    // Strides can skip the padding only where one stride walks the channels.
+    Dims padded = graph_.dims(value);
+    const int64_t channels = padded[1].constant();
+    const bool is_one_pixel =
+        std::all_of(padded.begin() + 2, padded.end(), [](const Dim& size) { return size == 1; });
+    if (channels % kBlock != 0 && channels > kBlock && !is_one_pixel)
       return convert(source, value, origin, std::move(reason));
 
     std::vector<int> order(graph_.dims(source).size());
     std::iota(order.begin(), order.end(), 0);
     std::rotate(order.begin() + 2, order.end() - 1, order.end());
-    return explain(planning_.reshape(origin, planning_.transpose(origin, source, order), {}, value),
-                   std::move(reason));
+    ValueId moved = planning_.transpose(origin, source, order);
+    if (channels % kBlock != 0) {
+      padded[1] = round_up(channels, kBlock);
+      moved = planning_.slice(origin, planning_.reshape(origin, moved, padded), 1, 0, channels);
+    }
+    return explain(planning_.reshape(origin, moved, {}, value), std::move(reason));
   }
 
   Planning& planning_;

@@ -29,6 +29,9 @@ class RoleAssigner {
       return place_vector_product(std::move(node));
     }
     if (const std::optional<KernelTraits> traits = planning_.target.kernel_for(graph_, node)) {
+      // Their parameters are in `resolved`, so a run need not compute them.
+      if (node.op->name == "Resize") node.inputs.resize(1);
+      if (node.op->name == "Pad") node.inputs = {node.inputs[0], kNoValue, node.input(2)};
       keep(std::move(node), Role::kTuned);
       planning_.nodes.back().traits = *traits;
       return;
@@ -76,15 +79,8 @@ class RoleAssigner {
       keep(std::move(node), Role::kJoin);
       return true;
     }
-    return (op == "Gather" && place_single_gather(node)) || (op == "Pad" && place_constant_pad(node));
-  }
-
-  ValueId slice(const Node& origin, ValueId input, int axis, const Dim& first, const Dim& length) {
-    Dims dims = graph_.dims(input);
-    dims[axis] = length;
-    Dims resolved;
-    for (int i = 0; i < std::ssize(dims); ++i) resolved.insert(resolved.end(), {i == axis ? first : 0, 1});
-    return planning_.append(origin.name, {find_op("Slice"), Role::kView, {input}, dims, resolved});
+    return (op == "Gather" && place_single_gather(node)) || (op == "Tile" && place_tile(node)) ||
+           (op == "Pad" && (place_crop(node) || place_constant_pad(node)));
   }
 
   // A Gather of one index that is surely in range is a Slice.
@@ -96,7 +92,43 @@ class RoleAssigner {
     const int64_t index = (*indices)[0].constant();
     const int64_t least = std::max<int64_t>(size.lower_bound().value_or(1), 1);
     if (index >= least || index < -least) return false;
-    const ValueId part = slice(node, node.inputs[0], axis, index < 0 ? size + index : Dim(index), 1);
+    const ValueId part =
+        planning_.slice(node.name, node.inputs[0], axis, index < 0 ? size + index : Dim(index), 1);
+    planning_.reshape(node.name, part, {}, node.outputs[0]);
+    return true;
+  }
+
+  // A Tile is an Expand of a new axis before each one that repeats.
+  bool place_tile(const Node& node) {
+    Dims split;
+    Dims expanded;
+    for (int axis = 0; axis < rank(node.inputs[0]); ++axis) {
+      const Dim& size = graph_.dims(node.inputs[0])[axis];
+      const std::optional<Dim> repeats = exact_div(graph_.dims(node.outputs[0])[axis], size);
+      if (!repeats) return false;
+      if (*repeats != 1) {
+        split.emplace_back(1);
+        expanded.push_back(*repeats);
+      }
+      split.push_back(size);
+      expanded.push_back(size);
+    }
+    const ValueId once = planning_.reshape(node.name, node.inputs[0], split);
+    const ValueId repeated = planning_.append(node.name, {find_op("Expand"), Role::kView, {once}, expanded});
+    planning_.reshape(node.name, repeated, {}, node.outputs[0]);
+    return true;
+  }
+
+  // A Pad that adds nothing is a Slice.
+  bool place_crop(const Node& node) {
+    const auto is_crop = [](const Dim& pad) { return pad.is_constant() && pad.constant() <= 0; };
+    if (!std::all_of(node.resolved.begin(), node.resolved.end(), is_crop)) return false;
+    ValueId part = node.inputs[0];
+    for (int axis = 0; axis < rank(part); ++axis) {
+      const Dim length = graph_.dims(node.outputs[0])[axis];
+      if (length != graph_.dims(part)[axis])
+        part = planning_.slice(node.name, part, axis, Dim(0) - node.resolved[axis], length);
+    }
     planning_.reshape(node.name, part, {}, node.outputs[0]);
     return true;
   }
@@ -164,7 +196,7 @@ class RoleAssigner {
       value = planning_.add_value({.name = graph_.values[value].name, .dims = graph_.dims(value)});
     };
     std::for_each(wide.inputs.begin(), wide.inputs.end(), widen);
-    widen(wide.outputs[0]);
+    std::for_each(wide.outputs.begin(), wide.outputs.end(), widen);
     if (!planning_.target.kernel_for(graph_, wide)) return false;
 
     const auto cast = [&](ValueId from, ValueId to) {
@@ -172,7 +204,7 @@ class RoleAssigner {
     };
     for (size_t i = 0; i < node.inputs.size(); ++i) cast(node.inputs[i], wide.inputs[i]);
     place(wide);
-    cast(wide.outputs[0], node.outputs[0]);
+    for (size_t i = 0; i < node.outputs.size(); ++i) cast(wide.outputs[i], node.outputs[i]);
     return true;
   }
 

@@ -30,6 +30,7 @@ bool keeps_blocks_whole(const Graph& graph, const PlannedNode& node) {
     return node.op->name == "Slice" && graph.dims(node.inputs[0])[1].is_constant() &&
            fills_blocks(node.resolved[2]) && node.resolved[3] == 1;
   }
+  if (node.role == Role::kTuned) return node.traits.input == KernelTraits::Input::kAsOutput;
   if (node.role != Role::kVector) return false;
   if (node.op->kind == OpKind::kElementwise) {
     return std::all_of(node.inputs.begin(), node.inputs.end(), [&](ValueId input) {
@@ -52,6 +53,7 @@ int wanted_label(const Graph& graph, const PlannedNode& node, size_t input, int 
                                                                                         : MinCut::kFalse;
   }
   if (input > 0 || node.traits.input == KernelTraits::Input::kPlain) return MinCut::kFalse;
+  if (node.traits.input == KernelTraits::Input::kAsOutput) return own_label;
   return node.traits.input == KernelTraits::Input::kBlocked ? MinCut::kTrue : -1;
 }
 

@@ -32,6 +32,15 @@ ValueId Planning::transpose(const std::string& origin, ValueId input, const std:
                 {find_op("Transpose"), Role::kView, {input}, std::move(dims), {order.begin(), order.end()}});
 }
 
+ValueId Planning::slice(const std::string& origin, ValueId input, int axis, const Dim& first,
+                        const Dim& length) {
+  Dims dims = plan.graph.dims(input);
+  dims[axis] = length;
+  Dims resolved;
+  for (int i = 0; i < std::ssize(dims); ++i) resolved.insert(resolved.end(), {i == axis ? first : 0, 1});
+  return append(origin, {find_op("Slice"), Role::kView, {input}, std::move(dims), std::move(resolved)});
+}
+
 std::vector<Stage> value_stages(const Planning& planning) {
   const Graph& graph = planning.graph();
   std::vector<Stage> stages(graph.values.size(), Stage::kRun);

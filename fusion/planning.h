@@ -56,6 +56,7 @@ struct Planning {
   ValueId add_value(Value value);
   ValueId reshape(const std::string& origin, ValueId input, Dims dims, ValueId output = kNoValue);
   ValueId transpose(const std::string& origin, ValueId input, const std::vector<int>& order);
+  ValueId slice(const std::string& origin, ValueId input, int axis, const Dim& first, const Dim& length);
 };
 
 // Gives each node its role, after spelling some in terms that the target runs better.

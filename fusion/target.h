@@ -10,7 +10,8 @@ namespace npurt {
 
 // A tuned kernel for one node.
 struct KernelTraits {
-  enum class Input { kPlain, kBlocked, kEither };
+  // With kAsOutput the planner chooses one layout for both the input and the output.
+  enum class Input { kPlain, kBlocked, kEither, kAsOutput };
 
   std::string_view name;
   bool strided_inputs = false;  // Takes one stride for each axis; otherwise only dense inputs.

@@ -64,6 +64,8 @@ std::optional<WeightLayout> weight_layout(const Node& node, size_t input, int ra
     layout.insert(layout.end(), {{rank - 1}, {rank - 2}, {rank - 2, kBlock}, {rank - 1, kBlock}});
     return WeightLayout{layout, "FRACTAL_NZ"};
   }
+  if ((op == "Rnn" || op == "Gru" || op == "Lstm") && input == 1 && rank == 2)
+    return WeightLayout{{{0}, {1}, {0, kBlock}}, "O1IO0"};
   if (op != "Conv" && op != "ConvTranspose") return std::nullopt;
   if (input == 2 && rank == 1) return WeightLayout{{{0}, {0, kBlock}}, "O1O0"};
   if (input != 1 || rank < 3) return std::nullopt;

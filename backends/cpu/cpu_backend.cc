@@ -46,6 +46,15 @@ bool moves_whole_bytes(const Graph& graph, const Node& node) {
          (indices == DType::kI64 || indices == DType::kI32);
 }
 
+bool pads_whole_bytes(const Graph& graph, const Node& node) {
+  return dvm::is_addressable(graph.dtype(node.inputs[0])) && !node.resolved.empty();
+}
+
+bool pads_no_channels(const Graph& graph, const Node& node) {
+  const size_t rank = node.resolved.size() / 2;
+  return pads_whole_bytes(graph, node) && rank >= 3 && node.resolved[1] == 0 && node.resolved[rank + 1] == 0;
+}
+
 struct Entry {
   std::string_view op;
   bool (*takes)(const Graph&, const Node&);
@@ -61,6 +70,8 @@ constexpr KernelTraits on_blocks(std::string_view name, Input input = Input::kBl
   return {.name = name, .input = input, .blocked_output = true, .epilogue = true};
 }
 
+constexpr KernelTraits kRecurrence{.name = "recurrence", .strided_inputs = true};
+
 // The first entry that takes a node runs it.
 constexpr std::array kEntries{
     Entry{"MatMul", is_f32, on_strides("matmul"), bind_matmul},
@@ -72,6 +83,13 @@ constexpr std::array kEntries{
     Entry{"MaxPool", is_image_op, on_blocks("pool"), bind_window},
     Entry{"AveragePool", is_image_op, on_blocks("pool"), bind_window},
     Entry{"Gather", moves_whole_bytes, {.name = "gather"}, bind_gather},
+    Entry{"Pad", pads_no_channels, {.name = "pad", .input = Input::kAsOutput}, bind_pad},
+    Entry{"Pad", pads_whole_bytes, {.name = "pad"}, bind_pad},
+    Entry{
+        "Resize", takes_resize, {.name = "resize", .input = Input::kAsOutput, .epilogue = true}, bind_resize},
+    Entry{"Rnn", takes_recurrence, kRecurrence, bind_recurrence},
+    Entry{"Gru", takes_recurrence, kRecurrence, bind_recurrence},
+    Entry{"Lstm", takes_recurrence, kRecurrence, bind_recurrence},
 };
 
 class CpuKernel : public Kernel {

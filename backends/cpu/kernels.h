@@ -38,5 +38,11 @@ Bound bind_conv_transpose(const PreparedStep& step, const BindContext& context);
 Bound bind_window(const PreparedStep& step, const BindContext& context);
 Bound bind_attention(const PreparedStep& step, const BindContext& context);
 Bound bind_gather(const PreparedStep& step, const BindContext& context);
+Bound bind_pad(const PreparedStep& step, const BindContext& context);
+bool takes_resize(const Graph& graph, const Node& node);
+Bound bind_resize(const PreparedStep& step, const BindContext& context);
+// Rnn, Gru and Lstm.
+bool takes_recurrence(const Graph& graph, const Node& node);
+Bound bind_recurrence(const PreparedStep& step, const BindContext& context);
 
 }  // namespace npurt::cpu

@@ -1,7 +1,6 @@
 // Pad, which extends or crops each end of each axis.
-#include <algorithm>
-
 #include "graph/ops/iteration.h"
+#include "graph/ops/pad_map.h"
 #include "graph/ops/rule_parts.h"
 
 namespace npurt {
@@ -36,33 +35,9 @@ void pad_rule(RuleContext& node) {
   node.set_resolved(std::move(resolved));
 }
 
-constexpr int64_t kPadding = -1;
-
-// For each output position along an axis, the input position that it shows, or kPadding. Negative pads
-// crop first, and the other modes then extend what is left.
-Shape pad_sources(int64_t size, int64_t before, int64_t after, std::string_view mode) {
-  const int64_t first = std::clamp<int64_t>(before, -size, 0) * -1;
-  const int64_t kept = size - first + std::clamp<int64_t>(after, -size, 0);
-  if (kept <= 0 && mode != "constant")
-    fail(ErrorCode::kInvalidArgument, "an empty axis has nothing to repeat");
-  Shape sources(size + before + after, kPadding);
-  if (kept <= 0) return sources;
-  const int64_t period = mode == "wrap" ? kept : std::max<int64_t>(2 * kept - 2, 1);
-  for (int64_t i = 0; i < std::ssize(sources); ++i) {
-    const int64_t position = i - std::max<int64_t>(before, 0);
-    const int64_t phase = (position % period + period) % period;
-    if (mode == "edge") {
-      sources[i] = first + std::clamp<int64_t>(position, 0, kept - 1);
-    } else if (mode != "constant" || (position >= 0 && position < kept)) {
-      sources[i] = first + (phase < kept ? phase : period - phase);
-    }
-  }
-  return sources;
-}
-
 void pad_row(const Tensor& x, int64_t from, const Tensor& y, int64_t to, const Shape& sources) {
   for (int64_t i = 0, length = 1; i < std::ssize(sources); i += length, length = 1) {
-    if (sources[i] == kPadding) continue;
+    if (sources[i] == kOutside) continue;
     while (i + length < std::ssize(sources) && sources[i + length] == sources[i] + length) ++length;
     copy_elements(x, from + sources[i], y, to + i, length);
   }
@@ -85,7 +60,7 @@ void pad_reference(const ReferenceArgs& args) {
   do {
     int64_t from = 0;
     int axis = 0;
-    for (; axis < rank - 1 && sources[axis][row[axis]] != kPadding; ++axis) {
+    for (; axis < rank - 1 && sources[axis][row[axis]] != kOutside; ++axis) {
       from += sources[axis][row[axis]] * strides[axis];
     }
     if (axis == rank - 1) pad_row(x, from, y, to, sources.back());
