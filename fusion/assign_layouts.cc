@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <unordered_set>
 #include <utility>
 
 #include "base/checked.h"
@@ -41,6 +42,10 @@ class LayoutAssigner {
   void run() {
     const std::vector<bool> blocked = choose_layouts(planning_);
     std::vector<PlannedNode> nodes = std::exchange(planning_.nodes, {});
+    for (const PlannedNode& node : nodes) {
+      if (node.role == Role::kVector && node.op->kind != OpKind::kElementwise)
+        reduced_.insert(node.inputs[0]);
+    }
     for (size_t index = 0; index < nodes.size(); ++index) place(std::move(nodes[index]), blocked[index]);
     for (Port& port : graph_.outputs)
       port.value = plain(port.value, "", fmt::format("the output '{}'", port.name));
@@ -163,12 +168,13 @@ class LayoutAssigner {
     const ValueId source = blocked_.at(value);
     std::string reason = fmt::format("{} gives {}, and {} takes a plain tensor", producer.mapped(),
                                      planning_.plan.blocked.at(source).name, consumer);
-    // Strides can skip the padding only where one stride walks the channels.
+    // Strides can skip the padding only where one stride walks the channels. A reduction would then work on
+    // rows of a few channels, which is slower than converting first.
     Dims padded = graph_.dims(value);
     const int64_t channels = padded[1].constant();
     const bool is_one_pixel =
         std::all_of(padded.begin() + 2, padded.end(), [](const Dim& size) { return size == 1; });
-    if (channels % kBlock != 0 && channels > kBlock && !is_one_pixel)
+    if (channels % kBlock != 0 && !is_one_pixel && (channels > kBlock || reduced_.contains(value)))
       return convert(source, value, origin, std::move(reason));
 
     std::vector<int> order(graph_.dims(source).size());
@@ -187,6 +193,7 @@ class LayoutAssigner {
   const std::vector<Stage> stages_;
   std::unordered_map<ValueId, ValueId> blocked_;
   std::unordered_map<ValueId, std::string> only_blocked_;  // With their producers' labels.
+  std::unordered_set<ValueId> reduced_;                    // What reductions, norms and softmaxes read.
   std::map<std::pair<ValueId, std::string_view>, ValueId> weights_;
 };
 

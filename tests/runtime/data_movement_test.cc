@@ -22,6 +22,11 @@ TEST_CASE("Pad is one kernel in every mode, on open sizes") {
   }
 }
 
+TEST_CASE_FIXTURE(KernelCase, "a softmax over few channels reads a converted image") {
+  const ValueId y = op("Softmax", {conv(input({2, 3, 5, 7}), 10)}, {{"axis", int64_t{1}}});
+  CHECK(checked_kernels({y}) == "conv convert vector");
+}
+
 TEST_CASE_FIXTURE(KernelCase, "no kernel of its own runs") {
   SUBCASE("a Pad that only crops") {
     const ValueId y = op("Pad", {input({-4, 9}), ints({-1, -2, 0, -3})}, {{"mode", "reflect"}});
