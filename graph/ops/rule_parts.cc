@@ -41,6 +41,19 @@ Dim size_or_unknown(RuleContext& node, FunctionRef<Dim()> compute) {
   }
 }
 
+bool less_even_if_empty(ShapeEnv& env, const Dim& a, const Dim& b) {
+  const bool is_less = env.less(a, b);
+  if (!env.is_proving() || a == b || (a.is_constant() && b.is_constant())) return is_less;
+  // A proof rests on a difference that grows with each symbol, so it fails first where all are 0.
+  const Shape zeros(env.hints().size(), 0);
+  try {
+    if ((a.evaluate(zeros) < b.evaluate(zeros)) == is_less) return is_less;
+  } catch (const Error&) {
+    // A size that is divided by a symbol has no value there.
+  }
+  throw Undecided{};
+}
+
 std::optional<Dims> contents_if_known(RuleContext& node, int input) {
   try {
     return node.contents(input);

@@ -10,6 +10,11 @@ namespace npurt {
 // The size that `compute` gives, or a new symbol where proving cannot decide it.
 Dim size_or_unknown(RuleContext& node, FunctionRef<Dim()> compute);
 
+// As ShapeEnv::less(), whose proofs take each symbol to be at least 1, but undecided where an empty axis
+// would change the answer. What follows from it may be saved in the file, and models do test sizes against
+// zero.
+bool less_even_if_empty(ShapeEnv& env, const Dim& a, const Dim& b);
+
 // An input's elements, or nothing where proving finds them missing. When assuming it is contents().
 std::optional<Dims> contents_if_known(RuleContext& node, int input);
 

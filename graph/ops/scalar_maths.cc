@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "graph/ops/rule_parts.h"
+
 namespace npurt {
 namespace {
 
@@ -57,31 +59,17 @@ double gelu_tanh(double x, double /*unused*/) {
   return 0.5 * x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
 }
 
-// Whether `dim` stays at or above `bound` even for empty inputs.
-bool never_below(const ShapeEnv& env, const Dim& dim, int64_t bound) {
-  // A size with a lower bound grows with each of its symbols.
-  return dim.lower_bound() && dim.evaluate(Shape(env.hints().size(), 0)) >= bound;
-}
-
-// A comparison that is proved at conversion becomes a constant in the file, and models do test sizes
-// against zero. So here, unlike in a ShapeEnv, a proof may not take symbols to be at least 1.
-bool is_less(ShapeEnv& env, const Dim& a, const Dim& b) {
-  if (!env.is_proving()) return env.less(a, b);
-  if (never_below(env, b - a, 1)) return true;
-  if (never_below(env, a - b, 0)) return false;
-  throw Undecided{};
-}
-
 bool is_equal(ShapeEnv& env, const Dim& a, const Dim& b) {
-  if (!env.is_proving() || a == b) return env.equal(a, b);
-  if (never_below(env, b - a, 1) || never_below(env, a - b, 1)) return false;
-  throw Undecided{};
+  if (!env.is_proving()) return env.equal(a, b);
+  if (env.equal(a, b)) return true;
+  const bool is_below = env.less(a, b);
+  return !less_even_if_empty(env, is_below ? a : b, is_below ? b : a);
 }
 
 Dim dim_quotient(ShapeEnv& env, const Dim& a, const Dim& b) {
   if (!env.less(0, b)) throw Undecided{};
   if (std::optional<Dim> exact = exact_div(a, b)) return *exact;
-  return env.less(a, 0) ? floor_div(a * -1, b) * -1 : floor_div(a, b);
+  return less_even_if_empty(env, a, 0) ? floor_div(a * -1, b) * -1 : floor_div(a, b);
 }
 
 Dim dim_floored_remainder(ShapeEnv& env, const Dim& a, const Dim& b) {
@@ -111,12 +99,12 @@ constexpr ScalarOp kOps[] = {
      SYMBOLIC(a - dim_quotient(env, a, b) * b)},
     {"Pow", 2, kNumbers, REAL(std::pow(a, b)), power},
     {"Max", 2, kAny, REAL(std::isnan(a) || a > b ? a : b), INTEGER(below(a, b, dtype) ? b : a),
-     SYMBOLIC(is_less(env, a, b) ? b : a)},
+     SYMBOLIC(less_even_if_empty(env, a, b) ? b : a)},
     {"Min", 2, kAny, REAL(std::isnan(a) || a < b ? a : b), INTEGER(below(a, b, dtype) ? a : b),
-     SYMBOLIC(is_less(env, b, a) ? b : a)},
+     SYMBOLIC(less_even_if_empty(env, b, a) ? b : a)},
     {"Neg", 1, kNumbers, REAL(-a), INTEGER(0 - Bits(a)), SYMBOLIC(a * -1)},
     {"Abs", 1, kNumbers, REAL(std::fabs(a)), INTEGER(below(a, 0, dtype) ? 0 - Bits(a) : Bits(a)),
-     SYMBOLIC(is_less(env, a, 0) ? a * -1 : a)},
+     SYMBOLIC(less_even_if_empty(env, a, 0) ? a * -1 : a)},
 
     {"Round", 1, kFloats, REAL(std::nearbyint(a))},
     {"Floor", 1, kFloats, REAL(std::floor(a))},
@@ -144,11 +132,14 @@ constexpr ScalarOp kOps[] = {
     {"Acosh", 1, kFloats, REAL(std::acosh(a))},
     {"Atanh", 1, kFloats, REAL(std::atanh(a))},
 
-    {"Less", 2, kAny, REAL(a < b), INTEGER(below(a, b, dtype)), SYMBOLIC(is_less(env, a, b)), true},
-    {"LessOrEqual", 2, kAny, REAL(a <= b), INTEGER(!below(b, a, dtype)), SYMBOLIC(!is_less(env, b, a)), true},
-    {"Greater", 2, kAny, REAL(a > b), INTEGER(below(b, a, dtype)), SYMBOLIC(is_less(env, b, a)), true},
-    {"GreaterOrEqual", 2, kAny, REAL(a >= b), INTEGER(!below(a, b, dtype)), SYMBOLIC(!is_less(env, a, b)),
+    {"Less", 2, kAny, REAL(a < b), INTEGER(below(a, b, dtype)), SYMBOLIC(less_even_if_empty(env, a, b)),
      true},
+    {"LessOrEqual", 2, kAny, REAL(a <= b), INTEGER(!below(b, a, dtype)),
+     SYMBOLIC(!less_even_if_empty(env, b, a)), true},
+    {"Greater", 2, kAny, REAL(a > b), INTEGER(below(b, a, dtype)), SYMBOLIC(less_even_if_empty(env, b, a)),
+     true},
+    {"GreaterOrEqual", 2, kAny, REAL(a >= b), INTEGER(!below(a, b, dtype)),
+     SYMBOLIC(!less_even_if_empty(env, a, b)), true},
     {"Equal", 2, kAny, REAL(a == b), INTEGER(a == b), SYMBOLIC(is_equal(env, a, b)), true},
     {"IsNaN", 1, kFloats, REAL(std::isnan(a)), nullptr, nullptr, true},
     {"IsFinite", 1, kFloats, REAL(std::isfinite(a)), nullptr, nullptr, true},

@@ -12,7 +12,7 @@ namespace {
 // How many of first, first + step, ... come before `end`.
 Dim step_count(ShapeEnv& env, const Dim& first, const Dim& end, int64_t step) {
   const Dim distance = step > 0 ? end - first : first - end;
-  if (env.less(distance, 0)) return 0;
+  if (less_even_if_empty(env, distance, 0)) return 0;
   // A step this long passes any size; adding it to one could overflow.
   constexpr int64_t kLongest = int64_t{1} << 62;
   const int64_t length = std::abs(std::clamp(step, -kLongest, kLongest));
@@ -21,13 +21,14 @@ Dim step_count(ShapeEnv& env, const Dim& first, const Dim& end, int64_t step) {
 
 // Wraps a negative position once, and clamps it to [low, high].
 Dim clamp_position(ShapeEnv& env, const Dim& position, const Dim& size, const Dim& low, const Dim& high) {
-  if (!env.less(position, 0)) return env.min(position, high);
+  const auto capped = [&](const Dim& dim) { return less_even_if_empty(env, high, dim) ? high : dim; };
+  if (!less_even_if_empty(env, position, 0)) return capped(position);
   // Exporters write INT64_MIN or the like for "to the start", and no symbol reaches that far.
   if (position.is_constant() && position.constant() < -Dim::kMaxSymbol - 1 &&
       (size.as_symbol() || position.constant() < -(int64_t{1} << 62))) {
-    return env.min(low, high);
+    return capped(low);
   }
-  return env.min(env.max(position + size, low), high);
+  return capped(less_even_if_empty(env, position + size, low) ? low : position + size);
 }
 
 Dim slice_first(ShapeEnv& env, const Dim& start, const Dim& size, int64_t step) {
@@ -37,10 +38,6 @@ Dim slice_first(ShapeEnv& env, const Dim& start, const Dim& size, int64_t step) 
 
 Dim slice_end(ShapeEnv& env, const Dim& end, const Dim& size, int64_t step) {
   return step > 0 ? clamp_position(env, end, size, 0, size) : clamp_position(env, end, size, -1, size - 1);
-}
-
-bool is_unknown(const ShapeEnv& env, const Dim& size) {
-  return env.is_proving() && size.as_symbol() && env.names()[*size.as_symbol()] == "?";
 }
 
 void slice_reference(const ReferenceArgs& args) {
@@ -77,10 +74,9 @@ void slice_rule(RuleContext& node) {
       const Dim first = resolved[2 * axes[i]] = slice_first(env, (*starts)[i], size, steps[i]);
       ++firsts_found;
       if (!ends) throw Undecided{};
-      Dim count = step_count(env, first, slice_end(env, (*ends)[i], size, steps[i]), steps[i]);
-      // Proofs take every symbol to be at least 1, but a search may well find nothing.
-      if (count == 1 && is_unknown(env, size)) throw Undecided{};
-      return count;
+      const Dim end = slice_end(env, (*ends)[i], size, steps[i]);
+      if (first == 0 && end == size && steps[i] == 1) return size;
+      return step_count(env, first, end, steps[i]);
     });
     // A step that is never taken may be huge, and would overflow a stride.
     resolved[2 * axes[i] + 1] = size == 0 || size == 1 ? 1 : steps[i];

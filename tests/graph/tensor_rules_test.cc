@@ -50,12 +50,20 @@ TEST_CASE("a transformer's shape arithmetic needs no guard") {
     const ValueId range = g.builder.add("Range", {one, g.builder.add("Add", {count, one}), one});
     CHECK(g.graph.dims(range) == Dims{g.b * g.s});
 
-    CHECK(g.text(g.slice(g.x, 1, g.list({-1}), g.list({kEnd}))) == "[b,1,384]");
-    CHECK(g.graph.nodes.back().resolved == Dims{0, 1, g.s - 1, 1, 0, 1});
-    CHECK(g.text(g.slice(g.x, 1, g.list({-1}), g.list({-kEnd}), -1)) == "[b,s,384]");
     CHECK(g.graph.dims(g.slice(g.x, 1, g.list({0}), g.list({kEnd}), 2))[1] == ceil_div(g.s, 2));
     CHECK(g.env.guards().empty());
   }
+}
+
+TEST_CASE("a slice that an empty axis would change is open when proving, and needs no guard when assuming") {
+  OpenGraph proved;
+  CHECK(proved.text(proved.slice(proved.x, 1, proved.list({-1}), proved.list({kEnd}))) == "[b,?,384]");
+
+  OpenGraph g(ShapeEnv::Mode::kAssume);
+  CHECK(g.text(g.slice(g.x, 1, g.list({-1}), g.list({kEnd}))) == "[b,1,384]");
+  CHECK(g.graph.nodes.back().resolved == Dims{0, 1, g.s - 1, 1, 0, 1});
+  CHECK(g.text(g.slice(g.x, 1, g.list({-1}), g.list({-kEnd}), -1)) == "[b,s,384]");
+  CHECK(g.env.guards().empty());
 }
 
 TEST_CASE("a slice of the position table is open when proving, and guarded when assuming") {
