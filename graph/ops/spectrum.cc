@@ -1,6 +1,8 @@
 // DFT and MelWeightMatrix, as in the newest ONNX.
 #include <cmath>
 #include <complex>
+#include <numbers>
+#include <numeric>
 #include <unsupported/Eigen/FFT>
 
 #include "formats/element.h"
@@ -44,6 +46,44 @@ void dft_rule(RuleContext& context) {
   context.set_resolved({axis, length});
 }
 
+// Transforms lines of one length. Short ones are summed as in the definition, whose factors carry rounding
+// errors. An FFT's exact 1 and i let a constant frame cancel to exactly 0, and vocoders export its
+// phase as Atan(imaginary / real), which would be NaN.
+class Transform {
+ public:
+  Transform(int64_t length, bool inverse) : length_(length), inverse_(inverse) {
+    if (length > kLongestSum) return;
+    const double turn = (inverse ? 2 : -2) * std::numbers::pi / static_cast<double>(length);
+    const double scale = inverse ? 1 / static_cast<double>(length) : 1;
+    for (int64_t k = 0; k < length; ++k) {
+      for (int64_t n = 0; n < length; ++n)
+        factors_.push_back(std::polar(scale, turn * static_cast<double>(k * n)));
+    }
+  }
+
+  // At least the first `count` bins.
+  std::vector<Complex> operator()(const std::vector<Complex>& signal, int64_t count) {
+    std::vector<Complex> result(length_);
+    if (factors_.empty()) {
+      inverse_ ? fft_.inv(result.data(), signal.data(), length_)
+               : fft_.fwd(result.data(), signal.data(), length_);
+      return result;
+    }
+    for (int64_t k = 0; k < count; ++k) {
+      result[k] = std::inner_product(signal.begin(), signal.end(), factors_.begin() + k * length_, Complex());
+    }
+    return result;
+  }
+
+ private:
+  static constexpr int64_t kLongestSum = 32;
+
+  int64_t length_;
+  bool inverse_;
+  std::vector<Complex> factors_;
+  Eigen::FFT<double> fft_;
+};
+
 void dft_reference(const ReferenceArgs& args) {
   const Shape& in_sizes = args.inputs[0].shape;
   const Shape& out_sizes = args.outputs[0].shape;
@@ -55,7 +95,7 @@ void dft_reference(const ReferenceArgs& args) {
   const int64_t given = std::min(in.size, to_real ? length / 2 + 1 : length);
   const std::vector<double> x = to_doubles(args.inputs[0]);
   std::vector<double> y(args.outputs[0].count());
-  Eigen::FFT<double> fft;
+  Transform transform(length, inverse);
   for (int64_t line = 0; line < out.outer * out.inner; ++line) {
     std::vector<Complex> signal(length);
     for (int64_t i = 0; i < given; ++i) {
@@ -63,10 +103,7 @@ void dft_reference(const ReferenceArgs& args) {
       signal[i] = in_sizes.back() == 2 ? Complex(x[2 * at], x[2 * at + 1]) : x[at];
       if (to_real && i > 0) signal[length - i] = std::conj(signal[i]);
     }
-    // One element is its own transform, and more than Eigen can plan for.
-    std::vector<Complex> result = signal;
-    if (length > 1 && inverse) fft.inv(result.data(), signal.data(), length);
-    if (length > 1 && !inverse) fft.fwd(result.data(), signal.data(), length);
+    const std::vector<Complex> result = transform(signal, out.size);
     for (int64_t i = 0; i < out.size; ++i) {
       double* number = &y[out.at(line / out.inner, i, line % out.inner) * out_sizes.back()];
       number[0] = result[i].real();
