@@ -15,7 +15,9 @@ using BlockVisitor = FunctionRef<void(int64_t in_data, int64_t in_picked, int64_
 using BlockWalk = void (*)(const ReferenceArgs&, BlockVisitor);
 
 int64_t index_at(const Tensor& indices, int64_t position, int64_t size) {
-  return checked_index(load_int(indices.dtype, indices.data, position), size);
+  const int64_t index =
+      indices.dtype == DType::kI64 ? indices.as<int64_t>()[position] : indices.as<int32_t>()[position];
+  return index >= 0 && index < size ? index : checked_index(index, size);
 }
 
 void walk_slices(const ReferenceArgs& args, BlockVisitor visit) {
@@ -61,8 +63,15 @@ void walk_tuples(const ReferenceArgs& args, BlockVisitor visit) {
 
 template <BlockWalk kWalk>
 void gather_reference(const ReferenceArgs& args) {
+  const Tensor& x = args.inputs[0];
+  const Tensor& y = args.outputs[0];
   kWalk(args, [&](int64_t in_data, int64_t in_picked, int64_t count) {
-    copy_elements(args.inputs[0], in_data, args.outputs[0], in_picked, count);
+    // Attention with relative positions picks every score this way.
+    if (count == 1 && x.dtype == DType::kF32) {
+      y.as<float>()[in_picked] = x.as<float>()[in_data];
+    } else {
+      copy_elements(x, in_data, y, in_picked, count);
+    }
   });
 }
 
