@@ -30,6 +30,11 @@ std::optional<Tensor> Composer::known_tensor(ValueId value) const {
   return from_ints(known.dtype, *sizes, *elements);
 }
 
+std::optional<int64_t> Composer::known_integer(ValueId value) const {
+  const std::optional<Tensor> known = known_tensor(value);
+  return known && known->count() == 1 ? std::optional(to_ints(*known)[0]) : std::nullopt;
+}
+
 int Composer::rank(ValueId value) const {
   if (const std::optional<int> known = known_rank(value)) return *known;
   fail(ErrorCode::kUnsupported, "the rank of '{}' must be known at conversion; fix the inputs with --shape",

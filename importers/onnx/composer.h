@@ -27,6 +27,8 @@ class Composer {
   std::optional<int64_t> known_size(ValueId value, int64_t axis) const;
   // The elements of a constant, or of a small integer tensor that follows from fixed sizes.
   std::optional<Tensor> known_tensor(ValueId value) const;
+  // The same for a tensor of one element.
+  std::optional<int64_t> known_integer(ValueId value) const;
   // These two refuse the node where the answer is open.
   int rank(ValueId value) const;
   int64_t fixed_size(ValueId value, int64_t axis) const;

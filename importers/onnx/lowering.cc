@@ -21,17 +21,23 @@ Lowering::Lowering(Scope& scope, const NodeProto& node, int opset)
 
 Lowering::~Lowering() = default;
 
-std::string_view Lowering::op() const { return node_.op; }
-int Lowering::input_count() const { return static_cast<int>(node_.inputs.size()); }
+std::string_view Lowering::op() const { return stand_in_ ? stand_in_->op : node_.op; }
+int Lowering::input_count() const {
+  return static_cast<int>(stand_in_ ? stand_in_->inputs.size() : node_.inputs.size());
+}
 int Lowering::output_count() const { return static_cast<int>(node_.outputs.size()); }
 
 bool Lowering::has(int input) const {
+  if (stand_in_) return input < input_count() && stand_in_->inputs[input] != kNoValue;
   // A function's input is nothing where the call leaves it out.
   return input < input_count() && !node_.inputs[input].empty() &&
          scope_.find(node_.inputs[input]).kind != Operand::Kind::kNothing;
 }
 
-Operand Lowering::operand(int input) { return has(input) ? scope_.find(node_.inputs[input]) : Operand{}; }
+Operand Lowering::operand(int input) {
+  if (!has(input)) return {};
+  return stand_in_ ? Operand::of(stand_in_->inputs[input]) : scope_.find(node_.inputs[input]);
+}
 
 ValueId Lowering::input(int input) {
   require(has(input), "input {} is missing", input);
@@ -49,10 +55,32 @@ std::vector<ValueId> Lowering::inputs() {
 bool Lowering::wants(int output) const { return output < output_count() && !node_.outputs[output].empty(); }
 
 void Lowering::set_operand(int output, Operand operand) {
-  if (wants(output)) scope_.define(node_.outputs[output], std::move(operand));
+  if (!wants(output)) return;
+  if (stand_in_) {
+    stand_in_->outputs[output] = operand.tensor();
+  } else {
+    scope_.define(node_.outputs[output], std::move(operand));
+  }
 }
 
 void Lowering::set_output(int output, ValueId value) { set_operand(output, Operand::of(value)); }
+
+void Lowering::set_outputs(std::span<const ValueId> values) {
+  for (int output = 0; output < std::ssize(values); ++output) set_output(output, values[output]);
+}
+
+std::vector<ValueId> Lowering::lower_as(std::string_view op, std::vector<ValueId> inputs,
+                                        std::string_view domain, int opset) {
+  require(wants(0), "its first output has no name");
+  Lowering other(scope_, node_, opset);
+  other.stand_in_ = {op, std::move(inputs), std::vector<ValueId>(output_count(), kNoValue)};
+  find_lowering(domain, op)->lower(other);
+  for (int output = 0; output < output_count(); ++output) {
+    require(!wants(output) || other.stand_in_->outputs[output] != kNoValue, "the op has no output {}",
+            output);
+  }
+  return std::move(other.stand_in_->outputs);
+}
 
 bool Lowering::has_attribute(std::string_view name) const {
   return find_attribute(node_.attributes, name) != nullptr;
@@ -135,9 +163,7 @@ Attributes Lowering::attributes_for(std::string_view core_op) const {
 void lower_directly(Lowering& node) {
   Attributes attributes = node.attributes_for(node.op());
   const int outputs = find_op(node.op())->outputs;
-  const std::vector<ValueId> results =
-      node.add_multi(node.op(), node.inputs(), std::move(attributes), outputs);
-  for (int output = 0; output < outputs; ++output) node.set_output(output, results[output]);
+  node.set_outputs(node.add_multi(node.op(), node.inputs(), std::move(attributes), outputs));
 }
 
 }  // namespace npurt::onnx

@@ -17,6 +17,8 @@ struct NodeProto;
 struct Operand;
 class Scope;
 
+inline constexpr int kNewestOpset = std::numeric_limits<int>::max();
+
 // The node that is being lowered. Any Error thrown becomes a blocker that names the node, its op and the
 // opset, so a message need only give the cause and the remedy.
 class Lowering : public Composer {
@@ -39,6 +41,7 @@ class Lowering : public Composer {
   // Whether the node names this output. Every such output must be set; setting another does nothing.
   bool wants(int output) const;
   void set_output(int output, ValueId value);
+  void set_outputs(std::span<const ValueId> values);
   // Sets output 0.
   void result(ValueId value) { set_output(0, value); }
 
@@ -63,6 +66,10 @@ class Lowering : public Composer {
   // Those of the node's attributes that the core op has too, for passing on unchanged.
   Attributes attributes_for(std::string_view core_op) const;
 
+  // Lowers another op on `inputs`, with this node's attributes, and gives the outputs that this node wants.
+  std::vector<ValueId> lower_as(std::string_view op, std::vector<ValueId> inputs,
+                                std::string_view domain = {}, int opset = kNewestOpset);
+
   // For a model that breaks the op's definition.
   template <typename... Args>
   void require(bool condition, fmt::format_string<Args...> format, Args&&... args) const {
@@ -84,6 +91,14 @@ class Lowering : public Composer {
   Scope& scope_;
   const NodeProto& node_;
   int opset_;
+
+  // What takes the place of the node's op and operands inside lower_as().
+  struct StandIn {
+    std::string_view op;
+    std::vector<ValueId> inputs;
+    std::vector<ValueId> outputs;
+  };
+  std::optional<StandIn> stand_in_;
 };
 
 // The lowering of an op that is a core op under the same name, with the same operands and attributes.

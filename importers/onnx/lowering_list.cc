@@ -24,6 +24,7 @@ std::vector<LoweringDef> resampling_lowerings();
 std::vector<LoweringDef> recurrent_lowerings();
 std::vector<LoweringDef> quantization_lowerings();
 std::vector<LoweringDef> normalization_lowerings();
+std::vector<LoweringDef> microsoft_quantization_lowerings();
 std::vector<LoweringDef> microsoft_gelu_lowerings();
 std::vector<LoweringDef> microsoft_attention_lowerings();
 std::vector<LoweringDef> matrix_lowerings();
@@ -55,6 +56,7 @@ std::vector<Family> families() {
       recurrent_lowerings,
       quantization_lowerings,
       normalization_lowerings,
+      microsoft_quantization_lowerings,
       microsoft_gelu_lowerings,
       microsoft_attention_lowerings,
       matrix_lowerings,

@@ -21,10 +21,14 @@ bool lists_word(std::string_view words, std::string_view word) {
 ValueId Operand::tensor() const {
   if (kind == Kind::kTensor) return values[0];
   fail(ErrorCode::kUnsupported, "{} stands where only a tensor is supported; join or unpack it first",
-       kind == Kind::kSequence ? "a sequence" : "an empty optional");
+       is_sequence() ? "a sequence" : "an empty optional");
 }
 
 const std::vector<ValueId>& Operand::sequence() const {
+  if (kind == Kind::kPackedSequence) {
+    fail(ErrorCode::kUnsupported,
+         "the sequence's length must be known at conversion; fix the inputs with --shape, or export tensors");
+  }
   if (kind != Kind::kSequence) fail(ErrorCode::kInvalidModel, "a sequence is expected");
   return values;
 }

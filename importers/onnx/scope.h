@@ -14,19 +14,21 @@ namespace npurt::onnx {
 struct LoweringDef;
 
 // What an ONNX name stands for. Sequences and optionals exist only during the import: a sequence is a list
-// of tensors, and an optional is its element or nothing.
+// of tensors, or else packed (packed_sequence.h), and an optional is its element or nothing.
 struct Operand {
-  enum class Kind { kNothing, kTensor, kSequence, kBlocked };
+  enum class Kind { kNothing, kTensor, kSequence, kPackedSequence, kBlocked };
 
   static Operand of(ValueId tensor) { return {Kind::kTensor, {tensor}}; }
   static Operand of(std::vector<ValueId> elements) { return {Kind::kSequence, std::move(elements)}; }
 
+  bool is_sequence() const { return kind == Kind::kSequence || kind == Kind::kPackedSequence; }
   // These refuse the other kinds.
   ValueId tensor() const;
   const std::vector<ValueId>& sequence() const;
 
   Kind kind = Kind::kNothing;
   std::vector<ValueId> values;
+  DType empty_dtype = DType::kF32;  // Of a sequence that has no element to tell it.
 };
 
 // What all the scopes of one import share.

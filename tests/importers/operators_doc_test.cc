@@ -22,8 +22,8 @@ The ONNX ops that npurt imports, and the core ops that they become. This page is
   but an op or attribute that is not listed here is refused. One report names every such node.
 - Every numeric element type is supported. Strings and complex numbers are not.
 - The model's own functions are inlined, whatever their domain. Nodes that no output needs are ignored.
-- Inputs and outputs are tensors. Inside a graph, sequences and optionals work where their length is known at
-  conversion.
+- Inputs and outputs are tensors. Inside a graph, optionals work where their presence is known at conversion.
+  Sequences work at any length; where that is open, their elements must have one rank.
 - An initializer that is also listed as an input is a constant.
 - External data lies in or below the model's folder, and may be a symbolic link. A location that is absolute or
   climbs out of the folder is refused.

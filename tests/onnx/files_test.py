@@ -53,8 +53,9 @@ class Forms(ModelCase):
 
     def test_fixed_input_shapes(self):
         model = parse("""g (float[n, 2] x) => (float[] y) {
-            rows = SplitToSequence(x)  y = ConcatFromSequence<axis = 1>(rows) }""")
-        self.assert_refused(model, "SplitToSequence", "--shape")
+            all = SplitToSequence(x)  rows = SequenceErase(all)
+            y = ConcatFromSequence<axis = 1>(rows) }""")
+        self.assert_refused(model, "SequenceErase", "--shape")
         self.assert_agrees(model, [floats(3, 2)], flags=["--shape", "x=3,2"])
         self.assert_refused(model, "[3,5]", "[n,2]", flags=["--shape", "x=3,5"])
         self.assert_refused(model, "'z'", "'x'", flags=["--shape", "z=3,2"])

@@ -87,6 +87,25 @@ class OpenSizes(ModelCase):
             found = NonZero(x)  first = Slice(found, zero, one, one)  n = Size(first) }""")
         self.assert_agrees(model, [np.ones(3, bool)], [np.zeros(3, bool)])
 
+    def test_a_slice_or_range_of_an_empty_axis_decides_no_branch(self):
+        for part in ["Slice(x, zero, one)", "Slice(x, last, end)", "Range(before, n, step)"]:
+            model = parse(f"""g (float[n] x) => (int64 y) <int64[1] zero = {{0}},
+                int64[1] one = {{1}}, int64[1] last = {{-1}}, int64[1] end = {{{INT64_MAX}}},
+                int64 step = {{1}}> {{
+                n = Size(x)  less = Sub(n, step)  before = Abs(less)  part = {part}
+                count = Size(part)  any = Equal(count, step)
+                y = If(any) <then_branch = t () => (int64 a) {{ a = Neg(count) }},
+                             else_branch = e () => (int64 b) {{ b = Identity(count) }}> }}""")
+            with self.subTest(part=part):
+                self.assert_agrees(model, [floats(3)], [floats(0)], [floats(1)])
+
+    def test_comparing_a_size_that_is_divided_by_another(self):
+        model = parse("""g (float[n] x, float[m] z) => (bool[2] y)
+            <int64[1] rest = {-1}, int64 zero = {0}> {
+            rows = Shape(z)  target = Concat<axis = 0>(rows, rest)  r = Reshape(x, target)
+            sizes = Shape(r)  y = Greater(sizes, zero) }""")
+        self.assert_agrees(model, [floats(6), floats(2)], [floats(0), floats(2)])
+
     def test_composed_ops(self):
         for body in [
             "a, b, y = Split<axis = 3, num_outputs = 3>(x)",
@@ -250,7 +269,7 @@ class ControlFlow(ModelCase):
                 after = SequenceInsert(before, row, zero)  more = Identity(c) }>
             y = ConcatFromSequence<axis = 0>(list) }"""
         self.assert_agrees(parse(text.replace("ROWS", "3")), [floats(3, 2)], [floats(3, 5)])
-        self.assert_refused(parse(text), "Loop", "a sequence")
+        self.assert_refused(parse(text), "SequenceInsert", "length must be known")
 
     def test_functions_with_attribute_references_defaults_and_absent_inputs(self):
         text = """g (float[n] x) => (float[n] y, float[n] z) <float top = {0.5}> {
@@ -262,6 +281,61 @@ class ControlFlow(ModelCase):
             Inner <k, unset> (a) => (c) { b = LeakyRelu<alpha: float = @k>(a)
                 c = Elu<alpha: float = @unset>(b) }"""
         self.assert_agrees(parse(text, domains=', "my": 1'), [floats(9)])
+
+
+class SequencesOfOpenLength(ModelCase):
+    def test_split_and_joined_along_every_axis(self):
+        splits = ["<axis = {}>(x)", "<axis = {}, keepdims = 0>(x)", "<axis = {}>(x, two)"]
+        for split, axis in itertools.product(splits, [0, 1, -1]):
+            joins = [(axis, 0)] if "two" in split else [(0, 0), (-1, 0), (1, 1), (-1, 1), (-3, 1)]
+            lines = [
+                f"y{i} = ConcatFromSequence<axis = {at}, new_axis = {new}>(parts)"
+                for i, (at, new) in enumerate(joins)
+            ]
+            outputs = ", ".join(f"float[] y{i}" for i in range(len(joins)))
+            model = parse(f"""g (float[a, b, c] x, int64 at) => ({outputs}, float[] one, int64 n)
+                <int64 two = {{2}}> {{ parts = SplitToSequence{split.format(axis)}
+                one = SequenceAt(parts, at)  n = SequenceLength(parts)  {" ".join(lines)} }}""")
+            with self.subTest(split=split, axis=axis):
+                data_sets = [floats(3, 4, 5), ints(1)], [floats(1, 3, 1), ints(-1)]
+                self.assert_agrees(model, *data_sets)
+        self.assert_run_fails(model, [floats(1, 1, 2), ints(1)], "out of range")
+
+    def test_unbind_as_pytorch_exports_it(self):
+        for rows in ["3", "n"]:
+            model = parse(f"""g (float[{rows}, 2] x) => (float[] y) <int64 one = {{1}}> {{
+                parts = SplitToSequence<keepdims = 0>(x, one)  y = SequenceAt(parts, one) }}""")
+            self.assert_agrees(model, [floats(3, 2)])
+
+    def test_a_loop_that_repeats_each_part_by_its_own_count(self):
+        model = parse("""g (int32[2, n] x, int64[k] lengths) => (int32[] y, int64[] z)
+            <bool go = {1}, int64[1] first = {0}> {
+            parts = SplitToSequence<axis = 1>(x, lengths)  trips = SequenceLength(parts)
+            empty = SequenceEmpty<dtype = 6>()
+            list, z = Loop(trips, go, empty) <body = b (int64 i, bool c, seq(int32[]) before)
+                    => (bool more, seq(int32[]) after, int64 count) {
+                part = SequenceAt(parts, i)  times = Unsqueeze(i, first)
+                one = Constant<value_ints = [1]>()  repeats = Concat<axis = 0>(one, times)
+                tiled = Tile(part, repeats)  after = SequenceInsert(before, tiled)
+                count = SequenceLength(after)  more = Identity(c) }>
+            y = ConcatFromSequence<axis = 1>(list) }""")
+        x = np.arange(12, dtype=np.int32).reshape(2, 6)
+        self.assert_agrees(model, [x, ints([1, 2, 0, 3])], [x, ints([2, 4])], [x, ints([6])])
+
+    def test_appending_while_and_where_the_data_says(self):
+        text = """g (float[n] x) => (float[] y) <int64 most = {9}, float half = {0.5}> {
+            start = SequenceConstruct(x)  top = ReduceMax<keepdims = 0>(x)  go = Greater(top, half)
+            v, list = Loop(TRIPS, go, x, start) <body = b (int64 i, bool c, float[] old,
+                    seq(float[]) before) => (bool more, float[] new, seq(float[]) after) {
+                new = Mul(old, half)  peak = ReduceMax<keepdims = 0>(new)
+                more = Greater(peak, half)
+                after = If(more) <
+                    then_branch = t () => (seq(float[]) p) { p = SequenceInsert(before, new) },
+                    else_branch = e () => (seq(float[]) q) { q = Identity(before) }> }>
+            y = ConcatFromSequence<axis = 0, new_axis = 1>(list) }"""
+        for trips in ["most", '""']:
+            data_sets = [np.float32([9, 1])], [np.float32([0.1])], [np.float32([1, 2, 3])]
+            self.assert_agrees(parse(text.replace("TRIPS", trips)), *data_sets)
 
 
 if __name__ == "__main__":

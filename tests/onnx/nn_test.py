@@ -323,11 +323,19 @@ class Recurrences(OpCase):
 class Signals(OpCase):
     def test_dft_of_any_length(self):
         x = floats(2, 7, 3, 2)
-        for length, inverse in itertools.product([1, 5, 7, 12], [0, 1]):
+        for length, inverse in itertools.product([1, 5, 7, 12, 35], [0, 1]):
             y = (np.fft.ifft if inverse else np.fft.fft)(x[..., 0] + 1j * x[..., 1], length, axis=1)
             expected = giving(np.stack([y.real, y.imag], -1).astype(np.float32))
             body = f"y = DFT<inverse = {inverse}>(x, n)"
             self.check(body, {"x": x}, {"n": ints(length)}, opset=17, oracle=expected)
+
+    def test_the_phase_of_a_constant_frame_is_a_number(self):
+        body = """s = STFT(x, step, w)  re, im = Split<axis = -1, num_outputs = 2>(s)
+            q = Div(im, re)  phase = Atan(q)  y = IsNaN(phase)"""
+        x = np.repeat(floats(200, 1, 1), 20, axis=1)
+        window = f32(0.5 - 0.5 * np.cos(np.arange(20) * np.pi / 10))
+        expected = giving(np.zeros((200, 1, 11, 1), bool))
+        self.check(body, {"x": x}, {"step": ints(5), "w": window}, oracle=expected)
 
     def test_stft_of_open_length(self):
         body = "w = HannWindow(n) y = STFT(x, step, w, n)"
@@ -371,6 +379,75 @@ class Quantization(OpCase):
 
     def test_dynamic_quantization_of_zeros(self):
         self.check("y, y_s, y_z = DynamicQuantizeLinear(x)", {"x": np.zeros(3, np.float32)})
+
+
+class MicrosoftQuantization(OpCase):
+    def setUp(self):
+        super().setUp()
+        self.constants = {"s": f32(0.031), "z": np.uint8(120), "t": f32(0.0173), "u": np.uint8(101)}
+
+    def test_ops_between_two_scales(self):
+        inputs = {"a": bytes_of(np.uint8, 2, 3, 4, 5), "b": bytes_of(np.uint8, 2, 3, 4, 5)[::-1]}
+        for call in [
+            "QLinearAdd(a, s, z, b, t, u, s, u)",
+            "QLinearMul(a, s, z, b, t, u, s, z)",
+            "QLinearSigmoid(a, s, z, t, u)",
+            "QLinearLeakyRelu<alpha = 0.2>(a, s, z, t, u)",
+            "QLinearAveragePool<kernel_shape = [3, 3], pads = [1, 0, 0, 1]>(a, s, z, t, u)",
+            "QLinearGlobalAveragePool(a, s, z, t, u)",
+            "QLinearConcat<axis = 1>(t, u, a, s, z, b, t, u)",
+            "QLinearWhere(c, a, s, z, b, t, u, t, z)",
+            "DequantizeLinear(a, s, z)",
+        ]:
+            self.check(f"y = com.microsoft.{call}", inputs | {"c": floats(5) > 0}, self.constants)
+        body = "y = com.microsoft.QuantizeLinear(x, s, z)"
+        self.check(body, {"x": floats(9)}, self.constants | {"z": np.int16(-7)})
+
+    def test_softmax_has_its_opsets_meaning(self):
+        inputs, constants = {"a": bytes_of(np.uint8, 2, 3, 4)}, self.constants | {"t": f32(1 / 256)}
+        constants["u"] = np.uint8(0)
+        for opset in [12, 13]:
+            body = f"y = com.microsoft.QLinearSoftmax<axis = 1, opset = {opset}>(a, s, z, t, u)"
+            plain = "d = DequantizeLinear(a, s, z) p = Softmax<axis = 1>(d)"
+            plain = build(f"{plain} y = QuantizeLinear(p, t, u)", inputs, constants, opset)
+            self.check(body, inputs, constants, oracle=giving(*by_onnxruntime(plain, inputs)))
+
+    def test_gemm(self):
+        constants = self.constants | {
+            "w": bytes_of(np.uint8, 4, 5),
+            "ws": f32([1, 2, 3, 4]) / 999,
+            "wz": np.uint8([128, 100, 150, 130]),
+            "c": i32([900, -70, 0, 4000]),
+        }
+        for end in ["", ", t, u"]:
+            body = f"y = com.microsoft.QGemm<alpha = 0.7, transB = 1>(a, s, z, w, ws, wz, c{end})"
+            self.check(body, {"a": bytes_of(np.uint8, 3, 5)}, constants)
+
+    def test_attention_and_embeddings(self):
+        constants = self.constants | {"w": bytes_of(np.uint8, 8, 24), "b": floats(24)}
+        body = "y = com.microsoft.QAttention<num_heads = 2>(a, w, b, t, t, m, z, u)"
+        self.check(body, {"a": bytes_of(np.uint8, 2, 3, 8), "m": i32([3, 2])}, constants)
+        constants |= dict(zip("gh", bytes_of(np.uint8, 2, 24), strict=True))
+        operands = "i, i, w, w, w, g, h, m, s, t, s, t, s, z, u, u, z, u"
+        inputs = {"i": i32([[1, 7, 0]]), "m": i32([[1, 1, 0]])}
+        self.check(
+            f"y, y_n = com.microsoft.QEmbedLayerNormalization({operands})", inputs, constants
+        )
+
+    def test_lstm_is_that_of_the_dequantized_weights(self):
+        inputs = {"x": floats(5, 2, 4)}
+        stored = {"w": bytes_of(np.int8, 2, 4, 12), "r": bytes_of(np.int8, 2, 3, 12)}
+        settings = 'hidden_size = 3, direction = "bidirectional"'
+        for scale in [f32([0.01, 0.02]), abs(floats(2, 12)) / 100]:
+            real = {k: (v * scale.reshape(2, 1, -1)).transpose(0, 2, 1) for k, v in stored.items()}
+            plain = build(f"y, y_h = LSTM<{settings}>(x, w, r)", inputs, real)
+            operands = 'x, w, r, "", "", "", "", "", s, z, s, z'
+            self.check(
+                f"y, y_h = com.microsoft.DynamicQuantizeLSTM<{settings}>({operands})",
+                inputs,
+                stored | {"s": scale, "z": np.zeros(scale.shape, np.int8)},
+                oracle=giving(*by_onnxruntime(plain, inputs)),
+            )
 
 
 class Transformers(OpCase):

@@ -2,14 +2,15 @@
 #include <algorithm>
 #include <numeric>
 
-#include "formats/element.h"
 #include "importers/onnx/lowering.h"
-#include "importers/onnx/scope.h"
+#include "importers/onnx/packed_sequence.h"
 
 namespace npurt::onnx {
 namespace {
 
 using Values = std::vector<ValueId>;
+
+constexpr int64_t kMaxUnrolled = 1 << 10;
 
 const GraphProto& subgraph(const Lowering& node, std::string_view name) {
   const AttributeProto& attribute = node.attribute(name);
@@ -52,11 +53,6 @@ ValueId as_scalar(Composer& composer, ValueId value) {
   return composer.known_rank(value) == 0 ? value : composer.reshape_to(value, {});
 }
 
-std::optional<int64_t> known_number(const Lowering& node, ValueId value) {
-  const std::optional<Tensor> known = node.known_tensor(value);
-  return known && known->count() == 1 ? std::optional(to_ints(*known)[0]) : std::nullopt;
-}
-
 struct Branch {
   std::unique_ptr<Draft> draft;
   std::vector<Operand> results;
@@ -81,25 +77,45 @@ Branch lower_branch(Lowering& node, std::string_view name, bool hide_sizes = fal
   }
 }
 
-// A sequence leaves a branch as its elements.
+// A sequence enters or leaves a subgraph as its tensors.
 Values flattened(const std::vector<Operand>& operands) {
   Values values;
   for (const Operand& operand : operands) values = joined(std::move(values), operand.values);
   return values;
 }
 
+// Operands of the same kinds as `forms`, made of the first of `values`.
+std::vector<Operand> regrouped(std::vector<Operand> forms, std::span<const ValueId> values) {
+  auto next = values.begin();
+  for (Operand& operand : forms) {
+    for (ValueId& value : operand.values) value = *next++;
+  }
+  return forms;
+}
+
+void pack_sequence(Draft& draft, Operand& operand) {
+  Composer composer(draft.builder());
+  if (operand.is_sequence()) operand = pack(composer, operand).operand();
+}
+
+bool same_form(const Operand& a, const Operand& b) {
+  return a.kind == b.kind && a.values.size() == b.values.size();
+}
+
 void lower_if(Lowering& node) {
-  if (const std::optional<int64_t> cond = known_number(node, node.input(0))) {
+  if (const std::optional<int64_t> cond = node.known_integer(node.input(0))) {
     const char* name = *cond != 0 ? "then_branch" : "else_branch";
     return set_outputs(node, lower_body(node, name, node.scope().draft(), {}, node.output_count()));
   }
   Branch taken = lower_branch(node, "then_branch");
   Branch other = lower_branch(node, "else_branch");
-  const auto same_form = [](const Operand& a, const Operand& b) {
-    return a.kind == b.kind && a.values.size() == b.values.size();
-  };
-  if (!std::ranges::equal(taken.results, other.results, same_form)) {
-    node.refuse("the branches give sequences of different lengths, or optionals; export tensors instead");
+  for (size_t i = 0; i < taken.results.size(); ++i) {
+    if (same_form(taken.results[i], other.results[i])) continue;
+    pack_sequence(*taken.draft, taken.results[i]);
+    pack_sequence(*other.draft, other.results[i]);
+    if (!same_form(taken.results[i], other.results[i])) {
+      node.refuse("the branches give different kinds of value as output {}; export tensors instead", i);
+    }
   }
   Values captures = joined(taken.draft->captures(), other.draft->captures());
   std::ranges::sort(captures);
@@ -110,11 +126,7 @@ void lower_if(Lowering& node) {
                       {"else_branch", other.draft->finish(flattened(other.results), captures)}};
   const Values results = node.add_multi("If", joined({as_scalar(node, node.input(0))}, captures),
                                         std::move(branches), static_cast<int>(then_values.size()));
-  auto next = results.begin();
-  for (Operand& operand : taken.results) {
-    for (ValueId& value : operand.values) value = *next++;
-  }
-  set_outputs(node, taken.results);
+  set_outputs(node, regrouped(taken.results, results));
 }
 
 // Drops from `assumed` what does not hold for `result`. Returns whether all of it held.
@@ -170,24 +182,28 @@ Values inputs_from(Lowering& node, int first) {
 }
 
 bool handles_sequences(Lowering& node) {
-  const auto is_sequence = [](const Operand& operand) { return operand.kind == Operand::Kind::kSequence; };
   for (int input = 2; input < node.input_count(); ++input) {
     if (node.operand(input).kind != Operand::Kind::kTensor) return true;
   }
   return std::ranges::any_of(subgraph(node, "body").outer_names,
-                             [&](std::string_view name) { return is_sequence(node.scope().find(name)); });
+                             [&](std::string_view name) { return node.scope().find(name).is_sequence(); });
 }
 
-// Sequences exist only during the import, so a loop over them is lowered once for each iteration.
-void unroll_loop(Lowering& node, int64_t trips, ValueId cond, size_t outputs) {
+std::vector<Operand> loop_state(Lowering& node, ValueId cond) {
   std::vector<Operand> state{Operand::of(cond)};
   for (int input = 2; input < node.input_count(); ++input) state.push_back(node.operand(input));
+  return state;
+}
+
+// Lowers the body once for each iteration, so that sequences stay lists. Returns false, and leaves only dead
+// nodes, where the condition depends on data.
+bool unroll_loop(Lowering& node, int64_t trips, ValueId cond, size_t outputs) {
+  std::vector<Operand> state = loop_state(node, cond);
   const size_t kept = state.size();
   std::vector<Values> scanned(outputs - kept);
   for (int64_t iteration = 0; iteration < trips; ++iteration) {
-    const std::optional<int64_t> goes_on = known_number(node, state[0].tensor());
-    if (!goes_on)
-      node.refuse("its condition depends on data, and it handles sequences; export tensors instead");
+    const std::optional<int64_t> goes_on = node.known_integer(state[0].tensor());
+    if (!goes_on || (*goes_on == 0 && iteration == 0)) return false;
     if (*goes_on == 0) break;
     state.insert(state.begin(), Operand::of(node.index(iteration)));
     state = lower_body(node, "body", node.scope().draft(), state, outputs);
@@ -198,6 +214,39 @@ void unroll_loop(Lowering& node, int64_t trips, ValueId cond, size_t outputs) {
   state.erase(state.begin());
   for (Values& parts : scanned) state.push_back(Operand::of(node.concat(std::move(parts))));
   set_outputs(node, state);
+  return true;
+}
+
+// Sequences are carried packed.
+void keep_loop(Lowering& node, ValueId trips, ValueId cond, size_t outputs) {
+  std::vector<Operand> state = loop_state(node, cond);
+  for (Operand& operand : state) pack_sequence(node.scope().draft(), operand);
+  std::vector<Operand> results;
+  std::vector<std::optional<int64_t>> element_ranks(outputs);
+  const auto body = [&](Draft& draft, const Values& inputs) {
+    std::vector<Operand> arguments = regrouped(state, std::span(inputs).subspan(1));
+    arguments.insert(arguments.begin(), Operand::of(inputs[0]));
+    results = lower_body(node, "body", draft, arguments, outputs);
+    Composer inner(draft.builder());
+    results[0] = Operand::of(as_scalar(inner, results[0].tensor()));
+    for (size_t i = 0; i < outputs; ++i) {
+      pack_sequence(draft, results[i]);
+      if (!same_form(results[i], i < state.size() ? state[i] : results[0])) {
+        node.refuse("output {} of its body is another kind of value than it carries; export tensors instead",
+                    i);
+      }
+      if (results[i].is_sequence()) element_ranks[i] = inner.known_size(pack(inner, results[i]).sizes, 1);
+    }
+    return flattened(results);
+  };
+  const Values initial = flattened({state.begin() + 1, state.end()});
+  const Values values = add_loop(node.scope().draft(), trips, cond, initial, body);
+  results = regrouped({results.begin() + 1, results.end()}, values);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (const auto rank = element_ranks[i + 1])
+      results[i] = with_rank(node, pack(node, results[i]), *rank).operand();
+  }
+  set_outputs(node, results);
 }
 
 void lower_loop(Lowering& node) {
@@ -206,17 +255,9 @@ void lower_loop(Lowering& node) {
   const int outputs = static_cast<int>(subgraph(node, "body").outputs.size());
   node.require(outputs > std::max(node.input_count() - 2, node.output_count()),
                "the body has too few outputs");
-  if (const std::optional<int64_t> count = known_number(node, trips); count > 0 && handles_sequences(node)) {
-    return unroll_loop(node, *count, cond, outputs);
-  }
-  const Values initial = inputs_from(node, 2);
-  const auto body = [&](Draft& draft, const Values& inputs) {
-    Values results = as_tensors(lower_body(node, "body", draft, as_operands(inputs), outputs));
-    Composer composer(draft.builder());
-    results[0] = as_scalar(composer, results[0]);
-    return results;
-  };
-  set_outputs(node, as_operands(add_loop(node.scope().draft(), trips, cond, initial, body)));
+  const int64_t count = node.known_integer(trips).value_or(0);
+  const bool unrolls = count > 0 && count <= kMaxUnrolled && handles_sequences(node);
+  if (!unrolls || !unroll_loop(node, count, cond, outputs)) keep_loop(node, trips, cond, outputs);
 }
 
 // An attribute with an entry for each of `count` tensors, all 0 where it is left out.
@@ -315,13 +356,13 @@ void lower_sequence_map(Lowering& node) {
 
 std::vector<LoweringDef> control_flow_lowerings() {
   return {
-      {"If", "then_branch else_branch", lower_if, "Both branches must give sequences the same length."},
-      {"Loop", "body", lower_loop, "To handle sequences, its trip count must be known at conversion."},
+      {"If", "then_branch else_branch", lower_if},
+      {"Loop", "body", lower_loop},
       {"Scan",
        "body directions num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
        "scan_output_directions",
        lower_scan, "No `sequence_lens` in opset 8."},
-      {"SequenceMap", "body", lower_sequence_map},
+      {"SequenceMap", "body", lower_sequence_map, "The length must be known at conversion."},
   };
 }
 

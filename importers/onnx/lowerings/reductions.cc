@@ -45,10 +45,7 @@ void lower_reduce(Lowering& node) { node.result(reduce(node, node.op(), node.inp
 // k is an attribute before opset 10.
 void lower_top_k(Lowering& node) {
   const ValueId k = node.has_attribute("k") ? node.list({node.integer("k")}) : node.input(1);
-  const std::vector<ValueId> results =
-      node.add_multi("TopK", {node.input(0), k}, node.attributes_for("TopK"), 2);
-  node.set_output(0, results[0]);
-  node.set_output(1, results[1]);
+  node.set_outputs(node.add_multi("TopK", {node.input(0), k}, node.attributes_for("TopK"), 2));
 }
 
 ValueId non_zero(Lowering& node, ValueId x) {

@@ -1,17 +1,17 @@
-// Splitting, sequences and optionals. A sequence is a list of tensors that exists only during the import,
-// so its length and the positions used must be known then.
+// Splitting, sequences and optionals. A sequence stays a list of tensors while its length and the
+// positions used are known at conversion, and is packed from then on.
 #include <utility>
 
 #include "base/checked.h"
 #include "formats/element.h"
 #include "importers/onnx/lowering.h"
-#include "importers/onnx/scope.h"
+#include "importers/onnx/packed_sequence.h"
 
 namespace npurt::onnx {
 namespace {
 
-// Each part costs nodes, and a size in the file is no proof of a sane model.
-constexpr int64_t kMaxParts = 1 << 16;
+// Each listed part costs nodes.
+constexpr int64_t kMaxListed = 1 << 12;
 
 std::vector<ValueId> split_fixed(Lowering& node, int64_t axis, const Shape& lengths) {
   const ValueId x = node.input(0);
@@ -74,55 +74,65 @@ void lower_split(Lowering& node) {
   node.require(node.integer("num_outputs", count) == count, "num_outputs differs from the number of outputs");
   const Shape listed = node.integers("split");
   const ValueId lengths = listed.empty() ? node.optional_input(1) : node.list(listed);
-  const std::vector<ValueId> parts =
-      lengths == kNoValue ? split_evenly(node, axis, count) : split_by(node, axis, lengths, count);
-  for (int part = 0; part < count; ++part) node.set_output(part, parts[part]);
+  node.set_outputs(lengths == kNoValue ? split_evenly(node, axis, count)
+                                       : split_by(node, axis, lengths, count));
 }
 
-int64_t fixed_number(Lowering& node, int input) {
-  const std::optional<Tensor> known = node.known_tensor(node.input(input));
-  if (!known)
-    node.refuse("input {} must be known at conversion; export tensors instead of a sequence", input);
-  node.require(known->count() == 1, "input {} must have one element", input);
-  return to_ints(*known)[0];
-}
-
-int64_t part_count(const Lowering& node, int64_t count) {
-  if (count > kMaxParts)
-    node.refuse("it makes {} parts, of at most {}; use Slice or Gather", count, kMaxParts);
-  return count;
+// For parts that are too many to list, or whose number is open.
+void split_packed(Lowering& node, int64_t axis, ValueId lengths, bool keeps_axis) {
+  node.set_operand(0, split(node, node.input(0), axis, lengths, keeps_axis).operand());
 }
 
 void lower_split_to_sequence(Lowering& node) {
   const int64_t axis = node.integer("axis", 0);
-  if (node.has(1) && node.rank(node.input(1)) > 0) {
-    const int64_t count = part_count(node, node.fixed_size(node.input(1), 0));
-    return node.set_operand(0, Operand::of(split_by(node, axis, node.input(1), count)));
+  const std::optional<int64_t> size = node.known_size(node.input(0), axis);
+  const ValueId given = node.has(1) ? node.cast(node.input(1), DType::kI64) : node.index(1);
+  if (node.rank(given) > 0) {
+    const std::optional<int64_t> count = node.known_size(given, 0);
+    if (!count || *count == 0 || *count > kMaxListed) return split_packed(node, axis, given, true);
+    return node.set_operand(0, Operand::of(split_by(node, axis, given, *count)));
   }
-  const int64_t size = node.fixed_size(node.input(0), axis);
-  const int64_t length = node.has(1) ? fixed_number(node, 1) : 1;
-  node.require(length > 0, "the parts' length must be positive");
+  const std::optional<int64_t> length = node.known_integer(given);
+  // The specification ignores keepdims beside a length, but PyTorch's unbind relies on it, as ONNX Runtime
+  // allows.
+  const bool keeps_axis = length != 1 || node.flag("keepdims", true);
+  node.require(length.value_or(1) > 0, "the parts' length must be positive");
+  if (!size || !length || *size == 0 || ceil_div(*size, *length) > kMaxListed) {
+    const ValueId total = node.size(node.input(0), axis);
+    const ValueId left = node.add("Sub", {total, node.add("Range", {node.index(0), total, given})});
+    return split_packed(node, axis, node.add("Min", {left, given}), keeps_axis);
+  }
   std::vector<ValueId> parts =
-      split_fixed(node, axis, chunk_lengths(size, length, part_count(node, ceil_div(size, length))));
-  if (!node.has(1) && !node.flag("keepdims", true)) {
+      split_fixed(node, axis, chunk_lengths(*size, *length, ceil_div(*size, *length)));
+  if (!keeps_axis) {
     for (ValueId& part : parts) part = node.squeeze(part, {axis});
   }
   node.set_operand(0, Operand::of(std::move(parts)));
 }
 
+bool is_packed(Lowering& node) { return node.operand(0).kind == Operand::Kind::kPackedSequence; }
+
 // The position that an input holds, wrapped, below `limit`. Left out, it is the last one.
 int64_t position(Lowering& node, int input, int64_t length, int64_t limit) {
-  const int64_t given = node.has(input) ? fixed_number(node, input) : limit - 1;
-  node.require(given >= -length && given < limit, "position {} is outside a sequence of {}", given, length);
-  return given < 0 ? given + length : given;
+  const std::optional<int64_t> given = node.has(input) ? node.known_integer(node.input(input)) : limit - 1;
+  if (!given) node.refuse("the position must be known at conversion; export tensors instead of a sequence");
+  node.require(*given >= -length && *given < limit, "position {} is outside a sequence of {}", *given,
+               length);
+  return *given < 0 ? *given + length : *given;
 }
 
 void lower_at(Lowering& node) {
+  if (is_packed(node) || !node.known_integer(node.input(1))) {
+    return node.result(element_at(node, pack(node, node.operand(0)), node.input(1)));
+  }
   const std::vector<ValueId> elements = node.operand(0).sequence();
   node.result(elements[position(node, 1, std::ssize(elements), std::ssize(elements))]);
 }
 
 void lower_insert(Lowering& node) {
+  if (is_packed(node) && !node.has(2)) {
+    return node.set_operand(0, append(node, pack(node, node.operand(0)), node.input(1)).operand());
+  }
   std::vector<ValueId> elements = node.operand(0).sequence();
   elements.insert(elements.begin() + position(node, 2, std::ssize(elements), std::ssize(elements) + 1),
                   node.input(1));
@@ -131,8 +141,14 @@ void lower_insert(Lowering& node) {
 
 void lower_erase(Lowering& node) {
   std::vector<ValueId> elements = node.operand(0).sequence();
-  elements.erase(elements.begin() + position(node, 1, std::ssize(elements), std::ssize(elements)));
-  node.set_operand(0, Operand::of(std::move(elements)));
+  const auto erased = elements.begin() + position(node, 1, std::ssize(elements), std::ssize(elements));
+  const DType dtype = node.dtype(*erased);
+  elements.erase(erased);
+  node.set_operand(0, {Operand::Kind::kSequence, std::move(elements), dtype});
+}
+
+void lower_empty(Lowering& node) {
+  node.set_operand(0, {Operand::Kind::kSequence, {}, node.type("dtype", DType::kF32)});
 }
 
 void lower_construct(Lowering& node) {
@@ -141,11 +157,16 @@ void lower_construct(Lowering& node) {
   node.set_operand(0, Operand::of(std::move(elements)));
 }
 
-void lower_length(Lowering& node) { node.result(node.index(std::ssize(node.operand(0).sequence()))); }
+void lower_length(Lowering& node) {
+  node.result(is_packed(node) ? node.size(pack(node, node.operand(0)).sizes, 0)
+                              : node.index(std::ssize(node.operand(0).sequence())));
+}
 
 void lower_concat_from_sequence(Lowering& node) {
-  std::vector<ValueId> elements = node.operand(0).sequence();
   const int64_t axis = node.integer("axis");
+  if (is_packed(node))
+    return node.result(join(node, pack(node, node.operand(0)), axis, node.flag("new_axis")));
+  std::vector<ValueId> elements = node.operand(0).sequence();
   if (node.flag("new_axis")) {
     for (ValueId& element : elements) element = node.unsqueeze(element, {axis});
   }
@@ -164,22 +185,21 @@ void lower_has_element(Lowering& node) { node.result(node.scalar(DType::kBool, n
 }  // namespace
 
 std::vector<LoweringDef> sequence_lowerings() {
-  constexpr std::string_view kFixedPosition = "The position must be known at conversion.";
   return {
       {"ConcatFromSequence", "axis new_axis", lower_concat_from_sequence},
       {"Identity", "", lower_pass_on},
       {"Optional", "type", lower_pass_on},
       {"OptionalGetElement", "", lower_get_element},
       {"OptionalHasElement", "", lower_has_element},
-      {"SequenceAt", "", lower_at, kFixedPosition},
+      {"SequenceAt", "", lower_at},
       {"SequenceConstruct", "", lower_construct},
-      {"SequenceEmpty", "dtype", lower_construct},
-      {"SequenceErase", "", lower_erase, kFixedPosition},
-      {"SequenceInsert", "", lower_insert, kFixedPosition},
+      {"SequenceEmpty", "dtype", lower_empty},
+      {"SequenceErase", "", lower_erase, "The length and the position must be known at conversion."},
+      {"SequenceInsert", "", lower_insert,
+       "With a position, that and the length must be known at conversion."},
       {"SequenceLength", "", lower_length},
       {"Split", "axis num_outputs split", lower_split},
-      {"SplitToSequence", "axis keepdims", lower_split_to_sequence,
-       "The number of parts must be known at conversion."},
+      {"SplitToSequence", "axis keepdims", lower_split_to_sequence},
   };
 }
 

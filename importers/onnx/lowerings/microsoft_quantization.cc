@@ -1,0 +1,130 @@
+// The ops that ONNX Runtime's quantiser writes. Each is a float op between DequantizeLinear and
+// QuantizeLinear.
+#include "importers/onnx/lowering.h"
+
+namespace npurt::onnx {
+namespace {
+
+// Scales and zero points broadcast against the values, so a vector runs along the last axis.
+ValueId dequantized(Lowering& node, ValueId values, ValueId scale, ValueId zero_point) {
+  ValueId x = node.cast(values, DType::kF32);
+  if (zero_point != kNoValue) x = node.add("Sub", {x, node.cast(zero_point, DType::kF32)});
+  return node.add("Mul", {x, node.cast(scale, DType::kF32)});
+}
+
+// The operand at inputs `values`, `scale` and `zero_point`; kNoValue where it is left out.
+ValueId real_input(Lowering& node, int values, int scale, int zero_point) {
+  if (!node.has(values)) return kNoValue;
+  return dequantized(node, node.input(values), node.input(scale), node.optional_input(zero_point));
+}
+
+ValueId real_input(Lowering& node, int values) { return real_input(node, values, values + 1, values + 2); }
+
+// The result's zero point follows its scale, and has the dtype of input `like` where it is left out.
+void quantized_result(Lowering& node, ValueId y, int scale, int like = 0) {
+  const ValueId zero_point =
+      node.has(scale + 1) ? node.input(scale + 1) : node.scalar_like(node.input(like), 0);
+  node.result(node.lower_as("QuantizeLinear", {y, node.input(scale), zero_point})[0]);
+}
+
+std::string_view float_op(const Lowering& node) {
+  return node.op().substr(std::string_view("QLinear").size());
+}
+
+void lower_unary(Lowering& node) {
+  if (node.flag("channels_last")) {
+    node.refuse("channels_last is not supported; use the model as it was before optimisation");
+  }
+  const int opset = node.integer("opset", 13) < 13 ? 12 : 13;  // Which meaning Softmax has.
+  quantized_result(node, node.lower_as(float_op(node), {real_input(node, 0)}, {}, opset)[0], 3);
+}
+
+void lower_binary(Lowering& node) {
+  quantized_result(node, node.add(float_op(node), {real_input(node, 0), real_input(node, 3)}), 6);
+}
+
+void lower_where(Lowering& node) {
+  quantized_result(node, node.add("Where", {node.input(0), real_input(node, 1), real_input(node, 4)}), 7, 1);
+}
+
+void lower_concat(Lowering& node) {
+  std::vector<ValueId> parts;
+  for (int input = 2; input < node.input_count(); input += 3) parts.push_back(real_input(node, input));
+  quantized_result(node, node.concat(std::move(parts), node.integer("axis")), 0, 2);
+}
+
+// `sums` is int32, and its columns may each have a scale.
+ValueId scaled_sums(Lowering& node, ValueId sums, ValueId left_scale, ValueId right_scale) {
+  return dequantized(node, sums, node.add("Mul", {left_scale, right_scale}), kNoValue);
+}
+
+void lower_gemm(Lowering& node) {
+  const auto operand = [&](int input, std::string_view transposed) {
+    return node.flag(transposed) ? node.transpose(node.input(input), {1, 0}) : node.input(input);
+  };
+  ValueId sums = node.lower_as("MatMulInteger",
+                               {operand(0, "transA"), operand(3, "transB"), node.input(2), node.input(5)})[0];
+  if (node.has(6)) sums = node.add("Add", {sums, node.input(6)});
+  const ValueId y =
+      scaled_sums(node, sums, node.with_scalar("Mul", node.input(1), node.real("alpha", 1)), node.input(4));
+  node.has(7) ? quantized_result(node, y, 7) : node.result(y);
+}
+
+void lower_attention(Lowering& node) {
+  const std::vector<ValueId> operands{real_input(node, 0, 3, 6), real_input(node, 1, 4, 7), node.input(2),
+                                      node.optional_input(5), node.optional_input(8)};
+  node.set_outputs(node.lower_as("Attention", operands, kMicrosoftDomain));
+}
+
+void lower_embed_layer_norm(Lowering& node) {
+  std::vector<ValueId> operands{node.input(0), node.optional_input(1)};
+  for (int table = 0; table < 5; ++table)
+    operands.push_back(real_input(node, 2 + table, 8 + table, 13 + table));
+  operands.push_back(node.optional_input(7));
+  node.set_outputs(node.lower_as("EmbedLayerNormalization", operands, kMicrosoftDomain));
+}
+
+// The weights are transposed, with a scale for each direction or for each of its columns.
+void lower_lstm(Lowering& node) {
+  const auto weight = [&](int values, int scale) {
+    const auto aligned = [&](int input) { return node.reshape_to(node.input(input), {0, -1, 1}); };
+    return dequantized(node, node.transpose(node.input(values), {0, 2, 1}), aligned(scale),
+                       aligned(scale + 1));
+  };
+  std::vector<ValueId> operands{node.input(0), weight(1, 8), weight(2, 10)};
+  for (int input = 3; input < 8; ++input) operands.push_back(node.optional_input(input));
+  node.set_outputs(node.lower_as("LSTM", operands));
+}
+
+void lower_as_standard(Lowering& node) { node.set_outputs(node.lower_as(node.op(), node.inputs())); }
+
+}  // namespace
+
+std::vector<LoweringDef> microsoft_quantization_lowerings() {
+  constexpr std::string_view kChannelsFirst = "No channels_last.";
+  std::vector<LoweringDef> lowerings{
+      {"DequantizeLinear", "axis", lower_as_standard},
+      {"DynamicQuantizeLSTM",
+       "activation_alpha activation_beta activations clip direction hidden_size input_forget", lower_lstm,
+       "Only the weights are quantised, so results are nearer the float model's than ONNX Runtime's."},
+      {"QAttention", "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional",
+       lower_attention, "As for Attention."},
+      {"QEmbedLayerNormalization", "epsilon", lower_embed_layer_norm},
+      {"QGemm", "alpha transA transB", lower_gemm},
+      {"QLinearAdd", "", lower_binary},
+      {"QLinearAveragePool", "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides",
+       lower_unary, kChannelsFirst},
+      {"QLinearConcat", "axis", lower_concat},
+      {"QLinearGlobalAveragePool", "channels_last", lower_unary, kChannelsFirst},
+      {"QLinearLeakyRelu", "alpha", lower_unary},
+      {"QLinearMul", "", lower_binary},
+      {"QLinearSigmoid", "", lower_unary},
+      {"QLinearSoftmax", "axis opset", lower_unary},
+      {"QLinearWhere", "", lower_where},
+      {"QuantizeLinear", "axis", lower_as_standard},
+  };
+  for (LoweringDef& def : lowerings) def.domain = kMicrosoftDomain;
+  return lowerings;
+}
+
+}  // namespace npurt::onnx
