@@ -6,3 +6,9 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   set_source_files_properties(cpu/simd/chain.cc cpu/simd/running_softmax.cc
                               PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
 endif()
+
+# Highway's NEON code carries the attribute "+crypto", and the implicit constructors of structs of vectors do
+# not, so it could not be inlined into them. The flag adds no instruction that is not asked for by name.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
+  target_compile_options(npurt_backends PRIVATE -march=armv8-a+crypto)
+endif()

@@ -124,16 +124,16 @@ class BoundAttention : public BoundKernel {
     const int64_t visible = first_visible_ + query - key;
     const int64_t count = std::clamp<int64_t>(visible + rows - 1, key == 0 ? 1 : 0, packed);
     if (count == 0) return;
-    products_.product({work.q + query * q_.strides[2],
-                       query_rows_.data(),
-                       rows,
-                       query_depths_.data(),
-                       depth_,
-                       work.keys,
-                       depth_ * kBlock,
-                       ceil_div(count, kBlock),
-                       {},
-                       {{work.scores, score_stride(), kBlock}}});
+    products_.product({.a = work.q + query * q_.strides[2],
+                       .rows = query_rows_.data(),
+                       .row_count = rows,
+                       .depths = query_depths_.data(),
+                       .depth = depth_,
+                       .b = work.keys,
+                       .b_panel_stride = depth_ * kBlock,
+                       .panels = ceil_div(count, kBlock),
+                       .out = {{work.scores, score_stride(), kBlock}},
+                       .depths_in_runs = q_.strides[3] == 1});
 
     const Panels<float> result = work.result.at(row, 0);
     const float* mask =
@@ -142,16 +142,17 @@ class BoundAttention : public BoundKernel {
                         mask_.strides[3], visible, key == 0, work.maxima + row, work.sums + row, result.data,
                         result.row_stride});
 
-    products_.product({work.scores,
-                       score_rows_.data(),
-                       rows,
-                       consecutive_offsets(),
-                       count,
-                       work.values,
-                       packed * kBlock,
-                       value_panels_,
-                       {key == 0 ? nullptr : result.data, result.row_stride, kBlock},
-                       {result}});
+    products_.product({.a = work.scores,
+                       .rows = score_rows_.data(),
+                       .row_count = rows,
+                       .depths = consecutive_offsets(),
+                       .depth = count,
+                       .b = work.values,
+                       .b_panel_stride = packed * kBlock,
+                       .panels = value_panels_,
+                       .start = {key == 0 ? nullptr : result.data, result.row_stride, kBlock},
+                       .out = {result},
+                       .depths_in_runs = true});
   }
 
   BoundInput q_;

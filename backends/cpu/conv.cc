@@ -14,6 +14,8 @@ namespace {
 
 constexpr int64_t kParallelCopyBytes = int64_t{1} << 16;
 
+constexpr int64_t kParallelWinogradFlops = int64_t{1} << 21;
+
 class BoundConv : public BoundKernel {
  public:
   BoundConv(const PreparedStep& step, const BindContext& context, const Window& window, const Shape& input,
@@ -43,7 +45,8 @@ class BoundConv : public BoundKernel {
 
   void run(const RunContext& context) override {
     const float* x = x_.data(context.buffers);
-    if (winograd_ && winograd_->run({x, w_.data(context.buffers), bias_.data(context.buffers)}, context))
+    if (winograd_ && winograd_->run({x, w_.data(context.buffers), bias_.data(context.buffers)},
+                                    flops < kParallelWinogradFlops ? context.serial() : context))
       return;
     auto* padded = reinterpret_cast<float*>(context.workspace);
     if (image_.needs_copy()) {

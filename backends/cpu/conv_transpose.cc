@@ -13,6 +13,7 @@ namespace npurt::cpu {
 namespace {
 
 constexpr int64_t kBandPixels = 512;
+constexpr int64_t kParallelSumBytes = int64_t{1} << 16;
 
 GemmShape product_shape(const Shape& input, int64_t lanes, int64_t columns) {
   GemmShape shape{
@@ -64,9 +65,10 @@ class BoundConvTranspose : public BoundKernel {
     gemm_.run({.a = x_.data(context.buffers), .b = w_.data(context.buffers), .raw_output = contributions},
               context);
     const int64_t bands = ceil_div(targets_[0], band_rows_);
-    context.parallel(planes_ * bands, [&](int64_t task, std::byte* scratch) {
-      sum_band(contributions, task / bands, task % bands * band_rows_, context.buffers, scratch);
-    });
+    (workspace_bytes < kParallelSumBytes ? context.serial() : context)
+        .parallel(planes_ * bands, [&](int64_t task, std::byte* scratch) {
+          sum_band(contributions, task / bands, task % bands * band_rows_, context.buffers, scratch);
+        });
   }
 
  private:

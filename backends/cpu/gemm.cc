@@ -13,7 +13,7 @@ namespace {
 
 // A panel of b this deep stays in the first-level cache while the rows of a pass by from the second.
 constexpr int64_t kBlockDepth = 384;
-constexpr int64_t kBlockRows = 204;
+constexpr int64_t kBlockRows = 102;
 constexpr int64_t kBlockPanels = 8;
 // With so few rows, reading b is all the work, and it is read best in one sweep.
 constexpr int64_t kFewRows = 24;
@@ -46,7 +46,12 @@ Gemm::Gemm(GemmShape shape, const Epilogue* epilogue, Isa isa, int threads)
 void Gemm::choose_blocks(int threads) {
   const bool is_plain = shape_.b_panel_stride == 0;
   block_depth_ =
-      even_share(shape_.depth, shape_.rows <= kFewRows && !is_plain ? kMaxBlockDepth : kBlockDepth);
+      round_up(even_share(shape_.depth, shape_.rows <= kFewRows && !is_plain ? kMaxBlockDepth : kBlockDepth),
+               kDepthRun);
+  const Shape& depths = shape_.a_depths;
+  for (int64_t k = 1; depths_in_runs_ && k < std::ssize(depths); ++k) {
+    depths_in_runs_ = k % shape_.depth % kDepthRun == 0 || depths[k] == depths[k - 1] + 1;
+  }
   row_blocks_ = ceil_div(shape_.rows, kBlockRows);
   column_blocks_ = ceil_div(panels_, kBlockPanels);
 
@@ -110,7 +115,8 @@ void Gemm::pack_all(const Operands& operands, const RunContext& context) const {
 }
 
 void Gemm::run(const Operands& operands, const RunContext& context) const {
-  if (packs_ahead_) pack_all(operands, context);
+  const RunContext team = flops() < 2 * kTaskFlops ? context.serial() : context;
+  if (packs_ahead_) pack_all(operands, team);
   const int64_t strips = shape_.items * row_blocks_;
   const auto run_task = [&](int64_t task, std::byte* scratch) {
     const int64_t strip = columns_outside_ ? task % strips : task / column_blocks_;
@@ -122,7 +128,7 @@ void Gemm::run(const Operands& operands, const RunContext& context) const {
     region.panels = panels_ * (column_block + 1) / column_blocks_ - region.first_panel;
     run_region(operands, region, context, carve(scratch));
   };
-  (flops() < 2 * kTaskFlops ? context.serial() : context).parallel(strips * column_blocks_, run_task);
+  team.parallel(strips * column_blocks_, run_task);
 }
 
 void Gemm::run_region(const Operands& operands, const Epilogue::Region& region, const RunContext& context,
@@ -167,7 +173,10 @@ void Gemm::multiply(const Operands& operands, const Epilogue::Region& region, in
                                 : operands.b + shape_.b_items.offset(region.item);
   const int64_t panel_stride = packs_ahead_ ? shape_.depth * kBlock : shape_.b_panel_stride;
   const int64_t first_column = region.first_panel * kBlock;
-  ProductArgs args{.rows = scratch.rows, .row_count = region.rows, .panels = region.panels};
+  ProductArgs args{.rows = scratch.rows,
+                   .row_count = region.rows,
+                   .panels = region.panels,
+                   .depths_in_runs = depths_in_runs_};
   if (operands.bias != nullptr) args.start = {operands.bias + first_column, 0, kBlock};
 
   for (int64_t k = 0; k < shape_.depth; k += block_depth_) {
@@ -191,7 +200,9 @@ void Gemm::multiply(const Operands& operands, const Epilogue::Region& region, in
       args.b = scratch.packed;
       args.b_panel_stride = args.depth * kBlock;
     }
-    args.out = is_last ? out : PanelOutput{out.target};
+    args.out =
+        is_last ? out
+                : PanelOutput{.target = out.target, .cold = {k == 0 ? out.cold[0] : Panels<const float>{}}};
     kernels_.product(args);
     args.start = {out.target.data, out.target.row_stride, out.target.panel_stride};
   }

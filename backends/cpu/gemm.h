@@ -76,6 +76,7 @@ class Gemm {
   int64_t column_blocks_ = 0;
   bool columns_outside_ = false;
   bool packs_ahead_ = false;
+  bool depths_in_runs_ = true;
 };
 
 // 0, 1, 2..., as many as a block is deep.

@@ -157,7 +157,8 @@ class BoundRecurrence : public BoundKernel {
                   .b_panel_stride = size_ * kBlock,
                   .panels = std::min(kChunkPanels, end_panel - panel),
                   .start = {rows.bias + panel * kBlock, 0, kBlock},
-                  .out = {{rows.recurrent + panel * kBlock, gate_stride_, kBlock}}});
+                  .out = {{rows.recurrent + panel * kBlock, gate_stride_, kBlock}},
+                  .depths_in_runs = true});
       }
     });
   }

@@ -1,10 +1,11 @@
-// Depthwise convolution and pooling on blocked images. Each task pads a band of rows in its own scratch,
-// and finishes all taps of 16 channels in one pass.
+// Depthwise convolution and pooling on blocked images. Each task finishes all taps of 16 channels over a band
+// of rows, which it pads in its own scratch unless the kernel minds the borders itself.
 #include <algorithm>
 #include <limits>
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/padded_image.h"
+#include "backends/cpu/simd/depthwise_rows.h"
 #include "backends/cpu/vm/epilogue.h"
 #include "base/checked.h"
 #include "fusion/weight_layouts.h"
@@ -49,6 +50,7 @@ class BoundWindow : public BoundKernel {
         w_(step.input(1, context)),
         bias_(step.input(2, context)),
         kernels_(panel_kernels(step.isa)),
+        window_(window),
         image_(window, spatial_sizes(input), spatial_sizes(output), kBlock),
         blocks_(ceil_div(output[1], kBlock)),
         rows_(output[2]),
@@ -60,6 +62,7 @@ class BoundWindow : public BoundKernel {
       scales_ = average_scales(window, spatial_sizes(input), spatial_sizes(output),
                                step.node().attributes.integer("count_include_pad") != 0);
     }
+    if (op_ == WindowOp::kWeightedSum) depthwise_ = depthwise_function(window, row_pixels_, step.isa);
     // A band is at least as tall as what it shares with its neighbours.
     const int64_t tallest = std::max(kBandFloats / (image_.row_floats() * window.strides[0]),
                                      image_.rows_for(1) / window.strides[0] + 1);
@@ -75,8 +78,9 @@ class BoundWindow : public BoundKernel {
     flops = checked_mul(element_count(output), 2 * image_.tap_count());
     units_ = output[0] * blocks_ * bands_;
     tasks_ = std::clamp<int64_t>(flops / kTaskFlops, 1, std::min(units_, int64_t{8} * context.threads));
-    band_bytes_ =
-        image_.needs_copy() ? byte_size(DType::kF32, image_.rows_for(band_rows_) * image_.row_floats()) : 0;
+    band_bytes_ = image_.needs_copy() && depthwise_ == nullptr
+                      ? byte_size(DType::kF32, image_.rows_for(band_rows_) * image_.row_floats())
+                      : 0;
     scratch_bytes = band_bytes_ + epilogue_.scratch_bytes(band_rows_ * row_pixels_, 1);
   }
 
@@ -92,37 +96,44 @@ class BoundWindow : public BoundKernel {
   void run_band(int64_t plane, int64_t first_row, std::byte* const* buffers, std::byte* scratch) const {
     const int64_t rows = std::min(band_rows_, rows_ - first_row);
     const int64_t block = plane % blocks_;
-    const float* image = x_.data(buffers) + plane * image_.image_floats();
-    if (image_.needs_copy()) {
-      auto* band = reinterpret_cast<float*>(scratch);
-      image_.copy_rows(image, image_.first_row_for(first_row), image_.rows_for(rows),
-                       op_ == WindowOp::kMax ? -std::numeric_limits<float>::infinity() : 0, band);
-      image = band;
-    } else {
-      image += image_.first_row_for(first_row) * image_.row_floats();
-    }
-
     const Epilogue::Region region{plane / blocks_, first_row * row_pixels_, rows * row_pixels_, block, 1};
-    WindowArgs args{op_,         image,        pixels_.data(),
-                    region.rows, taps_.data(), std::ssize(taps_),
-                    nullptr,     nullptr,      epilogue_.output(region, buffers, scratch + band_bytes_)};
-    if (op_ == WindowOp::kScaledSum) args.weights = scales_.data() + region.first_row;
-    if (op_ == WindowOp::kWeightedSum) args.weights = w_.data(buffers) + block * args.tap_count * kBlock;
-    if (bias_.buffer != kNoValue) args.bias = bias_.data(buffers) + block * kBlock;
-    kernels_.window(args);
+    const PanelOutput out = epilogue_.output(region, buffers, scratch + band_bytes_);
+    const float* image = x_.data(buffers) + plane * image_.image_floats();
+    const float* bias = bias_.buffer == kNoValue ? nullptr : bias_.data(buffers) + block * kBlock;
+    const float* weights = nullptr;
+    if (op_ == WindowOp::kScaledSum) weights = scales_.data() + region.first_row;
+    if (op_ == WindowOp::kWeightedSum) weights = w_.data(buffers) + block * std::ssize(taps_) * kBlock;
+
+    if (depthwise_ != nullptr) {
+      depthwise_(
+          {&window_, image, x_.sizes[2], x_.sizes[3], weights, bias, first_row, rows, row_pixels_, out});
+    } else {
+      kernels_.window({op_, padded_band(image, first_row, rows, scratch), pixels_.data(), region.rows,
+                       taps_.data(), std::ssize(taps_), weights, bias, out});
+    }
     epilogue_.finish(region, buffers, scratch + band_bytes_);
+  }
+
+  const float* padded_band(const float* image, int64_t first_row, int64_t rows, std::byte* scratch) const {
+    if (!image_.needs_copy()) return image + image_.first_row_for(first_row) * image_.row_floats();
+    auto* band = reinterpret_cast<float*>(scratch);
+    const float fill = op_ == WindowOp::kMax ? -std::numeric_limits<float>::infinity() : 0;
+    image_.copy_rows(image, image_.first_row_for(first_row), image_.rows_for(rows), fill, band);
+    return band;
   }
 
   BoundInput x_;
   BoundInput w_;
   BoundInput bias_;
   PanelKernels kernels_;
+  Window window_;
   PaddedImage image_;
   int64_t blocks_;
   int64_t rows_;
   int64_t row_pixels_;
   Epilogue epilogue_;
   WindowOp op_;
+  DepthwiseFunction depthwise_ = nullptr;
   std::vector<float> scales_;
   Shape pixels_;  // Of a band.
   Shape taps_;

@@ -140,7 +140,8 @@ void Winograd::multiply(const float* points, const float* weights, int64_t tiles
                    .b = kernel_points,
                    .b_panel_stride = kernel_stride,
                    .panels = kIn,
-                   .a_panel_stride = point_stride()};
+                   .a_panel_stride = point_stride(),
+                   .depths_in_runs = true};
   for (int64_t channel = 0; channel < input_[1]; channel += slice) {
     args.depth = std::min(slice, input_[1] - channel);
     const float* kernels = weights + channel * 9 * kBlock;

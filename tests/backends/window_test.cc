@@ -77,6 +77,19 @@ const std::vector<Layer> kThreeByThree{{{1, 16, 1, 1}, 16, {3, 3}, kSame},
                                        {{2, 16, 30, 33}, 31, {3, 3}, kSame},
                                        {{1, 67, 30, 33}, 50, {3, 3}, kSame}};
 
+TEST_CASE("depthwise convolution of the usual widths, with every padding that their kernels mind") {
+  for (const int64_t width : {3, 5, 7}) {
+    for (const int64_t stride : {1, 2}) {
+      const int64_t half = width / 2;
+      check_layers(
+          "Conv",
+          {{{2, 17, 5, 7 * stride}, 17, {width, width}, {half, half, half, half}, {stride, stride}, {}, 17},
+           {{1, 16, 9, 47}, 16, {2, width}, {3, half - 1, 3, half}, {3, stride}, {}, 16},
+           {{1, 20, 8, 22}, 20, {width, width}, {0, half, 1, 0}, {1, stride}, {}, 20}});
+    }
+  }
+}
+
 TEST_CASE("3x3 convolution of stride 1") {
   for (const Layer& layer : kThreeByThree) check_layer("Conv", layer, Numbers::kFinite);
 }

@@ -25,9 +25,8 @@ constexpr int kMaxRows = std::min(6, kAccumulators / kPerPanel);
 // Few rows take more panels, to keep enough sums in flight.
 constexpr int panels_for(int rows) { return std::clamp(kAccumulators / (rows * kPerPanel), 1, 4); }
 
-template <int kRows, int kPanels>
+template <int kRows, int kVectors>
 struct Tile {
-  static constexpr int kVectors = kPanels * kPerPanel;
   V sums[kRows][kVectors];
 
   static HWY_INLINE int64_t place(int vector, int64_t panel_stride) {
@@ -68,24 +67,25 @@ struct Tile {
     for_each(out.target, row, [](V& sum, float* to) HWY_ATTR { hn::StoreU(sum, D(), to); });
   }
 
-  HWY_INLINE void multiply_add(const float* const (&rows)[kRows], int64_t offset, const float* b,
-                               int64_t panel_stride) {
+  HWY_INLINE void multiply_add(const float* const (&rows)[kRows], int64_t offset, int64_t further,
+                               const float* b, int64_t panel_stride) {
     V weights[kVectors];
     NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) weights[v] = hn::LoadU(D(), b + place(v, panel_stride));
     NPURT_UNROLLED for (int r = 0; r < kRows; ++r) {
-      const V element = hn::Set(D(), rows[r][offset]);
-      NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] =
-          hn::MulAdd(element, weights[v], sums[r][v]);
+      const V element = hn::Set(D(), (rows[r] + offset)[further]);
+      NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) accumulate(sums[r][v], element, weights[v]);
     }
   }
 };
+
+constexpr int kStepsPerPrefetch = 4;
 
 // One group of panels, as its tiles see it.
 struct Strip {
   const float* a;
   const int64_t* rows;
   const int64_t* depths;
-  const int64_t* depths_end;
+  uint64_t depth;
   const float* b;
   int64_t b_panel_stride;
   Panels<const float> start;
@@ -97,25 +97,37 @@ struct Strip {
 
 // Inlined into a loop over tiles, its addresses would be strength-reduced into more variables than there are
 // registers.
-template <int kRows, int kPanels>
+template <int kRows, int kPanels, bool kInRuns>
 HWY_NOINLINE void product_tile(Strip& strip, int64_t row) {
-  Tile<kRows, kPanels> tile;
+  Tile<kRows, kPanels * kPerPanel> tile;
   if (strip.start.data != nullptr) {
     tile.load(strip.start, row);
   } else {
     tile.fill(0);
+  }
+  NPURT_UNROLLED for (const Panels<const float>& cold : strip.out.cold) {
+    if (cold.data == nullptr) continue;
+    NPURT_UNROLLED for (int i = 0; i < kRows * kPanels; ++i) __builtin_prefetch(
+        cold.data + (row + i / kPanels) * cold.row_stride + i % kPanels * cold.panel_stride, 0, 2);
   }
   const float* rows[kRows];
   NPURT_UNROLLED for (int r = 0; r < kRows; ++r) rows[r] = strip.a + strip.rows[row + r];
   const float* b = strip.b;
   const char* ahead = strip.ahead;
   const int64_t* depth = strip.depths;
-  do {
-    __builtin_prefetch(ahead, 0, 2);
-    tile.multiply_add(rows, *depth, b, strip.b_panel_stride);
-    b += 16;
-    ahead += strip.ahead_step;
-  } while (++depth != strip.depths_end);
+  // Every instruction that is not a multiply-add counts where two threads share a core's decoder.
+  constexpr int kSteps = kInRuns ? kDepthRun : kStepsPerPrefetch;
+  const int64_t panel_stride = strip.b_panel_stride;
+  const int64_t ahead_step = strip.ahead_step;
+  for (const int64_t* end = depth + strip.depth / kSteps * kSteps; depth != end;
+       depth += kSteps, b += int64_t{kSteps} * 16) {
+    NPURT_UNROLLED for (int64_t k = 0; k < kSteps; ++k) {
+      if (k % kStepsPerPrefetch == 0) __builtin_prefetch(ahead += ahead_step, 0, 2);
+      tile.multiply_add(rows, kInRuns ? depth[0] : depth[k], kInRuns ? k : 0, b + k * 16, panel_stride);
+    }
+  }
+  for (const int64_t* end = strip.depths + strip.depth; depth != end; ++depth, b += 16)
+    tile.multiply_add(rows, *depth, 0, b, panel_stride);
   strip.ahead = ahead;
   tile.finish(strip.out, row);
 }
@@ -124,11 +136,13 @@ using TileFunction = void (*)(Strip&, int64_t);
 
 // A tile of `rows` that is one panel wide, or else as wide as its rows allow.
 template <int kRows = kMaxRows>
-TileFunction tile_function(int64_t rows, int64_t panels) {
+TileFunction tile_function(int64_t rows, int64_t panels, bool in_runs) {
   if constexpr (kRows > 1) {
-    if (rows < kRows) return tile_function<kRows - 1>(rows, panels);
+    if (rows < kRows) return tile_function<kRows - 1>(rows, panels, in_runs);
   }
-  return panels == 1 ? product_tile<kRows, 1> : product_tile<kRows, panels_for(kRows)>;
+  if (in_runs)
+    return panels == 1 ? product_tile<kRows, 1, true> : product_tile<kRows, panels_for(kRows), true>;
+  return panels == 1 ? product_tile<kRows, 1, false> : product_tile<kRows, panels_for(kRows), false>;
 }
 
 void product(const ProductArgs& args) {
@@ -140,13 +154,13 @@ void product(const ProductArgs& args) {
   const bool same_width = tall_tiles == 0 || panels_for(static_cast<int>(short_rows) + 1) == wide;
   const bool shares_a = args.a_panel_stride == 0;
   const auto step_for = [&](int64_t floats, int64_t panels) {
-    const int64_t steps = panels * tiles * args.depth;
+    const int64_t steps = std::max<int64_t>(panels * tiles * args.depth / kStepsPerPrefetch, 1);
     return std::min<int64_t>(64, (floats * int64_t{sizeof(float)} + steps - 1) / steps);
   };
   const int64_t panel_step = shares_a && args.panels > 1 ? step_for(args.depth * 16, 1) : 0;
   Strip strip{.rows = args.rows,
               .depths = args.depths,
-              .depths_end = args.depths + args.depth,
+              .depth = static_cast<uint64_t>(args.depth),
               .b_panel_stride = args.b_panel_stride};
 
   for (int64_t panel = 0; panel < args.panels;) {
@@ -162,8 +176,8 @@ void product(const ProductArgs& args) {
       strip.ahead = reinterpret_cast<const char*>(args.ahead != nullptr ? args.ahead : strip.b);
       strip.ahead_step = step_for(args.ahead_floats, shares_a ? 1 : args.panels);
     }
-    const TileFunction tall_tile = tile_function(short_rows + 1, width);
-    const TileFunction short_tile = tile_function(short_rows, width);
+    const TileFunction tall_tile = tile_function(short_rows + 1, width, args.depths_in_runs);
+    const TileFunction short_tile = tile_function(short_rows, width, args.depths_in_runs);
     int64_t row = 0;
     for (int64_t tile = 0; tile < tall_tiles; ++tile, row += short_rows + 1) tall_tile(strip, row);
     for (; row < args.row_count; row += short_rows) short_tile(strip, row);
@@ -173,7 +187,7 @@ void product(const ProductArgs& args) {
 
 template <WindowOp kOp, int kPixels>
 HWY_INLINE void window_tile(const WindowArgs& args, int64_t first) {
-  Tile<kPixels, 1> tile;
+  Tile<kPixels, kPerPanel> tile;
   if (args.bias != nullptr) {
     tile.load({args.bias}, 0);
   } else {

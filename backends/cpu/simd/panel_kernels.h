@@ -30,11 +30,20 @@ struct PanelOutput {
   std::array<Panels<const float>, 2> addends;
   float lowest = -std::numeric_limits<float>::infinity();
   float highest = std::numeric_limits<float>::infinity();
+  // Memory that the results will meet, here or in a later epilogue. A product prefetches it as it computes
+  // them.
+  std::array<Panels<const float>, 2> cold{};
 
   PanelOutput at(int64_t row, int64_t panel) const {
-    return {target.at(row, panel), {addends[0].at(row, panel), addends[1].at(row, panel)}, lowest, highest};
+    return {target.at(row, panel),
+            {addends[0].at(row, panel), addends[1].at(row, panel)},
+            lowest,
+            highest,
+            {cold[0].at(row, panel), cold[1].at(row, panel)}};
   }
 };
+
+inline constexpr int kDepthRun = 8;
 
 // out[r, p, l] = start + the sum, in the order of k, of a[rows[r] + depths[k]] * b[k, p, l]
 struct ProductArgs {
@@ -52,6 +61,8 @@ struct ProductArgs {
   int64_t ahead_floats = 0;
   // Where it is not 0, each panel is a product of its own, whose b is in the cache already.
   int64_t a_panel_stride = 0;
+  // Whether `depths` is made of runs of kDepthRun consecutive offsets, and a shorter rest.
+  bool depths_in_runs = false;
 };
 
 enum class WindowOp { kWeightedSum, kScaledSum, kMax };

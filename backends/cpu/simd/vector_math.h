@@ -51,6 +51,17 @@ HWY_INLINE V minimum(V a, V b) {
   return hn::IfThenElse(hn::IsNaN(b), b, at_most(a, b));
 }
 
+// sum += a b. In unrolled code, GCC would pick the instruction's other forms and then move sums between
+// registers.
+template <class V>
+HWY_INLINE void accumulate(V& sum, V a, V b) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
 // The constant term comes first.
 template <class V, class... Rest>
 HWY_INLINE V polynomial(V x, float first, Rest... rest) {

@@ -21,6 +21,15 @@ Epilogue::Epilogue(const Schedule& schedule, std::span<const int64_t> symbols, G
   shape_.rows = tile_capacity(schedule) / shape_.columns / 4 * 4;
   interpreter_bytes_ = Interpreter::scratch_bytes(schedule, shape_);
   if (may_be_direct) direct_ = match_direct();
+  // A blocked result is written in sequence, which the hardware prefetches well.
+  auto* cold = cold_.begin();
+  for (int op = static_cast<int>(schedule.ops.size()) - 1;
+       op >= 0 && cold != cold_.end() && !geometry.blocked; --op) {
+    const VmOp& transfer = schedule.ops[op];
+    if (transfer.address >= 0 && transfer.dtype == DType::kF32 &&
+        nest_.addresses[nest_.address_of[op]].is_large && has_panel_strides(op))
+      *cold++ = op;
+  }
 }
 
 int64_t Epilogue::result_row(int64_t item, int64_t panel, int64_t row) const {
@@ -98,13 +107,14 @@ Panels<float> Epilogue::staging(const Region& region, std::byte* scratch) const 
 }
 
 PanelOutput Epilogue::output(const Region& region, std::byte* const* buffers, std::byte* scratch) const {
-  if (!direct_) return {staging(region, scratch)};
-  PanelOutput output = direct_->bounds;
-  output.target = locate(direct_->store, region, buffers);
-  for (size_t i = 0; i < output.addends.size(); ++i) {
-    const Panels<float> addend = locate(direct_->addends[i], region, buffers);
-    output.addends[i] = {addend.data, addend.row_stride, addend.panel_stride};
-  }
+  const auto to_read = [&](int op) -> Panels<const float> {
+    const Panels<float> panels = locate(op, region, buffers);
+    return {panels.data, panels.row_stride, panels.panel_stride};
+  };
+  PanelOutput output = direct_ ? direct_->bounds : PanelOutput{};
+  output.target = direct_ ? locate(direct_->store, region, buffers) : staging(region, scratch);
+  if (direct_) output.addends = {to_read(direct_->addends[0]), to_read(direct_->addends[1])};
+  output.cold = {to_read(cold_[0]), to_read(cold_[1])};
   return output;
 }
 

@@ -58,6 +58,7 @@ class Epilogue {
   TileShape shape_;
   int64_t interpreter_bytes_;
   std::optional<Direct> direct_;
+  std::array<int, 2> cold_{-1, -1};  // Loads and stores that are worth prefetching.
 };
 
 }  // namespace npurt::cpu

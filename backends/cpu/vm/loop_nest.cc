@@ -10,7 +10,7 @@
 namespace npurt::cpu {
 namespace {
 
-constexpr int64_t kCachedBytes = int64_t{1} << 19;
+constexpr int64_t kCachedBytes = int64_t{1} << 17;
 
 class NestBuilder {
  public:

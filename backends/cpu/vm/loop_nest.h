@@ -16,7 +16,7 @@ struct LoopNest {
     Walk rows;               // Over all rows.
     int64_t row_stride = 0;  // Along the innermost row axis.
     Walk columns;
-    bool is_large = false;  // Too large to be in the cache.
+    bool is_large = false;  // Too large to be sure to be in this core's cache.
     Walk repeats;           // For a store: not 0 at the rows that only repeat earlier ones.
   };
 
