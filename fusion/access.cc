@@ -66,6 +66,16 @@ bool has_one_stride_per_axis(const Access& access) {
                      [](const Factors& axis) { return axis.size() <= 1; });
 }
 
+bool factors_fit(const Access& access, const Dims& dims) {
+  return std::equal(access.axes.rbegin(), access.axes.rend(), dims.rbegin(),
+                    [](const Factors& axis, const Dim& size) {
+                      Dim total = 1;
+                      for (size_t i = 0; axis.size() > 1 && i < axis.size(); ++i)
+                        total = total * axis[i].size;
+                      return axis.size() <= 1 || total == size;
+                    });
+}
+
 std::optional<Access> reshaped(const Access& access, const Dims& dims) {
   Factors rest = merged_factors(access);
   if (rest.empty()) rest.push_back({1, 1});
@@ -108,7 +118,8 @@ Access expanded(Access access, const Dims& dims) {
 std::optional<Access> viewed(const Access& access, const Graph& graph, const Node& view) {
   const Dims& dims = graph.dims(view.outputs[0]);
   if (view.op->kind == OpKind::kReshape) return reshaped(access, dims);
-  if (view.op->name == "Expand") return expanded(access, dims);
+  if (view.op->name == "Expand")
+    return factors_fit(access, dims) ? std::optional(expanded(access, dims)) : std::nullopt;
   std::optional<Access> result = access;
   for (int axis = 0; result && axis < std::ssize(dims); ++axis) {
     if (view.op->name == "Transpose") {

@@ -26,6 +26,9 @@ struct Access {
 Access dense_access(ValueId buffer, const Dims& dims);
 bool is_dense(const Access& access);
 bool has_one_stride_per_axis(const Access& access);
+// Whether each axis of several factors provably has the size that it is broadcast against. Where only a guard
+// makes them equal, no loop can be split to match.
+bool factors_fit(const Access& access, const Dims& dims);
 
 // These are empty where strides cannot express the result.
 std::optional<Access> reshaped(const Access& access, const Dims& dims);

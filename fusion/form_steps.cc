@@ -105,11 +105,12 @@ void form_steps(Planning& planning) {
   }
 
   for (int launch = 0; !ready.empty(); ++launch) {
-    std::vector<Entry> members{*ready.begin()};
-    if (ready_and_small.contains(members[0])) {
-      members.assign(ready_and_small.begin(),
-                     ready_and_small.lower_bound({members[0].first, std::ssize(groups)}));
-    }
+    const Entry next = *ready.begin();
+    const std::vector<Entry> members =
+        ready_and_small.contains(next)
+            ? std::vector(ready_and_small.begin(),
+                          ready_and_small.lower_bound({next.first, std::ssize(groups)}))
+            : std::vector{next};
     for (const Entry& member : members) {
       ready.erase(member);
       ready_and_small.erase(member);

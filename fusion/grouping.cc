@@ -11,7 +11,7 @@ namespace {
 using Role = PlannedNode::Role;
 
 // Each trial traces the whole group, so this bounds planning time.
-constexpr size_t kMaxGroupNodes = 96;
+constexpr size_t kMaxGroupNodes = 320;
 
 class Grouper {
  public:
@@ -98,9 +98,16 @@ class Grouper {
              std::any_of(readers_[value].begin(), readers_[value].end(),
                          [&](int reader) { return !std::binary_search(nodes.begin(), nodes.end(), reader); });
     };
-    const std::variant<dvm::Trace, dvm::Refusal> trace = dvm::trace_group(planning_, nodes, is_stored);
-    if (const auto* refusal = std::get_if<dvm::Refusal>(&trace)) return *refusal;
-    return dvm::emit_program(std::get<dvm::Trace>(trace), planning_.hints);
+    std::variant<dvm::Program, dvm::Refusal> built;
+    for (const bool reuses_columns : {true, false}) {
+      const std::variant<dvm::Trace, dvm::Refusal> traced =
+          dvm::trace_group(planning_, nodes, is_stored, reuses_columns);
+      if (const auto* refusal = std::get_if<dvm::Refusal>(&traced)) return *refusal;
+      const auto& trace = std::get<dvm::Trace>(traced);
+      built = dvm::emit_program(trace);
+      if (std::holds_alternative<dvm::Program>(built) || !trace.reused_columns) break;
+    }
+    return built;
   }
 
   // Among the nodes grouped so far.

@@ -79,9 +79,11 @@ class ViewResolver {
 
   bool accepts(const PlannedNode& node, size_t input) {
     const Access& where = access(node.inputs[input]);
-    if (is_dense(where)) return true;
+    if (is_dense(where) && (node.role != Role::kVector || has_one_stride_per_axis(where))) return true;
     if (!planning_.options.fusion) return false;
     if (node.role != Role::kVector) return node.traits.strided_inputs && has_one_stride_per_axis(where);
+    if (node.op->kind == OpKind::kElementwise && !factors_fit(where, graph_.dims(node.outputs[0])))
+      return false;
     return std::all_of(node.inputs.begin(), node.inputs.begin() + static_cast<int>(input),
                        [&](ValueId other) { return split_alike(where, planning_.access[other]); });
   }

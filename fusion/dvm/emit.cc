@@ -12,8 +12,9 @@ namespace {
 using AxisSet = uint64_t;
 constexpr size_t kMaxAxes = 64;
 
-// A reduction within another cannot be streamed, so its whole row must stay in the cache.
-constexpr int64_t kMaxNestedRow = int64_t{1} << 18;
+// A reduction within another cannot be streamed, so its whole row is held at once, on one thread.
+// Open sizes get the benefit of the doubt.
+constexpr int64_t kMaxNestedRow = int64_t{1} << 20;
 
 bool contains(AxisSet set, AxisSet subset) { return (set & subset) == subset; }
 
@@ -25,8 +26,7 @@ void append_new(AxisList& list, const AxisList& more) {
 
 class Emitter {
  public:
-  Emitter(const Trace& trace, const Shape& hints)
-      : trace_(trace), hints_(hints), number_(trace.axes.count(), -1) {}
+  explicit Emitter(const Trace& trace) : trace_(trace), number_(trace.axes.count(), -1) {}
 
   std::variant<Program, Refusal> run() && {
     AxisList all;
@@ -210,12 +210,14 @@ class Emitter {
     if (outer == 0) return;
     if (std::bit_width(outer) > std::countr_zero(whole & ~outer)) refusal_ = "their reductions cross";
     int64_t length = 1;
-    for (const int axis : program_.spaces[space_of(whole)]) length *= program_.axes[axis].evaluate(hints_);
+    for (const int axis : program_.spaces[space_of(whole)]) {
+      length *= program_.axes[axis].is_constant() ? program_.axes[axis].constant() : 1;
+    }
     if (length > kMaxNestedRow) refusal_ = "one reduction within another would not stay in the cache";
   }
 
   const Trace& trace_;
-  const Shape& hints_;
+
   std::vector<int> number_;  // Of each leaf in the program.
   AxisSet rows_ = 0;
   bool is_epilogue_ = false;
@@ -227,8 +229,6 @@ class Emitter {
 
 }  // namespace
 
-std::variant<Program, Refusal> emit_program(const Trace& trace, const Shape& hints) {
-  return Emitter(trace, hints).run();
-}
+std::variant<Program, Refusal> emit_program(const Trace& trace) { return Emitter(trace).run(); }
 
 }  // namespace npurt::dvm

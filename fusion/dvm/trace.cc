@@ -27,8 +27,8 @@ struct Ref {
 
 class Tracer {
  public:
-  Tracer(const Planning& planning, std::span<const int> nodes)
-      : planning_(planning), graph_(planning.graph()), nodes_(nodes) {}
+  Tracer(const Planning& planning, std::span<const int> nodes, bool reuses_columns)
+      : planning_(planning), graph_(planning.graph()), nodes_(nodes), reuses_columns_(reuses_columns) {}
 
   std::variant<Trace, Refusal> run(FunctionRef<bool(ValueId)> is_stored) && {
     for (const int index : nodes_) {
@@ -71,20 +71,20 @@ class Tracer {
     return axes.empty() ? cast(term, dtype) : add({opcode, dtype, {term, -1, -1}, 0, axes});
   }
 
-  // Gives loop axes to those axes of `ref` that have none. With `broadcast`, an axis takes those of an
-  // earlier reduction of its size, so that a norm's second pass walks the same columns as its first.
+  // Gives loop axes to those axes of `ref` that have none.
   void fill_axes(Ref& ref, const Dims& dims, bool broadcast) {
     ref.axes.insert(ref.axes.begin(), dims.size() - ref.axes.size(), AxisList{});
     for (size_t axis = 0; axis < dims.size(); ++axis) {
       if (!ref.axes[axis].empty() || dims[axis] == 1) continue;
       const auto fits = [&](const std::pair<Dim, AxisList>& reduced) {
-        if (!broadcast || reduced.first != dims[axis]) return false;
+        if (!broadcast || !reuses_columns_ || reduced.first != dims[axis]) return false;
         const AxisList used = trace_.axes.leaves(ref.flat());
         const AxisList wanted = trace_.axes.leaves(reduced.second);
         return std::find_first_of(used.begin(), used.end(), wanted.begin(), wanted.end()) == used.end();
       };
-      const auto earlier = std::find_if(reduced_.begin(), reduced_.end(), fits);
-      ref.axes[axis] = earlier != reduced_.end() ? earlier->second : AxisList{trace_.axes.add(dims[axis])};
+      const auto earlier = std::find_if(reduced_.rbegin(), reduced_.rend(), fits);
+      trace_.reused_columns |= earlier != reduced_.rend();
+      ref.axes[axis] = earlier != reduced_.rend() ? earlier->second : AxisList{trace_.axes.add(dims[axis])};
     }
   }
 
@@ -263,6 +263,7 @@ class Tracer {
   const Planning& planning_;
   const Graph& graph_;
   std::span<const int> nodes_;
+  bool reuses_columns_;
   Trace trace_;
   std::vector<std::pair<ValueId, Ref>> refs_;
   std::vector<std::pair<Dim, AxisList>> reduced_;
@@ -272,8 +273,8 @@ class Tracer {
 }  // namespace
 
 std::variant<Trace, Refusal> trace_group(const Planning& planning, std::span<const int> nodes,
-                                         FunctionRef<bool(ValueId)> is_stored) {
-  return Tracer(planning, nodes).run(is_stored);
+                                         FunctionRef<bool(ValueId)> is_stored, bool reuses_columns) {
+  return Tracer(planning, nodes, reuses_columns).run(is_stored);
 }
 
 }  // namespace npurt::dvm

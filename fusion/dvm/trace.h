@@ -37,6 +37,8 @@ struct Trace {
   std::vector<Term> terms;
   std::vector<AxisList> tensors;  // The axes of every tensor in the group.
 
+  bool reused_columns = false;
+
   // In an epilogue.
   bool has_result = false;
   AxisList result_rows;
@@ -46,10 +48,13 @@ struct Trace {
 // Why a group is no kernel.
 using Refusal = std::string_view;
 
-// `nodes` ascend, and at most one is tuned. `is_stored` tells the values that others read.
+// `nodes` ascend, and at most one is tuned. `is_stored` tells the values that others read. With
+// `reuses_columns`, a broadcast axis is taken for an earlier reduction's of the same size, so that a norm's
+// second pass walks the same columns as its first. Where the sizes agree by chance, that may spoil the
+// kernel.
 std::variant<Trace, Refusal> trace_group(const Planning& planning, std::span<const int> nodes,
-                                         FunctionRef<bool(ValueId)> is_stored);
+                                         FunctionRef<bool(ValueId)> is_stored, bool reuses_columns);
 
-std::variant<Program, Refusal> emit_program(const Trace& trace, const Shape& hints);
+std::variant<Program, Refusal> emit_program(const Trace& trace);
 
 }  // namespace npurt::dvm
