@@ -1,9 +1,9 @@
 #include "formats/convert.h"
 
-#include <functional>
 #include <optional>
 
 #include "base/error.h"
+#include "base/overlap.h"
 #include "formats/element.h"
 #include "formats/loop_nest.h"
 #include "formats/strided_copy.h"
@@ -140,8 +140,7 @@ void Conversion::run(std::span<const std::byte> source, std::span<std::byte> tar
   const Plan& plan = *plan_;
   check_buffer("source", plan.source, plan.dtype, std::ssize(source));
   check_buffer("target", plan.target, plan.dtype, std::ssize(target));
-  if (!source.empty() && std::less()(source.data(), std::to_address(target.end())) &&
-      std::less<const std::byte*>()(target.data(), std::to_address(source.end()))) {
+  if (overlap(source, target)) {
     fail(ErrorCode::kInvalidArgument,
          "a layout conversion cannot work in place: give buffers that do not overlap");
   }

@@ -23,7 +23,7 @@ class Dim {
   static constexpr int64_t kMaxSymbol = (int64_t{1} << 31) - 2;
 
   bool is_constant() const { return terms_ == nullptr; }
-  // Only for a constant.
+  // The constant term.
   int64_t constant() const { return constant_; }
   std::optional<int> as_symbol() const;
 

@@ -51,6 +51,11 @@ void remove_dead_code(Graph& graph) {
   for (Port& port : graph.outputs) renumber(port.value);
 }
 
+bool admits(const Port& port, const Shape& sizes) {
+  const auto fits = [](const DeclaredDim& dim, int64_t size) { return dim.size < 0 || dim.size == size; };
+  return !port.dims || std::equal(port.dims->begin(), port.dims->end(), sizes.begin(), sizes.end(), fits);
+}
+
 std::string node_label(const Node& node) {
   return node.name.empty() ? fmt::format("a {} node", node.op->name)
                            : fmt::format("node '{}' ({})", node.name, node.op->name);

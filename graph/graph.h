@@ -58,6 +58,9 @@ struct Port {
   std::optional<std::vector<DeclaredDim>> dims;
 };
 
+// Whether the declaration allows these sizes.
+bool admits(const Port& port, const Shape& sizes);
+
 // A subgraph is a graph too. It captures nothing: what it needs from outside is among its inputs.
 struct Graph {
   std::vector<Value> values;

@@ -22,7 +22,12 @@ std::string buffer_text(const Variant& variant, ValueId buffer, const Shape* sym
 std::string guard_text(const Guard& guard, std::span<const std::string> names) {
   const char* test =
       guard.test == Guard::Test::kZero ? "=" : (guard.test == Guard::Test::kNonZero ? "!=" : ">=");
-  return fmt::format("{} {} 0", guard.value.text(names), test);
+  // The constant goes to the right, and "-s+512 >= 0" turns round to "s <= 512".
+  const bool is_negated = guard.value.text(names).starts_with('-');
+  const Dim value = guard.value * (is_negated ? -1 : 1);
+  const int64_t constant = value.constant();
+  return fmt::format("{} {} {}", (value - constant).text(names),
+                     is_negated && guard.test == Guard::Test::kNonNegative ? "<=" : test, -constant);
 }
 
 }  // namespace

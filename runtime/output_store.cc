@@ -1,17 +1,11 @@
 #include "runtime/output_store.h"
 
 #include <algorithm>
-#include <functional>
 
 #include "base/error.h"
+#include "base/overlap.h"
 
 namespace npurt {
-
-bool overlap(std::span<const std::byte> a, std::span<const std::byte> b) {
-  const std::less<> before;
-  return !a.empty() && !b.empty() && before(a.data(), b.data() + b.size()) &&
-         before(b.data(), a.data() + a.size());
-}
 
 void OutputStore::begin(std::span<const Tensor> inputs, std::span<const std::span<std::byte>> targets) {
   targets_ = targets;

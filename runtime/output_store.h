@@ -29,6 +29,4 @@ class OutputStore {
   std::span<const std::span<std::byte>> targets_;
 };
 
-bool overlap(std::span<const std::byte> a, std::span<const std::byte> b);
-
 }  // namespace npurt

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/overlap.h"
 #include "runtime/executor.h"
 
 namespace npurt {
@@ -18,9 +19,7 @@ void check_inputs(const Model& model, std::span<const Tensor> inputs) {
     const Port& port = model.inputs()[i];
     const Shape& shape = inputs[i].shape;
     element_count(shape);
-    const auto fits = [](const DeclaredDim& dim, int64_t size) { return dim.size < 0 || dim.size == size; };
-    if (inputs[i].dtype != port.dtype ||
-        (port.dims && !std::equal(port.dims->begin(), port.dims->end(), shape.begin(), shape.end(), fits))) {
+    if (inputs[i].dtype != port.dtype || !admits(port, shape)) {
       fail(ErrorCode::kInvalidArgument, "the input '{}' must be {}, but it is {} {}", port.name,
            port_type_text(port), dtype_name(inputs[i].dtype), shape_text(shape));
     }

@@ -29,9 +29,4 @@ std::string port_names(const std::vector<Port>& ports) {
   return names.empty() ? "none" : names;
 }
 
-bool admits(const Port& port, const Shape& sizes) {
-  const auto fits = [](const DeclaredDim& dim, int64_t size) { return dim.size < 0 || dim.size == size; };
-  return !port.dims || std::equal(port.dims->begin(), port.dims->end(), sizes.begin(), sizes.end(), fits);
-}
-
 }  // namespace npurt

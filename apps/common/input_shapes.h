@@ -12,9 +12,6 @@ namespace npurt {
 // Replaces the named inputs' open sizes. Refuses unknown names, and sizes that contradict the model.
 void fix_input_shapes(std::vector<Port>& inputs, const std::map<std::string, Shape>& shapes);
 
-// Whether the port's declaration allows these sizes.
-bool admits(const Port& port, const Shape& sizes);
-
 // "'ids', 'mask'"
 std::string port_names(const std::vector<Port>& ports);
 

@@ -44,7 +44,8 @@ bool fit_in_float(const Numbers& numbers) {
 }
 
 void set_constant(Rewriter& r, const Node& conv, size_t operand, Shape shape, const Numbers& numbers) {
-  const std::string name = conv.input(operand) == kNoValue ? "" : r.value(conv.inputs[operand]).name;
+  const std::string name =
+      conv.input(operand) == kNoValue ? conv.name + ".bias" : r.value(conv.inputs[operand]).name;
   r.set_operand(conv, operand,
                 r.constant(from_doubles(r.dtype(conv.outputs[0]), std::move(shape), numbers), name));
 }

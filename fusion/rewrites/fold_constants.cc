@@ -53,7 +53,12 @@ bool fold_constants(Rewriter& r, const Node& node) {
     return false;  // A run that reaches the node reports it.
   }
   std::vector<ValueId> results;
-  for (const Tensor& tensor : tensors) results.push_back(r.constant(tensor));
+  for (const Tensor& tensor : tensors) {
+    // A weight that the importer transposed keeps its name.
+    const std::string& own = r.value(node.outputs[results.size()]).name;
+    results.push_back(
+        r.constant(tensor, own.empty() && node.input(0) != kNoValue ? r.value(node.inputs[0]).name : own));
+  }
   return r.replace(node, std::move(results));
 }
 

@@ -16,13 +16,9 @@ void require_tensor(const ValueInfoProto& info) {
 
 std::vector<DeclaredDim> fixed_dims(const Port& declared, const Shape& sizes) {
   element_count(sizes);
-  bool fits = !declared.dims || declared.dims->size() == sizes.size();
   std::vector<DeclaredDim> dims;
-  for (size_t axis = 0; fits && axis < sizes.size(); ++axis) {
-    fits = !declared.dims || (*declared.dims)[axis].size < 0 || (*declared.dims)[axis].size == sizes[axis];
-    dims.push_back({sizes[axis]});
-  }
-  if (!fits) {
+  for (const int64_t size : sizes) dims.push_back({size});
+  if (!admits(declared, sizes)) {
     fail(ErrorCode::kInvalidArgument, "the shape {} does not fit the model's {}", shape_text(sizes),
          port_type_text(declared));
   }

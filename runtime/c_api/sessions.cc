@@ -1,8 +1,8 @@
 // The C API's functions on sessions.
+#include "base/overlap.h"
 #include "runtime/c_api/boundary.h"
 #include "runtime/c_api/handles.h"
 #include "runtime/c_api/staging.h"
-#include "runtime/output_store.h"
 #include "runtime/session.h"
 
 using namespace npurt;

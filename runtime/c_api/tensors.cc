@@ -1,10 +1,10 @@
 // The C API's functions on tensors.
 #include <algorithm>
 
+#include "base/overlap.h"
 #include "formats/tensor.h"
 #include "runtime/c_api/boundary.h"
 #include "runtime/c_api/caller_layout.h"
-#include "runtime/output_store.h"
 
 namespace npurt {
 namespace {
