@@ -11,8 +11,9 @@ TEST_CASE("a flattened view meets an operand whose size equals its own only by a
     ModelCase c;
     const ValueId view = c.reshape(c.transpose(c.input({-3, -4}), {1, 0}), {-1});
     const ValueId other = c.weights({12});
-    c.check_tuned({view_first ? c.op("Add", {view, other}) : c.op("Add", {other, view}),
+    c.set_outputs({view_first ? c.op("Add", {view, other}) : c.op("Add", {other, view}),
                    c.op("Expand", {view, c.ints({2, 12})})});
+    c.check_on_every_isa();
   }
 }
 
