@@ -1,6 +1,7 @@
 // A segment as a flat list of steps on symbolic sizes. Binding turns the sizes into numbers.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <unordered_map>
@@ -35,6 +36,9 @@ struct Step {
   std::vector<ValueId> writes;
   Stage stage = Stage::kRun;
   int launch = 0;  // Neighbours with the same number are independent and may run side by side.
+
+  // The step that computes input 0, which then has no buffer. Its reads are among this one's.
+  std::unique_ptr<const Step> feeder;
 
   // For reports.
   std::vector<int> nodes;

@@ -79,6 +79,7 @@ Plan make_plan(Graph head, const Target& target, const Shape& hints, const PlanO
   resolve_views(planning);
   form_steps(planning);
   for (PlannedNode& node : planning.nodes) planning.plan.graph.nodes.push_back(std::move(node));
+  if (options.fusion) pipe_steps(planning.plan, target);
   return std::move(planning.plan);
 }
 

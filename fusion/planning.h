@@ -67,6 +67,8 @@ void assign_layouts(Planning& planning);
 void resolve_views(Planning& planning);
 // Groups nodes into kernels and orders them.
 void form_steps(Planning& planning);
+// Makes a step the feeder of the next where the target can.
+void pipe_steps(Plan& plan, const Target& target);
 
 // For each value.
 std::vector<Stage> value_stages(const Planning& planning);

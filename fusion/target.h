@@ -20,6 +20,9 @@ struct KernelTraits {
   bool epilogue = false;        // Its result leaves through bytecode, which other ops may join.
 };
 
+struct Plan;
+struct Step;
+
 class Target {
  public:
   virtual ~Target() = default;
@@ -29,6 +32,11 @@ class Target {
 
   // Asked on plain sizes. No operand is empty.
   virtual std::optional<KernelTraits> kernel_for(const Graph& graph, const Node& node) const = 0;
+
+  // Whether `second` can compute its input 0, which is all that `first` writes, as it goes.
+  virtual bool can_pipe(const Plan& /*plan*/, const Step& /*first*/, const Step& /*second*/) const {
+    return false;
+  }
 };
 
 }  // namespace npurt

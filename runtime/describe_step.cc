@@ -34,7 +34,8 @@ std::string guard_text(const Guard& guard, std::span<const std::string> names) {
 
 KernelReport describe_step(const Variant& variant, const Step& step, const Shape* symbols) {
   const Graph& graph = variant.plan.graph;
-  KernelReport report{.kernel = std::string(step.kernel),
+  KernelReport report{.kernel = step.feeder ? fmt::format("{}+{}", step.feeder->kernel, step.kernel)
+                                            : std::string(step.kernel),
                       .reason = step.reason,
                       .is_reference = step.kind == Step::Kind::kReference,
                       .is_conversion = step.is_conversion,
@@ -49,7 +50,8 @@ KernelReport describe_step(const Variant& variant, const Step& step, const Shape
     }
   }
   for (const ValueId buffer : step.writes) report.outputs.push_back(buffer_text(variant, buffer, symbols));
-  if (step.program) report.bytecode = dvm::disassemble(*step.program, graph, variant.symbol_names);
+  if (step.feeder) report.bytecode = dvm::disassemble(*step.feeder->program, graph, variant.symbol_names);
+  if (step.program) report.bytecode += dvm::disassemble(*step.program, graph, variant.symbol_names);
   if (symbols == nullptr) return report;
   for (const std::vector<ValueId>* buffers : {&step.reads, &step.writes}) {
     for (const ValueId buffer : *buffers)

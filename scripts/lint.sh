@@ -8,4 +8,8 @@ git ls-files -z '*.c' '*.cc' '*.h' '*.hpp' | xargs -0 clang-format-14 --dry-run 
 .venv/bin/ruff format --check .
 .venv/bin/ruff check .
 .venv/bin/mypy
-git ls-files -z '*.c' '*.cc' | xargs -0 -n 4 -P "$(nproc)" clang-tidy-14 -p build --quiet
+
+# Clang does not know GCC's scheduling flags.
+mkdir -p build/lint
+sed 's/ -fschedule-insns -fsched-pressure//' build/compile_commands.json >build/lint/compile_commands.json
+git ls-files -z '*.c' '*.cc' | xargs -0 -n 4 -P "$(nproc)" clang-tidy-14 -p build/lint --quiet

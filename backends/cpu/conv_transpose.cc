@@ -15,20 +15,6 @@ namespace {
 constexpr int64_t kBandPixels = 512;
 constexpr int64_t kParallelSumBytes = int64_t{1} << 16;
 
-GemmShape product_shape(const Shape& input, int64_t lanes, int64_t columns) {
-  GemmShape shape{
-      .items = input[0], .rows = element_count(spatial_sizes(input)), .depth = input[1], .columns = columns};
-  const int64_t blocks = ceil_div(input[1], lanes);
-  shape.a_rows.push(shape.items, blocks * shape.rows * lanes);
-  shape.a_rows.push(shape.rows, lanes);
-  Walk depths;
-  depths.push(blocks, shape.rows * lanes);
-  depths.push(lanes, 1);
-  shape.a_depths = depths.offsets(shape.depth);
-  shape.b_panel_stride = shape.depth * kBlock;
-  return shape;
-}
-
 void add_pixel(float* __restrict sum, const float* __restrict addend) {
   for (int64_t lane = 0; lane < kBlock; ++lane) sum[lane] += addend[lane];
 }
@@ -50,7 +36,7 @@ class BoundConvTranspose : public BoundKernel {
         blocks_(ceil_div(output[1], kBlock)),
         planes_(output[0] * blocks_),
         band_rows_(std::clamp<int64_t>(kBandPixels / target_strides_[0], 1, targets_[0])),
-        gemm_(product_shape(input, step.is_blocked(0) ? kBlock : 1, taps_ * blocks_ * kBlock), nullptr,
+        gemm_(pointwise_shape(input, step.is_blocked(0) ? kBlock : 1, taps_ * blocks_ * kBlock), nullptr,
               step.isa, context.threads),
         epilogue_(*step.schedule, context.symbols, {element_count(targets_), blocks_, true}, false) {
     flops = gemm_.flops();

@@ -55,6 +55,18 @@ bool pads_no_channels(const Graph& graph, const Node& node) {
   return pads_whole_bytes(graph, node) && rank >= 3 && node.resolved[1] == 0 && node.resolved[rank + 1] == 0;
 }
 
+// Whether an epilogue's only store is dense in the order of the result.
+bool stores_in_order(const dvm::Program& program) {
+  Dims dense(program.axes.size(), 1);
+  for (auto axis = std::ssize(dense) - 1; axis > 0; --axis)
+    dense[axis - 1] = dense[axis] * program.axes[axis];
+  return std::all_of(program.code.begin(), program.code.end(), [&](const dvm::Instruction& instruction) {
+    if (instruction.opcode != dvm::Opcode::kStore) return true;
+    const dvm::Address& address = program.addresses[instruction.address];
+    return address.offset == 0 && address.strides == dense;
+  });
+}
+
 struct Entry {
   std::string_view op;
   bool (*takes)(const Graph&, const Node&);
@@ -94,8 +106,7 @@ constexpr std::array kEntries{
 
 class CpuKernel : public Kernel {
  public:
-  CpuKernel(const Plan& plan, const Step& step, Isa isa) : step_{plan, step, isa, std::nullopt} {
-    if (step.program) step_.schedule.emplace(*step.program, isa);
+  CpuKernel(const Plan& plan, const Step& step, Isa isa) : step_(plan, step, isa) {
     const auto* entry = std::find_if(kEntries.begin(), kEntries.end(),
                                      [&](const Entry& e) { return e.traits.name == step.kernel; });
     bind_ = step.kind == Step::Kind::kTuned ? entry->bind
@@ -116,6 +127,19 @@ std::optional<KernelTraits> CpuBackend::kernel_for(const Graph& graph, const Nod
     if (entry.op == node.op->name && entry.takes(graph, node)) return entry.traits;
   }
   return std::nullopt;
+}
+
+// A pointwise convolution that widens, and then a two-dimensional depthwise one. A narrowing one would read
+// its larger input again for each block of channels.
+bool CpuBackend::can_pipe(const Plan& plan, const Step& first, const Step& second) const {
+  if (first.kernel != "conv" || second.kernel != "depthwise") return false;
+  const Node& pointwise = plan.graph.nodes[first.node];
+  const Dims& result = plan.base_dims(pointwise.outputs[0]);
+  return pointwise.resolved == Dims{1, 1, 1, 1, 1, 1, 0, 0, 0, 0} &&
+         pointwise.attributes.integer("group") == 1 &&
+         result[1].constant() >= plan.base_dims(pointwise.inputs[0])[1].constant() &&
+         stores_in_order(*first.program) && second.inputs[0].offset == 0 &&
+         plan.base_dims(plan.graph.nodes[second.node].inputs[0]) == result;
 }
 
 std::unique_ptr<Kernel> CpuBackend::prepare(const Plan& plan, const Step& step) const {

@@ -7,6 +7,7 @@
 #include "base/aligned_buffer.h"
 #include "base/checked.h"
 #include "fusion/weight_layouts.h"
+#include "graph/ops/window.h"
 
 namespace npurt::cpu {
 namespace {
@@ -30,6 +31,20 @@ int64_t even_share(int64_t total, int64_t most) { return ceil_div(total, ceil_di
 }  // namespace
 
 const int64_t* consecutive_offsets() { return kConsecutive.data(); }
+
+GemmShape pointwise_shape(const Shape& input, int64_t lanes, int64_t columns) {
+  GemmShape shape{
+      .items = input[0], .rows = element_count(spatial_sizes(input)), .depth = input[1], .columns = columns};
+  const int64_t blocks = ceil_div(input[1], lanes);
+  shape.a_rows.push(shape.items, blocks * shape.rows * lanes);
+  shape.a_rows.push(shape.rows, lanes);
+  Walk depths;
+  depths.push(blocks, shape.rows * lanes);
+  depths.push(lanes, 1);
+  shape.a_depths = depths.offsets(shape.depth);
+  shape.b_panel_stride = shape.depth * kBlock;
+  return shape;
+}
 
 bool Gemm::splits_panels(const GemmShape& shape) {
   return shape.groups > 1 && shape.columns / shape.groups % kBlock != 0;
@@ -129,6 +144,17 @@ void Gemm::run(const Operands& operands, const RunContext& context) const {
     run_region(operands, region, context, carve(scratch));
   };
   team.parallel(strips * column_blocks_, run_task);
+}
+
+void Gemm::run_strip(const Operands& operands, const Epilogue::Region& strip,
+                     const RunContext& context) const {
+  const Scratch scratch = carve(context.scratch);
+  Epilogue::Region region = strip;
+  for (const int64_t end = strip.first_row + strip.rows; region.first_row < end;
+       region.first_row += region.rows) {
+    region.rows = std::min(block_rows_, end - region.first_row);
+    run_region(operands, region, context, scratch);
+  }
 }
 
 void Gemm::run_region(const Operands& operands, const Epilogue::Region& region, const RunContext& context,

@@ -27,6 +27,9 @@ struct GemmShape {
   int64_t b_column_stride = 0;
 };
 
+// Every pixel of an image, whose pixels are `lanes` floats, times packed weights.
+GemmShape pointwise_shape(const Shape& input, int64_t lanes, int64_t columns);
+
 class Gemm {
  public:
   struct Operands {
@@ -47,6 +50,8 @@ class Gemm {
   int64_t workspace_bytes() const;
 
   void run(const Operands& operands, const RunContext& context) const;
+  // Any rows of one panel, on this thread.
+  void run_strip(const Operands& operands, const Epilogue::Region& strip, const RunContext& context) const;
 
  private:
   struct Scratch {

@@ -11,10 +11,16 @@
 namespace npurt::cpu {
 
 struct PreparedStep {
+  PreparedStep(const Plan& plan, const Step& step, Isa isa) : plan(plan), step(step), isa(isa) {
+    if (step.program) schedule.emplace(*step.program, isa);
+    if (step.feeder) feeder = std::make_unique<PreparedStep>(plan, *step.feeder, isa);
+  }
+
   const Plan& plan;
   const Step& step;
   Isa isa;
   std::optional<Schedule> schedule;
+  std::unique_ptr<PreparedStep> feeder;
 
   const Node& node() const { return plan.graph.nodes[step.node]; }
   bool is_blocked(size_t input) const { return plan.blocked.contains(node().inputs[input]); }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "backends/cpu/feeder.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/padded_image.h"
 #include "backends/cpu/simd/depthwise_rows.h"
@@ -16,6 +17,8 @@ namespace {
 
 // The padded band and its results should both stay near the first-level cache.
 constexpr int64_t kBandFloats = int64_t{1} << 14;
+// A feeder computes the rows between two bands twice, so its bands fill much of the second-level cache.
+constexpr int64_t kFedBandFloats = 52 << 10;
 constexpr int64_t kTaskFlops = int64_t{1} << 17;
 
 // One over the number of elements that each position averages.
@@ -63,9 +66,13 @@ class BoundWindow : public BoundKernel {
                                step.node().attributes.integer("count_include_pad") != 0);
     }
     if (op_ == WindowOp::kWeightedSum) depthwise_ = depthwise_function(window, row_pixels_, step.isa);
+    if (step.feeder) feeder_.emplace(*step.feeder, context);
+    is_fed_ = feeder_ && feeder_->is_piecewise();
+    if (feeder_) workspace_bytes = feeder_->workspace_bytes();
     // A band is at least as tall as what it shares with its neighbours.
-    const int64_t tallest = std::max(kBandFloats / (image_.row_floats() * window.strides[0]),
-                                     image_.rows_for(1) / window.strides[0] + 1);
+    const int64_t tallest =
+        std::max((is_fed_ ? kFedBandFloats : kBandFloats) / (image_.row_floats() * window.strides[0]),
+                 image_.rows_for(1) / window.strides[0] + 1);
     bands_ = ceil_div(rows_, tallest);
     band_rows_ = ceil_div(rows_, bands_);
     bands_ = ceil_div(rows_, band_rows_);
@@ -75,30 +82,41 @@ class BoundWindow : public BoundKernel {
     image_.push_taps(walk = {});
     taps_ = walk.offsets(image_.tap_count());
 
-    flops = checked_mul(element_count(output), 2 * image_.tap_count());
+    flops = checked_mul(element_count(output), 2 * image_.tap_count()) + (feeder_ ? feeder_->flops() : 0);
     units_ = output[0] * blocks_ * bands_;
     tasks_ = std::clamp<int64_t>(flops / kTaskFlops, 1, std::min(units_, int64_t{8} * context.threads));
     band_bytes_ = image_.needs_copy() && depthwise_ == nullptr
                       ? byte_size(DType::kF32, image_.rows_for(band_rows_) * image_.row_floats())
                       : 0;
-    scratch_bytes = band_bytes_ + epilogue_.scratch_bytes(band_rows_ * row_pixels_, 1);
+    own_bytes_ = band_bytes_ + epilogue_.scratch_bytes(band_rows_ * row_pixels_, 1);
+    scratch_bytes =
+        own_bytes_ +
+        (feeder_ ? feeder_->scratch_bytes(std::min(image_.rows_for(band_rows_), input[2]) * input[3]) : 0);
   }
 
   void run(const RunContext& context) override {
+    const float* images =
+        !feeder_ ? x_.data(context.buffers) : (is_fed_ ? nullptr : feeder_->compute_whole(context));
     context.parallel(tasks_, [&](int64_t task, std::byte* scratch) {
+      if (is_fed_) feeder_->begin(context.buffers, scratch + own_bytes_);
       for (int64_t unit = units_ * task / tasks_; unit < units_ * (task + 1) / tasks_; ++unit) {
-        run_band(unit / bands_, unit % bands_ * band_rows_, context.buffers, scratch);
+        // Memory is read in order, and a feeder's input band serves all blocks while it is in the cache.
+        const int64_t plane = is_fed_ ? unit / (blocks_ * bands_) * blocks_ + unit % blocks_ : unit / bands_;
+        run_band(images, plane, (is_fed_ ? unit / blocks_ : unit) % bands_ * band_rows_, context.buffers,
+                 scratch);
       }
     });
   }
 
  private:
-  void run_band(int64_t plane, int64_t first_row, std::byte* const* buffers, std::byte* scratch) const {
+  void run_band(const float* images, int64_t plane, int64_t first_row, std::byte* const* buffers,
+                std::byte* scratch) const {
     const int64_t rows = std::min(band_rows_, rows_ - first_row);
     const int64_t block = plane % blocks_;
     const Epilogue::Region region{plane / blocks_, first_row * row_pixels_, rows * row_pixels_, block, 1};
     const PanelOutput out = epilogue_.output(region, buffers, scratch + band_bytes_);
-    const float* image = x_.data(buffers) + plane * image_.image_floats();
+    const float* image =
+        is_fed_ ? feed(plane, first_row, rows, scratch) : images + plane * image_.image_floats();
     const float* bias = bias_.buffer == kNoValue ? nullptr : bias_.data(buffers) + block * kBlock;
     const float* weights = nullptr;
     if (op_ == WindowOp::kScaledSum) weights = scales_.data() + region.first_row;
@@ -112,6 +130,14 @@ class BoundWindow : public BoundKernel {
                        taps_.data(), std::ssize(taps_), weights, bias, out});
     }
     epilogue_.finish(region, buffers, scratch + band_bytes_);
+  }
+
+  const float* feed(int64_t plane, int64_t first_row, int64_t rows, std::byte* scratch) const {
+    const int64_t top = image_.first_row_for(first_row) - window_.pads_begin[0];
+    const int64_t first = std::clamp<int64_t>(top, 0, x_.sizes[2]);
+    const int64_t end = std::clamp(top + image_.rows_for(rows), first, x_.sizes[2]);
+    return feeder_->compute(plane / blocks_, plane % blocks_, first * x_.sizes[3],
+                            (end - first) * x_.sizes[3], scratch + own_bytes_);
   }
 
   const float* padded_band(const float* image, int64_t first_row, int64_t rows, std::byte* scratch) const {
@@ -140,6 +166,9 @@ class BoundWindow : public BoundKernel {
   int64_t bands_;
   int64_t band_rows_;
   int64_t band_bytes_;
+  int64_t own_bytes_;  // Of the scratch; the rest is the feeder's.
+  std::optional<Feeder> feeder_;
+  bool is_fed_;    // Band by band.
   int64_t units_;  // Bands of all planes.
   int64_t tasks_;
 };

@@ -1,6 +1,8 @@
 // Convolutions and pools against the reference device.
 #include <doctest/doctest.h>
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "runtime/model_case.h"
 
@@ -144,6 +146,27 @@ TEST_CASE("depthwise convolution") {
                         {{1, 17, 11, 12}, 17, {3, 2}, {2, 0, 2, 3}, {}, {2, 3}, 17},
                         {{2, 33, 90}, 33, {31}, {15, 15}, {}, {}, 33},
                         {{1, 18, 4, 5, 6}, 18, {3, 3, 3}, Shape(6, 1), {1, 2, 1}, {}, 18}});
+}
+
+TEST_CASE("a pointwise convolution feeds a depthwise one, whole or, beyond 4 MiB, band by band") {
+  for (const Layer& depthwise :
+       std::vector<Layer>{{{2, 33, 15, 9}, 33, {3, 3}, kSame, {}, {}, 33},
+                          {{2, 20, 137, 130}, 20, {5, 5}, {2, 2, 2, 2}, {2, 2}, {}, 20},
+                          {{1, 17, 330, 100}, 17, {3, 2}, {5, 0, 5, 1}, {}, {2, 1}, 17},
+                          {{2, 48, 3, 3}, 48, {2, 2}, {}, {}, {}, 48}}) {
+    for (const int64_t channels : {3, 17}) {
+      INFO(layer_text(depthwise), " from ", channels);
+      ModelCase c;
+      Layer pointwise{depthwise.image, depthwise.channels, {1, 1}};
+      pointwise.image[1] = channels;
+      const ValueId wide = add_layer(c, "Conv", c.input(pointwise.image), pointwise);
+      const ValueId active = channels == 3 ? c.op("Max", {wide, c.number(0)}) : c.op("Silu", {wide});
+      c.check_tuned({add_layer(c, "Conv", active, depthwise)});
+      const std::vector<KernelReport> kernels = c.kernels();
+      CHECK(std::any_of(kernels.begin(), kernels.end(),
+                        [](const KernelReport& k) { return k.kernel == "conv+depthwise"; }));
+    }
+  }
 }
 
 TEST_CASE("transposed convolution") {

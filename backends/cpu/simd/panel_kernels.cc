@@ -134,11 +134,14 @@ HWY_NOINLINE void product_tile(Strip& strip, int64_t row) {
 
 using TileFunction = void (*)(Strip&, int64_t);
 
-// A tile of `rows` that is one panel wide, or else as wide as its rows allow.
+// A tile of `rows` that is one or two panels wide, or else as wide as its rows allow.
 template <int kRows = kMaxRows>
 TileFunction tile_function(int64_t rows, int64_t panels, bool in_runs) {
   if constexpr (kRows > 1) {
     if (rows < kRows) return tile_function<kRows - 1>(rows, panels, in_runs);
+  }
+  if constexpr (panels_for(kRows) > 2) {
+    if (panels == 2) return in_runs ? product_tile<kRows, 2, true> : product_tile<kRows, 2, false>;
   }
   if (in_runs)
     return panels == 1 ? product_tile<kRows, 1, true> : product_tile<kRows, panels_for(kRows), true>;
@@ -164,7 +167,8 @@ void product(const ProductArgs& args) {
               .b_panel_stride = args.b_panel_stride};
 
   for (int64_t panel = 0; panel < args.panels;) {
-    const int64_t width = shares_a && same_width && panel + wide <= args.panels ? wide : 1;
+    const int64_t widest = shares_a && same_width ? std::min(wide, args.panels - panel) : 1;
+    const int64_t width = widest == wide ? wide : std::min<int64_t>(widest, 2);
     strip.a = args.a + panel * args.a_panel_stride;
     strip.b = args.b + panel * args.b_panel_stride;
     strip.start = args.start.at(0, panel);
