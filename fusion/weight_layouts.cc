@@ -69,12 +69,13 @@ std::optional<WeightLayout> weight_layout(const Node& node, size_t input, int ra
   if (op != "Conv" && op != "ConvTranspose") return std::nullopt;
   if (input == 2 && rank == 1) return WeightLayout{{{0}, {0, kBlock}}, "O1O0"};
   if (input != 1 || rank < 3) return std::nullopt;
-  if (op == "Conv") {
+  // A depthwise ConvTranspose has the weights of a depthwise Conv.
+  if (op == "Conv" || (op == "ConvTranspose" && node.attributes.integer("group") != 1)) {
     append_axes(layout, 0, rank);
     layout.push_back({0, kBlock});
     return WeightLayout{layout, "O1IHWO0"};
   }
-  if (node.attributes.integer("group") != 1) return std::nullopt;
+
   append_axes(layout, 2, rank);
   layout.insert(layout.end(), {{1}, {0}, {1, kBlock}});
   return WeightLayout{layout, "HWO1IO0"};

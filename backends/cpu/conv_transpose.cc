@@ -1,5 +1,6 @@
 // Transposed convolution: one product gives every input pixel's contribution through every tap, and a second
 // pass adds those up for a band of output rows at a time.
+// A depthwise one needs no product: the second pass weighs the input itself.
 #include <algorithm>
 #include <cstring>
 
@@ -13,10 +14,15 @@ namespace npurt::cpu {
 namespace {
 
 constexpr int64_t kBandPixels = 512;
-constexpr int64_t kParallelSumBytes = int64_t{1} << 16;
+constexpr int64_t kParallelSums = int64_t{1} << 14;
 
-void add_pixel(float* __restrict sum, const float* __restrict addend) {
-  for (int64_t lane = 0; lane < kBlock; ++lane) sum[lane] += addend[lane];
+void add_pixel(float* __restrict sum, const float* __restrict addend,
+               const float* __restrict weights = nullptr) {
+  if (weights == nullptr) {
+    for (int64_t lane = 0; lane < kBlock; ++lane) sum[lane] += addend[lane];
+  } else {
+    for (int64_t lane = 0; lane < kBlock; ++lane) sum[lane] += addend[lane] * weights[lane];
+  }
 }
 
 class BoundConvTranspose : public BoundKernel {
@@ -36,25 +42,29 @@ class BoundConvTranspose : public BoundKernel {
         blocks_(ceil_div(output[1], kBlock)),
         planes_(output[0] * blocks_),
         band_rows_(std::clamp<int64_t>(kBandPixels / target_strides_[0], 1, targets_[0])),
-        gemm_(pointwise_shape(input, step.is_blocked(0) ? kBlock : 1, taps_ * blocks_ * kBlock), nullptr,
-              step.isa, context.threads),
+
         epilogue_(*step.schedule, context.symbols, {element_count(targets_), blocks_, true}, false) {
-    flops = gemm_.flops();
-    workspace_bytes =
-        byte_size(DType::kF32, element_count(Shape{planes_, taps_, element_count(sources_), kBlock}));
-    scratch_bytes =
-        std::max(gemm_.scratch_bytes(), epilogue_.scratch_bytes(band_rows_ * target_strides_[0], 1));
+    const int64_t contributions = element_count(Shape{planes_, taps_, element_count(sources_), kBlock});
+    is_small_ = contributions < kParallelSums;
+    flops = 2 * contributions;
+    scratch_bytes = epilogue_.scratch_bytes(band_rows_ * target_strides_[0], 1);
+    if (step.node().attributes.integer("group") != 1) return;
+    gemm_.emplace(pointwise_shape(input, step.is_blocked(0) ? kBlock : 1, taps_ * blocks_ * kBlock), nullptr,
+                  step.isa, context.threads);
+    flops = gemm_->flops();
+    workspace_bytes = byte_size(DType::kF32, contributions);
+    scratch_bytes = std::max(scratch_bytes, gemm_->scratch_bytes());
   }
 
   void run(const RunContext& context) override {
     auto* contributions = reinterpret_cast<float*>(context.workspace);
-    gemm_.run({.a = x_.data(context.buffers), .b = w_.data(context.buffers), .raw_output = contributions},
-              context);
+    if (gemm_)
+      gemm_->run({.a = x_.data(context.buffers), .b = w_.data(context.buffers), .raw_output = contributions},
+                 context);
     const int64_t bands = ceil_div(targets_[0], band_rows_);
-    (workspace_bytes < kParallelSumBytes ? context.serial() : context)
-        .parallel(planes_ * bands, [&](int64_t task, std::byte* scratch) {
-          sum_band(contributions, task / bands, task % bands * band_rows_, context.buffers, scratch);
-        });
+    (is_small_ ? context.serial() : context).parallel(planes_ * bands, [&](int64_t task, std::byte* scratch) {
+      sum_band(contributions, task / bands, task % bands * band_rows_, context.buffers, scratch);
+    });
   }
 
  private:
@@ -70,15 +80,18 @@ class BoundConvTranspose : public BoundKernel {
     }
     for (int64_t tap = 0; tap < taps_; ++tap) {
       const int64_t panel = (region.item * taps_ + tap) * blocks_ + region.first_panel;
-      add_tap(0, tap, contributions + panel * sources_[0] * source_strides_[0] * kBlock, first_row, rows,
-              sums);
+      const int64_t plane_floats = sources_[0] * source_strides_[0] * kBlock;
+      const float* source =
+          gemm_ ? contributions + panel * plane_floats : x_.data(buffers) + plane * plane_floats;
+      const float* weights = gemm_ ? nullptr : w_.data(buffers) + (region.first_panel * taps_ + tap) * kBlock;
+      add_tap(0, tap, source, weights, first_row, rows, sums);
     }
     epilogue_.finish(region, buffers, scratch);
   }
 
   // Adds the sources that `tap` sends to the targets [first, first + count) of one axis.
-  void add_tap(size_t axis, int64_t tap, const float* source, int64_t first, int64_t count,
-               float* sums) const {
+  void add_tap(size_t axis, int64_t tap, const float* source, const float* weights, int64_t first,
+               int64_t count, float* sums) const {
     const int64_t stride = window_.strides[axis];
     const int64_t shift = tap / tap_strides_[axis] % window_.kernel[axis] * window_.dilations[axis] -
                           window_.pads_begin[axis] - first;
@@ -87,9 +100,9 @@ class BoundConvTranspose : public BoundKernel {
       const float* from = source + i * source_strides_[axis] * kBlock;
       float* to = sums + (i * stride + shift) * target_strides_[axis] * kBlock;
       if (axis + 1 == sources_.size()) {
-        add_pixel(to, from);
+        add_pixel(to, from, weights);
       } else {
-        add_tap(axis + 1, tap, from, 0, targets_[axis + 1], to);
+        add_tap(axis + 1, tap, from, weights, 0, targets_[axis + 1], to);
       }
     }
   }
@@ -107,8 +120,9 @@ class BoundConvTranspose : public BoundKernel {
   int64_t blocks_;
   int64_t planes_;
   int64_t band_rows_;
-  Gemm gemm_;
   Epilogue epilogue_;
+  std::optional<Gemm> gemm_;
+  bool is_small_;
 };
 
 }  // namespace

@@ -92,6 +92,7 @@ constexpr std::array kEntries{
     Entry{"Conv", has_few_channels, on_blocks("conv", Input::kEither), bind_conv},
     Entry{"Conv", is_image_op, on_blocks("conv"), bind_conv},
     Entry{"ConvTranspose", is_ungrouped, on_blocks("conv_transpose", Input::kEither), bind_conv_transpose},
+    Entry{"ConvTranspose", is_depthwise, on_blocks("conv_transpose"), bind_conv_transpose},
     Entry{"MaxPool", is_image_op, on_blocks("pool"), bind_window},
     Entry{"AveragePool", is_image_op, on_blocks("pool"), bind_window},
     Entry{"Gather", moves_whole_bytes, {.name = "gather"}, bind_gather},

@@ -169,6 +169,12 @@ TEST_CASE("a pointwise convolution feeds a depthwise one, whole or, beyond 4 MiB
   }
 }
 
+TEST_CASE("depthwise transposed convolution") {
+  check_layers("ConvTranspose", {{{2, 19, 7, 9}, 19, {4, 4}, kSame, {2, 2}, {}, 19},
+                                 {{1, 32, 40, 33}, 32, {3, 2}, {0, 1, 2, 0}, {3, 1}, {2, 1}, 32},
+                                 {{1, 5, 700}, 5, {12}, {5, 5}, {2}, {}, 5}});
+}
+
 TEST_CASE("transposed convolution") {
   check_layers("ConvTranspose", {{{2, 17, 5, 6}, 19, {2, 2}, {}, {2, 2}},
                                  {{1, 32, 9, 7}, 33, {4, 4}, kSame, {2, 2}},
