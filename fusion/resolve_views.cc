@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "fusion/dvm/registry.h"
@@ -26,6 +27,7 @@ class ViewResolver {
 
   void run() {
     const std::vector<Stage> stages = value_stages(planning_);
+    if (planning_.options.fusion) nest_joins(stages);
     for (PlannedNode& node : std::exchange(planning_.nodes, {})) place(std::move(node));
     std::vector<ValueId> claimed;
     for (Port& port : graph_.outputs) {
@@ -81,6 +83,10 @@ class ViewResolver {
     const Access& where = access(node.inputs[input]);
     if (is_dense(where) && (node.role != Role::kVector || has_one_stride_per_axis(where))) return true;
     if (!planning_.options.fusion) return false;
+    if (input == 0 && node.traits.strided_batch) {
+      return has_one_stride_per_axis(where) &&
+             is_dense({where.buffer, where.offset, {where.axes.begin() + 1, where.axes.end()}});
+    }
     if (node.role != Role::kVector) return node.traits.strided_inputs && has_one_stride_per_axis(where);
     if (node.op->kind == OpKind::kElementwise && !factors_fit(where, graph_.dims(node.outputs[0])))
       return false;
@@ -97,16 +103,44 @@ class ViewResolver {
     set(node.outputs[0], std::move(where.value()), planning_.root[node.inputs[0]]);
   }
 
+  std::vector<Access> part_places(const PlannedNode& join) {
+    const auto axis = static_cast<int>(join.resolved[0].constant());
+    const Access whole = access(join.outputs[0]);
+    std::vector<Access> places;
+    Dim first = 0;
+    for (const ValueId part : join.inputs) {
+      const Dim& length = graph_.dims(part)[axis];
+      places.push_back(sliced(whole, axis, first, 1, length).value());
+      first = first + length;
+    }
+    return places;
+  }
+
+  // A join that is a part of a later one is built inside it, so a growing prefix is never copied.
+  void nest_joins(const std::vector<Stage>& stages) {
+    std::vector<bool> is_free_join(graph_.values.size());
+    for (const PlannedNode& node : planning_.nodes) is_free_join[node.outputs[0]] = node.role == Role::kJoin;
+    for (const Port& port : graph_.outputs) is_free_join[port.value] = false;
+    for (auto node = planning_.nodes.rbegin(); node != planning_.nodes.rend(); ++node) {
+      if (node->role != Role::kJoin) continue;
+      const std::vector<Access> places = part_places(*node);
+      for (size_t i = 0; i < places.size(); ++i) {
+        const ValueId part = node->inputs[i];
+        if (!is_free_join[part] || stages[part] != stages[node->outputs[0]]) continue;
+        is_free_join[part] = false;
+        set(part, places[i], part);
+        nested_.insert({node->outputs[0], i});
+      }
+    }
+  }
+
   // Each part's producer may write it straight into the joined tensor.
   void place_parts(PlannedNode& node) {
-    const auto axis = static_cast<int>(node.resolved[0].constant());
-    const Access whole = access(node.outputs[0]);
-    Dim first = 0;
-    for (ValueId& part : node.inputs) {
-      part = copy(part, node.name, fmt::format("a part of {}", node_label(node)));
-      const Dim length = graph_.dims(part)[axis];
-      set(part, sliced(whole, axis, first, 1, length).value(), part);
-      first = first + length;
+    const std::vector<Access> places = part_places(node);
+    for (size_t i = 0; i < places.size(); ++i) {
+      if (nested_.contains({node.outputs[0], i})) continue;
+      node.inputs[i] = copy(node.inputs[i], node.name, fmt::format("a part of {}", node_label(node)));
+      set(node.inputs[i], places[i], node.inputs[i]);
     }
   }
 
@@ -153,7 +187,8 @@ class ViewResolver {
     const Access where = access(port.value);
     const ValueId root = planning_.root[port.value];
     const int producer = planning_.producer[root];
-    const bool in_place = producer >= 0 && (root >= std::ssize(stages) || stages[root] == Stage::kRun) &&
+    const bool in_place = producer >= 0 && where.buffer == root &&
+                          (root >= std::ssize(stages) || stages[root] == Stage::kRun) &&
                           (root == port.value || (is_dense(where) && where.offset == 0)) &&
                           product(graph_.dims(root)) == product(graph_.dims(port.value)) &&
                           std::find(claimed.begin(), claimed.end(), root) == claimed.end();
@@ -164,6 +199,7 @@ class ViewResolver {
   Planning& planning_;
   Graph& graph_;
   std::unordered_map<ValueId, ValueId> copies_;
+  std::set<std::pair<ValueId, size_t>> nested_;  // Joins, with the number of a part that is in place already.
 };
 
 }  // namespace

@@ -15,6 +15,7 @@ struct KernelTraits {
 
   std::string_view name;
   bool strided_inputs = false;  // Takes one stride for each axis; otherwise only dense inputs.
+  bool strided_batch = false;   // Input 0 may be a range of channels: dense but for its first axis.
   Input input = Input::kPlain;  // The layouts it takes for input 0.
   bool blocked_output = false;  // Channels in blocks of 16, as in NC1HWC0.
   bool epilogue = false;        // Its result leaves through bytecode, which other ops may join.

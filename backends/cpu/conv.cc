@@ -45,14 +45,14 @@ class BoundConv : public BoundKernel {
 
   void run(const RunContext& context) override {
     const float* x = x_.data(context.buffers);
-    if (winograd_ && winograd_->run({x, w_.data(context.buffers), bias_.data(context.buffers)},
+    if (winograd_ && winograd_->run({x_, w_.data(context.buffers), bias_.data(context.buffers)},
                                     flops < kParallelWinogradFlops ? context.serial() : context))
       return;
     auto* padded = reinterpret_cast<float*>(context.workspace);
     if (image_.needs_copy()) {
       (workspace_bytes < kParallelCopyBytes ? context.serial() : context)
           .parallel(planes_, [&](int64_t plane, std::byte* /*scratch*/) {
-            image_.copy_plane(x + plane * image_.image_floats(), 0, padded + plane * image_.plane_floats());
+            image_.copy_plane(x_.plane(context.buffers, plane), 0, padded + plane * image_.plane_floats());
           });
     }
     gemm_->run({.a = image_.needs_copy() ? padded : x,
@@ -69,7 +69,7 @@ class BoundConv : public BoundKernel {
                     .columns = output[1],
                     .groups = groups};
     const int64_t blocks = ceil_div(input[1], lanes_);
-    shape.a_rows.push(input[0], blocks * image_.plane_floats());
+    shape.a_rows.push(input[0], image_.needs_copy() ? blocks * image_.plane_floats() : x_.strides[0]);
     image_.push_positions(shape.a_rows);
 
     // The table ends with the last channel, so the padding of a block is never read.

@@ -49,8 +49,9 @@ class BoundConvTranspose : public BoundKernel {
     flops = 2 * contributions;
     scratch_bytes = epilogue_.scratch_bytes(band_rows_ * target_strides_[0], 1);
     if (step.node().attributes.integer("group") != 1) return;
-    gemm_.emplace(pointwise_shape(input, step.is_blocked(0) ? kBlock : 1, taps_ * blocks_ * kBlock), nullptr,
-                  step.isa, context.threads);
+    gemm_.emplace(
+        pointwise_shape(input, x_.strides[0], step.is_blocked(0) ? kBlock : 1, taps_ * blocks_ * kBlock),
+        nullptr, step.isa, context.threads);
     flops = gemm_->flops();
     workspace_bytes = byte_size(DType::kF32, contributions);
     scratch_bytes = std::max(scratch_bytes, gemm_->scratch_bytes());
@@ -81,8 +82,7 @@ class BoundConvTranspose : public BoundKernel {
     for (int64_t tap = 0; tap < taps_; ++tap) {
       const int64_t panel = (region.item * taps_ + tap) * blocks_ + region.first_panel;
       const int64_t plane_floats = sources_[0] * source_strides_[0] * kBlock;
-      const float* source =
-          gemm_ ? contributions + panel * plane_floats : x_.data(buffers) + plane * plane_floats;
+      const float* source = gemm_ ? contributions + panel * plane_floats : x_.plane(buffers, plane);
       const float* weights = gemm_ ? nullptr : w_.data(buffers) + (region.first_panel * taps_ + tap) * kBlock;
       add_tap(0, tap, source, weights, first_row, rows, sums);
     }

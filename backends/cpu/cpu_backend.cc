@@ -79,7 +79,7 @@ constexpr KernelTraits on_strides(std::string_view name) {
 }
 
 constexpr KernelTraits on_blocks(std::string_view name, Input input = Input::kBlocked) {
-  return {.name = name, .input = input, .blocked_output = true, .epilogue = true};
+  return {.name = name, .strided_batch = true, .input = input, .blocked_output = true, .epilogue = true};
 }
 
 constexpr KernelTraits kRecurrence{.name = "recurrence", .strided_inputs = true};
@@ -139,7 +139,7 @@ bool CpuBackend::can_pipe(const Plan& plan, const Step& first, const Step& secon
   return pointwise.resolved == Dims{1, 1, 1, 1, 1, 1, 0, 0, 0, 0} &&
          pointwise.attributes.integer("group") == 1 &&
          result[1].constant() >= plan.base_dims(pointwise.inputs[0])[1].constant() &&
-         stores_in_order(*first.program) && second.inputs[0].offset == 0 &&
+         stores_in_order(*first.program) && second.inputs[0].offset == 0 && is_dense(second.inputs[0]) &&
          plan.base_dims(plan.graph.nodes[second.node].inputs[0]) == result;
 }
 

@@ -30,7 +30,7 @@ Feeder::Feeder(const PreparedStep& step, const BindContext& context)
   result_bytes_ = byte_size(DType::kF32, element_count(Shape{output[0], blocks_, plane_pixels_, kBlock}));
   is_piecewise_ = result_bytes_ > kCachedResultBytes;
   epilogue_.emplace(*step.schedule, context.symbols, Epilogue::Geometry{plane_pixels_, blocks_, true});
-  gemm_.emplace(pointwise_shape(step.base_sizes(step.node().inputs[0], context),
+  gemm_.emplace(pointwise_shape(step.base_sizes(step.node().inputs[0], context), x_.strides[0],
                                 step.is_blocked(0) ? kBlock : 1, output[1]),
                 &*epilogue_, step.isa, is_piecewise_ ? 1 : context.threads);
 }

@@ -32,11 +32,11 @@ int64_t even_share(int64_t total, int64_t most) { return ceil_div(total, ceil_di
 
 const int64_t* consecutive_offsets() { return kConsecutive.data(); }
 
-GemmShape pointwise_shape(const Shape& input, int64_t lanes, int64_t columns) {
+GemmShape pointwise_shape(const Shape& input, int64_t item_stride, int64_t lanes, int64_t columns) {
   GemmShape shape{
       .items = input[0], .rows = element_count(spatial_sizes(input)), .depth = input[1], .columns = columns};
   const int64_t blocks = ceil_div(input[1], lanes);
-  shape.a_rows.push(shape.items, blocks * shape.rows * lanes);
+  shape.a_rows.push(shape.items, item_stride);
   shape.a_rows.push(shape.rows, lanes);
   Walk depths;
   depths.push(blocks, shape.rows * lanes);

@@ -28,7 +28,7 @@ struct GemmShape {
 };
 
 // Every pixel of an image, whose pixels are `lanes` floats, times packed weights.
-GemmShape pointwise_shape(const Shape& input, int64_t lanes, int64_t columns);
+GemmShape pointwise_shape(const Shape& input, int64_t item_stride, int64_t lanes, int64_t columns);
 
 class Gemm {
  public:

@@ -16,7 +16,6 @@ class PaddedImage {
   bool needs_copy() const { return needs_copy_; }
   int64_t row_floats() const { return padded_strides_[0]; }
   int64_t plane_floats() const { return padded_[0] * row_floats(); }
-  int64_t image_floats() const { return image_[0] * image_strides_[0]; }
 
   // The padded rows that `count` output rows read, and the first of them for an output row.
   int64_t rows_for(int64_t count) const;

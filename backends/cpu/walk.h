@@ -46,6 +46,10 @@ struct BoundInput {
   const T* data(std::byte* const* buffers) const {
     return buffer == kNoValue ? nullptr : reinterpret_cast<const T*>(buffers[buffer]) + offset;
   }
+  // Of an image; they count through all its items.
+  const float* plane(std::byte* const* buffers, int64_t index) const {
+    return data(buffers) + index / sizes[1] * strides[0] + index % sizes[1] * strides[1];
+  }
   // Prepends axes of size 1.
   void raise_rank(size_t rank);
 

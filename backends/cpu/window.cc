@@ -115,8 +115,8 @@ class BoundWindow : public BoundKernel {
     const int64_t block = plane % blocks_;
     const Epilogue::Region region{plane / blocks_, first_row * row_pixels_, rows * row_pixels_, block, 1};
     const PanelOutput out = epilogue_.output(region, buffers, scratch + band_bytes_);
-    const float* image =
-        is_fed_ ? feed(plane, first_row, rows, scratch) : images + plane * image_.image_floats();
+    const float* image = is_fed_ ? feed(plane, first_row, rows, scratch)
+                                 : images + region.item * x_.strides[0] + block * x_.strides[1];
     const float* bias = bias_.buffer == kNoValue ? nullptr : bias_.data(buffers) + block * kBlock;
     const float* weights = nullptr;
     if (op_ == WindowOp::kScaledSum) weights = scales_.data() + region.first_row;

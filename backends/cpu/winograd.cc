@@ -87,7 +87,7 @@ bool Winograd::run(const Operands& operands, const RunContext& context) const {
   for (int64_t first = 0; first < bands_ && is_finite; first += bands_at_once_) {
     const int64_t count = std::min(bands_at_once_, bands_ - first);
     context.parallel(count * blocks_, [&](int64_t task, std::byte* /*scratch*/) {
-      transform_band(operands.image, band(first + task / blocks_), task % blocks_,
+      transform_band(operands.image, context.buffers, band(first + task / blocks_), task % blocks_,
                      points + task / blocks_ * band_floats());
     });
     context.parallel(count * panels_, [&](int64_t task, std::byte* scratch) {
@@ -104,13 +104,14 @@ bool Winograd::run(const Operands& operands, const RunContext& context) const {
   return is_finite;
 }
 
-void Winograd::transform_band(const float* image, Rows rows, int64_t block, float* points) const {
+void Winograd::transform_band(const BoundInput& image, std::byte* const* buffers, Rows rows, int64_t block,
+                              float* points) const {
   const int64_t height = input_[2];
   const int64_t width = input_[3];
   const int64_t stride = point_stride();
   points += block / slice_blocks_ * kWinogradPoints * stride + block % slice_blocks_ * kBlock;
   for (int64_t row = rows.first; row < rows.first + rows.count; ++row) {
-    const float* plane = image + (row / tiles_down_ * blocks_ + block) * height * width * kBlock;
+    const float* plane = image.plane(buffers, row / tiles_down_ * blocks_ + block);
     const int64_t top = row % tiles_down_ * kOut - pad_top_;
     for (int64_t left = -pad_left_; left < tiles_across_ * kOut - pad_left_;
          left += kOut, points += slice_blocks_ * kBlock) {

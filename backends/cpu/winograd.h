@@ -16,7 +16,7 @@ namespace npurt::cpu {
 class Winograd {
  public:
   struct Operands {
-    const float* image;
+    const BoundInput& image;
     const float* weights;
     const float* bias;
   };
@@ -42,7 +42,8 @@ class Winograd {
   };
 
   Rows band(int64_t index) const;
-  void transform_band(const float* image, Rows rows, int64_t block, float* points) const;
+  void transform_band(const BoundInput& image, std::byte* const* buffers, Rows rows, int64_t block,
+                      float* points) const;
   void multiply(const float* points, const float* weights, int64_t tiles, float* kernel_points,
                 float* sums) const;
   bool store_band(const float* sums, const float* bias, Rows rows, int64_t panel, std::byte* const* buffers,

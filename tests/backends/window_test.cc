@@ -175,6 +175,26 @@ TEST_CASE("depthwise transposed convolution") {
                                  {{1, 5, 700}, 5, {12}, {5, 5}, {2}, {}, 5}});
 }
 
+TEST_CASE("channels are split and joined, and joined again, with no kernel of their own") {
+  ModelCase c;
+  const auto layer = [&](const char* op, ValueId x, const Layer& sizes) {
+    return add_layer(c, op, x, sizes);
+  };
+  const auto join = [&](std::vector<ValueId> parts) {
+    return c.op("Concat", std::move(parts), {{"axis", int64_t{1}}});
+  };
+  const ValueId stem = layer("Conv", c.input({-2, 3, 12, 12}), {{2, 3}, 96, {1, 1}});
+  const ValueId half = c.op("Slice", {stem, c.ints({32}), c.ints({96}), c.ints({1})});
+  const ValueId first =
+      join({layer("Conv", half, {{2, 64}, 64, {3, 3}, kSame}), layer("Conv", half, {{2, 64}, 16, {1, 1}})});
+  const ValueId second = join({first, layer("Conv", first, {{2, 80}, 80, {3, 3}, kSame, {}, {}, 80})});
+  const ValueId third = join({second, layer("ConvTranspose", second, {{2, 160}, 16, {3, 3}, kSame}),
+                              layer("MaxPool", half, {{}, 0, {3, 3}, kSame}),
+                              layer("Conv", half, {{2, 64}, 16, {5, 5}, {2, 2, 2, 2}})});
+  c.check_tuned({layer("Conv", third, {{2, 256}, 16, {1, 1}})});
+  for (const KernelReport& kernel : c.kernels()) CHECK(kernel.kernel != "vector");
+}
+
 TEST_CASE("transposed convolution") {
   check_layers("ConvTranspose", {{{2, 17, 5, 6}, 19, {2, 2}, {}, {2, 2}},
                                  {{1, 32, 9, 7}, 33, {4, 4}, kSame, {2, 2}},
