@@ -90,7 +90,9 @@ TEST_CASE("transposing copies, for every element size") {
                             {{2, 3, 37, 35}, {0, 2, 3, 1}},
                             {{3, 2, 5, 4, 7}, {4, 2, 0, 3, 1}}};
   for (const DType dtype : {DType::kF32, DType::kF16, DType::kU8, DType::kI64}) {
-    for (const auto& [sizes, order] : cases) {
+    for (const auto& pair : cases) {
+      const Shape& sizes = pair[0];
+      const Shape& order = pair[1];
       INFO(std::string(dtype_name(dtype)), shape_text(sizes), " by ", shape_text(order));
       ModelCase c;
       c.check_tuned({c.transpose(c.input(sizes, dtype), order)}, Accuracy::kExact);
