@@ -28,13 +28,16 @@ constexpr int kPerLine = kLine / hn::MaxLanes(D());
 constexpr int kLines = 8 / kPerLine;
 constexpr int kBlock = kLines * kLine;
 
+constexpr int64_t kBytes = sizeof(float);
+
 struct Step;
 using StepFunction = void (*)(const Step*, int64_t row, int64_t column, V, V, V, V, V, V, V, V);
 
-// A link with its operand. A select's second operand takes a step of its own.
+// A link with its operand. A select's second operand takes a step of its own. Strides and columns count
+// bytes.
 struct Step {
   StepFunction function;
-  float* data;
+  std::byte* data;
   int64_t row_stride;
   int64_t column_mask;  // 0 where the block's column does not matter.
   int64_t line_stride;
@@ -42,11 +45,22 @@ struct Step {
 
 struct Operand {
   HWY_INLINE Operand(const Step* step, int64_t row, int64_t column)
-      : data(step->data + row * step->row_stride + (column & step->column_mask)),
-        line_stride(step->line_stride) {}
+      : first(opaque(step->data + row * step->row_stride + (column & step->column_mask))),
+        line_stride(step->line_stride),
+        third(opaque(first + 2 * line_stride)) {}
 
+  // With two bases, one addressing mode reaches each line; left to itself, GCC spends registers on more.
+  static HWY_INLINE std::byte* opaque(std::byte* pointer) {
+    asm("" : "+r"(pointer));
+    return pointer;
+  }
+
+  HWY_INLINE std::byte* line(int vector) const {
+    const int index = vector / kPerLine;
+    return (index % 4 < 2 ? first : third) + (index % 2 + index / 4 * 4) * line_stride;
+  }
   HWY_INLINE float* place(int vector) const {
-    return data + vector / kPerLine * line_stride + vector % kPerLine * hn::MaxLanes(D());
+    return reinterpret_cast<float*>(line(vector)) + vector % kPerLine * hn::MaxLanes(D());
   }
 
   // A scalar has one element for each line.
@@ -54,18 +68,19 @@ struct Operand {
   HWY_INLINE V get(int vector) const {
     if (!kScalar) return hn::LoadU(D(), place(vector));
     float element = 0;  // The bits may be an integer's.
-    std::memcpy(&element, data + vector / kPerLine * line_stride, sizeof(element));
+    std::memcpy(&element, line(vector), sizeof(element));
     return hn::Set(D(), element);
   }
 
-  float* data;
+  std::byte* first;
   int64_t line_stride;
+  std::byte* third;
 };
 
 // code(j, x) gives the accumulator's new vector j.
 template <class Code, int kSteps = 1>
 void run_step(const Step* step, int64_t row, int64_t column, V a, V b, V c, V d, V e, V f, V g, V h) {
-  const Code code{step, row, column};
+  Code code{step, row, column};
   const Step* next = step + kSteps;
   a = code(0, a), b = code(1, b), c = code(2, c), d = code(3, d);
   e = code(4, e), f = code(5, f), g = code(6, g), h = code(7, h);
@@ -203,10 +218,11 @@ void run_blocks(const ChainArgs& args) {
   const auto locate = [&](size_t index) -> Step {
     if (index == Link::kAccumulator) return {};
     if (index >= args.operands.size())
-      return {nullptr, temporaries[index - args.operands.size()], 0, 0, kLine};
+      return {nullptr, reinterpret_cast<std::byte*>(temporaries[index - args.operands.size()]), 0, 0,
+              kLine * kBytes};
     const TileOperand& tile = args.operands[index];
-    return {nullptr, reinterpret_cast<float*>(const_cast<std::byte*>(tile.data)), tile.stride, -tile.step,
-            along ? tile.step * kLine : (down ? tile.stride : 0)};
+    return {nullptr, const_cast<std::byte*>(tile.data), tile.stride * kBytes, -tile.step,
+            (along ? tile.step * kLine : (down ? tile.stride : 0)) * kBytes};
   };
   const auto is_scalar = [&](size_t index) {
     return index < args.operands.size() && args.operands[index].step == 0;
@@ -225,8 +241,9 @@ void run_blocks(const ChainArgs& args) {
   for (int64_t row = 0; row < args.outer; row += rows) {
     for (int64_t column = 0; column < args.inner; column += columns) {
       if (args.lookahead != nullptr) prefetch(*args.lookahead);
-      steps->function(steps, std::min(row, args.outer - rows), std::min(column, args.inner - columns), zero,
-                      zero, zero, zero, zero, zero, zero, zero);
+      steps->function(steps, std::min(row, args.outer - rows),
+                      std::min(column, args.inner - columns) * kBytes, zero, zero, zero, zero, zero, zero,
+                      zero, zero);
     }
   }
 }
