@@ -20,6 +20,7 @@ add_subdirectory(importers)
 add_subdirectory(fusion)
 add_subdirectory(backends)
 add_subdirectory(runtime)
+add_subdirectory(convert)
 add_subdirectory(apps)
 
 if(NPURT_TESTS)

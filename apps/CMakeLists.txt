@@ -6,7 +6,7 @@ find_path(STB_INCLUDE_DIR stb/stb_image.h REQUIRED)
 file(GLOB parts CONFIGURE_DEPENDS npy.cc common/*.cc inspect/*.cc run/*.cc)
 add_library(npurt_apps STATIC ${parts})
 target_include_directories(npurt_apps PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(npurt_apps PUBLIC npurt_runtime PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(npurt_apps PUBLIC npurt_convert PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_include_directories(npurt_apps SYSTEM PRIVATE ${STB_INCLUDE_DIR})
 set_source_files_properties(common/command_line.cc
                             PROPERTIES COMPILE_DEFINITIONS NPURT_VERSION_TEXT="${PROJECT_VERSION}")

@@ -4,6 +4,7 @@
 #include "apps/common/command_line.h"
 #include "apps/common/printable.h"
 #include "base/error.h"
+#include "convert/quantize_weights.h"
 #include "runtime/load.h"
 #include "runtime/model_file.h"
 
@@ -14,18 +15,18 @@ struct Flags {
   std::string model;
   std::string output;
   std::string weights = "f32";
+  int group_size = 0;
+  bool full_range = false;
   ImportOptions import;
   bool no_rewrite = false;
 };
 
 bool convert(const Flags& flags) {
-  if (flags.weights != "f32") {
-    fail(ErrorCode::kUnsupported, "--weights {} is not supported yet; use f32", flags.weights);
-  }
   if (std::error_code absent; std::filesystem::equivalent(flags.model, flags.output, absent)) {
     fail(ErrorCode::kInvalidArgument, "the output '{}' is the input; choose another name", flags.output);
   }
-  const Graph graph = convert_onnx(flags.model, {flags.import, !flags.no_rewrite});
+  Graph graph = convert_onnx(flags.model, {flags.import, !flags.no_rewrite});
+  quantize_weights(graph, {weight_type_named(flags.weights), flags.group_size, flags.full_range});
   write_model_file(graph, flags.output);
   fmt::print(stderr, "wrote {}: {} nodes, {} bytes\n", printable(flags.output), graph.nodes.size(),
              std::filesystem::file_size(flags.output));
@@ -44,7 +45,9 @@ int main(int argc, char** argv) {
   command.required("model", "MODEL.onnx", flags.model, "The model to convert");
   command.required("-o,--output", "MODEL.fb", flags.output, "The file to write");
   command.choice("--weights", {"f32", "f16", "bf16", "int8", "int4", "mxfp8", "mxfp4"}, flags.weights,
-                 "How float32 weights are stored; only f32 is supported yet");
+                 "How float32 weights are stored");
+  command.number("--group-size", "N", 1, flags.group_size, "How many int8 or int4 weights share a scale");
+  command.flag("--full-range", flags.full_range, "Use all 8 bits of int8 weights, not 7");
   command.shapes(flags.import.input_shapes, "Fix an input's open sizes; may be repeated");
   command.flag("--no-rewrite", flags.no_rewrite, "Keep the graph as imported, with nothing folded or merged");
   return command.run(argc, argv, [&] { return npurt::convert(flags); });

@@ -85,7 +85,7 @@ class LayoutAssigner {
       return as_blocked(input, node.name, consumer);
     }
     const std::optional<WeightLayout> layout =
-        weight_layout(node, index, static_cast<int>(graph_.dims(input).size()));
+        weight_layout(node, index, graph_.dtype(input), static_cast<int>(graph_.dims(input).size()));
     // A product packs an operand that changes from run to run itself, tile by tile.
     if (!layout || (node.op->name == "MatMul" && stages_[input] != Stage::kOnce))
       return plain(input, node.name, consumer);

@@ -59,8 +59,8 @@ class RoleAssigner {
 
   // Parameters, such as an empty list of axes, do not count.
   bool has_empty_operand(const Node& node) const {
-    const bool all_are_data =
-        node.op->name == "MatMul" || node.op->name == "Attention" || node.op->name.starts_with("Conv");
+    const bool all_are_data = node.op->name.ends_with("MatMul") || node.op->name == "QuantGather" ||
+                              node.op->name == "Attention" || node.op->name.starts_with("Conv");
     const auto end = all_are_data || node.inputs.empty() ? node.inputs.end() : node.inputs.begin() + 1;
     const auto empty = [&](ValueId value) { return is_empty(value); };
     return std::any_of(node.inputs.begin(), end, empty) ||

@@ -3,12 +3,22 @@
 #include <map>
 
 #include "graph/op_def.h"
+#include "graph/ops/quantized.h"
 
 namespace npurt {
 namespace {
 
 void append_axes(Layout& layout, int first, int end) {
   for (int axis = first; axis < end; ++axis) layout.push_back({axis});
+}
+
+std::optional<WeightLayout> quantized_layout(size_t input, DType dtype, int rank) {
+  if (input < quantized::kB || input > quantized::kBZeroPoint || rank == 0) return std::nullopt;
+  if (rank == 1) return WeightLayout{{{0}, {0, kBlock}}, "N1N0"};
+  const int bits = dtype_bits(dtype);
+  if (input != quantized::kB || bits > 8 || (bits == 8 && is_float(dtype)))
+    return WeightLayout{{{1}, {0}, {1, kBlock}}, "N1KN0"};
+  return WeightLayout{{{1}, {0}, {1, kBlock}, {0, 32 / bits}}, "N1K1N0K0"};
 }
 
 class WeightPacker {
@@ -32,16 +42,18 @@ class WeightPacker {
   void pack_input(Graph& graph, Node& node, size_t input) {
     if (node.inputs[input] == kNoValue) return;
     Value value = graph.values[node.inputs[input]];
-    if (!value.constant || value.constant->desc.dtype != DType::kF32) return;
+    if (!value.constant) return;
+    const DType dtype = value.constant->desc.dtype;
+    if (dtype != DType::kF32 && !node.op->name.starts_with("Quant")) return;
     const Shape& sizes = value.constant->desc.base_sizes;
-    const std::optional<WeightLayout> wanted = weight_layout(node, input, static_cast<int>(sizes.size()));
-    if (!wanted || element_count(sizes) == 0) return;
+    const std::optional<WeightLayout> wanted =
+        weight_layout(node, input, dtype, static_cast<int>(sizes.size()));
+    if (!wanted || element_count(sizes) == 0 || value.constant->desc.layout == wanted->layout) return;
 
     std::shared_ptr<const StoredTensor>& packed = packed_[{value.constant, wanted->name}];
     if (!packed) {
-      const StorageDesc desc = node.op->name == "MatMul"
-                                   ? describe(DType::kF32, sizes, Format::kFractalNZ, kBlock)
-                                   : describe(DType::kF32, sizes, wanted->layout);
+      const StorageDesc desc = node.op->name == "MatMul" ? describe(dtype, sizes, Format::kFractalNZ, kBlock)
+                                                         : describe(dtype, sizes, wanted->layout);
       packed = std::make_shared<const StoredTensor>(store_as(to_plain(*value.constant), desc));
     }
     value.constant = packed;
@@ -56,8 +68,9 @@ class WeightPacker {
 
 }  // namespace
 
-std::optional<WeightLayout> weight_layout(const Node& node, size_t input, int rank) {
+std::optional<WeightLayout> weight_layout(const Node& node, size_t input, DType dtype, int rank) {
   const std::string_view op = node.op->name;
+  if (op == "QuantMatMul" || op == "QuantGather") return quantized_layout(input, dtype, rank);
   Layout layout;
   if (op == "MatMul" && input == 1 && rank >= 2) {
     append_axes(layout, 0, rank - 2);

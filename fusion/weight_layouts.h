@@ -1,5 +1,6 @@
 // The layouts that weights are stored in, so that kernels compute straight from the mapped file.
-// Each is a list of panels [depth][16]: one for every 16 output channels or columns.
+// Each is a list of panels [depth][16]: one for every 16 output channels or columns. Where elements are
+// integers or narrower than a byte, a column has four bytes of consecutive depths at a time.
 #pragma once
 
 #include <optional>
@@ -16,8 +17,8 @@ struct WeightLayout {
   std::string_view name;
 };
 
-// For an f32 operand of `rank`; empty where the operand stays plain.
-std::optional<WeightLayout> weight_layout(const Node& node, size_t input, int rank);
+// Empty where the operand stays plain.
+std::optional<WeightLayout> weight_layout(const Node& node, size_t input, DType dtype, int rank);
 
 // Stores each constant in the layout that its consumer wants, in subgraphs too.
 void pack_weights(Graph& graph);

@@ -30,6 +30,7 @@ std::vector<OpDef> resize_ops();
 std::vector<OpDef> pooling_ops();
 std::vector<OpDef> normalization_ops();
 std::vector<OpDef> matmul_ops();
+std::vector<OpDef> quantized_ops();
 std::vector<OpDef> convolution_ops();
 std::vector<OpDef> attention_ops();
 
@@ -64,6 +65,7 @@ std::vector<Family> families() {
       pooling_ops,
       normalization_ops,
       matmul_ops,
+      quantized_ops,
       convolution_ops,
       attention_ops,
   };

@@ -67,7 +67,6 @@ class ConvertTest(CommandTest):
 
     def test_other_refusals(self):
         model = self.model("(float[2] x) => (float[2] y) { y = Neg(x) }")
-        self.assert_refused("not supported yet", "npu-convert", model, "-o", "m", "--weights=int8")
         self.assert_refused("is the input", "npu-convert", model, "-o", f"./{model}")
         self.assert_refused("cannot write", "npu-convert", model, "-o", "absent/m.fb")
         self.call("npu-convert", model, "-o", "m.fb")

@@ -1,0 +1,1 @@
+npurt_layer(convert USES runtime)

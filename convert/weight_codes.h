@@ -1,0 +1,34 @@
+// Rounds a float32 matrix [K, N] to a narrow type, with scales for groups of each column.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "base/thread_pool.h"
+#include "formats/tensor.h"
+
+namespace npurt {
+
+enum class WeightType { kF32, kF16, kBF16, kInt8, kInt4, kMxFp8, kMxFp4 };
+
+// As npu-convert spells them.
+WeightType weight_type_named(std::string_view name);
+std::string_view weight_type_name(WeightType type);
+
+struct WeightFormat {
+  WeightType type = WeightType::kF32;
+  int64_t group_size = 0;   // The rows that share a scale; 0 for all of them.
+  bool full_range = false;  // int8 uses 8 bits, not 7.
+
+  bool operator==(const WeightFormat&) const = default;
+};
+
+struct WeightCodes {
+  Tensor values;  // [K, N]
+  Tensor scales;  // [groups, N]. The 16-bit floats have none.
+};
+
+// The matrix is finite and not empty.
+WeightCodes encode_weights(const Tensor& matrix, const WeightFormat& format, ThreadPool& pool);
+
+}  // namespace npurt

@@ -1,0 +1,24 @@
+// The operands of QuantMatMul and QuantGather, for those who build or run them.
+//
+// An operand's element stands for (value - zero point) * scale. Scales are optional, and zero points have
+// their shape or a single element.
+//
+// QuantMatMul gives float32 [..., N] from a [..., K] and b [K, N].
+//   b's scales: one, [N], or [groups of K, groups of N].
+//   a's scales: one, [...], or [..., groups of K], where the last axis of "..." may be in groups too.
+//   group_sizes: packed, as in formats/group_sizes.h. An axis with a single scale is one group whatever it
+//   says. activations: "per_token" or "per_group" first quantises a float `a` to int8, as formats/quantize.h
+//   [-64, 63].
+//
+// QuantGather gives float32 [..., K]: the columns of b that the indices [...] name. So an embedding table and
+// the output projection that is tied to it are one weight.
+#pragma once
+
+namespace npurt::quantized {
+
+enum Input { kA, kIndices = kA, kB, kBScale, kBZeroPoint, kAScale, kAZeroPoint };
+
+// Node::resolved: the elements that share a scale, or 0 where the whole axis does.
+enum Resolved { kBGroupDepth, kBGroupColumns, kAGroupRows, kAGroupDepth };
+
+}  // namespace npurt::quantized
