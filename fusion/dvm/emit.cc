@@ -12,10 +12,6 @@ namespace {
 using AxisSet = uint64_t;
 constexpr size_t kMaxAxes = 64;
 
-// A reduction within another cannot be streamed, so its whole row is held at once, on one thread.
-// Open sizes get the benefit of the doubt.
-constexpr int64_t kMaxNestedRow = int64_t{1} << 20;
-
 bool contains(AxisSet set, AxisSet subset) { return (set & subset) == subset; }
 
 void append_new(AxisList& list, const AxisList& more) {
@@ -96,7 +92,7 @@ class Emitter {
   }
 
   // Rows are the axes that nothing reduces or, where that would repeat much work, those of them that
-  // every reduction has. Columns reduced later lie further out.
+  // every reduction has. Columns that more reductions keep, or that are reduced later, lie further out.
   Refusal arrange_vector(const AxisList& all) {
     AxisList reduced;
     for (auto term = trace_.terms.rbegin(); term != trace_.terms.rend(); ++term) {
@@ -108,12 +104,15 @@ class Emitter {
     arrange(rows, reduced);
     if (repeats_little()) return {};
 
-    AxisSet common = rows_;
-    for (size_t term = 0; term < trace_.terms.size(); ++term) {
-      if (!trace_.terms[term].reduced.empty()) common &= varies_[term];
-    }
-    const auto first_column = std::stable_partition(
-        rows.begin(), rows.end(), [&](int leaf) { return contains(common, set_of({leaf})); });
+    const auto reductions_without = [&](int leaf) {
+      int count = 0;
+      for (size_t term = 0; term < trace_.terms.size(); ++term)
+        count += !trace_.terms[term].reduced.empty() && !contains(varies_[term], set_of({leaf})) ? 1 : 0;
+      return count;
+    };
+    std::stable_sort(rows.begin(), rows.end(),
+                     [&](int a, int b) { return reductions_without(a) < reductions_without(b); });
+    const auto first_column = std::find_if(rows.begin(), rows.end(), reductions_without);
     AxisList columns(first_column, rows.end());
     rows.erase(first_column, rows.end());
     append_new(columns, reduced);
@@ -176,8 +175,9 @@ class Emitter {
     if (!term.reduced.empty()) return emitted_[{index, columns}] = emit_reduction(index, columns);
 
     Instruction instruction{term.opcode, term.dtype, space_of(columns), {-1, -1, -1}, -1, term.immediate};
-    for (size_t i = 0; i < term.operands.size() && term.operands[i] >= 0; ++i) {
-      instruction.operands[i] = emit(term.operands[i], columns);
+    // A select's condition comes last, so that a backend need not put it aside.
+    for (const int i : term.opcode == Opcode::kSelect ? std::array{1, 2, 0} : std::array{0, 1, 2}) {
+      if (term.operands[i] >= 0) instruction.operands[i] = emit(term.operands[i], columns);
     }
     if (term.buffer != kNoValue) instruction.address = address_of(term);
     const auto same_load =
@@ -207,13 +207,7 @@ class Emitter {
   }
 
   void check_nesting(AxisSet outer, AxisSet whole) {
-    if (outer == 0) return;
     if (std::bit_width(outer) > std::countr_zero(whole & ~outer)) refusal_ = "their reductions cross";
-    int64_t length = 1;
-    for (const int axis : program_.spaces[space_of(whole)]) {
-      length *= program_.axes[axis].is_constant() ? program_.axes[axis].constant() : 1;
-    }
-    if (length > kMaxNestedRow) refusal_ = "one reduction within another would not stay in the cache";
   }
 
   const Trace& trace_;

@@ -57,7 +57,7 @@ bool reduces(dvm::Opcode opcode, Isa isa, const Tile& tile, bool over_inner, std
   const int64_t results = over_inner ? tile.outer : tile.inner;
   std::vector<float> out(results, earlier.value_or(Limits::quiet_NaN()));
   out.resize(results + 16, kUntouched);
-  const cpu::ReduceFunctions functions = cpu::reduce_functions(opcode, isa);
+  const cpu::ReduceFunctions functions = cpu::reduce_functions(opcode, false, isa);
   (over_inner ? functions.over_inner : functions.over_outer)(
       {reinterpret_cast<const std::byte*>(tile.numbers.data()), tile.stride, tile.step}, tile.outer,
       tile.inner, out.data(), earlier.has_value());

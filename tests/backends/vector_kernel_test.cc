@@ -73,6 +73,44 @@ TEST_CASE("reductions of reductions") {
   }
 }
 
+TEST_CASE("a reduction of reductions is one kernel at any size") {
+  for (const Shape& sizes : {Shape{1100, 1000}, Shape{3, 70001}, Shape{2, 41, 30, 50}}) {
+    INFO(shape_text(sizes));
+    ModelCase c;
+    const ValueId x = c.input(sizes);
+    const ValueId centred = c.op("Sub", {x, reduce(c, "ReduceMean", x, {-1})});
+    const ValueId inner = reduce(c, "ReduceMean", c.op("Mul", {centred, centred}), {-1});
+    c.check_tuned({c.op("Div", {centred, reduce(c, "ReduceMax", inner, {-2})}), inner});
+    CHECK(c.kernels().size() == 1);
+  }
+}
+
+TEST_CASE("a whole tensor's reduction is broadcast to other rows and reduced again in one kernel") {
+  ModelCase c;
+  const ValueId spread =
+      c.op("Expand", {reduce(c, "ReduceMax", c.input({1, 1, 13}), {-1}), c.ints({1, 2, 32})});
+  c.check_tuned({reduce(c, "ReduceMean", c.op("Mul", {spread, c.input({17, 1, 32})}), {-1})});
+  CHECK(c.kernels().size() == 1);
+}
+
+TEST_CASE("threads that share one row sum it as one thread does") {
+  ModelCase c;
+  const ValueId x = c.input({1, 400003});
+  c.set_outputs({c.op("LayerNorm", {x}), reduce(c, "ReduceSum", x, {1})});
+  Session alone(c.model(), 1);
+  Session shared(c.model(), 2);
+  c.check_run(alone, c.inputs);
+  c.check_run(shared, c.inputs);
+  for (const size_t i : {0, 1}) CHECK(mismatch(shared.output(i), alone.output(i), Accuracy::kExact).empty());
+}
+
+TEST_CASE("results too large for the cache are written past it") {
+  ModelCase c;
+  c.check_tuned(
+      {c.op("Mul", {c.op("Add", {c.input({2000, 1104}), c.input({2000, 1104})}), c.input({2000, 1})})},
+      Accuracy::kExact);
+}
+
 TEST_CASE("a kernel stores values from before, within and after a long reduction") {
   ModelCase c;
   const ValueId y = c.op("Exp", {c.input({3, 20011})});

@@ -21,7 +21,8 @@ struct Link {
   bool floats = true;
   bool reversed = false;  // The operand comes first.
   uint8_t operand = 0;
-  uint8_t second = 0;  // Of kSelect.
+  uint8_t second = 0;      // Of kSelect.
+  bool is_number = false;  // The operand is a float constant other than NaN.
 };
 
 // Memory that the next tile needs. It is prefetched a few lines with each block of a chain.
@@ -46,6 +47,8 @@ struct ChainArgs {
   int64_t outer = 1;
   int64_t inner = 1;
   Lookahead* lookahead = nullptr;
+  // Whether the last link's store may pass by the cache. The caller then ends with hwy::FlushStream().
+  bool streams = false;
 };
 
 using ChainFunction = void (*)(const ChainArgs&);

@@ -14,87 +14,93 @@ using dvm::Opcode;
 using Full = hn::ScalableTag<float>;
 using One = hn::CappedTag<float, 1>;
 constexpr int64_t kLanes = hn::MaxLanes(Full());
+constexpr int kTotals = 8;
 
-template <Opcode kOp>
-constexpr float kNeutral = kOp == Opcode::kReduceSum ? 0
-                                                     : (kOp == Opcode::kReduceMax ? -kInfinity : kInfinity);
+// Each reduction has its neutral element, add(total, element) and merge(total, total).
+template <bool kSquares>
+struct Sum {
+  static constexpr float kNeutral = 0;
+  template <class V>
+  static HWY_INLINE V add(V total, V x) {
+    return hn::Add(total, kSquares ? hn::Mul(x, x) : x);
+  }
+  template <class V>
+  static HWY_INLINE V merge(V a, V b) {
+    return hn::Add(a, b);
+  }
+  static HWY_INLINE float merge_lanes(hn::Vec<Full> v) { return hn::GetLane(hn::SumOfLanes(Full(), v)); }
+};
 
-template <Opcode kOp, class V>
-HWY_INLINE V combine(V a, V b) {
-  if constexpr (kOp == Opcode::kReduceSum) return hn::Add(a, b);
-  if constexpr (kOp == Opcode::kReduceMax) return maximum(a, b);
-  if constexpr (kOp == Opcode::kReduceMin) return minimum(a, b);
+template <bool kLargest>
+struct Extremum {
+  static constexpr float kNeutral = kLargest ? -kInfinity : kInfinity;
+  // A NaN in the total stays, and one in `x` sets every bit, which is a NaN too.
+  template <class V>
+  static HWY_INLINE V add(V total, V x) {
+    const V kept = kLargest ? at_least(total, x) : at_most(total, x);
+    return hn::Or(kept, hn::VecFromMask(hn::DFromV<V>(), hn::IsNaN(x)));
+  }
+  template <class V>
+  static HWY_INLINE V merge(V a, V b) {
+    return add(a, b);
+  }
+  static HWY_INLINE float merge_lanes(hn::Vec<Full> v) {
+    if (!hn::AllFalse(Full(), hn::IsNaN(v))) return std::numeric_limits<float>::quiet_NaN();
+    return hn::GetLane(kLargest ? hn::MaxOfLanes(Full(), v) : hn::MinOfLanes(Full(), v));
+  }
+};
+
+// Of `count` vectors that lie `stride` apart, with eight totals so that no step waits for the last.
+template <class R, class D>
+HWY_INLINE auto reduce_vectors(D d, const float* in, int64_t stride, int64_t count) {
+  hn::Vec<D> totals[kTotals];
+  NPURT_UNROLLED
+  for (auto& total : totals) total = hn::Set(d, R::kNeutral);
+  for (; count >= kTotals; count -= kTotals) {
+    NPURT_UNROLLED
+    for (auto& total : totals) total = R::add(total, hn::LoadU(d, in)), in += stride;
+  }
+  for (; count > 0; --count, in += stride) totals[0] = R::add(totals[0], hn::LoadU(d, in));
+  return R::merge(R::merge(R::merge(totals[0], totals[1]), R::merge(totals[2], totals[3])),
+                  R::merge(R::merge(totals[4], totals[5]), R::merge(totals[6], totals[7])));
 }
 
-template <Opcode kOp>
-HWY_INLINE float combine_lanes(hn::Vec<Full> v) {
-  const Full d;
-  if (kOp == Opcode::kReduceSum) return hn::GetLane(hn::SumOfLanes(d, v));
-  if (!hn::AllFalse(d, hn::IsNaN(v))) return std::numeric_limits<float>::quiet_NaN();
-  return hn::GetLane(kOp == Opcode::kReduceMax ? hn::MaxOfLanes(d, v) : hn::MinOfLanes(d, v));
-}
-
-template <Opcode kOp>
+template <class R>
 void reduce_inner(const TileOperand& in, int64_t outer, int64_t inner, float* out, bool resume) {
-  const Full d;
   const One one;
-  const int64_t whole = in.step == 0 ? 0 : inner / kLanes * kLanes;
+  const int64_t vectors = in.step == 0 ? 0 : inner / kLanes;
   for (int64_t o = 0; o < outer; ++o) {
     const float* row = reinterpret_cast<const float*>(in.data) + o * in.stride;
-    auto a = hn::Set(d, kNeutral<kOp>);
-    auto b = a;
-    auto c = a;
-    auto e = a;
-    int64_t i = 0;
-    for (; i + 4 * kLanes <= whole; i += 4 * kLanes) {
-      a = combine<kOp>(a, hn::LoadU(d, row + i));
-      b = combine<kOp>(b, hn::LoadU(d, row + i + kLanes));
-      c = combine<kOp>(c, hn::LoadU(d, row + i + 2 * kLanes));
-      e = combine<kOp>(e, hn::LoadU(d, row + i + 3 * kLanes));
-    }
-    for (; i < whole; i += kLanes) a = combine<kOp>(a, hn::LoadU(d, row + i));
-    auto total = hn::Set(one, combine_lanes<kOp>(combine<kOp>(combine<kOp>(a, b), combine<kOp>(c, e))));
-    for (; i < inner; ++i) total = combine<kOp>(total, hn::Set(one, row[i * in.step]));
-    out[o] = hn::GetLane(resume ? combine<kOp>(hn::Set(one, out[o]), total) : total);
+    auto total = hn::Set(one, R::merge_lanes(reduce_vectors<R>(Full(), row, kLanes, vectors)));
+    for (int64_t i = vectors * kLanes; i < inner; ++i) total = R::add(total, hn::Set(one, row[i * in.step]));
+    out[o] = hn::GetLane(resume ? R::merge(hn::Set(one, out[o]), total) : total);
   }
 }
 
-template <Opcode kOp, class D>
+template <class R, class D>
 HWY_INLINE void reduce_columns(D d, const float* in, int64_t stride, int64_t outer, float* out, bool resume) {
-  auto a = hn::Set(d, kNeutral<kOp>);
-  auto b = a;
-  auto c = a;
-  auto e = a;
-  int64_t o = 0;
-  for (; o + 4 <= outer; o += 4) {
-    a = combine<kOp>(a, hn::LoadU(d, in + o * stride));
-    b = combine<kOp>(b, hn::LoadU(d, in + (o + 1) * stride));
-    c = combine<kOp>(c, hn::LoadU(d, in + (o + 2) * stride));
-    e = combine<kOp>(e, hn::LoadU(d, in + (o + 3) * stride));
-  }
-  for (; o < outer; ++o) a = combine<kOp>(a, hn::LoadU(d, in + o * stride));
-  const auto total = combine<kOp>(combine<kOp>(a, b), combine<kOp>(c, e));
-  hn::StoreU(resume ? combine<kOp>(hn::LoadU(d, out), total) : total, d, out);
+  const auto total = reduce_vectors<R>(d, in, stride, outer);
+  hn::StoreU(resume ? R::merge(hn::LoadU(d, out), total) : total, d, out);
 }
 
-template <Opcode kOp>
+template <class R>
 void reduce_outer(const TileOperand& in, int64_t outer, int64_t inner, float* out, bool resume) {
   const auto* data = reinterpret_cast<const float*>(in.data);
   int64_t i = 0;
   for (; in.step != 0 && i + kLanes <= inner; i += kLanes)
-    reduce_columns<kOp>(Full(), data + i, in.stride, outer, out + i, resume);
-  for (; i < inner; ++i) reduce_columns<kOp>(One(), data + i * in.step, in.stride, outer, out + i, resume);
+    reduce_columns<R>(Full(), data + i, in.stride, outer, out + i, resume);
+  for (; i < inner; ++i) reduce_columns<R>(One(), data + i * in.step, in.stride, outer, out + i, resume);
 }
 
-template <Opcode kOp>
-constexpr ReduceFunctions kFunctions{reduce_inner<kOp>, reduce_outer<kOp>};
+template <class R>
+constexpr ReduceFunctions kFunctions{reduce_inner<R>, reduce_outer<R>};
 
 }  // namespace
 
-ReduceFunctions find_reduction(Opcode opcode) {
-  if (opcode == Opcode::kReduceMax) return kFunctions<Opcode::kReduceMax>;
-  if (opcode == Opcode::kReduceMin) return kFunctions<Opcode::kReduceMin>;
-  return kFunctions<Opcode::kReduceSum>;
+ReduceFunctions find_reduction(Opcode opcode, bool of_squares) {
+  if (opcode == Opcode::kReduceMax) return kFunctions<Extremum<true>>;
+  if (opcode == Opcode::kReduceMin) return kFunctions<Extremum<false>>;
+  return of_squares ? kFunctions<Sum<true>> : kFunctions<Sum<false>>;
 }
 
 }  // namespace npurt::cpu::HWY_NAMESPACE
@@ -103,8 +109,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace npurt::cpu {
 
-ReduceFunctions reduce_functions(dvm::Opcode opcode, Isa isa) {
-  return NPURT_FOR_ISA(isa, find_reduction)(opcode);
+ReduceFunctions reduce_functions(dvm::Opcode opcode, bool of_squares, Isa isa) {
+  return NPURT_FOR_ISA(isa, find_reduction)(opcode, of_squares);
 }
 
 }  // namespace npurt::cpu

@@ -14,6 +14,7 @@ struct ReduceFunctions {
 };
 
 // A mean takes those of a sum.
-ReduceFunctions reduce_functions(dvm::Opcode opcode, Isa isa);
+// A sum or a mean may be `of_squares`.
+ReduceFunctions reduce_functions(dvm::Opcode opcode, bool of_squares, Isa isa);
 
 }  // namespace npurt::cpu

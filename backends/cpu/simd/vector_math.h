@@ -79,36 +79,62 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 // Adding it rounds to a whole number, and leaves that number in the low bits.
 constexpr float kRounder = 12582912.0F;
 
+// 2^x for x from -1/2 to 1/2.
+template <class V>
+HWY_INLINE V exp2_of_fraction(V x) {
+  return polynomial(x, 1.0F, 6.931469777e-1F, 2.402224209e-1F, 5.550733508e-2F, 9.671512917e-3F,
+                    1.326481090e-3F);
+}
+
 // 2^x for x from -127 to 128, where the ends give 0 and infinity.
 template <class V>
 HWY_INLINE V exp2_in_range(V x) {
   const V shifted = hn::Add(x, splat(x, kRounder + 127));
   const V fraction = hn::Sub(x, hn::Sub(shifted, splat(x, kRounder + 127)));
-  const V power = polynomial(fraction, 1.0F, 6.931469777e-1F, 2.402224209e-1F, 5.550733508e-2F,
-                             9.671512917e-3F, 1.326481090e-3F);
-  return hn::Mul(power, as_floats(hn::ShiftLeft<23>(as_ints(shifted))));
+  return hn::Mul(exp2_of_fraction(fraction), as_floats(hn::ShiftLeft<23>(as_ints(shifted))));
 }
 
-// Quicker than exp(), for results that are added to numbers near 1: it gives up the ends of the range.
+// 1 + e^(factor x). Beside the 1, the lower end of the range and a few bits there do not count.
 template <class V>
-HWY_INLINE V quick_exp(V x, float factor = 1) {
-  return exp2_in_range(
-      at_most(at_least(hn::Mul(x, splat(x, factor * kLog2E)), splat(x, -127)), splat(x, 128)));
+HWY_INLINE V one_plus_exp(V x, float factor) {
+  const float slope = factor * kLog2E;
+  x = at_most(at_least(x, splat(x, (slope > 0 ? -127 : 128) / slope)),
+              splat(x, (slope > 0 ? 128 : -127) / slope));
+  const V shifted = hn::MulAdd(x, splat(x, slope), splat(x, kRounder + 127));
+  const V fraction = hn::MulSub(x, splat(x, slope), hn::Sub(shifted, splat(x, kRounder + 127)));
+  return hn::MulAdd(exp2_of_fraction(fraction), as_floats(hn::ShiftLeft<23>(as_ints(shifted))), splat(x, 1));
+}
+
+// e^x = power x 2^n, where `shifted` holds n in its low bits.
+template <class V>
+HWY_INLINE V split_exp(V x, V& shifted) {
+  shifted = hn::MulAdd(x, splat(x, kLog2E), splat(x, kRounder));
+  const V whole = hn::Sub(shifted, splat(x, kRounder));
+  const V rest = hn::NegMulAdd(whole, splat(x, kLn2Low), hn::NegMulAdd(whole, splat(x, kLn2High), x));
+  return polynomial(rest, 1.0F, 1.0F, 4.999999348e-1F, 1.666652076e-1F, 4.166838254e-2F, 8.368702868e-3F,
+                    1.381484262e-3F);
+}
+
+constexpr float kNormalExpRange = 86;
+
+// As exp(), for |x| under kNormalExpRange.
+template <class V>
+HWY_INLINE V normal_exp(V x) {
+  V shifted;
+  const V power = split_exp(x, shifted);
+  return as_floats(hn::Add(as_ints(power), hn::ShiftLeft<23>(as_ints(shifted))));
 }
 
 template <class V>
 HWY_INLINE V exp(V x) {
   const auto vanishes = hn::Lt(x, splat(x, -104));
-  x = at_most(hn::IfThenZeroElse(vanishes, x), splat(x, 89));
-  const V shifted = hn::MulAdd(x, splat(x, kLog2E), splat(x, kRounder + 254));
-  const V whole = hn::Sub(shifted, splat(x, kRounder + 254));
-  const V rest = hn::NegMulAdd(whole, splat(x, kLn2Low), hn::NegMulAdd(whole, splat(x, kLn2High), x));
-  const V power = polynomial(rest, 1.0F, 1.0F, 4.999999348e-1F, 1.666652076e-1F, 4.166838254e-2F,
-                             8.368702868e-3F, 1.381484262e-3F);
+  V shifted;
+  const V power = split_exp(at_most(hn::IfThenZeroElse(vanishes, x), splat(x, 89)), shifted);
   // Two factors, each a normal number, reach both the denormals and the largest floats.
-  const auto half = hn::ShiftRight<1>(as_ints(shifted));
+  const auto both = hn::Add(as_ints(shifted), hn::Set(hn::DFromV<decltype(as_ints(x))>(), 254));
+  const auto half = hn::ShiftRight<1>(both);
   const V first = as_floats(hn::ShiftLeft<23>(half));
-  const V second = as_floats(hn::ShiftLeft<23>(hn::Sub(as_ints(shifted), half)));
+  const V second = as_floats(hn::ShiftLeft<23>(hn::Sub(both, half)));
   return hn::IfThenZeroElse(vanishes, hn::Mul(hn::Mul(power, first), second));
 }
 
@@ -133,12 +159,12 @@ HWY_INLINE V log(V x) {
 
 template <class V>
 HWY_INLINE V sigmoid(V x) {
-  return hn::Div(splat(x, 1), hn::Add(splat(x, 1), quick_exp(x, -1)));
+  return hn::Div(splat(x, 1), one_plus_exp(x, -1));
 }
 
 template <class V>
 HWY_INLINE V silu(V x) {
-  return hn::Div(x, hn::Add(splat(x, 1), quick_exp(x, -1)));
+  return hn::Div(x, one_plus_exp(x, -1));
 }
 
 template <class V>
@@ -146,7 +172,7 @@ HWY_INLINE V tanh(V x) {
   const V size = hn::Abs(x);
   const V small = hn::Mul(size, polynomial(hn::Mul(x, x), 1.0F, -3.333331805e-1F, 1.333260168e-1F,
                                            -5.385385761e-2F, 2.107775685e-2F, -6.282471017e-3F));
-  const V large = hn::Sub(splat(x, 1), hn::Div(splat(x, 2), hn::Add(quick_exp(size, 2), splat(x, 1))));
+  const V large = hn::Sub(splat(x, 1), hn::Div(splat(x, 2), one_plus_exp(size, 2)));
   return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(size, splat(x, 0.55F)), small, large), x);
 }
 
@@ -178,7 +204,7 @@ HWY_INLINE V gelu(V x) {
 template <class V>
 HWY_INLINE V gelu_tanh(V x) {
   const V twice_u = hn::Mul(x, polynomial(hn::Mul(x, x), 1.595769122F, 1.595769122F * 0.044715F));
-  return hn::Div(x, hn::Add(splat(x, 1), quick_exp(twice_u, -1)));
+  return hn::Div(x, one_plus_exp(twice_u, -1));
 }
 
 }  // namespace npurt::cpu::HWY_NAMESPACE

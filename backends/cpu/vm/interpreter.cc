@@ -87,8 +87,30 @@ void Interpreter::run(const VmPass& pass, const Tile& tile) {
   }
 }
 
+void Interpreter::run_part(const Interpreter& owner, const VmPass& pass, const Tile& tile, float* part) {
+  std::copy_n(owner.values_, schedule_.ops.size(), values_);
+  part_ = part;
+  run(pass, tile);
+}
+
+void Interpreter::merge_part(const VmPass& pass, const Tile& tile, const float* part) {
+  tile_ = tile;
+  for (const VmStep& step : pass.steps) {
+    const VmOp& op = schedule_.ops[step.op];
+    if (op.kind != Kind::kReduce || op.space != dvm::kRowSpace) continue;
+    op.merge({reinterpret_cast<const std::byte*>(part + op.row_register * shape_.rows), 0, 1}, 1, tile.rows,
+             reinterpret_cast<float*>(register_of(step)), tile.first_column > 0);
+    values_[step.op] = finish_reduction(step);
+  }
+}
+
 int64_t Interpreter::columns_of(int space) const {
-  return tile_.columns == 0 || nest_.columns[space] == 1 ? nest_.columns[space] : tile_.columns;
+  return tile_.columns == 0 || nest_.columns[space] == 1 ? nest_.columns[space]
+                                                         : tile_.columns * nest_.scale(space);
+}
+
+int64_t Interpreter::first_column_of(int op) const {
+  return tile_.first_column * nest_.scale(schedule_.ops[op].space);
 }
 
 Interpreter::Extent Interpreter::extent_of(int space) const {
@@ -105,7 +127,7 @@ std::byte* Interpreter::register_of(const VmStep& step) const {
 Interpreter::Place Interpreter::place_of(int op, int64_t column) const {
   const LoopNest::Address& address = nest_.addresses[nest_.address_of[op]];
   const int64_t offset = address.offset + address.rows.offset(tile_.first_row) +
-                         address.columns.offset(tile_.first_column + column);
+                         address.columns.offset(first_column_of(op) + column);
   std::byte* data = buffers_[address.buffer] + offset * schedule_.ops[op].element_bytes;
   const int64_t column_stride = address.columns.inner_stride();
   return shape_.rows_inside ? Place{data, column_stride, address.row_stride}
@@ -182,7 +204,7 @@ void Interpreter::copy_runs(int op, const Place& tile, bool is_store) const {
   const int64_t bytes = schedule_.ops[op].element_bytes;
   const int64_t columns = columns_of(schedule_.ops[op].space);
   for (int64_t column = 0; column < columns;) {
-    const int64_t run = std::min(columns - column, run_length - (tile_.first_column + column) % run_length);
+    const int64_t run = std::min(columns - column, run_length - (first_column_of(op) + column) % run_length);
     const Extent extent = shape_.rows_inside ? Extent{run, tile_.rows} : Extent{tile_.rows, run};
     Place from = place_of(op, column);
     Place to{tile.data + column * (shape_.rows_inside ? tile.outer : tile.inner) * bytes, tile.outer,
@@ -242,13 +264,17 @@ void Interpreter::chain(const VmChain& chain, int space) {
   for (const int input : chain.inputs) operands[count++] = values_[input];
   const Extent extent = varying_extent(space, {operands, count});
   for (const VmStep& output : chain.outputs) operands[count++] = define(output, extent);
+  const bool streams = nest_.overflows_cache && !chain.outputs.empty() &&
+                       chain.outputs.back().is_only_stored &&
+                       operands[count - 1].data != register_of(chain.outputs.back());
   const Extent flat = flatten(extent, {operands, count});
   schedule_.run_chain({chain.links,
                        {operands, count},
                        chain.inputs.size(),
                        flat.outer,
                        flat.inner,
-                       lookahead_.count > 0 ? &lookahead_ : nullptr});
+                       lookahead_.count > 0 ? &lookahead_ : nullptr,
+                       streams});
 }
 
 void Interpreter::look_ahead(const VmPass& pass, const Tile& next) {
@@ -262,6 +288,7 @@ void Interpreter::look_ahead(const VmPass& pass, const Tile& next) {
     const Extent extent = extent_of(op.space);
     if (step->chain >= 0) computed += extent.outer * extent.inner;
     if (op.address < 0 || !nest_.addresses[nest_.address_of[step->op]].is_large) continue;
+    if (op.kind == Kind::kStore && nest_.overflows_cache) continue;
     const Place place = place_of(step->op, 0);
     const bool is_one_run = place.outer == extent.inner || extent.outer == 1;
     const int64_t run_bytes = (is_one_run ? extent.outer : 1) * extent.inner * op.element_bytes;
@@ -280,23 +307,37 @@ TileOperand Interpreter::reduce(const VmStep& step) const {
   const VmOp& op = schedule_.ops[step.op];
   const TileOperand& in = values_[op.in[0]];
   const int space = schedule_.ops[op.in[0]].space;
-  const Extent extent = extent_of(space);
-  const int64_t kept = nest_.columns[op.space];
-  const int64_t length = nest_.columns[space] / kept;
   auto* out = reinterpret_cast<float*>(register_of(step));
-  if (kept == 1) {
-    (shape_.rows_inside ? op.reduce.over_outer : op.reduce.over_inner)(in, extent.outer, extent.inner, out,
-                                                                       tile_.first_column > 0);
+  if (op.space == dvm::kRowSpace) {
+    const Extent extent = extent_of(space);
+    const ReduceFunction function = shape_.rows_inside ? op.reduce.over_outer : op.reduce.over_inner;
+    if (part_ != nullptr) {
+      function(in, extent.outer, extent.inner, part_ + op.row_register * shape_.rows, false);
+      return {};
+    }
+    function(in, extent.outer, extent.inner, out, tile_.first_column > 0);
   } else {
+    const int64_t kept = columns_of(op.space);
+    const int64_t length = nest_.columns[space] / nest_.columns[op.space];
     for (int64_t row = 0; row < tile_.rows; ++row) {
       op.reduce.over_inner({in.data + row * in.stride * sizeof(float), in.step * length, in.step}, kept,
                            length, out + row * kept, false);
     }
   }
-  if (op.is_mean && tile_.first_column + columns_of(space) == nest_.columns[space]) {
-    for (int64_t i = 0; i < tile_.rows * kept; ++i) out[i] /= static_cast<float>(length);
-  }
+  return finish_reduction(step);
+}
+
+// A mean is divided once it has all its terms.
+TileOperand Interpreter::finish_reduction(const VmStep& step) const {
+  const VmOp& op = schedule_.ops[step.op];
+  const int space = schedule_.ops[op.in[0]].space;
   const Extent result = extent_of(op.space);
+  if (op.is_mean &&
+      (op.space != dvm::kRowSpace || first_column_of(op.in[0]) + columns_of(space) == nest_.columns[space])) {
+    const int64_t length = nest_.columns[space] / nest_.columns[op.space];
+    auto* out = reinterpret_cast<float*>(register_of(step));
+    for (int64_t i = 0; i < result.outer * result.inner; ++i) out[i] /= static_cast<float>(length);
+  }
   return operand_at(register_of(step), result.outer, result.inner, result.inner, 1);
 }
 
@@ -305,8 +346,8 @@ TileOperand Interpreter::broadcast(const VmStep& step) const {
   const TileOperand& in = values_[op.in[0]];
   const int space = schedule_.ops[op.in[0]].space;
   if (space == dvm::kRowSpace) return in;
-  const int64_t columns = nest_.columns[op.space];
-  const int64_t kept = nest_.columns[space];
+  const int64_t columns = columns_of(op.space);
+  const int64_t kept = columns_of(space);
   std::byte* out = register_of(step);
   for (int64_t row = 0; row < tile_.rows; ++row) {
     copy_tile(op.element_bytes, kept, columns / kept,

@@ -21,7 +21,7 @@ struct Tile {
   int64_t first_row = 0;
   int64_t rows = 1;
   int64_t first_column = 0;
-  int64_t columns = 0;  // 0 for all those of each op's space.
+  int64_t columns = 0;  // Of the pass's space; 0 for all those of each op's.
   TileOperand result;   // For an epilogue.
 };
 
@@ -39,6 +39,11 @@ class Interpreter {
   void look_ahead(const VmPass& pass, const Tile& next);
   void run(const VmPass& pass, const Tile& tile);
 
+  // For threads that share a tile's rows. One runs a chunk on the row values of `owner`, leaving what it
+  // reduces in `part`: the shape's rows for each row register. The owner then merges the parts in order.
+  void run_part(const Interpreter& owner, const VmPass& pass, const Tile& tile, float* part);
+  void merge_part(const VmPass& pass, const Tile& tile, const float* part);
+
  private:
   // Sizes in the order of memory.
   struct Extent {
@@ -52,6 +57,7 @@ class Interpreter {
   };
 
   int64_t columns_of(int space) const;
+  int64_t first_column_of(int op) const;
   Extent extent_of(int space) const;
   std::byte* register_of(const VmStep& step) const;
   Place place_of(int op, int64_t column) const;
@@ -69,6 +75,7 @@ class Interpreter {
   void map(const VmStep& step) const;
   void chain(const VmChain& chain, int space);
   TileOperand reduce(const VmStep& step) const;
+  TileOperand finish_reduction(const VmStep& step) const;
   TileOperand broadcast(const VmStep& step) const;
 
   const Schedule& schedule_;
@@ -81,6 +88,7 @@ class Interpreter {
   int64_t row_register_bytes_;
   int64_t tile_register_bytes_;
   Tile tile_;
+  float* part_ = nullptr;
   Lookahead lookahead_;
 };
 

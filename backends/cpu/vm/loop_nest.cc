@@ -11,6 +11,8 @@ namespace npurt::cpu {
 namespace {
 
 constexpr int64_t kCachedBytes = int64_t{1} << 17;
+// What a core can count on. The size that the system reports is that of all a package's caches together.
+constexpr int64_t kLastLevelBytes = int64_t{24} << 20;
 
 class NestBuilder {
  public:
@@ -47,12 +49,15 @@ class NestBuilder {
       for (const int axis : columns_of(space))
         nest_.columns[space] = checked_mul(nest_.columns[space], sizes_[axis]);
     }
+    for (size_t space = 0; schedule_.is_nested && space < program_.spaces.size(); ++space)
+      nest_.scales.push_back(nest_.columns[space] / nest_.columns[schedule_.chunked_by[space]]);
     nest_.address_of.reserve(schedule_.ops.size());
     nest_.addresses.reserve(program_.addresses.size());
     for (const VmOp& op : schedule_.ops) {
       nest_.address_of.push_back(static_cast<int>(nest_.addresses.size()));
       if (op.address >= 0) add_address(op, columns_of(op.space));
     }
+    nest_.overflows_cache = !is_epilogue && moved_bytes_ >= kLastLevelBytes;
     return std::move(nest_);
   }
 
@@ -109,7 +114,9 @@ class NestBuilder {
     LoopNest::Address& address = nest_.addresses.emplace_back();
     address.buffer = source.buffer;
     address.offset = source.offset.evaluate(symbols_);
-    address.is_large = reach(op) * op.element_bytes > kCachedBytes;
+    const int64_t bytes = reach(op) * op.element_bytes;
+    address.is_large = bytes > kCachedBytes;
+    moved_bytes_ += bytes;
     int64_t rows_within = nest_.rows;
     for (const int axis : rows_) {
       address.rows.push(sizes_[axis], address.row_stride = stride(op.address, axis));
@@ -126,6 +133,7 @@ class NestBuilder {
   Shape sizes_;
   Shape strides_;  // [address][axis]
   std::vector<int> rows_;
+  int64_t moved_bytes_ = 0;
   LoopNest nest_;
 };
 

@@ -23,10 +23,15 @@ struct LoopNest {
   // A tile never crosses the end of the innermost row axis.
   int64_t rows = 1;
   int64_t inner_rows = 1;
-  Shape columns;                   // For each space.
+  Shape columns;  // For each space.
+  Shape scales;   // Where reductions nest, each space's columns to one of the space it is chunked by.
   std::vector<Address> addresses;  // For each op that has one; see address_of.
   std::vector<int> address_of;     // By op.
   bool prefers_square_tiles = false;
+  // Whether it moves so much that its results would leave the last-level cache before anything read them.
+  bool overflows_cache = false;
+
+  int64_t scale(int space) const { return scales.empty() ? 1 : scales[space]; }
 };
 
 struct Schedule;

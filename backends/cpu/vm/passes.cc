@@ -1,7 +1,10 @@
 #include "backends/cpu/vm/passes.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
+
+#include "formats/element.h"
 
 namespace npurt::cpu {
 namespace {
@@ -14,6 +17,11 @@ constexpr size_t kMaxChainOps = kMaxChainOperands / 4;
 
 bool holds(const std::vector<int>& list, int item) {
   return std::find(list.begin(), list.end(), item) != list.end();
+}
+
+bool is_number(const VmOp& op) {
+  return op.kind == Kind::kConstant && op.dtype == DType::kF32 &&
+         !std::isnan(load_double(op.dtype, op.constant.data(), 0));
 }
 
 // A chain, or one other op.
@@ -78,6 +86,7 @@ void link_chain(const std::vector<VmOp>& ops, const Unit& unit, VmChain& chain) 
     if (b >= 0)
       link.operand = a == b && link.opcode == Opcode::kMul && link.floats ? Link::kAccumulator : number(b);
     if (c >= 0) link.second = number(c);
+    link.is_number = b >= 0 && is_number(ops[b]);
     links[i].push_back(link);
   }
   for (size_t i = 0; i < unit.size(); ++i) {
@@ -120,11 +129,12 @@ VmPass make_pass(Schedule& schedule, int space, const std::vector<int>& order) {
   const std::vector<Unit> units = form_units(ops, order);
   std::vector<int> last_use(ops.size(), -1);
   std::vector<int> store_of(ops.size(), -1);
+  std::vector<int> readers(ops.size());
   for (int now = 0; now < std::ssize(units); ++now) {
     for (const int index : units[now]) {
       const VmOp& op = ops[index];
       for (const int operand : op.in) {
-        if (operand >= 0) last_use[operand] = now;
+        if (operand >= 0) last_use[operand] = now, ++readers[operand];
       }
       if (op.kind == Kind::kStore && ops[op.in[0]].space == op.space) store_of[op.in[0]] = index;
     }
@@ -141,7 +151,7 @@ VmPass make_pass(Schedule& schedule, int space, const std::vector<int>& order) {
                     needs_register ? registers.take(op.kind == Kind::kLoad || op.kind == Kind::kResult, now,
                                                     last_use[index])
                                    : -1,
-                    store_of[index]};
+                    store_of[index], store_of[index] >= 0 && readers[index] == 1 && op.row_register < 0};
     };
     const Unit& unit = units[now];
     if (ops[unit[0]].kind != Kind::kLink) {

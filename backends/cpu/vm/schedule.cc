@@ -22,7 +22,16 @@ class Lowering {
   Lowering(const dvm::Program& program, Isa isa) : program_(program), isa_(isa) {}
 
   std::vector<VmOp> run() && {
-    for (const dvm::Instruction& instruction : program_.code) forms_.push_back(lower(instruction));
+    std::vector<bool> is_needed(program_.code.size());
+    for (const dvm::Instruction& instruction : program_.code) {
+      for (const int operand : instruction.operands) {
+        if (operand >= 0 && !sums_squares(instruction)) is_needed[operand] = true;
+      }
+    }
+    for (const dvm::Instruction& instruction : program_.code) {
+      const bool is_absorbed = instruction.opcode == Opcode::kMul && !is_needed[forms_.size()];
+      forms_.push_back(is_absorbed ? Forms{} : lower(instruction));
+    }
     return std::move(ops_);
   }
 
@@ -32,6 +41,13 @@ class Lowering {
     int stored = -1;
     int wide = -1;
   };
+
+  // Such a reduction squares as it goes, so that the squares are never stored.
+  bool sums_squares(const dvm::Instruction& instruction) const {
+    if (instruction.opcode != Opcode::kReduceSum && instruction.opcode != Opcode::kReduceMean) return false;
+    const dvm::Instruction& term = program_.code[instruction.operands[0]];
+    return term.opcode == Opcode::kMul && term.dtype == DType::kF32 && term.operands[0] == term.operands[1];
+  }
 
   uint64_t axes_of(int space) const {
     uint64_t axes = 0;
@@ -101,11 +117,13 @@ class Lowering {
       default:
         break;
     }
+    const bool of_squares = sums_squares(instruction);
     for (size_t i = 0; i < op.in.size() && instruction.operands[i] >= 0; ++i)
-      op.in[i] = wide(instruction.operands[i]);
+      op.in[i] = wide(of_squares ? program_.code[first].operands[0] : instruction.operands[i]);
     if (dvm::is_reduction(instruction.opcode)) {
       op.kind = Kind::kReduce;
-      op.reduce = reduce_functions(instruction.opcode, isa_);
+      op.reduce = reduce_functions(instruction.opcode, of_squares, isa_);
+      op.merge = reduce_functions(instruction.opcode, false, isa_).over_outer;
       op.is_mean = instruction.opcode == Opcode::kReduceMean;
     } else if (op.map = library_function(instruction.opcode); op.map == nullptr) {
       op.kind = Kind::kLink;
@@ -120,16 +138,27 @@ class Lowering {
   std::vector<Forms> forms_;
 };
 
+bool reduces_to_rows(const VmOp& op) { return op.kind == Kind::kReduce && op.space == dvm::kRowSpace; }
+
+int shortest_prefix(const std::vector<std::vector<int>>& spaces, int space) {
+  for (int other = 1; other < std::ssize(spaces); ++other) {
+    if (spaces[other].size() < spaces[space].size() &&
+        std::equal(spaces[other].begin(), spaces[other].end(), spaces[space].begin()))
+      space = other;
+  }
+  return space;
+}
+
 // The ops of one pass over `space`: those that end in a reduction or a store after `level` reductions.
-std::vector<int> column_pass(const std::vector<VmOp>& ops, const std::vector<int>& levels, int space,
-                             int level) {
+std::vector<int> column_pass(const Schedule& schedule, const std::vector<int>& levels, int space, int level) {
+  const std::vector<VmOp>& ops = schedule.ops;
+  const auto is_inside = [&](int op) { return schedule.chunked_by[ops[op].space] == space; };
   std::vector<bool> needed(ops.size());
   std::vector<int> order;
   for (int op = static_cast<int>(ops.size()) - 1; op >= 0; --op) {
-    const bool reduces =
-        ops[op].kind == Kind::kReduce && ops[ops[op].in[0]].space == space && levels[op] == level + 1;
-    const bool stores = ops[op].kind == Kind::kStore && ops[op].space == space && levels[op] == level;
-    if (!reduces && !stores && !(needed[op] && ops[op].space == space)) continue;
+    const bool reduces = reduces_to_rows(ops[op]) && is_inside(ops[op].in[0]) && levels[op] == level + 1;
+    const bool stores = ops[op].kind == Kind::kStore && is_inside(op) && levels[op] == level;
+    if (!reduces && !stores && !(needed[op] && is_inside(op))) continue;
     order.insert(order.begin(), op);
     for (const int operand : ops[op].in) {
       if (operand >= 0) needed[operand] = true;
@@ -140,11 +169,14 @@ std::vector<int> column_pass(const std::vector<VmOp>& ops, const std::vector<int
 
 void schedule_streaming(Schedule& schedule) {
   const std::vector<VmOp>& ops = schedule.ops;
+  for (int space = 0; space < std::ssize(schedule.program.spaces); ++space)
+    schedule.chunked_by.push_back(schedule.is_nested ? shortest_prefix(schedule.program.spaces, space)
+                                                     : space);
   std::vector<int> levels;
   for (const VmOp& op : ops) {
     int level = 0;
     for (const int operand : op.in) level = std::max(level, operand < 0 ? 0 : levels[operand]);
-    levels.push_back(op.kind == Kind::kReduce ? level + 1 : level);
+    levels.push_back(reduces_to_rows(op) ? level + 1 : level);
   }
   for (int level = 0, top = *std::max_element(levels.begin(), levels.end()); level <= top; ++level) {
     std::vector<int> row_ops;
@@ -154,7 +186,7 @@ void schedule_streaming(Schedule& schedule) {
     }
     schedule.streamed.push_back(make_pass(schedule, dvm::kRowSpace, row_ops));
     for (int space = 1; space < std::ssize(schedule.program.spaces); ++space) {
-      const std::vector<int> order = column_pass(ops, levels, space, level);
+      const std::vector<int> order = column_pass(schedule, levels, space, level);
       if (order.empty()) continue;
       schedule.streamed.push_back(make_pass(schedule, space, order));
       ++schedule.column_passes;
@@ -177,7 +209,7 @@ Schedule::Schedule(const dvm::Program& program, Isa isa)
     is_nested |= op.kind == Kind::kReduce && op.space != dvm::kRowSpace;
   }
   whole = make_pass(*this, dvm::kRowSpace, order);
-  if (reduces && !is_nested) schedule_streaming(*this);
+  if (reduces) schedule_streaming(*this);
 }
 
 }  // namespace npurt::cpu

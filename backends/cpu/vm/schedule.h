@@ -24,6 +24,7 @@ struct VmOp {
   Link link{};
   MapFunction map = nullptr;
   ReduceFunctions reduce;
+  ReduceFunction merge = nullptr;  // Of a reduction's results for parts of the columns.
   bool is_mean = false;
   int element_bytes = 4;
   int row_register = -1;  // In a kernel with columns, a value without them has a small register of its own.
@@ -33,6 +34,7 @@ struct VmStep {
   int op = 0;
   int tile_register = -1;
   int store = -1;  // A store of this value, whose destination may serve as the register.
+  bool is_only_stored = false;
   int chain = -1;  // For the first op of a chain, which stands for all of them.
 };
 
@@ -58,8 +60,10 @@ struct Schedule {
   // For rows that fit a tile: every op once.
   VmPass whole;
   // For longer rows: a pass for each level of reductions, which computes again what it needs of earlier
-  // ones. Empty where there is no reduction, or one is nested in another.
+  // ones. Only reductions to the rows count; those nested in them are done for each chunk.
   std::vector<VmPass> streamed;
+  // For each space, the shortest that its columns begin with. A chunk is a range of that one's columns.
+  std::vector<int> chunked_by;
   bool is_nested = false;
   int column_passes = 0;
   int tile_registers = 0;

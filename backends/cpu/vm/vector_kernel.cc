@@ -1,4 +1,6 @@
 // A fused group of elementwise, broadcast and reduce ops: chooses the tiles, and shares them among threads.
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 
 #include "backends/cpu/kernels.h"
@@ -48,25 +50,40 @@ class BoundVector : public BoundKernel {
     column_tiles_ = has_columns() ? 1 : ceil_div(columns, shape_.columns);
     tiles_ = nest_.rows / nest_.inner_rows * row_tiles_ * column_tiles_;
     flops = checked_mul(nest_.rows * columns, std::ssize(schedule.ops));
-    tasks_ =
-        std::clamp<int64_t>(flops / kTaskWork, 1, std::min<int64_t>(tiles_, int64_t{16} * context.threads));
+    tasks_ = std::clamp<int64_t>(flops / kTaskWork, 1, int64_t{16} * context.threads);
     scratch_bytes = Interpreter::scratch_bytes(schedule, shape_);
+    if (!is_streamed_ || tiles_ >= 2 * context.threads - 1 || tasks_ < 4 * tiles_) return;
+    shares_tiles_ = true;
+    for (const VmPass& pass : schedule.streamed)
+      workspace_bytes =
+          std::max(workspace_bytes, scratch_bytes + chunks_of(pass) * part_size() * int64_t{sizeof(float)});
   }
 
   void run(const RunContext& context) override {
-    context.parallel(tasks_, [&](int64_t task, std::byte* scratch) {
-      Interpreter interpreter(schedule_, nest_, shape_, context.buffers, scratch);
-      for (int64_t tile = tiles_ * task / tasks_; tile < tiles_ * (task + 1) / tasks_; ++tile)
-        run_tile(interpreter, tile);
-    });
+    if (!shares_tiles_)
+      return run_tasks(context, tiles_,
+                       [&](Interpreter& interpreter, int64_t tile) { run_tile(interpreter, tile); });
+    for (int64_t tile = 0; tile < tiles_; ++tile) share_tile(context, tile_at(tile));
   }
 
  private:
+  void run_tasks(const RunContext& context, int64_t count,
+                 FunctionRef<void(Interpreter&, int64_t)> body) const {
+    const int64_t tasks = std::min(tasks_, count);
+    context.parallel(tasks, [&](int64_t task, std::byte* scratch) {
+      Interpreter interpreter(schedule_, nest_, shape_, context.buffers, scratch);
+      for (int64_t index = count * task / tasks; index < count * (task + 1) / tasks; ++index)
+        body(interpreter, index);
+      if (nest_.overflows_cache) hwy::FlushStream();
+    });
+  }
+
   bool has_columns() const { return nest_.columns.size() > 1; }
 
   // Nothing here depends on the thread count, so neither does the order of a sum.
   void choose_tiles(int64_t columns) {
-    const int64_t capacity = tile_capacity(schedule_);
+    // Spilling into the second-level cache costs less than starting twice as many tiles.
+    const int64_t capacity = 2 * tile_capacity(schedule_);
     const bool is_short = columns < kShortRow && nest_.inner_rows > columns;
     shape_.rows_inside = !schedule_.is_nested && (is_short || (has_columns() && runs_along_rows(nest_)));
     const bool is_square = nest_.prefers_square_tiles || shape_.rows_inside;
@@ -74,8 +91,9 @@ class BoundVector : public BoundKernel {
         is_square ? std::min(nest_.inner_rows, shape_.rows_inside ? kSquareSide : kSquareSide / 2) : 1;
 
     const bool keeps_rows =
-        schedule_.is_nested || (schedule_.column_passes > 1 && columns * least_rows <= kMaxWholeRow);
+        (schedule_.is_nested || schedule_.column_passes > 1) && columns * least_rows <= kMaxWholeRow;
     shape_.columns = keeps_rows ? columns : even_piece(columns, capacity / least_rows);
+    for (const int64_t scale : nest_.scales) shape_.columns = std::max(shape_.columns, scale);
     shape_.rows = even_piece(nest_.inner_rows, std::max(least_rows, capacity / shape_.columns));
     is_streamed_ = has_columns() && shape_.columns < columns;
   }
@@ -93,24 +111,61 @@ class BoundVector : public BoundKernel {
   }
 
   void run_tile(Interpreter& interpreter, int64_t index) const {
-    Tile tile = tile_at(index);
+    const Tile tile = tile_at(index);
     if (!is_streamed_) {
       if (looks_ahead_ && index + 1 < tiles_) interpreter.look_ahead(schedule_.whole, tile_at(index + 1));
       return interpreter.run(schedule_.whole, tile);
     }
     for (const VmPass& pass : schedule_.streamed) {
-      for (tile.first_column = 0; tile.first_column < nest_.columns[pass.space];
-           tile.first_column += shape_.columns) {
-        tile.columns = std::min(shape_.columns, nest_.columns[pass.space] - tile.first_column);
-        interpreter.run(pass, tile);
-      }
+      for (int64_t chunk = 0, chunks = chunks_of(pass); chunk < chunks; ++chunk)
+        interpreter.run(pass, chunk_at(pass, tile, chunk));
     }
+  }
+
+  // The threads take chunks of one tile's rows. Their parts merge in the order that one thread would take.
+  void share_tile(const RunContext& context, const Tile& tile) const {
+    Interpreter owner(schedule_, nest_, shape_, context.buffers, context.workspace);
+    auto* const parts = reinterpret_cast<float*>(context.workspace + scratch_bytes);
+    for (const VmPass& pass : schedule_.streamed) {
+      if (pass.space == dvm::kRowSpace) {
+        owner.run(pass, chunk_at(pass, tile, 0));
+        continue;
+      }
+      const int64_t chunks = chunks_of(pass);
+      run_tasks(context, chunks, [&](Interpreter& interpreter, int64_t chunk) {
+        interpreter.run_part(owner, pass, chunk_at(pass, tile, chunk), parts + chunk * part_size());
+      });
+      for (int64_t chunk = 0; chunk < chunks; ++chunk)
+        owner.merge_part(pass, chunk_at(pass, tile, chunk), parts + chunk * part_size());
+    }
+  }
+
+  int64_t part_size() const { return schedule_.row_registers * shape_.rows; }
+
+  int64_t chunk_columns(const VmPass& pass) const {
+    int64_t scale = 1;
+    for (size_t space = 0; space < nest_.scales.size(); ++space) {
+      if (schedule_.chunked_by[space] == pass.space) scale = std::max(scale, nest_.scales[space]);
+    }
+    return shape_.columns / scale;
+  }
+
+  int64_t chunks_of(const VmPass& pass) const {
+    return ceil_div(nest_.columns[pass.space], chunk_columns(pass));
+  }
+
+  Tile chunk_at(const VmPass& pass, Tile tile, int64_t chunk) const {
+    const int64_t columns = chunk_columns(pass);
+    tile.first_column = chunk * columns;
+    tile.columns = std::min(columns, nest_.columns[pass.space] - tile.first_column);
+    return tile;
   }
 
   const Schedule& schedule_;
   LoopNest nest_;
   TileShape shape_;
   bool is_streamed_ = false;
+  bool shares_tiles_ = false;
   bool looks_ahead_ = false;
   int64_t row_tiles_ = 1;  // Along the innermost row axis.
   int64_t column_tiles_ = 1;
