@@ -13,12 +13,16 @@
 
 namespace npurt {
 
+class Device;
+class Queue;
+
 struct RunContext {
   std::byte* const* buffers = nullptr;  // By ValueId.
   std::byte* workspace = nullptr;
   std::byte* scratch = nullptr;
   int64_t scratch_stride = 0;  // From one worker's to the next.
   ThreadPool* pool = nullptr;  // Null where the kernel must stay on this thread.
+  Queue* queue = nullptr;      // For a step on a device, whose buffers and workspace are the device's.
 
   RunContext serial() const { return {buffers, workspace, scratch, scratch_stride, nullptr}; }
 
@@ -28,7 +32,8 @@ struct RunContext {
 
 struct BindContext {
   std::span<const int64_t> symbols;
-  int threads = 1;  // May shape how work is split, but never a result.
+  int threads = 1;         // May shape how work is split, but never a result.
+  Queue* queue = nullptr;  // For a step on a device.
 };
 
 // A step on concrete sizes. It belongs to one session, and tuned ones run without allocating.
@@ -52,8 +57,8 @@ class Kernel {
 class Backend : public Target {
  public:
   virtual std::unique_ptr<Kernel> prepare(const Plan& plan, const Step& step) const = 0;
+  // Null unless it has memory of its own.
+  virtual const Device* device() const { return nullptr; }
 };
-
-std::unique_ptr<Backend> make_backend(std::string_view device);
 
 }  // namespace npurt

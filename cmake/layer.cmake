@@ -1,11 +1,15 @@
-# npurt_layer(<name> [USES <layer>...] [LINKS <library>...])
+# npurt_layer(<name> [USES <layer>...] [LINKS <library>...] [EXCEPT <folder>...])
 #
 # Makes the static library npurt_<name> from every .cc file under the current folder. Each layer
 # offers only its own folder as an include root, so an include that points up the layers fails to
 # compile.
 function(npurt_layer name)
-  cmake_parse_arguments(ARG "" "" "USES;LINKS" ${ARGN})
+  cmake_parse_arguments(ARG "" "" "USES;LINKS;EXCEPT" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+  foreach(folder ${ARG_EXCEPT})
+    file(GLOB_RECURSE others ${folder}/*.cc)
+    list(REMOVE_ITEM sources ${others})
+  endforeach()
   add_library(npurt_${name} STATIC ${sources})
 
   set(root ${PROJECT_BINARY_DIR}/layers/${name})

@@ -86,8 +86,9 @@ class LayoutAssigner {
     }
     const std::optional<WeightLayout> layout =
         weight_layout(node, index, graph_.dtype(input), static_cast<int>(graph_.dims(input).size()));
-    // A product packs an operand that changes from run to run itself, tile by tile.
-    if (!layout || (node.op->name == "MatMul" && stages_[input] != Stage::kOnce))
+    // A product packs an operand that changes from run to run itself, tile by tile. A device has its own
+    // layouts.
+    if (!layout || node.traits.on_device || (node.op->name == "MatMul" && stages_[input] != Stage::kOnce))
       return plain(input, node.name, consumer);
 
     const auto [weight, is_new] = weights_.try_emplace({input, layout->name});

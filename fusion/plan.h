@@ -25,7 +25,8 @@ struct Blocking {
 enum class Stage { kOnce, kBind, kRun };
 
 struct Step {
-  enum class Kind { kReference, kConvert, kVector, kTuned };
+  // A transfer copies the one buffer that it reads and writes to or from the device's memory.
+  enum class Kind { kReference, kConvert, kVector, kTuned, kUpload, kDownload };
 
   Kind kind = Kind::kReference;
   std::string_view kernel;
@@ -36,6 +37,11 @@ struct Step {
   std::vector<ValueId> writes;
   Stage stage = Stage::kRun;
   int launch = 0;  // Neighbours with the same number are independent and may run side by side.
+
+  // A buffer has a place on each side that uses it. On a device its dtype may be narrower than that of the
+  // views, loads and stores that reach it.
+  bool on_device = false;
+  bool is_fallback = false;  // The host does work on the inputs' elements that the device cannot do.
 
   // The step that computes input 0, which then has no buffer. Its reads are among this one's.
   std::unique_ptr<const Step> feeder;

@@ -75,9 +75,14 @@ std::vector<Stage> value_stages(const Planning& planning) {
 Plan make_plan(Graph head, const Target& target, const Shape& hints, const PlanOptions& options) {
   Planning planning{.plan = {std::move(head)}, .target = target, .hints = hints, .options = options};
   assign_roles(planning);
+  if (target.has_own_memory()) arrange_for_device(planning);
   assign_layouts(planning);
   resolve_views(planning);
   form_steps(planning);
+  if (target.has_own_memory()) {
+    place_steps(planning);
+    narrow_buffers(planning);
+  }
   for (PlannedNode& node : planning.nodes) planning.plan.graph.nodes.push_back(std::move(node));
   if (options.fusion) pipe_steps(planning.plan, target);
   return std::move(planning.plan);

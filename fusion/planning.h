@@ -61,6 +61,8 @@ struct Planning {
 
 // Gives each node its role, after spelling some in terms that the target runs better.
 void assign_roles(Planning& planning);
+// Gives a device's kernels channels-last images and dense weights, through views and copies.
+void arrange_for_device(Planning& planning);
 // Chooses plain or blocked for every tensor, and gives weights the layouts that kernels want.
 void assign_layouts(Planning& planning);
 // Turns views into accesses, adding a copy where strides cannot serve.
@@ -69,6 +71,10 @@ void resolve_views(Planning& planning);
 void form_steps(Planning& planning);
 // Makes a step the feeder of the next where the target can.
 void pipe_steps(Plan& plan, const Target& target);
+// Puts each step on the device or the host, and adds the transfers between them.
+void place_steps(Planning& planning);
+// Gives the target's storage dtype to the float32 buffers that its products and convolutions lead to.
+void narrow_buffers(Planning& planning);
 
 // For each value.
 std::vector<Stage> value_stages(const Planning& planning);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "graph/graph.h"
@@ -19,6 +20,11 @@ struct KernelTraits {
   Input input = Input::kPlain;  // The layouts it takes for input 0.
   bool blocked_output = false;  // Channels in blocks of 16, as in NC1HWC0.
   bool epilogue = false;        // Its result leaves through bytecode, which other ops may join.
+
+  // For a target with memory of its own.
+  bool on_device = false;      // Otherwise it is the CPU's kernel, standing in.
+  bool channels_last = false;  // Its input 0, weights and result have axis 1 last, as in NHWC.
+  int factors = 0;             // How many leading inputs it multiplies, and so wants in the storage dtype.
 };
 
 struct Plan;
@@ -38,6 +44,13 @@ class Target {
   virtual bool can_pipe(const Plan& /*plan*/, const Step& /*first*/, const Step& /*second*/) const {
     return false;
   }
+
+  // Whether bytecode and kernels that are `on_device` work in memory that the host cannot address.
+  virtual bool has_own_memory() const { return false; }
+  // The dtype in which such a target keeps float32 tensors between its kernels.
+  virtual DType storage_dtype() const { return DType::kF32; }
+  // Why such a target does not run a node itself.
+  virtual std::string refusal(const Graph& /*graph*/, const Node& /*node*/) const { return {}; }
 };
 
 }  // namespace npurt

@@ -1,13 +1,14 @@
 #include "runtime/model.h"
 
+#include "backends/make_backend.h"
 #include "runtime/program.h"
 
 namespace npurt {
 
-// Both devices run every op themselves, so `strict` has nothing to refuse.
 Model::Model(Graph graph, const ModelOptions& options) {
-  auto program =
-      std::make_unique<Program>(std::move(graph), make_backend(options.device), PlanOptions{options.fusion});
+  auto program = std::make_unique<Program>(
+      std::move(graph), make_backend(options.device, options.precision, options.strict, options.log),
+      PlanOptions{options.fusion});
   program->plan_ahead();
   program_ = std::move(program);
 }

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "backends/precision.h"
+#include "base/log.h"
 #include "graph/graph.h"
 
 namespace npurt {
@@ -12,9 +14,11 @@ namespace npurt {
 class Program;
 
 struct ModelOptions {
-  std::string device = "cpu";  // Or "reference".
+  std::string device = "cpu";  // Or "reference", "cuda" or another device library's name.
   bool fusion = true;
   bool strict = false;  // Refuse a model with an op that would run on another device.
+  Precision precision = Precision::kF32;
+  Log log;
 };
 
 class Model {

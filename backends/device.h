@@ -1,0 +1,76 @@
+// An accelerator with memory of its own, as a separately loaded library offers it. The runtime adds what
+// all of them need: CPU fallback, transfers, arenas and the replay of repeated runs.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "backends/backend.h"
+#include "backends/precision.h"
+
+namespace npurt {
+
+// The work of one session, which the device does in order while the host goes on.
+class Queue {
+ public:
+  enum class Direction { kToDevice, kToHost, kWithinDevice };
+
+  // Work that can be queued again at less cost, with the same addresses.
+  class Recording {
+   public:
+    virtual ~Recording() = default;
+    virtual void replay() = 0;
+    // Whether recording again would give faster kernels.
+    virtual bool is_outdated() const { return false; }
+  };
+
+  virtual ~Queue() = default;
+
+  // Everything else on the queue, and binding and running kernels, happens inside `body`.
+  virtual void enter(FunctionRef<void()> body) { body(); }
+
+  // The host's side is pinned memory.
+  virtual void copy(std::byte* target, const std::byte* source, int64_t bytes, Direction direction) = 0;
+
+  // Waits for all work, and throws what a kernel found wrong. The queue is then empty either way.
+  virtual void finish() = 0;
+
+  // What `launch` would queue, which has been run before and is not run now. Null where there is no such
+  // thing.
+  virtual std::unique_ptr<Recording> record(FunctionRef<void()> /*launch*/) { return nullptr; }
+};
+
+// Its prepare() gets vector steps, and the tuned ones that kernel_for() promised.
+class Device : public Backend {
+ public:
+  enum class Memory { kDevice, kPinned };
+  static constexpr int64_t kBlockAlignment = 256;
+
+  bool runs_bytecode() const final { return true; }
+  bool has_own_memory() const final { return true; }
+  const Device* device() const final { return this; }
+
+  // The hardware and the libraries' versions, for people.
+  virtual std::string description() const = 0;
+
+  // Throws kOutOfMemory, after which the device works as before.
+  virtual std::shared_ptr<std::byte> allocate(int64_t bytes, Memory memory) const = 0;
+  // Whether an address is in the device's memory, whoever allocated it.
+  virtual bool holds(const void* address) const = 0;
+
+  virtual std::unique_ptr<Queue> open_queue() const = 0;
+};
+
+// What libnpurt_NAME.so exports, as `npurt_device`. C++ types cross over, so the releases must be the same.
+struct DeviceLibrary {
+  const char* release;
+  // Throws where there is no such hardware, or it lacks the precision.
+  std::unique_ptr<Device> (*open)(Precision precision);
+};
+
+#define NPURT_EXPORT_DEVICE(open)                                                             \
+  extern "C" __attribute__((visibility("default"))) const npurt::DeviceLibrary npurt_device { \
+    NPURT_RELEASE, open                                                                       \
+  }
+
+}  // namespace npurt

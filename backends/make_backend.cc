@@ -1,0 +1,79 @@
+#include "backends/make_backend.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "backends/cpu/cpu_backend.h"
+#include "backends/fallback_backend.h"
+#include "backends/reference/reference_backend.h"
+#include "base/error.h"
+
+namespace npurt {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The shared library or the program that this code is in.
+fs::path own_file() {
+  Dl_info info{};
+  link_map* map = nullptr;
+  const bool is_library = dladdr1(reinterpret_cast<const void*>(&own_file), &info,
+                                  reinterpret_cast<void**>(&map), RTLD_DL_LINKMAP) != 0 &&
+                          map->l_name[0] != '\0';
+  std::error_code ignored;
+  return fs::canonical(is_library ? map->l_name : "/proc/self/exe", ignored);
+}
+
+// Empty where there is none. The loader's search path is not used, so a name can reach nothing but what was
+// installed with this library.
+fs::path find_library(std::string_view name) {
+  const auto is_plain = [](char c) { return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '_'; };
+  const fs::path home = own_file().parent_path();
+  if (home.empty() || !std::all_of(name.begin(), name.end(), is_plain)) return {};
+  for (const char* folder : {".", "../" NPURT_LIBDIR, "../lib"}) {
+    const fs::path file = home / folder / fmt::format("libnpurt_{}.so", name);
+    if (std::error_code ignored; fs::exists(file, ignored)) return file;
+  }
+  return {};
+}
+
+std::unique_ptr<Device> open_device(std::string_view name, Precision precision) {
+  const fs::path file = find_library(name);
+  if (file.empty()) {
+    fail(ErrorCode::kUnsupported, "there is no device '{}' in this build: libnpurt_{}.so is missing{}", name,
+         name, name == "cuda" ? "; build npurt where the CUDA toolkit and cuDNN are installed" : "");
+  }
+  // Never closed: exceptions and deleters that it made may outlive every model.
+  void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+  const auto* library =
+      handle != nullptr ? static_cast<const DeviceLibrary*>(dlsym(handle, "npurt_device")) : nullptr;
+  if (library == nullptr) fail(ErrorCode::kUnsupported, "cannot load the device '{}': {}", name, dlerror());
+  if (std::string_view(library->release) != NPURT_RELEASE) {
+    fail(ErrorCode::kUnsupported, "'{}' belongs to npurt {}, and this is {}; install them together",
+         file.string(), library->release, NPURT_RELEASE);
+  }
+  return library->open(precision);
+}
+
+}  // namespace
+
+bool is_device_name(std::string_view name) {
+  return name == "cpu" || name == "reference" || name == "cuda" || !find_library(name).empty();
+}
+
+std::unique_ptr<Backend> make_backend(std::string_view device, Precision precision, bool strict,
+                                      const Log& log) {
+  if (device != "cpu" && device != "reference")
+    return std::make_unique<FallbackBackend>(device, open_device(device, precision), strict, log);
+  if (precision != Precision::kF32) {
+    fail(ErrorCode::kUnsupported, "the device '{}' has no precision '{}'; it computes in f32", device,
+         precision_name(precision));
+  }
+  if (device == "cpu") return std::make_unique<cpu::CpuBackend>(default_isa());
+  return std::make_unique<ReferenceBackend>();
+}
+
+}  // namespace npurt

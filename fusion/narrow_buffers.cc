@@ -1,0 +1,68 @@
+// Lower precision as a matter of storage alone: no node changes, and loads and stores convert. So a fused
+// kernel's arithmetic, its constants, and masks that come from integers all keep float32's range.
+#include <algorithm>
+
+#include "fusion/planning.h"
+
+namespace npurt {
+namespace {
+
+int factors_of(const Planning& planning, const Step& step) {
+  return step.on_device && step.node >= 0 ? planning.nodes[step.node].traits.factors : 0;
+}
+
+// What callers, the host, or kernels that only move bytes touch keeps its dtype.
+std::vector<bool> find_free_buffers(const Plan& plan) {
+  std::vector<bool> is_free;
+  for (const Value& value : plan.graph.values)
+    is_free.push_back(value.dtype == DType::kF32 && !value.constant);
+  for (const Port& port : plan.graph.inputs) is_free[port.value] = false;
+  for (const Port& port : plan.graph.outputs) is_free[port.value] = false;
+  for (const Step& step : plan.steps) {
+    if (step.on_device && step.program) continue;
+    for (const ValueId buffer : step.reads) is_free[buffer] = false;
+    for (const ValueId buffer : step.writes) is_free[buffer] = false;
+  }
+  return is_free;
+}
+
+// Sums and variances are small and may be huge.
+bool is_statistic(const dvm::Program& program, const dvm::Instruction& store) {
+  return store.space == dvm::kRowSpace && program.spaces.size() > 1;
+}
+
+}  // namespace
+
+void narrow_buffers(Planning& planning) {
+  const DType narrow = planning.target.storage_dtype();
+  if (narrow == DType::kF32) return;
+  Plan& plan = planning.plan;
+  const std::vector<bool> is_free = find_free_buffers(plan);
+  const auto shrink = [&](ValueId buffer) {
+    if (is_free[buffer]) plan.graph.values[buffer].dtype = narrow;
+  };
+
+  std::vector<bool> is_converted_weight(is_free.size());
+  std::vector<bool> follows_product(is_free.size());
+  for (const Step& step : plan.steps) {
+    if (!step.program) continue;
+    const int factors = factors_of(planning, step);
+    for (int i = 0; i < factors; ++i) shrink(step.inputs[i].buffer);
+    const bool follows = factors > 0 || std::any_of(step.reads.begin(), step.reads.end(),
+                                                    [&](ValueId buffer) { return follows_product[buffer]; });
+    for (const dvm::Instruction& instruction : step.program->code) {
+      if (instruction.address < 0) continue;
+      const ValueId buffer = step.program->addresses[instruction.address].buffer;
+      if (instruction.opcode != dvm::Opcode::kStore) {
+        if (factors > 0 && is_converted_weight[buffer]) shrink(buffer);
+        continue;
+      }
+      is_converted_weight[buffer] = step.stage == Stage::kOnce && step.is_conversion;
+      if (!follows || is_statistic(*step.program, instruction)) continue;
+      follows_product[buffer] = true;
+      shrink(buffer);
+    }
+  }
+}
+
+}  // namespace npurt
