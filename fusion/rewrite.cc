@@ -1,5 +1,6 @@
 #include "fusion/rewrite.h"
 
+#include "fusion/rewrites/quantised_forms.h"
 #include "fusion/rewrites/rules.h"
 
 namespace npurt {
@@ -30,6 +31,7 @@ void rewrite_subgraphs(Node& node) {
 Graph rewrite(Graph graph) {
   remove_dead_code(graph);
   for (Node& node : graph.nodes) rewrite_subgraphs(node);
+  if (has_bytes(graph)) keep_quantised(graph);
 
   Rewriter rewriter(graph, kSimplifications);
   // Patterns count the readers of a value, so they wait until duplicates and no-ops are gone.

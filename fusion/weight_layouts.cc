@@ -21,6 +21,18 @@ std::optional<WeightLayout> quantized_layout(size_t input, DType dtype, int rank
   return WeightLayout{{{1}, {0}, {1, kBlock}, {0, 32 / bits}}, "N1K1N0K0"};
 }
 
+// As an int8 matrix's: a step is four depths of 16 columns. A convolution's steps run over taps within fours
+// of channels.
+WeightLayout integer_layout(bool is_conv, int rank) {
+  Layout layout;
+  append_axes(layout, 0, rank);
+  const int columns = is_conv ? 0 : rank - 1;
+  const int depth = is_conv ? 1 : rank - 2;
+  if (!is_conv) std::swap(layout[columns], layout[depth]);
+  layout.insert(layout.end(), {{columns, kBlock}, {depth, 4}});
+  return {layout, is_conv ? "O1I1HWO0I0" : "N1K1N0K0"};
+}
+
 class WeightPacker {
  public:
   void pack(Graph& graph) {
@@ -44,7 +56,8 @@ class WeightPacker {
     Value value = graph.values[node.inputs[input]];
     if (!value.constant) return;
     const DType dtype = value.constant->desc.dtype;
-    if (dtype != DType::kF32 && !node.op->name.starts_with("Quant")) return;
+    if (dtype != DType::kF32 && !node.op->name.starts_with("Quant") && !node.op->name.starts_with("Integer"))
+      return;
     const Shape& sizes = value.constant->desc.base_sizes;
     const std::optional<WeightLayout> wanted =
         weight_layout(node, input, dtype, static_cast<int>(sizes.size()));
@@ -71,6 +84,7 @@ class WeightPacker {
 std::optional<WeightLayout> weight_layout(const Node& node, size_t input, DType dtype, int rank) {
   const std::string_view op = node.op->name;
   if (op == "QuantMatMul" || op == "QuantGather") return quantized_layout(input, dtype, rank);
+  if (op.starts_with("Integer") && input == 1 && rank >= 2) return integer_layout(op == "IntegerConv", rank);
   Layout layout;
   if (op == "MatMul" && input == 1 && rank >= 2) {
     append_axes(layout, 0, rank - 2);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/byte_kernels.h"
 #include "backends/cpu/kernels.h"
 #include "backends/reference/reference_backend.h"
 #include "fusion/dvm/registry.h"
@@ -82,18 +83,25 @@ constexpr KernelTraits on_blocks(std::string_view name, Input input = Input::kBl
   return {.name = name, .strided_batch = true, .input = input, .blocked_output = true, .epilogue = true};
 }
 
+constexpr KernelTraits kByteMatMul{.name = "int8_matmul", .epilogue = true};
+constexpr KernelTraits kBytePool{
+    .name = "int8_pool", .strided_batch = true, .input = Input::kBlocked, .blocked_output = true};
 constexpr KernelTraits kRecurrence{.name = "recurrence", .strided_inputs = true};
 
 // The first entry that takes a node runs it.
 constexpr std::array kEntries{
     Entry{"MatMul", is_f32, on_strides("matmul"), bind_matmul},
+    Entry{"IntegerMatMul", takes_byte_matmul, kByteMatMul, bind_byte_matmul},
+    Entry{"QuantMatMul", takes_byte_matmul, kByteMatMul, bind_byte_matmul},
     Entry{"Attention", is_f32, on_strides("attention"), bind_attention},
     Entry{"Conv", is_depthwise, on_blocks("depthwise"), bind_window},
     Entry{"Conv", has_few_channels, on_blocks("conv", Input::kEither), bind_conv},
     Entry{"Conv", is_image_op, on_blocks("conv"), bind_conv},
+    Entry{"IntegerConv", takes_byte_conv, on_blocks("int8_conv"), bind_byte_conv},
     Entry{"ConvTranspose", is_ungrouped, on_blocks("conv_transpose", Input::kEither), bind_conv_transpose},
     Entry{"ConvTranspose", is_depthwise, on_blocks("conv_transpose"), bind_conv_transpose},
     Entry{"MaxPool", is_image_op, on_blocks("pool"), bind_window},
+    Entry{"MaxPool", takes_byte_pool, kBytePool, bind_byte_pool},
     Entry{"AveragePool", is_image_op, on_blocks("pool"), bind_window},
     Entry{"Gather", moves_whole_bytes, {.name = "gather"}, bind_gather},
     Entry{"Pad", pads_no_channels, {.name = "pad", .input = Input::kAsOutput}, bind_pad},

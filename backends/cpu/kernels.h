@@ -7,6 +7,7 @@
 #include "backends/backend.h"
 #include "backends/cpu/vm/schedule.h"
 #include "backends/cpu/walk.h"
+#include "backends/cpu/weight_survey.h"
 
 namespace npurt::cpu {
 
@@ -21,6 +22,7 @@ struct PreparedStep {
   Isa isa;
   std::optional<Schedule> schedule;
   std::unique_ptr<PreparedStep> feeder;
+  mutable SharedSurvey weights;
 
   const Node& node() const { return plan.graph.nodes[step.node]; }
   bool is_blocked(size_t input) const { return plan.blocked.contains(node().inputs[input]); }

@@ -4,6 +4,7 @@
 #include "formats/element.h"
 #include "graph/ops/doubles.h"
 #include "graph/ops/grid_offsets.h"
+#include "graph/ops/integer_products.h"
 #include "graph/ops/operand_checks.h"
 #include "graph/ops/window.h"
 #include "graph/ops/window_rule.h"
@@ -28,8 +29,7 @@ int64_t group_count(const RuleContext& context, std::string_view name, const Dim
   return groups;
 }
 
-Operands read_operands(RuleContext& context) {
-  require_floats(context, {0, 1, 2});
+Operands read_sizes(RuleContext& context) {
   const int rank = context.rank(context.value(1).dims ? 1 : 0);
   context.require(rank >= 3, "the operands need a batch, channels and at least one spatial axis");
   context.set_rank(0, rank);
@@ -43,6 +43,11 @@ Operands read_operands(RuleContext& context) {
   }
   return {dims_of_rank(context, 0, "the input", rank), weight, group_count(context, "group", weight[0]),
           declared_window(context, std::move(kernel))};
+}
+
+Operands read_operands(RuleContext& context) {
+  require_floats(context, {0, 1, 2});
+  return read_sizes(context);
 }
 
 // The result's batch and channels.
@@ -242,6 +247,11 @@ void deform_conv_reference(const ReferenceArgs& args) {
 }
 
 }  // namespace
+
+Dims conv_size_rule(RuleContext& context) {
+  Operands operands = read_sizes(context);
+  return finish_conv(context, operands);
+}
 
 std::vector<OpDef> convolution_ops() {
   return {

@@ -4,14 +4,12 @@
 #include "formats/element.h"
 #include "graph/op_def.h"
 #include "graph/ops/doubles.h"
+#include "graph/ops/integer_products.h"
 #include "graph/ops/rule_parts.h"
 
 namespace npurt {
-namespace {
 
-void matmul_rule(RuleContext& context) {
-  require_same_dtype(context, 0, 1);
-  context.require(context.dtype(0) != DType::kBool, "the op takes numbers, not bool");
+Dims matmul_size_rule(RuleContext& context) {
   const Dims& left = context.dims(0);
   const Dims& right = context.dims(1);
   context.require(!left.empty() && !right.empty(), "an operand is a scalar; use Mul");
@@ -22,7 +20,16 @@ void matmul_rule(RuleContext& context) {
   Dims result = context.broadcast({left.begin(), left_matrix}, {right.begin(), right_matrix});
   if (left.size() > 1) result.push_back(*left_matrix);
   if (right.size() > 1) result.push_back(right.back());
-  context.set_dims(0, std::move(result));
+  context.set_dims(0, result);
+  return result;
+}
+
+namespace {
+
+void matmul_rule(RuleContext& context) {
+  require_same_dtype(context, 0, 1);
+  context.require(context.dtype(0) != DType::kBool, "the op takes numbers, not bool");
+  matmul_size_rule(context);
 }
 
 // Which matrix of the left and of the right operand each matrix of the result reads.

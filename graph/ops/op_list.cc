@@ -32,6 +32,7 @@ std::vector<OpDef> normalization_ops();
 std::vector<OpDef> matmul_ops();
 std::vector<OpDef> quantized_ops();
 std::vector<OpDef> convolution_ops();
+std::vector<OpDef> integer_product_ops();
 std::vector<OpDef> attention_ops();
 
 namespace {
@@ -67,6 +68,7 @@ std::vector<Family> families() {
       matmul_ops,
       quantized_ops,
       convolution_ops,
+      integer_product_ops,
       attention_ops,
   };
 }

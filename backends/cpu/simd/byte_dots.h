@@ -50,9 +50,13 @@ HWY_INLINE Ints shift_unsigned(Ints bytes) {
 HWY_INLINE Shorts pair_products(Ints u, Ints s) { return {NPURT_INTRINSIC(maddubs_epi16)(u.raw, s.raw)}; }
 
 HWY_INLINE void add_products(Ints& sums, Shorts a, Shorts b) {
-  sums = hn::Add(sums, Ints{NPURT_INTRINSIC(madd_epi16)(a.raw, b.raw)});
-  // GCC would otherwise regroup the additions of an unrolled loop, and run out of registers.
-  asm("" : "+v"(sums.raw));
+  const Ints products{NPURT_INTRINSIC(madd_epi16)(a.raw, b.raw)};
+  // GCC would otherwise regroup the additions of an unrolled loop, and move sums between registers.
+#if HWY_TARGET == HWY_SSSE3
+  asm("paddd %1, %0" : "+x"(sums.raw) : "x"(products.raw));
+#else
+  asm("vpaddd %1, %0, %0" : "+v"(sums.raw) : "v"(products.raw));
+#endif
 }
 
 #undef NPURT_INTRINSIC

@@ -38,6 +38,28 @@ struct FloatToInt {
   }
 };
 
+template <class Byte>
+struct FloatToByte {
+  template <class V>
+  static HWY_INLINE auto apply(V x) {
+    // x86's Max takes NaN to its second operand, and a conversion that underflows saturates as it should.
+    if constexpr (HWY_ARCH_X86 && !hwy::IsSigned<Byte>()) {
+      x = hn::Max(x, splat(x, 0));
+    } else {
+      x = hn::IfThenZeroElse(hn::IsNaN(x), x);
+    }
+    const V bounded = at_most(x, splat(x, std::numeric_limits<Byte>::max()));
+    return hn::DemoteTo(Like<Byte, V>(), hn::ConvertTo(Like<int32_t, V>(), bounded));
+  }
+};
+
+struct IntToByte {
+  template <class V>
+  static HWY_INLINE auto apply(V x) {
+    return hn::DemoteTo(Like<uint8_t, V>(), hn::And(x, hn::Set(hn::DFromV<V>(), 255)));
+  }
+};
+
 struct NonZero {
   template <class V>
   static HWY_INLINE auto apply(V x) {
@@ -165,6 +187,10 @@ constexpr Entry kCasts[] = {
     {DType::kBool, DType::kI32, cast_tile<BoolToInt, uint8_t, int32_t>},
     {DType::kU8, DType::kI32, cast_tile<Widen, uint8_t, int32_t>},
     {DType::kI8, DType::kI32, cast_tile<Widen, int8_t, int32_t>},
+    {DType::kF32, DType::kU8, cast_tile<FloatToByte<uint8_t>, float, uint8_t>},
+    {DType::kF32, DType::kI8, cast_tile<FloatToByte<int8_t>, float, int8_t>},
+    {DType::kI32, DType::kU8, cast_tile<IntToByte, int32_t, uint8_t>},
+    {DType::kI32, DType::kI8, cast_tile<IntToByte, int32_t, uint8_t>},
     {DType::kI32, DType::kBool, cast_tile<NonZero, int32_t, uint8_t>},
     {DType::kF32, DType::kBool, cast_tile<NonZero, float, uint8_t>},
 };

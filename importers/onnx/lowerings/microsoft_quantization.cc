@@ -1,6 +1,6 @@
 // The ops that ONNX Runtime's quantiser writes. Each is a float op between DequantizeLinear and
 // QuantizeLinear.
-#include "importers/onnx/lowering.h"
+#include "importers/onnx/lowerings/quantization.h"
 
 namespace npurt::onnx {
 namespace {
@@ -70,6 +70,25 @@ void lower_gemm(Lowering& node) {
   node.has(7) ? quantized_result(node, y, 7) : node.result(y);
 }
 
+// b is input 1, and the bias follows its zero point.
+void product_to_float(Lowering& node, ValueId a, ValueId a_scale, ValueId a_zero_point, int b_scale,
+                      int b_zero_point) {
+  const ValueId sums =
+      node.lower_as("MatMulInteger", {a, node.input(1), a_zero_point, node.optional_input(b_zero_point)})[0];
+  const ValueId y = scaled_sums(node, sums, a_scale, node.input(b_scale));
+  const ValueId cast = node.cast(y, node.dtype(a_scale));
+  node.result(node.has(b_zero_point + 1) ? node.add("Add", {cast, node.input(b_zero_point + 1)}) : cast);
+}
+
+void lower_matmul_integer_to_float(Lowering& node) {
+  product_to_float(node, node.input(0), node.input(2), node.optional_input(4), 3, 5);
+}
+
+void lower_dynamic_quantize_matmul(Lowering& node) {
+  const DynamicBytes a = quantize_dynamically(node, node.input(0));
+  product_to_float(node, a.values, a.scale, a.zero_point, 2, 3);
+}
+
 void lower_attention(Lowering& node) {
   const std::vector<ValueId> operands{real_input(node, 0, 3, 6), real_input(node, 1, 4, 7), node.input(2),
                                       node.optional_input(5), node.optional_input(8)};
@@ -107,6 +126,8 @@ std::vector<LoweringDef> microsoft_quantization_lowerings() {
       {"DynamicQuantizeLSTM",
        "activation_alpha activation_beta activations clip direction hidden_size input_forget", lower_lstm,
        "Only the weights are quantised, so results are nearer the float model's than ONNX Runtime's."},
+      {"DynamicQuantizeMatMul", "", lower_dynamic_quantize_matmul},
+      {"MatMulIntegerToFloat", "", lower_matmul_integer_to_float},
       {"QAttention", "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional",
        lower_attention, "As for Attention."},
       {"QEmbedLayerNormalization", "epsilon", lower_embed_layer_norm},

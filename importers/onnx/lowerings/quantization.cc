@@ -1,9 +1,12 @@
 // The quantisation ops. A Cast from a float saturates, and integer products are exact.
+#include "importers/onnx/lowerings/quantization.h"
+
 #include <algorithm>
+#include <array>
 
 #include "base/checked.h"
 #include "formats/element.h"
-#include "importers/onnx/lowering.h"
+#include "graph/ops/integer_products.h"
 #include "importers/onnx/lowerings/along_axes.h"
 
 namespace npurt::onnx {
@@ -31,6 +34,19 @@ ValueId parameter(Lowering& node, int input, DType dtype, ValueId x, int64_t axi
   return node.known_rank(value).value_or(1) == 1 ? along_axis(node, value, x, axis) : value;
 }
 
+bool is_zero(const Lowering& node, ValueId value) {
+  const std::optional<Tensor> known = node.known_tensor(value);
+  return known && std::ranges::all_of(known->bytes(), [](std::byte byte) { return byte == std::byte{0}; });
+}
+
+// An integer zero point that changes nothing counts as left out.
+ValueId zero_point_of(Lowering& node, int input, DType dtype, ValueId x, int64_t axis) {
+  const ValueId value = parameter(node, input, dtype, x, axis);
+  const bool is_idle =
+      value != kNoValue && is_integer(node.dtype(node.input(input))) && is_zero(node, node.input(input));
+  return is_idle ? kNoValue : value;
+}
+
 ValueId shifted(Lowering& node, std::string_view op, ValueId x, ValueId zero_point) {
   return zero_point == kNoValue ? x : node.add(op, {x, zero_point});
 }
@@ -53,29 +69,20 @@ void lower_quantize_linear(Lowering& node) {
   const int64_t axis = node.integer("axis", 1);
   const ValueId x = node.cast(node.input(0), precision);
   const ValueId steps = node.widen(node.add("Div", {x, parameter(node, 1, precision, x, axis)}));
-  node.result(quantize(node, steps, parameter(node, 2, node.dtype(steps), x, axis), to));
+  node.result(quantize(node, steps, zero_point_of(node, 2, node.dtype(steps), x, axis), to));
 }
 
 void lower_dequantize_linear(Lowering& node) {
   const int64_t axis = node.integer("axis", 1);
   const ValueId x = node.cast(node.input(0), DType::kF32);
-  const ValueId steps = shifted(node, "Sub", x, parameter(node, 2, DType::kF32, x, axis));
+  const ValueId steps = shifted(node, "Sub", x, zero_point_of(node, 2, DType::kF32, x, axis));
   const ValueId y = node.add("Mul", {steps, parameter(node, 1, DType::kF32, x, axis)});
   node.result(node.cast(y, node.type("output_dtype", arithmetic_type(node.dtype(node.input(1))))));
 }
 
 void lower_dynamic_quantize_linear(Lowering& node) {
-  const ValueId x = node.input(0);
-  const ValueId low = node.with_scalar("Min", node.reduce("ReduceMin", x, {}, false), 0);
-  const ValueId range =
-      node.add("Sub", {node.with_scalar("Max", node.reduce("ReduceMax", x, {}, false), 0), low});
-  const ValueId scale = node.add("Where", {node.with_scalar("Equal", range, 0), node.scalar_like(x, 1),
-                                           node.with_scalar("Div", range, 255)});
-  const ValueId zero_point =
-      quantize(node, node.add("Neg", {node.add("Div", {low, scale})}), kNoValue, DType::kU8);
-  node.result(quantize(node, node.add("Div", {x, scale}), node.cast(zero_point, node.dtype(x)), DType::kU8));
-  node.set_output(1, scale);
-  node.set_output(2, zero_point);
+  const DynamicBytes bytes = quantize_dynamically(node, node.input(0));
+  node.set_outputs(std::array{bytes.values, bytes.scale, bytes.zero_point});
 }
 
 // Which inputs of the node an operand of an integer product is.
@@ -84,40 +91,85 @@ struct Quantized {
   int zero_point;
 };
 
-ValueId centred(Lowering& node, Quantized operand, DType dtype, int64_t axis) {
+DType stored_dtype(Lowering& node, Quantized operand) {
   const DType stored = node.dtype(node.input(operand.values));
   node.require(stored == DType::kI8 || stored == DType::kU8, "input {} must be int8 or uint8, not {}",
                operand.values, dtype_name(stored));
-  const ValueId x = node.cast(node.input(operand.values), dtype);
-  return shifted(node, "Sub", x, parameter(node, operand.zero_point, dtype, x, axis));
+  node.require(!node.has(operand.zero_point) || node.dtype(node.input(operand.zero_point)) == stored,
+               "input {} must be {}, as its values are", operand.zero_point, dtype_name(stored));
+  return stored;
 }
 
-// Whether a constant right operand keeps every partial sum within the integers that float32 holds.
-bool is_exact_in_float32(Lowering& node, Quantized right) {
+ValueId centred(Lowering& node, Quantized operand, DType dtype, int64_t axis) {
+  stored_dtype(node, operand);
+  const ValueId x = node.cast(node.input(operand.values), dtype);
+  return shifted(node, "Sub", x, zero_point_of(node, operand.zero_point, dtype, x, axis));
+}
+
+// Whether constant weights keep every partial sum within the integers that float32 holds. The sums run over
+// all their axes but the first in a convolution, and over the first in a matrix.
+bool is_exact_in_float32(Lowering& node, Quantized right, bool is_conv) {
   const std::optional<Tensor> weight = node.known_tensor(node.input(right.values));
   const std::optional<Tensor> zero_point = node.has(right.zero_point)
                                                ? node.known_tensor(node.input(right.zero_point))
                                                : Tensor::allocate(DType::kI8, {});
-  if (!weight || !zero_point || weight->rank() != 2 || weight->count() == 0) return false;
+  if (!weight || !zero_point || (!is_conv && weight->rank() != 2) || weight->count() == 0) return false;
   const std::vector<int64_t> zeros = to_ints(*zero_point);
-  std::vector<int64_t> sums(weight->shape[1]);
+  std::vector<int64_t> sums(weight->shape[is_conv ? 0 : 1]);
   if (zeros.size() != 1 && zeros.size() != sums.size()) return false;
   const std::vector<int64_t> elements = to_ints(*weight);
+  const size_t stride = is_conv ? elements.size() / sums.size() : 1;
   for (size_t i = 0; i < elements.size(); ++i)
-    sums[i % sums.size()] += std::abs(elements[i] - zeros[i % zeros.size()]);
+    sums[i / stride % sums.size()] += std::abs(elements[i] - zeros[i / stride % zeros.size()]);
   return std::ranges::max(sums) <= (int64_t{1} << 24) / 255;
 }
 
-// In float32, which has tuned kernels, where that is exact; else in int32.
+// Whether the core ops take the zero points: one for the left operand, and one or a vector for the right.
+bool has_simple_zero_points(Lowering& node, Quantized left, Quantized right) {
+  const auto is_one = [&](int input) { return !node.has(input) || is_single(node, node.input(input)); };
+  return is_one(left.zero_point) &&
+         (is_one(right.zero_point) || node.known_rank(node.input(right.zero_point)) == 1);
+}
+
+// The core ops take int8 weights, so uint8 ones lose 128, as their zero point does.
+ValueId integer_product(Lowering& node, std::string_view op, Quantized left, Quantized right, ValueId bias) {
+  stored_dtype(node, left);
+  ValueId weights = node.input(right.values);
+  ValueId zero_point = node.optional_input(right.zero_point);
+  if (stored_dtype(node, right) == DType::kU8) {
+    if (zero_point == kNoValue) zero_point = node.scalar(DType::kU8, 0);
+    for (ValueId* bytes : {&weights, &zero_point})
+      *bytes = node.cast(node.with_scalar("Sub", node.cast(*bytes, DType::kI32), 128), DType::kI8);
+  }
+  return node.add(
+      op,
+      {node.input(left.values), weights, bias, kNoValue, node.optional_input(left.zero_point), zero_point},
+      node.attributes_for(op));
+}
+
 ValueId integer_matmul(Lowering& node, Quantized left, Quantized right) {
-  const DType dtype = is_exact_in_float32(node, right) ? DType::kF32 : DType::kI32;
+  const auto is_matrix = [&](Quantized operand) { return node.known_rank(node.input(operand.values)) >= 2; };
+  if (is_matrix(left) && is_matrix(right) && has_simple_zero_points(node, left, right))
+    return integer_product(node, "IntegerMatMul", left, right, kNoValue);
+  // In float32, which has tuned kernels, where that is exact.
+  const DType dtype = is_exact_in_float32(node, right, false) ? DType::kF32 : DType::kI32;
   return node.add("MatMul", {centred(node, left, dtype, -2), centred(node, right, dtype, -1)});
 }
 
-// In float64, which holds every sum exactly.
+// Narrow groups are quicker in float32, where that is exact. Winograd's inexact sums are never used for
+// groups.
 ValueId integer_conv(Lowering& node, Quantized image, Quantized weight, ValueId bias) {
-  return node.add("Conv", {centred(node, image, DType::kF64, 1), centred(node, weight, DType::kF64, 0), bias},
-                  node.attributes_for("Conv"));
+  const std::optional<Tensor> known = node.known_tensor(node.input(weight.values));
+  const bool is_narrow =
+      known && known->rank() >= 3 && !integer::has_wide_groups(known->shape, node.integer("group", 1));
+  const bool in_floats = is_narrow && is_exact_in_float32(node, weight, true);
+  if (!in_floats && has_simple_zero_points(node, image, weight))
+    return integer_product(node, "IntegerConv", image, weight, bias);
+  const DType dtype = in_floats ? DType::kF32 : DType::kF64;
+  const ValueId sums = node.add("Conv", {centred(node, image, dtype, 1), centred(node, weight, dtype, 0)},
+                                node.attributes_for("Conv"));
+  return bias == kNoValue ? sums
+                          : node.add("Add", {node.cast(sums, DType::kI32), along_axis(node, bias, sums, 1)});
 }
 
 void lower_matmul_integer(Lowering& node) {
@@ -136,18 +188,31 @@ void requantize(Lowering& node, ValueId sums, int64_t left_axis, int64_t right_a
   const ValueId factor =
       node.add("Div", {node.add("Mul", {number(1, left_axis), number(4, right_axis)}), number(6, left_axis)});
   const ValueId steps = node.add("Mul", {node.cast(sums, DType::kF32), factor});
-  node.result(quantize(node, steps, number(7, left_axis), node.dtype(node.input(7))));
+  node.result(
+      quantize(node, steps, zero_point_of(node, 7, DType::kF32, sums, left_axis), node.dtype(node.input(7))));
 }
 
 void lower_qlinear_matmul(Lowering& node) { requantize(node, integer_matmul(node, {0, 2}, {3, 5}), -2, -1); }
 
 void lower_qlinear_conv(Lowering& node) {
-  const ValueId bias = node.has(8) ? node.cast(node.input(8), DType::kF64) : kNoValue;
+  const ValueId bias = node.has(8) ? node.cast(node.input(8), DType::kI32) : kNoValue;
   node.require(is_single(node, node.input(1)), "the image must have a single scale");
   requantize(node, integer_conv(node, {0, 2}, {3, 5}, bias), 1, 1);
 }
 
 }  // namespace
+
+DynamicBytes quantize_dynamically(Lowering& node, ValueId x) {
+  const ValueId low = node.with_scalar("Min", node.reduce("ReduceMin", x, {}, false), 0);
+  const ValueId range =
+      node.add("Sub", {node.with_scalar("Max", node.reduce("ReduceMax", x, {}, false), 0), low});
+  const ValueId scale = node.add("Where", {node.with_scalar("Equal", range, 0), node.scalar_like(x, 1),
+                                           node.with_scalar("Div", range, 255)});
+  const ValueId zero_point =
+      quantize(node, node.add("Neg", {node.add("Div", {low, scale})}), kNoValue, DType::kU8);
+  return {quantize(node, node.add("Div", {x, scale}), node.cast(zero_point, node.dtype(x)), DType::kU8),
+          scale, zero_point};
+}
 
 std::vector<LoweringDef> quantization_lowerings() {
   return {

@@ -1,0 +1,123 @@
+// A product of bytes cut into cache blocks and tasks: the body of the integer matmul and convolution.
+//
+// The tile multiplies the bytes as they are, and zero points are taken out of the sums afterwards:
+// sum (a - za)(b - zb) = sum a b - za sum b - zb sum (a - za).
+#pragma once
+
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/simd/byte_panels.h"
+#include "backends/cpu/vm/epilogue.h"
+#include "graph/ops/integer_products.h"
+
+namespace npurt::cpu {
+
+// For each item, c[rows, columns] = a[rows, depth] x b[depth, columns]. The depth runs over fours of
+// channels, and within each over taps.
+struct ByteGemmShape {
+  int64_t items = 1;
+  int64_t rows = 1;
+  int64_t channels = 1;  // Of one group.
+  int64_t taps = 1;
+  int64_t columns = 1;
+  int64_t groups = 1;  // Each has whole panels.
+  bool blocked_result = false;
+
+  Walk a_rows;    // Over all items, in words.
+  Shape a_steps;  // [groups][steps]
+  Walk b_items;   // In panels.
+};
+
+// Which of the node's inputs are what; -1 where the op has no such input. Input 1 is the weights.
+struct ByteGemmInputs {
+  int bias;
+  int scale;
+  int zero_point;
+  int weight_zero_point;
+};
+
+inline constexpr ByteGemmInputs kIntegerInputs{integer::kBias, integer::kScale, integer::kZeroPoint,
+                                               integer::kWeightZeroPoint};
+
+// Whether the tile takes bytes of this dtype only with their top bits flipped.
+inline bool needs_flip(DType dtype) { return (dtype == DType::kI8) != (kUnsignedShift != 0); }
+
+class ByteGemm {
+ public:
+  // `a_dtype` is that of a before any flip.
+  ByteGemm(const PreparedStep& step, const BindContext& context, ByteGemmShape shape,
+           const ByteGemmInputs& inputs, DType a_dtype);
+
+  int64_t flops() const;
+  int64_t scratch_bytes() const { return carve(nullptr).bytes; }
+
+  // As the tile reads it.
+  int32_t zero_point(std::byte* const* buffers) const;
+
+  struct Left {
+    const uint8_t* a;                   // Flipped where need be.
+    float scale = 1;                    // Of all of it.
+    const float* row_scales = nullptr;  // Only where there is one item.
+  };
+  void run(const Left& left, const RunContext& context);
+
+ private:
+  // An optional input with one element, or one for each column.
+  struct Parameter {
+    Parameter(const PreparedStep& step, const BindContext& context, int index);
+
+    template <typename T>
+    void read(std::byte* const* buffers, int64_t first, int64_t count, T absent, T* numbers) const;
+
+    BoundInput input;
+    DType dtype = DType::kF32;
+    int64_t stride = 0;
+  };
+  struct Columns;
+  struct Scratch {
+    Columns* columns;
+    int64_t* rows;
+    int32_t* row_sums;
+    int32_t* sums;
+    std::byte* epilogue;
+    int64_t bytes;
+  };
+  struct Task {
+    const Left& left;
+    Epilogue::Region region;
+    std::byte* const* buffers;
+    Scratch scratch;
+  };
+
+  void choose_blocks(int threads);
+  void survey(const int8_t* b, WeightSurvey& survey) const;
+  Scratch carve(std::byte* scratch) const;
+  void read_columns(const Task& task, int64_t first_b_panel) const;
+  void sum_rows(const Task& task, ByteProductArgs args) const;
+  void multiply(const Task& task) const;
+  void finish_panel(const Task& task, int64_t panel, int32_t* sums) const;
+
+  ByteGemmShape shape_;
+  BytePanelKernels kernels_;
+  bool has_instruction_;
+  DType a_dtype_;
+  bool is_scaled_;
+  BoundInput b_;
+  Parameter bias_;
+  Parameter scale_;
+  Parameter zero_point_;
+  Parameter weight_zero_point_;
+  int64_t steps_;
+  int64_t panels_;
+  Epilogue epilogue_;
+  WeightSurvey own_survey_;  // Of weights that may change from run to run.
+  const WeightSurvey* survey_ = &own_survey_;
+  std::vector<int8_t> ones_;  // A panel whose product with a row is the row's sum.
+
+  int64_t block_steps_ = 0;
+  int64_t block_rows_ = 0;
+  int64_t block_panels_ = 0;
+  int64_t row_blocks_ = 0;
+  int64_t column_blocks_ = 0;  // Of one group.
+};
+
+}  // namespace npurt::cpu

@@ -1,0 +1,59 @@
+// What QuantizeLinear and DequantizeLinear are lowered to, for 8-bit integers and float32.
+#pragma once
+
+#include <optional>
+
+#include "fusion/rewrites/rewriter.h"
+
+namespace npurt::rewrites {
+
+inline bool is_byte(DType dtype) { return dtype == DType::kI8 || dtype == DType::kU8; }
+
+// real = (byte - zero_point) * scale, for a whole tensor.
+struct Grid {
+  DType dtype = DType::kU8;
+  double scale = 1;
+  double zero_point = 0;
+
+  bool operator==(const Grid&) const = default;
+};
+
+// Cast(Round(x / scale) + zero_point), and (Cast(bytes) - zero_point) * scale.
+ValueId quantise(Rewriter& r, ValueId x, const Grid& grid);
+ValueId dequantise(Rewriter& r, ValueId bytes, const Grid& grid);
+
+struct OnGrid {
+  ValueId value = kNoValue;
+  Grid grid;
+};
+// The reals that `cast` quantises, and the bytes that `id` dequantises. The scale is positive, and far from
+// overflow and underflow.
+OnGrid as_quantisation(const Rewriter& r, const Node& cast);
+OnGrid as_dequantisation(const Rewriter& r, ValueId id);
+
+// A dequantisation by any operands. The scale and the zero point are float32, and may be left out.
+struct Dequantised {
+  ValueId bytes = kNoValue;
+  ValueId scale = kNoValue;
+  ValueId zero_point = kNoValue;
+};
+Dequantised as_dequantised(const Rewriter& r, ValueId id);
+
+// The elements of a constant, if `dtype` holds each.
+std::optional<std::vector<double>> elements_in(const Rewriter& r, ValueId id, DType dtype);
+
+// Whether the graph holds 8-bit integers at all.
+bool has_bytes(const Graph& graph);
+
+// Moves products, convolutions and pools of dequantised operands onto the bytes, and shortens what lies
+// between them. It must come before constants are folded, which would hide that weights were bytes.
+void keep_quantised(Graph& graph);
+
+// Its rules.
+bool recognise_integer_product(Rewriter& r, const Node& node);
+bool absorb_into_integer_product(Rewriter& r, const Node& node);
+bool fold_weight_shift(Rewriter& r, const Node& node);
+bool pool_bytes(Rewriter& r, const Node& node);
+bool quantise_early(Rewriter& r, const Node& node);
+
+}  // namespace npurt::rewrites
