@@ -29,6 +29,7 @@ foreach(main ${mains})
   add_executable(${command} ${main})
   target_link_libraries(${command} PRIVATE npurt_apps)
   add_dependencies(apps ${command})
-  set_target_properties(${command} PROPERTIES INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
+  set_target_properties(${command} PROPERTIES INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR}
+                                              BUILD_WITH_INSTALL_RPATH ON)
   install(TARGETS ${command})
 endforeach()

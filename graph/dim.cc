@@ -1,7 +1,10 @@
 #include "graph/dim.h"
 
 #include <algorithm>
+#include <functional>
+#include <limits>
 #include <numeric>
+#include <tuple>
 #include <utility>
 
 #include "base/checked.h"
@@ -47,6 +50,17 @@ struct Dim::Term {
 
 Dim Dim::symbol(int index) { return from_atom({.symbol = index}); }
 
+Dim Dim::from_monomial(int64_t constant, int64_t coefficient, Monomial monomial) {
+  Dim dim = constant;
+  if (monomial[0] == 0) {
+    dim.constant_ = checked_add(constant, coefficient);
+  } else if (coefficient != 0) {
+    dim.coefficient_ = coefficient;
+    dim.monomial_ = monomial;
+  }
+  return dim;
+}
+
 Dim Dim::from_atom(Atom atom) { return from_terms({{1, {std::make_shared<const Atom>(std::move(atom))}}}); }
 
 Dim Dim::from_terms(Terms terms) {
@@ -64,18 +78,34 @@ Dim Dim::from_terms(Terms terms) {
     }
   }
   std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
-  if (!merged.empty()) dim.terms_ = std::make_shared<const Terms>(std::move(merged));
+  const auto is_low_symbol = [](const Atom::Ptr& atom) {
+    return atom->symbol >= 0 && atom->symbol < std::numeric_limits<uint16_t>::max();
+  };
+  if (merged.size() == 1 && merged[0].atoms.size() <= dim.monomial_.size() &&
+      std::all_of(merged[0].atoms.begin(), merged[0].atoms.end(), is_low_symbol)) {
+    dim.coefficient_ = merged[0].coefficient;
+    std::transform(merged[0].atoms.rbegin(), merged[0].atoms.rend(), dim.monomial_.begin(),
+                   [](const Atom::Ptr& atom) { return static_cast<uint16_t>(atom->symbol + 1); });
+  } else if (!merged.empty())
+    dim.terms_ = std::make_shared<const Terms>(std::move(merged));
   return dim;
 }
 
 Dim::Terms Dim::all_terms() const {
   Terms terms = terms_ ? *terms_ : Terms{};
+  if (coefficient_ != 0) {
+    Term& term = terms.emplace_back(Term{coefficient_, {}});
+    for (auto symbol = monomial_.rbegin(); symbol != monomial_.rend(); ++symbol) {
+      if (*symbol != 0) term.atoms.push_back(std::make_shared<const Atom>(Atom{.symbol = *symbol - 1}));
+    }
+  }
   if (constant_ != 0) terms.push_back({constant_, {}});
   return terms;
 }
 
 int Dim::compare(const Dim& a, const Dim& b) {
-  int result = order(a.constant_, b.constant_);
+  int result = order(std::tie(a.constant_, a.coefficient_, a.monomial_),
+                     std::tie(b.constant_, b.coefficient_, b.monomial_));
   if (result != 0 || a.terms_ == b.terms_) return result;
   if (!a.terms_ || !b.terms_) return a.terms_ ? 1 : -1;
   result = order(a.terms_->size(), b.terms_->size());
@@ -89,6 +119,7 @@ int Dim::compare(const Dim& a, const Dim& b) {
 }
 
 std::optional<int> Dim::as_symbol() const {
+  if (constant_ == 0 && coefficient_ == 1 && monomial_[1] == 0) return monomial_[0] - 1;
   if (constant_ != 0 || !terms_ || terms_->size() != 1) return std::nullopt;
   const Term& term = terms_->front();
   if (term.coefficient != 1 || term.atoms.size() != 1 || term.atoms[0]->symbol < 0) return std::nullopt;
@@ -96,6 +127,12 @@ std::optional<int> Dim::as_symbol() const {
 }
 
 int64_t Dim::evaluate_terms(std::span<const int64_t> symbols) const {
+  if (!terms_) {
+    int64_t value = coefficient_;
+    for (size_t i = 0; i < monomial_.size() && monomial_[i] != 0; ++i)
+      value = checked_mul(value, symbols[monomial_[i] - 1]);
+    return checked_add(constant_, value);
+  }
   int64_t sum = constant_;
   for (const Term& term : *terms_) {
     int64_t value = term.coefficient;
@@ -115,7 +152,7 @@ int64_t Dim::evaluate_terms(std::span<const int64_t> symbols) const {
 
 std::optional<int64_t> Dim::lower_bound() const {
   int64_t bound = constant_;
-  if (!terms_) return bound;
+  if (!terms_) return coefficient_ < 0 ? std::nullopt : std::optional(checked_add(bound, coefficient_));
   for (const Term& term : *terms_) {
     if (term.coefficient < 0) return std::nullopt;
     int64_t least = term.coefficient;
@@ -156,20 +193,34 @@ std::string Dim::text(std::span<const std::string> names) const {
 }
 
 Dim operator+(const Dim& a, const Dim& b) {
-  if (!a.terms_ || !b.terms_) {
-    Dim sum = checked_add(a.constant_, b.constant_);
-    sum.terms_ = a.terms_ ? a.terms_ : b.terms_;
+  if (a.is_constant() || b.is_constant()) {
+    Dim sum = a.is_constant() ? b : a;
+    sum.constant_ = checked_add(a.constant_, b.constant_);
     return sum;
   }
+  if (!a.terms_ && a.monomial_ == b.monomial_)
+    return Dim::from_monomial(checked_add(a.constant_, b.constant_),
+                              checked_add(a.coefficient_, b.coefficient_), a.monomial_);
   Dim::Terms terms = a.all_terms();
   for (Dim::Term& term : b.all_terms()) terms.push_back(std::move(term));
   return Dim::from_terms(std::move(terms));
 }
 
 Dim operator*(const Dim& a, const Dim& b) {
-  if (!a.terms_ && !b.terms_) return checked_mul(a.constant_, b.constant_);
-  if (a == 1) return b;
+  if (a.is_constant() && b.is_constant()) return checked_mul(a.constant_, b.constant_);
+  if (a.is_constant()) return b * a;
   if (b == 1) return a;
+  if (!a.terms_ && b.is_constant())
+    return Dim::from_monomial(checked_mul(a.constant_, b.constant_), checked_mul(a.coefficient_, b.constant_),
+                              a.monomial_);
+  if (!a.terms_ && !b.terms_ && a.constant_ == 0 && b.constant_ == 0) {
+    std::array<uint16_t, 8> both{};
+    std::merge(a.monomial_.begin(), a.monomial_.end(), b.monomial_.begin(), b.monomial_.end(), both.begin(),
+               std::greater());
+    if (both[4] == 0)
+      return Dim::from_monomial(0, checked_mul(a.coefficient_, b.coefficient_),
+                                {both[0], both[1], both[2], both[3]});
+  }
   Dim::Terms terms;
   const Dim::Terms right_terms = b.all_terms();
   for (const Dim::Term& left : a.all_terms()) {
@@ -187,9 +238,11 @@ std::optional<Dim> exact_div(const Dim& a, const Dim& b) {
   if (b == 0) return std::nullopt;
   if (b == 1 || b == -1) return a * b;
   if (a == b) return 1;
-  if (!a.terms_ && !b.terms_) {
-    return a.constant_ % b.constant_ == 0 ? std::optional<Dim>(a.constant_ / b.constant_) : std::nullopt;
+  if (!a.terms_ && b.is_constant()) {
+    if (a.constant_ % b.constant_ != 0 || a.coefficient_ % b.constant_ != 0) return std::nullopt;
+    return Dim::from_monomial(a.constant_ / b.constant_, a.coefficient_ / b.constant_, a.monomial_);
   }
+  if (a.is_constant()) return a == 0 ? std::optional<Dim>(0) : std::nullopt;
   const Dim::Term lead = b.all_terms().front();
   Dim quotient;
   for (Dim rest = a; rest != 0;) {
@@ -213,8 +266,8 @@ std::optional<Dim> exact_div(const Dim& a, const Dim& b) {
 Dim floor_div(const Dim& a, const Dim& b) {
   if (b == 0) fail(ErrorCode::kInvalidArgument, "a size is divided by zero");
   if (std::optional<Dim> exact = exact_div(a, b)) return *exact;
-  if (b.terms_) return Dim::from_atom({.dividend = a, .divisor = b});
-  if (!a.terms_) return floor_div(a.constant_, b.constant_);
+  if (!b.is_constant()) return Dim::from_atom({.dividend = a, .divisor = b});
+  if (a.is_constant()) return floor_div(a.constant_, b.constant_);
   if (b.constant_ < 0) return floor_div(a * -1, b * -1);
 
   // Multiples of the divisor move out of the quotient, which leaves one spelling for each value.
@@ -222,7 +275,8 @@ Dim floor_div(const Dim& a, const Dim& b) {
   Dim::Terms whole{{floor_div(a.constant_, divisor), {}}};
   Dim::Terms rest;
   int64_t common = divisor;
-  for (const Dim::Term& term : *a.terms_) {
+  for (const Dim::Term& term : a.all_terms()) {
+    if (term.atoms.empty()) continue;
     if (term.coefficient % divisor == 0) {
       whole.push_back({term.coefficient / divisor, term.atoms});
     } else {

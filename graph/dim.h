@@ -3,6 +3,7 @@
 // only says that none was found.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -22,13 +23,13 @@ class Dim {
   static Dim symbol(int index);
   static constexpr int64_t kMaxSymbol = (int64_t{1} << 31) - 2;
 
-  bool is_constant() const { return terms_ == nullptr; }
+  bool is_constant() const { return coefficient_ == 0 && terms_ == nullptr; }
   // The constant term.
   int64_t constant() const { return constant_; }
   std::optional<int> as_symbol() const;
 
   int64_t evaluate(std::span<const int64_t> symbols) const {
-    return terms_ == nullptr ? constant_ : evaluate_terms(symbols);
+    return is_constant() ? constant_ : evaluate_terms(symbols);
   }
   // A number that the size never falls below, where one is evident.
   std::optional<int64_t> lower_bound() const;
@@ -39,7 +40,8 @@ class Dim {
   friend Dim operator-(const Dim& a, const Dim& b) { return a + b * -1; }
   friend Dim operator*(const Dim& a, const Dim& b);
   friend bool operator==(const Dim& a, const Dim& b) {
-    return a.constant_ == b.constant_ && (a.terms_ == b.terms_ || compare(a, b) == 0);
+    return a.constant_ == b.constant_ && a.coefficient_ == b.coefficient_ && a.monomial_ == b.monomial_ &&
+           (a.terms_ == b.terms_ || compare(a, b) == 0);
   }
   // a / b, where b provably divides a.
   friend std::optional<Dim> exact_div(const Dim& a, const Dim& b);
@@ -49,7 +51,10 @@ class Dim {
   struct Atom;
   struct Term;
   using Terms = std::vector<Term>;
+  // A product of symbols: each one's index plus 1, highest first, and then zeros.
+  using Monomial = std::array<uint16_t, 4>;
 
+  static Dim from_monomial(int64_t constant, int64_t coefficient, Monomial monomial);
   static Dim from_terms(Terms terms);
   static Dim from_atom(Atom atom);
   static int compare(const Dim& a, const Dim& b);
@@ -57,7 +62,10 @@ class Dim {
   int64_t evaluate_terms(std::span<const int64_t> symbols) const;
 
   int64_t constant_ = 0;
-  std::shared_ptr<const Terms> terms_;  // The rest, highest first; null for a constant.
+  // Most sizes have one further term, which is held here and so needs no memory of its own.
+  int64_t coefficient_ = 0;
+  Monomial monomial_{};
+  std::shared_ptr<const Terms> terms_;  // Or else all further terms, highest first.
 };
 
 using Dims = std::vector<Dim>;

@@ -49,7 +49,7 @@ class Emitter {
  private:
   AxisSet set_of(const AxisList& list) const {
     AxisSet set = 0;
-    for (const int leaf : trace_.axes.leaves(list)) set |= AxisSet{1} << number_[leaf];
+    trace_.axes.for_each_leaf(list, [&](int leaf) { set |= AxisSet{1} << number_[leaf]; });
     return set;
   }
 

@@ -19,11 +19,8 @@ void LoopAxes::expose_last_leaf(AxisList& list) const {
 
 AxisList LoopAxes::leaves(const AxisList& list) const {
   AxisList result;
-  for (AxisList rest = list; !rest.empty(); rest.pop_back()) {
-    expose_last_leaf(rest);
-    result.push_back(rest.back());
-  }
-  std::reverse(result.begin(), result.end());
+  result.reserve(list.size());
+  for_each_leaf(list, [&](int leaf) { result.push_back(leaf); });
   return result;
 }
 

@@ -20,6 +20,11 @@ class LoopAxes {
   int count() const { return static_cast<int>(axes_.size()); }
 
   AxisList leaves(const AxisList& list) const;
+  template <class Visit>
+  void for_each_leaf(const AxisList& list, const Visit& visit) const {
+    for (const int axis : list)
+      axes_[axis].parts.empty() ? visit(axis) : for_each_leaf(axes_[axis].parts, visit);
+  }
 
   // Makes two lists of the same total size walk together. False where neither's sizes divide the other's.
   bool unify(AxisList a, AxisList b);

@@ -1,5 +1,7 @@
 #include "graph/ops/window_rule.h"
 
+#include <fmt/format.h>
+
 #include "graph/ops/operand_checks.h"
 
 namespace npurt {
@@ -37,11 +39,12 @@ AutoPad read_auto_pad(const RuleContext& context) {
 Dims window_numbers(const RuleContext& context, std::string_view name, size_t count, int64_t least) {
   const Shape& numbers = context.attributes().integers(name);
   if (numbers.empty()) return Dims(count, least);
-  context.require(numbers.size() == count, "{} is {}, but needs {} numbers", name, shape_text(numbers),
+  context.require(numbers.size() == count, "{} is [{}], but needs {} numbers", name, fmt::join(numbers, ","),
                   count);
   for (const int64_t number : numbers) {
-    context.require(number >= least && number <= Dim::kMaxSymbol, "{} is {}, but each must be from {} to {}",
-                    name, shape_text(numbers), least, Dim::kMaxSymbol);
+    context.require(number >= least && number <= Dim::kMaxSymbol,
+                    "{} is [{}], but each must be from {} to {}", name, fmt::join(numbers, ","), least,
+                    Dim::kMaxSymbol);
   }
   return to_dims(numbers);
 }
