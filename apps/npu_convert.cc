@@ -1,4 +1,6 @@
 // npu-convert: turns an ONNX model into a .fb file.
+#include <fmt/format.h>
+
 #include <filesystem>
 
 #include "apps/common/command_line.h"
@@ -19,6 +21,7 @@ struct Flags {
   bool full_range = false;
   ImportOptions import;
   bool no_rewrite = false;
+  std::vector<std::string> ties;
 };
 
 bool convert(const Flags& flags) {
@@ -26,8 +29,10 @@ bool convert(const Flags& flags) {
     fail(ErrorCode::kInvalidArgument, "the output '{}' is the input; choose another name", flags.output);
   }
   Graph graph = convert_onnx(flags.model, {flags.import, !flags.no_rewrite});
+  const std::vector<Tie> ties =
+      parse_ties(graph, flags.ties.empty() ? "none" : fmt::to_string(fmt::join(flags.ties, ",")));
   quantize_weights(graph, {weight_type_named(flags.weights), flags.group_size, flags.full_range});
-  write_model_file(graph, flags.output);
+  write_model_file(graph, flags.output, ties);
   fmt::print(stderr, "wrote {}: {} nodes, {} bytes\n", printable(flags.output), graph.nodes.size(),
              std::filesystem::file_size(flags.output));
   return true;
@@ -49,6 +54,8 @@ int main(int argc, char** argv) {
   command.number("--group-size", "N", 1, flags.group_size, "How many int8 or int4 weights share a scale");
   command.flag("--full-range", flags.full_range, "Use all 8 bits of int8 weights, not 7");
   command.shapes(flags.import.input_shapes, "Fix an input's open sizes; may be repeated");
+  command.repeated("--state", "INPUT=OUTPUT", flags.ties,
+                   "Have sessions carry an output over to an input; * matches any text");
   command.flag("--no-rewrite", flags.no_rewrite, "Keep the graph as imported, with nothing folded or merged");
   return command.run(argc, argv, [&] { return npurt::convert(flags); });
 }

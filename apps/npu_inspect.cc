@@ -37,7 +37,7 @@ bool inspect(const Flags& flags) {
   inspection.weights = list_weights(graph);
   if (flags.plan || flags.verify) {
     // Planning runs every shape rule, which is part of verifying.
-    const Model model(graph, {.device = flags.device, .fusion = !flags.no_fusion});
+    const Model model(graph, {.device = flags.device, .fusion = !flags.no_fusion}, inspection.file.ties);
     if (flags.plan) inspection.plan = report_plan(model);
   }
   if (!flags.dot_path.empty()) {

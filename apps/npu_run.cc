@@ -1,4 +1,6 @@
 // npu-run: runs, checks, times and profiles a model.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <chrono>
 
@@ -11,8 +13,10 @@
 #include "apps/run/run_json.h"
 #include "base/atomic_file.h"
 #include "base/error.h"
+#include "base/mapped_file.h"
 #include "importers/onnx/tensor_proto.h"
 #include "runtime/load.h"
+#include "runtime/saved_state.h"
 
 namespace npurt {
 namespace {
@@ -33,6 +37,9 @@ struct Flags {
   std::string trace;
   std::string check_folder;
   bool json = false;
+  std::vector<std::string> ties;
+  std::string state_to_load;
+  std::string state_to_save;
 };
 
 double milliseconds(FunctionRef<void()> work) {
@@ -81,10 +88,23 @@ void check(Session& session, const DataSets& data_sets, RunReport& report) {
   for (const std::string& line : report.mismatches) fmt::print(stderr, "mismatch: {}\n", printable(line));
 }
 
+std::vector<std::byte> state_of(const Session& session) {
+  std::vector<std::byte> saved(saved_state_bytes(session));
+  save_state(session, saved);
+  return saved;
+}
+
+void write_state(const Session& session, const std::string& path) {
+  AtomicFile file(path);
+  file.write(state_of(session));
+  file.commit();
+}
+
+// Every run starts from the same state.
 void bench(Session& session, const std::vector<Tensor>& inputs, int runs, RunReport& report) {
-  session.run(inputs);  // Untimed: --check may have left the session bound to other shapes.
+  session.try_run(inputs);  // Untimed: --check may have left the session bound to other shapes.
   std::vector<double> times(runs);
-  for (double& time : times) time = milliseconds([&] { session.run(inputs); });
+  for (double& time : times) time = milliseconds([&] { session.try_run(inputs); });
   std::sort(times.begin(), times.end());
   report.bench_runs = runs;
   report.median_ms = (times[(runs - 1) / 2] + times[runs / 2]) / 2;
@@ -121,10 +141,18 @@ bool run(const Flags& flags) {
   RunReport report{flags.device};
   std::unique_ptr<Session> session;
   report.load_ms = milliseconds([&] {
-    const ModelOptions options{.device = flags.device, .fusion = !flags.no_fusion, .strict = flags.strict};
+    const ModelOptions options{.device = flags.device,
+                               .fusion = !flags.no_fusion,
+                               .strict = flags.strict,
+                               .state = fmt::to_string(fmt::join(flags.ties, ","))};
     session = std::make_unique<Session>(load_model(flags.model, options), flags.threads);
   });
   report.threads = session->pool().size();
+  if (session->model().states().empty() && !(flags.state_to_load.empty() && flags.state_to_save.empty()))
+    fail(ErrorCode::kInvalidArgument, "the model has no state to load or save; add --state INPUT=OUTPUT");
+  if (!flags.state_to_load.empty()) restore_state(*session, MappedFile(flags.state_to_load).bytes());
+  const bool runs_again = flags.bench_runs > 0 || !flags.trace.empty();
+  const std::vector<std::byte> first_state = runs_again ? state_of(*session) : std::vector<std::byte>();
 
   const std::vector<Tensor> inputs = first_inputs(flags, session->model(), data_sets);
   report.first_run_ms = milliseconds([&] { session->run(inputs); });
@@ -134,6 +162,8 @@ bool run(const Flags& flags) {
   }
   if (!flags.output_folder.empty()) write_outputs(flags, *session);
   check(*session, data_sets, report);
+  if (!flags.state_to_save.empty()) write_state(*session, flags.state_to_save);
+  if (runs_again) restore_state(*session, first_state);
   if (flags.bench_runs > 0) bench(*session, inputs, flags.bench_runs, report);
   if (!flags.trace.empty()) profile(*session, inputs, flags.trace);
 
@@ -171,6 +201,11 @@ int main(int argc, char** argv) {
   command.text("--profile", "TRACE.json", flags.trace,
                "Time each kernel: print a table and write a Chrome trace");
   command.text("--check", "DIR", flags.check_folder, "Compare with DIR/test_data_set_*/{input,output}_N.pb");
+  command.repeated("--state", "INPUT=OUTPUT", flags.ties,
+                   "Carry an output over to an input, in place of the file's ties; * matches any text, and "
+                   "none unties all");
+  command.text("--load-state", "FILE", flags.state_to_load, "Start from the state in this file");
+  command.text("--save-state", "FILE", flags.state_to_save, "Write the state that the run leaves");
   command.flag("--json", flags.json, "Print one JSON object in place of text");
   command.forbid_together("--check", "--input");
   command.forbid_together("--check", "--shape");

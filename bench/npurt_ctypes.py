@@ -53,6 +53,8 @@ _FALLIBLE = {
     "npurt_model_input": (c_void_p, c_size_t, POINTER(_Port)),
     "npurt_session_create": (c_void_p, c_void_p, POINTER(c_void_p)),
     "npurt_session_set_input": (c_void_p, c_size_t, POINTER(_Tensor)),
+    "npurt_session_reset_state": (c_void_p,),
+    "npurt_session_rewind_state": (c_void_p, c_int64),
     "npurt_session_get_output": (c_void_p, c_size_t, POINTER(_Tensor)),
 }
 
@@ -71,8 +73,9 @@ def load_library(path: Path) -> ctypes.CDLL:
 
     check = functools.partial(_check, library)
     for name, parameters in _FALLIBLE.items():
-        function = getattr(library, name)
-        function.argtypes, function.restype, function.errcheck = parameters, c_void_p, check
+        # An older build, loaded for comparison, may lack some.
+        if function := getattr(library, name, None):
+            function.argtypes, function.restype, function.errcheck = parameters, c_void_p, check
     # These two are timed, so their status is checked once the clock has stopped.
     for function in (library.npurt_session_prepare, library.npurt_session_run):
         function.argtypes, function.restype = (c_void_p,), c_void_p
@@ -103,14 +106,24 @@ class Session:
         weakref.finalize(self, getattr(self._library, f"npurt_{free}"), handle)
         return handle
 
-    def set_inputs(self, inputs: Mapping[str, np.ndarray]) -> None:
-        """Later runs read these arrays in place, so the session keeps them alive."""
+    @functools.cached_property
+    def input_names(self) -> list[str]:
         count = c_size_t()
         self._library.npurt_model_input_count(self._model, byref(count))
-        for index in range(count.value):
-            port = _Port(struct_size=ctypes.sizeof(_Port))
+        ports = [_Port(struct_size=ctypes.sizeof(_Port)) for _ in range(count.value)]
+        for index, port in enumerate(ports):
             self._library.npurt_model_input(self._model, index, byref(port))
-            name = port.name.decode()
+        return [port.name.decode() for port in ports]
+
+    def reset_state(self) -> None:
+        self._library.npurt_session_reset_state(self._session)
+
+    def rewind_state(self, length: int) -> None:
+        self._library.npurt_session_rewind_state(self._session, length)
+
+    def set_inputs(self, inputs: Mapping[str, np.ndarray]) -> None:
+        """Later runs read these arrays in place, so the session keeps them alive."""
+        for index, name in enumerate(self.input_names):
             array = np.asarray(inputs[name], order="C")
             tensor = _Tensor(
                 struct_size=ctypes.sizeof(_Tensor),

@@ -2,6 +2,7 @@
 #include <set>
 #include <utility>
 
+#include "fusion/appends.h"
 #include "fusion/dvm/registry.h"
 #include "fusion/internal_ops.h"
 #include "fusion/planning.h"
@@ -67,6 +68,9 @@ class ViewResolver {
   void place(PlannedNode node) {
     if (node.role == Role::kView) {
       place_view(node);
+    } else if (is_append(node)) {
+      access(node.inputs[0]);
+      node.inputs[1] = copy(node.inputs[1], node.name, "it is appended to a cache");
     } else if (node.role == Role::kJoin) {
       place_parts(node);
     } else {

@@ -37,9 +37,13 @@ void Instance::bind(const Shape& symbols, OutputStore& outputs) {
     next_stage_ = std::min(next_stage_, Stage::kBind);
   if (found != bindings_.end()) {
     bindings_.splice(bindings_.begin(), bindings_, found);
-  } else {
-    if (bindings_.size() == kMaxBindings) bindings_.pop_back();
+  } else if (bindings_.size() < kMaxBindings) {
     bindings_.emplace_front(*variant_, symbols, bench_.pool.size());
+  } else {
+    std::list<Binding> oldest;  // Apart from the rest, so that a failure drops it.
+    oldest.splice(oldest.begin(), bindings_, std::prev(bindings_.end()));
+    oldest.front().rebind(*variant_, symbols, bench_.pool.size());
+    bindings_.splice(bindings_.begin(), oldest);
   }
   const Graph& graph = variant_->plan.graph;
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
@@ -51,6 +55,8 @@ void Instance::run(std::span<const Tensor> inputs, OutputStore& outputs) {
   const Graph& graph = variant_->plan.graph;
   for (size_t i = 0; i < inputs.size(); ++i)
     buffers_[graph.inputs[i].value] = inputs[i].data != nullptr ? inputs[i].data : g_nowhere;
+  for (const Append& append : variant_->appends)
+    buffers_[append.part] = outputs.extend(append.output) + inputs[append.input].bytes().size();
   for (size_t i = 0; i < graph.outputs.size(); ++i)
     buffers_[graph.outputs[i].value] = outputs.place(i, graph.outputs[i].name);
   bench_.scratch.reserve(checked_mul(bindings_.front().scratch_bytes, bench_.pool.size()));

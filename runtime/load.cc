@@ -33,9 +33,12 @@ Graph load_graph(const std::string& path, bool verify_weights) {
 
 std::shared_ptr<const Model> load_model(const std::string& path, const ModelOptions& options,
                                         bool verify_weights) {
-  Graph graph = load_graph(path, verify_weights);
+  ModelFile file =
+      holds_model_file(path) ? read_model_file(path, verify_weights) : ModelFile{convert_onnx(path)};
+  // Mistakes in the option are the caller's, not the file's.
+  if (!options.state.empty()) parse_ties(file.graph, options.state);
   try {
-    return std::make_shared<const Model>(std::move(graph), options);
+    return std::make_shared<const Model>(std::move(file.graph), options, std::move(file.ties));
   } catch (const Error& error) {
     fail_to_load(path, error);
   }

@@ -1,14 +1,24 @@
 #include "runtime/model.h"
 
 #include "backends/make_backend.h"
+#include "runtime/fingerprint.h"
 #include "runtime/program.h"
 
 namespace npurt {
 
-Model::Model(Graph graph, const ModelOptions& options) {
+Model::Model(Graph graph, const ModelOptions& options, std::vector<Tie> ties) {
+  if (!options.state.empty()) ties = parse_ties(graph, options.state);
+  if (!ties.empty()) fingerprint_ = std::make_unique<Fingerprint>(graph);
+  states_ = separate_state(graph, ties);
+  inputs_.assign(graph.inputs.begin() + std::ssize(ties), graph.inputs.end());
+  outputs_.assign(graph.outputs.begin() + std::ssize(ties), graph.outputs.end());
+  std::vector<int> extended;
+  for (const StatePort& state : states_)
+    extended.push_back(state.cache_axis < 0 ? -1 : static_cast<int>(extended.size()));
+
   auto program = std::make_unique<Program>(
       std::move(graph), make_backend(options.device, options.precision, options.strict, options.log),
-      PlanOptions{options.fusion});
+      PlanOptions{options.fusion}, std::vector<bool>(), std::move(extended));
   program->plan_ahead();
   program_ = std::move(program);
 }
@@ -16,5 +26,7 @@ Model::Model(Graph graph, const ModelOptions& options) {
 Model::~Model() = default;
 
 const Graph& Model::graph() const { return program_->graph(); }
+
+uint64_t Model::fingerprint() const { return fingerprint_ ? fingerprint_->value() : 0; }
 
 }  // namespace npurt

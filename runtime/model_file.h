@@ -7,7 +7,7 @@
 #include <string>
 
 #include "base/error.h"
-#include "graph/graph.h"
+#include "runtime/ties.h"
 
 namespace npurt {
 
@@ -23,6 +23,7 @@ struct ModelFile {
   uint32_t format_version = 0;
   std::string producer;
   int64_t weights_without_checksum = 0;
+  std::vector<Tie> ties;
 };
 
 // Judges by the file identifier alone.
@@ -36,6 +37,6 @@ ModelFile read_model_file(const std::string& path, bool verify_weights = false);
 [[noreturn]] void fail_to_load(const std::string& path, const Error& error);
 
 // Replaces `path` atomically. Equal graphs give equal bytes.
-void write_model_file(const Graph& graph, const std::string& path);
+void write_model_file(const Graph& graph, const std::string& path, const std::vector<Tie>& ties = {});
 
 }  // namespace npurt

@@ -103,7 +103,12 @@ class Decoder {
     weights_ = list(model.weights(), [&](const fb::Weight* saved) { return weight(*saved); });
     Graph main = graph(*model.graph(), 0);
     check_types(main);
-    return {std::move(main), model.format_version(), text(model.producer()), weights_without_checksum_};
+    std::vector<Tie> ties = list(model.ties(), [](const fb::Tie* tie) {
+      return Tie{tie->input(), tie->output()};
+    });
+    check_ties(main, ties);
+    return {std::move(main), model.format_version(), text(model.producer()), weights_without_checksum_,
+            std::move(ties)};
   }
 
  private:

@@ -23,14 +23,16 @@ std::span<const std::byte> storage_of(const StoredTensor& weight) {
 // and the file's bytes would vary with it.
 class Encoder {
  public:
-  explicit Encoder(const Graph& graph) {
+  Encoder(const Graph& graph, const std::vector<Tie>& ties) {
     builder_.ForceDefaults(true);  // Otherwise -0.0 would be left out as equal to its default.
     const auto main = encode(graph, 0);
     const auto weights = table_vector(weights_, [&](const StoredTensor* weight) { return encode(*weight); });
     const auto producer = builder_.CreateString(fmt::format("npurt {}", npurt_version()));
+    const auto encode_tie = [&](const Tie& tie) { return fb::CreateTie(builder_, tie.input, tie.output); };
+    const auto saved_ties = ties.empty() ? 0 : table_vector(ties, encode_tie);
     const fb::Seal unknown;
-    fb::FinishModelBuffer(builder_,
-                          fb::CreateModel(builder_, kFormatVersion, producer, main, weights, &unknown));
+    fb::FinishModelBuffer(
+        builder_, fb::CreateModel(builder_, kFormatVersion, producer, main, weights, &unknown, saved_ties));
     seal();
   }
 
@@ -153,8 +155,8 @@ void write_padded(AtomicFile& file, std::span<const std::byte> bytes) {
 
 }  // namespace
 
-void write_model_file(const Graph& graph, const std::string& path) {
-  const Encoder encoder(graph);
+void write_model_file(const Graph& graph, const std::string& path, const std::vector<Tie>& ties) {
+  const Encoder encoder(graph, ties);
   AtomicFile file(path);
   write_padded(file, encoder.flatbuffer());
   for (const StoredTensor* weight : encoder.weights()) write_padded(file, storage_of(*weight));

@@ -4,12 +4,20 @@
 
 #include "base/error.h"
 #include "base/overlap.h"
+#include "runtime/state_store.h"
 
 namespace npurt {
 
+OutputStore::OutputStore(size_t count, StateStore* states)
+    : tensors_(count),
+      own_(count),
+      spare_(count),
+      states_(states),
+      state_count_(states != nullptr ? states->ports().size() : 0) {}
+
 void OutputStore::begin(std::span<const Tensor> inputs, std::span<const std::span<std::byte>> targets) {
   targets_ = targets;
-  for (size_t index = 0; index < own_.size(); ++index) {
+  for (size_t index = state_count_; index < own_.size(); ++index) {
     const auto is_read = [&](const AlignedBuffer& buffer) {
       return std::any_of(inputs.begin(), inputs.end(), [&](const Tensor& input) {
         return overlap(input.bytes(), {buffer.data(), static_cast<size_t>(buffer.size())});
@@ -30,18 +38,26 @@ void OutputStore::describe(size_t index, DType dtype, const Shape& shape) {
   tensors_[index].data = nullptr;
 }
 
+std::byte* OutputStore::extend(size_t index) {
+  return tensors_[index].data = states_->stage_result(index, tensors_[index].shape, true);
+}
+
 std::byte* OutputStore::place(size_t index, const std::string& name) {
   Tensor& tensor = tensors_[index];
+  if (index < state_count_)
+    return tensor.data != nullptr ? tensor.data : states_->stage_result(index, tensor.shape, false);
+  const std::span<std::byte> target =
+      targets_.empty() ? std::span<std::byte>() : targets_[index - state_count_];
   const int64_t bytes = byte_size(tensor.dtype, tensor.count());
-  if (targets_.empty() || targets_[index].data() == nullptr) {
+  if (target.data() == nullptr) {
     own_[index].reserve(bytes);
     return tensor.data = own_[index].data();
   }
-  if (std::ssize(targets_[index]) < bytes) {
+  if (std::ssize(target) < bytes) {
     fail(ErrorCode::kInvalidArgument, "the output '{}' is {} {} and takes {} bytes, but its buffer has {}",
-         name, dtype_name(tensor.dtype), shape_text(tensor.shape), bytes, targets_[index].size());
+         name, dtype_name(tensor.dtype), shape_text(tensor.shape), bytes, target.size());
   }
-  return tensor.data = targets_[index].data();
+  return tensor.data = target.data();
 }
 
 }  // namespace npurt

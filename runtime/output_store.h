@@ -9,9 +9,12 @@
 
 namespace npurt {
 
+class StateStore;
+
 class OutputStore {
  public:
-  explicit OutputStore(size_t count = 0) : tensors_(count), own_(count), spare_(count) {}
+  // The first outputs go to `states`, where there are any, and have no targets.
+  explicit OutputStore(size_t count = 0, StateStore* states = nullptr);
 
   // Starts a run. Earlier outputs that are among `inputs` stay untouched.
   void begin(std::span<const Tensor> inputs, std::span<const std::span<std::byte>> targets = {});
@@ -19,6 +22,8 @@ class OutputStore {
   void describe(size_t index, DType dtype, const Shape& shape);
   // Finds memory for an output that has been described.
   std::byte* place(size_t index, const std::string& name);
+  // The same for a cache, whose memory then starts with its old entries. place() gives that again.
+  std::byte* extend(size_t index);
 
   const std::vector<Tensor>& tensors() const { return tensors_; }
 
@@ -27,6 +32,8 @@ class OutputStore {
   std::vector<AlignedBuffer> own_;
   std::vector<AlignedBuffer> spare_;
   std::span<const std::span<std::byte>> targets_;
+  StateStore* states_;
+  size_t state_count_;
 };
 
 }  // namespace npurt

@@ -60,6 +60,15 @@ bool matches_input(const InputPattern& pattern, const Tensor& tensor, Shape& sym
          std::equal(tensor.bytes().begin(), tensor.bytes().end(), pattern.constant->data);
 }
 
+// The same inputs, by their numbers in the graph that follows a cut.
+std::vector<int> in_tail(std::vector<int> inputs, const Tail& tail) {
+  for (int& input : inputs) {
+    const auto found = std::find(tail.slots.begin(), tail.slots.end(), input);
+    input = found == tail.slots.end() ? -1 : static_cast<int>(found - tail.slots.begin());
+  }
+  return inputs;
+}
+
 }  // namespace
 
 bool Variant::matches(std::span<const Tensor> tensors, Shape& symbols) const {
@@ -72,8 +81,12 @@ bool Variant::matches(std::span<const Tensor> tensors, Shape& symbols) const {
 }
 
 Program::Program(Graph graph, std::shared_ptr<const Backend> backend, PlanOptions options,
-                 std::vector<bool> steers)
-    : graph_(std::move(graph)), backend_(std::move(backend)), options_(options), steers_(std::move(steers)) {
+                 std::vector<bool> steers, std::vector<int> extended)
+    : graph_(std::move(graph)),
+      backend_(std::move(backend)),
+      options_(options),
+      steers_(std::move(steers)),
+      extended_(std::move(extended)) {
   steers_.resize(graph_.inputs.size());
 }
 
@@ -104,6 +117,8 @@ void Program::plan_ahead() {
       why_not_planned_ = fmt::format("the input '{}' is {}", port.name, port_type_text(port));
       return;
     }
+    // A cache starts out empty.
+    if (std::find(extended_.begin(), extended_.end(), std::ssize(inputs)) != extended_.end()) shape[0] = 0;
     inputs.push_back(pattern(inputs.size(), port.dtype, shape, env));
   }
   try {
@@ -141,6 +156,8 @@ std::shared_ptr<const Variant> Program::plan(std::vector<InputPattern> inputs,
   Segment segment = first_segment(graph_, inputs, env);
   if (merge_equal_symbols(inputs, env)) return plan(std::move(inputs), symbols);
 
+  if (!segment.tail && backend_->runs_bytecode()) mark_appends(segment.head, extended_, env);
+
   auto variant = std::make_shared<Variant>();
   variant->inputs = std::move(inputs);
   variant->guards = env.guards();
@@ -148,9 +165,12 @@ std::shared_ptr<const Variant> Program::plan(std::vector<InputPattern> inputs,
   variant->plan = make_plan(std::move(segment.head), *backend_, env.hints(), options_);
   for (const Step& step : variant->plan.steps)
     variant->kernels.push_back(backend_->prepare(variant->plan, step));
+  variant->step_sizes = list_step_sizes(variant->plan);
+  variant->appends = appends_of(variant->plan);
   variant->tail = std::move(segment.tail);
   if (std::optional<Tail>& tail = variant->tail) {
-    variant->rest = std::make_unique<Program>(std::move(tail->graph), backend_, options_, tail->steers);
+    variant->rest = std::make_unique<Program>(std::move(tail->graph), backend_, options_, tail->steers,
+                                              in_tail(extended_, *tail));
     for (const Node& loop : tail->loops) {
       variant->loop_bodies.push_back(
           std::make_unique<Program>(loop.attributes.graph("body"), backend_, options_));

@@ -8,7 +8,9 @@
 #include <vector>
 
 #include "backends/backend.h"
+#include "fusion/appends.h"
 #include "fusion/segment.h"
+#include "runtime/step_sizes.h"
 
 namespace npurt {
 
@@ -21,6 +23,8 @@ struct Variant {
   std::vector<std::string> symbol_names;
   Plan plan;
   std::vector<std::unique_ptr<Kernel>> kernels;  // For each step.
+  StepSizes step_sizes;
+  std::vector<Append> appends;
 
   // Where the plan is cut. The tail's graph has moved into `rest`.
   std::optional<Tail> tail;
@@ -34,9 +38,10 @@ struct Variant {
 
 class Program {
  public:
-  // `steers` tells the inputs whose elements decide sizes; it may be empty.
+  // `steers` tells the inputs whose elements decide sizes; it may be empty. `extended` is as for
+  // mark_appends().
   Program(Graph graph, std::shared_ptr<const Backend> backend, PlanOptions options,
-          std::vector<bool> steers = {});
+          std::vector<bool> steers = {}, std::vector<int> extended = {});
 
   const Graph& graph() const { return graph_; }
 
@@ -57,6 +62,7 @@ class Program {
   std::shared_ptr<const Backend> backend_;
   PlanOptions options_;
   std::vector<bool> steers_;
+  std::vector<int> extended_;
   std::shared_ptr<const Variant> planned_ahead_;
   std::string why_not_planned_;
 };

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/overlap.h"
 #include "runtime/executor.h"
+#include "runtime/state_store.h"
 
 namespace npurt {
 namespace {
@@ -52,33 +53,43 @@ void check_memory(const Model& model, std::span<const Tensor> inputs,
 }  // namespace
 
 struct Session::State {
-  State(std::shared_ptr<const Model> loaded, int threads)
+  State(std::shared_ptr<const Model> loaded, int threads, int64_t cache_capacity)
       : model(std::move(loaded)),
         bench(threads),
         executor(model->program(), bench),
-        outputs(model->outputs().size()) {}
+        states(model->states(), cache_capacity),
+        inputs(model->graph().inputs.size()),
+        outputs(model->graph().outputs.size(), &states) {}
+
+  std::span<Tensor> given() { return std::span(inputs).subspan(model->states().size()); }
 
   // The caller's tensors may be this session's own outputs, which binding overwrites.
   void take(std::span<const Tensor> tensors) {
     check_inputs(*model, tensors);
-    inputs.assign(tensors.begin(), tensors.end());
-    for (Tensor& input : inputs) input.owner.reset();
+    std::copy(tensors.begin(), tensors.end(), given().begin());
+    for (Tensor& input : given()) input.owner.reset();
+    states.supply(given(), inputs);
   }
 
   std::shared_ptr<const Model> model;
   Workbench bench;
   Executor executor;
-  std::vector<Tensor> inputs;
+  StateStore states;
+  std::vector<Tensor> inputs;  // The states, then the given ones.
   OutputStore outputs;
 };
 
-Session::Session(std::shared_ptr<const Model> model, int threads)
-    : state_(std::make_unique<State>(std::move(model), threads)) {}
+Session::Session(std::shared_ptr<const Model> model, int threads, int64_t cache_capacity)
+    : state_(std::make_unique<State>(std::move(model), threads, cache_capacity)) {}
 Session::~Session() = default;
 
 const Model& Session::model() const { return *state_->model; }
 ThreadPool& Session::pool() { return state_->bench.pool; }
-const Tensor& Session::output(size_t index) const { return state_->outputs.tensors()[index]; }
+StateStore& Session::states() { return state_->states; }
+const StateStore& Session::states() const { return state_->states; }
+const Tensor& Session::output(size_t index) const {
+  return state_->outputs.tensors()[model().states().size() + index];
+}
 int64_t Session::kernel_count() const { return state_->bench.kernel_count; }
 
 bool Session::prepare(std::span<const Tensor> inputs) {
@@ -87,10 +98,15 @@ bool Session::prepare(std::span<const Tensor> inputs) {
 }
 
 void Session::run(std::span<const Tensor> inputs, std::span<const std::span<std::byte>> targets) {
+  try_run(inputs, targets);
+  state_->states.commit();
+}
+
+void Session::try_run(std::span<const Tensor> inputs, std::span<const std::span<std::byte>> targets) {
   State& state = *state_;
   state.take(inputs);
-  check_memory(*state.model, state.inputs, targets);
-  state.outputs.begin(state.inputs, targets);
+  check_memory(*state.model, state.given(), targets);
+  state.outputs.begin(state.given(), targets);
   state.bench.kernel_count = 0;
   state.bench.pool.enter([&] { state.executor.run(state.inputs, state.outputs); });
 }
@@ -100,7 +116,7 @@ std::vector<KernelReport> Session::profile(std::span<const Tensor> inputs) {
   bench.profile.emplace();
   bench.profile_start = std::chrono::steady_clock::now();
   try {
-    run(inputs);
+    try_run(inputs);
   } catch (...) {
     bench.profile.reset();
     throw;

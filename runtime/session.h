@@ -11,14 +11,18 @@
 
 namespace npurt {
 
+class StateStore;
+
 class Session {
  public:
-  // `threads` as for ThreadPool.
-  Session(std::shared_ptr<const Model> model, int threads);
+  // `threads` as for ThreadPool, and `cache_capacity` as for StateStore.
+  Session(std::shared_ptr<const Model> model, int threads, int64_t cache_capacity = 0);
   ~Session();
 
   const Model& model() const;
   ThreadPool& pool();
+  StateStore& states();
+  const StateStore& states() const;
 
   // Binds to the inputs' shapes without running; their data is not read. Returns whether that settled the
   // outputs' shapes, which output() then tells.
@@ -28,11 +32,13 @@ class Session {
   // an entry for each output: the caller's memory, which is checked to be large enough and to overlap no
   // input or other target, or a null span for the session's own.
   void run(std::span<const Tensor> inputs, std::span<const std::span<std::byte>> targets = {});
+  // As run(), but the state moves on only if states().commit() follows.
+  void try_run(std::span<const Tensor> inputs, std::span<const std::span<std::byte>> targets = {});
 
   // Borrowed; valid until the next prepare() or run(), to which it may be passed as an input.
   const Tensor& output(size_t index) const;
 
-  // As run(), timing each kernel.
+  // As try_run(), timing each kernel.
   std::vector<KernelReport> profile(std::span<const Tensor> inputs);
 
   // Executed by the last run.

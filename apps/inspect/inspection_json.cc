@@ -55,6 +55,11 @@ std::string inspection_json(const Inspection& inspection) {
             {"nodes", file.graph.nodes.size()},          {"inputs", ports_json(file.graph.inputs)},
             {"outputs", ports_json(file.graph.outputs)}, {"weights", Json::array()}};
   for (const WeightInfo& weight : inspection.weights) json["weights"].push_back(weight_json(weight));
+  json["state"] = Json::array();
+  for (const Tie& tie : file.ties) {
+    json["state"].push_back(
+        {{"input", file.graph.inputs[tie.input].name}, {"output", file.graph.outputs[tie.output].name}});
+  }
   if (inspection.plan) json["plan"] = plan_json(*inspection.plan);
   if (inspection.verified) json["weights_without_checksum"] = file.weights_without_checksum;
   return json_line(json);

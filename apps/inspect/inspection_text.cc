@@ -81,6 +81,10 @@ std::string inspection_text(const Inspection& inspection) {
   if (!file.producer.empty()) text += ", written by " + printable(file.producer);
   text += fmt::format(", {} nodes\n", file.graph.nodes.size());
   text += ports_text("inputs", file.graph.inputs) + ports_text("outputs", file.graph.outputs);
+  if (!file.ties.empty()) text += "state:\n";
+  for (const Tie& tie : file.ties)
+    text += "  " + printable(file.graph.inputs[tie.input].name + '=' + file.graph.outputs[tie.output].name) +
+            '\n';
   text += weights_text(inspection.weights);
   if (inspection.plan) text += plan_text(*inspection.plan);
   if (inspection.verified) {

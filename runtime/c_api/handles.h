@@ -16,6 +16,8 @@ struct npurt_options {
   std::optional<bool> strict;
   std::optional<bool> verify;
   std::optional<int> threads;
+  std::optional<std::string> state;
+  std::optional<int> cache_capacity;
 };
 
 struct npurt_model {
@@ -29,4 +31,5 @@ struct npurt_model {
   npurt_options options;  // All set.
   std::vector<PortArrays> inputs;
   std::vector<PortArrays> outputs;
+  std::vector<PortArrays> states;
 };

@@ -10,21 +10,23 @@ using PortArrays = npurt_model::PortArrays;
 
 npurt_options with_defaults(const npurt_options& given) {
   const ModelOptions defaults;
-  return {given.device.value_or(defaults.device), given.fusion.value_or(defaults.fusion),
-          given.strict.value_or(defaults.strict), given.verify.value_or(false), given.threads.value_or(0)};
+  return {given.device.value_or(defaults.device),
+          given.fusion.value_or(defaults.fusion),
+          given.strict.value_or(defaults.strict),
+          given.verify.value_or(false),
+          given.threads.value_or(0),
+          given.state.value_or(""),
+          given.cache_capacity.value_or(0)};
 }
 
-std::vector<PortArrays> arrays_of(const std::vector<Port>& ports) {
-  std::vector<PortArrays> all;
-  for (const Port& port : ports) {
-    PortArrays& arrays = all.emplace_back();
-    if (!port.dims) continue;
-    for (const DeclaredDim& dim : *port.dims) {
-      arrays.sizes.push_back(dim.size);
-      arrays.size_names.push_back(dim.size < 0 ? dim.name.c_str() : "");
-    }
+PortArrays arrays_of(const Port& port) {
+  PortArrays arrays;
+  if (!port.dims) return arrays;
+  for (const DeclaredDim& dim : *port.dims) {
+    arrays.sizes.push_back(dim.size);
+    arrays.size_names.push_back(dim.size < 0 ? dim.name.c_str() : "");
   }
-  return all;
+  return arrays;
 }
 
 npurt_port to_c_port(const Port& port, const PortArrays& arrays) {
@@ -46,9 +48,13 @@ npurt_status* npurt_model_load(const char* path, const npurt_options* options, n
     auto loaded = std::make_unique<npurt_model>();
     const npurt_options& all = loaded->options =
         with_defaults(options != nullptr ? *options : npurt_options());
-    loaded->model = load_model(non_null(path, "path"), {*all.device, *all.fusion, *all.strict}, *all.verify);
-    loaded->inputs = arrays_of(loaded->model->inputs());
-    loaded->outputs = arrays_of(loaded->model->outputs());
+    loaded->model =
+        load_model(non_null(path, "path"),
+                   {.device = *all.device, .fusion = *all.fusion, .strict = *all.strict, .state = *all.state},
+                   *all.verify);
+    for (const Port& port : loaded->model->inputs()) loaded->inputs.push_back(arrays_of(port));
+    for (const Port& port : loaded->model->outputs()) loaded->outputs.push_back(arrays_of(port));
+    for (const StatePort& state : loaded->model->states()) loaded->states.push_back(arrays_of(state.port));
     *model = loaded.release();
   });
 }
@@ -74,5 +80,16 @@ npurt_status* npurt_model_output(const npurt_model* model, size_t index, npurt_p
   return guarded([&] {
     check_index(index, non_null(model, "model")->outputs.size(), "output");
     write_struct(port, to_c_port(model->model->outputs()[index], model->outputs[index]), "port");
+  });
+}
+
+npurt_status* npurt_model_state_count(const npurt_model* model, size_t* count) {
+  return guarded([&] { *non_null(count, "count") = non_null(model, "model")->states.size(); });
+}
+
+npurt_status* npurt_model_state(const npurt_model* model, size_t index, npurt_port* port) {
+  return guarded([&] {
+    check_index(index, non_null(model, "model")->states.size(), "state");
+    write_struct(port, to_c_port(model->model->states()[index].port, model->states[index]), "port");
   });
 }

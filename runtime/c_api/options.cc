@@ -37,9 +37,15 @@ void set(npurt_options& options, std::string_view key, std::string_view value) {
     options.verify = parse_switch(key, value);
   } else if (key == "threads") {
     options.threads = parse_count(key, value);
+  } else if (key == "state") {
+    options.state = value;
+  } else if (key == "cache_capacity") {
+    options.cache_capacity = parse_count(key, value);
   } else {
     fail(ErrorCode::kInvalidArgument,
-         "there is no option '{}'; the options are device, fusion, strict, verify and threads", key);
+         "there is no option '{}'; the options are device, fusion, strict, verify, state, threads and "
+         "cache_capacity",
+         key);
   }
 }
 

@@ -3,18 +3,24 @@
 #include "runtime/c_api/boundary.h"
 #include "runtime/c_api/handles.h"
 #include "runtime/c_api/staging.h"
+#include "runtime/saved_state.h"
 #include "runtime/session.h"
+#include "runtime/state_store.h"
 
 using namespace npurt;
 
 struct npurt_session {
  public:
-  npurt_session(const std::shared_ptr<const Model>& model, int threads)
-      : session_(model, threads),
+  npurt_session(const std::shared_ptr<const Model>& model, int threads, int cache_capacity)
+      : session_(model, threads, cache_capacity),
         inputs_(model->inputs().size()),
         outputs_(model->outputs().size()),
         plain_inputs_(inputs_.size()),
-        targets_(outputs_.size()) {}
+        targets_(outputs_.size()),
+        state_strides_(model->states().size()) {}
+
+  Session& inner() { return session_; }
+  const Session& inner() const { return session_; }
 
   void set_input(size_t index, const npurt_tensor& tensor) {
     check_index(index, inputs_.size(), "input");
@@ -46,11 +52,45 @@ struct npurt_session {
     for (size_t index = 0; index < inputs_.size(); ++index) {
       on_input(index, [&] { inputs_[index].fill(plain_inputs_[index], session_.pool()); });
     }
-    session_.run(plain_inputs_, targets_);
+    session_.try_run(plain_inputs_, targets_);
     for (size_t index = 0; index < outputs_.size(); ++index) {
       on_output(index, [&] { outputs_[index].deliver(session_.output(index), session_.pool()); });
     }
+    session_.states().commit();
     has_results_ = true;
+  }
+
+  void set_state(size_t index, const npurt_tensor& tensor) {
+    check_index(index, state_strides_.size(), "state");
+    InputStage stage;
+    Tensor plain;
+    naming("state", session_.model().states()[index].port, [&] {
+      stage.set(tensor);
+      stage.prepare(plain);
+      stage.fill(plain, session_.pool());
+    });
+    StateStore& states = session_.states();
+    states.discard();
+    states.stage(index, &plain);
+    states.commit();
+  }
+
+  npurt_tensor state(size_t index) const {
+    check_index(index, state_strides_.size(), "state");
+    const StateStore& states = session_.states();
+    npurt_tensor tensor = NPURT_TENSOR_INIT;
+    tensor.dtype = static_cast<int32_t>(states.ports()[index].port.dtype);
+    tensor.rank = NPURT_ANY_RANK;
+    if (!states.has_value(index)) return tensor;
+    tensor.rank = static_cast<int32_t>(states.sizes(index).size());
+    tensor.sizes = states.sizes(index).data();
+    tensor.data = states.memory(index).data();
+    tensor.byte_size = states.memory(index).size();
+    if (states.ports()[index].cache_axis > 0) {
+      states.strides(index, state_strides_[index]);
+      tensor.strides = state_strides_[index].data();
+    }
+    return tensor;
   }
 
   const npurt_tensor& output(size_t index) const {
@@ -107,6 +147,7 @@ struct npurt_session {
   std::vector<OutputStage> outputs_;
   std::vector<Tensor> plain_inputs_;
   std::vector<std::span<std::byte>> targets_;
+  mutable std::vector<Shape> state_strides_;
   bool has_results_ = false;
 };
 
@@ -123,6 +164,7 @@ void check_load_options(const npurt_options& given, const npurt_options& loaded)
   check(&npurt_options::fusion, "fusion");
   check(&npurt_options::strict, "strict");
   check(&npurt_options::verify, "verify");
+  check(&npurt_options::state, "state");
 }
 
 }  // namespace
@@ -134,7 +176,8 @@ npurt_status* npurt_session_create(const npurt_model* model, const npurt_options
     const npurt_options& loaded = non_null(model, "model")->options;
     const npurt_options& given = options != nullptr ? *options : loaded;
     check_load_options(given, loaded);
-    *session = new npurt_session(model->model, given.threads.value_or(*loaded.threads));
+    *session = new npurt_session(model->model, given.threads.value_or(*loaded.threads),
+                                 given.cache_capacity.value_or(*loaded.cache_capacity));
   });
 }
 
@@ -161,4 +204,41 @@ npurt_status* npurt_session_run(npurt_session* session) {
 
 npurt_status* npurt_session_get_output(const npurt_session* session, size_t index, npurt_tensor* tensor) {
   return guarded([&] { write_struct(tensor, non_null(session, "session")->output(index), "tensor"); });
+}
+
+npurt_status* npurt_session_get_state(const npurt_session* session, size_t index, npurt_tensor* tensor) {
+  return guarded([&] { write_struct(tensor, non_null(session, "session")->state(index), "tensor"); });
+}
+
+npurt_status* npurt_session_set_state(npurt_session* session, size_t index, const npurt_tensor* tensor) {
+  return guarded([&] { non_null(session, "session")->set_state(index, read_struct(tensor, "tensor")); });
+}
+
+npurt_status* npurt_session_reset_state(npurt_session* session) {
+  return guarded([&] { non_null(session, "session")->inner().states().reset(); });
+}
+
+npurt_status* npurt_session_rewind_state(npurt_session* session, int64_t length) {
+  return guarded([&] { non_null(session, "session")->inner().states().rewind(length); });
+}
+
+npurt_status* npurt_session_save_state(const npurt_session* session, void* data, size_t capacity,
+                                       size_t* byte_size) {
+  return guarded([&] {
+    non_null(byte_size, "byte_size");
+    const size_t bytes = saved_state_bytes(non_null(session, "session")->inner());
+    if (data != nullptr) {
+      if (capacity < bytes)
+        fail(ErrorCode::kInvalidArgument, "the state takes {} bytes, but `capacity` is {}", bytes, capacity);
+      save_state(session->inner(), {static_cast<std::byte*>(data), bytes});
+    }
+    *byte_size = bytes;
+  });
+}
+
+npurt_status* npurt_session_restore_state(npurt_session* session, const void* data, size_t byte_size) {
+  return guarded([&] {
+    restore_state(non_null(session, "session")->inner(),
+                  {static_cast<const std::byte*>(non_null(data, "data")), byte_size});
+  });
 }

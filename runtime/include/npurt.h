@@ -146,8 +146,11 @@ NPURT_API void npurt_options_free(npurt_options* options);
  *     "fusion"   "true", "false"
  *     "strict"   "false", "true": refuse a model with an op that would run on another device
  *     "verify"   "false", "true": check the weights' checksums, which reads them all
+ *     "state"    "" (the ties that the file holds), "none", or ties such as "h=h_out,past.*=present.*"
  *   Read by npurt_session_create, which takes what is not set from the model's options:
  *     "threads"  "0" (every core that the process may use), or a larger number
+ *     "cache_capacity"  "0", or the entries that each cache has room for from the start. One that is full
+ * doubles.
  */
 NPURT_API npurt_status* npurt_options_set(npurt_options* options, const char* key, const char* value);
 
@@ -211,6 +214,39 @@ NPURT_API npurt_status* npurt_session_run(npurt_session* session);
  * `data` is NULL, and the rank may be NPURT_ANY_RANK if any size in the model depends on inputs' elements. */
 NPURT_API npurt_status* npurt_session_get_output(const npurt_session* session, size_t index,
                                                  npurt_tensor* tensor);
+
+/* ---- State ---- */
+
+/* A state is an input that is tied to an output: each session feeds it with the result of its last successful
+ * run. Neither port is among the model's inputs and outputs. A state starts as zeros, and is empty along an
+ * open axis that the model concatenates on. One whose output is that concatenation is a cache: it grows in
+ * place.
+ */
+NPURT_API npurt_status* npurt_model_state_count(const npurt_model* model, size_t* count);
+/* Describes the tied input. */
+NPURT_API npurt_status* npurt_model_state(const npurt_model* model, size_t index, npurt_port* port);
+
+/* Describes the session's own memory, which is not to be written; a cache may have strides. The pointers are
+ * valid until the state next changes. Until a run or the caller gives it a value, the rank is NPURT_ANY_RANK.
+ */
+NPURT_API npurt_status* npurt_session_get_state(const npurt_session* session, size_t index,
+                                                npurt_tensor* tensor);
+/* Copies the tensor, which is as for npurt_session_set_input. */
+NPURT_API npurt_status* npurt_session_set_state(npurt_session* session, size_t index,
+                                                const npurt_tensor* tensor);
+
+/* Makes every state as it is in a new session. */
+NPURT_API npurt_status* npurt_session_reset_state(npurt_session* session);
+/* Keeps the first `length` entries of each cache. Refused where some state is not a cache. */
+NPURT_API npurt_status* npurt_session_rewind_state(npurt_session* session, int64_t length);
+
+/* Writes all states as bytes that any session on the same model can restore, on any machine. `data` has room
+ * for `capacity` bytes; where it is NULL, only their number is told. */
+NPURT_API npurt_status* npurt_session_save_state(const npurt_session* session, void* data, size_t capacity,
+                                                 size_t* byte_size);
+/* Refuses damaged bytes, and those saved from another model. */
+NPURT_API npurt_status* npurt_session_restore_state(npurt_session* session, const void* data,
+                                                    size_t byte_size);
 
 #ifdef __cplusplus
 }

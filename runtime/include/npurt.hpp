@@ -104,6 +104,7 @@ class Model {
 
   std::vector<npurt_port> inputs() const { return ports(npurt_model_input_count, npurt_model_input); }
   std::vector<npurt_port> outputs() const { return ports(npurt_model_output_count, npurt_model_output); }
+  std::vector<npurt_port> states() const { return ports(npurt_model_state_count, npurt_model_state); }
 
   npurt_model* get() const noexcept { return handle_.get(); }
 
@@ -143,6 +144,24 @@ class Session {
     check(npurt_session_get_output(get(), index, &result));
     return result;
   }
+
+  npurt_tensor state(size_t index) const {
+    npurt_tensor result = NPURT_TENSOR_INIT;
+    check(npurt_session_get_state(get(), index, &result));
+    return result;
+  }
+  void set_state(size_t index, const npurt_tensor& tensor) { check(npurt_session_set_state(get(), index, &tensor)); }
+  void reset_state() { check(npurt_session_reset_state(get())); }
+  void rewind_state(int64_t length) { check(npurt_session_rewind_state(get(), length)); }
+
+  std::vector<unsigned char> save_state() const {
+    size_t size = 0;
+    check(npurt_session_save_state(get(), nullptr, 0, &size));
+    std::vector<unsigned char> bytes(size);
+    check(npurt_session_save_state(get(), bytes.data(), bytes.size(), &size));
+    return bytes;
+  }
+  void restore_state(const void* data, size_t byte_size) { check(npurt_session_restore_state(get(), data, byte_size)); }
 
   npurt_session* get() const noexcept { return handle_.get(); }
 
