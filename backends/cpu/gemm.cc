@@ -67,7 +67,8 @@ void Gemm::choose_blocks(int threads) {
   for (int64_t k = 1; depths_in_runs_ && k < std::ssize(depths); ++k) {
     depths_in_runs_ = k % shape_.depth % kDepthRun == 0 || depths[k] == depths[k - 1] + 1;
   }
-  row_blocks_ = ceil_div(shape_.rows, kBlockRows);
+  // Shallow blocks are taller, so that starting one stays a small part of its work.
+  row_blocks_ = ceil_div(shape_.rows, kBlockRows * std::clamp<int64_t>(64 / shape_.depth, 1, 4));
   column_blocks_ = ceil_div(panels_, kBlockPanels);
 
   // Enough tasks to even out the threads, and a multiple of their number. Cutting columns costs least.
@@ -202,7 +203,9 @@ void Gemm::multiply(const Operands& operands, const Epilogue::Region& region, in
   ProductArgs args{.rows = scratch.rows,
                    .row_count = region.rows,
                    .panels = region.panels,
-                   .depths_in_runs = depths_in_runs_};
+                   .depths_in_runs = depths_in_runs_,
+                   .rows_are_blocked = shape_.a_rows.inner_stride() == kBlock &&
+                                       shape_.a_rows.inner_size() % shape_.rows == 0};
   if (operands.bias != nullptr) args.start = {operands.bias + first_column, 0, kBlock};
 
   for (int64_t k = 0; k < shape_.depth; k += block_depth_) {

@@ -93,6 +93,7 @@ struct Strip {
   // What is needed next comes from memory a little in each step.
   const char* ahead;
   int64_t ahead_step;
+  bool fetches_a;  // The first panel meets it outside the first-level cache.
 };
 
 // Inlined into a loop over tiles, its addresses would be strength-reduced into more variables than there are
@@ -132,6 +133,55 @@ HWY_NOINLINE void product_tile(Strip& strip, int64_t row) {
   tile.finish(strip.out, row);
 }
 
+// Tiles of one panel where every operand is blocked, as in a pointwise convolution. All rows are 16 apart, so
+// a tile needs few addresses, which counts where the depth is small.
+template <int kRows>
+HWY_NOINLINE void blocked_tiles(Strip& strip, int64_t row, int64_t end_row) {
+  const PanelOutput out{{strip.out.target.data, 16},
+                        {{{strip.out.addends[0].data, 16}, {strip.out.addends[1].data, 16}}},
+                        strip.out.lowest,
+                        strip.out.highest};
+  const float* a = strip.a + strip.rows[0] + row * 16;
+  const char* ahead = strip.ahead;
+  const int64_t ahead_step = strip.ahead_step;
+  const int64_t* const end = strip.depths + strip.depth;
+  const bool fetches_a = strip.fetches_a;
+  for (; row < end_row; row += kRows, a += int64_t{kRows} * 16) {
+    Tile<kRows, kPerPanel> tile;
+    if (strip.start.data == nullptr) {
+      tile.fill(0);
+    } else if (strip.start.row_stride == 0) {
+      tile.load({strip.start.data, 0}, 0);
+    } else {
+      tile.load({strip.start.data, 16}, row);
+    }
+    const float* b = strip.b;
+    for (const int64_t* depth = strip.depths; depth != end;
+         depth += kDepthRun, b += int64_t{kDepthRun} * 16) {
+      const float* rows[kRows];
+      NPURT_UNROLLED for (int64_t r = 0; r < kRows; ++r) rows[r] = a + *depth + r * 16;
+      if (fetches_a) {
+        // The two runs of a block each fetch half the rows of a later tile.
+        const float* later = rows[0] + int64_t{2} * kRows * 16 + (*depth & kDepthRun) * 5;
+        NPURT_UNROLLED for (int64_t r = 0; r < 3; ++r) __builtin_prefetch(later + r * 16, 0, 3);
+      }
+      NPURT_UNROLLED for (int64_t k = 0; k < kDepthRun; ++k) {
+        if (k % kStepsPerPrefetch == 0) __builtin_prefetch(ahead += ahead_step, 0, 2);
+        tile.multiply_add(rows, 0, k, b + k * 16, 0);
+      }
+    }
+    tile.finish(out, row);
+  }
+  strip.ahead = ahead;
+}
+
+bool is_blocked(const ProductArgs& args) {
+  const auto fits = [](const auto& panels) { return panels.data == nullptr || panels.row_stride == 16; };
+  return args.rows_are_blocked && args.depths_in_runs && args.depth % kDepthRun == 0 &&
+         fits(args.out.target) && fits(args.out.addends[0]) && fits(args.out.addends[1]) &&
+         (args.start.row_stride == 0 || fits(args.start));
+}
+
 using TileFunction = void (*)(Strip&, int64_t);
 
 // A tile of `rows` that is one or two panels wide, or else as wide as its rows allow.
@@ -161,6 +211,7 @@ void product(const ProductArgs& args) {
     return std::min<int64_t>(64, (floats * int64_t{sizeof(float)} + steps - 1) / steps);
   };
   const int64_t panel_step = shares_a && args.panels > 1 ? step_for(args.depth * 16, 1) : 0;
+  const bool blocked = kMaxRows == 6 && wide == 1 && short_rows >= kMaxRows - 1 && is_blocked(args);
   Strip strip{.rows = args.rows,
               .depths = args.depths,
               .depth = static_cast<uint64_t>(args.depth),
@@ -180,12 +231,19 @@ void product(const ProductArgs& args) {
       strip.ahead = reinterpret_cast<const char*>(args.ahead != nullptr ? args.ahead : strip.b);
       strip.ahead_step = step_for(args.ahead_floats, shares_a ? 1 : args.panels);
     }
+    strip.fetches_a = panel == 0;
+    panel += width;
+    if (blocked) {
+      const int64_t tall_rows = short_rows == kMaxRows ? args.row_count : tall_tiles * kMaxRows;
+      blocked_tiles<kMaxRows>(strip, 0, tall_rows);
+      blocked_tiles<kMaxRows - 1>(strip, tall_rows, args.row_count);
+      continue;
+    }
     const TileFunction tall_tile = tile_function(short_rows + 1, width, args.depths_in_runs);
     const TileFunction short_tile = tile_function(short_rows, width, args.depths_in_runs);
     int64_t row = 0;
     for (int64_t tile = 0; tile < tall_tiles; ++tile, row += short_rows + 1) tall_tile(strip, row);
     for (; row < args.row_count; row += short_rows) short_tile(strip, row);
-    panel += width;
   }
 }
 

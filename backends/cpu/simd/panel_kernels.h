@@ -63,6 +63,8 @@ struct ProductArgs {
   int64_t a_panel_stride = 0;
   // Whether `depths` is made of runs of kDepthRun consecutive offsets, and a shorter rest.
   bool depths_in_runs = false;
+  // Whether `rows` are 16 apart.
+  bool rows_are_blocked = false;
 };
 
 enum class WindowOp { kWeightedSum, kScaledSum, kMax };
