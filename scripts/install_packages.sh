@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the Debian packages that are missing for the named purposes: build, test, lint, arm.
+# Installs the Debian packages that are missing for the named purposes: build, test, lint, arm, avx512.
 set -euo pipefail
 
 declare -A packages=(
@@ -9,6 +9,7 @@ declare -A packages=(
   [test]="ca-certificates python3 python3-venv"
   [lint]="ccache clang-format-14 clang-tidy-14 git"
   [arm]="g++-aarch64-linux-gnu qemu-user"
+  [avx512]="bochs bochs-term bochsbios busybox-static cpio genisoimage isolinux syslinux-common vgabios"
 )
 
 if ! command -v apt-get >/dev/null; then
