@@ -92,7 +92,8 @@ void Binding::bind_step(const Variant& variant, size_t step, int threads) {
     for (const Dim& dim : graph.dims(value)) count = checked_mul(count, dim.evaluate(symbols));
     arenas[place.stage].needs[place.block] = byte_size(graph.dtype(value), count);
   }
-  kernels[step] = variant.kernels[step]->bind({symbols, threads});
+  const int original = variant.twins[step].original;
+  kernels[step] = original >= 0 ? kernels[original] : variant.kernels[step]->bind({symbols, threads});
   arenas[workspaces_[step].stage].needs[workspaces_[step].block] = kernels[step]->workspace_bytes;
 }
 

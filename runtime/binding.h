@@ -30,7 +30,7 @@ class Binding {
   };
 
   Shape symbols;
-  std::vector<std::unique_ptr<BoundKernel>> kernels;  // For each step.
+  std::vector<std::shared_ptr<BoundKernel>> kernels;  // For each step.
   std::vector<int64_t> workspace_offsets;             // For each step.
   std::array<Arena, kStageCount> arenas;
   int64_t scratch_bytes = 0;

@@ -28,6 +28,7 @@ Instance::Instance(std::shared_ptr<const Variant> variant, Workbench& bench)
     const std::byte* data = value.constant ? value.constant->data : nullptr;
     buffers_.push_back(data != nullptr ? const_cast<std::byte*>(data) : g_nowhere);
   }
+  twin_buffers_.resize(buffers_.size());
 }
 
 void Instance::bind(const Shape& symbols, OutputStore& outputs) {
@@ -94,11 +95,17 @@ void Instance::run_stage(Stage stage, AlignedBuffer& memory) {
   }
 }
 
+std::byte* const* Instance::buffers_for(size_t step) {
+  const Twin& twin = variant_->twins[step];
+  for (const auto& [theirs, own] : twin.buffers) twin_buffers_[theirs] = buffers_[own];
+  return twin.original >= 0 ? twin_buffers_.data() : buffers_.data();
+}
+
 void Instance::run_launch(size_t first, size_t end, std::byte* arena) {
   const Binding& binding = bindings_.front();
   const auto run_step = [&](size_t step, std::byte* scratch, ThreadPool* pool) {
     binding.kernels[step]->run(
-        {buffers_.data(), arena + binding.workspace_offsets[step], scratch, binding.scratch_bytes, pool});
+        {buffers_for(step), arena + binding.workspace_offsets[step], scratch, binding.scratch_bytes, pool});
   };
   int64_t total = 0;
   int64_t largest = 0;

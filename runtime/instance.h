@@ -38,6 +38,7 @@ class Instance {
 
  private:
   void run_stage(Stage stage, AlignedBuffer& memory);
+  std::byte* const* buffers_for(size_t step);
   void run_launch(size_t first, size_t end, std::byte* arena);
   void record(size_t first, size_t end, std::chrono::steady_clock::time_point start) const;
 
@@ -45,6 +46,7 @@ class Instance {
   Workbench& bench_;
   std::list<Binding> bindings_;  // The current one first.
   std::vector<std::byte*> buffers_;
+  std::vector<std::byte*> twin_buffers_;
   AlignedBuffer once_memory_;
   AlignedBuffer bind_memory_;
   Stage next_stage_ = Stage::kOnce;  // The first whose results are missing.

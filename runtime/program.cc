@@ -163,8 +163,12 @@ std::shared_ptr<const Variant> Program::plan(std::vector<InputPattern> inputs,
   variant->guards = env.guards();
   variant->symbol_names = env.names();
   variant->plan = make_plan(std::move(segment.head), *backend_, env.hints(), options_);
-  for (const Step& step : variant->plan.steps)
-    variant->kernels.push_back(backend_->prepare(variant->plan, step));
+  variant->twins = find_twins(variant->plan);
+  for (const Step& step : variant->plan.steps) {
+    Twin& twin = variant->twins[variant->kernels.size()];
+    if (twin.original >= 0 && !variant->kernels[twin.original]->serves_twins()) twin = {};
+    variant->kernels.push_back(twin.original >= 0 ? nullptr : backend_->prepare(variant->plan, step));
+  }
   variant->step_sizes = list_step_sizes(variant->plan);
   variant->appends = appends_of(variant->plan);
   variant->tail = std::move(segment.tail);

@@ -11,6 +11,7 @@
 #include "fusion/appends.h"
 #include "fusion/segment.h"
 #include "runtime/step_sizes.h"
+#include "runtime/twins.h"
 
 namespace npurt {
 
@@ -22,7 +23,8 @@ struct Variant {
   std::vector<Guard> guards;
   std::vector<std::string> symbol_names;
   Plan plan;
-  std::vector<std::unique_ptr<Kernel>> kernels;  // For each step.
+  std::vector<std::unique_ptr<Kernel>> kernels;  // For each step; null for a twin.
+  std::vector<Twin> twins;
   StepSizes step_sizes;
   std::vector<Append> appends;
 
