@@ -1,6 +1,7 @@
 #include "base/aligned_buffer.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -13,6 +14,24 @@ namespace {
 // Large blocks are mapped directly: malloc would keep freed ones as holes in its heap, and memory
 // would creep upward as shapes change.
 constexpr int64_t kMappedFrom = int64_t{256} << 10;
+constexpr int64_t kHugePage = int64_t{2} << 20;
+
+// Page faults are much of a first run. So the block begins on a huge page, and the small pages after its last
+// huge one are asked for at once. Both are hints, which a system may refuse.
+std::byte* map_block(int64_t bytes) {
+  const int64_t spare = bytes < kHugePage ? 0 : kHugePage;
+  void* mapping =
+      mmap(nullptr, checked_add(bytes, spare), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return nullptr;
+  const int64_t skipped =
+      spare == 0 ? 0 : static_cast<int64_t>(-reinterpret_cast<uintptr_t>(mapping) % kHugePage);
+  std::byte* block = static_cast<std::byte*>(mapping) + skipped;
+  if (skipped > 0) munmap(mapping, skipped);
+  if (spare > skipped) munmap(block + bytes, spare - skipped);
+  madvise(block, bytes, MADV_HUGEPAGE);
+  madvise(block + bytes / kHugePage * kHugePage, bytes % kHugePage, MADV_POPULATE_WRITE);
+  return block;
+}
 
 }  // namespace
 
@@ -30,10 +49,9 @@ void AlignedBuffer::reserve(int64_t bytes) {
   size_ = round_up(std::max<int64_t>(bytes, 1), kAlignment);
   if (size_ < kMappedFrom) {
     data_ = {static_cast<std::byte*>(std::aligned_alloc(kAlignment, size_)), Release{0}};
-  } else if (void* block = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-             block != MAP_FAILED) {
-    madvise(block, size_, MADV_HUGEPAGE);
-    data_ = {static_cast<std::byte*>(block), Release{size_}};
+  } else {
+    const int64_t mapped = round_up(size_, sysconf(_SC_PAGESIZE));
+    data_ = {map_block(mapped), Release{mapped}};
   }
   if (!data_) fail(ErrorCode::kOutOfMemory, "out of memory: cannot allocate {} bytes", bytes);
 }
