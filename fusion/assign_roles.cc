@@ -5,6 +5,7 @@
 #include "fusion/dvm/registry.h"
 #include "fusion/internal_ops.h"
 #include "fusion/planning.h"
+#include "fusion/spell_rotary.h"
 
 namespace npurt {
 namespace {
@@ -28,6 +29,7 @@ class RoleAssigner {
     if (node.op->name == "MatMul" && (rank(node.inputs[0]) == 1 || rank(node.inputs[1]) == 1)) {
       return place_vector_product(std::move(node));
     }
+    if (node.op->name == "Attention" && is_single_zero(node.input(3))) node.inputs.resize(3);
     if (const std::optional<KernelTraits> traits = planning_.target.kernel_for(graph_, node)) {
       // Their parameters are in `resolved`, so a run need not compute them.
       if (node.op->name == "Resize") node.inputs.resize(1);
@@ -41,8 +43,10 @@ class RoleAssigner {
       if (node.op->kind != OpKind::kElementwise) node.inputs.resize(1);
       return keep(std::move(node), Role::kVector);
     }
-    if (!place_widened(node))
-      keep(std::move(node), Role::kReference, refusal + ", and no tuned kernel takes this node");
+    if (place_widened(node)) return;
+    if (node.op->name == "Rotary" && dtype_bits(graph_.dtype(node.outputs[0])) == 32)
+      return spell_rotary(planning_, node);
+    keep(std::move(node), Role::kReference, refusal + ", and no tuned kernel takes this node");
   }
 
  private:
@@ -55,6 +59,11 @@ class RoleAssigner {
   bool is_empty(ValueId value) const {
     return value != kNoValue &&
            std::find(graph_.dims(value).begin(), graph_.dims(value).end(), 0) != graph_.dims(value).end();
+  }
+
+  bool is_single_zero(ValueId value) const {
+    return value != kNoValue && graph_.values[value].constant && product(graph_.dims(value)) == 1 &&
+           to_doubles(to_plain(*graph_.values[value].constant))[0] == 0;
   }
 
   // Parameters, such as an empty list of axes, do not count.

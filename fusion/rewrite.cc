@@ -12,7 +12,8 @@ constexpr Rule kSimplifications[] = {remove_no_op,     fold_known_contents,     
                                      merge_transposes, unflatten_batched_transpose, inline_if};
 
 constexpr Rule kPatterns[] = {fold_batch_norm, fold_pad,       recognise_norm, recognise_softmax,
-                              narrow_softmax,  recognise_gelu, recognise_silu, recognise_attention};
+                              narrow_softmax,  recognise_gelu, recognise_silu, recognise_attention,
+                              recognise_rotary};
 
 void rewrite_subgraphs(Node& node) {
   for (const auto& [name, attribute] : std::vector(node.attributes.entries())) {

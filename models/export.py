@@ -28,6 +28,8 @@ PIPER_VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 Exporter = Callable[[Any, Path], Sequence[Tensors]]
 random_weights = vision.torchvision_random
+torchscript_decoder = partial(decoders.export, torchscript)
+dynamo_decoder = partial(decoders.export, dynamo)
 
 # Folder name: how the file is written, and what it is written from.
 MODELS: dict[str, tuple[Exporter, Callable[[], object]]] = {
@@ -47,7 +49,7 @@ MODELS: dict[str, tuple[Exporter, Callable[[], object]]] = {
     "bert_base": (torchscript, partial(text.encoder, "google-bert/bert-base-uncased")),
     "distilbert": (dynamo, partial(text.encoder, DISTILBERT, text.MASKED_TOKENS)),
     "gpt2": (dynamo, partial(text.decoder, "openai-community/gpt2")),
-    "smollm2": (torchscript, partial(decoders.pretrained, SMOLLM2)),
+    "smollm2": (torchscript_decoder, partial(decoders.pretrained, SMOLLM2)),
     "t5_small": (torchscript, partial(text.encoder_decoder, "google-t5/t5-small")),
     "whisper_tiny_encoder": (torchscript, partial(speech.whisper_encoder, WHISPER)),
     "whisper_tiny_decoder": (dynamo, partial(speech.whisper_decoder, WHISPER)),
@@ -71,10 +73,10 @@ MODELS: dict[str, tuple[Exporter, Callable[[], object]]] = {
     "swin_tiny": (torchscript, partial(random_weights, "swin_t")),
     "vgg16": (torchscript, partial(random_weights, "vgg16")),
     "vit_small": (dynamo, partial(vision.timm_random, "vit_small_patch16_224")),
-    "tiny_llama": (torchscript, partial(decoders.tiny, "llama")),
-    "tiny_llama_dynamo": (dynamo, partial(decoders.tiny, "llama")),
-    "tiny_gpt2": (torchscript, partial(decoders.tiny, "gpt2")),
-    "tiny_gpt2_dynamo": (dynamo, partial(decoders.tiny, "gpt2")),
+    "tiny_llama": (torchscript_decoder, partial(decoders.tiny, "llama")),
+    "tiny_llama_dynamo": (dynamo_decoder, partial(decoders.tiny, "llama")),
+    "tiny_gpt2": (torchscript_decoder, partial(decoders.tiny, "gpt2")),
+    "tiny_gpt2_dynamo": (dynamo_decoder, partial(decoders.tiny, "gpt2")),
 }
 
 

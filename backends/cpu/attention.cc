@@ -5,9 +5,11 @@
 #include "backends/cpu/gemm.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/simd/running_softmax.h"
+#include "backends/cpu/single_query_attention.h"
 #include "backends/cpu/tile_copy.h"
 #include "base/checked.h"
 #include "fusion/weight_layouts.h"
+#include "graph/ops/attention.h"
 
 namespace npurt::cpu {
 namespace {
@@ -37,7 +39,7 @@ class BoundAttention : public BoundKernel {
         epilogue_(*step.schedule, context.symbols, {queries_, value_panels_, false}, false) {
     const Attributes& attributes = step.node().attributes;
     scale_ = static_cast<float>(attributes.real("scale"));
-    first_visible_ = attributes.integer("causal") != 0 ? attributes.integer("causal_offset") + 1 : keys_;
+    first_visible_ = keys_seen_first(attributes, queries_, keys_);
     zero_empty_rows_ = attributes.integer("zero_empty_rows") != 0;
     mask_.raise_rank(4);
     for (int64_t i = 0; i < depth_; ++i) query_depths_.push_back(i * q_.strides[3]);
@@ -182,7 +184,9 @@ class BoundAttention : public BoundKernel {
 }  // namespace
 
 Bound bind_attention(const PreparedStep& step, const BindContext& context) {
-  return std::make_unique<BoundAttention>(step, context, step.base_sizes(step.node().outputs[0], context));
+  const Shape output = step.base_sizes(step.node().outputs[0], context);
+  if (Bound single = bind_single_query_attention(step, context, output)) return single;
+  return std::make_unique<BoundAttention>(step, context, output);
 }
 
 }  // namespace npurt::cpu

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/byte_kernels.h"
 #include "backends/cpu/kernels.h"
+#include "backends/cpu/rotary.h"
 #include "backends/reference/reference_backend.h"
 #include "fusion/dvm/registry.h"
 #include "graph/op_def.h"
@@ -94,6 +95,7 @@ constexpr std::array kEntries{
     Entry{"IntegerMatMul", takes_byte_matmul, kByteMatMul, bind_byte_matmul},
     Entry{"QuantMatMul", takes_byte_matmul, kByteMatMul, bind_byte_matmul},
     Entry{"Attention", is_f32, on_strides("attention"), bind_attention},
+    Entry{"Rotary", is_f32, on_strides("rotary"), bind_rotary},
     Entry{"Conv", is_depthwise, on_blocks("depthwise"), bind_window},
     Entry{"Conv", has_few_channels, on_blocks("conv", Input::kEither), bind_conv},
     Entry{"Conv", is_image_op, on_blocks("conv"), bind_conv},

@@ -22,6 +22,7 @@ bool narrow_softmax(Rewriter& r, const Node& node);
 bool recognise_gelu(Rewriter& r, const Node& node);
 bool recognise_silu(Rewriter& r, const Node& node);
 bool recognise_attention(Rewriter& r, const Node& node);
+bool recognise_rotary(Rewriter& r, const Node& node);
 
 // A sweep of its own, as it looks ahead.
 void merge_products(Rewriter& r);

@@ -1,9 +1,11 @@
 // Attention(q [B,Hq,Sq,D], k [B,Hkv,Sk,D], v [B,Hkv,Sk,Dv], mask?) = Softmax(scale q k^T + mask) v.
 //
 // Batches and heads of size 1 broadcast, and so does the mask, both ways. Neighbouring query heads share a
-// key head. With `causal`, query i sees the keys up to i + causal_offset. With `zero_empty_rows`,
-// probabilities that are NaN count as 0. Kernels skip keys that `causal` hides, so a NaN or an infinity among
-// their values may or may not reach a result.
+// key head. With `causal`, query i sees the keys up to i + causal_offset, and with `causal_from_end` Sk - Sq
+// more. With `zero_empty_rows`, probabilities that are NaN count as 0. Kernels skip keys that `causal` hides,
+// so a NaN or an infinity among their values may or may not reach a result.
+#include "graph/ops/attention.h"
+
 #include <cmath>
 #include <limits>
 
@@ -60,12 +62,9 @@ struct Operand {
   std::vector<double> values;
 };
 
-void to_probabilities(const Attributes& attributes, int64_t query, std::span<double> row) {
-  if (attributes.integer("causal") != 0) {
-    const int64_t seen = std::max<int64_t>(query + attributes.integer("causal_offset") + 1, 0);
-    for (int64_t key = seen; key < std::ssize(row); ++key)
-      row[key] = -std::numeric_limits<double>::infinity();
-  }
+void to_probabilities(const Attributes& attributes, int64_t seen, std::span<double> row) {
+  for (int64_t key = std::max<int64_t>(seen, 0); key < std::ssize(row); ++key)
+    row[key] = -std::numeric_limits<double>::infinity();
   softmax(row.data(), std::ssize(row), 1);
   if (attributes.integer("zero_empty_rows") == 0) return;
   for (double& probability : row) probability = std::isnan(probability) ? 0 : probability;
@@ -95,7 +94,7 @@ void attention_reference(const ReferenceArgs& args) {
         row[j] = scale * products[i % q.sizes[2] * k.sizes[2] + j % k.sizes[2]] +
                  addends[i % mask.sizes[2] * mask.sizes[3] + j % mask.sizes[3]];
       }
-      to_probabilities(args.attributes, i, row);
+      to_probabilities(args.attributes, keys_seen_first(args.attributes, queries, keys) + i, row);
     }
     add_product(&y[index * queries * sizes[3]], scores.data(), matrix(v), queries, keys, sizes[3]);
   }
@@ -110,6 +109,7 @@ std::vector<OpDef> attention_ops() {
        .min_inputs = 3,
        .max_inputs = 4,
        .defaults = {{"causal", int64_t{0}},
+                    {"causal_from_end", int64_t{0}},
                     {"causal_offset", int64_t{0}},
                     {"scale", 1.0},
                     {"zero_empty_rows", int64_t{0}}},

@@ -34,6 +34,7 @@ std::vector<OpDef> quantized_ops();
 std::vector<OpDef> convolution_ops();
 std::vector<OpDef> integer_product_ops();
 std::vector<OpDef> attention_ops();
+std::vector<OpDef> rotary_ops();
 
 namespace {
 
@@ -70,6 +71,7 @@ std::vector<Family> families() {
       convolution_ops,
       integer_product_ops,
       attention_ops,
+      rotary_ops,
   };
 }
 

@@ -30,6 +30,8 @@ std::vector<LoweringDef> microsoft_attention_lowerings();
 std::vector<LoweringDef> matrix_lowerings();
 std::vector<LoweringDef> einsum_lowerings();
 std::vector<LoweringDef> attention_lowerings();
+std::vector<LoweringDef> group_query_attention_lowerings();
+std::vector<LoweringDef> rotary_lowerings();
 
 namespace {
 
@@ -62,6 +64,8 @@ std::vector<Family> families() {
       matrix_lowerings,
       einsum_lowerings,
       attention_lowerings,
+      group_query_attention_lowerings,
+      rotary_lowerings,
   };
 }
 

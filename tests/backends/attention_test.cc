@@ -111,6 +111,43 @@ TEST_CASE("causal attention ignores NaN and infinities in the keys that it hides
   c.check({{"causal", int64_t{1}}});
 }
 
+TEST_CASE("causal attention may be aligned to the last key") {
+  for (const Heads& heads : {Heads{1, 40, 16, 16}, Heads{5, 270}, Heads{30, 9}}) {
+    for (const int64_t offset : {0, -2, -100}) {
+      AttentionCase(heads).check({{"causal", int64_t{1}},
+                                  {"causal_from_end", int64_t{1}},
+                                  {"causal_offset", offset},
+                                  {"zero_empty_rows", int64_t{1}}});
+    }
+  }
+}
+
+TEST_CASE("attention for one query, in groups and over chunks of keys") {
+  for (const Heads& heads : {Heads{1, 1, 16, 16}, Heads{1, 49, 64, 64, 9, 3}, Heads{1, 130, 32, 80, 8, 2, 2},
+                             Heads{1, 3200, 16, 16, 7, 1}}) {
+    AttentionCase(heads).check();
+    for (const Shape& mask : {Shape{}, Shape{heads.batch, heads.query_heads, 1, heads.keys}}) {
+      AttentionCase c(heads);
+      c.check({{"scale", 40.0}}, c.input(mask));
+    }
+  }
+}
+
+TEST_CASE("attention for one query, with hidden chunks, NaN and infinities") {
+  constexpr int64_t kKeys = 150;
+  for (const int64_t zero_empty_rows : {0, 1}) {
+    for (const int operand : {-1, 0, 1, 2, 3}) {
+      INFO("in operand ", operand, ", zero_empty_rows ", zero_empty_rows);
+      AttentionCase c({1, kKeys, 16, 16, 8, 4});
+      const ValueId mask = c.input({8, 1, kKeys});
+      // All of the first head's keys, and two thirds of the second's.
+      for (int64_t key = 0; operand < 0 && key < kKeys + 100; ++key) c.poke(mask, key, -kInfinity);
+      if (operand >= 0) c.poison(c.graph.inputs[operand].value);
+      c.check({{"zero_empty_rows", zero_empty_rows}}, mask);
+    }
+  }
+}
+
 TEST_CASE("attention reads heads that are views of one projection") {
   ModelCase c;
   const ValueId x = c.input({2, 37, 3 * 2 * 10});

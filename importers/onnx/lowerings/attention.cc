@@ -1,4 +1,4 @@
-// ONNX's Attention and RotaryEmbedding.
+// ONNX's Attention.
 #include "importers/onnx/lowerings/along_axes.h"
 #include "importers/onnx/lowerings/attention_parts.h"
 
@@ -6,13 +6,6 @@ namespace npurt::onnx {
 namespace {
 
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
-
-// Where the rank is open, the attribute that only rank 3 needs tells it.
-bool has_merged_heads(Lowering& node, std::string_view heads_attribute) {
-  const int rank = node.known_rank(node.input(0)).value_or(node.integer(heads_attribute, 0) > 0 ? 3 : 4);
-  node.require(rank == 3 || rank == 4, "input 0 must have rank 3 or 4, not {}", rank);
-  return rank == 3;
-}
 
 void add_given_mask(Lowering& node, AttentionParts& parts) {
   const ValueId given = node.input(3);
@@ -87,36 +80,6 @@ void lower_attention(Lowering& node) {
   node.result(merged ? merge_heads(node, y) : y);
 }
 
-// Rotates all of the last axis, in pairs that are neighbours or else half the axis apart.
-ValueId rotate(Lowering& node, ValueId x, ValueId cos, ValueId sin) {
-  const bool interleaved = node.flag("interleaved");
-  const ValueId half = node.with_scalar("Div", node.size_list(x, -1), 2);
-  const ValueId a = interleaved ? node.slice(x, -1, 0, kToEnd, 2) : node.first(x, -1, half);
-  const ValueId b =
-      interleaved ? node.slice(x, -1, 1, kToEnd, 2) : node.slice_between(x, -1, half, node.list({kToEnd}));
-  const ValueId real = node.add("Sub", {node.add("Mul", {a, cos}), node.add("Mul", {b, sin})});
-  const ValueId imaginary = node.add("Add", {node.add("Mul", {a, sin}), node.add("Mul", {b, cos})});
-  if (!interleaved) return node.concat({real, imaginary}, -1);
-  return node.reshape(node.concat({node.unsqueeze(real, {-1}), node.unsqueeze(imaginary, {-1})}, -1),
-                      node.shape(x));
-}
-
-void lower_rotary_embedding(Lowering& node) {
-  const bool merged = has_merged_heads(node, "num_heads");
-  const ValueId x = merged ? split_hidden(node, node.input(0), node.integer("num_heads")) : node.input(0);
-  const auto angles = [&](int input) {
-    const ValueId rows =
-        node.has(3) ? node.add("Gather", {node.input(input), node.input(3)}) : node.input(input);
-    return node.unsqueeze(rows, {merged ? 2 : 1});
-  };
-  const int64_t rotated = node.integer("rotary_embedding_dim", 0);
-  node.require(rotated >= 0 && rotated % 2 == 0, "rotary_embedding_dim must be even and not negative");
-  const bool whole = rotated == 0 || node.known_size(x, -1) == rotated;
-  ValueId y = rotate(node, whole ? x : node.slice(x, -1, 0, rotated), angles(1), angles(2));
-  if (!whole) y = node.concat({y, node.slice(x, -1, rotated, kToEnd)}, -1);
-  node.result(merged ? node.reshape(y, node.shape(node.input(0))) : y);
-}
-
 }  // namespace
 
 std::vector<LoweringDef> attention_lowerings() {
@@ -124,7 +87,6 @@ std::vector<LoweringDef> attention_lowerings() {
       {"Attention",
        "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision",
        lower_attention},
-      {"RotaryEmbedding", "interleaved num_heads rotary_embedding_dim", lower_rotary_embedding},
   };
 }
 

@@ -3,8 +3,15 @@
 #include <cmath>
 
 #include "base/checked.h"
+#include "importers/onnx/lowerings/along_axes.h"
 
 namespace npurt::onnx {
+
+bool has_merged_heads(Lowering& node, std::string_view heads_attribute) {
+  const int rank = node.known_rank(node.input(0)).value_or(node.integer(heads_attribute, 0) > 0 ? 3 : 4);
+  node.require(rank == 3 || rank == 4, "input 0 must have rank 3 or 4, not {}", rank);
+  return rank == 3;
+}
 
 ValueId split_hidden(Lowering& node, ValueId x, int64_t heads) {
   node.require(heads > 0, "the number of heads must be positive");
@@ -26,6 +33,7 @@ ValueId merge_heads(Lowering& node, ValueId x) {
 
 void AttentionParts::prepend_past(ValueId keys, ValueId values) {
   past_keys = keys;
+  ends_together = same_size(node, q, 2, k, 2);
   k = node.concat({keys, k}, 2);
   v = node.concat({values, v}, 2);
 }
@@ -62,7 +70,10 @@ double AttentionParts::settle_scale(std::optional<double> given) {
 ValueId AttentionParts::attend(std::optional<double> scale, bool causal, bool zero_empty_rows) {
   Attributes attributes{{"scale", settle_scale(scale)}, {"zero_empty_rows", int64_t{zero_empty_rows}}};
   const std::optional<int64_t> past = past_keys == kNoValue ? 0 : node.known_size(past_keys, 2);
-  if (causal && past) {
+  if (causal && ends_together) {
+    attributes.set("causal", int64_t{1});
+    attributes.set("causal_from_end", int64_t{1});
+  } else if (causal && past) {
     attributes.set("causal", int64_t{1});
     attributes.set("causal_offset", *past);
   } else if (causal) {

@@ -5,6 +5,8 @@
 
 namespace npurt::onnx {
 
+// Whether input 0 is [B, S, heads D]. Where its rank is open, the attribute that only rank 3 needs tells it.
+bool has_merged_heads(Lowering& node, std::string_view heads_attribute);
 // [B, S, heads D] -> [B, S, heads, D]
 ValueId split_hidden(Lowering& node, ValueId x, int64_t heads);
 // [B, S, heads D] -> [B, heads, S, D], and back.
@@ -17,6 +19,7 @@ struct AttentionParts {
   ValueId q, k, v;
   ValueId mask = kNoValue;
   ValueId past_keys = kNoValue;
+  bool ends_together = false;  // Whether the last query surely belongs to the last key.
 
   // Puts earlier keys and values before the new ones.
   void prepend_past(ValueId keys, ValueId values);

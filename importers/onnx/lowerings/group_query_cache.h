@@ -1,0 +1,39 @@
+// The cache of ONNX Runtime's GroupQueryAttention, in which each batch item has a length of its own.
+//
+// Where every item fills the cache, new keys are concatenated, which a session can do in place. Otherwise
+// they are written behind each item's own. An If tells the two apart, so a plan holds only the way that is
+// taken.
+#pragma once
+
+#include "importers/onnx/composer.h"
+
+namespace npurt::onnx {
+
+class GroupQueryCache {
+ public:
+  // `last_keys` and `total` are the op's seqlens_k and total_sequence_length; `tokens` counts the new ones.
+  GroupQueryCache(Composer& graph, ValueId last_keys, ValueId total, ValueId tokens);
+
+  // Of the new tokens, as [B, S].
+  ValueId positions() const { return positions_; }
+  // `past` [B, heads, P, D] with `added` [B, heads, S, D] in its place, and then zeros up to max(P, total).
+  ValueId present(ValueId past, ValueId added) const;
+  // The part of that in which any item has keys.
+  ValueId used(ValueId present) const { return graph_.first(present, 2, total_); }
+
+  // These are added to the scores. With `causal`, a query sees no later key and, for a positive `window`,
+  // only that many keys.
+  ValueId mask(DType dtype, bool causal, int64_t window) const;
+  // What remains to hide once causal attention, if any, is aligned to the last key: often nothing.
+  ValueId padding_mask(DType dtype, bool causal) const;
+
+ private:
+  Composer& graph_;
+  ValueId total_;
+  ValueId lengths_;  // [B], with the new tokens.
+  ValueId starts_;   // [B], without them.
+  ValueId positions_;
+  ValueId is_full_;  // Whether every length is the total. It is the same node for all layers.
+};
+
+}  // namespace npurt::onnx

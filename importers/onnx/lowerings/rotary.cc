@@ -1,0 +1,90 @@
+// RotaryEmbedding of ONNX and of ONNX Runtime, and npurt's own Rotary.
+#include "importers/onnx/lowerings/rotary.h"
+
+#include "base/checked.h"
+#include "graph/ops/rotary.h"
+#include "importers/onnx/lowerings/attention_parts.h"
+#include "importers/onnx/npurt_domain.h"
+
+namespace npurt::onnx {
+namespace {
+
+// Each angle for both elements of its pair.
+ValueId for_both(Lowering& node, ValueId angles, bool interleaved) {
+  if (!interleaved) return node.concat({angles, angles}, -1);
+  const ValueId column = node.unsqueeze(angles, {-1});
+  const ValueId width = node.with_scalar("Mul", node.size_list(angles, -1), 2);
+  return node.reshape(node.concat({column, column}, -1), node.concat({node.shape(angles, 0, -1), width}));
+}
+
+int64_t rotated_size(Lowering& node) {
+  const int64_t rotated = node.integer("rotary_embedding_dim", 0);
+  node.require(rotated >= 0 && rotated % 2 == 0, "rotary_embedding_dim must be even and not negative");
+  return rotated;
+}
+
+void finish(Lowering& node, bool merged, ValueId x, Angles angles) {
+  const ValueId y = rotate(node, x, angles, rotated_size(node), node.flag("interleaved"));
+  node.result(merged ? node.reshape(y, node.shape(node.input(0))) : y);
+}
+
+void lower_rotary_embedding(Lowering& node) {
+  const bool merged = has_merged_heads(node, "num_heads");
+  const ValueId x = merged ? split_hidden(node, node.input(0), node.integer("num_heads")) : node.input(0);
+  const int64_t head_axis = merged ? 2 : 1;
+  const Angles given{node.input(1), node.input(2)};
+  finish(node, merged, x,
+         node.has(3)
+             ? look_up_angles(node, given, node.input(3), head_axis)
+             : Angles{node.unsqueeze(given.cos, {head_axis}), node.unsqueeze(given.sin, {head_axis})});
+}
+
+void lower_microsoft_rotary_embedding(Lowering& node) {
+  if (node.real("scale", 1) != 1)
+    node.refuse("a scale other than 1 is not supported; fold it into the tables");
+  ValueId x = node.input(0);
+  const bool merged = node.known_rank(x).value_or(3) == 3;
+  node.require(merged || node.rank(x) == 4, "input 0 must have rank 3 or 4");
+  if (merged && rotated_size(node) > 0) {
+    x = split_hidden(node, x, node.integer("num_heads"));
+  } else if (merged) {
+    x = node.reshape_to(x, {0, 0, -1, checked_mul(2, node.fixed_size(node.input(2), 1))});
+  }
+  // A single number is the position of the first token.
+  ValueId positions = node.input(1);
+  if (node.rank(positions) < 2) {
+    positions = node.unsqueeze(
+        node.add("Add", {node.iota(node.size(x, merged ? 1 : 2)), node.reshape_to(positions, {1})}), {0});
+  }
+  finish(node, merged, x, look_up_angles(node, {node.input(2), node.input(3)}, positions, merged ? 2 : 1));
+}
+
+}  // namespace
+
+ValueId rotate(Lowering& node, ValueId x, Angles angles, int64_t rotated, bool interleaved) {
+  const bool whole = rotated == 0 || node.known_size(x, -1) == rotated;
+  const RotaryMode mode = interleaved ? RotaryMode::kInterleave : RotaryMode::kHalf;
+  const ValueId part = whole ? x : node.slice(x, -1, 0, rotated);
+  const ValueId cos = for_both(node, angles.cos, interleaved);
+  const ValueId sin = for_both(node, angles.sin, interleaved);
+  const ValueId y = node.add("Rotary", {part, cos, sin}, {{"mode", static_cast<int64_t>(mode)}});
+  return whole ? y : node.concat({y, node.slice(x, -1, rotated, kToEnd)}, -1);
+}
+
+Angles look_up_angles(Lowering& node, Angles tables, ValueId positions, int64_t head_axis) {
+  const auto rows = [&](ValueId table) {
+    return node.unsqueeze(node.add("Gather", {table, positions}), {head_axis});
+  };
+  return {rows(tables.cos), rows(tables.sin)};
+}
+
+std::vector<LoweringDef> rotary_lowerings() {
+  return {
+      {"RotaryEmbedding", "interleaved num_heads rotary_embedding_dim", lower_rotary_embedding},
+      {"RotaryEmbedding", "interleaved is_packed_batching num_heads rotary_embedding_dim scale",
+       lower_microsoft_rotary_embedding, "No scale but 1.", kMicrosoftDomain},
+      {"Rotary", "mode", lower_directly, "", kNpurtDomain},
+  };
+}
+
+}  // namespace npurt::onnx
