@@ -39,6 +39,7 @@ Graph rewrite(Graph graph) {
   rewriter.sweep([](Rewriter&, const Node&) { return false; });
   rewriter.sweep([](Rewriter& r, const Node& node) { return apply_first(kPatterns, r, node); });
   merge_products(rewriter);
+  rewriter.sweep(&split_transposed_groups);
   return graph;
 }
 

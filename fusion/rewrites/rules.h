@@ -24,6 +24,9 @@ bool recognise_silu(Rewriter& r, const Node& node);
 bool recognise_attention(Rewriter& r, const Node& node);
 bool recognise_rotary(Rewriter& r, const Node& node);
 
+// After the patterns, so that a batch norm has folded into the whole.
+bool split_transposed_groups(Rewriter& r, const Node& node);
+
 // A sweep of its own, as it looks ahead.
 void merge_products(Rewriter& r);
 

@@ -175,6 +175,12 @@ TEST_CASE("depthwise transposed convolution") {
                                  {{1, 5, 700}, 5, {12}, {5, 5}, {2}, {}, 5}});
 }
 
+TEST_CASE("transposed convolution in groups") {
+  check_layers("ConvTranspose", {{{2, 64, 5, 6}, 32, {4, 4}, kSame, {2, 2}, {}, 2},
+                                 {{1, 15, 4, 3}, 21, {3, 2}, {}, {2, 1}, {}, 3},
+                                 {{1, 4, 30}, 8, {5}, {2, 2}, {3}, {}, 4}});
+}
+
 TEST_CASE("channels are split and joined, and joined again, with no kernel of their own") {
   ModelCase c;
   const auto layer = [&](const char* op, ValueId x, const Layer& sizes) {
