@@ -81,6 +81,25 @@ Lanes widest_scales(std::span<const Lanes> group, Range range) {
   return scales;
 }
 
+// Scales under which the positive levels of rows 8j + {0, 1, 4, 5}, and of 8j + {2, 3, 6, 7}, add up to 128
+// at most, as do the negative ones. Without a dot-product instruction, the kernel then sums four products in
+// 16 bits, which is a sixth quicker than two. They are seldom coarser than those of 7 bits.
+Lanes quad_scales(std::span<const Lanes> group, Lanes scales) {
+  constexpr float kRoom = 126;  // Rounding may add a half to each.
+  for (size_t first = 0; first < group.size(); first += first % 8 == 0 ? 2 : 6) {
+    Lanes positive{};
+    Lanes negative{};
+    for (const size_t row : {first, first + 1, first + 4, first + 5}) {
+      for (int i = 0; row < group.size() && i < kLanes; ++i) {
+        positive[i] += std::max(group[row][i], 0.0F) / kRoom;
+        negative[i] -= std::min(group[row][i], 0.0F) / kRoom;
+      }
+    }
+    for (int i = 0; i < kLanes; ++i) scales[i] = std::max({scales[i], positive[i], negative[i]});
+  }
+  return scales;
+}
+
 // Halves keep their 11 bits only from 2^-14 to 65504, and a group may be far below the largest.
 bool scales_fit_halves(const Tensor& matrix, Range range) {
   float largest = 0;
@@ -116,6 +135,7 @@ WeightCodes encode_integers(const Tensor& matrix, const WeightFormat& format, Th
       std::copy_n(matrix.as<float>() + (first_row + k) * columns + first, width, rows[k].begin());
     Lanes steps =
         format.type == WeightType::kInt4 ? searched_scales(rows, range) : widest_scales(rows, range);
+    if (format.type == WeightType::kInt8 && !format.full_range) steps = quad_scales(rows, steps);
     for (int64_t i = 0; i < width; ++i) {
       const int64_t place = task / panels * columns + first + i;
       store_double(scale_dtype, scales.data, place, steps[i]);

@@ -16,8 +16,7 @@ namespace {
 constexpr int64_t kBlockSteps = 288;
 constexpr int64_t kBlockRows = 144;
 constexpr int64_t kBlockPanels = 8;
-// With so few rows, reading b is all the work, and it is read best in one sweep.
-constexpr int64_t kFewRows = 24;
+constexpr int64_t kFewestRows = 24;
 // Every tile's height divides it.
 constexpr int64_t kRowUnit = 12;
 constexpr int64_t kTaskFlops = int64_t{1} << 19;
@@ -71,7 +70,6 @@ ByteGemm::ByteGemm(const PreparedStep& step, const BindContext& context, ByteGem
                    const ByteGemmInputs& inputs, DType a_dtype)
     : shape_(std::move(shape)),
       kernels_(byte_panel_kernels(step.isa)),
-      has_instruction_(has_byte_dot(step.isa)),
       a_dtype_(a_dtype),
       is_scaled_(step.plan.graph.dtype(step.node().outputs[0]) == DType::kF32),
       b_(step.input(1, context)),
@@ -81,40 +79,31 @@ ByteGemm::ByteGemm(const PreparedStep& step, const BindContext& context, ByteGem
       weight_zero_point_(step, context, inputs.weight_zero_point),
       steps_(std::ssize(shape_.a_steps) / shape_.groups),
       panels_(ceil_div(shape_.columns, kBlock)),
-      epilogue_(*step.schedule, context.symbols, {shape_.rows, panels_, shape_.blocked_result}) {
+      epilogue_(*step.schedule, context.symbols, {shape_.rows, panels_, shape_.blocked_result}),
+      block_steps_(round_up(ceil_div(steps_, ceil_div(steps_, kBlockSteps)), 2)) {
   choose_blocks(context.threads);
-  if (weight_zero_point_.input.buffer != kNoValue)
-    ones_ = panel_of_ones(steps_, shape_.channels, shape_.taps);
+  survey_weights(step);
+  if (weight_zero_point_.input.buffer == kNoValue) return;
+  ones_ = panel_of_ones(steps_, shape_.channels, shape_.taps);
+  ones_survey_.emplace(step.isa, 1, steps_, block_steps_).take(ones_.data());
+}
 
-  const auto make_room = [&](WeightSurvey& survey) {
-    survey.forms.resize(element_count(b_.sizes) / (steps_ * kStepBytes));
-    survey.column_sums.resize(survey.forms.size() * kBlock);
-  };
+void ByteGemm::survey_weights(const PreparedStep& step) {
+  const int64_t panels = element_count(b_.sizes) / (steps_ * kStepBytes);
   const std::shared_ptr<const StoredTensor>& constant =
       step.plan.graph.values[step.node().inputs[1]].constant;
   if (!constant) {
-    make_room(own_survey_);
+    survey_ = &own_survey_.emplace(step.isa, panels, steps_, block_steps_);
     return;
   }
-  SharedSurvey& shared = step.weights;
-  std::call_once(shared.taken, [&] {
-    make_room(shared.survey);
-    survey(reinterpret_cast<const int8_t*>(constant->data), shared.survey);
+  std::call_once(step.weights.taken, [&] {
+    step.weights.survey.emplace(step.isa, panels, steps_, block_steps_)
+        .take(reinterpret_cast<const int8_t*>(constant->data));
   });
-  survey_ = &shared.survey;
-}
-
-void ByteGemm::survey(const int8_t* b, WeightSurvey& survey) const {
-  for (int64_t panel = 0; panel < std::ssize(survey.forms); ++panel) {
-    const DotForm form =
-        kernels_.survey(b + panel * steps_ * kStepBytes, steps_, &survey.column_sums[panel * kBlock]);
-    survey.forms[panel] = has_instruction_ ? DotForm::kInstruction : form;
-  }
+  survey_ = &*step.weights.survey;
 }
 
 void ByteGemm::choose_blocks(int threads) {
-  block_steps_ =
-      round_up(shape_.rows <= kFewRows ? steps_ : ceil_div(steps_, ceil_div(steps_, kBlockSteps)), 2);
   const int64_t panels = panels_ / shape_.groups;
   const int64_t units = ceil_div(panels, kernels_.tile_panels);
   row_blocks_ = ceil_div(shape_.rows, kBlockRows);
@@ -125,7 +114,7 @@ void ByteGemm::choose_blocks(int threads) {
   for (;;) {
     const int64_t tasks = shape_.items * row_blocks_ * shape_.groups * column_blocks_;
     if (wanted <= 1 || tasks >= int64_t{16} * threads || (tasks >= wanted && tasks % threads == 0)) break;
-    if (column_blocks_ == units && shape_.rows / row_blocks_ <= kFewRows) break;
+    if (column_blocks_ == units && shape_.rows / row_blocks_ <= kFewestRows) break;
     ++(column_blocks_ < units ? column_blocks_ : row_blocks_);
   }
   block_rows_ = std::min(shape_.rows, round_up(ceil_div(shape_.rows, row_blocks_), kRowUnit));
@@ -159,7 +148,7 @@ int32_t ByteGemm::zero_point(std::byte* const* buffers) const {
 }
 
 void ByteGemm::run(const Left& left, const RunContext& context) {
-  if (survey_ == &own_survey_) survey(b_.data<int8_t>(context.buffers), own_survey_);
+  if (own_survey_) own_survey_->take(b_.data<int8_t>(context.buffers));
   const int64_t strips = shape_.items * row_blocks_;
   const int64_t blocks = shape_.groups * column_blocks_;
   const int64_t panels = panels_ / shape_.groups;
@@ -192,7 +181,7 @@ void ByteGemm::read_columns(const Task& task, int64_t first_b_panel) const {
   bias_.read(task.buffers, first, count, -0.0F, columns.biases.data());
   scale_.read(task.buffers, first, count, 1.0F, columns.scales.data());
   const int64_t zero = zero_point(task.buffers);
-  const int32_t* column_sums = &survey_->column_sums[first_b_panel * kBlock];
+  const int32_t* column_sums = survey_->column_sums(first_b_panel);
   for (int64_t i = 0; i < count; ++i) {
     columns.starts[i] = wrapped(columns.starts[i] - zero * column_sums[i]);
     columns.scales[i] *= task.left.scale;
@@ -204,16 +193,40 @@ void ByteGemm::read_columns(const Task& task, int64_t first_b_panel) const {
                                         [](int32_t number) { return number != 0; });
 }
 
+// The block of the depth that begins at `step`, which `args` do not count in yet. They start the sums at step
+// 0.
+void ByteGemm::multiply_block(ByteProductArgs args, const WeightSurvey& survey, int64_t panel,
+                              int64_t step) const {
+  const WeightSurvey::Block& block = survey.block(panel, step / block_steps_);
+  const Panels<const int32_t> so_far{args.sums, kBlock, args.row_count * kBlock};
+  if (step > 0) args.start = so_far;
+  args.steps += step;
+  args.b += step * kStepBytes;
+  if (block.quick_couples > 0) {
+    args.couples = {block.couples, block.couples + block.quick_couples};
+    args.odd_step = -1;
+    args.form = block.quick_form;
+    kernels_.product(args);
+    args.start = so_far;
+    args.ahead += block.quick_couples * 2 * kStepBytes;
+  }
+  const int64_t count = std::min(block_steps_, steps_ - step);
+  args.couples = {block.couples + block.quick_couples, block.couples + count / 2};
+  args.odd_step = count % 2 != 0 ? count - 1 : -1;
+  args.form = block.slow_form;
+  for (int64_t i = 1; i < args.panels; ++i)
+    args.form = std::max(args.form, survey.block(panel + i, step / block_steps_).slow_form);
+  kernels_.product(args);
+}
+
 void ByteGemm::sum_rows(const Task& task, ByteProductArgs args) const {
   std::array<int32_t, kBlock> start{};
   start.fill(wrapped(-shape_.channels * shape_.taps * zero_point(task.buffers)));
-  args.step_count = steps_;
   args.ahead = args.b = ones_.data();
   args.panels = 1;
-  args.form = has_instruction_ ? DotForm::kInstruction : DotForm::kQuads;
   args.start = {start.data()};
   args.sums = task.scratch.row_sums;
-  kernels_.product(args);
+  for (int64_t step = 0; step < steps_; step += block_steps_) multiply_block(args, *ones_survey_, 0, step);
 }
 
 void ByteGemm::multiply(const Task& task) const {
@@ -233,23 +246,20 @@ void ByteGemm::multiply(const Task& task) const {
   if (task.scratch.columns->has_zero_points) sum_rows(task, args);
 
   for (int64_t step = 0; step < steps_; step += block_steps_) {
-    args.steps = steps + step;
-    args.step_count = std::min(block_steps_, steps_ - step);
-    const bool is_last = step + args.step_count == steps_;
+    const bool is_last = step + block_steps_ >= steps_;
     const int8_t* afterwards =
         !is_last ? b + (step + block_steps_) * kStepBytes
                  : b + (region.first_panel + region.panels < panels_ ? region.panels * panel_bytes : 0);
     for (int64_t panel = 0; panel < region.panels; panel += args.panels) {
       args.panels = panel + kernels_.tile_panels <= region.panels ? kernels_.tile_panels : 1;
-      args.b = b + panel * panel_bytes + step * kStepBytes;
-      args.ahead = panel + args.panels < region.panels ? args.b + args.panels * panel_bytes : afterwards;
-      const DotForm* forms = &survey_->forms[first_b_panel + panel];
-      args.form = *std::max_element(forms, forms + args.panels);
+      args.b = b + panel * panel_bytes;
+      args.ahead = panel + args.panels < region.panels
+                       ? args.b + args.panels * panel_bytes + step * kStepBytes
+                       : afterwards;
       // Sums that are finished at once all use the same place.
       args.sums = task.scratch.sums + (block_steps_ < steps_ ? panel * panel_sums : 0);
-      args.start = step == 0 ? Panels<const int32_t>{&task.scratch.columns->starts[panel * kBlock], 0, kBlock}
-                             : Panels<const int32_t>{args.sums, kBlock, panel_sums};
-      kernels_.product(args);
+      args.start = {&task.scratch.columns->starts[panel * kBlock], 0, kBlock};
+      multiply_block(args, *survey_, first_b_panel + panel, step);
       for (int64_t i = 0; is_last && i < args.panels; ++i)
         finish_panel(task, panel + i, args.sums + i * panel_sums);
     }

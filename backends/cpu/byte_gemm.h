@@ -89,16 +89,16 @@ class ByteGemm {
   };
 
   void choose_blocks(int threads);
-  void survey(const int8_t* b, WeightSurvey& survey) const;
+  void survey_weights(const PreparedStep& step);
   Scratch carve(std::byte* scratch) const;
   void read_columns(const Task& task, int64_t first_b_panel) const;
+  void multiply_block(ByteProductArgs args, const WeightSurvey& survey, int64_t panel, int64_t step) const;
   void sum_rows(const Task& task, ByteProductArgs args) const;
   void multiply(const Task& task) const;
   void finish_panel(const Task& task, int64_t panel, int32_t* sums) const;
 
   ByteGemmShape shape_;
   BytePanelKernels kernels_;
-  bool has_instruction_;
   DType a_dtype_;
   bool is_scaled_;
   BoundInput b_;
@@ -109,11 +109,12 @@ class ByteGemm {
   int64_t steps_;
   int64_t panels_;
   Epilogue epilogue_;
-  WeightSurvey own_survey_;  // Of weights that may change from run to run.
-  const WeightSurvey* survey_ = &own_survey_;
+  int64_t block_steps_;
+  std::optional<WeightSurvey> own_survey_;  // Of weights that may change from run to run.
+  const WeightSurvey* survey_ = nullptr;
   std::vector<int8_t> ones_;  // A panel whose product with a row is the row's sum.
+  std::optional<WeightSurvey> ones_survey_;
 
-  int64_t block_steps_ = 0;
   int64_t block_rows_ = 0;
   int64_t block_panels_ = 0;
   int64_t row_blocks_ = 0;

@@ -4,21 +4,50 @@
 
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <vector>
 
-#include "backends/cpu/simd/dot_form.h"
+#include "backends/cpu/simd/byte_panels.h"
 
 namespace npurt::cpu {
 
-struct WeightSurvey {
-  std::vector<int32_t> column_sums;
-  std::vector<DotForm> forms;  // For each panel, the quickest that is exact.
+class WeightSurvey {
+ public:
+  // The steps of one panel within one block of the depth. Even among full-range weights most couples suit a
+  // quick form, so those come first in `couples`. The rest, and an odd last step, take the slow form.
+  struct Block {
+    const uint16_t* couples;
+    int64_t quick_couples;
+    DotForm quick_form;
+    DotForm slow_form;
+  };
+
+  // `block_steps` is even. It allocates, and take() does not.
+  WeightSurvey(Isa isa, int64_t panels, int64_t steps, int64_t block_steps);
+
+  void take(const int8_t* weights);
+
+  const int32_t* column_sums(int64_t panel) const { return &column_sums_[panel * 16]; }
+  const Block& block(int64_t panel, int64_t index) const { return blocks_[panel * panel_blocks_ + index]; }
+
+ private:
+  Block sort_couples(std::span<const DotForm> forms, bool ends_odd, uint16_t* couples) const;
+
+  BytePanelKernels kernels_;
+  bool has_instruction_;
+  int64_t steps_;
+  int64_t block_steps_;
+  int64_t panel_blocks_;
+  std::vector<int32_t> column_sums_;
+  std::vector<DotForm> forms_;  // Of the panel in hand.
+  std::vector<uint16_t> couples_;
+  std::vector<Block> blocks_;
 };
 
 // Of constant weights, for all the sessions and sizes of a plan.
 struct SharedSurvey {
   std::once_flag taken;
-  WeightSurvey survey;
+  std::optional<WeightSurvey> survey;
 };
 
 }  // namespace npurt::cpu

@@ -24,14 +24,17 @@ constexpr int rows_for(DotForm form) {
 
 // Products with ones are the sums of the weights, and those of their positive and negative parts bound every
 // 16-bit sum.
-DotForm survey(const int8_t* panel, int64_t steps, int32_t* column_sums) {
+void survey(const int8_t* panel, int64_t steps, int32_t* column_sums, DotForm* forms) {
   const hn::ScalableTag<int8_t> d8;
   const Ints ones = hn::Set(IntTag(), 0x01010101);
-  Shorts pair_bound = hn::Zero(ShortTag());
-  Shorts quad_bound = pair_bound;
+  const auto fits = [](Shorts bound) HWY_ATTR {
+    return hn::AllFalse(ShortTag(), hn::Gt(bound, hn::Set(ShortTag(), 128)));
+  };
   Ints sums[kPerPanel];
   NPURT_UNROLLED for (Ints& sum : sums) sum = hn::Zero(IntTag());
   for (int64_t step = 0; step < steps; step += 2) {
+    Shorts pair_bound = hn::Zero(ShortTag());
+    Shorts quad_bound = pair_bound;
     NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) {
       Shorts totals = hn::Zero(ShortTag());
       Shorts positives = totals;
@@ -46,11 +49,9 @@ DotForm survey(const int8_t* panel, int64_t steps, int32_t* column_sums) {
       quad_bound = hn::Max(quad_bound, hn::Max(positives, hn::Sub(positives, totals)));
       add_pairs(sums[v], totals);
     }
+    *forms++ = fits(quad_bound) ? DotForm::kQuads : (fits(pair_bound) ? DotForm::kPairs : DotForm::kWidened);
   }
   NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) hn::StoreU(sums[v], IntTag(), column_sums + v * kLanes);
-  const Shorts limit = hn::Set(ShortTag(), 128);
-  if (hn::AllFalse(ShortTag(), hn::Gt(quad_bound, limit))) return DotForm::kQuads;
-  return hn::AllFalse(ShortTag(), hn::Gt(pair_bound, limit)) ? DotForm::kPairs : DotForm::kWidened;
 }
 
 template <DotForm kForm, int kRows, int kVectors>
@@ -99,6 +100,9 @@ struct Prefetcher {
 template <DotForm kForm, int kRows, int kPanels>
 HWY_NOINLINE void product_tiles(const ByteProductArgs& args, int64_t row, Prefetcher ahead) {
   constexpr int kVectors = kPanels * kPerPanel;
+  constexpr int kLines = kRows < 4 ? 2 : 1;
+  const int64_t* steps = args.steps;
+  const int8_t* b = args.b;
   const int64_t panel_stride = args.b_panel_stride;
   for (; row + kRows <= args.row_count; row += kRows) {
     ByteTile<kForm, kRows, kVectors> tile;
@@ -108,15 +112,14 @@ HWY_NOINLINE void product_tiles(const ByteProductArgs& args, int64_t row, Prefet
       NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) tile.sums[r][v] =
           hn::LoadU(IntTag(), start + tile.place(v, args.start.panel_stride));
     }
-    const int8_t* b = args.b;
-    const int64_t* step = args.steps;
-    for (const int64_t* end = step + (args.step_count & -2); step != end; step += 2, b += 2 * kStepBytes) {
-      NPURT_UNROLLED for (int p = 0; p < kPanels; ++p)
-          __builtin_prefetch(ahead.next + p * panel_stride, 0, 2);
+    for (const int64_t k : args.couples) {
+      // A tile of few rows is the only one, and must fetch both steps' lines.
+      NPURT_UNROLLED for (int64_t i = 0; i < kPanels * kLines; ++i)
+          __builtin_prefetch(ahead.next + i / kLines * panel_stride + i % kLines * kStepBytes, 0, 2);
       ahead.next += ahead.stride;
-      tile.two_steps(step[0], step[1], b, panel_stride);
+      tile.two_steps(steps[k], steps[k + 1], b + k * kStepBytes, panel_stride);
     }
-    if (args.step_count % 2 != 0) tile.one_step(*step, b, panel_stride);
+    if (const int64_t k = args.odd_step; k >= 0) tile.one_step(steps[k], b + k * kStepBytes, panel_stride);
     const Panels<int32_t> out{args.sums + row * 16, 16, args.row_count * 16};
     NPURT_UNROLLED for (int i = 0; i < kRows * kVectors; ++i) {
       hn::StoreU(tile.sums[i / kVectors][i % kVectors], IntTag(),

@@ -15,14 +15,17 @@ namespace npurt::cpu {
 inline constexpr int64_t kStepDepth = 4;
 inline constexpr int64_t kStepBytes = 16 * kStepDepth;
 
-// sums[p][r][l] = start + the sum over k of the dot product of word rows[r] + steps[k] of a with b[p][k][l]
+// sums[p][r][l] = start + the sum over the chosen k of the dot product of word rows[r] + steps[k] of a with
+// b[p][k][l]
 struct ByteProductArgs {
   const uint8_t* a;
   const int64_t* rows;
   int64_t row_count;
   const int64_t* steps;
-  int64_t step_count;
-  const int8_t* b;  // An even number of steps into its panels.
+  // The chosen steps: the first of each couple of neighbours, and one more unless it is -1.
+  std::span<const uint16_t> couples;
+  int64_t odd_step;
+  const int8_t* b;
   int64_t b_panel_stride;
   int64_t panels;  // 1, or BytePanelKernels::tile_panels.
   DotForm form;
@@ -43,8 +46,9 @@ struct ScaleArgs {
 
 struct BytePanelKernels {
   int64_t tile_panels;
-  // Sums each column of a panel, and finds the quickest form without kInstruction that is exact for it.
-  DotForm (*survey)(const int8_t* panel, int64_t steps, int32_t* column_sums);
+  // Sums each column of a panel. For each couple of steps, and an odd last one, finds the quickest form
+  // without kInstruction that is exact.
+  void (*survey)(const int8_t* panel, int64_t steps, int32_t* column_sums, DotForm* forms);
   void (*product)(const ByteProductArgs&);
   // sums[r][l] -= row_factors[16 r] * column_factors[l]
   void (*subtract_outer_product)(int32_t* sums, int64_t rows, const int32_t* row_factors,
