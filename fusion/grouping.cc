@@ -64,6 +64,14 @@ class Grouper {
     }
   }
 
+  // Where bytes are stored anyway, widening them in their producer would store them again at four times the
+  // size.
+  bool widens_stored_bytes(const PlannedNode& node) const {
+    const DType dtype = planning_.graph().dtype(node.inputs[0]);
+    return node.op->name == "Cast" && (dtype == DType::kI8 || dtype == DType::kU8) &&
+           readers_[planning_.root[node.inputs[0]]].size() > 1 && planning_.hinted_count(node.inputs[0]) > 1;
+  }
+
   bool takes_bytecode(const Group& group) const {
     return !group.nodes.empty() && (group.main < 0 || planning_.nodes[group.main].traits.epilogue);
   }
@@ -72,6 +80,7 @@ class Grouper {
     Group& group = groups_[index];
     Group& other = groups_[other_index];
     if (!planning_.options.fusion) return "fusion is off";
+    if (widens_stored_bytes(planning_.nodes[index])) return "its readers take the 8-bit tensor from memory";
     if (!takes_bytecode(other)) return "that kernel has no epilogue";
     if (group.main >= 0 && other.main >= 0) return "it is in another kernel's epilogue";
     if (group.nodes.size() + other.nodes.size() > kMaxGroupNodes) return "that kernel is full";

@@ -31,6 +31,13 @@ struct IntToFloat {
   }
 };
 
+struct ByteToFloat {
+  template <class V>
+  static HWY_INLINE auto apply(V x) {
+    return IntToFloat::apply(Widen::apply(x));
+  }
+};
+
 struct FloatToInt {
   template <class V>
   static HWY_INLINE auto apply(V x) {
@@ -187,6 +194,8 @@ constexpr Entry kCasts[] = {
     {DType::kBool, DType::kI32, cast_tile<BoolToInt, uint8_t, int32_t>},
     {DType::kU8, DType::kI32, cast_tile<Widen, uint8_t, int32_t>},
     {DType::kI8, DType::kI32, cast_tile<Widen, int8_t, int32_t>},
+    {DType::kU8, DType::kF32, cast_tile<ByteToFloat, uint8_t, float>},
+    {DType::kI8, DType::kF32, cast_tile<ByteToFloat, int8_t, float>},
     {DType::kF32, DType::kU8, cast_tile<FloatToByte<uint8_t>, float, uint8_t>},
     {DType::kF32, DType::kI8, cast_tile<FloatToByte<int8_t>, float, int8_t>},
     {DType::kI32, DType::kU8, cast_tile<IntToByte, int32_t, uint8_t>},

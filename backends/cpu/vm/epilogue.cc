@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/vm/match_requantisation.h"
 #include "fusion/weight_layouts.h"
 
 namespace npurt::cpu {
@@ -21,6 +22,7 @@ Epilogue::Epilogue(const Schedule& schedule, std::span<const int64_t> symbols, G
   shape_.rows = tile_capacity(schedule) / shape_.columns / 4 * 4;
   interpreter_bytes_ = Interpreter::scratch_bytes(schedule, shape_);
   if (may_be_direct) direct_ = match_direct();
+  if (!direct_) requantising_ = match_requantising();
   // A blocked result is written in sequence, which the hardware prefetches well.
   auto* cold = cold_.begin();
   for (int op = static_cast<int>(schedule.ops.size()) - 1;
@@ -86,17 +88,33 @@ std::optional<Epilogue::Direct> Epilogue::match_direct() const {
   return direct;
 }
 
+std::optional<Epilogue::Requantising> Epilogue::match_requantising() const {
+  const std::optional<RequantisingProgram> found = match_requantisation(schedule_.program);
+  if (!found || nest_.columns.back() % kBlock != 0) return std::nullopt;
+  const auto op_at = [&](int address) {
+    return address < 0 ? -1
+                       : static_cast<int>(std::ranges::find(schedule_.ops, address, &VmOp::address) -
+                                          schedule_.ops.begin());
+  };
+  const Requantising made{found->steps, requantise_function(schedule_.isa), op_at(found->residual),
+                          op_at(found->target)};
+  const bool fits = has_panel_strides(made.store) && (made.residual < 0 || has_panel_strides(made.residual));
+  return fits ? std::optional(made) : std::nullopt;
+}
+
 int64_t Epilogue::scratch_bytes(int64_t rows, int64_t panels) const {
   return direct_ ? 0 : interpreter_bytes_ + rows * panels * kBlock * int64_t{sizeof(float)};
 }
 
-Panels<float> Epilogue::locate(int op, const Region& region, std::byte* const* buffers) const {
+template <typename T>
+Panels<T> Epilogue::locate(int op, const Region& region, std::byte* const* buffers) const {
   if (op < 0) return {};
   const LoopNest::Address& address = nest_.addresses[nest_.address_of[op]];
-  float* item = reinterpret_cast<float*>(buffers[address.buffer]) + address.offset +
-                address.rows.offset(result_row(region.item, 0, 0));
-  const Panels<float> panels{item, address.row_stride,
-                             geometry_.blocked ? address.rows.offset(geometry_.rows) : kBlock};
+  const int64_t unit = schedule_.ops[op].element_bytes / int64_t{sizeof(T)};
+  T* item = reinterpret_cast<T*>(buffers[address.buffer]) +
+            (address.offset + address.rows.offset(result_row(region.item, 0, 0))) * unit;
+  const Panels<T> panels{item, address.row_stride * unit,
+                         (geometry_.blocked ? address.rows.offset(geometry_.rows) : kBlock) * unit};
   return panels.at(region.first_row, region.first_panel);
 }
 
@@ -118,8 +136,18 @@ PanelOutput Epilogue::output(const Region& region, std::byte* const* buffers, st
   return output;
 }
 
+void Epilogue::requantise(const Region& region, std::byte* const* buffers, std::byte* scratch) const {
+  const Panels<std::byte> residual = locate<std::byte>(requantising_->residual, region, buffers);
+  const Panels<std::byte> target = locate<std::byte>(requantising_->store, region, buffers);
+  for (int64_t panel = 0; panel < region.panels; ++panel) {
+    requantising_->function({requantising_->steps, region.rows, staging(region, scratch).at(0, panel),
+                             residual.at(0, panel), target.at(0, panel)});
+  }
+}
+
 void Epilogue::finish(const Region& region, std::byte* const* buffers, std::byte* scratch) const {
   if (direct_) return;
+  if (requantising_) return requantise(region, buffers, scratch);
   Interpreter interpreter(schedule_, nest_, shape_, buffers, scratch);
   const Panels<float> staged = staging(region, scratch);
   const int64_t first_column = geometry_.blocked ? 0 : region.first_panel * kBlock;

@@ -49,6 +49,12 @@ class Lowering {
     return term.opcode == Opcode::kMul && term.dtype == DType::kF32 && term.operands[0] == term.operands[1];
   }
 
+  // Such a cast needs no stop at i32.
+  bool dequantises(const dvm::Instruction& cast) const {
+    const DType from = program_.code[cast.operands[0]].dtype;
+    return cast.dtype == DType::kF32 && (from == DType::kI8 || from == DType::kU8);
+  }
+
   uint64_t axes_of(int space) const {
     uint64_t axes = 0;
     for (int axis = 0; axis < program_.row_axes; ++axis) axes |= uint64_t{1} << axis;
@@ -113,7 +119,7 @@ class Lowering {
         op.in[0] = stored(first);
         return {.stored = add(op)};
       case Opcode::kCast:
-        return {.stored = cast(wide(first), instruction.dtype)};
+        return {.stored = cast(dequantises(instruction) ? stored(first) : wide(first), instruction.dtype)};
       default:
         break;
     }
@@ -197,7 +203,7 @@ void schedule_streaming(Schedule& schedule) {
 }  // namespace
 
 Schedule::Schedule(const dvm::Program& program, Isa isa)
-    : program(program), run_chain(chain_function(isa)), ops(Lowering(program, isa).run()) {
+    : program(program), isa(isa), run_chain(chain_function(isa)), ops(Lowering(program, isa).run()) {
   const bool has_columns = program.spaces.size() > 1;
   bool reduces = false;
   std::vector<int> order;

@@ -55,6 +55,7 @@ struct Schedule {
   Schedule(const dvm::Program& program, Isa isa);
 
   const dvm::Program& program;
+  Isa isa;
   ChainFunction run_chain;
   std::vector<VmOp> ops;
   // For rows that fit a tile: every op once.

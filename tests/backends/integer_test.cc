@@ -1,0 +1,262 @@
+// The int8 product, convolution and pool against the reference device. Integer results must be equal to the
+// bit.
+#include <doctest/doctest.h>
+
+#include "formats/element.h"
+#include "runtime/model_case.h"
+
+namespace npurt {
+namespace {
+
+using enum DType;
+
+// Weights for which each form of the tile is the quickest, and a mixture that splits a panel between two.
+enum class Spread { kQuads, kPairs, kFull, kOutliers };
+constexpr Spread kSpreads[] = {Spread::kQuads, Spread::kPairs, Spread::kFull, Spread::kOutliers};
+
+class ByteCase : public ModelCase {
+ public:
+  Tensor levels(DType dtype, const Shape& sizes, int lowest, int highest) {
+    std::vector<int64_t> numbers(element_count(sizes));
+    for (int64_t& number : numbers)
+      number = lowest + static_cast<int64_t>(random_() % (highest - lowest + 1));
+    return from_ints(dtype, sizes, numbers);
+  }
+  ValueId input_of(const Tensor& tensor) {
+    const ValueId value = input(tensor.shape, tensor.dtype);
+    inputs.back() = tensor;
+    return value;
+  }
+  ValueId bytes(const Shape& sizes, DType dtype = kU8) { return input_of(levels(dtype, sizes, 0, 255)); }
+  ValueId constant(DType dtype, const Shape& sizes, int lowest, int highest) {
+    return builder.constant(levels(dtype, sizes, lowest, highest));
+  }
+  ValueId int8_weights(const Shape& sizes, Spread spread = Spread::kFull) {
+    const int most = spread == Spread::kFull ? 128 : (spread == Spread::kPairs ? 64 : 32);
+    const Tensor tensor = levels(kI8, sizes, -most, most - 1);
+    for (int64_t i = 0; spread == Spread::kOutliers && i < tensor.count(); i += 1 + random_() % 600)
+      tensor.as<int8_t>()[i] = i % 2 == 0 ? 127 : -128;
+    return builder.constant(tensor);
+  }
+
+  // As the importer writes them.
+  ValueId dequantised(ValueId x, double scale, double zero_point = 0) {
+    return op("Mul", {op("Sub", {cast(x, kF32), number(zero_point)}), number(scale)});
+  }
+  ValueId quantised(ValueId x, double scale, double zero_point, DType dtype) {
+    return cast(op("Add", {op("Round", {op("Div", {x, number(scale)})}), number(zero_point)}), dtype);
+  }
+  // With scales that are powers of two, so that every order of its sums gives the same.
+  ValueId quantised_conv(ValueId x, int64_t channels, int64_t width = 1) {
+    const ValueId w = int8_weights({channels, graph.dims(x)[1].constant(), width, width}, Spread::kQuads);
+    return op("Conv", {x, dequantised(w, 0x1p-7), dequantised(constant(kI8, {channels}, -99, 99), 0.25)},
+              {{"pads", Shape(4, width / 2)}});
+  }
+
+  std::string kernel_names() const {
+    std::string names;
+    for (const KernelReport& kernel : kernels()) {
+      if (!kernel.is_conversion) names += (names.empty() ? "" : " ") + kernel.kernel;
+    }
+    return names;
+  }
+
+ private:
+  std::mt19937 random_{2};
+};
+
+TEST_CASE("int8 matmul takes every count of rows up to 13, in each form") {
+  for (int64_t rows = 1; rows <= 13; ++rows) {
+    INFO(rows, " rows");
+    ByteCase c;
+    const ValueId a = c.bytes({rows, 150 + rows}, rows % 2 == 0 ? kU8 : kI8);
+    std::vector<ValueId> results;
+    for (const Spread spread : kSpreads)
+      results.push_back(c.op("IntegerMatMul", {a, c.int8_weights({150 + rows, 86 - rows}, spread)}));
+    c.check_tuned(results, Accuracy::kExact);
+  }
+}
+
+TEST_CASE("no 16-bit sum saturates, on either side of each form's limit") {
+  // Depths 0, 1, 4 and 5 share a sum in the quickest form.
+  for (const Shape& four : {Shape{32, 32, 32, 32},
+                            {32, 32, 32, 33},
+                            {-32, -32, -32, -32},
+                            {-32, -33, -32, -32},
+                            {127, -128, 1, 0},
+                            {64, 64, 64, 64},
+                            {64, 65, 0, 0},
+                            {0, 0, -128, -1},
+                            {127, 127, 127, 127},
+                            {-128, -128, -128, -128}}) {
+    INFO(shape_text(four));
+    ByteCase c;
+    const Tensor b = Tensor::allocate(kI8, {200, 32});
+    // A different column, step and half of a step in each panel.
+    for (int64_t i = 0; i < 4; ++i) {
+      b.as<int8_t>()[(8 + i % 2 + i / 2 * 4) * 32 + 15] = static_cast<int8_t>(four[i]);
+      b.as<int8_t>()[(194 + i % 2 + i / 2 * 4) * 32 + 16] = static_cast<int8_t>(four[i]);
+    }
+    const ValueId w = c.builder.constant(b);
+    c.check_tuned({c.op("IntegerMatMul", {c.input_of(c.levels(kU8, {5, 200}, 255, 255)), w}),
+                   c.op("IntegerMatMul", {c.input_of(c.levels(kU8, {5, 200}, 0, 0)), w})},
+                  Accuracy::kExact);
+  }
+}
+
+TEST_CASE("int8 matmul takes zero points, biases and scales, however many rows, deep or wide") {
+  for (const Shape& s : {Shape{1, 1, 1}, Shape{301, 37, 48}, Shape{26, 2411, 35}, Shape{3, 40, 1100}}) {
+    for (const DType dtype : {kU8, kI8}) {
+      INFO(shape_text(s), " of ", dtype_name(dtype));
+      ByteCase c;
+      const ValueId a = c.bytes({s[0], s[1]}, dtype);
+      const ValueId b = c.int8_weights({s[1], s[2]}, Spread::kOutliers);
+      const ValueId zero = c.bytes({}, dtype);
+      const ValueId scaled = c.op("IntegerMatMul", {a, b, c.weights({s[2]}), c.weights({s[2]}), zero,
+                                                    c.constant(kI8, {}, -128, -128)});
+      c.check_tuned({c.op("IntegerMatMul", {a, b, c.constant(kI32, {s[2]}, -9999, 9999), kNoValue, zero,
+                                            c.bytes({s[2]}, kI8)}),
+                     c.op("Max", {c.op("Add", {scaled, c.input({s[0], s[2]})}), c.number(0)}),
+                     c.op("IntegerMatMul", {a, b, c.constant(kI32, {}, 7, 7), c.input({})})},
+                    Accuracy::kExact);
+    }
+  }
+}
+
+TEST_CASE("int8 matmul broadcasts batches, and takes weights that are inputs") {
+  for (const Shape& batch : {Shape{}, Shape{2, 3}, Shape{2, 1}, Shape{3}, Shape{4, 1, 1}}) {
+    INFO(shape_text(batch));
+    ByteCase c;
+    Shape sizes = batch;
+    sizes.insert(sizes.end(), {22, 19});
+    c.check_tuned({c.op("IntegerMatMul", {c.bytes({2, 3, 5, 22}), c.bytes(sizes, kI8), kNoValue, kNoValue,
+                                          c.bytes({}), c.bytes({}, kI8)})},
+                  Accuracy::kExact);
+  }
+}
+
+TEST_CASE("the per-token product quantises as the reference does, with zero, NaN and infinite rows") {
+  for (const Shape& sizes : {Shape{70}, Shape{2, 4, 67}, Shape{150, 1301}}) {
+    INFO(shape_text(sizes));
+    ByteCase c;
+    const ValueId a = c.input(sizes);
+    if (sizes.size() > 1) {
+      c.poison(a);
+      for (int64_t i = 0; i < sizes.back(); ++i) c.poke(a, sizes.back() + i, 0);
+    }
+    const ValueId y =
+        c.op("QuantMatMul",
+             {a, c.int8_weights({sizes.back(), 40}, Spread::kPairs), c.scaled_weights({40}, 1 << 20)},
+             {{"activations", std::string("per_token")}});
+    c.check_tuned({c.op("Gelu", {y})});
+    CHECK(c.kernel_names() == "int8_matmul");
+  }
+}
+
+TEST_CASE("the quantised product takes bytes with one scale, or one for each row") {
+  for (const Shape& scales : {Shape{}, Shape{2, 9}}) {
+    ByteCase c;
+    c.check_tuned(
+        {c.op("QuantMatMul", {c.bytes({2, 9, 50}), c.int8_weights({50, 21}), c.scaled_weights({21}, 1 << 30),
+                              c.constant(kI8, {21}, -9, 9), c.input(scales), c.bytes({})})});
+    CHECK(c.kernel_names() == "int8_matmul");
+  }
+}
+
+TEST_CASE("int8 convolution takes padding, strides, dilation, groups and 1 to 3 dimensions") {
+  struct Layer {
+    Shape x;
+    Shape w;
+    Attributes attributes;
+  };
+  const Layer layers[] = {
+      {{2, 32, 13, 12}, {80, 32, 1, 1}, {}},
+      {{1, 3, 17, 15}, {20, 3, 7, 7}, {{"pads", Shape{3, 3, 2, 3}}, {"strides", Shape{2, 2}}}},
+      {{2, 21, 9, 8}, {17, 21, 3, 3}, {{"pads", Shape{2, 0, 1, 2}}, {"dilations", Shape{2, 1}}}},
+      {{1, 140, 5, 4}, {16, 140, 3, 3}, {{"auto_pad", std::string("SAME_UPPER")}}},
+      {{1, 36, 7, 7}, {48, 12, 3, 1}, {{"group", int64_t{3}}, {"strides", Shape{1, 2}}}},
+      {{2, 9, 31}, {5, 9, 4}, {{"pads", Shape{1, 2}}}},
+      {{1, 5, 4, 5, 3}, {33, 5, 2, 3, 2}, {{"pads", Shape{1, 1, 0, 0, 1, 1}}}},
+  };
+  for (const Layer& layer : layers) {
+    for (const DType dtype : {kU8, kI8}) {
+      INFO(shape_text(layer.x), " of ", dtype_name(dtype), " with ", shape_text(layer.w));
+      ByteCase c;
+      const ValueId x = c.bytes(layer.x, dtype);
+      const ValueId w = c.int8_weights(layer.w, Spread::kOutliers);
+      const Shape filters{layer.w[0]};
+      c.check_tuned({c.op("IntegerConv",
+                          {x, w, c.constant(kI32, filters, -999, 999), kNoValue, c.bytes({}, dtype),
+                           c.bytes(filters, kI8)},
+                          layer.attributes),
+                     c.op("IntegerConv", {x, w, c.weights(filters), c.weights(filters)}, layer.attributes)},
+                    Accuracy::kExact);
+    }
+  }
+}
+
+TEST_CASE("max pools of bytes ignore their padding") {
+  for (const DType dtype : {kU8, kI8}) {
+    ByteCase c;
+    const ValueId x = c.bytes({2, 19, 10, 9}, dtype);
+    c.check_tuned({c.op("MaxPool", {x},
+                        {{"kernel_shape", Shape{3, 2}},
+                         {"pads", Shape{2, 1, 1, 1}},
+                         {"strides", Shape{2, 2}},
+                         {"ceil_mode", int64_t{1}}}),
+                   c.op("MaxPool", {x}, {{"kernel_shape", Shape{2, 2}}, {"dilations", Shape{1, 2}}})},
+                  Accuracy::kExact);
+  }
+}
+
+TEST_CASE("a quantised residual block stays in bytes from its pool to its end") {
+  for (const DType dtype : {kU8, kI8}) {
+    ByteCase c;
+    const double lowest = dtype == kI8 ? -128 : 0;
+    const auto rounded = [&](ValueId x, double scale, double zero_point) {
+      return c.dequantised(c.quantised(x, scale, lowest + zero_point, dtype), scale, lowest + zero_point);
+    };
+    const ValueId image = c.dequantised(c.bytes({2, 24, 12, 10}, dtype), 0.125, lowest + 101);
+    const ValueId stem = c.op("Max", {c.quantised_conv(image, 32), c.number(0)});
+    const ValueId skip = rounded(c.op("MaxPool", {stem}, {{"kernel_shape", Shape{2, 2}}}), 0.125, 0);
+    const ValueId inner =
+        c.op("Min", {c.op("Max", {c.quantised_conv(skip, 20, 3), c.number(-3)}), c.number(40)});
+    const ValueId branch = rounded(c.quantised_conv(rounded(inner, 0.25, 33), 32), 0.5, 131);
+    const ValueId block = rounded(c.op("Add", {branch, skip}), 0.25, 77);
+    c.check_tuned({rounded(c.op("Add", {block, c.quantised_conv(block, 32)}), 1, 128)}, Accuracy::kExact);
+    CHECK(c.kernel_names() == "int8_conv int8_pool int8_conv int8_conv int8_conv");
+  }
+}
+
+TEST_CASE("a float kernel's result is quantised as bytecode would, at ties, NaN and infinities") {
+  for (const DType dtype : {kU8, kI8}) {
+    ByteCase c;
+    const ValueId x = c.input_of(c.levels(kF32, {1, 16, 6, 6}, -400, 400));
+    c.poison(x);
+    const auto pooled = [&](int64_t width) {
+      return c.op("AveragePool", {x}, {{"kernel_shape", Shape{1, width}}});
+    };
+    const ValueId sum = c.op("Add", {pooled(2), c.input_of(c.levels(kF32, {1, 16, 6, 5}, -9, 9))});
+    c.check_tuned({c.quantised(pooled(1), 2, 3, dtype), c.quantised(sum, 3, 100, dtype),
+                   c.dequantised(c.quantised(pooled(4), 1, 1, dtype), 0.3, 1)},
+                  Accuracy::kExact);
+  }
+}
+
+TEST_CASE("only what is linear in the bytes becomes an integer product") {
+  const auto ops_with = [](const Shape& x_scales, const Shape& w_scales, double zero_point) {
+    ByteCase c;
+    const ValueId x = c.op("Sub", {c.cast(c.bytes({8, 8}), kF32), c.number(zero_point)});
+    const ValueId w =
+        c.op("Mul", {c.cast(c.int8_weights({8, 8}), kF32), c.scaled_weights(w_scales, 1 << 26)});
+    return c.rewritten_ops({c.op("MatMul", {c.op("Mul", {x, c.weights(x_scales)}), w})});
+  };
+  CHECK(ops_with({}, {8}, 3) == "IntegerMatMul");
+  CHECK(ops_with({8}, {8}, 3) == "Cast Sub Mul MatMul");
+  CHECK(ops_with({}, {8, 1}, 3) == "Cast Sub Mul MatMul");
+  CHECK(ops_with({}, {}, 3.5) == "Cast Sub Mul MatMul");
+  CHECK(ops_with({}, {}, -1) == "Cast Sub Mul MatMul");
+}
+
+}  // namespace
+}  // namespace npurt
