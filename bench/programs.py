@@ -25,7 +25,7 @@ def cached_path(cache: Path, model: Path, suffix: str) -> Path:
 
 def converted(build: Path, model: Path, cache: Path) -> Path:
     """Returns the model's .fb file, which is written the first time."""
-    path = cached_path(cache, model, ".fb")
+    path = model if model.suffix == ".fb" else cached_path(cache, model, ".fb")
     if not path.exists():
         run(build / "bin/npu-convert", model, "-o", path)
     return path

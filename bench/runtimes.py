@@ -9,7 +9,7 @@ import ctypes
 import functools
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Protocol, Self
@@ -36,6 +36,7 @@ class Job:
     fix_shapes: bool = True
     # Whether the peers load their compiled form from `cache`; the first job writes it.
     precompiled: bool = False
+    onnxruntime_settings: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, case: Case, threads: int, build: Path, cache: Path) -> Self:
@@ -82,6 +83,11 @@ class Npurt:
     def outputs(self) -> list[np.ndarray]:
         return self.session.outputs()
 
+    def outputs_for(self, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+        self.session.set_inputs(inputs)
+        self.run()
+        return self.outputs()
+
 
 class OnnxRuntime:
     @staticmethod
@@ -96,6 +102,8 @@ class OnnxRuntime:
         options = ort.SessionOptions()
         options.intra_op_num_threads = job.threads
         options.log_severity_level = 3
+        for key, setting in job.onnxruntime_settings.items():
+            options.add_session_config_entry(key, setting)
         model, saved = job.model, programs.cached_path(job.cache, job.model, ".ort")
         if job.precompiled and saved.exists():
             model = saved
@@ -122,6 +130,9 @@ class OnnxRuntime:
 
     def outputs(self) -> list[np.ndarray]:
         return self._binding.copy_outputs_to_cpu()
+
+    def outputs_for(self, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+        return self._session.run(None, inputs)
 
 
 class OpenVino:

@@ -1,0 +1,13 @@
+// Static int8 for convolutions: their inputs are rounded to grids that sample inputs suggest.
+#pragma once
+
+#include "convert/activation_statistics.h"
+#include "convert/quantize_weights.h"
+
+namespace npurt {
+
+// `graph` comes from convert_onnx(), and goes on to quantize_weights(). Reports each Conv with constant
+// float32 weights, outside subgraphs.
+std::vector<LayerReport> calibrate_convolutions(Graph& graph, const Samples& samples, bool full_range);
+
+}  // namespace npurt
