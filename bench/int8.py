@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times npurt's int8 models beside the peers' fp32 and ONNX Runtime's int8, and checks their accuracy.
+"""Times npurt's int8 beside the peers' fp32 and ONNX Runtime's int8, and measures its accuracy.
 
 A model that takes one image is calibrated on crops of photographs, by each quantiser; any other is
 quantised dynamically. ONNX Runtime's int8 runs in its default mode, which may saturate without
@@ -7,7 +7,7 @@ VNNI, and in its exact one (session.x64quantprecision). npurt's 7-bit model is c
 first. Its --full-range model, and its run of ONNX Runtime's own file, are compared with the second.
 
 Accuracy is the least cosine to ONNX Runtime's fp32 result: of each held-out image's logits, or of
-each sentence's mean-pooled embedding in the model's data sets. Quantised models are kept in --cache.
+each sentence's mean-pooled embedding in the model's data sets.
 
 Exit status: 0 if every model ran, 1 if not, 2 on wrong usage.
 """
@@ -62,7 +62,10 @@ def contenders(case: Case, job: Job) -> Contenders:
 def held_out_inputs(case: Case, cache: Path) -> list[Feeds]:
     if int8_files.is_image_model(case):
         return list(int8_files.images(case, int8_files.TEST_IMAGES, cache))
-    return [Case(case.folder, index).inputs for index, _ in enumerate(case.folder.glob("test_data_set_*"))]
+    return [
+        Case(case.folder, index).inputs
+        for index, _ in enumerate(case.folder.glob("test_data_set_*"))
+    ]
 
 
 def embeddings(runtime: str, job: Job, samples: list[Feeds]) -> np.ndarray:
@@ -79,13 +82,18 @@ def embeddings(runtime: str, job: Job, samples: list[Feeds]) -> np.ndarray:
 
 def least_cosines(case: Case, job: Job) -> list[float]:
     everyone, samples = contenders(case, job), held_out_inputs(case, job.cache)
-    wanted, *others = (in_new_process(embeddings, *everyone[name], samples) for name in ["ORT fp32", *QUANTISED])
+    wanted, *others = (
+        in_new_process(embeddings, *everyone[name], samples) for name in ["ORT fp32", *QUANTISED]
+    )
     return [float((wanted * other).sum(axis=1).min()) for other in others]
 
 
 def timings(case: Case, job: Job, seconds: float) -> dict[str, float]:
     with ExitStack() as stack:
-        workers = {name: stack.enter_context(closing(Worker(*contender))) for name, contender in contenders(case, job).items()}
+        workers = {
+            name: stack.enter_context(closing(Worker(*contender)))
+            for name, contender in contenders(case, job).items()
+        }
         for worker in workers.values():
             worker.wait()
         return median_milliseconds(workers, seconds)
@@ -93,8 +101,12 @@ def timings(case: Case, job: Job, seconds: float) -> dict[str, float]:
 
 def main() -> int:
     parser = CommandLine(__doc__, "1,2", "minilm bert_base resnet50")
-    parser.add_argument("--seconds", type=float, default=8, help="for each row; default: %(default)s")
-    parser.add_argument("--cache", type=Path, default=EXPORTED / "int8_cache", help="default: %(default)s")
+    parser.add_argument(
+        "--seconds", type=float, default=8, help="for each row; default: %(default)s"
+    )
+    parser.add_argument(
+        "--cache", type=Path, default=EXPORTED / "int8_cache", help="keeps the quantised models"
+    )
     parser.add_argument("--only", choices=["speed", "accuracy"])
     args = parser.parse()
     args.cache.mkdir(parents=True, exist_ok=True)
@@ -107,14 +119,21 @@ def main() -> int:
             for threads in args.threads:
                 with failed.row(case, threads):
                     ms = timings(case, Job.of(case, threads, args.build, args.cache), args.seconds)
-                    ratios = [min(ms[peer] for peer in peers) / ms[ours] for peers, ours in RATIOS.values()]
-                    print_cells(case, threads, *(number(ms[name], 3) for name in shown), *map(ratio, ratios))
+                    ratios = [
+                        min(ms[peer] for peer in peers) / ms[ours]
+                        for peers, ours in RATIOS.values()
+                    ]
+                    print_cells(
+                        case, threads, *(number(ms[name], 3) for name in shown), *map(ratio, ratios)
+                    )
         print()
     if args.only != "speed":
         print_header("Least cosine to fp32", *QUANTISED)
         for case in args.cases:
             with failed.row(case):
-                cosines = least_cosines(case, Job.of(case, max(args.threads), args.build, args.cache))
+                cosines = least_cosines(
+                    case, Job.of(case, max(args.threads), args.build, args.cache)
+                )
                 print_cells(case, *(f"{cosine:.4f}" for cosine in cosines))
     return failed.exit_status
 

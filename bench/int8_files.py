@@ -1,4 +1,4 @@
-"""Prepares the quantised models and the sample inputs that int8.py needs, each the first time only."""
+"""Prepares the quantised models and the sample inputs of int8.py, each the first time only."""
 
 import logging
 import tempfile
@@ -77,7 +77,9 @@ def by_onnxruntime(case: Case, cache: Path) -> Path:
     if is_image_model(case):
         reader = _Reader(images(case, CALIBRATION_IMAGES, cache))
         unsigned = quantization.QuantType.QUInt8
-        quantization.quantize_static(case.model, partial, reader, activation_type=unsigned, **settings)
+        quantization.quantize_static(
+            case.model, partial, reader, activation_type=unsigned, **settings
+        )
     else:
         quantization.quantize_dynamic(case.model, partial, **settings)
     return partial.rename(path)
