@@ -5,6 +5,7 @@
 #include "backends/cpu/byte_kernels.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/rotary.h"
+#include "backends/cpu/scaled_weights.h"
 #include "backends/reference/reference_backend.h"
 #include "fusion/dvm/registry.h"
 #include "graph/op_def.h"
@@ -94,6 +95,9 @@ constexpr std::array kEntries{
     Entry{"MatMul", is_f32, on_strides("matmul"), bind_matmul},
     Entry{"IntegerMatMul", takes_byte_matmul, kByteMatMul, bind_byte_matmul},
     Entry{"QuantMatMul", takes_byte_matmul, kByteMatMul, bind_byte_matmul},
+    Entry{
+        "QuantMatMul", takes_scaled_matmul, {.name = "scaled_matmul", .epilogue = true}, bind_scaled_matmul},
+    Entry{"QuantGather", ScaledWeights::takes, {.name = "scaled_gather"}, bind_scaled_gather},
     Entry{"Attention", is_f32, on_strides("attention"), bind_attention},
     Entry{"Rotary", is_f32, on_strides("rotary"), bind_rotary},
     Entry{"Conv", is_depthwise, on_blocks("depthwise"), bind_window},

@@ -1,6 +1,7 @@
 // Gather of whole slices, as an embedding table needs.
 #include <algorithm>
 
+#include "backends/cpu/indices.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/tile_copy.h"
 #include "graph/op_def.h"
@@ -15,10 +16,9 @@ class BoundGather : public BoundKernel {
   BoundGather(const PreparedStep& step, const BindContext& context)
       : node_(step.node()),
         data_(step.input(0, context)),
-        indices_(step.input(1, context)),
+        indices_(step, 1, context, data_.sizes[node_.resolved[0].constant()]),
         element_bytes_(byte_size(step.plan.graph.dtype(node_.inputs[0]), 1)),
-        has_wide_indices_(step.plan.graph.dtype(node_.inputs[1]) == DType::kI64),
-        count_(element_count(indices_.sizes)) {
+        count_(indices_.count()) {
     const int64_t axis = node_.resolved[0].constant();
     outer_ = element_count(std::span(data_.sizes).first(axis));
     length_ = data_.sizes[axis];
@@ -28,22 +28,13 @@ class BoundGather : public BoundKernel {
   }
 
   void run(const RunContext& context) override {
-    const auto index = [&](int64_t i) -> int64_t {
-      return has_wide_indices_ ? indices_.data<int64_t>(context.buffers)[i]
-                               : indices_.data<int32_t>(context.buffers)[i];
-    };
-    for (int64_t i = 0; i < count_; ++i) {
-      if (index(i) < -length_ || index(i) >= length_) {
-        fail(ErrorCode::kInvalidArgument, "{}: the index {} is out of range for an axis of size {}",
-             node_label(node_), index(i), length_);
-      }
-    }
+    indices_.check(context.buffers);
     const std::byte* data = context.buffers[data_.buffer] + data_.offset * element_bytes_;
     std::byte* out = context.buffers[node_.outputs[0]];
     const int64_t slice_bytes = inner_ * element_bytes_;
     context.parallel(tasks_, [&](int64_t task, std::byte* /*scratch*/) {
       for (int64_t i = count_ * task / tasks_; i < count_ * (task + 1) / tasks_; ++i) {
-        const int64_t source = index(i) < 0 ? index(i) + length_ : index(i);
+        const int64_t source = indices_.at(context.buffers, i);
         copy_tile(element_bytes_, outer_, inner_, {data + source * slice_bytes, length_ * inner_, 1},
                   {out + i * slice_bytes, count_ * inner_, 1});
       }
@@ -53,9 +44,8 @@ class BoundGather : public BoundKernel {
  private:
   const Node& node_;
   BoundInput data_;
-  BoundInput indices_;
+  Indices indices_;
   int64_t element_bytes_;
-  bool has_wide_indices_;
   int64_t count_;
   int64_t outer_;
   int64_t length_;
