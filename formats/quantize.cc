@@ -89,7 +89,8 @@ Quantizer::Quantizer(QuantMode mode, DType target, int64_t group_size)
 
 void Quantizer::check(DType input_dtype, const Shape& input, const Shape* factors) const {
   if (!is_float(input_dtype) || dtype_bits(input_dtype) < 16)
-    fail(kInvalid, "cannot quantise {}; give floats of 16 bits or more", dtype_name(input_dtype));
+    fail(kInvalid, "quantisation is between its own types and floats of 16 bits or more, not {}",
+         dtype_name(input_dtype));
   if (input.empty()) fail(kInvalid, "cannot quantise a scalar; give it an axis");
   if (factors == nullptr) {
     if (mode_ == QuantMode::kStatic) fail(kInvalid, "the mode static needs its scales");
@@ -151,10 +152,38 @@ void Quantizer::run(const Tensor& x, const Tensor* factors, const Tensor& values
 Quantizer::Result Quantizer::operator()(const Tensor& x, const Tensor* factors) const {
   const Shape* factor_shape = factors != nullptr ? &factors->shape : nullptr;
   check(x.dtype, x.shape, factor_shape);
+  if (factors != nullptr && !is_float(factors->dtype))
+    fail(kInvalid, "the given scales are {}; give floats", dtype_name(factors->dtype));
   Result result{Tensor::allocate(value_dtype(x.dtype), x.shape),
                 Tensor::allocate(scale_dtype(), scale_shape(x.shape, factor_shape))};
   run(x, factors, result.values, result.scales);
   return result;
+}
+
+Tensor Quantizer::restore(const Result& stored, DType dtype) const {
+  const Tensor& values = stored.values;
+  const bool is_static = mode_ == QuantMode::kStatic;
+  check(dtype, values.shape, is_static ? &stored.scales.shape : nullptr);
+  std::vector<double> reals = to_doubles(values);
+  if (mode_ == QuantMode::kNone) return from_doubles(dtype, values.shape, reals);
+  const Shape shape = scale_shape(values.shape, &stored.scales.shape);
+  const bool scales_fit = is_static ? is_float(stored.scales.dtype) : stored.scales.dtype == scale_dtype();
+  if (values.dtype != target_ || !scales_fit || stored.scales.shape != shape) {
+    fail(kInvalid, "expected {} values with {} {} scales, but got {} with {} {}", dtype_name(target_),
+         dtype_name(scale_dtype()), shape_text(shape), dtype_name(values.dtype),
+         dtype_name(stored.scales.dtype), shape_text(stored.scales.shape));
+  }
+  const std::vector<double> scales = to_doubles(stored.scales);
+  const int64_t columns = values.shape.back();
+  for (int64_t i = 0; i < std::ssize(reals); ++i) {
+    if (is_static) {
+      reals[i] /= scales[i % std::ssize(scales)];
+    } else {
+      reals[i] *=
+          scales[group_size_ == 0 ? i / columns : i / columns * shape.back() + i % columns / group_size_];
+    }
+  }
+  return from_doubles(dtype, values.shape, reals);
 }
 
 }  // namespace npurt

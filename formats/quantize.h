@@ -42,6 +42,8 @@ class Quantizer {
     Tensor scales;
   };
   Result operator()(const Tensor& x, const Tensor* factors = nullptr) const;
+  // The numbers that a result stands for, as `dtype`. Smoothing is not undone. It checks its arguments.
+  Tensor restore(const Result& stored, DType dtype) const;
 
  private:
   QuantMode mode_;

@@ -62,13 +62,18 @@ void check_struct_size(size_t given, size_t known, const char* name) {
   }
 }
 
-const npurt_tensor& read_struct(const npurt_tensor* tensor, const char* name) {
-  check_struct_size(non_null(tensor, name)->struct_size, sizeof *tensor, name);
-  const auto* bytes = reinterpret_cast<const char*>(tensor);
-  if (std::any_of(bytes + sizeof *tensor, bytes + tensor->struct_size, [](char byte) { return byte != 0; })) {
+void check_struct(const void* given, size_t known, const char* name) {
+  const size_t size = *static_cast<const size_t*>(given);
+  check_struct_size(size, known, name);
+  const auto* bytes = static_cast<const char*>(given);
+  if (std::any_of(bytes + known, bytes + size, [](char byte) { return byte != 0; })) {
     fail(ErrorCode::kUnsupported, "`{}` uses fields that npurt {} lacks; use a newer library", name,
          npurt_version());
   }
+}
+
+const npurt_tensor& read_struct(const npurt_tensor* tensor, const char* name) {
+  check_struct(non_null(tensor, name), sizeof *tensor, name);
   return *tensor;
 }
 

@@ -21,12 +21,14 @@ T* non_null(T* pointer, const char* name) {
 
 void check_index(size_t index, size_t count, const char* what);
 
-// Both structs still have the size that they first had. Once one grows, the shorter ones of older programs
+// The structs still have the sizes that they first had. Once one grows, the shorter ones of older programs
 // must be read as if the new fields were zero, and be written only as far as they reach.
-static_assert(sizeof(void*) != 8 || (sizeof(npurt_tensor) == 64 && sizeof(npurt_port) == 40));
+static_assert(sizeof(void*) != 8 ||
+              (sizeof(npurt_tensor) == 64 && sizeof(npurt_port) == 40 && sizeof(npurt_quantization) == 24));
 void check_struct_size(size_t given, size_t known, const char* name);
 
-// Refuses a struct from a newer header whose added fields are in use.
+// Refuses a struct from a newer header whose added fields are in use. It starts with its `struct_size`.
+void check_struct(const void* given, size_t known, const char* name);
 const npurt_tensor& read_struct(const npurt_tensor* tensor, const char* name);
 
 // Zeroes the fields that a newer header added.

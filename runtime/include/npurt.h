@@ -132,6 +132,49 @@ NPURT_API npurt_status* npurt_tensor_storage_sizes(const npurt_tensor* tensor, i
  * padding. Each `byte_size` is exactly what the format needs or, with strides, at least their reach. */
 NPURT_API npurt_status* npurt_tensor_convert(const npurt_tensor* source, const npurt_tensor* target);
 
+/* ---- Quantisation ---- */
+
+/* Each works along the last axis. z is the source in float32, times the factors if there are any, and Q is
+ * the largest number of the values' dtype. Results round to even and saturate. */
+enum {
+  NPURT_QUANT_NONE = 0,      /* A copy. */
+  NPURT_QUANT_STATIC = 1,    /* z, for which the factors are required. */
+  NPURT_QUANT_PER_TOKEN = 2, /* z / s, with a float32 scale s = max |z| / Q for each row. */
+  NPURT_QUANT_PER_GROUP = 3, /* The same for each group of a row. */
+  NPURT_QUANT_MX = 4         /* Groups of 32, with an even number of E8M0 scales a row. No factors. */
+};
+
+typedef struct npurt_quantization {
+  size_t struct_size;
+  int32_t mode;
+  int32_t dtype;      /* Of the values: INT8, INT4, FLOAT8_E4M3FN, FLOAT8_E5M2 or FLOAT4_E2M1. */
+  int64_t group_size; /* 0 takes the mode's own. Only PER_GROUP has a choice: up to 65535, by default 128. */
+} npurt_quantization;
+
+#define NPURT_QUANTIZATION_INIT \
+  { sizeof(npurt_quantization), NPURT_QUANT_PER_TOKEN, NPURT_INT8, 0 }
+
+/* Describes the scales that npurt_quantize makes of `source`, whose `data` is not read. They point into
+ * `sizes`, which has room for as many as the source's rank, and their `data` is NULL. */
+NPURT_API npurt_status* npurt_quantize_describe_scales(const npurt_quantization* quantization,
+                                                       const npurt_tensor* source, int64_t* sizes,
+                                                       npurt_tensor* scales);
+
+/* `factors` are the static or the smoothing scales, one or one for each column, or NULL. `values` has the
+ * source's sizes. `scales` is NULL for NONE and STATIC. Any format or strides will do. */
+NPURT_API npurt_status* npurt_quantize(const npurt_quantization* quantization, const npurt_tensor* source,
+                                       const npurt_tensor* factors, const npurt_tensor* values,
+                                       const npurt_tensor* scales);
+
+/* Multiplies the values by their scales, into a float `target`; smoothing is not undone. For STATIC it
+ * divides by `scales`, which are the factors. For NONE they may be NULL. */
+NPURT_API npurt_status* npurt_dequantize(const npurt_quantization* quantization, const npurt_tensor* values,
+                                         const npurt_tensor* scales, const npurt_tensor* target);
+
+/* A quantised product's group sizes {m, n, k}, each from 0 to 65535, as the one number that a model gives. */
+NPURT_API npurt_status* npurt_group_sizes_pack(const int64_t sizes[3], int64_t* packed);
+NPURT_API npurt_status* npurt_group_sizes_unpack(int64_t packed, int64_t sizes[3]);
+
 /* ---- Options ---- */
 
 typedef struct npurt_options npurt_options;

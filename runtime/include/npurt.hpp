@@ -3,6 +3,7 @@
 #ifndef NPURT_HPP_
 #define NPURT_HPP_
 
+#include <array>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -72,6 +73,47 @@ inline std::vector<int64_t> storage_sizes(const npurt_tensor& tensor) {
 
 inline void convert(const npurt_tensor& source, const npurt_tensor& target) {
   check(npurt_tensor_convert(&source, &target));
+}
+
+inline npurt_quantization quantization(int32_t mode, int32_t dtype = NPURT_INT8, int64_t group_size = 0) {
+  npurt_quantization result = NPURT_QUANTIZATION_INIT;
+  result.mode = mode;
+  result.dtype = dtype;
+  result.group_size = group_size;
+  return result;
+}
+
+// The result points into `sizes`, and has no data.
+inline npurt_tensor describe_scales(const npurt_quantization& how, const npurt_tensor& source,
+                                    std::vector<int64_t>& sizes) {
+  std::vector<int64_t> found(source.rank > 0 ? static_cast<size_t>(source.rank) : 1);
+  npurt_tensor scales = NPURT_TENSOR_INIT;
+  check(npurt_quantize_describe_scales(&how, &source, found.data(), &scales));
+  sizes.assign(found.begin(), found.begin() + scales.rank);
+  scales.sizes = sizes.data();
+  return scales;
+}
+
+inline void quantize(const npurt_quantization& how, const npurt_tensor& source, const npurt_tensor* factors,
+                     const npurt_tensor& values, const npurt_tensor* scales) {
+  check(npurt_quantize(&how, &source, factors, &values, scales));
+}
+
+inline void dequantize(const npurt_quantization& how, const npurt_tensor& values, const npurt_tensor* scales,
+                       const npurt_tensor& target) {
+  check(npurt_dequantize(&how, &values, scales, &target));
+}
+
+inline int64_t pack_group_sizes(const std::array<int64_t, 3>& sizes) {
+  int64_t packed = 0;
+  check(npurt_group_sizes_pack(sizes.data(), &packed));
+  return packed;
+}
+
+inline std::array<int64_t, 3> unpack_group_sizes(int64_t packed) {
+  std::array<int64_t, 3> sizes = {{0, 0, 0}};
+  check(npurt_group_sizes_unpack(packed, sizes.data()));
+  return sizes;
 }
 
 class Options {
