@@ -5,6 +5,7 @@
 #include "base/mapped_file.h"
 #include "graph/infer.h"
 #include "graph/op_def.h"
+#include "graph/scaled_constants.h"
 #include "npurt_generated.h"
 #include "runtime/model_file.h"
 #include "runtime/model_file_checksum.h"
@@ -103,6 +104,7 @@ class Decoder {
     weights_ = list(model.weights(), [&](const fb::Weight* saved) { return weight(*saved); });
     Graph main = graph(*model.graph(), 0);
     check_types(main);
+    check_scales(model, main);
     std::vector<Tie> ties = list(model.ties(), [](const fb::Tie* tie) {
       return Tie{tie->input(), tie->output()};
     });
@@ -172,9 +174,6 @@ class Decoder {
   }
 
   std::shared_ptr<const StoredTensor> weight(const fb::Weight& saved) try {
-    if (saved.scales() != nullptr && saved.scales()->size() > 0) {
-      fail(ErrorCode::kUnsupported, "it has scale tensors, which this release cannot apply");
-    }
     StoredTensor stored{descriptor(saved), nullptr, file_};
     const Bytes bytes = storage(saved);
     if (const int64_t needed = storage_bytes(stored.desc); std::ssize(bytes) != needed) {
@@ -196,6 +195,24 @@ class Decoder {
     return std::make_shared<const StoredTensor>(std::move(stored));
   } catch (const Error& error) {
     fail(error.code(), "weight {}: {}", weights_read_, error.what());
+  }
+
+  // Only nodes apply scales, so one that they do not bear out would be ignored.
+  void check_scales(const fb::Model& model, const Graph& main) {
+    const std::unordered_map<const StoredTensor*, Scaling> scalings = scaled_constants(main);
+    for (size_t index = 0; index < weights_.size(); ++index) {
+      const auto found = scalings.find(weights_[index].get());
+      for (const fb::Scale* scale :
+           list(model.weights()->Get(index)->scales(), [](const fb::Scale* saved) { return saved; })) {
+        const Scaling scaling = found == scalings.end() ? Scaling{} : found->second;
+        const std::string role = text(scale->role());
+        const StoredTensor* used =
+            role == "scale" ? scaling.scale : (role == "zero_point" ? scaling.zero_point : nullptr);
+        if (scale->weight() >= weights_.size() || weights_[scale->weight()].get() != used ||
+            elements(scale->group_sizes()) != scaling.group)
+          fail(kDamaged, "weight {}: its scale tensors are not those that its nodes apply", index);
+      }
+    }
   }
 
   Value value(const fb::Value& saved) {

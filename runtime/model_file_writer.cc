@@ -5,6 +5,7 @@
 #include "base/atomic_file.h"
 #include "base/checked.h"
 #include "graph/op_def.h"
+#include "graph/scaled_constants.h"
 #include "npurt_generated.h"
 #include "runtime/include/npurt.h"
 #include "runtime/model_file.h"
@@ -23,7 +24,7 @@ std::span<const std::byte> storage_of(const StoredTensor& weight) {
 // and the file's bytes would vary with it.
 class Encoder {
  public:
-  Encoder(const Graph& graph, const std::vector<Tie>& ties) {
+  Encoder(const Graph& graph, const std::vector<Tie>& ties) : scalings_(scaled_constants(graph)) {
     builder_.ForceDefaults(true);  // Otherwise -0.0 would be left out as equal to its default.
     const auto main = encode(graph, 0);
     const auto weights = table_vector(weights_, [&](const StoredTensor* weight) { return encode(*weight); });
@@ -120,17 +121,31 @@ class Encoder {
     return fb::CreatePort(builder_, name(port.name), port.value, static_cast<int32_t>(port.dtype), dims);
   }
 
+  std::vector<Offset<fb::Scale>> encode_scales(const StoredTensor& weight) {
+    std::vector<Offset<fb::Scale>> scales;
+    const auto found = scalings_.find(&weight);
+    if (found == scalings_.end()) return scales;
+    const Scaling& scaling = found->second;
+    for (const auto& [role, tensor] :
+         {std::pair{"scale", scaling.scale}, {"zero_point", scaling.zero_point}}) {
+      if (tensor != nullptr)
+        scales.push_back(fb::CreateScaleDirect(builder_, role, weight_index_.at(tensor), &scaling.group));
+    }
+    return scales;
+  }
+
   Offset<fb::Weight> encode(const StoredTensor& weight) {
+    const std::vector<Offset<fb::Scale>> scales = encode_scales(weight);
     const StorageDesc& desc = weight.desc;
     std::vector<fb::LayoutPart> layout;
     for (const LayoutPart& part : desc.layout) layout.emplace_back(part.block, part.axis, part.merged);
     const std::span<const std::byte> storage = storage_of(weight);
     const int64_t offset = section_bytes_;
     section_bytes_ = round_up(checked_add(offset, std::ssize(storage)), kAlignment);
-    return fb::CreateWeightDirect(builder_, static_cast<int32_t>(desc.dtype), &desc.base_sizes,
-                                  &desc.base_strides, &desc.storage_sizes, &layout,
-                                  static_cast<int32_t>(desc.origin_format), static_cast<int32_t>(desc.format),
-                                  desc.c0, nullptr, offset, storage.size(), weight_checksum(storage));
+    return fb::CreateWeightDirect(
+        builder_, static_cast<int32_t>(desc.dtype), &desc.base_sizes, &desc.base_strides, &desc.storage_sizes,
+        &layout, static_cast<int32_t>(desc.origin_format), static_cast<int32_t>(desc.format), desc.c0,
+        nullptr, offset, storage.size(), weight_checksum(storage), scales.empty() ? nullptr : &scales);
   }
 
   // The lengths and the checksum are known only once the buffer is finished, so they are patched in.
@@ -141,6 +156,7 @@ class Encoder {
     *seal = fb::Seal(builder_.GetSize(), file_bytes, graph_checksum(flatbuffer(), seal));
   }
 
+  std::unordered_map<const StoredTensor*, Scaling> scalings_;
   flatbuffers::FlatBufferBuilder builder_;
   std::vector<const StoredTensor*> weights_;
   std::unordered_map<const StoredTensor*, uint32_t> weight_index_;

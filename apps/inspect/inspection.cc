@@ -1,14 +1,14 @@
 #include "apps/inspect/inspection.h"
 
-#include <unordered_set>
+#include "graph/scaled_constants.h"
 
 namespace npurt {
 namespace {
 
-void add_weights(const Graph& graph, std::unordered_set<const StoredTensor*>& seen,
+void add_weights(const Graph& graph, std::unordered_map<const StoredTensor*, size_t>& seen,
                  std::vector<WeightInfo>& weights) {
   for (const Value& value : graph.values) {
-    if (!value.constant || !seen.insert(value.constant.get()).second) continue;
+    if (!value.constant || !seen.emplace(value.constant.get(), weights.size()).second) continue;
     const StorageDesc& desc = value.constant->desc;
     const int64_t bytes = storage_bytes(desc);
     weights.push_back(
@@ -25,9 +25,14 @@ void add_weights(const Graph& graph, std::unordered_set<const StoredTensor*>& se
 }  // namespace
 
 std::vector<WeightInfo> list_weights(const Graph& graph) {
-  std::unordered_set<const StoredTensor*> seen;
+  std::unordered_map<const StoredTensor*, size_t> seen;
   std::vector<WeightInfo> weights;
   add_weights(graph, seen, weights);
+  const auto index = [&](const StoredTensor* weight) {
+    return weight == nullptr ? std::nullopt : std::optional(seen.at(weight));
+  };
+  for (const auto& [weight, scaling] : scaled_constants(graph))
+    weights[seen.at(weight)].quantization = {index(scaling.scale), index(scaling.zero_point), scaling.group};
   return weights;
 }
 

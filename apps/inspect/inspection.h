@@ -10,11 +10,19 @@
 
 namespace npurt {
 
+// As indices in the list of weights.
+struct Quantization {
+  std::optional<size_t> scale;
+  std::optional<size_t> zero_point;
+  Shape group_sizes;
+};
+
 struct WeightInfo {
   std::string name;
   StorageDesc desc;
   int64_t bytes = 0;
   int64_t padding_bytes = 0;  // Among `bytes`.
+  std::optional<Quantization> quantization;
 };
 
 // Those of subgraphs too. One that is shared is listed once, under its first name.

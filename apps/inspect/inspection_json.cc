@@ -18,6 +18,13 @@ Json ports_json(const std::vector<Port>& ports) {
   return list;
 }
 
+Json quantization_json(const Quantization& quantization) {
+  const auto index = [](const std::optional<size_t>& weight) { return weight ? Json(*weight) : Json(); };
+  return {{"scale", index(quantization.scale)},
+          {"zero_point", index(quantization.zero_point)},
+          {"group_sizes", quantization.group_sizes}};
+}
+
 Json weight_json(const WeightInfo& weight) {
   const StorageDesc& desc = weight.desc;
   return {{"name", weight.name},
@@ -27,7 +34,8 @@ Json weight_json(const WeightInfo& weight) {
           {"format", format_name(desc.format)},
           {"c0", desc.c0},
           {"bytes", weight.bytes},
-          {"padding_bytes", weight.padding_bytes}};
+          {"padding_bytes", weight.padding_bytes},
+          {"quantization", weight.quantization ? quantization_json(*weight.quantization) : Json()}};
 }
 
 Json plan_json(const PlanReport& plan) {

@@ -20,8 +20,16 @@ double overhead_percent(int64_t bytes, int64_t padding_bytes) {
          static_cast<double>(std::max<int64_t>(bytes - padding_bytes, 1));
 }
 
+std::string quantization_text(const std::optional<Quantization>& quantization) {
+  if (!quantization) return {};
+  return fmt::format(
+      " (a {} for each {})",
+      !quantization->zero_point ? "scale" : (quantization->scale ? "scale and a zero point" : "zero point"),
+      shape_text(quantization->group_sizes));
+}
+
 std::string weights_text(const std::vector<WeightInfo>& weights) {
-  constexpr std::string_view kRow = "  {:<9} {:<18} {:<22} {:<11} {:>10} {:>8}  {}\n";
+  constexpr std::string_view kRow = "  {:<13} {:<18} {:<22} {:<11} {:>10} {:>8}  {}\n";
   std::string rows =
       fmt::format(kRow, "dtype", "base sizes", "storage sizes", "format", "bytes", "padding", "name");
   int64_t bytes = 0;
@@ -30,7 +38,7 @@ std::string weights_text(const std::vector<WeightInfo>& weights) {
     rows += fmt::format(kRow, dtype_name(weight.desc.dtype), shape_text(weight.desc.base_sizes),
                         shape_text(weight.desc.storage_sizes), format_name(weight.desc.format), weight.bytes,
                         fmt::format("{:.1f}%", overhead_percent(weight.bytes, weight.padding_bytes)),
-                        printable(weight.name));
+                        printable(weight.name) + quantization_text(weight.quantization));
     bytes += weight.bytes;
     padding_bytes += weight.padding_bytes;
   }

@@ -26,7 +26,7 @@ void quantize_rule(RuleContext& node) {
   node.set_dtype(1, quantizer.scale_dtype());
   const Shape one{1};
   quantizer.check(node.dtype(0), one, node.has(1) ? &one : nullptr);
-  require_floats(node, {1});
+  node.require(!node.has(1) || is_float(node.dtype(1)), "the given scales are not floats");
 
   Dims dims = node.dims(0);
   node.require(!dims.empty(), "cannot quantise a scalar; give it an axis");
