@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "base/aligned_buffer.h"
+#include "formats/convert.h"
 #include "graph/op_def.h"
 #include "graph/ops/quantized.h"
 
@@ -13,7 +15,7 @@ void append_axes(Layout& layout, int first, int end) {
 }
 
 std::optional<WeightLayout> quantized_layout(size_t input, DType dtype, int rank) {
-  if (input < quantized::kB || input > quantized::kBZeroPoint || rank == 0) return std::nullopt;
+  if (input < quantized::kB || input > quantized::kBZeroPoint || rank == 0 || rank > 2) return std::nullopt;
   if (rank == 1) return WeightLayout{{{0}, {0, kBlock}}, "N1N0"};
   const int bits = dtype_bits(dtype);
   if (input != quantized::kB || bits > 8 || (bits == 8 && is_float(dtype)))
@@ -31,6 +33,15 @@ WeightLayout integer_layout(bool is_conv, int rank) {
   if (!is_conv) std::swap(layout[columns], layout[depth]);
   layout.insert(layout.end(), {{columns, kBlock}, {depth, 4}});
   return {layout, is_conv ? "O1I1HWO0I0" : "N1K1N0K0"};
+}
+
+// In one step, as nibbles that stay together then move as whole bytes.
+StoredTensor in_layout(const StoredTensor& weight, const StorageDesc& desc) {
+  const auto buffer = std::make_shared<AlignedBuffer>(storage_bytes(desc));
+  Conversion(weight.desc, desc)
+      .run(std::span(weight.data, storage_bytes(weight.desc)),
+           std::span(buffer->data(), storage_bytes(desc)));
+  return {desc, buffer->data(), buffer};
 }
 
 class WeightPacker {
@@ -67,7 +78,7 @@ class WeightPacker {
     if (!packed) {
       const StorageDesc desc = node.op->name == "MatMul" ? describe(dtype, sizes, Format::kFractalNZ, kBlock)
                                                          : describe(dtype, sizes, wanted->layout);
-      packed = std::make_shared<const StoredTensor>(store_as(to_plain(*value.constant), desc));
+      packed = std::make_shared<const StoredTensor>(in_layout(*value.constant, desc));
     }
     value.constant = packed;
     node.inputs[input] = static_cast<ValueId>(graph.values.size());

@@ -24,13 +24,24 @@ std::vector<Tensor> read_numbered(const fs::path& data_set, std::string_view ste
   return tensors;
 }
 
+struct Tolerance {
+  double absolute = 1e-4;
+  double relative = 1e-3;
+};
+
+// A half type gets four of its last places. Narrower floats are codes, of which a neighbour is already wrong.
+Tolerance tolerance_of(DType dtype) {
+  if (dtype == DType::kF16) return {0x1p-8, 0x1p-8};
+  return dtype == DType::kBF16 ? Tolerance{0x1p-5, 0x1p-5} : Tolerance{};
+}
+
 double absolute_tolerance(const Tensor& expected) {
   double largest = 1;
   for (int64_t index = 0, count = expected.count(); index < count; ++index) {
     const double value = load_double(expected.dtype, expected.data, index);
     if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
   }
-  return 1e-4 * largest;
+  return tolerance_of(expected.dtype).absolute * largest;
 }
 
 bool agrees(const Tensor& got, const Tensor& expected, int64_t index, double tolerance) {
@@ -41,7 +52,7 @@ bool agrees(const Tensor& got, const Tensor& expected, int64_t index, double tol
   const double wanted = load_double(got.dtype, expected.data, index);
   if (std::isnan(wanted)) return std::isnan(value);
   if (std::isinf(wanted)) return value == wanted;
-  return std::abs(value - wanted) <= tolerance + 1e-3 * std::abs(wanted);
+  return std::abs(value - wanted) <= tolerance + tolerance_of(got.dtype).relative * std::abs(wanted);
 }
 
 // Empty where they agree.

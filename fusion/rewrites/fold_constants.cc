@@ -38,6 +38,8 @@ bool fold_known_contents(Rewriter& r, const Node& node) {
 
 bool fold_constants(Rewriter& r, const Node& node) {
   if (node.op->kind == OpKind::kRandom || node.op->kind == OpKind::kControl) return false;
+  // It may stand for quantised weights that a later node can read as they are.
+  if (node.op->name == "QuantGather") return false;
   for (const ValueId input : node.inputs) {
     if (input != kNoValue && !r.value(input).constant) return false;
   }

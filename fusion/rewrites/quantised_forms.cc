@@ -43,8 +43,8 @@ bool fold_but_for_weights(Rewriter& r, const Node& node) {
 
 constexpr Rule kSimplifications[] = {remove_no_op, fold_known_contents, fold_but_for_weights,
                                      fold_weight_shift};
-constexpr Rule kPatterns[] = {recognise_integer_product, absorb_into_integer_product, pool_bytes,
-                              quantise_early};
+constexpr Rule kPatterns[] = {recognise_integer_product, read_scaled_bytes, absorb_into_integer_product,
+                              pool_bytes, quantise_early};
 
 }  // namespace
 
@@ -65,6 +65,14 @@ OnGrid as_quantisation(const Rewriter& r, const Node& cast) {
   found.value = argument_of(r, found.value, "Round");
   found.grid.scale = peel(r, found.value, "Div", 1);
   return is_byte(found.grid.dtype) && is_ordinary(found.grid) ? found : OnGrid{};
+}
+
+bool varies_only_along(const Rewriter& r, ValueId id, ValueId tensor, int axis) {
+  if (id == kNoValue) return true;
+  if (r.rank(id) < 0 || r.rank(id) > std::max(r.rank(tensor), 0)) return false;
+  const Dim count = product(r.dims(id));
+  const int own_axis = axis - (r.rank(tensor) - r.rank(id));
+  return count == 1 || (own_axis >= 0 && r.dims(id)[own_axis] == count && r.dims(tensor)[axis] == count);
 }
 
 Dequantised as_dequantised(const Rewriter& r, ValueId id) {

@@ -39,6 +39,9 @@ struct Dequantised {
 };
 Dequantised as_dequantised(const Rewriter& r, ValueId id);
 
+// Whether `id` is left out, or broadcasts against `tensor` along all its axes but `axis`; at -1, along all.
+bool varies_only_along(const Rewriter& r, ValueId id, ValueId tensor, int axis);
+
 // The elements of a constant, if `dtype` holds each.
 std::optional<std::vector<double>> elements_in(const Rewriter& r, ValueId id, DType dtype);
 
@@ -51,6 +54,7 @@ void keep_quantised(Graph& graph);
 
 // Its rules.
 bool recognise_integer_product(Rewriter& r, const Node& node);
+bool read_scaled_bytes(Rewriter& r, const Node& node);
 bool absorb_into_integer_product(Rewriter& r, const Node& node);
 bool fold_weight_shift(Rewriter& r, const Node& node);
 bool pool_bytes(Rewriter& r, const Node& node);

@@ -12,15 +12,6 @@ namespace {
 
 using namespace integer;
 
-// Whether `id` is left out, or broadcasts against `tensor` along all its axes but `axis`; at -1, along all.
-bool varies_only_along(const Rewriter& r, ValueId id, ValueId tensor, int axis) {
-  if (id == kNoValue) return true;
-  if (r.rank(id) < 0 || r.rank(id) > std::max(r.rank(tensor), 0)) return false;
-  const Dim count = product(r.dims(id));
-  const int own_axis = axis - (r.rank(tensor) - r.rank(id));
-  return count == 1 || (own_axis >= 0 && r.dims(id)[own_axis] == count && r.dims(tensor)[axis] == count);
-}
-
 // uint8 less 128.
 ValueId shifted_to_int8(Rewriter& r, ValueId constant) {
   const Tensor bytes = to_plain(*r.value(constant).constant);

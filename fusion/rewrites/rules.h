@@ -11,6 +11,7 @@ bool fold_known_contents(Rewriter& r, const Node& node);
 bool fold_constants(Rewriter& r, const Node& node);
 bool merge_transposes(Rewriter& r, const Node& node);
 bool unflatten_batched_transpose(Rewriter& r, const Node& node);
+bool read_scaled_weights(Rewriter& r, const Node& node);
 bool inline_if(Rewriter& r, const Node& node);
 
 // Patterns, each matched from its last node.

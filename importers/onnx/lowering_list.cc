@@ -20,6 +20,7 @@ std::vector<LoweringDef> tf_idf_lowerings();
 std::vector<LoweringDef> softmax_lowerings();
 std::vector<LoweringDef> sliding_window_lowerings();
 std::vector<LoweringDef> signal_lowerings();
+std::vector<LoweringDef> scaled_weight_lowerings();
 std::vector<LoweringDef> resampling_lowerings();
 std::vector<LoweringDef> recurrent_lowerings();
 std::vector<LoweringDef> quantization_lowerings();
@@ -54,6 +55,7 @@ std::vector<Family> families() {
       softmax_lowerings,
       sliding_window_lowerings,
       signal_lowerings,
+      scaled_weight_lowerings,
       resampling_lowerings,
       recurrent_lowerings,
       quantization_lowerings,

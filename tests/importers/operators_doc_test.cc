@@ -9,6 +9,7 @@
 #include "base/mapped_file.h"
 #include "graph/op_def.h"
 #include "importers/onnx/lowering.h"
+#include "importers/onnx/npurt_domain.h"
 
 namespace npurt::onnx {
 namespace {
@@ -68,7 +69,8 @@ std::string core_table() {
 TEST_CASE("docs/operators.md is current") {
   const std::string path = "docs/operators.md";
   const std::string page = std::string(kIntroduction) + lowering_table("ONNX's default domain", {}) +
-                           lowering_table(kMicrosoftDomain, kMicrosoftDomain) + core_table();
+                           lowering_table(kMicrosoftDomain, kMicrosoftDomain) +
+                           lowering_table(kNpurtDomain, kNpurtDomain) + core_table();
   if (std::getenv("NPURT_UPDATE_DOCS") != nullptr) {
     AtomicFile file(path);
     file.write(page);

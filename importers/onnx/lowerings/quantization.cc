@@ -8,6 +8,7 @@
 #include "formats/element.h"
 #include "graph/ops/integer_products.h"
 #include "importers/onnx/lowerings/along_axes.h"
+#include "importers/onnx/lowerings/scaled_weights.h"
 
 namespace npurt::onnx {
 namespace {
@@ -73,11 +74,14 @@ void lower_quantize_linear(Lowering& node) {
 }
 
 void lower_dequantize_linear(Lowering& node) {
+  const DType to = node.type("output_dtype", arithmetic_type(node.dtype(node.input(1))));
+  if (const ValueId weights = dequantized_blocks(node); weights != kNoValue)
+    return node.result(node.cast(weights, to));
   const int64_t axis = node.integer("axis", 1);
   const ValueId x = node.cast(node.input(0), DType::kF32);
   const ValueId steps = shifted(node, "Sub", x, zero_point_of(node, 2, DType::kF32, x, axis));
   const ValueId y = node.add("Mul", {steps, parameter(node, 1, DType::kF32, x, axis)});
-  node.result(node.cast(y, node.type("output_dtype", arithmetic_type(node.dtype(node.input(1))))));
+  node.result(node.cast(y, to));
 }
 
 void lower_dynamic_quantize_linear(Lowering& node) {
