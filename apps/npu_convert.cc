@@ -1,12 +1,13 @@
 // npu-convert: turns an ONNX model into a .fb file.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "apps/common/command_line.h"
-#include "apps/common/printable.h"
+#include "apps/convert/report.h"
+#include "apps/inspect/inspection.h"
 #include "base/error.h"
-#include "convert/quantize_weights.h"
 #include "runtime/load.h"
 #include "runtime/model_file.h"
 
@@ -17,24 +18,54 @@ struct Flags {
   std::string model;
   std::string output;
   std::string weights = "f32";
-  int group_size = 0;
+  int group_size = -1;  // Left out.
   bool full_range = false;
   ImportOptions import;
   bool no_rewrite = false;
   std::vector<std::string> ties;
+  bool json = false;
 };
 
+WeightOptions weight_options(const Flags& flags) {
+  WeightOptions options{.type = weight_type_named(flags.weights), .full_range = flags.full_range};
+  if (flags.group_size >= 0) options.group_size = flags.group_size;
+  try {
+    check_weight_options(options);
+  } catch (const Error& error) {
+    refuse_usage(error.what());
+  }
+  return options;
+}
+
+int64_t weight_bytes(const Graph& graph) {
+  int64_t bytes = 0;
+  for (const WeightInfo& weight : list_weights(graph)) bytes += weight.bytes;
+  return bytes;
+}
+
 bool convert(const Flags& flags) {
+  const WeightOptions options = weight_options(flags);
   if (std::error_code absent; std::filesystem::equivalent(flags.model, flags.output, absent)) {
     fail(ErrorCode::kInvalidArgument, "the output '{}' is the input; choose another name", flags.output);
   }
   Graph graph = convert_onnx(flags.model, {flags.import, !flags.no_rewrite});
   const std::vector<Tie> ties =
       parse_ties(graph, flags.ties.empty() ? "none" : fmt::to_string(fmt::join(flags.ties, ",")));
-  quantize_weights(graph, {weight_type_named(flags.weights), flags.group_size, flags.full_range});
+  ConversionReport report{
+      .path = flags.output, .options = options, .original_weight_bytes = weight_bytes(graph)};
+  if (options.type != WeightType::kF32) {
+    const Graph original = graph;
+    report.layers = quantize_weights(graph, options);
+    const auto is_quantized = [](const LayerReport& layer) { return !layer.stored.empty(); };
+    if (std::ranges::any_of(report.layers, is_quantized))
+      report.error = measure_output_error(original, graph);
+  }
   write_model_file(graph, flags.output, ties);
-  fmt::print(stderr, "wrote {}: {} nodes, {} bytes\n", printable(flags.output), graph.nodes.size(),
-             std::filesystem::file_size(flags.output));
+  report.nodes = std::ssize(graph.nodes);
+  report.file_bytes = static_cast<int64_t>(std::filesystem::file_size(flags.output));
+  report.weight_bytes = weight_bytes(graph);
+  fmt::print(stderr, "{}", report_text(report));
+  if (flags.json) fmt::print("{}", report_json(report));
   return true;
 }
 
@@ -46,16 +77,19 @@ int main(int argc, char** argv) {
   npurt::CommandLine command("npu-convert",
                              "Converts an ONNX model to a .fb file, which loads without copying.",
                              "  npu-convert model.onnx -o model.fb\n"
+                             "  npu-convert model.onnx -o model.fb --weights int8\n"
                              "  npu-convert model.onnx -o model.fb --shape image=1,3,224,224\n");
   command.required("model", "MODEL.onnx", flags.model, "The model to convert");
   command.required("-o,--output", "MODEL.fb", flags.output, "The file to write");
   command.choice("--weights", {"f32", "f16", "bf16", "int8", "int4", "mxfp8", "mxfp4"}, flags.weights,
-                 "How float32 weights are stored");
-  command.number("--group-size", "N", 1, flags.group_size, "How many int8 or int4 weights share a scale");
-  command.flag("--full-range", flags.full_range, "Use all 8 bits of int8 weights, not 7");
+                 "How the weights of products and embedding tables are stored");
+  command.number("--group-size", "N", 0, flags.group_size,
+                 "How many int8 or int4 weights share a scale; 0 is a whole channel");
+  command.flag("--full-range", flags.full_range, "Use all 8 bits of per-channel int8 weights, not 7");
   command.shapes(flags.import.input_shapes, "Fix an input's open sizes; may be repeated");
   command.repeated("--state", "INPUT=OUTPUT", flags.ties,
                    "Have sessions carry an output over to an input; * matches any text");
   command.flag("--no-rewrite", flags.no_rewrite, "Keep the graph as imported, with nothing folded or merged");
+  command.flag("--json", flags.json, "Print the report as JSON on stdout");
   return command.run(argc, argv, [&] { return npurt::convert(flags); });
 }

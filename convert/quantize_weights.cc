@@ -1,44 +1,228 @@
 #include "convert/quantize_weights.h"
 
+#include <algorithm>
+#include <cmath>
+
+#include "convert/weighted_nodes.h"
 #include "formats/group_sizes.h"
+#include "formats/quantize.h"
 #include "fusion/weight_layouts.h"
 #include "graph/op_def.h"
 
 namespace npurt {
 namespace {
 
-ValueId add_constant(Graph& graph, const Tensor& tensor, std::string name) {
-  if (tensor.data == nullptr) return kNoValue;
-  graph.values.push_back({std::move(name), std::make_shared<const StoredTensor>(as_stored(tensor))});
+constexpr int64_t kDefaultGroupSize = 32;
+constexpr int64_t kGroupMultiple = 8;  // What the kernels read at a time.
+
+bool is_mx(WeightType type) { return type == WeightType::kMxFp8 || type == WeightType::kMxFp4; }
+bool is_integer(WeightType type) { return type == WeightType::kInt8 || type == WeightType::kInt4; }
+
+std::string format_text(const WeightFormat& format) {
+  std::string name(weight_type_name(format.type));
+  if (!is_integer(format.type)) return name;
+  if (format.group_size != 0) return fmt::format("{} in groups of {}", name, format.group_size);
+  return name +
+         (format.type == WeightType::kInt8 && !format.full_range ? " per channel, 7 bits" : " per channel");
+}
+
+std::string range_obstacle(const Tensor& matrix, WeightType type) {
+  const float limit = type == WeightType::kF16 ? 65504 : 0x1.fep127F;
+  const auto fits = [&](float w) { return std::abs(w) <= limit; };
+  if (std::all_of(matrix.as<float>(), matrix.as<float>() + matrix.count(), fits)) return {};
+  return "its weights are not finite, or too large for the type";
+}
+
+// Calls `visit` on each subgraph of the node, with the attribute's name.
+void for_each_subgraph(const Node& node, FunctionRef<void(const std::string&, const Graph&)> visit) {
+  for (const auto& [name, attribute] : std::vector(node.attributes.entries())) {
+    const auto* subgraph = std::get_if<std::shared_ptr<const Graph>>(&attribute);
+    if (subgraph != nullptr && *subgraph) visit(name, **subgraph);
+  }
+}
+
+ValueId add_value(Graph& graph, Value value) {
+  graph.values.push_back(std::move(value));
   return static_cast<ValueId>(graph.values.size()) - 1;
 }
 
+class WeightNarrower {
+ public:
+  WeightNarrower(const Graph& graph, const WeightOptions& options) : options_(options) {
+    survey(graph);
+    const auto count = [](const WeightMatrix& table) { return table.depth() * table.columns(); };
+    const auto largest = std::ranges::max_element(tables_, {}, count);
+    if (largest != tables_.end() && largest->columns() > largest->depth() &&
+        std::ranges::count(products_, largest->columns(), &WeightMatrix::columns) != 0) {
+      vocabulary_ = largest->columns();
+    }
+  }
+
+  void narrow(Graph& graph) {
+    const Uses uses(graph);
+    std::vector<Node> nodes;
+    for (Node node : graph.nodes) {
+      for_each_subgraph(node, [&](const std::string& name, const Graph& subgraph) {
+        auto copy = std::make_shared<Graph>(subgraph);
+        narrow(*copy);
+        node.attributes.set(name, std::shared_ptr<const Graph>(std::move(copy)));
+      });
+      const std::optional<WeightedNode> weighted = weights_of(graph, uses, node);
+      const Encoded* encoded = weighted ? encode_and_report(node, *weighted) : nullptr;
+      if (encoded == nullptr) {
+        nodes.push_back(std::move(node));
+      } else {
+        append_narrow(graph, node, *weighted, *encoded, nodes);
+      }
+    }
+    graph.nodes = std::move(nodes);
+  }
+
+  std::vector<LayerReport> layers;
+
+ private:
+  struct Encoded {
+    WeightMatrix source;
+    WeightFormat format;
+    std::string reason;
+    std::shared_ptr<const StoredTensor> values;  // Null where the weights stay.
+    std::shared_ptr<const StoredTensor> scales;
+  };
+
+  void survey(const Graph& graph) {
+    const Uses uses(graph);
+    for (const Node& node : graph.nodes) {
+      for_each_subgraph(node, [&](const std::string& /*name*/, const Graph& subgraph) { survey(subgraph); });
+      const std::optional<WeightedNode> found = weights_of(graph, uses, node);
+      if (found && found->obstacle.empty()) (found->is_table ? tables_ : products_).push_back(found->matrix);
+    }
+  }
+
+  // The product's matrix where a table is tied to one. Exporters write the two as separate tensors.
+  WeightMatrix tied_matrix(const WeightMatrix& table) const {
+    for (const WeightMatrix& product : products_) {
+      if (product.depth() != table.depth() || product.columns() != table.columns()) continue;
+      if (product == table || std::ranges::equal(product.elements().bytes(), table.elements().bytes()))
+        return product;
+    }
+    return table;
+  }
+
+  // A language model has a few activations thousands of times the rest, which take a whole token's precision
+  // when it has one scale. Groups cost its decoding next to nothing, as that waits for memory.
+  Encoded choose_format(const WeightMatrix& matrix) const {
+    Encoded choice{matrix, {options_.type, options_.group_size.value_or(0), options_.full_range}};
+    WeightFormat& format = choice.format;
+    if (is_mx(format.type)) format.group_size = kMxGroupSize;
+    if (format.type == WeightType::kInt4 && !options_.group_size) format.group_size = kDefaultGroupSize;
+    if (format.type == WeightType::kInt8 && !options_.group_size && vocabulary_ != 0) {
+      format.group_size = kDefaultGroupSize;
+      choice.reason = "a language model loses too much with one scale for each token; --group-size 0 insists";
+    }
+    const bool has_four_bits = format.type == WeightType::kInt4 || format.type == WeightType::kMxFp4;
+    if (has_four_bits && matrix.columns() == vocabulary_) {
+      format.type = format.type == WeightType::kInt4 ? WeightType::kInt8 : WeightType::kMxFp8;
+      choice.reason = "a language model's vocabulary loses too much in 4 bits";
+    }
+    // Only the product without groups is quicker on 7 bits.
+    format.full_range |= format.group_size != 0;
+    return choice;
+  }
+
+  const Encoded& encode(const WeightMatrix& matrix) {
+    const auto known = std::ranges::find(encoded_, matrix, &Encoded::source);
+    if (known != encoded_.end()) return *known;
+    Encoded& encoded = encoded_.emplace_back(choose_format(matrix));
+    const Tensor elements = matrix.elements();
+    if (std::string obstacle = range_obstacle(elements, encoded.format.type); !obstacle.empty()) {
+      encoded.reason = std::move(obstacle);
+      return encoded;
+    }
+    const WeightCodes codes = encode_weights(elements, encoded.format, pool_);
+    encoded.values = std::make_shared<const StoredTensor>(as_stored(codes.values));
+    if (codes.scales.data != nullptr)
+      encoded.scales = std::make_shared<const StoredTensor>(as_stored(codes.scales));
+    return encoded;
+  }
+
+  // Null where the weights stay. The result lasts until the next call.
+  const Encoded* encode_and_report(const Node& node, const WeightedNode& weighted) {
+    LayerReport& report = layers.emplace_back(node.name.empty() ? weighted.weight_name : node.name,
+                                              std::string(node.op->name), "", weighted.obstacle);
+    if (!weighted.obstacle.empty()) return nullptr;
+    const Encoded& encoded = encode(weighted.is_table ? tied_matrix(weighted.matrix) : weighted.matrix);
+    report.reason = encoded.reason;
+    if (!encoded.values) return nullptr;
+    report.stored = format_text(encoded.format);
+    return &encoded;
+  }
+
+  // The ops compute in float32, so a model in a half type gets casts around them.
+  static void append_narrow(Graph& graph, const Node& node, const WeightedNode& weighted,
+                            const Encoded& encoded, std::vector<Node>& nodes) {
+    const auto append = [&](std::string_view op, std::vector<ValueId> inputs, Attributes attributes,
+                            bool is_last) {
+      const ValueId output = is_last ? node.outputs[0] : add_value(graph, {});
+      complete_node(nodes.emplace_back(find_op(op), node.name, std::move(inputs), std::vector{output},
+                                       std::move(attributes)));
+      return output;
+    };
+    const auto cast = [&](ValueId value, DType to, bool is_last) {
+      return append("Cast", {value}, {{"to", static_cast<int64_t>(to)}}, is_last);
+    };
+    const DType dtype = weighted.matrix.stored->desc.dtype;
+    std::vector<ValueId> inputs{node.inputs[weighted.is_table ? 1 : 0],
+                                add_value(graph, {weighted.weight_name, encoded.values})};
+    if (encoded.scales) inputs.push_back(add_value(graph, {weighted.weight_name + ".scale", encoded.scales}));
+    if (dtype != DType::kF32 && !weighted.is_table) inputs[0] = cast(inputs[0], DType::kF32, false);
+
+    const int64_t group = encoded.format.group_size;
+    Attributes attributes{{"group_sizes", pack_group_sizes({1, 1, group})}};
+    if (is_integer(encoded.format.type) && !weighted.is_table) {
+      attributes.set("activations",
+                     std::string(quant_mode_name(group == 0 ? QuantMode::kPerToken : QuantMode::kPerGroup)));
+      attributes.set("activation_group", group);
+    }
+    const ValueId result =
+        append(weighted.is_table ? "QuantGather" : "QuantMatMul", inputs, attributes, dtype == DType::kF32);
+    if (dtype != DType::kF32) cast(result, dtype, true);
+  }
+
+  WeightOptions options_;
+  ThreadPool pool_{0};
+  std::vector<WeightMatrix> tables_;
+  std::vector<WeightMatrix> products_;
+  // In a language model, some product has a column for each row of the largest table. Otherwise 0.
+  int64_t vocabulary_ = 0;
+  std::vector<Encoded> encoded_;
+};
+
 }  // namespace
 
+void check_weight_options(const WeightOptions& options) {
+  constexpr auto kInvalid = ErrorCode::kInvalidArgument;
+  const std::string_view name = weight_type_name(options.type);
+  if (options.full_range && options.type != WeightType::kInt8)
+    fail(kInvalid, "--full-range is for int8 weights, not {}", name);
+  if (!options.group_size) return;
+  const int64_t size = *options.group_size;
+  check_group_size(size);
+  if (is_mx(options.type) && size != kMxGroupSize)
+    fail(kInvalid, "{} has the group size {}, not {}", name, kMxGroupSize, size);
+  if (!is_mx(options.type) && !is_integer(options.type))
+    fail(kInvalid, "{} weights have no group size; leave --group-size out", name);
+  if (size % kGroupMultiple != 0)
+    fail(kInvalid, "the group size {} is not a multiple of {}", size, kGroupMultiple);
+}
+
 std::vector<LayerReport> quantize_weights(Graph& graph, const WeightOptions& options) {
+  check_weight_options(options);
   if (options.type == WeightType::kF32) return {};
-  WeightFormat format{options.type, options.group_size, options.full_range};
-  if (format.type == WeightType::kInt4 && format.group_size == 0) format.group_size = 32;
-  ThreadPool pool(0);
-  std::vector<LayerReport> layers;
-  for (Node& node : graph.nodes) {
-    if (node.op->name != "MatMul") continue;
-    const Value weight = graph.values[node.inputs[1]];
-    if (!weight.constant || weight.constant->desc.dtype != DType::kF32) continue;
-    const Shape& sizes = weight.constant->desc.base_sizes;
-    if (sizes.size() != 2 || element_count(sizes) == 0) continue;
-    const WeightCodes codes = encode_weights(to_plain(*weight.constant), format, pool);
-    layers.push_back({node.name, "MatMul", std::string(weight_type_name(format.type))});
-    node.op = find_op("QuantMatMul");
-    node.inputs = {node.inputs[0], add_constant(graph, codes.values, weight.name),
-                   add_constant(graph, codes.scales, weight.name + ".scale")};
-    node.attributes = {{"group_sizes", pack_group_sizes({1, 1, format.group_size})}};
-    if (is_integer(codes.values.dtype)) {
-      node.attributes.set("activations", std::string(format.group_size == 0 ? "per_token" : "per_group"));
-      node.attributes.set("activation_group", format.group_size);
-    }
-    complete_node(node);
-  }
+  std::vector<LayerReport> layers = [&] {
+    WeightNarrower narrower(graph, options);
+    narrower.narrow(graph);
+    return std::move(narrower.layers);
+  }();
   pack_weights(graph);
   return layers;
 }

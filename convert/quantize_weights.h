@@ -1,6 +1,7 @@
-// Replaces products with constant matrices by QuantMatMul.
+// Gives products with constant matrices, and embedding tables, narrow weights.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,16 +12,19 @@ namespace npurt {
 
 struct WeightOptions {
   WeightType type = WeightType::kF32;
-  int64_t group_size = 0;  // 0 takes the type's own.
+  std::optional<int64_t> group_size;  // 0 is one scale for each output channel.
   bool full_range = false;
 };
+
+// Refuses settings that do not go together.
+void check_weight_options(const WeightOptions& options);
 
 // A node with weights, and what became of them.
 struct LayerReport {
   std::string name;
   std::string op;
-  std::string stored;  // "int4, groups of 32"; empty where the weights stayed in float.
-  std::string reason;  // Why they stayed, or are stored otherwise than was asked.
+  std::string stored;  // "int4 in groups of 32"; empty where the weights stayed in float.
+  std::string reason;  // Why they stayed, or are stored otherwise than the type's default.
 };
 
 // `graph` comes from convert_onnx(). Afterwards its weights are in their storage formats again.

@@ -1,0 +1,85 @@
+#include <algorithm>
+#include <map>
+
+#include "apps/common/printable.h"
+#include "apps/convert/report.h"
+#include "base/error.h"
+
+namespace npurt {
+namespace {
+
+// Beyond it, a classifier's or an encoder's answers begin to change.
+constexpr double kWorryingError = 0.1;
+constexpr size_t kNamesShown = 3;
+
+std::string layer_lines(const std::vector<LayerReport>& layers) {
+  std::map<std::pair<std::string, std::string>, std::vector<const LayerReport*>> groups;
+  for (const LayerReport& layer : layers) groups[{layer.stored, layer.reason}].push_back(&layer);
+  std::string text;
+  for (auto group = groups.rbegin(); group != groups.rend(); ++group) {
+    const auto& [stored, reason] = group->first;
+    const size_t count = group->second.size();
+    text +=
+        fmt::format("  {} layer{} {}{}{}\n", count, count == 1 ? "" : "s",
+                    stored.empty() ? "stayed in float" : "in " + stored, reason.empty() ? "" : ": ", reason);
+    if (!stored.empty()) continue;
+    for (const LayerReport* layer : std::span(group->second).first(std::min(count, kNamesShown)))
+      text += fmt::format("    {} '{}'\n", layer->op, printable(layer->name));
+    if (count > kNamesShown)
+      text += fmt::format("    and {} more, which --json lists\n", count - kNamesShown);
+  }
+  return text;
+}
+
+const OutputError& worst_of(const ErrorReport& error) {
+  return *std::ranges::max_element(error.outputs, {}, &OutputError::relative);
+}
+
+std::string error_lines(const ErrorReport& error) {
+  if (error.outputs.empty()) return {};
+  const auto line = [](const OutputError& output) {
+    return fmt::format("  '{}': {:.3g}% of its norm, and {:.3g} at most\n", printable(output.name),
+                       100 * output.relative, output.largest);
+  };
+  std::string text =
+      fmt::format("output error on {} inputs:\n", error.on_samples ? "the sample" : "generated");
+  const size_t shown = std::min(error.outputs.size(), kNamesShown);
+  for (const OutputError& output : std::span(error.outputs).first(shown)) text += line(output);
+  if (&worst_of(error) >= error.outputs.data() + shown) text += line(worst_of(error));
+  return text;
+}
+
+std::string_view remedy(const WeightOptions& options, const std::vector<LayerReport>& layers) {
+  const auto lacks_groups = [](const LayerReport& layer) {
+    return layer.stored.find("per channel") != std::string::npos;
+  };
+  if (std::ranges::any_of(layers, lacks_groups)) return "--group-size 32";
+  if (options.type == WeightType::kInt8 || options.type == WeightType::kBF16) return "--weights f16";
+  return options.type == WeightType::kF16 ? "--weights f32" : "--weights int8";
+}
+
+}  // namespace
+
+std::string report_warning(const ConversionReport& report) {
+  if (report.options.type == WeightType::kF32) return {};
+  if (!report.error) return "no layer was quantised";
+  if (report.error->outputs.empty()) return "the output error was not measured, as " + report.error->obstacle;
+  const OutputError& worst = worst_of(*report.error);
+  if (worst.relative <= kWorryingError) return {};
+  return fmt::format("the output '{}' changes by {:.3g}%; check the model on real inputs, or use {}",
+                     worst.name, 100 * worst.relative, remedy(report.options, report.layers));
+}
+
+std::string report_text(const ConversionReport& report) {
+  std::string text =
+      fmt::format("wrote {}: {} nodes, {} bytes\n", printable(report.path), report.nodes, report.file_bytes);
+  if (report.error)
+    text += fmt::format("weights: {} bytes, from {}\n", report.weight_bytes, report.original_weight_bytes);
+  text += layer_lines(report.layers);
+  if (report.error) text += error_lines(*report.error);
+  if (const std::string warning = report_warning(report); !warning.empty())
+    text += fmt::format("warning: {}\n", printable(warning));
+  return text;
+}
+
+}  // namespace npurt

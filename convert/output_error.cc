@@ -1,0 +1,88 @@
+#include "convert/output_error.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "convert/probe_inputs.h"
+#include "formats/element.h"
+#include "graph/op_def.h"
+#include "runtime/session.h"
+
+namespace npurt {
+namespace {
+
+constexpr size_t kMostSamples = 8;
+
+struct Difference {
+  double squares = 0;
+  double original_squares = 0;
+  double largest = 0;
+  int64_t count = 0;
+
+  void add(const Tensor& original, const Tensor& quantized) {
+    if (!is_float(original.dtype) || original.shape != quantized.shape) return;
+    for (int64_t i = 0, end = original.count(); i < end; ++i) {
+      const double wanted = load_double(original.dtype, original.data, i);
+      if (!std::isfinite(wanted)) continue;
+      const double got = load_double(quantized.dtype, quantized.data, i);
+      const double size = std::isnan(got) ? std::numeric_limits<double>::infinity() : std::abs(got - wanted);
+      squares += size * size;
+      original_squares += wanted * wanted;
+      largest = std::max(largest, size);
+      ++count;
+    }
+  }
+};
+
+// Leaves the session with the results of the first guess that runs. Otherwise it throws the last one's error.
+std::vector<Tensor> run_on_guess(Session& session, const Graph& graph) {
+  const auto loops = [](const Node& node) { return node.op->name == "Loop"; };
+  if (std::ranges::any_of(graph.nodes, loops))
+    fail(ErrorCode::kUnsupported, "its Loop might never end on them");
+  const std::vector<std::vector<Tensor>> guesses = probe_inputs(graph);
+  for (const std::vector<Tensor>& inputs : guesses) {
+    try {
+      session.run(inputs);
+      const auto is_empty = [&](size_t index) { return session.output(index).count() == 0; };
+      if (graph.outputs.empty() || !is_empty(0)) return inputs;
+    } catch (const Error&) {
+      if (&inputs == &guesses.back()) throw;
+    }
+  }
+  return guesses.back();
+}
+
+}  // namespace
+
+ErrorReport measure_output_error(const Graph& original, const Graph& quantized,
+                                 std::span<const std::vector<Tensor>> samples) {
+  ErrorReport report{.on_samples = !samples.empty()};
+  Session before(std::make_shared<const Model>(original, ModelOptions{}), 0);
+  Session after(std::make_shared<const Model>(quantized, ModelOptions{}), 0);
+  std::vector<Difference> differences(original.outputs.size());
+  const auto compare = [&](const std::vector<Tensor>& inputs) {
+    after.run(inputs);
+    for (size_t i = 0; i < differences.size(); ++i) differences[i].add(before.output(i), after.output(i));
+  };
+  for (const std::vector<Tensor>& inputs : samples.first(std::min(samples.size(), kMostSamples))) {
+    before.run(inputs);
+    compare(inputs);
+  }
+  try {
+    if (samples.empty()) compare(run_on_guess(before, original));
+  } catch (const Error& error) {
+    report.obstacle = fmt::format("the model does not run on generated inputs: {}", error.what());
+    return report;
+  }
+  for (size_t i = 0; i < differences.size(); ++i) {
+    const Difference& d = differences[i];
+    if (d.count != 0)
+      report.outputs.push_back({original.outputs[i].name,
+                                d.squares == 0 ? 0 : std::sqrt(d.squares / d.original_squares), d.largest});
+  }
+  if (report.outputs.empty()) report.obstacle = "the model has no float output to compare";
+  return report;
+}
+
+}  // namespace npurt

@@ -1,0 +1,78 @@
+#include "convert/probe_inputs.h"
+
+#include <algorithm>
+#include <random>
+
+#include "formats/element.h"
+#include "graph/op_def.h"
+
+namespace npurt {
+namespace {
+
+// The open sizes of every axis but an input's first, which is taken for a batch of 1.
+struct OpenSizes {
+  int64_t of_integers;
+  int64_t of_floats;
+  int64_t of_signals;  // Of a float input of rank 2 or less.
+};
+
+// Tokens with an empty cache; tokens with features; images and sound; the least.
+constexpr OpenSizes kGuesses[] = {{32, 0, 32}, {32, 32, 32}, {32, 224, 16000}, {1, 1, 1}};
+
+// The rows of the smallest constant table that the value indexes; 0 where there is none.
+int64_t table_rows(const Graph& graph, const Uses& uses, ValueId indices) {
+  int64_t rows = 0;
+  for (std::vector<ValueId> open{indices}; !open.empty();) {
+    const ValueId value = open.back();
+    open.pop_back();
+    for (const int index : uses.consumers[value]) {
+      const Node& node = graph.nodes[index];
+      const bool passes_on = node.op->kind == OpKind::kReshape || node.op->name == "Cast";
+      if (passes_on && node.inputs[0] == value) open.push_back(node.outputs[0]);
+      if (node.op->name != "Gather" || node.attributes.integer("axis") != 0) continue;
+      const std::shared_ptr<const StoredTensor>& table = graph.values[node.inputs[0]].constant;
+      if (!table) continue;
+      rows = rows == 0 ? table->desc.base_sizes[0] : std::min(rows, table->desc.base_sizes[0]);
+    }
+  }
+  return rows;
+}
+
+Shape guessed_shape(const Port& port, const OpenSizes& guess) {
+  const std::vector<DeclaredDim> dims = port.dims.value_or(std::vector<DeclaredDim>(2));
+  const int64_t open =
+      !is_float(port.dtype) ? guess.of_integers : (dims.size() > 2 ? guess.of_floats : guess.of_signals);
+  Shape shape;
+  for (const DeclaredDim& dim : dims)
+    shape.push_back(dim.size >= 0 ? dim.size : (shape.empty() && dims.size() > 1 ? 1 : open));
+  return shape;
+}
+
+}  // namespace
+
+std::vector<std::vector<Tensor>> probe_inputs(const Graph& graph) {
+  const Uses uses(graph);
+  std::vector<std::vector<Tensor>> guesses;
+  std::vector<std::vector<Shape>> tried;
+  for (const OpenSizes& guess : kGuesses) {
+    std::vector<Shape> shapes;
+    for (const Port& port : graph.inputs) shapes.push_back(guessed_shape(port, guess));
+    if (std::ranges::find(tried, shapes) != tried.end()) continue;
+    tried.push_back(shapes);
+
+    std::mt19937 random;  // Its sequence is fixed by the standard, unlike the distributions'.
+    std::vector<Tensor>& inputs = guesses.emplace_back();
+    for (const Port& port : graph.inputs) {
+      const Tensor& input = inputs.emplace_back(Tensor::allocate(port.dtype, shapes[inputs.size()]));
+      const int64_t rows = table_rows(graph, uses, port.value);
+      for (int64_t i = 0, count = input.count(); i < count; ++i) {
+        const double fraction = static_cast<double>(random() >> 8) * 0x1p-24;
+        const double integer = rows == 0 ? 1 : fraction * static_cast<double>(rows);
+        store_double(port.dtype, input.data, i, is_float(port.dtype) ? 2 * fraction - 1 : integer);
+      }
+    }
+  }
+  return guesses;
+}
+
+}  // namespace npurt

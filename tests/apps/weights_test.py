@@ -1,0 +1,183 @@
+"""npu-convert --weights: what it stores, what it reports, and that the result runs."""
+
+from harness import CommandTest, np, onnx
+
+TYPES = {"f16": 1e-3, "bf16": 1e-2, "int8": 0.04, "int4": 0.2, "mxfp8": 0.08, "mxfp4": 0.3}
+LANGUAGE_MODEL = """(int64[1, n] ids) => (float[1, n, 200] y) {
+    [embed] e = Gather(table, ids)
+    [mix] h = MatMul(e, w)
+    [head] y = MatMul(h, head)
+}"""
+PRODUCT = "(float[n, 72] x) => (float[n, 40] y) { [mix] y = MatMul(x, w) }"
+
+
+def normal(*sizes):
+    return np.random.default_rng(sizes).normal(size=sizes).astype(np.float32)
+
+
+def relative_error(got, wanted):
+    return np.linalg.norm(got - wanted) / np.linalg.norm(wanted)
+
+
+class WeightsTest(CommandTest):
+    def convert(self, text, weights, *flags):
+        model = onnx.load(self.folder / self.model(text))
+        model.graph.initializer.extend(onnx.numpy_helper.from_array(a, n) for n, a in weights.items())
+        onnx.save(model, self.folder / "model.onnx")
+        report = self.json_of("npu-convert", "model.onnx", "-o", "m.fb", *flags)
+        self.assertEqual(report["file_bytes"], (self.folder / "m.fb").stat().st_size)
+        return report
+
+    def result(self, x, *flags):
+        self.call("npu-run", "m.fb", "-i", self.array("x.npy", x, x.dtype), "-o", "out", *flags)
+        return self.output()
+
+    def layers(self, report, key="stored"):
+        return {layer["name"]: layer[key] for layer in report["layers"]}
+
+    def test_each_type_is_near_the_original_and_reports_how_near(self):
+        x, w = normal(50, 72), normal(72, 40)
+        for kind, bound in TYPES.items():
+            with self.subTest(kind):
+                report = self.convert(PRODUCT, {"w": w}, "--weights", kind)
+                self.assertLess(report["weight_bytes"], 0.61 * w.nbytes)
+                y = self.result(x)
+                error = relative_error(y, x @ w)
+                self.assertTrue(bound / 10 < error < bound, error)
+                reported = report["output_error"]["outputs"][0]["relative"]
+                self.assertTrue(error / 2 < reported < 2 * error, reported)
+                self.assertEqual(report["warning"] is not None, reported > 0.1)
+                np.testing.assert_allclose(y, self.result(x, "--device", "reference"), atol=1e-4)
+
+    def test_int8_keeps_to_7_bits_unless_asked(self):
+        w = normal(72, 40)
+        for flags, most in (((), 63), (("--full-range",), 127)):
+            self.convert(PRODUCT, {"w": w}, "--weights", "int8", *flags)
+            stored = self.result(np.eye(72, dtype=np.float32))
+            steps = np.diff(np.sort(stored, 0), axis=0)
+            levels = stored / np.where(steps > 1e-4, steps, np.inf).min(0)
+            np.testing.assert_allclose(levels, np.rint(levels), atol=0.05)
+            self.assertTrue(most / 2 + 1 < np.abs(levels).max() < most + 0.5)
+
+    def test_int4_beats_rounding_by_the_extreme_at_any_magnitude(self):
+        w = normal(72, 40)
+        w[:, 0] = 0
+        groups = w.reshape(3, 24, 40)
+        steps = np.take_along_axis(groups, np.abs(groups).argmax(1)[:, None], 1) / -8
+        plain = np.clip(np.rint(groups / np.where(steps, steps, 1)), -8, 7) * steps
+        for factor in (1, 1e-20, 1e20):
+            self.convert(PRODUCT, {"w": w * factor}, "--weights", "int4", "--group-size", 24)
+            stored = self.result(np.eye(72, dtype=np.float32)) / factor
+            self.assertLess(relative_error(stored, w), 0.96 * relative_error(plain, groups))
+            self.assertFalse(stored[:, 0].any())
+
+    def test_a_tied_table_is_stored_once(self):
+        table, w = normal(200, 64), normal(64, 64)
+        ids = np.int64([[0, 199, -1, 17]])
+        for kind, bound in TYPES.items():
+            sizes = []
+            for head in (normal(64, 200), table.T):
+                self.convert(LANGUAGE_MODEL, {"table": table, "w": w, "head": head}, "--weights", kind)
+                self.assertLess(relative_error(self.result(ids), table[ids] @ w @ head), 1.5 * bound)
+                sizes.append([x["base_sizes"] for x in self.json_of("npu-inspect", "m.fb")["weights"]])
+            self.assertEqual([found.count([64, 200]) for found in sizes], [2, 1])
+            self.assertNotIn([200, 64], sizes[0])
+        self.assert_refused("index 200", "npu-run", "m.fb", "-i", self.array("x.npy", [[200]], np.int64))
+
+    def test_a_language_model_gets_groups_and_a_wider_vocabulary(self):
+        weights = {"table": normal(200, 64), "w": normal(64, 64), "head": normal(64, 200)}
+        for flags, mix, head in (
+            (["int8"], "int8 in groups of 32", "int8 in groups of 32"),
+            (["int8", "--group-size=0"], "int8 per channel, 7 bits", "int8 per channel, 7 bits"),
+            (["int4", "--group-size=16"], "int4 in groups of 16", "int8 in groups of 16"),
+        ):
+            report = self.convert(LANGUAGE_MODEL, weights, "--weights", *flags)
+            self.assertEqual(self.layers(report), {"embed": head, "mix": mix, "head": head})
+        self.assertIn("vocabulary", self.layers(report, "reason")["head"])
+
+    def test_inspect_shows_the_scales(self):
+        self.convert(PRODUCT, {"w": normal(72, 40)}, "--weights", "int4")
+        weight, scales = self.json_of("npu-inspect", "m.fb", "--verify")["weights"]
+        self.assertEqual((weight["dtype"], weight["storage_sizes"]), ("int4", [3, 9, 16, 8]))
+        self.assertEqual(weight["quantization"], {"scale": 1, "zero_point": None, "group_sizes": [32, 1]})
+        self.assertEqual((scales["base_sizes"], scales["quantization"]), ([3, 40], None))
+        self.assertIn("a scale for each [32,1]", self.call("npu-inspect", "m.fb").stdout)
+
+    def test_layers_that_stay_in_float_say_why(self):
+        text = """(float[1, 32, 2, 32] x, int64[2] i) => (float[] a, float[] b, float[] c, float[] d,
+                                                       float[] e, float[] f) {
+            [conv] a = Conv(x, kernel)
+            [batch] b = MatMul(x, stack)
+            [left] c = MatMul(row, x)
+            [huge] d = MatMul(x, huge)
+            [sines] g = Gather(sines, i)
+            e = Mul(x, g)
+            [few] f = Gather(few, i)
+        }""".replace("[] ", "[?, ?, ?, ?] ")
+        weights = {
+            "kernel": normal(4, 32, 1, 1),
+            "stack": normal(32, 32, 3),
+            "row": normal(3, 2),
+            "huge": normal(32, 4) * 1e6,
+            "sines": normal(40, 32),
+            "few": normal(2, 32),
+        }
+        report = self.convert(text, weights, "--weights", "f16")
+        self.assertEqual(set(self.layers(report).values()), {None})
+        self.assertEqual(report["warning"], "no layer was quantised")
+        reasons = self.layers(report, "reason")
+        told = self.call("npu-convert", "model.onnx", "-o", "m.fb", "--weights", "f16").stderr
+        for name, words in {
+            "conv": "--calibrate",
+            "batch": "not one matrix",
+            "left": "left operand",
+            "huge": "too large",
+            "sines": "multiply activations",
+            "few": "too small",
+        }.items():
+            self.assertIn(words, reasons[name])
+            self.assertRegex(told, f"stayed in float: .*{words}.*\n.*'{name}'")
+
+    def test_half_models_branches_and_graphs_without_rewrites(self):
+        x, w = normal(5, 72), normal(72, 40)
+        branch = """(float[n, 72] x) => (float[n, 40] y) {
+            zero = Constant<value_float = 0.0>()
+            top = ReduceMax<keepdims = 0>(x)
+            positive = Greater(top, zero)
+            y = If(positive) <then_branch = a () => (float[n, 40] p) { [mix] p = MatMul(x, w) },
+                              else_branch = b () => (float[n, 40] q) { [other] q = MatMul(x, w) }>
+        }"""
+        for text, inputs, weight, flags in (
+            (PRODUCT.replace("float", "float16"), x.astype(np.float16), w.astype(np.float16), []),
+            (PRODUCT.replace("MatMul", "Gemm<transB = 1>"), x, w.T, ["--no-rewrite"]),
+            (branch, x, w, []),
+        ):
+            report = self.convert(text, {"w": weight}, "--weights", "int8", *flags)
+            self.assertIn("int8", self.layers(report)["mix"])
+            self.assertLess(report["weight_bytes"], 0.4 * w.nbytes)
+            self.assertLess(relative_error(self.result(inputs), x @ w), TYPES["int8"])
+
+    def test_an_error_that_cannot_be_measured_is_a_warning(self):
+        text = """(float[n, m] x) => (float[n, 40] y) { y = MatMul(x, w) }"""
+        report = self.convert(text, {"w": normal(72, 40)}, "--weights", "int8")
+        self.assertIsNone(report["output_error"])
+        self.assertIn("was not measured", report["warning"])
+
+    def test_settings_that_do_not_go_together(self):
+        command = "npu-convert", self.model("(float[2] x) => (float[2] y) { y = Neg(x) }"), "-o", "m.fb"
+        for flags, message in (
+            (["int4", "--group-size=20"], "20 is not a multiple of 8"),
+            (["int8", "--group-size=65536"], "group size 65536"),
+            (["mxfp4", "--group-size=64"], "32, not 64"),
+            (["f16", "--group-size=32"], "f16 weights have no group size"),
+            (["int4", "--full-range"], "for int8 weights, not int4"),
+        ):
+            self.assert_refused(message, *command, "--weights", *flags, status=2)
+        self.assertFalse((self.folder / "m.fb").exists())
+
+    def test_check_allows_a_half_type_its_rounding(self):
+        for dtype, near, far in (("float16", 1.002, 1.05), ("bfloat16", 1.016, 1.3)):
+            model = self.model(f"(float[2] x) => ({dtype}[2] y) {{ y = Cast<to = {getattr(onnx.TensorProto, dtype.upper())}>(x) }}")
+            for expected, status in ((near, 0), (far, 1)):
+                self.data_set(0, [np.float32([1, 0])], [np.array([expected, 0], dtype)])
+                self.call("npu-run", model, "--check", ".", status=status)
