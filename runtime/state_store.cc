@@ -9,6 +9,9 @@ namespace {
 
 constexpr auto kInvalid = ErrorCode::kInvalidArgument;
 
+// Spares a cache its first, frequent moves. Pages cost nothing until they are written.
+constexpr int64_t kLeastCacheBytes = int64_t{512} << 10;
+
 // Copies [rows][columns] runs of `bytes` to [columns][rows].
 void swap_axes(const std::byte* from, std::byte* to, int64_t rows, int64_t columns, int64_t bytes) {
   for (int64_t row = 0; row < rows; ++row) {
@@ -87,6 +90,7 @@ std::byte* StateStore::stage_in_next(size_t index) {
   if (const int axis = ports_[index].cache_axis; axis >= 0 && room > slot.next.size()) {
     const int64_t length = slot.staged_sizes[axis];
     room = checked_mul(room / length, length <= capacity_ ? capacity_ : 2 * length);
+    if (capacity_ == 0) room = std::max(room, kLeastCacheBytes);
   }
   slot.next.reserve(room);
   slot.staged = Staged::kInNext;

@@ -1,5 +1,5 @@
-// A task takes one key head's group of queries past a chunk of keys, and a second softmax over the chunks'
-// maxima then weighs their results. The chunks depend on the number of keys alone, never on the threads.
+// A task takes queries past a chunk of keys, and a second softmax over the chunks' maxima then weighs their
+// results. The chunks depend on the number of keys alone, never on the threads.
 #include "backends/cpu/single_query_attention.h"
 
 #include <algorithm>
@@ -16,11 +16,16 @@
 namespace npurt::cpu {
 namespace {
 
-// Short enough for its values, prefetched beside its keys, to stay in the first-level cache.
-constexpr int64_t kChunkKeys = 48;
+// Short enough for its values, prefetched beside its keys, to stay in the cache.
+constexpr int64_t kChunkKeys = 64;
 constexpr int64_t kMaxChunks = 64;
 // Between tokens the weights push the cache out to memory, so even a few keys are worth a second thread.
 constexpr int64_t kParallelBytes = int64_t{1} << 15;
+
+// An even number, which two threads share equally.
+int64_t chunk_count(int64_t keys) {
+  return keys <= kBlock ? 1 : std::min(kMaxChunks, round_up(ceil_div(keys, kChunkKeys), 2));
+}
 
 class BoundSingleQuery : public BoundKernel {
  public:
@@ -37,13 +42,14 @@ class BoundSingleQuery : public BoundKernel {
         items_(output[0]),
         heads_(output[1]),
         group_(heads_ / k_.sizes[1]),
+        task_heads_(k_.strides[1] < k_.strides[2] ? k_.sizes[1] : 1),
         width_(output[3]),
         keys_(keys),
-        chunks_(std::min(kMaxChunks, ceil_div(keys_, kChunkKeys))),
+        chunks_(chunk_count(keys_)),
         score_stride_(round_up(ceil_div(keys_, chunks_), kBlock)),
         chunk_stride_(round_up(chunks_, kBlock)),
         partials_(checked_mul(items_ * heads_, chunks_)),
-        own_bytes_(round_up(byte_size(DType::kF32, std::max(checked_mul(group_, score_stride_),
+        own_bytes_(round_up(byte_size(DType::kF32, std::max(checked_mul(task_heads_ * group_, score_stride_),
                                                             heads_ * (chunk_stride_ + 2))),
                             kAlignment)),
         epilogue_(*step.schedule, context.symbols, {heads_, width_ / kBlock, false}, false) {
@@ -55,7 +61,7 @@ class BoundSingleQuery : public BoundKernel {
 
   void run(const RunContext& context) override {
     const RunContext team = 2 * flops / group_ < kParallelBytes ? context.serial() : context;
-    team.parallel(partials_ / group_,
+    team.parallel(partials_ / group_ / task_heads_,
                   [&](int64_t task, std::byte* scratch) { attend(task, context, scratch); });
     team.parallel(items_, [&](int64_t item, std::byte* scratch) { merge(item, context, scratch); });
   }
@@ -74,30 +80,36 @@ class BoundSingleQuery : public BoundKernel {
     return {values + first * width_, maxima + first, maxima + partials_ + first};
   }
 
-  // Neighbouring tasks differ in their head, as neighbouring rows of a cache do.
   void attend(int64_t task, const RunContext& context, std::byte* scratch) const {
-    const int64_t key_head = task % k_.sizes[1];
-    const int64_t chunk = task / k_.sizes[1] % chunks_;
-    const int64_t item = task / k_.sizes[1] / chunks_;
+    const int64_t parts = k_.sizes[1] / task_heads_;
+    const int64_t key_head = task % parts * task_heads_;
+    const int64_t chunk = task / parts % chunks_;
+    const int64_t item = task / parts / chunks_;
     const int64_t first = keys_ * chunk / chunks_;
     const int64_t count = keys_ * (chunk + 1) / chunks_ - first;
+    const int64_t queries = task_heads_ * group_;
     const auto of_head = [&](const BoundInput& input, int64_t head) {
       return input.data(context.buffers) + item * input.strides[0] + head * input.strides[1];
     };
-    const auto of_chunk = [&](const BoundInput& input) {
-      return KeyRows{of_head(input, key_head) + first * input.strides[2], input.strides[2], count,
-                     input.sizes[3]};
+    const auto of_chunk = [&](const BoundInput& input, int64_t head) {
+      return KeyRows{of_head(input, key_head + head) + first * input.strides[2], input.strides[2], count,
+                     input.sizes[3], input.strides[1]};
     };
     const float* mask =
         mask_.buffer == kNoValue ? nullptr : of_head(mask_, key_head * group_) + first * mask_.strides[3];
-    const Partials own = partials(context, task * group_);
+    const Partials own = partials(context, task * queries);
     auto* scores = reinterpret_cast<float*>(scratch);
 
-    rows_.scores({of_head(q_, key_head * group_), q_.strides[1], scores, score_stride_, group_}, of_chunk(k_),
-                 of_chunk(v_));
-    softmax_.add_block({scores, score_stride_, group_, count, scale_, mask, mask_.strides[1],
+    rows_.scores({of_head(q_, key_head * group_), q_.strides[1], scores, score_stride_, group_},
+                 of_chunk(k_, 0), of_chunk(v_, 0), task_heads_);
+    softmax_.add_block({scores, score_stride_, queries, count, scale_, mask, mask_.strides[1],
                         mask_.strides[3], count, true, own.maxima, own.sums, nullptr, 0});
-    rows_.weighted_sums({scores, score_stride_, own.values, width_, group_}, of_chunk(v_));
+    for (int64_t head = 0; head < task_heads_; ++head) {
+      const int64_t row = head * group_;
+      rows_.weighted_sums(
+          {scores + row * score_stride_, score_stride_, own.values + row * width_, width_, group_},
+          of_chunk(v_, head));
+    }
   }
 
   void merge(int64_t item, const RunContext& context, std::byte* scratch) const {
@@ -137,6 +149,7 @@ class BoundSingleQuery : public BoundKernel {
   int64_t items_;
   int64_t heads_;
   int64_t group_;
+  int64_t task_heads_;  // All key heads where they lie side by side, so that a task reads memory in order.
   int64_t width_;
   int64_t keys_;
   int64_t chunks_;

@@ -124,13 +124,19 @@ TEST_CASE("causal attention may be aligned to the last key") {
 
 TEST_CASE("attention for one query, in groups and over chunks of keys") {
   for (const Heads& heads : {Heads{1, 1, 16, 16}, Heads{1, 49, 64, 64, 9, 3}, Heads{1, 130, 32, 80, 8, 2, 2},
-                             Heads{1, 3200, 16, 16, 7, 1}}) {
+                             Heads{1, 4200, 16, 16, 7, 1}}) {
     AttentionCase(heads).check();
     for (const Shape& mask : {Shape{}, Shape{heads.batch, heads.query_heads, 1, heads.keys}}) {
       AttentionCase c(heads);
       c.check({{"scale", 40.0}}, c.input(mask));
     }
   }
+}
+
+TEST_CASE("attention for one query reads a cache whose heads lie side by side") {
+  ModelCase c;
+  const auto cache = [&] { return c.transpose(c.input({150, 2, 3, 32}), {1, 2, 0, 3}); };
+  c.check_tuned({c.op("Attention", {c.input({2, 12, 1, 32}), cache(), cache(), c.input({12, 1, 150})})});
 }
 
 TEST_CASE("attention for one query, with hidden chunks, NaN and infinities") {

@@ -97,7 +97,7 @@ TEST_CASE("tied ports become states, and runs carry them on") {
 TEST_CASE("a cache stays where it is until it is full") {
   for (const bool cut : {false, true}) {
     const Recorder file(kCache, 1, cut);
-    for (const char* capacity : {"0", "200"}) {
+    for (const char* capacity : {"1", "200"}) {
       Stream stream(file.path(), "cache_capacity", capacity);
       int moves = 0;
       const void* place = nullptr;
@@ -105,7 +105,7 @@ TEST_CASE("a cache stays where it is until it is full") {
         REQUIRE(stream.step({static_cast<float>(i), 1000}, i / 2) == 1000 + i / 2);
         moves += std::exchange(place, stream.state(0).data) != stream.state(0).data ? 1 : 0;
       }
-      CHECK(moves <= (capacity[0] == '0' ? 7 : 1));
+      CHECK(moves <= (capacity[0] == '1' ? 8 : 1));
     }
   }
 }
@@ -127,7 +127,7 @@ TEST_CASE("rewinding keeps a prefix, and is refused where there is none") {
 
 TEST_CASE("a failed run leaves the state as it was") {
   const Recorder file(kBoth);
-  Stream stream(file.path());
+  Stream stream(file.path(), "cache_capacity", "1");
   for (int length = 0; length < 12; ++length) {
     const Bytes before = stream.save_state();
     CHECK_THROWS_AS(stream.step({9, 9}, length + 1), npu::Error);  // After the cache is written.

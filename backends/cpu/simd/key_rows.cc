@@ -18,11 +18,12 @@ constexpr int64_t kLanes = hn::MaxLanes(D());
 constexpr int64_t kLine = 16;
 // Three rows by four vectors of sums leave registers for the operands.
 constexpr int64_t kRows = 3;
-// Memory's latency, in keys.
-constexpr int64_t kAhead = 6;
+// What arrives within memory's latency.
+constexpr int64_t kAheadFloats = 512;
 
-HWY_INLINE void prefetch_row(const KeyRows& rows, int64_t row) {
-  for (int64_t i = 0; i < rows.width; i += kLine) __builtin_prefetch(rows.data + row * rows.stride + i);
+HWY_INLINE void prefetch_row(const KeyRows& rows, int64_t row, int64_t head) {
+  for (int64_t i = 0; i < rows.width; i += kLine)
+    __builtin_prefetch(rows.data + row * rows.stride + head * rows.head_stride + i);
 }
 
 template <int Rows>
@@ -42,22 +43,26 @@ HWY_INLINE void score_key(const float* queries, int64_t stride, const float* key
   for (int row = 0; row < Rows; ++row) out[row * out_stride] = hn::GetLane(hn::SumOfLanes(d, sums[row]));
 }
 
-void scores(const QueryRows& shared_queries, const KeyRows& shared_keys, const KeyRows& shared_next) {
+void scores(const QueryRows& group, const KeyRows& shared_keys, const KeyRows& shared_next, int64_t heads) {
   // Local copies, which the stores cannot alias.
-  const QueryRows q = shared_queries;
+  const QueryRows q = group;
   const KeyRows keys = shared_keys;
   const KeyRows next = shared_next;
-  for (int64_t key = 0; key < std::min(kAhead, keys.count); ++key) prefetch_row(keys, key);
+  const int64_t ahead = std::max<int64_t>(kAheadFloats / (heads * keys.width), 1);
   for (int64_t key = 0; key < keys.count; ++key) {
-    if (key + kAhead < keys.count) prefetch_row(keys, key + kAhead);
-    prefetch_row(next, key);
-    const float* data = keys.data + key * keys.stride;
-    int64_t row = 0;
-    for (; row + kRows <= q.count; row += kRows)
-      score_key<kRows>(q.in + row * q.in_stride, q.in_stride, data, keys.width,
-                       q.out + row * q.out_stride + key, q.out_stride);
-    for (; row < q.count; ++row)
-      score_key<1>(q.in + row * q.in_stride, 0, data, keys.width, q.out + row * q.out_stride + key, 0);
+    for (int64_t head = 0; head < heads; ++head) {
+      if (key + ahead < keys.count) prefetch_row(keys, key + ahead, head);
+      prefetch_row(next, key, head);
+      const float* data = keys.data + key * keys.stride + head * keys.head_stride;
+      const float* in = q.in + head * q.count * q.in_stride;
+      float* out = q.out + head * q.count * q.out_stride + key;
+      int64_t row = 0;
+      for (; row + kRows <= q.count; row += kRows)
+        score_key<kRows>(in + row * q.in_stride, q.in_stride, data, keys.width, out + row * q.out_stride,
+                         q.out_stride);
+      for (; row < q.count; ++row)
+        score_key<1>(in + row * q.in_stride, 0, data, keys.width, out + row * q.out_stride, 0);
+    }
   }
 }
 

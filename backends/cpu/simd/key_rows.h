@@ -13,6 +13,7 @@ struct KeyRows {
   int64_t stride;
   int64_t count;
   int64_t width;
+  int64_t head_stride = 0;
 };
 
 struct QueryRows {
@@ -24,8 +25,9 @@ struct QueryRows {
 };
 
 struct KeyRowKernels {
-  // out[q][k] = in[q] . keys[k]. Meanwhile it prefetches `next`, which has as many rows.
-  void (*scores)(const QueryRows& queries, const KeyRows& keys, const KeyRows& next);
+  // out[q][k] = in[q] . keys[k], for `heads` groups of queries that each have their own keys. It goes key by
+  // key, the order in which a cache holds them, and meanwhile prefetches as many rows of `next`.
+  void (*scores)(const QueryRows& group, const KeyRows& keys, const KeyRows& next, int64_t heads);
   // out[q] = the sum of in[q][k] values[k].
   void (*weighted_sums)(const QueryRows& weights, const KeyRows& values);
 };

@@ -31,6 +31,15 @@ ValueId merge_heads(Lowering& node, ValueId x) {
                          {0, 0, heads && size ? checked_mul(*heads, *size) : -1});
 }
 
+ValueId shared_size(Lowering& node, ValueId x, int64_t axis) {
+  for (const Port& input : node.builder().graph().inputs) {
+    for (int other = 0; other < node.known_rank(input.value).value_or(0); ++other) {
+      if (same_size(node, x, axis, input.value, other)) return node.size(input.value, other);
+    }
+  }
+  return node.size(x, axis);
+}
+
 void AttentionParts::prepend_past(ValueId keys, ValueId values) {
   past_keys = keys;
   ends_together = same_size(node, q, 2, k, 2);

@@ -13,6 +13,10 @@ ValueId split_hidden(Lowering& node, ValueId x, int64_t heads);
 ValueId split_heads(Lowering& node, ValueId x, int64_t heads);
 ValueId merge_heads(Lowering& node, ValueId x);
 
+// The size of an axis, read from a model's input where one provably has it. Whatever each layer computes from
+// it is then the same, and is merged.
+ValueId shared_size(Lowering& node, ValueId x, int64_t axis);
+
 // The operands of the core op, gathered step by step. All are [B, heads, S, D] but the additive mask.
 struct AttentionParts {
   Lowering& node;

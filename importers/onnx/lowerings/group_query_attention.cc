@@ -111,7 +111,7 @@ ValueId attend(Lowering& node, AttentionParts& parts, const GroupQueryCache& cac
 void lower_group_query_attention(Lowering& node) {
   refuse_unsupported(node);
   AttentionParts parts = split_operands(node);
-  const GroupQueryCache cache(node, node.input(kLastKeys), node.input(kTotal), node.size(parts.k, 2));
+  const GroupQueryCache cache(node, node.input(kLastKeys), node.input(kTotal), shared_size(node, parts.k, 2));
   if (node.has(kQueryNorm) || node.has(kKeyNorm)) {
     parts.q = normalise_heads(node, parts.q, kQueryNorm, "q_norm_epsilon");
     parts.k = normalise_heads(node, parts.k, kKeyNorm, "k_norm_epsilon");

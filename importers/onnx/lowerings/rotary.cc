@@ -54,7 +54,8 @@ void lower_microsoft_rotary_embedding(Lowering& node) {
   ValueId positions = node.input(1);
   if (node.rank(positions) < 2) {
     positions = node.unsqueeze(
-        node.add("Add", {node.iota(node.size(x, merged ? 1 : 2)), node.reshape_to(positions, {1})}), {0});
+        node.add("Add", {node.iota(shared_size(node, x, merged ? 1 : 2)), node.reshape_to(positions, {1})}),
+        {0});
   }
   finish(node, merged, x, look_up_angles(node, {node.input(2), node.input(3)}, positions, merged ? 2 : 1));
 }
