@@ -17,10 +17,12 @@ set_source_files_properties(common/command_line.cc convert/report_json.cc inspec
 add_executable(classify examples/classify.c)
 set_target_properties(classify PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 target_link_libraries(classify PRIVATE npurt)
-install(FILES examples/classify.c DESTINATION ${CMAKE_INSTALL_DATADIR}/npurt/examples)
+add_executable(generate examples/generate.cc)
+target_link_libraries(generate PRIVATE npurt)
+install(FILES examples/classify.c examples/generate.cc DESTINATION ${CMAKE_INSTALL_DATADIR}/npurt/examples)
 
 # Everything that a user runs, without the tests.
-add_custom_target(apps DEPENDS classify)
+add_custom_target(apps DEPENDS classify generate)
 
 # npu-JOB, from npu_JOB.cc.
 file(GLOB mains CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} npu_*.cc)
