@@ -19,7 +19,12 @@ KINDS = ("key", "value")
 PROMPT = "Tell me a story about a lighthouse keeper."
 GREEDY_TOKENS = 64
 TINY_SIZES = {
-    "llama": {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16, "intermediate_size": 24},
+    "llama": {
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 16,
+        "intermediate_size": 24,
+    },
     "gpt2": {"n_head": 2, "n_inner": 24, "n_positions": 80},
 }
 
@@ -90,15 +95,23 @@ def tiny(family: str) -> Network:
 def _drop_annotations(path: Path) -> None:
     """Leaves one small file, without the exporter's stack traces."""
     model = onnx.load(path)
-    for item in (model.graph, *model.graph.node, *model.graph.input, *model.graph.output, *model.graph.initializer):
+    for item in (
+        model.graph,
+        *model.graph.node,
+        *model.graph.input,
+        *model.graph.output,
+        *model.graph.initializer,
+    ):
         item.ClearField("metadata_props")
     model.graph.ClearField("value_info")
     onnx.save(model, path)
     path.with_name(f"{path.name}.data").unlink(missing_ok=True)
 
 
-def export(exporter: Callable[[Network, Path], Sequence[Tensors]], network: Network, path: Path) -> Sequence[Tensors]:
-    """Also writes the tokenizer, if any, and greedy.json: a prompt and transformers' next tokens."""
+def export(
+    exporter: Callable[[Network, Path], Sequence[Tensors]], network: Network, path: Path
+) -> Sequence[Tensors]:
+    """Also writes any tokenizer, and greedy.json: a prompt and transformers' next tokens."""
     feeds = exporter(network, path)
     if repository := network.module.config.name_or_path:
         tokenizer = transformers.AutoTokenizer.from_pretrained(repository)
@@ -110,7 +123,11 @@ def export(exporter: Callable[[Network, Path], Sequence[Tensors]], network: Netw
         prompt = feeds[-1]["input_ids"][0].tolist()
     ids = torch.tensor([prompt])
     tokens = network.module.eval().generate(
-        ids, attention_mask=torch.ones_like(ids), do_sample=False, max_new_tokens=GREEDY_TOKENS, eos_token_id=None
+        ids,
+        attention_mask=torch.ones_like(ids),
+        do_sample=False,
+        max_new_tokens=GREEDY_TOKENS,
+        eos_token_id=None,
     )
     record = {"prompt": prompt, "tokens": tokens[0, len(prompt) :].tolist()}
     path.with_name("greedy.json").write_text(json.dumps(record) + "\n")

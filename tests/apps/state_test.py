@@ -8,7 +8,8 @@ DECODERS = ROOT / "tests/apps/decoders"
 SMOLLM2 = ROOT / "models/exported/smollm2"
 AUDIO = ROOT.parent / "shared/models"
 KV_CACHE = "past_key_values.*=present.*"
-COUNTER = "(float[2] x, float[2] sum) => (float[2] y, float[2] new_sum) { new_sum = Add(sum, x) y = Neg(new_sum) }"
+COUNTER = """(float[2] x, float[2] sum) => (float[2] y, float[2] new_sum)
+    { new_sum = Add(sum, x)  y = Neg(new_sum) }"""
 
 
 class Decoding(CommandTest):
@@ -38,7 +39,9 @@ class Decoding(CommandTest):
     def test_no_kernel_writes_a_whole_cache(self):
         for folder in sorted(DECODERS.glob("tiny_*")):
             with self.subTest(folder.name):
-                self.call("npu-convert", folder / "model.onnx", "-o", "model.fb", "--state", KV_CACHE)
+                self.call(
+                    "npu-convert", folder / "model.onnx", "-o", "model.fb", "--state", KV_CACHE
+                )
                 self.call("npu-run", "model.fb", *self.token_flags(0, 37), "--save-state", "prompt")
                 flags = ["--load-state", "prompt", "--profile", "trace.json"]
                 self.call("npu-run", "model.fb", *self.token_flags(37, 1), *flags)
@@ -50,7 +53,10 @@ class Decoding(CommandTest):
 class Commands(CommandTest):
     def test_state_passes_from_one_command_to_the_next(self):
         self.call("npu-convert", self.model(COUNTER), "-o", "model.fb", "--state", "sum=new_sum")
-        self.assertEqual(self.json_of("npu-inspect", "model.fb")["state"], [{"input": "sum", "output": "new_sum"}])
+        self.assertEqual(
+            self.json_of("npu-inspect", "model.fb")["state"],
+            [{"input": "sum", "output": "new_sum"}],
+        )
         self.assertIn("sum=new_sum", self.call("npu-inspect", "model.fb", "--plan").stdout)
         run = ["npu-run", "model.fb", "-i", self.array("x.npy", [1, 2]), "-o", "out"]
         self.call(*run, "--save-state", "s", "--bench", 3)
@@ -62,19 +68,26 @@ class Commands(CommandTest):
 
     def test_refusals(self):
         model = self.model(COUNTER)
-        self.assert_refused("matches no input", "npu-convert", model, "-o", "m.fb", "--state", "h=y")
+        self.assert_refused(
+            "matches no input", "npu-convert", model, "-o", "m.fb", "--state", "h=y"
+        )
         self.assertFalse((self.folder / "m.fb").exists())
         self.assert_refused("no state", "npu-run", model, "--save-state", "s")
 
     def test_a_size_that_nothing_tells_is_not_guessed_wrongly(self):
-        model = self.model(COUNTER.replace("[2] x", "[n] x").replace("[2] sum", "[m] sum").replace("[2]", "[?]"))
+        model = self.model(
+            COUNTER.replace("[2] x", "[n] x").replace("[2] sum", "[m] sum").replace("[2]", "[?]")
+        )
         run = ["npu-run", model, "--state", "sum=new_sum", "-i"]
         self.call(*run, self.array("x.npy", [1]))
-        self.assert_refused("first size of axis 0 of the state 'sum'", *run, self.array("x.npy", [1, 2]))
+        self.assert_refused(
+            "first size of axis 0 of the state 'sum'", *run, self.array("x.npy", [1, 2])
+        )
 
     def test_a_sliding_window_starts_empty(self):
         model = self.model("""(float[1] x, float[n] past) => (float[?] y, float[?] kept)
-            <int64[1] from = {-2}, int64[1] to = {9}> { y = Concat<axis = 0>(past, x) kept = Slice(y, from, to) }""")
+            <int64[1] from = {-2}, int64[1] to = {9}>
+            { y = Concat<axis = 0>(past, x) kept = Slice(y, from, to) }""")
         for index, seen in enumerate([[1], [1, 2], [1, 2, 3], [2, 3, 4]]):
             self.data_set(index, [np.float32(seen[-1:])], [np.float32(seen)])
         self.call("npu-run", model, "--state", "past=kept", "--check", ".")
@@ -93,7 +106,9 @@ class Audio(CommandTest):
         state, random = np.zeros(first_state, np.float32), np.random.default_rng(0)
         for index in range(8):
             inputs = frame(random)
-            result, state = peer.run(None, dict(zip(names, [inputs[0], state, *inputs[1:]], strict=True)))
+            result, state = peer.run(
+                None, dict(zip(names, [inputs[0], state, *inputs[1:]], strict=True))
+            )
             self.data_set(index, inputs, [result])
         self.call("npu-run", model, "--state", tie, "--check", ".")
 

@@ -14,7 +14,9 @@ def rotary(x, cos, sin, mode):
         r = np.stack([-x[..., 1::2], x[..., ::2]], -1).reshape(x.shape)
     else:
         parts = np.split(x, 4 if mode == 2 else 2, -1)
-        r = np.concatenate([p for a, b in zip(parts[::2], parts[1::2], strict=True) for p in (-b, a)], -1)
+        r = np.concatenate(
+            [p for a, b in zip(parts[::2], parts[1::2], strict=True) for p in (-b, a)], -1
+        )
     return x * cos + r * sin
 
 
@@ -37,7 +39,9 @@ class Rotary(ModelCase):
     def test_refusals(self):
         self.assert_refused(self.model(4), "rotary mode 4", "interleave-half")
         self.assert_refused(self.model(2, width=6), "multiple of 4")
-        self.assert_run_fails(self.model(0), [floats(1, 3, 2, 5), *floats(2, 2, 5)], "multiple of 2")
+        self.assert_run_fails(
+            self.model(0), [floats(1, 3, 2, 5), *floats(2, 2, 5)], "multiple of 2"
+        )
 
     def test_onnx_runtimes_op(self):
         each, first = ints([[3, 0, 9], [1, 2, 2]]), ints([4])
@@ -49,9 +53,12 @@ class Rotary(ModelCase):
             ((2, 4, 3, 8), each, 2, "interleaved = 1, num_heads = 4, rotary_embedding_dim = 4"),
         ]:
             with self.subTest(attributes, sizes=sizes):
-                x, p, table = (",".join(map(str, s)) for s in (sizes[1:], positions.shape, (10, pairs)))
+                x, p, table = (
+                    ",".join(map(str, s)) for s in (sizes[1:], positions.shape, (10, pairs))
+                )
                 model = parse(
-                    f"""g (float[B,{x}] x, int64[{p}] p, float[{table}] c, float[{table}] s) => (float[B,{x}] y)
+                    f"""g (float[B,{x}] x, int64[{p}] p, float[{table}] c, float[{table}] s)
+                    => (float[B,{x}] y)
                     {{ y = com.microsoft.RotaryEmbedding<{attributes}>(x, p, c, s) }}""",
                     domains=DOMAINS,
                 )
@@ -59,9 +66,19 @@ class Rotary(ModelCase):
 
 
 def group_query(attributes="", more=(), packed=False):
-    """Four heads of 32 on two. `more` has the declarations of the inputs from cos_cache on, or None."""
-    ports = ["float[B,S,256] q"] if packed else ["float[B,S,128] q", "float[B,S,64] k", "float[B,S,64] v"]
-    ports += ["float[B,2,P,32] past_k", "float[B,2,P,32] past_v", "int32[B] last", "int32 total", *more]
+    """Four heads of 32 on two. `more` declares the inputs from cos_cache on, or None."""
+    ports = (
+        ["float[B,S,256] q"]
+        if packed
+        else ["float[B,S,128] q", "float[B,S,64] k", "float[B,S,64] v"]
+    )
+    ports += [
+        "float[B,2,P,32] past_k",
+        "float[B,2,P,32] past_v",
+        "int32[B] last",
+        "int32 total",
+        *more,
+    ]
     names = [port.split()[1] if port else '""' for port in ports]
     names[1:1] = ['""', '""'] * packed
     return parse(
@@ -83,7 +100,7 @@ def step(new, past, lengths, packed=False):
     return [*operands, *cache, np.array(lengths, np.int32) - 1, np.array(max(lengths), np.int32)]
 
 
-# New tokens, the past's length and each item's total: prompts, tokens, a ragged batch, a roomy cache.
+# New tokens, the past's length and each item's total. The last two are ragged and roomy.
 STEPS = [(5, 0, [5, 5]), (1, 6, [7, 7]), (1, 70, [71]), (3, 4, [7]), (1, 6, [7, 3]), (1, 12, [5])]
 
 
@@ -94,7 +111,13 @@ class GroupQueryAttention(ModelCase):
 
     def test_options(self):
         self.check(packed=True)
-        for option in ("scale = 0.4", "local_window_size = 3", "softcap = 1.5", "smooth_softmax = 1", "causal = 0"):
+        for option in (
+            "scale = 0.4",
+            "local_window_size = 3",
+            "softcap = 1.5",
+            "smooth_softmax = 1",
+            "causal = 0",
+        ):
             with self.subTest(option):
                 self.check(f", {option}")
 
@@ -102,13 +125,20 @@ class GroupQueryAttention(ModelCase):
         for pairs, interleaved in ((16, 0), (8, 1)):
             tables = [f"float[80,{pairs}] cos", f"float[80,{pairs}] sin"]
             attributes = f", do_rotary = 1, rotary_interleaved = {interleaved}"
-            self.check(attributes, tables, lambda *_, pairs=pairs: floats(2, 80, pairs), packed=bool(interleaved))
+            self.check(
+                attributes,
+                tables,
+                lambda *_, pairs=pairs: floats(2, 80, pairs),
+                packed=bool(interleaved),
+            )
 
     def test_given_positions(self):
         def extra(new, past, lengths):
             return [*floats(2, 80, 16), np.tile(np.arange(new) + 2 * (past > 0), (len(lengths), 1))]
 
-        self.check(", do_rotary = 1", ["float[80,16] cos", "float[80,16] sin", "int64[B,S] at"], extra)
+        self.check(
+            ", do_rotary = 1", ["float[80,16] cos", "float[80,16] sin", "int64[B,S] at"], extra
+        )
 
     def test_bias_and_sinks(self):
         def bias(new, past, lengths):
@@ -116,7 +146,9 @@ class GroupQueryAttention(ModelCase):
 
         more = [None, None, None, "float[1,4,S,L] bias"]
         self.check("", more, bias)
-        self.check(", softcap = 2.0", [*more, "float[4] sinks"], lambda *sizes: [*bias(*sizes), floats(4)])
+        self.check(
+            ", softcap = 2.0", [*more, "float[4] sinks"], lambda *sizes: [*bias(*sizes), floats(4)]
+        )
 
     def test_norms_of_heads(self):
         inputs, weights = step(3, 4, [7]), floats(2, 32)
@@ -126,15 +158,22 @@ class GroupQueryAttention(ModelCase):
             scaled = heads / np.sqrt((heads**2).mean(-1, keepdims=True) + 0.5) * weights[index]
             normed[index] = scaled.reshape(1, 3, -1)
         plain = group_query()
-        outputs = by_onnxruntime(plain, {port.name: a for port, a in zip(plain.graph.input, normed, strict=True)})
-        model = group_query(", qk_norm_epsilon = 0.5", [None] * 7 + ["float[32] qw", "float[32] kw"])
+        outputs = by_onnxruntime(
+            plain, {port.name: a for port, a in zip(plain.graph.input, normed, strict=True)}
+        )
+        model = group_query(
+            ", qk_norm_epsilon = 0.5", [None] * 7 + ["float[32] qw", "float[32] kw"]
+        )
         self.assert_agrees(model, [*inputs, *weights], oracle=giving(*outputs))
 
     def test_cache_as_state(self):
         """Full steps append in place, and ragged ones rewrite the cache."""
         model = group_query()
         names = [port.name for port in model.graph.input]
-        for steps in ([(4, [4]), (1, [5]), (1, [6]), (2, [8]), (1, [9]), (1, [10])], [(4, [4, 4]), (1, [5, 5]), (1, [6, 3]), (1, [7, 4])]):
+        for steps in (
+            [(4, [4]), (1, [5]), (1, [6]), (2, [8]), (1, [9]), (1, [10])],
+            [(4, [4, 4]), (1, [5, 5]), (1, [6, 3]), (1, [7, 4])],
+        ):
             folder = self.save(model)
             cache = [np.zeros((len(steps[0][1]), 2, 0, 32), np.float32)] * 2
             for index, (new, lengths) in enumerate(steps):
@@ -166,7 +205,13 @@ class AttentionWithPast(ModelCase):
                     opset=23,
                     domains=DOMAINS,
                 )
-                self.assert_agrees(model, *([floats(2, new, 32), *floats(2, 2, 2, past, 16)] for new, past in ((1, 9), (4, 3))))
+                self.assert_agrees(
+                    model,
+                    *(
+                        [floats(2, new, 32), *floats(2, 2, 2, past, 16)]
+                        for new, past in ((1, 9), (4, 3))
+                    ),
+                )
 
 
 if __name__ == "__main__":
