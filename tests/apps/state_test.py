@@ -84,6 +84,18 @@ class Commands(CommandTest):
             "first size of axis 0 of the state 'sum'", *run, self.array("x.npy", [1, 2])
         )
 
+    def test_a_cache_may_lie_in_a_branch(self):
+        model = self.model("""(float[2,1] x, bool go_on, float[2,n] past)
+            => (float[2,?] y, float[2,?] present) {
+            present = If(go_on) <
+                then_branch = a () => (float[2,?] more) { more = Concat<axis = -1>(past, x) },
+                else_branch = b () => (float[2,?] anew) { anew = Neg(x) }>
+            y = Abs(present) }""")
+        for index, seen in enumerate([[1], [1, 2], [1, 2, 3], [4], [4, 5], [4, 5, 6]]):
+            y = np.float32([seen, np.multiply(seen, 10)])
+            self.data_set(index, [y[:, -1:], np.array(len(seen) > 1)], [y])
+        self.call("npu-run", model, "--state", "past=present", "--check", ".")
+
     def test_a_sliding_window_starts_empty(self):
         model = self.model("""(float[1] x, float[n] past) => (float[?] y, float[?] kept)
             <int64[1] from = {-2}, int64[1] to = {9}>

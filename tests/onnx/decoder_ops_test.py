@@ -2,7 +2,17 @@
 
 import unittest
 
-from model_case import ModelCase, by_onnxruntime, floats, giving, ints, np, parse, write_data_set
+from model_case import (
+    ModelCase,
+    by_onnxruntime,
+    floats,
+    giving,
+    ints,
+    np,
+    onnx,
+    parse,
+    write_data_set,
+)
 
 DOMAINS = ', "com.microsoft": 1, "npurt": 1'
 
@@ -165,6 +175,23 @@ class GroupQueryAttention(ModelCase):
             ", qk_norm_epsilon = 0.5", [None] * 7 + ["float[32] qw", "float[32] kw"]
         )
         self.assert_agrees(model, [*inputs, *weights], oracle=giving(*outputs))
+
+    def test_without_a_past(self):
+        model = group_query()
+        model.graph.node[0].input[3:5] = ["", ""]
+        del model.graph.input[3:5]
+        inputs = step(4, 0, [4, 4])
+        self.assert_agrees(model, inputs[:3] + inputs[5:])
+
+    def test_half_precision(self):
+        model = group_query()
+        inputs = [a.astype(np.float16) if a.dtype == np.float32 else a for a in step(1, 6, [7])]
+        names = [port.name for port in model.graph.input]
+        wide = [a.astype(np.float32) if a.dtype == np.float16 else a for a in inputs]
+        outputs = by_onnxruntime(model, dict(zip(names, wide, strict=True)))
+        for port in (*model.graph.input[:5], *model.graph.output):
+            port.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+        self.assert_agrees(model, inputs, oracle=giving(*map(np.float16, outputs)))
 
     def test_cache_as_state(self):
         """Full steps append in place, and ragged ones rewrite the cache."""
