@@ -86,8 +86,9 @@ Dim Dim::from_terms(Terms terms) {
     dim.coefficient_ = merged[0].coefficient;
     std::transform(merged[0].atoms.rbegin(), merged[0].atoms.rend(), dim.monomial_.begin(),
                    [](const Atom::Ptr& atom) { return static_cast<uint16_t>(atom->symbol + 1); });
-  } else if (!merged.empty())
+  } else if (!merged.empty()) {
     dim.terms_ = std::make_shared<const Terms>(std::move(merged));
+  }
   return dim;
 }
 

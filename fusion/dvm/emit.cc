@@ -193,21 +193,16 @@ class Emitter {
   int emit_reduction(int index, AxisSet columns) {
     const Term& term = trace_.terms[index];
     const AxisSet own = varies_[index] & ~rows_;
-    if (own != columns) return broadcast(emit(index, own), own, columns);
+    if (own != columns) return broadcast(emit(index, own), columns);
     const AxisSet whole = own | set_of(term.reduced);
-    check_nesting(own, whole);
+    if (std::bit_width(own) > std::countr_zero(whole & ~own)) refusal_ = "their reductions cross";
     int operand = emit(term.operands[0], whole);
-    if (program_.code[operand].space == kRowSpace) operand = broadcast(operand, 0, whole);
+    if (program_.code[operand].space == kRowSpace) operand = broadcast(operand, whole);
     return add({term.opcode, term.dtype, space_of(own), {operand, -1, -1}});
   }
 
-  int broadcast(int operand, AxisSet from, AxisSet to) {
-    check_nesting(from, to);
+  int broadcast(int operand, AxisSet to) {
     return add({Opcode::kBroadcast, program_.code[operand].dtype, space_of(to), {operand, -1, -1}});
-  }
-
-  void check_nesting(AxisSet outer, AxisSet whole) {
-    if (std::bit_width(outer) > std::countr_zero(whole & ~outer)) refusal_ = "their reductions cross";
   }
 
   const Trace& trace_;

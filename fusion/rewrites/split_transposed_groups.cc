@@ -5,8 +5,8 @@
 namespace npurt::rewrites {
 namespace {
 
-// Each group costs a few kernels.
-constexpr int64_t kMaxGroups = 512;
+// Each group costs a few kernels, and beyond this many they are little quicker than the reference.
+constexpr int64_t kMaxGroups = 128;
 
 ValueId share(Rewriter& r, ValueId x, int64_t axis, int64_t group, int64_t size) {
   if (x == kNoValue) return kNoValue;

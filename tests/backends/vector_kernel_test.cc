@@ -93,6 +93,30 @@ TEST_CASE("a whole tensor's reduction is broadcast to other rows and reduced aga
   CHECK(c.kernels().size() == 1);
 }
 
+TEST_CASE("a reduction is broadcast along new outer axes and reduced again in one kernel") {
+  const Shape cases[][2] = {{{8, 32}, {5, 8}},
+                            {{4, 1, 8, 32}, {4, 5, 8}},
+                            {{3001, 17}, {70, 3001}},
+                            {{3, 1, 900, 40}, {2, 3, 21, 900}}};
+  for (const auto& pair : cases) {
+    for (const DType dtype : {DType::kF32, DType::kF16}) {
+      INFO(shape_text(pair[0]), " and ", shape_text(pair[1]));
+      ModelCase c;
+      const ValueId peaks =
+          c.op("ReduceMax", {c.input(pair[0], dtype), c.ints({-1})}, {{"keepdims", int64_t{0}}});
+      const ValueId sum = c.op("Add", {peaks, c.input(pair[1], dtype)});
+      c.check_tuned({c.op("Sub", {sum, reduce(c, "ReduceMin", sum, {-1})})}, Accuracy::kExact);
+      CHECK(c.kernels().size() == 1);
+    }
+  }
+}
+
+TEST_CASE("a short row axis lies inside a long one that it does not merge with") {
+  ModelCase c;
+  c.check_tuned({c.transpose(reduce(c, "ReduceMax", c.input({1031, 2, 3}), {-1}), {1, 0, 2})},
+                Accuracy::kExact);
+}
+
 TEST_CASE("threads that share one row sum it as one thread does") {
   ModelCase c;
   const ValueId x = c.input({1, 400003});

@@ -153,6 +153,12 @@ class EdgeValues(ModelCase):
                     model = parse(f"g (float[6] x) => (float[6] y) {{ y = {op}(x) }}")
                     self.assert_agrees(model, [x], oracle=giving(expected))
 
+    def test_softplus_keeps_its_tail(self):
+        x = np.array([-5, -15, -17, -20, -80], np.float32)
+        model = parse("g (float[5] x) => (float[5] y) { s = Softplus(x) y = Log(s) }")
+        expected = np.log(np.log1p(np.exp(x.astype(np.float64)))).astype(np.float32)
+        self.assert_agrees(model, [x], oracle=giving(expected))
+
     def test_log_sum_exp_neither_overflows_nor_makes_nan(self):
         x = np.array([[1000, 1000], [-np.inf, -np.inf], [np.inf, 0]], np.float32)
         text = "g (float[3, 2] x) => (float[3] y) { y = ReduceLogSumExp<axes=[1], keepdims=0>(x) }"

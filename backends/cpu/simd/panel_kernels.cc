@@ -162,8 +162,9 @@ HWY_NOINLINE void blocked_tiles(Strip& strip, int64_t row, int64_t end_row) {
       NPURT_UNROLLED for (int64_t r = 0; r < kRows; ++r) rows[r] = a + *depth + r * 16;
       if (fetches_a) {
         // The two runs of a block each fetch half the rows of a later tile.
-        const float* later = rows[0] + int64_t{2} * kRows * 16 + (*depth & kDepthRun) * 5;
-        NPURT_UNROLLED for (int64_t r = 0; r < 3; ++r) __builtin_prefetch(later + r * 16, 0, 3);
+        const int64_t later_row = int64_t{2} * kRows + ((*depth & kDepthRun) != 0 ? kRows / 2 : 0);
+        const float* later = rows[0] + later_row * 16;
+        NPURT_UNROLLED for (int64_t r = 0; r < (kRows + 1) / 2; ++r) __builtin_prefetch(later + r * 16, 0, 3);
       }
       NPURT_UNROLLED for (int64_t k = 0; k < kDepthRun; ++k) {
         if (k % kStepsPerPrefetch == 0) __builtin_prefetch(ahead += ahead_step, 0, 2);
@@ -211,7 +212,7 @@ void product(const ProductArgs& args) {
     return std::min<int64_t>(64, (floats * int64_t{sizeof(float)} + steps - 1) / steps);
   };
   const int64_t panel_step = shares_a && args.panels > 1 ? step_for(args.depth * 16, 1) : 0;
-  const bool blocked = kMaxRows == 6 && wide == 1 && short_rows >= kMaxRows - 1 && is_blocked(args);
+  const bool blocked = wide == 1 && short_rows >= kMaxRows - 1 && is_blocked(args);
   Strip strip{.rows = args.rows,
               .depths = args.depths,
               .depth = static_cast<uint64_t>(args.depth),

@@ -41,11 +41,12 @@ int64_t Interpreter::scratch_bytes(const Schedule& schedule, const TileShape& sh
 }
 
 Interpreter::Interpreter(const Schedule& schedule, const LoopNest& nest, const TileShape& shape,
-                         std::byte* const* buffers, std::byte* scratch)
+                         std::byte* const* buffers, std::byte* scratch, std::byte* spills)
     : schedule_(schedule),
       nest_(nest),
       shape_(shape),
       buffers_(buffers),
+      spills_(spills),
       values_(reinterpret_cast<TileOperand*>(scratch)),
       row_registers_(scratch + values_bytes(schedule)),
       row_register_bytes_(register_bytes(schedule, shape.rows)),
@@ -128,7 +129,8 @@ Interpreter::Place Interpreter::place_of(int op, int64_t column) const {
   const LoopNest::Address& address = nest_.addresses[nest_.address_of[op]];
   const int64_t offset = address.offset + address.rows.offset(tile_.first_row) +
                          address.columns.offset(first_column_of(op) + column);
-  std::byte* data = buffers_[address.buffer] + offset * schedule_.ops[op].element_bytes;
+  std::byte* data = (address.buffer == kNoValue ? spills_ : buffers_[address.buffer]) +
+                    offset * schedule_.ops[op].element_bytes;
   const int64_t column_stride = address.columns.inner_stride();
   return shape_.rows_inside ? Place{data, column_stride, address.row_stride}
                             : Place{data, address.row_stride, column_stride};

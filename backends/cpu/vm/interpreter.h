@@ -33,7 +33,7 @@ class Interpreter {
   static int64_t scratch_bytes(const Schedule& schedule, const TileShape& shape);
 
   Interpreter(const Schedule& schedule, const LoopNest& nest, const TileShape& shape,
-              std::byte* const* buffers, std::byte* scratch);
+              std::byte* const* buffers, std::byte* scratch, std::byte* spills = nullptr);
 
   // Has the next run prefetch what the pass will need for `next`.
   void look_ahead(const VmPass& pass, const Tile& next);
@@ -82,6 +82,7 @@ class Interpreter {
   const LoopNest& nest_;
   const TileShape& shape_;
   std::byte* const* buffers_;
+  std::byte* spills_;
   TileOperand* values_;
   std::byte* row_registers_;
   std::byte* tile_registers_;

@@ -11,6 +11,7 @@ namespace npurt::cpu {
 namespace {
 
 constexpr int64_t kCachedBytes = int64_t{1} << 17;
+constexpr int64_t kTinyTile = 256;
 // What a core can count on. The size that the system reports is that of all a package's caches together.
 constexpr int64_t kLastLevelBytes = int64_t{24} << 20;
 
@@ -43,12 +44,13 @@ class NestBuilder {
       return space == dvm::kRowSpace ? promoted : program_.spaces[space];
     };
 
-    for (const int axis : rows_) nest_.rows = checked_mul(nest_.rows, nest_.inner_rows = sizes_[axis]);
     nest_.columns.assign(program_.spaces.size(), 1);
     for (size_t space = 0; space < program_.spaces.size(); ++space) {
       for (const int axis : columns_of(space))
         nest_.columns[space] = checked_mul(nest_.columns[space], sizes_[axis]);
     }
+    if (!is_epilogue) avoid_tiny_tiles();
+    for (const int axis : rows_) nest_.rows = checked_mul(nest_.rows, nest_.inner_rows = sizes_[axis]);
     for (size_t space = 0; schedule_.is_nested && space < program_.spaces.size(); ++space)
       nest_.scales.push_back(nest_.columns[space] / nest_.columns[schedule_.chunked_by[space]]);
     nest_.address_of.reserve(schedule_.ops.size());
@@ -107,6 +109,14 @@ class NestBuilder {
       nest_.prefers_square_tiles = true;
       return;
     }
+  }
+
+  // A tile spans one row axis. Where the innermost would leave it a few elements, the longest takes its
+  // place.
+  void avoid_tiny_tiles() {
+    if (rows_.empty() || sizes_[rows_.back()] * std::ranges::max(nest_.columns) >= kTinyTile) return;
+    const auto longest = std::ranges::max_element(rows_, {}, [&](int axis) { return sizes_[axis]; });
+    if (sizes_[*longest] >= 4 * sizes_[rows_.back()]) std::rotate(longest, longest + 1, rows_.end());
   }
 
   void add_address(const VmOp& op, const std::vector<int>& columns) {

@@ -28,9 +28,9 @@ class Lowering {
         if (operand >= 0 && !sums_squares(instruction)) is_needed[operand] = true;
       }
     }
-    for (const dvm::Instruction& instruction : program_.code) {
-      const bool is_absorbed = instruction.opcode == Opcode::kMul && !is_needed[forms_.size()];
-      forms_.push_back(is_absorbed ? Forms{} : lower(instruction));
+    for (size_t index = 0; index < is_needed.size(); ++index) {
+      const bool is_absorbed = program_.code[index].opcode == Opcode::kMul && !is_needed[index];
+      forms_.push_back(is_absorbed ? Forms{} : lower(program_.code[index]));
     }
     return std::move(ops_);
   }
@@ -108,6 +108,7 @@ class Lowering {
       case Opcode::kLoad:
       case Opcode::kResult:
         op.kind = instruction.opcode == Opcode::kLoad ? Kind::kLoad : Kind::kResult;
+        if (first >= 0) op.in[0] = stored(first);
         return {.stored = add(op)};
       case Opcode::kFull:
         op.kind = Kind::kConstant;
@@ -146,11 +147,12 @@ class Lowering {
 
 bool reduces_to_rows(const VmOp& op) { return op.kind == Kind::kReduce && op.space == dvm::kRowSpace; }
 
+// What it loads was spilled, so like a reduction it ends a level.
+bool reloads(const VmOp& op) { return op.kind == Kind::kLoad && op.in[0] >= 0; }
+
 int shortest_prefix(const std::vector<std::vector<int>>& spaces, int space) {
   for (int other = 1; other < std::ssize(spaces); ++other) {
-    if (spaces[other].size() < spaces[space].size() &&
-        std::equal(spaces[other].begin(), spaces[other].end(), spaces[space].begin()))
-      space = other;
+    if (begins_with(spaces[space], spaces[other])) space = other;
   }
   return space;
 }
@@ -167,7 +169,7 @@ std::vector<int> column_pass(const Schedule& schedule, const std::vector<int>& l
     if (!reduces && !stores && !(needed[op] && is_inside(op))) continue;
     order.insert(order.begin(), op);
     for (const int operand : ops[op].in) {
-      if (operand >= 0) needed[operand] = true;
+      if (operand >= 0 && !reloads(ops[op])) needed[operand] = true;
     }
   }
   return order;
@@ -182,7 +184,7 @@ void schedule_streaming(Schedule& schedule) {
   for (const VmOp& op : ops) {
     int level = 0;
     for (const int operand : op.in) level = std::max(level, operand < 0 ? 0 : levels[operand]);
-    levels.push_back(reduces_to_rows(op) ? level + 1 : level);
+    levels.push_back(reduces_to_rows(op) || reloads(op) ? level + 1 : level);
   }
   for (int level = 0, top = *std::max_element(levels.begin(), levels.end()); level <= top; ++level) {
     std::vector<int> row_ops;
@@ -202,8 +204,12 @@ void schedule_streaming(Schedule& schedule) {
 
 }  // namespace
 
-Schedule::Schedule(const dvm::Program& program, Isa isa)
-    : program(program), isa(isa), run_chain(chain_function(isa)), ops(Lowering(program, isa).run()) {
+Schedule::Schedule(const dvm::Program& bytecode, Isa isa)
+    : spilled(spill_broadcasts(bytecode)),
+      program(spilled ? spilled->program : bytecode),
+      isa(isa),
+      run_chain(chain_function(isa)),
+      ops(Lowering(program, isa).run()) {
   const bool has_columns = program.spaces.size() > 1;
   bool reduces = false;
   std::vector<int> order;

@@ -6,6 +6,7 @@
 
 #include "backends/cpu/simd/chain.h"
 #include "backends/cpu/simd/reductions.h"
+#include "backends/cpu/vm/spill.h"
 #include "fusion/dvm/bytecode.h"
 
 namespace npurt::cpu {
@@ -52,8 +53,9 @@ struct VmPass {
 };
 
 struct Schedule {
-  Schedule(const dvm::Program& program, Isa isa);
+  Schedule(const dvm::Program& bytecode, Isa isa);
 
+  std::unique_ptr<const SpilledProgram> spilled;
   const dvm::Program& program;
   Isa isa;
   ChainFunction run_chain;

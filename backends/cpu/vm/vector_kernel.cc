@@ -5,6 +5,7 @@
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/vm/interpreter.h"
+#include "base/aligned_buffer.h"
 #include "base/checked.h"
 
 namespace npurt::cpu {
@@ -17,6 +18,7 @@ constexpr int64_t kShortRow = 16;
 constexpr int64_t kSquareSide = 64;
 // Instruction-elements that are worth a task.
 constexpr int64_t kTaskWork = int64_t{1} << 16;
+constexpr int64_t kSharedTileTasks = 4;
 
 // Whether memory is contiguous along the rows rather than the columns, for most of what the kernel moves.
 bool runs_along_rows(const LoopNest& nest) {
@@ -52,11 +54,15 @@ class BoundVector : public BoundKernel {
     flops = checked_mul(nest_.rows * columns, std::ssize(schedule.ops));
     tasks_ = std::clamp<int64_t>(flops / kTaskWork, 1, int64_t{16} * context.threads);
     scratch_bytes = Interpreter::scratch_bytes(schedule, shape_);
-    if (!is_streamed_ || tiles_ >= 2 * context.threads - 1 || tasks_ < 4 * tiles_) return;
-    shares_tiles_ = true;
+    if (schedule.spilled)
+      spill_bytes_ = round_up(schedule.spilled->bytes.evaluate(context.symbols), kAlignment);
+    workspace_bytes = spill_bytes_;
+    // Where there are too few tiles to keep the threads even, and each is worth several tasks.
+    shares_tiles_ = is_streamed_ && tiles_ < 2 * context.threads - 1 && tasks_ >= kSharedTileTasks * tiles_;
+    if (!shares_tiles_) return;
     for (const VmPass& pass : schedule.streamed)
-      workspace_bytes =
-          std::max(workspace_bytes, scratch_bytes + chunks_of(pass) * part_size() * int64_t{sizeof(float)});
+      workspace_bytes = std::max(workspace_bytes, spill_bytes_ + scratch_bytes +
+                                                      chunks_of(pass) * part_size() * int64_t{sizeof(float)});
   }
 
   void run(const RunContext& context) override {
@@ -71,7 +77,7 @@ class BoundVector : public BoundKernel {
                  FunctionRef<void(Interpreter&, int64_t)> body) const {
     const int64_t tasks = std::min(tasks_, count);
     context.parallel(tasks, [&](int64_t task, std::byte* scratch) {
-      Interpreter interpreter(schedule_, nest_, shape_, context.buffers, scratch);
+      Interpreter interpreter(schedule_, nest_, shape_, context.buffers, scratch, context.workspace);
       for (int64_t index = count * task / tasks; index < count * (task + 1) / tasks; ++index)
         body(interpreter, index);
       if (nest_.overflows_cache) hwy::FlushStream();
@@ -124,8 +130,8 @@ class BoundVector : public BoundKernel {
 
   // The threads take chunks of one tile's rows. Their parts merge in the order that one thread would take.
   void share_tile(const RunContext& context, const Tile& tile) const {
-    Interpreter owner(schedule_, nest_, shape_, context.buffers, context.workspace);
-    auto* const parts = reinterpret_cast<float*>(context.workspace + scratch_bytes);
+    Interpreter owner(schedule_, nest_, shape_, context.buffers, context.workspace + spill_bytes_);
+    auto* const parts = reinterpret_cast<float*>(context.workspace + spill_bytes_ + scratch_bytes);
     for (const VmPass& pass : schedule_.streamed) {
       if (pass.space == dvm::kRowSpace) {
         owner.run(pass, chunk_at(pass, tile, 0));
@@ -167,7 +173,8 @@ class BoundVector : public BoundKernel {
   bool is_streamed_ = false;
   bool shares_tiles_ = false;
   bool looks_ahead_ = false;
-  int64_t row_tiles_ = 1;  // Along the innermost row axis.
+  int64_t spill_bytes_ = 0;  // At the start of the workspace.
+  int64_t row_tiles_ = 1;    // Along the innermost row axis.
   int64_t column_tiles_ = 1;
   int64_t tiles_ = 1;
   int64_t tasks_ = 1;

@@ -53,7 +53,10 @@ ValueId hard_swish(Lowering& node, ValueId x) { return node.add("Mul", {x, ramp(
 // max(x, 0) + log(1 + exp(-|x|)), which cannot overflow.
 ValueId softplus(Lowering& node, ValueId x) {
   const ValueId small = node.add("Exp", {node.add("Neg", {node.add("Abs", {x})})});
-  const ValueId bend = node.add("Log", {node.with_scalar("Add", small, 1)});
+  const ValueId sum = node.with_scalar("Add", small, 1);
+  // What the sum rounded away is added back, as it is all of the result far below zero.
+  const ValueId lost = node.add("Sub", {small, node.with_scalar("Sub", sum, 1)});
+  const ValueId bend = node.add("Add", {node.add("Log", {sum}), lost});
   return node.add("Add", {node.with_scalar("Max", x, 0), bend});
 }
 
