@@ -200,6 +200,7 @@ void ByteGemm::multiply_block(ByteProductArgs args, const WeightSurvey& survey, 
   const WeightSurvey::Block& block = survey.block(panel, step / block_steps_);
   const Panels<const int32_t> so_far{args.sums, kBlock, args.row_count * kBlock};
   if (step > 0) args.start = so_far;
+  args.in_order = block.quick_couples == 0;
   args.steps += step;
   args.b += step * kStepBytes;
   if (block.quick_couples > 0) {

@@ -54,6 +54,19 @@ void survey(const int8_t* panel, int64_t steps, int32_t* column_sums, DotForm* f
   NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) hn::StoreU(sums[v], IntTag(), column_sums + v * kLanes);
 }
 
+HWY_INLINE void add_quads(Ints& sums, Ints word, Ints weights, Ints next_word, const int8_t* next_weights) {
+#if HWY_TARGET == HWY_AVX2
+  // GCC would keep these weights in registers too, and spill a sum.
+  Shorts products;
+  asm("vpmaddubsw %2, %1, %0"
+      : "=x"(products.raw)
+      : "x"(next_word.raw), "m"(*reinterpret_cast<const __m256i_u*>(next_weights)));
+  add_pairs(sums, hn::Add(products, pair_products(word, weights)));
+#else
+  add_dots<DotForm::kQuads>(sums, word, weights, next_word, load_bytes(next_weights));
+#endif
+}
+
 template <DotForm kForm, int kRows, int kVectors>
 struct ByteTile {
   Ints sums[kRows][kVectors];
@@ -83,7 +96,7 @@ struct ByteTile {
         const Ints next = repeat_four_bytes(rows[r] + second * kStepDepth);
         NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) {
           const int8_t* weights = b + place(v, panel_stride, kStepDepth);
-          add_dots<kForm>(sums[r][v], word, load_bytes(weights), next, load_bytes(weights + kStepBytes));
+          add_quads(sums[r][v], word, load_bytes(weights), next, weights + kStepBytes);
         }
       }
     }
@@ -93,14 +106,21 @@ struct ByteTile {
 // What is needed next comes from memory a little in each step.
 struct Prefetcher {
   const int8_t* next;
-  int64_t stride;
+  int64_t stride;  // For each couple of steps.
+
+  template <int kPanels, int kLines = 1>
+  HWY_INLINE void fetch(int64_t couples, int64_t panel_stride) {
+    NPURT_UNROLLED for (int i = 0; i < kPanels * kLines; ++i)
+        __builtin_prefetch(next + i / kLines * panel_stride + i % kLines * kStepBytes, 0, 2);
+    next += couples * stride;
+  }
 };
 
 // All the tiles of kRows from `row` on.
 template <DotForm kForm, int kRows, int kPanels>
 HWY_NOINLINE void product_tiles(const ByteProductArgs& args, int64_t row, Prefetcher ahead) {
   constexpr int kVectors = kPanels * kPerPanel;
-  constexpr int kLines = kRows < 4 ? 2 : 1;
+  const bool unrolls = kRows == rows_for(kForm) && ahead.stride <= kStepBytes / 2;
   const int64_t* steps = args.steps;
   const int8_t* b = args.b;
   const int64_t panel_stride = args.b_panel_stride;
@@ -112,11 +132,18 @@ HWY_NOINLINE void product_tiles(const ByteProductArgs& args, int64_t row, Prefet
       NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) tile.sums[r][v] =
           hn::LoadU(IntTag(), start + tile.place(v, args.start.panel_stride));
     }
-    for (const int64_t k : args.couples) {
-      // A tile of few rows is the only one, and must fetch both steps' lines.
-      NPURT_UNROLLED for (int64_t i = 0; i < kPanels * kLines; ++i)
-          __builtin_prefetch(ahead.next + i / kLines * panel_stride + i % kLines * kStepBytes, 0, 2);
-      ahead.next += ahead.stride;
+    // Where two threads share a core's decoder, every instruction counts, so this loop has next to none of
+    // its own.
+    const int64_t fours = unrolls && args.in_order ? std::ssize(args.couples) / 2 : 0;
+    const int8_t* weights = b;
+    for (const int64_t *step = steps, *end = steps + 4 * fours; step != end;
+         step += 4, weights += 4 * kStepBytes) {
+      ahead.fetch<kPanels>(2, panel_stride);
+      tile.two_steps(step[0], step[1], weights, panel_stride);
+      tile.two_steps(step[2], step[3], weights + 2 * kStepBytes, panel_stride);
+    }
+    for (const int64_t k : args.couples.subspan(2 * fours)) {
+      ahead.fetch<kPanels, kRows < 4 ? 2 : 1>(1, panel_stride);
       tile.two_steps(steps[k], steps[k + 1], b + k * kStepBytes, panel_stride);
     }
     if (const int64_t k = args.odd_step; k >= 0) tile.one_step(steps[k], b + k * kStepBytes, panel_stride);

@@ -24,6 +24,7 @@ struct ByteProductArgs {
   const int64_t* steps;
   // The chosen steps: the first of each couple of neighbours, and one more unless it is -1.
   std::span<const uint16_t> couples;
+  bool in_order;  // Whether the couples are 0, 2, 4...
   int64_t odd_step;
   const int8_t* b;
   int64_t b_panel_stride;
