@@ -5,9 +5,11 @@
 #include <filesystem>
 
 #include "apps/common/command_line.h"
+#include "apps/common/sample_folder.h"
 #include "apps/convert/report.h"
 #include "apps/inspect/inspection.h"
 #include "base/error.h"
+#include "convert/calibrate.h"
 #include "runtime/load.h"
 #include "runtime/model_file.h"
 
@@ -20,6 +22,7 @@ struct Flags {
   std::string weights = "f32";
   int group_size = -1;  // Left out.
   bool full_range = false;
+  std::string samples;
   ImportOptions import;
   bool no_rewrite = false;
   std::vector<std::string> ties;
@@ -34,6 +37,8 @@ WeightOptions weight_options(const Flags& flags) {
   } catch (const Error& error) {
     refuse_usage(error.what());
   }
+  if (!flags.samples.empty() && options.type != WeightType::kInt8)
+    refuse_usage("--calibrate needs --weights int8");
   return options;
 }
 
@@ -41,6 +46,23 @@ int64_t weight_bytes(const Graph& graph) {
   int64_t bytes = 0;
   for (const WeightInfo& weight : list_weights(graph)) bytes += weight.bytes;
   return bytes;
+}
+
+void quantize(Graph& graph, const std::string& sample_folder, ConversionReport& report) {
+  constexpr size_t kSamplesCompared = 8;
+  const Graph original = graph;
+  std::vector<std::vector<Tensor>> compared;
+  if (!sample_folder.empty()) {
+    const std::vector<std::string> paths = find_samples(sample_folder, original.inputs);
+    const auto read = [&](size_t index) { return read_sample(paths[index], original.inputs); };
+    report.layers = calibrate_convolutions(graph, {paths, read}, report.options.full_range);
+    while (compared.size() < std::min(paths.size(), kSamplesCompared))
+      compared.push_back(read(compared.size()));
+  }
+  add_unreported(report.layers, quantize_weights(graph, report.options));
+  const auto is_quantized = [](const LayerReport& layer) { return !layer.stored.empty(); };
+  if (std::ranges::any_of(report.layers, is_quantized))
+    report.error = measure_output_error(original, graph, compared);
 }
 
 bool convert(const Flags& flags) {
@@ -53,13 +75,7 @@ bool convert(const Flags& flags) {
       parse_ties(graph, flags.ties.empty() ? "none" : fmt::to_string(fmt::join(flags.ties, ",")));
   ConversionReport report{
       .path = flags.output, .options = options, .original_weight_bytes = weight_bytes(graph)};
-  if (options.type != WeightType::kF32) {
-    const Graph original = graph;
-    report.layers = quantize_weights(graph, options);
-    const auto is_quantized = [](const LayerReport& layer) { return !layer.stored.empty(); };
-    if (std::ranges::any_of(report.layers, is_quantized))
-      report.error = measure_output_error(original, graph);
-  }
+  if (options.type != WeightType::kF32) quantize(graph, flags.samples, report);
   write_model_file(graph, flags.output, ties);
   report.nodes = std::ssize(graph.nodes);
   report.file_bytes = static_cast<int64_t>(std::filesystem::file_size(flags.output));
@@ -86,6 +102,7 @@ int main(int argc, char** argv) {
   command.number("--group-size", "N", 0, flags.group_size,
                  "How many int8 or int4 weights share a scale; 0 is a whole channel");
   command.flag("--full-range", flags.full_range, "Use all 8 bits of per-channel int8 weights, not 7");
+  command.text("--calibrate", "DIR", flags.samples, "Sample inputs, with which convolutions become int8 too");
   command.shapes(flags.import.input_shapes, "Fix an input's open sizes; may be repeated");
   command.repeated("--state", "INPUT=OUTPUT", flags.ties,
                    "Have sessions carry an output over to an input; * matches any text");

@@ -150,4 +150,15 @@ std::vector<LayerReport> calibrate_convolutions(Graph& graph, const Samples& sam
   return std::move(calibrator.layers);
 }
 
+void add_unreported(std::vector<LayerReport>& calibrated, const std::vector<LayerReport>& others) {
+  std::set<std::string> names;
+  for (const LayerReport& layer : calibrated) names.insert(layer.name);
+  for (LayerReport layer : others) {
+    if (layer.op == "Conv" && names.contains(layer.name)) continue;
+    if (layer.op == "Conv" && !names.empty())
+      layer.reason = "only float32 convolutions outside If and Loop are calibrated";
+    calibrated.push_back(std::move(layer));
+  }
+}
+
 }  // namespace npurt

@@ -10,4 +10,7 @@ namespace npurt {
 // float32 weights, outside subgraphs.
 std::vector<LayerReport> calibrate_convolutions(Graph& graph, const Samples& samples, bool full_range);
 
+// Appends to those reports what quantize_weights() says of the other nodes.
+void add_unreported(std::vector<LayerReport>& calibrated, const std::vector<LayerReport>& others);
+
 }  // namespace npurt

@@ -143,7 +143,7 @@ HWY_NOINLINE void product_tiles(const ByteProductArgs& args, int64_t row, Prefet
       tile.two_steps(step[2], step[3], weights + 2 * kStepBytes, panel_stride);
     }
     for (const int64_t k : args.couples.subspan(2 * fours)) {
-      ahead.fetch<kPanels, kRows < 4 ? 2 : 1>(1, panel_stride);
+      ahead.fetch < kPanels, kRows<4 ? 2 : 1>(1, panel_stride);
       tile.two_steps(steps[k], steps[k + 1], b + k * kStepBytes, panel_stride);
     }
     if (const int64_t k = args.odd_step; k >= 0) tile.one_step(steps[k], b + k * kStepBytes, panel_stride);

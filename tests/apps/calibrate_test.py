@@ -1,0 +1,114 @@
+"""npu-convert --calibrate."""
+
+import re
+
+from harness import DIGIT, DIGITS, CommandTest, np, onnx
+
+# Each filter bank's sizes; a bias has the same name with a b.
+FILTERS = {
+    "stem": (32, 3, 3, 3),
+    "inner": (24, 32, 3, 3),
+    "outer": (32, 24, 1, 2),
+    "left": (16, 32, 1, 1),
+    "depthwise": (32, 1, 3, 3),
+    "narrow": (32, 8, 3, 3),
+    "last": (10, 80, 1, 1),
+}
+NET = """(float[N, 3, H, W] x) => (float[N, 10, H2, W2] y) {
+    a = Conv<pads = [1, 1, 1, 1]>(x, stem, stemb) b = Relu(a)
+    skip = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(b)
+    c = Conv<pads = [1, 1, 1, 1]>(skip, inner, innerb) d = Tanh(c)
+    e = Conv<pads = [0, 1, 0, 0]>(d, outer) f = Add(e, skip) block = Relu(f)
+    g = Conv(block, left, leftb)
+    h = Conv<group = 32, pads = [1, 1, 1, 1]>(block, depthwise)
+    i = Conv<group = 4, pads = [1, 1, 1, 1]>(block, narrow)
+    j = Concat<axis = 1>(g, h, i) y = Conv(j, last, lastb) }"""
+CALIBRATE = ["model.onnx", "-o", "model.fb", "--weights", "int8", "--calibrate"]
+
+
+def images(seed, *sizes):
+    return np.random.default_rng(seed).normal(size=sizes or (1, 3, 12, 12)).astype(np.float32)
+
+
+class Calibrate(CommandTest):
+    def setUp(self):
+        super().setUp()
+        model = onnx.load(self.folder / self.model(NET))
+        for seed, (name, sizes) in enumerate(FILTERS.items()):
+            weights = images(seed, *sizes) / np.float32(np.prod(sizes[1:]) ** 0.5)
+            for key, array in [(name, weights), (name + "b", images(seed, sizes[0]) / 4)]:
+                model.graph.initializer.append(onnx.numpy_helper.from_array(array, key))
+        for node in model.graph.node:
+            node.name = node.input[1] if node.op_type == "Conv" else ""
+        onnx.save(model, self.folder / "model.onnx")
+        (self.folder / "samples").mkdir()
+        for index in range(6):
+            self.array(f"samples/{index}.npy", images(100 + index))
+
+    def result_of(self, model, *flags):
+        self.call(
+            "npu-run",
+            model,
+            "-i",
+            self.array("x.npy", images(7, 2, 3, 14, 10)),
+            "-o",
+            "out",
+            *flags,
+        )
+        return self.output()
+
+    def test_stays_near_the_float_model_on_other_inputs(self):
+        wanted = self.result_of("model.onnx")
+        for flags in [[], ["--full-range"], ["--no-rewrite"]]:
+            report = self.json_of("npu-convert", *CALIBRATE, "samples", *flags)
+            self.assertEqual(report["output_error"]["inputs"], "samples")
+            for device in ["cpu", "reference"]:
+                error = self.result_of("model.fb", "--device", device) - wanted
+                self.assertLess(np.linalg.norm(error), 0.03 * np.linalg.norm(wanted))
+
+    def test_reports_each_layer_once_with_its_reason(self):
+        layers = self.json_of("npu-convert", *CALIBRATE, "samples")["layers"]
+        self.assertEqual([layer["name"] for layer in layers], list(FILTERS))
+        reasons = {"stem": "few channels", "depthwise": "depthwise", "narrow": "groups"}
+        for layer in layers:
+            self.assertEqual(layer["stored"] is None, layer["name"] in reasons)
+            self.assertIn(reasons.get(layer["name"], ""), layer["reason"] or "")
+
+    def test_activations_stay_in_bytes(self):
+        self.call("npu-convert", *CALIBRATE, "samples")
+        plan = self.call("npu-inspect", "model.fb", "--plan").stdout
+        self.assertEqual(plan.count("int8_conv:"), 4)
+        self.assertIn("int8_pool:", plan)
+        # The block's result has float readers.
+        floats = set(re.findall(r"store.float32 .*?%\d+ (\S+)", plan))
+        self.assertEqual(floats, {"'block'", "'y'"})
+
+    def test_takes_onnx_test_folders_as_it_takes_files(self):
+        self.call("npu-convert", *CALIBRATE, "samples")
+        from_files = (self.folder / "model.fb").read_bytes()
+        for index in range(6):
+            self.data_set(index, [images(100 + index)], [])
+        self.call("npu-convert", *CALIBRATE, ".")
+        self.assertEqual((self.folder / "model.fb").read_bytes(), from_files)
+
+    def test_a_sample_that_is_not_finite_keeps_layers_in_float(self):
+        self.array("samples/bad.npy", np.full((1, 3, 4, 4), np.nan))
+        layers = self.json_of("npu-convert", *CALIBRATE, "samples")["layers"]
+        self.assertEqual({layer["stored"] for layer in layers}, {None})
+        self.assertIn("not finite", layers[1]["reason"])
+
+    def test_the_sample_model_still_reads_its_digit(self):
+        self.call("npu-convert", DIGITS, *CALIBRATE[1:], DIGIT.parent)
+        self.call("npu-run", "model.fb", "-i", DIGIT, "-o", "out")
+        self.assertGreater(self.output()[0, 7], 0.99)
+
+    def test_refusals_write_nothing(self):
+        (self.folder / "empty").mkdir()
+        self.assert_refused("holds no samples", "npu-convert", *CALIBRATE, "empty")
+        self.assert_refused("cannot read the folder", "npu-convert", *CALIBRATE, "absent")
+        self.assert_refused(
+            "--weights int8", "npu-convert", *CALIBRATE[:3], "--calibrate", "samples", status=2
+        )
+        self.array("samples/grey.npy", np.zeros((1, 1, 4, 4)))
+        self.assert_refused("grey.npy", "npu-convert", *CALIBRATE, "samples")
+        self.assertFalse((self.folder / "model.fb").exists())
