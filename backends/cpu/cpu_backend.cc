@@ -131,7 +131,7 @@ class CpuKernel : public Kernel {
   Bound bind(const BindContext& context) const override { return bind_(step_, context); }
   bool serves_twins() const override {
     return bind_ == bind_vector || bind_ == bind_matmul || bind_ == bind_attention || bind_ == bind_conv ||
-           bind_ == bind_window;
+           bind_ == bind_window || bind_ == bind_scaled_matmul;
   }
 
  private:

@@ -1,5 +1,5 @@
-// QuantMatMul of float rows, which stay floats or are quantised first. Threads share out panels, so that one
-// row streams each weight once and many rows meet it in the cache.
+// QuantMatMul on panels of narrow weights. The rows are floats, or are first quantised or dequantised.
+// Threads share out panels, so that one row streams each weight once and many rows meet it in the cache.
 #include <algorithm>
 #include <numeric>
 
@@ -8,6 +8,7 @@
 #include "backends/cpu/vm/epilogue.h"
 #include "base/aligned_buffer.h"
 #include "base/checked.h"
+#include "formats/element.h"
 #include "formats/quantize.h"
 #include "fusion/weight_layouts.h"
 #include "graph/ops/quantized.h"
@@ -25,6 +26,7 @@ constexpr int64_t kMaxBlockRows = 120;
 constexpr int64_t kRegionSize = 512;
 constexpr int64_t kMaxRegionPanels = 64;
 constexpr int64_t kTaskProducts = int64_t{1} << 16;
+constexpr int64_t kTaskElements = int64_t{1} << 13;
 // Sums of so many products of bytes are exact as floats.
 constexpr int64_t kMaxBlockDepth = 512;
 
@@ -95,6 +97,68 @@ class ByteRows {
   SplitParities split_;
 };
 
+// An `a` that is quantised already, as floats in the workspace. It is small beside the product.
+class RestoredRows {
+ public:
+  static bool are_needed(const Graph& graph, const Node& node) {
+    return graph.dtype(node.inputs[kA]) != DType::kF32 || node.input(kAScale) != kNoValue ||
+           node.input(kAZeroPoint) != kNoValue;
+  }
+
+  RestoredRows(const PreparedStep& step, const BindContext& context)
+      : values_(step, kA, context),
+        scales_(step, kAScale, context),
+        zero_points_(step, kAZeroPoint, context) {
+    const Shape& sizes = values_.input.sizes;
+    const Shape groups = evaluate(step.node().resolved, context.symbols);
+    depth_ = sizes.back();
+    item_rows_ = sizes.size() > 1 ? sizes[sizes.size() - 2] : 1;
+    group_rows_ = groups[kAGroupRows] == 0 ? item_rows_ : groups[kAGroupRows];
+    group_depth_ = groups[kAGroupDepth] == 0 ? depth_ : groups[kAGroupDepth];
+    row_scales_ = groups[kAGroupDepth] == 0 ? 1 : scales_.input.sizes.back();
+    item_scales_ = scales_.count / (values_.count / (item_rows_ * depth_));
+  }
+
+  void restore(int64_t row, std::byte* const* buffers, std::byte* workspace) const {
+    float* out = reinterpret_cast<float*>(workspace) + row * depth_;
+    int64_t group = row / item_rows_ * item_scales_ + row % item_rows_ / group_rows_ * row_scales_;
+    for (int64_t first = 0; first < depth_; first += group_depth_, ++group) {
+      const double scale = scales_.at(buffers, group, 1);
+      const double zero_point = zero_points_.at(buffers, group, 0);
+      for (int64_t k = first; k < std::min(first + group_depth_, depth_); ++k)
+        out[k] = static_cast<float>((values_.at(buffers, row * depth_ + k, 0) - zero_point) * scale);
+    }
+  }
+
+ private:
+  struct Operand {
+    Operand(const PreparedStep& step, int index, const BindContext& context)
+        : input(step.input(index, context)),
+          dtype(input.buffer == kNoValue ? DType::kF32 : step.plan.graph.dtype(step.node().inputs[index])),
+          count(element_count(input.sizes)) {}
+
+    double at(std::byte* const* buffers, int64_t index, double absent) const {
+      return input.buffer == kNoValue
+                 ? absent
+                 : load_double(dtype, buffers[input.buffer], input.offset + (count == 1 ? 0 : index));
+    }
+
+    BoundInput input;
+    DType dtype;
+    int64_t count;
+  };
+
+  Operand values_;
+  Operand scales_;
+  Operand zero_points_;
+  int64_t depth_;
+  int64_t item_rows_;
+  int64_t group_rows_;
+  int64_t group_depth_;
+  int64_t row_scales_;
+  int64_t item_scales_;
+};
+
 class BoundScaledMatMul : public BoundKernel {
  public:
   BoundScaledMatMul(const PreparedStep& step, const BindContext& context)
@@ -105,10 +169,12 @@ class BoundScaledMatMul : public BoundKernel {
         epilogue_(*step.schedule, context.symbols, {rows_, panels_, false}) {
     if (const Quantizer quantizer = quantizer_of(step.node()); quantizer.mode() != QuantMode::kNone)
       bytes_.emplace(rows_, quantizer.group_size(), weights_, step.isa);
+    if (RestoredRows::are_needed(step.plan.graph, step.node())) restored_.emplace(step, context);
     product_ = (bytes_ ? grouped_product : widening_product)(weights_.dtype, step.isa);
     flops = checked_mul(checked_mul(2 * rows_, weights_.depth), weights_.columns);
     choose_blocks(context.threads);
-    workspace_bytes = bytes_ ? bytes_->workspace_bytes() : 0;
+    if (bytes_) workspace_bytes = bytes_->workspace_bytes();
+    if (restored_) workspace_bytes = byte_size(DType::kF32, rows_ * weights_.depth);
     scratch_bytes = std::max(
         weights_.scratch_bytes() + epilogue_.scratch_bytes(block_rows_, ceil_div(panels_, column_blocks_)),
         bytes_ ? bytes_->scratch_bytes() : 0);
@@ -116,13 +182,7 @@ class BoundScaledMatMul : public BoundKernel {
 
   void run(const RunContext& context) override {
     const RunContext team = flops < 4 * kTaskProducts ? context.serial() : context;
-    if (bytes_) {
-      const int64_t tasks = std::clamp<int64_t>(rows_ * weights_.depth / (kTaskProducts / 8), 1, rows_);
-      team.parallel(tasks, [&](int64_t task, std::byte* scratch) {
-        for (int64_t row = rows_ * task / tasks; row < rows_ * (task + 1) / tasks; ++row)
-          bytes_->quantise(a_.data(context.buffers), row, context.workspace, scratch);
-      });
-    }
+    if (bytes_ || restored_) prepare_rows(team);
     team.parallel(ceil_div(rows_, block_rows_) * column_blocks_, [&](int64_t task, std::byte* scratch) {
       const int64_t first_row = task / column_blocks_ * block_rows_;
       const int64_t first = panels_ * (task % column_blocks_) / column_blocks_;
@@ -144,8 +204,19 @@ class BoundScaledMatMul : public BoundKernel {
     column_blocks_ = std::min(panels_, round_up(std::max(ceil_div(panels_, region_panels), wanted), threads));
   }
 
+  void prepare_rows(const RunContext& context) const {
+    const int64_t tasks = std::clamp<int64_t>(rows_ * weights_.depth / kTaskElements, 1, rows_);
+    context.parallel(tasks, [&](int64_t task, std::byte* scratch) {
+      for (int64_t row = rows_ * task / tasks; row < rows_ * (task + 1) / tasks; ++row) {
+        if (bytes_) bytes_->quantise(a_.data(context.buffers), row, context.workspace, scratch);
+        if (restored_) restored_->restore(row, context.buffers, context.workspace);
+      }
+    });
+  }
+
   void run_region(const Epilogue::Region& region, const RunContext& context, std::byte* scratch) const {
-    const auto* floats = reinterpret_cast<const std::byte*>(a_.data(context.buffers));
+    const auto* floats =
+        restored_ ? context.workspace : reinterpret_cast<const std::byte*>(a_.data(context.buffers));
     const int64_t row_bytes = weights_.depth * int64_t{sizeof(float)};
     const ScaledRows rows = bytes_
                                 ? bytes_->rows(context.workspace, region.first_row, region.rows)
@@ -167,6 +238,7 @@ class BoundScaledMatMul : public BoundKernel {
   int64_t panels_;
   Epilogue epilogue_;
   std::optional<ByteRows> bytes_;
+  std::optional<RestoredRows> restored_;
   PanelProduct product_;
   int64_t block_rows_ = 0;
   int64_t column_blocks_ = 0;
@@ -176,10 +248,11 @@ class BoundScaledMatMul : public BoundKernel {
 
 bool takes_scaled_matmul(const Graph& graph, const Node& node) {
   const Quantizer quantizer = quantizer_of(node);
-  const bool is_plain = quantizer.mode() == QuantMode::kNone && node.input(kBZeroPoint) == kNoValue;
-  return graph.dtype(node.inputs[kA]) == DType::kF32 && node.input(kAScale) == kNoValue &&
-         node.input(kAZeroPoint) == kNoValue && quantizer.group_size() % kGroupStep == 0 &&
-         (is_plain || is_integer(graph.dtype(node.inputs[kB]))) && ScaledWeights::takes(graph, node);
+  const bool stays_float = quantizer.mode() == QuantMode::kNone;
+  return (stays_float || graph.dtype(node.inputs[kA]) == DType::kF32) &&
+         quantizer.group_size() % kGroupStep == 0 &&
+         ((stays_float && node.input(kBZeroPoint) == kNoValue) || is_integer(graph.dtype(node.inputs[kB]))) &&
+         ScaledWeights::takes(graph, node);
 }
 
 Bound bind_scaled_matmul(const PreparedStep& step, const BindContext& context) {
