@@ -4,15 +4,17 @@
 #include <cmath>
 #include <limits>
 
+#include "base/error.h"
 #include "convert/probe_inputs.h"
 #include "formats/element.h"
-#include "graph/op_def.h"
 #include "runtime/session.h"
 
 namespace npurt {
 namespace {
 
 constexpr size_t kMostSamples = 8;
+
+constexpr unsigned kSeed = 1;
 
 struct Difference {
   double squares = 0;
@@ -35,24 +37,6 @@ struct Difference {
   }
 };
 
-// Leaves the session with the results of the first guess that runs. Otherwise it throws the last one's error.
-std::vector<Tensor> run_on_guess(Session& session, const Graph& graph) {
-  const auto loops = [](const Node& node) { return node.op->name == "Loop"; };
-  if (std::ranges::any_of(graph.nodes, loops))
-    fail(ErrorCode::kUnsupported, "its Loop might never end on them");
-  const std::vector<std::vector<Tensor>> guesses = probe_inputs(graph);
-  for (const std::vector<Tensor>& inputs : guesses) {
-    try {
-      session.run(inputs);
-      const auto is_empty = [&](size_t index) { return session.output(index).count() == 0; };
-      if (graph.outputs.empty() || !is_empty(0)) return inputs;
-    } catch (const Error&) {
-      if (&inputs == &guesses.back()) throw;
-    }
-  }
-  return guesses.back();
-}
-
 }  // namespace
 
 ErrorReport measure_output_error(const Graph& original, const Graph& quantized,
@@ -70,7 +54,7 @@ ErrorReport measure_output_error(const Graph& original, const Graph& quantized,
     compare(inputs);
   }
   try {
-    if (samples.empty()) compare(run_on_guess(before, original));
+    if (samples.empty()) compare(run_on_probe(before, original, kSeed));
   } catch (const Error& error) {
     report.obstacle = fmt::format("the model does not run on generated inputs: {}", error.what());
     return report;

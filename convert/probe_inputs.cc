@@ -16,8 +16,8 @@ struct OpenSizes {
   int64_t of_signals;  // Of a float input of rank 2 or less.
 };
 
-// Tokens with an empty cache; tokens with features; images and sound; the least.
-constexpr OpenSizes kGuesses[] = {{32, 0, 32}, {32, 32, 32}, {32, 224, 16000}, {1, 1, 1}};
+// Tokens with an empty cache, many and few; tokens with features; images and sound; the least.
+constexpr OpenSizes kGuesses[] = {{128, 0, 128}, {32, 0, 32}, {32, 32, 32}, {32, 224, 16000}, {1, 1, 1}};
 
 // The rows of the smallest constant table that the value indexes; 0 where there is none.
 int64_t table_rows(const Graph& graph, const Uses& uses, ValueId indices) {
@@ -48,31 +48,41 @@ Shape guessed_shape(const Port& port, const OpenSizes& guess) {
   return shape;
 }
 
+std::vector<Tensor> random_inputs(const Graph& graph, const std::vector<Shape>& shapes, unsigned seed) {
+  const Uses uses(graph);
+  std::mt19937 random(seed);  // Its sequence is fixed by the standard, unlike the distributions'.
+  std::vector<Tensor> inputs;
+  for (const Port& port : graph.inputs) {
+    const Tensor& input = inputs.emplace_back(Tensor::allocate(port.dtype, shapes[inputs.size()]));
+    const int64_t rows = table_rows(graph, uses, port.value);
+    for (int64_t i = 0, count = input.count(); i < count; ++i) {
+      const double fraction = static_cast<double>(random() >> 8) * 0x1p-24;
+      const double integer = rows == 0 ? 1 : fraction * static_cast<double>(rows);
+      store_double(port.dtype, input.data, i, is_float(port.dtype) ? 2 * fraction - 1 : integer);
+    }
+  }
+  return inputs;
+}
+
 }  // namespace
 
-std::vector<std::vector<Tensor>> probe_inputs(const Graph& graph) {
-  const Uses uses(graph);
-  std::vector<std::vector<Tensor>> guesses;
-  std::vector<std::vector<Shape>> tried;
+std::vector<Tensor> run_on_probe(Session& session, const Graph& graph, unsigned seed) {
+  const auto loops = [](const Node& node) { return node.op->name == "Loop"; };
+  if (std::ranges::any_of(graph.nodes, loops))
+    fail(ErrorCode::kUnsupported, "its Loop might never end on them");
+  std::string problem = "its first output is empty";
   for (const OpenSizes& guess : kGuesses) {
     std::vector<Shape> shapes;
     for (const Port& port : graph.inputs) shapes.push_back(guessed_shape(port, guess));
-    if (std::ranges::find(tried, shapes) != tried.end()) continue;
-    tried.push_back(shapes);
-
-    std::mt19937 random;  // Its sequence is fixed by the standard, unlike the distributions'.
-    std::vector<Tensor>& inputs = guesses.emplace_back();
-    for (const Port& port : graph.inputs) {
-      const Tensor& input = inputs.emplace_back(Tensor::allocate(port.dtype, shapes[inputs.size()]));
-      const int64_t rows = table_rows(graph, uses, port.value);
-      for (int64_t i = 0, count = input.count(); i < count; ++i) {
-        const double fraction = static_cast<double>(random() >> 8) * 0x1p-24;
-        const double integer = rows == 0 ? 1 : fraction * static_cast<double>(rows);
-        store_double(port.dtype, input.data, i, is_float(port.dtype) ? 2 * fraction - 1 : integer);
-      }
+    try {
+      std::vector<Tensor> inputs = random_inputs(graph, shapes, seed);
+      session.run(inputs);
+      if (graph.outputs.empty() || session.output(0).count() != 0) return inputs;
+    } catch (const Error& error) {
+      problem = error.what();
     }
   }
-  return guesses;
+  fail(ErrorCode::kUnsupported, "{}", problem);
 }
 
 }  // namespace npurt

@@ -1,15 +1,16 @@
-// Seeded inputs on which to compare two forms of a model, for want of real ones.
+// Seeded inputs on which to run a model, for want of real ones. Floats are uniform in [-1, 1), an integer
+// that indexes a table is any of its rows, and other integers are 1, as in a mask.
 #pragma once
 
 #include <vector>
 
-#include "graph/graph.h"
+#include "runtime/session.h"
 
 namespace npurt {
 
-// Guesses, the most telling first. Nothing says which sizes a model accepts, so any may fail to run. Floats
-// are uniform in [-1, 1), an integer that indexes a table is any of its rows, and other integers are 1, as in
-// a mask.
-std::vector<std::vector<Tensor>> probe_inputs(const Graph& graph);
+// Nothing says which sizes a model accepts, so this tries several. It returns the first inputs that run,
+// whose results the session then holds, or throws the last error. `graph` has the inputs of the session's
+// model.
+std::vector<Tensor> run_on_probe(Session& session, const Graph& graph, unsigned seed);
 
 }  // namespace npurt

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "convert/input_powers.h"
 #include "convert/weighted_nodes.h"
 #include "formats/group_sizes.h"
 #include "formats/quantize.h"
@@ -46,6 +47,31 @@ ValueId add_value(Graph& graph, Value value) {
   return static_cast<ValueId>(graph.values.size()) - 1;
 }
 
+// Weights that meet strong inputs are enlarged, and the inputs reduced to match, so that they get more of
+// their group's few levels. Enlarging more would coarsen the rest of the group.
+struct Balanced {
+  Balanced(const Tensor& weights, const std::vector<float>& powers)
+      : matrix(Tensor::allocate(DType::kF32, weights.shape)),
+        input_factors(Tensor::allocate(DType::kF32, {weights.shape[0]})) {
+    const int64_t columns = weights.shape[1];
+    for (int64_t k = 0; k < weights.shape[0]; ++k) {
+      const float factor = std::pow(powers[k], -0.125F);
+      input_factors.as<float>()[k] = factor;
+      importance.push_back(powers[k] * factor * factor);
+      for (int64_t i = k * columns; i < (k + 1) * columns; ++i)
+        matrix.as<float>()[i] = weights.as<float>()[i] / factor;
+    }
+  }
+
+  Tensor matrix;
+  Tensor input_factors;
+  std::vector<float> importance;
+};
+
+std::shared_ptr<const StoredTensor> shared(const Tensor& tensor) {
+  return tensor.data == nullptr ? nullptr : std::make_shared<const StoredTensor>(as_stored(tensor));
+}
+
 class WeightNarrower {
  public:
   WeightNarrower(const Graph& graph, const WeightOptions& options) : options_(options) {
@@ -56,6 +82,7 @@ class WeightNarrower {
         std::ranges::count(products_, largest->columns(), &WeightMatrix::columns) != 0) {
       vocabulary_ = largest->columns();
     }
+    if (options.type == WeightType::kInt4) observe_inputs(graph);
   }
 
   void narrow(Graph& graph) {
@@ -87,6 +114,7 @@ class WeightNarrower {
     std::string reason;
     std::shared_ptr<const StoredTensor> values;  // Null where the weights stay.
     std::shared_ptr<const StoredTensor> scales;
+    std::shared_ptr<const StoredTensor> input_factors;
   };
 
   void survey(const Graph& graph) {
@@ -95,6 +123,29 @@ class WeightNarrower {
       for_each_subgraph(node, [&](const std::string& /*name*/, const Graph& subgraph) { survey(subgraph); });
       const std::optional<WeightedNode> found = weights_of(graph, uses, node);
       if (found && found->obstacle.empty()) (found->is_table ? tables_ : products_).push_back(found->matrix);
+    }
+  }
+
+  // Only for a matrix that one product of the main graph reads, and no Gather.
+  void observe_inputs(const Graph& graph) {
+    const Uses uses(graph);
+    std::vector<WeightMatrix> gathered;
+    for (const WeightMatrix& table : tables_) gathered.push_back(tied_matrix(table));
+    std::vector<WeightMatrix> matrices;
+    std::vector<ValueId> inputs;
+    for (const Node& node : graph.nodes) {
+      const std::optional<WeightedNode> found = weights_of(graph, uses, node);
+      if (!found || found->is_table || !found->obstacle.empty() ||
+          std::ranges::count(products_, found->matrix) != 1 ||
+          std::ranges::count(gathered, found->matrix) != 0)
+        continue;
+      matrices.push_back(found->matrix);
+      inputs.push_back(node.inputs[0]);
+    }
+    if (inputs.empty()) return;
+    const std::map<ValueId, std::vector<float>> powers = observe_input_powers(graph, inputs);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (powers.contains(inputs[i])) powers_.emplace(matrices[i], powers.at(inputs[i]));
     }
   }
 
@@ -133,15 +184,22 @@ class WeightNarrower {
     const auto known = std::ranges::find(encoded_, matrix, &Encoded::source);
     if (known != encoded_.end()) return *known;
     Encoded& encoded = encoded_.emplace_back(choose_format(matrix));
-    const Tensor elements = matrix.elements();
+    Tensor elements = matrix.elements();
+    std::vector<float> importance;
+    if (const auto powers = powers_.find(matrix);
+        powers != powers_.end() && encoded.format.type == WeightType::kInt4) {
+      Balanced balanced(elements, powers->second);
+      elements = balanced.matrix;
+      importance = std::move(balanced.importance);
+      encoded.input_factors = shared(balanced.input_factors);
+    }
     if (std::string obstacle = range_obstacle(elements, encoded.format.type); !obstacle.empty()) {
       encoded.reason = std::move(obstacle);
       return encoded;
     }
-    const WeightCodes codes = encode_weights(elements, encoded.format, pool_);
-    encoded.values = std::make_shared<const StoredTensor>(as_stored(codes.values));
-    if (codes.scales.data != nullptr)
-      encoded.scales = std::make_shared<const StoredTensor>(as_stored(codes.scales));
+    const WeightCodes codes = encode_weights(elements, encoded.format, pool_, importance);
+    encoded.values = shared(codes.values);
+    encoded.scales = shared(codes.scales);
     return encoded;
   }
 
@@ -175,6 +233,12 @@ class WeightNarrower {
                                 add_value(graph, {weighted.weight_name, encoded.values})};
     if (encoded.scales) inputs.push_back(add_value(graph, {weighted.weight_name + ".scale", encoded.scales}));
     if (dtype != DType::kF32 && !weighted.is_table) inputs[0] = cast(inputs[0], DType::kF32, false);
+    if (encoded.input_factors) {
+      inputs[0] = append(
+          "Mul",
+          {inputs[0], add_value(graph, {weighted.weight_name + ".input_scale", encoded.input_factors})}, {},
+          false);
+    }
 
     const int64_t group = encoded.format.group_size;
     Attributes attributes{{"group_sizes", pack_group_sizes({1, 1, group})}};
@@ -194,6 +258,7 @@ class WeightNarrower {
   std::vector<WeightMatrix> products_;
   // In a language model, some product has a column for each row of the largest table. Otherwise 0.
   int64_t vocabulary_ = 0;
+  std::map<WeightMatrix, std::vector<float>> powers_;
   std::vector<Encoded> encoded_;
 };
 

@@ -49,7 +49,7 @@ Lanes extremes(std::span<const Lanes> group) {
 
 // With so few levels, clipping the extreme or leaving room beyond it often fits the rest better. Each trial
 // puts the extreme near the lowest level, rounds, and takes the least-squares scale for those levels.
-Lanes searched_scales(std::span<const Lanes> group, Range range) {
+Lanes searched_scales(std::span<const Lanes> group, Range range, const float* importance) {
   const Lanes extreme = extremes(group);
   Lanes best{};
   Lanes best_gain{};
@@ -58,12 +58,13 @@ Lanes searched_scales(std::span<const Lanes> group, Range range) {
   for (const float shift : {0.0F, -0.25F, 0.25F, -0.5F, 0.5F, -0.75F, 0.75F, -1.0F, 1.0F, 1.25F}) {
     Lanes products{};
     Lanes squares{};
-    for (const Lanes& row : group) {
+    for (size_t k = 0; k < group.size(); ++k) {
+      const float weight = importance == nullptr ? 1 : importance[k];
       for (int i = 0; i < kLanes; ++i) {
-        const float x = row[i] * unit[i];
+        const float x = group[k][i] * unit[i];
         const float level = range.round(x * (range.lowest + shift));
-        products[i] += level * x;
-        squares[i] += level * level;
+        products[i] += weight * level * x;
+        squares[i] += weight * level * level;
       }
     }
     for (int i = 0; i < kLanes; ++i) {
@@ -116,7 +117,8 @@ Tensor nibbles(const Tensor& levels) {
   return packed;
 }
 
-WeightCodes encode_integers(const Tensor& matrix, const WeightFormat& format, ThreadPool& pool) {
+WeightCodes encode_integers(const Tensor& matrix, const WeightFormat& format, ThreadPool& pool,
+                            std::span<const float> importance) {
   const int64_t depth = matrix.shape[0];
   const int64_t columns = matrix.shape[1];
   const int64_t group = format.group_size == 0 ? depth : std::min(format.group_size, depth);
@@ -133,8 +135,9 @@ WeightCodes encode_integers(const Tensor& matrix, const WeightFormat& format, Th
     std::vector<Lanes> rows(std::min(group, depth - first_row));
     for (int64_t k = 0; k < std::ssize(rows); ++k)
       std::copy_n(matrix.as<float>() + (first_row + k) * columns + first, width, rows[k].begin());
-    Lanes steps =
-        format.type == WeightType::kInt4 ? searched_scales(rows, range) : widest_scales(rows, range);
+    Lanes steps = format.type == WeightType::kInt4
+                      ? searched_scales(rows, range, importance.empty() ? nullptr : &importance[first_row])
+                      : widest_scales(rows, range);
     if (format.type == WeightType::kInt8 && !format.full_range) steps = quad_scales(rows, steps);
     for (int64_t i = 0; i < width; ++i) {
       const int64_t place = task / panels * columns + first + i;
@@ -175,7 +178,8 @@ WeightType weight_type_named(std::string_view name) {
 
 std::string_view weight_type_name(WeightType type) { return kTypeNames.at(static_cast<size_t>(type)); }
 
-WeightCodes encode_weights(const Tensor& matrix, const WeightFormat& format, ThreadPool& pool) {
+WeightCodes encode_weights(const Tensor& matrix, const WeightFormat& format, ThreadPool& pool,
+                           std::span<const float> importance) {
   switch (format.type) {
     case WeightType::kF16:
       return encode_halves(matrix, DType::kF16, pool);
@@ -183,7 +187,7 @@ WeightCodes encode_weights(const Tensor& matrix, const WeightFormat& format, Thr
       return encode_halves(matrix, DType::kBF16, pool);
     case WeightType::kInt8:
     case WeightType::kInt4:
-      return encode_integers(matrix, format, pool);
+      return encode_integers(matrix, format, pool, importance);
     case WeightType::kMxFp8:
       return encode_mx(matrix, DType::kF8E4M3FN);
     case WeightType::kMxFp4:

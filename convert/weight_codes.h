@@ -28,7 +28,9 @@ struct WeightCodes {
   Tensor scales;  // [groups, N]. The 16-bit floats have none.
 };
 
-// The matrix is finite and not empty.
-WeightCodes encode_weights(const Tensor& matrix, const WeightFormat& format, ThreadPool& pool);
+// The matrix is finite and not empty. `importance`, unless empty, says how much each row's squared error
+// counts in the search for int4 scales.
+WeightCodes encode_weights(const Tensor& matrix, const WeightFormat& format, ThreadPool& pool,
+                           std::span<const float> importance = {});
 
 }  // namespace npurt

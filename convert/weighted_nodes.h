@@ -18,7 +18,7 @@ struct WeightMatrix {
   // As float32.
   Tensor elements() const;
 
-  bool operator==(const WeightMatrix&) const = default;
+  auto operator<=>(const WeightMatrix&) const = default;
 };
 
 struct WeightedNode {

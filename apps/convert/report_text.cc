@@ -50,6 +50,10 @@ std::string error_lines(const ErrorReport& error) {
 }
 
 std::string_view remedy(const WeightOptions& options, const std::vector<LayerReport>& layers) {
+  const auto is_static = [](const LayerReport& layer) {
+    return layer.stored.find("static") != std::string::npos;
+  };
+  if (std::ranges::any_of(layers, is_static)) return "--full-range, more samples, or no --calibrate";
   const auto lacks_groups = [](const LayerReport& layer) {
     return layer.stored.find("per channel") != std::string::npos;
   };
@@ -64,10 +68,12 @@ std::string report_warning(const ConversionReport& report) {
   if (report.options.type == WeightType::kF32) return {};
   if (!report.error) return "no layer was quantised";
   if (report.error->outputs.empty()) return "the output error was not measured, as " + report.error->obstacle;
-  const OutputError& worst = worst_of(*report.error);
-  if (worst.relative <= kWorryingError) return {};
+  // A model's main output comes first.
+  const auto worries = [](const OutputError& output) { return output.relative > kWorryingError; };
+  const auto output = std::ranges::find_if(report.error->outputs, worries);
+  if (output == report.error->outputs.end()) return {};
   return fmt::format("the output '{}' changes by {:.3g}%; check the model on real inputs, or use {}",
-                     worst.name, 100 * worst.relative, remedy(report.options, report.layers));
+                     output->name, 100 * output->relative, remedy(report.options, report.layers));
 }
 
 std::string report_text(const ConversionReport& report) {

@@ -22,7 +22,9 @@ def relative_error(got, wanted):
 class WeightsTest(CommandTest):
     def convert(self, text, weights, *flags):
         model = onnx.load(self.folder / self.model(text))
-        model.graph.initializer.extend(onnx.numpy_helper.from_array(a, n) for n, a in weights.items())
+        model.graph.initializer.extend(
+            onnx.numpy_helper.from_array(a, n) for n, a in weights.items()
+        )
         onnx.save(model, self.folder / "model.onnx")
         report = self.json_of("npu-convert", "model.onnx", "-o", "m.fb", *flags)
         self.assertEqual(report["file_bytes"], (self.folder / "m.fb").stat().st_size)
@@ -71,18 +73,39 @@ class WeightsTest(CommandTest):
             self.assertLess(relative_error(stored, w), 0.96 * relative_error(plain, groups))
             self.assertFalse(stored[:, 0].any())
 
+    def test_int4_spends_its_levels_on_the_strong_inputs(self):
+        gains = np.where(np.arange(64) % 16 == 0, 30, 1).astype(np.float32)
+        x, w = normal(1, 50, 64), normal(64, 40)
+        errors = []
+        # One row tells nothing about the inputs, so that model is rounded without regard to them.
+        for rows in (1, 50):
+            text = f"(float[1, {rows}, 64] x) => (float[1, {rows}, 40] y)"
+            text += "{ h = Mul(x, gains) y = MatMul(h, w) }"
+            report = self.convert(text, {"gains": gains, "w": w}, "--weights", "int4")
+            errors.append(report["output_error"]["outputs"][0]["relative"])
+        self.assertLess(errors[1], 0.6 * errors[0])
+        self.assertLess(relative_error(self.result(x), x * gains @ w), 0.6 * errors[0])
+
     def test_a_tied_table_is_stored_once(self):
         table, w = normal(200, 64), normal(64, 64)
         ids = np.int64([[0, 199, -1, 17]])
         for kind, bound in TYPES.items():
             sizes = []
             for head in (normal(64, 200), table.T):
-                self.convert(LANGUAGE_MODEL, {"table": table, "w": w, "head": head}, "--weights", kind)
-                self.assertLess(relative_error(self.result(ids), table[ids] @ w @ head), 1.5 * bound)
-                sizes.append([x["base_sizes"] for x in self.json_of("npu-inspect", "m.fb")["weights"]])
+                self.convert(
+                    LANGUAGE_MODEL, {"table": table, "w": w, "head": head}, "--weights", kind
+                )
+                self.assertLess(
+                    relative_error(self.result(ids), table[ids] @ w @ head), 1.5 * bound
+                )
+                sizes.append(
+                    [x["base_sizes"] for x in self.json_of("npu-inspect", "m.fb")["weights"]]
+                )
             self.assertEqual([found.count([64, 200]) for found in sizes], [2, 1])
             self.assertNotIn([200, 64], sizes[0])
-        self.assert_refused("index 200", "npu-run", "m.fb", "-i", self.array("x.npy", [[200]], np.int64))
+        self.assert_refused(
+            "index 200", "npu-run", "m.fb", "-i", self.array("x.npy", [[200]], np.int64)
+        )
 
     def test_a_language_model_gets_groups_and_a_wider_vocabulary(self):
         weights = {"table": normal(200, 64), "w": normal(64, 64), "head": normal(64, 200)}
@@ -99,13 +122,15 @@ class WeightsTest(CommandTest):
         self.convert(PRODUCT, {"w": normal(72, 40)}, "--weights", "int4")
         weight, scales = self.json_of("npu-inspect", "m.fb", "--verify")["weights"]
         self.assertEqual((weight["dtype"], weight["storage_sizes"]), ("int4", [3, 9, 16, 8]))
-        self.assertEqual(weight["quantization"], {"scale": 1, "zero_point": None, "group_sizes": [32, 1]})
+        self.assertEqual(
+            weight["quantization"], {"scale": 1, "zero_point": None, "group_sizes": [32, 1]}
+        )
         self.assertEqual((scales["base_sizes"], scales["quantization"]), ([3, 40], None))
         self.assertIn("a scale for each [32,1]", self.call("npu-inspect", "m.fb").stdout)
 
     def test_layers_that_stay_in_float_say_why(self):
-        text = """(float[1, 32, 2, 32] x, int64[2] i) => (float[] a, float[] b, float[] c, float[] d,
-                                                       float[] e, float[] f) {
+        text = """(float[1, 32, 2, 32] x, int64[2] i)
+            => (float[] a, float[] b, float[] c, float[] e, float[] d, float[] f) {
             [conv] a = Conv(x, kernel)
             [batch] b = MatMul(x, stack)
             [left] c = MatMul(row, x)
@@ -113,7 +138,7 @@ class WeightsTest(CommandTest):
             [sines] g = Gather(sines, i)
             e = Mul(x, g)
             [few] f = Gather(few, i)
-        }""".replace("[] ", "[?, ?, ?, ?] ")
+        }"""
         weights = {
             "kernel": normal(4, 32, 1, 1),
             "stack": normal(32, 32, 3),
@@ -164,7 +189,12 @@ class WeightsTest(CommandTest):
         self.assertIn("was not measured", report["warning"])
 
     def test_settings_that_do_not_go_together(self):
-        command = "npu-convert", self.model("(float[2] x) => (float[2] y) { y = Neg(x) }"), "-o", "m.fb"
+        command = (
+            "npu-convert",
+            self.model("(float[2] x) => (float[2] y) { y = Neg(x) }"),
+            "-o",
+            "m.fb",
+        )
         for flags, message in (
             (["int4", "--group-size=20"], "20 is not a multiple of 8"),
             (["int8", "--group-size=65536"], "group size 65536"),
@@ -177,7 +207,8 @@ class WeightsTest(CommandTest):
 
     def test_check_allows_a_half_type_its_rounding(self):
         for dtype, near, far in (("float16", 1.002, 1.05), ("bfloat16", 1.016, 1.3)):
-            model = self.model(f"(float[2] x) => ({dtype}[2] y) {{ y = Cast<to = {getattr(onnx.TensorProto, dtype.upper())}>(x) }}")
+            to = getattr(onnx.TensorProto, dtype.upper())
+            model = self.model(f"(float[2] x) => ({dtype}[2] y) {{ y = Cast<to = {to}>(x) }}")
             for expected, status in ((near, 0), (far, 1)):
                 self.data_set(0, [np.float32([1, 0])], [np.array([expected, 0], dtype)])
                 self.call("npu-run", model, "--check", ".", status=status)
