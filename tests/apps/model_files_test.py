@@ -18,7 +18,7 @@ class GoldenTest(CommandTest):
                 self.call("npu-run", model, "--check", folder, "--device", device)
         self.call("npu-convert", DIGITS, "-o", "m.fb")
         newest = self.json_of("npu-inspect", "m.fb")["format_version"]
-        self.assertCountEqual(versions, range(1, newest + 1))
+        self.assertEqual(set(versions), set(range(1, newest + 1)))
 
 
 class HandWrittenTest(CommandTest):

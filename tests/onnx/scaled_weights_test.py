@@ -1,4 +1,4 @@
-"""npurt's quantisation ops against NumPy and ml_dtypes, and block-quantised ONNX against its runtime."""
+"""npurt's quantisation ops against NumPy and ml_dtypes, and ONNX weights that have scales."""
 
 import json
 import unittest
@@ -31,7 +31,9 @@ def node(op, inputs, outputs="y", **attributes):
 
 
 def model_of(nodes, inputs, constants=None, outputs="y"):
-    ports = [helper.make_tensor_value_info(n, number_of(a.dtype), a.shape) for n, a in inputs.items()]
+    ports = [
+        helper.make_tensor_value_info(n, number_of(a.dtype), a.shape) for n, a in inputs.items()
+    ]
     weights = [numpy_helper.from_array(a, n) for n, a in (constants or {}).items()]
     results = [onnx.ValueInfoProto(name=name) for name in outputs.split()]
     return helper.make_model(
@@ -97,7 +99,9 @@ class Modes(ModelCase):
         done = commands.run("npu-run", folder / "model.onnx", *flags)
         self.assertEqual(done.returncode, 0, done.stderr)
         empty = np.zeros(0, np.float32)
-        wanted = (x, empty) if mode == "none" else quantise(x, mode, dtype, group, given.get("f", 1))
+        wanted = (
+            (x, empty) if mode == "none" else quantise(x, mode, dtype, group, given.get("f", 1))
+        )
         for index, expected in enumerate(wanted):
             got = numpy_helper.to_array(onnx.load_tensor(folder / f"output_{index}.pb"))
             self.assertEqual((got.dtype, got.shape), (expected.dtype, expected.shape))
@@ -178,7 +182,14 @@ class Products(ModelCase):
             left = a.astype(np.float64) * spread(a_scales, a.shape, (1, group))
             right = b.astype(np.float64) * spread(b_scales, b.shape, (1, group))
             nodes = [
-                node("npurt.DynamicQuantize", "x", "a s", mode=mode, to=number_of(dtype), group_size=group),
+                node(
+                    "npurt.DynamicQuantize",
+                    "x",
+                    "a s",
+                    mode=mode,
+                    to=number_of(dtype),
+                    group_size=group,
+                ),
                 node("npurt.QuantMatMul", "a b t _ s", group_sizes=packed),
             ]
             model = model_of(nodes, {"x": x}, {"b": b.T, "t": b_scales.T})
@@ -197,7 +208,13 @@ class Products(ModelCase):
         x, b, t = floats(3, 70), codes(ml_dtypes.int4, 70, 20), floats(3, 20)
         a, s = quantise(x, "per_group", np.int8, 16)
         y = a * spread(s, a.shape, (1, 16)) @ (b.astype(int) * spread(t, b.shape, (32, 1)))
-        op = node("npurt.QuantMatMul", "x b t", group_sizes=32, activations="per_group", activation_group=16)
+        op = node(
+            "npurt.QuantMatMul",
+            "x b t",
+            group_sizes=32,
+            activations="per_group",
+            activation_group=16,
+        )
         model = model_of([op], {"x": x}, {"b": b, "t": t})
         self.assert_agrees(model, [x], oracle=giving(np.float32(y)))
         self.assert_tuned(model)
@@ -238,7 +255,13 @@ class Products(ModelCase):
                 elif zero_points:
                     constants["z"] = floats(19, blocks) + 8
                 inputs = f"x b s {'z' if zero_points else '_'} _ c"
-                settings = {"K": 72, "N": 19, "bits": bits, "block_size": block, "accuracy_level": level}
+                settings = {
+                    "K": 72,
+                    "N": 19,
+                    "bits": bits,
+                    "block_size": block,
+                    "accuracy_level": level,
+                }
                 op = node("com.microsoft.MatMulNBits", inputs, **settings)
                 model = model_of([op], {"x": x}, constants)
                 self.assert_agrees(model, [x])
@@ -253,7 +276,9 @@ class Products(ModelCase):
             ("x b s _ g", {}, "g_idx"),
             ("x b x", {}, "input 2 must be a constant"),
         ):
-            op = node("com.microsoft.MatMulNBits", inputs, **{"K": 32, "N": 4, "block_size": 16, **change})
+            op = node(
+                "com.microsoft.MatMulNBits", inputs, **{"K": 32, "N": 4, "block_size": 16, **change}
+            )
             self.assert_refused(model_of([op], {"x": floats(1, 32)}, constants), words)
 
     def test_gather_block_quantized(self):
@@ -264,15 +289,26 @@ class Products(ModelCase):
             (codes(np.uint8, 19, 24), None),
             (codes(np.uint8, 19, 24), codes(np.uint8, 19, 2)),
         ):
-            constants = {"t": table, "s": floats(19, 3)} | ({} if zero_points is None else {"z": zero_points})
-            op = node("com.microsoft.GatherBlockQuantized", "t i s" + " z" * ("z" in constants), block_size=16)
+            constants = {"t": table, "s": floats(19, 3)} | (
+                {} if zero_points is None else {"z": zero_points}
+            )
+            op = node(
+                "com.microsoft.GatherBlockQuantized",
+                "t i s" + " z" * ("z" in constants),
+                block_size=16,
+            )
             model = model_of([op], {"i": i}, constants)
             self.assert_agrees(model, [i])
             self.assert_tuned(model, "scaled_gather")
 
     def test_dequantised_weights_stay_narrow(self):
         x, i = floats(3, 40), ints([3, -1])
-        for dtype, block in ((ml_dtypes.int4, 16), (ml_dtypes.uint4, 0), (np.uint8, 16), (np.int8, 0)):
+        for dtype, block in (
+            (ml_dtypes.int4, 16),
+            (ml_dtypes.uint4, 0),
+            (np.uint8, 16),
+            (np.int8, 0),
+        ):
             sizes = (3, 20) if block else (20,)
             constants = {"w": codes(dtype, 40, 20), "s": floats(*sizes), "z": codes(dtype, *sizes)}
             flipped = {name: array.T for name, array in constants.items()}
@@ -285,7 +321,10 @@ class Products(ModelCase):
             ):
                 with self.subTest(dtype=dtype, op=reader.op_type):
                     along = axis if weights is constants else 1 - axis
-                    nodes = [node("DequantizeLinear", "w s z", "d", axis=along, block_size=block), reader]
+                    nodes = [
+                        node("DequantizeLinear", "w s z", "d", axis=along, block_size=block),
+                        reader,
+                    ]
                     model = model_of(nodes, inputs, weights)
                     self.assert_agrees(model, list(inputs.values()), oracle=by_reference)
                     if kernel:
