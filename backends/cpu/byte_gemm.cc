@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <type_traits>
 
 #include "backends/cpu/tile_copy.h"
@@ -17,6 +18,8 @@ constexpr int64_t kBlockSteps = 288;
 constexpr int64_t kBlockRows = 144;
 constexpr int64_t kBlockPanels = 8;
 constexpr int64_t kFewestRows = 24;
+// With fewer, a sorted copy of the weights costs more than it saves.
+constexpr int64_t kLeastRowsToSort = 8;
 // Every tile's height divides it.
 constexpr int64_t kRowUnit = 12;
 constexpr int64_t kTaskFlops = int64_t{1} << 19;
@@ -39,6 +42,12 @@ struct ByteGemm::Columns {
   std::array<float, kBlockPanels * kBlock> scales;
   std::array<float, kBlockPanels * kBlock> biases;
   bool has_zero_points;
+};
+
+// One panel's block of the depth, with its steps in the survey's order.
+struct ByteGemm::SortedBlock {
+  std::array<int8_t, kBlockSteps * kStepBytes> weights;
+  std::array<int64_t, kBlockSteps> steps;
 };
 
 ByteGemm::Parameter::Parameter(const PreparedStep& step, const BindContext& context, int index) {
@@ -134,6 +143,7 @@ ByteGemm::Scratch ByteGemm::carve(std::byte* scratch) const {
     parts.bytes += round_up(count * int64_t{sizeof(T)}, kAlignment);
   };
   take(parts.columns, 1);
+  take(parts.sorted, 1);
   take(parts.rows, block_rows_);
   take(parts.row_sums, ones_.empty() ? 0 : block_rows_ * kBlock);
   take(parts.sums, block_panels_ * block_rows_ * kBlock);
@@ -195,29 +205,36 @@ void ByteGemm::read_columns(const Task& task, int64_t first_b_panel) const {
 
 // The block of the depth that begins at `step`, which `args` do not count in yet. They start the sums at step
 // 0.
-void ByteGemm::multiply_block(ByteProductArgs args, const WeightSurvey& survey, int64_t panel,
-                              int64_t step) const {
+void ByteGemm::multiply_block(ByteProductArgs args, const WeightSurvey& survey, int64_t panel, int64_t step,
+                              SortedBlock& sorted) const {
   const WeightSurvey::Block& block = survey.block(panel, step / block_steps_);
   const Panels<const int32_t> so_far{args.sums, kBlock, args.row_count * kBlock};
   if (step > 0) args.start = so_far;
-  args.in_order = block.quick_couples == 0;
   args.steps += step;
+  args.step_count = std::min(block_steps_, steps_ - step);
   args.b += step * kStepBytes;
-  if (block.quick_couples > 0) {
-    args.couples = {block.couples, block.couples + block.quick_couples};
-    args.odd_step = -1;
-    args.form = block.quick_form;
+  if (block.order == nullptr || args.row_count < kLeastRowsToSort) {
+    args.form = block.slowest;
+    for (int64_t i = 1; i < args.panels; ++i)
+      args.form = std::max(args.form, survey.block(panel + i, step / block_steps_).slowest);
+    return kernels_.product(args);
+  }
+  for (int64_t i = 0; i < args.step_count; ++i) {
+    sorted.steps[i] = args.steps[block.order[i]];
+    std::memcpy(&sorted.weights[i * kStepBytes], args.b + block.order[i] * kStepBytes, kStepBytes);
+  }
+  args.steps = sorted.steps.data();
+  args.b = sorted.weights.data();
+  for (size_t i = 0; i < block.counts.size(); ++i) {
+    if (block.counts[i] == 0) continue;
+    args.form = WeightSurvey::kSortedForms[i];
+    args.step_count = block.counts[i];
     kernels_.product(args);
     args.start = so_far;
-    args.ahead += block.quick_couples * 2 * kStepBytes;
+    args.steps += args.step_count;
+    args.b += args.step_count * kStepBytes;
+    args.ahead += args.step_count * kStepBytes;
   }
-  const int64_t count = std::min(block_steps_, steps_ - step);
-  args.couples = {block.couples + block.quick_couples, block.couples + count / 2};
-  args.odd_step = count % 2 != 0 ? count - 1 : -1;
-  args.form = block.slow_form;
-  for (int64_t i = 1; i < args.panels; ++i)
-    args.form = std::max(args.form, survey.block(panel + i, step / block_steps_).slow_form);
-  kernels_.product(args);
 }
 
 void ByteGemm::sum_rows(const Task& task, ByteProductArgs args) const {
@@ -227,7 +244,8 @@ void ByteGemm::sum_rows(const Task& task, ByteProductArgs args) const {
   args.panels = 1;
   args.start = {start.data()};
   args.sums = task.scratch.row_sums;
-  for (int64_t step = 0; step < steps_; step += block_steps_) multiply_block(args, *ones_survey_, 0, step);
+  for (int64_t step = 0; step < steps_; step += block_steps_)
+    multiply_block(args, *ones_survey_, 0, step, *task.scratch.sorted);
 }
 
 void ByteGemm::multiply(const Task& task) const {
@@ -260,7 +278,7 @@ void ByteGemm::multiply(const Task& task) const {
       // Sums that are finished at once all use the same place.
       args.sums = task.scratch.sums + (block_steps_ < steps_ ? panel * panel_sums : 0);
       args.start = {&task.scratch.columns->starts[panel * kBlock], 0, kBlock};
-      multiply_block(args, *survey_, first_b_panel + panel, step);
+      multiply_block(args, *survey_, first_b_panel + panel, step, *task.scratch.sorted);
       for (int64_t i = 0; is_last && i < args.panels; ++i)
         finish_panel(task, panel + i, args.sums + i * panel_sums);
     }

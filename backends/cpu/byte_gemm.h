@@ -73,8 +73,10 @@ class ByteGemm {
     int64_t stride = 0;
   };
   struct Columns;
+  struct SortedBlock;
   struct Scratch {
     Columns* columns;
+    SortedBlock* sorted;
     int64_t* rows;
     int32_t* row_sums;
     int32_t* sums;
@@ -92,7 +94,8 @@ class ByteGemm {
   void survey_weights(const PreparedStep& step);
   Scratch carve(std::byte* scratch) const;
   void read_columns(const Task& task, int64_t first_b_panel) const;
-  void multiply_block(ByteProductArgs args, const WeightSurvey& survey, int64_t panel, int64_t step) const;
+  void multiply_block(ByteProductArgs args, const WeightSurvey& survey, int64_t panel, int64_t step,
+                      SortedBlock& sorted) const;
   void sum_rows(const Task& task, ByteProductArgs args) const;
   void multiply(const Task& task) const;
   void finish_panel(const Task& task, int64_t panel, int32_t* sums) const;

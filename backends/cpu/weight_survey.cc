@@ -13,40 +13,42 @@ WeightSurvey::WeightSurvey(Isa isa, int64_t panels, int64_t steps, int64_t block
       block_steps_(block_steps),
       panel_blocks_(ceil_div(steps, block_steps)),
       column_sums_(panels * 16),
-      forms_(ceil_div(steps, 2)),
-      couples_(panels * forms_.size()),
+      forms_(steps),
+      orders_(has_instruction_ ? 0 : panels * steps),
       blocks_(panels * panel_blocks_) {}
 
 void WeightSurvey::take(const int8_t* weights) {
   Block* block = blocks_.data();
   for (int64_t panel = 0; panel * 16 < std::ssize(column_sums_); ++panel) {
     kernels_.survey(weights + panel * steps_ * kStepBytes, steps_, &column_sums_[panel * 16], forms_.data());
-    if (has_instruction_) std::ranges::fill(forms_, DotForm::kInstruction);
     for (int64_t step = 0; step < steps_; step += block_steps_) {
-      const int64_t count = std::min(block_steps_, steps_ - step);
-      *block++ = sort_couples(std::span(forms_).subspan(step / 2, ceil_div(count, 2)), count % 2 != 0,
-                              &couples_[panel * forms_.size() + step / 2]);
+      const std::span forms = std::span(forms_).subspan(step, std::min(block_steps_, steps_ - step));
+      *block++ = has_instruction_ ? Block{DotForm::kInstruction}
+                                  : sort_steps(forms, &orders_[panel * steps_ + step]);
     }
   }
 }
 
-WeightSurvey::Block WeightSurvey::sort_couples(std::span<const DotForm> forms, bool ends_odd,
-                                               uint16_t* couples) const {
-  Block block{couples, 0, DotForm::kQuads, std::ranges::max(forms)};
-  if (ends_odd) forms = forms.first(forms.size() - 1);
-  // A second pass over the sums must be paid for. The panels of a wide tile go through their steps together.
-  const int64_t least = block.slow_form == DotForm::kWidened ? 4 : 16;
-  const bool splits =
-      kernels_.tile_panels == 1 && std::ssize(forms) - std::ranges::count(forms, block.slow_form) >= least;
-  const auto is_quick = [&](size_t couple) { return splits && forms[couple] != block.slow_form; };
-  for (size_t couple = 0; couple < forms.size(); ++couple) {
-    if (!is_quick(couple)) continue;
-    couples[block.quick_couples++] = 2 * couple;
-    block.quick_form = std::max(block.quick_form, forms[couple]);
+WeightSurvey::Block WeightSurvey::sort_steps(std::span<DotForm> forms, uint16_t* order) const {
+  // Each form is a pass over the sums, which takes this many quicker steps to pay for.
+  constexpr std::array<int64_t, 2> kLeastSteps{40, 6};
+  Block block{std::ranges::max(forms)};
+  // The panels of a wide tile go through their steps together.
+  if (block.slowest == DotForm::kQuads || kernels_.tile_panels > 1) return block;
+  for (size_t i = 0; i < kLeastSteps.size() && kSortedForms[i] != block.slowest; ++i) {
+    if (std::ranges::count(forms, kSortedForms[i]) < kLeastSteps[i]) {
+      std::ranges::replace(forms, kSortedForms[i], kSortedForms[i + 1]);
+    } else {
+      block.order = order;
+    }
   }
-  couples += block.quick_couples;
-  for (size_t couple = 0; couple < forms.size(); ++couple) {
-    if (!is_quick(couple)) *couples++ = 2 * couple;
+  // The order within a form stays, and with it the couples of kQuads.
+  for (size_t i = 0; block.order != nullptr && i < kSortedForms.size(); ++i) {
+    for (size_t step = 0; step < forms.size(); ++step) {
+      if (forms[step] != kSortedForms[i]) continue;
+      *order++ = step;
+      ++block.counts[i];
+    }
   }
   return block;
 }

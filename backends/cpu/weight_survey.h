@@ -2,6 +2,7 @@
 // never from a file's word, so no model can make a 16-bit sum saturate.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <mutex>
 #include <optional>
@@ -13,14 +14,14 @@ namespace npurt::cpu {
 
 class WeightSurvey {
  public:
-  // The steps of one panel within one block of the depth. Even among full-range weights most couples suit a
-  // quick form, so those come first in `couples`. The rest, and an odd last step, take the slow form.
+  // The steps of one panel within one block of the depth. Even among full-range weights most steps suit a
+  // quick form, so it pays to sort them.
   struct Block {
-    const uint16_t* couples;
-    int64_t quick_couples;
-    DotForm quick_form;
-    DotForm slow_form;
+    DotForm slowest;
+    const uint16_t* order;          // Null where sorting gains nothing.
+    std::array<int16_t, 3> counts;  // How many steps in that order take each of kSortedForms.
   };
+  static constexpr std::array kSortedForms{DotForm::kQuads, DotForm::kPairs, DotForm::kWidened};
 
   // `block_steps` is even. It allocates, and take() does not.
   WeightSurvey(Isa isa, int64_t panels, int64_t steps, int64_t block_steps);
@@ -31,7 +32,7 @@ class WeightSurvey {
   const Block& block(int64_t panel, int64_t index) const { return blocks_[panel * panel_blocks_ + index]; }
 
  private:
-  Block sort_couples(std::span<const DotForm> forms, bool ends_odd, uint16_t* couples) const;
+  Block sort_steps(std::span<DotForm> forms, uint16_t* order) const;
 
   BytePanelKernels kernels_;
   bool has_instruction_;
@@ -40,7 +41,7 @@ class WeightSurvey {
   int64_t panel_blocks_;
   std::vector<int32_t> column_sums_;
   std::vector<DotForm> forms_;  // Of the panel in hand.
-  std::vector<uint16_t> couples_;
+  std::vector<uint16_t> orders_;
   std::vector<Block> blocks_;
 };
 

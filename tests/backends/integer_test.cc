@@ -98,8 +98,8 @@ TEST_CASE("no 16-bit sum saturates, on either side of each form's limit") {
       b.as<int8_t>()[(194 + i % 2 + i / 2 * 4) * 32 + 16] = static_cast<int8_t>(four[i]);
     }
     const ValueId w = c.builder.constant(b);
-    c.check_tuned({c.op("IntegerMatMul", {c.input_of(c.levels(kU8, {5, 200}, 255, 255)), w}),
-                   c.op("IntegerMatMul", {c.input_of(c.levels(kU8, {5, 200}, 0, 0)), w})},
+    c.check_tuned({c.op("IntegerMatMul", {c.input_of(c.levels(kU8, {9, 200}, 255, 255)), w}),
+                   c.op("IntegerMatMul", {c.input_of(c.levels(kU8, {9, 200}, 0, 0)), w})},
                   Accuracy::kExact);
   }
 }
@@ -252,10 +252,10 @@ TEST_CASE("only what is linear in the bytes becomes an integer product") {
     return c.rewritten_ops({c.op("MatMul", {c.op("Mul", {x, c.weights(x_scales)}), w})});
   };
   CHECK(ops_with({}, {8}, 3) == "IntegerMatMul");
-  CHECK(ops_with({8}, {8}, 3) == "Cast Sub Mul MatMul");
+  CHECK(ops_with({8}, {8}, 3) == "Cast Sub Mul QuantMatMul");
   CHECK(ops_with({}, {8, 1}, 3) == "Cast Sub Mul MatMul");
-  CHECK(ops_with({}, {}, 3.5) == "Cast Sub Mul MatMul");
-  CHECK(ops_with({}, {}, -1) == "Cast Sub Mul MatMul");
+  CHECK(ops_with({}, {}, 3.5) == "Cast Sub Mul QuantMatMul");
+  CHECK(ops_with({}, {}, -1) == "Cast Sub Mul QuantMatMul");
 }
 
 }  // namespace

@@ -33,23 +33,29 @@ void survey(const int8_t* panel, int64_t steps, int32_t* column_sums, DotForm* f
   Ints sums[kPerPanel];
   NPURT_UNROLLED for (Ints& sum : sums) sum = hn::Zero(IntTag());
   for (int64_t step = 0; step < steps; step += 2) {
-    Shorts pair_bound = hn::Zero(ShortTag());
-    Shorts quad_bound = pair_bound;
+    const int64_t last = std::min(step + 1, steps - 1);
+    Shorts quad_bound = hn::Zero(ShortTag());
+    Shorts pair_bounds[] = {quad_bound, quad_bound};
     NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) {
       Shorts totals = hn::Zero(ShortTag());
       Shorts positives = totals;
-      for (int64_t k = step; k < std::min(step + 2, steps); ++k) {
-        const auto weights = hn::LoadU(d8, panel + k * kStepBytes + v * kLanes * kStepDepth);
+      NPURT_UNROLLED for (int64_t i = 0; i < 2; ++i) {
+        if (step + i > last) break;
+        const auto weights = hn::LoadU(d8, panel + (step + i) * kStepBytes + v * kLanes * kStepDepth);
         const Shorts total = pair_products(ones, hn::BitCast(IntTag(), weights));
         const Shorts positive = pair_products(ones, hn::BitCast(IntTag(), hn::Max(weights, hn::Zero(d8))));
-        pair_bound = hn::Max(pair_bound, hn::Max(positive, hn::Sub(positive, total)));
+        pair_bounds[i] = hn::Max(pair_bounds[i], hn::Max(positive, hn::Sub(positive, total)));
         totals = hn::Add(totals, total);
         positives = hn::Add(positives, positive);
       }
       quad_bound = hn::Max(quad_bound, hn::Max(positives, hn::Sub(positives, totals)));
       add_pairs(sums[v], totals);
     }
-    *forms++ = fits(quad_bound) ? DotForm::kQuads : (fits(pair_bound) ? DotForm::kPairs : DotForm::kWidened);
+    const auto form_of = [&](Shorts pair_bound) HWY_ATTR {
+      return fits(quad_bound) ? DotForm::kQuads : (fits(pair_bound) ? DotForm::kPairs : DotForm::kWidened);
+    };
+    forms[last] = form_of(pair_bounds[1]);
+    forms[step] = form_of(pair_bounds[0]);
   }
   NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) hn::StoreU(sums[v], IntTag(), column_sums + v * kLanes);
 }
@@ -106,23 +112,15 @@ struct ByteTile {
 // What is needed next comes from memory a little in each step.
 struct Prefetcher {
   const int8_t* next;
-  int64_t stride;  // For each couple of steps.
-
-  template <int kPanels, int kLines = 1>
-  HWY_INLINE void fetch(int64_t couples, int64_t panel_stride) {
-    NPURT_UNROLLED for (int i = 0; i < kPanels * kLines; ++i)
-        __builtin_prefetch(next + i / kLines * panel_stride + i % kLines * kStepBytes, 0, 2);
-    next += couples * stride;
-  }
+  int64_t stride;  // For every four steps.
 };
 
 // All the tiles of kRows from `row` on.
 template <DotForm kForm, int kRows, int kPanels>
 HWY_NOINLINE void product_tiles(const ByteProductArgs& args, int64_t row, Prefetcher ahead) {
   constexpr int kVectors = kPanels * kPerPanel;
-  const bool unrolls = kRows == rows_for(kForm) && ahead.stride <= kStepBytes / 2;
-  const int64_t* steps = args.steps;
-  const int8_t* b = args.b;
+  // A tile of few rows is the only one, so it must fetch all that it reads.
+  constexpr int kLines = kRows == rows_for(kForm) ? 1 : 4;
   const int64_t panel_stride = args.b_panel_stride;
   for (; row + kRows <= args.row_count; row += kRows) {
     ByteTile<kForm, kRows, kVectors> tile;
@@ -134,19 +132,17 @@ HWY_NOINLINE void product_tiles(const ByteProductArgs& args, int64_t row, Prefet
     }
     // Where two threads share a core's decoder, every instruction counts, so this loop has next to none of
     // its own.
-    const int64_t fours = unrolls && args.in_order ? std::ssize(args.couples) / 2 : 0;
-    const int8_t* weights = b;
-    for (const int64_t *step = steps, *end = steps + 4 * fours; step != end;
-         step += 4, weights += 4 * kStepBytes) {
-      ahead.fetch<kPanels>(2, panel_stride);
-      tile.two_steps(step[0], step[1], weights, panel_stride);
-      tile.two_steps(step[2], step[3], weights + 2 * kStepBytes, panel_stride);
+    const int8_t* b = args.b;
+    const int64_t* step = args.steps;
+    for (const int64_t* end = step + (args.step_count & -4); step != end; step += 4, b += 4 * kStepBytes) {
+      NPURT_UNROLLED for (int i = 0; i < kPanels * kLines; ++i)
+          __builtin_prefetch(ahead.next + i / kLines * panel_stride + i % kLines * kStepBytes, 0, 2);
+      ahead.next += ahead.stride;
+      tile.two_steps(step[0], step[1], b, panel_stride);
+      tile.two_steps(step[2], step[3], b + 2 * kStepBytes, panel_stride);
     }
-    for (const int64_t k : args.couples.subspan(2 * fours)) {
-      ahead.fetch < kPanels, kRows<4 ? 2 : 1>(1, panel_stride);
-      tile.two_steps(steps[k], steps[k + 1], b + k * kStepBytes, panel_stride);
-    }
-    if (const int64_t k = args.odd_step; k >= 0) tile.one_step(steps[k], b + k * kStepBytes, panel_stride);
+    for (const int64_t* end = args.steps + args.step_count; step != end; ++step, b += kStepBytes)
+      tile.one_step(*step, b, panel_stride);
     const Panels<int32_t> out{args.sums + row * 16, 16, args.row_count * 16};
     NPURT_UNROLLED for (int i = 0; i < kRows * kVectors; ++i) {
       hn::StoreU(tile.sums[i / kVectors][i % kVectors], IntTag(),
@@ -168,7 +164,7 @@ void product_rows(const ByteProductArgs& args, int64_t row, Prefetcher ahead) {
 template <DotForm kForm>
 void product_as(const ByteProductArgs& args) {
   const int64_t tiles = std::max<int64_t>(args.row_count / rows_for(kForm), 1);
-  const Prefetcher ahead{args.ahead, (2 * kStepBytes + tiles - 1) / tiles};
+  const Prefetcher ahead{args.ahead, (4 * kStepBytes + tiles - 1) / tiles};
   if (args.panels == 1) return product_rows<kForm, 1>(args, 0, ahead);
   product_rows<kForm, kTilePanels>(args, 0, ahead);
 }

@@ -15,17 +15,13 @@ namespace npurt::cpu {
 inline constexpr int64_t kStepDepth = 4;
 inline constexpr int64_t kStepBytes = 16 * kStepDepth;
 
-// sums[p][r][l] = start + the sum over the chosen k of the dot product of word rows[r] + steps[k] of a with
-// b[p][k][l]
+// sums[p][r][l] = start + the sum over k of the dot product of word rows[r] + steps[k] of a with b[p][k][l]
 struct ByteProductArgs {
   const uint8_t* a;
   const int64_t* rows;
   int64_t row_count;
   const int64_t* steps;
-  // The chosen steps: the first of each couple of neighbours, and one more unless it is -1.
-  std::span<const uint16_t> couples;
-  bool in_order;  // Whether the couples are 0, 2, 4...
-  int64_t odd_step;
+  int64_t step_count;
   const int8_t* b;
   int64_t b_panel_stride;
   int64_t panels;  // 1, or BytePanelKernels::tile_panels.
@@ -47,8 +43,8 @@ struct ScaleArgs {
 
 struct BytePanelKernels {
   int64_t tile_panels;
-  // Sums each column of a panel. For each couple of steps, and an odd last one, finds the quickest form
-  // without kInstruction that is exact.
+  // Sums each column of a panel, and finds for each step the quickest form without kInstruction that is
+  // exact. Steps 2 i and 2 i + 1 take kQuads both or neither.
   void (*survey)(const int8_t* panel, int64_t steps, int32_t* column_sums, DotForm* forms);
   void (*product)(const ByteProductArgs&);
   // sums[r][l] -= row_factors[16 r] * column_factors[l]
