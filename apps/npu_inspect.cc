@@ -1,5 +1,6 @@
 // npu-inspect: shows a model's inputs, outputs, weights and plan.
 #include "apps/common/command_line.h"
+#include "apps/common/device_flags.h"
 #include "apps/common/input_shapes.h"
 #include "apps/inspect/dot.h"
 #include "apps/inspect/inspection.h"
@@ -13,8 +14,7 @@ namespace {
 struct Flags {
   std::string model;
   bool plan = false;
-  std::string device = "cpu";
-  bool no_fusion = false;
+  DeviceFlags on;
   std::map<std::string, Shape> shapes;
   bool verify = false;
   std::string dot_path;
@@ -31,13 +31,14 @@ ModelFile open_model(const Flags& flags) {
 }
 
 bool inspect(const Flags& flags) {
+  const ModelOptions options = flags.on.options();
   Inspection inspection{.file = open_model(flags), .verified = flags.verify};
   Graph& graph = inspection.file.graph;
   fix_input_shapes(graph.inputs, flags.shapes);
   inspection.weights = list_weights(graph);
   if (flags.plan || flags.verify) {
     // Planning runs every shape rule, which is part of verifying.
-    const Model model(graph, {.device = flags.device, .fusion = !flags.no_fusion}, inspection.file.ties);
+    const Model model(graph, options, inspection.file.ties);
     if (flags.plan) inspection.plan = report_plan(model);
   }
   if (!flags.dot_path.empty()) {
@@ -60,8 +61,7 @@ int main(int argc, char** argv) {
                              "  npu-inspect model.fb --verify --graph model.dot\n");
   command.required("model", "MODEL.fb|MODEL.onnx", flags.model, "The model to show");
   command.flag("--plan", flags.plan, "Show each kernel, its bytecode, and why each conversion is there");
-  command.choice("--device", {"cpu", "cuda", "reference"}, flags.device, "The device to plan for");
-  command.flag("--no-fusion", flags.no_fusion, "Plan each op as a kernel of its own");
+  flags.on.add_to(command);
   command.shapes(flags.shapes, "Plan and draw for these sizes of an input; may be repeated");
   command.flag("--verify", flags.verify, "Check the weights' checksums, and that the model loads");
   command.text("--graph", "OUT.dot", flags.dot_path, "Draw the graph for Graphviz");

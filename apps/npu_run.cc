@@ -5,6 +5,7 @@
 #include <chrono>
 
 #include "apps/common/command_line.h"
+#include "apps/common/device_flags.h"
 #include "apps/common/printable.h"
 #include "apps/npy.h"
 #include "apps/run/check.h"
@@ -30,9 +31,7 @@ struct Flags {
   std::string output_folder;
   std::string output_format = "npy";
   int threads = 0;
-  std::string device = "cpu";
-  bool strict = false;
-  bool no_fusion = false;
+  DeviceFlags on;
   int bench_runs = 0;
   std::string trace;
   std::string check_folder;
@@ -138,13 +137,11 @@ void print_report(const Flags& flags, const RunReport& report) {
 
 bool run(const Flags& flags) {
   const DataSets data_sets = flags.check_folder.empty() ? DataSets() : find_data_sets(flags.check_folder);
-  RunReport report{flags.device};
+  RunReport report{flags.on.device};
   std::unique_ptr<Session> session;
   report.load_ms = milliseconds([&] {
-    const ModelOptions options{.device = flags.device,
-                               .fusion = !flags.no_fusion,
-                               .strict = flags.strict,
-                               .state = fmt::to_string(fmt::join(flags.ties, ","))};
+    ModelOptions options = flags.on.options();
+    options.state = fmt::to_string(fmt::join(flags.ties, ","));
     session = std::make_unique<Session>(load_model(flags.model, options), flags.threads);
   });
   report.threads = session->pool().size();
@@ -194,9 +191,7 @@ int main(int argc, char** argv) {
   command.choice("--output-format", {"npy", "pb"}, flags.output_format, "The kind of file that -o writes");
   command.number("--threads", "N", 0, flags.threads,
                  "The default, 0, takes every core that the process may use");
-  command.choice("--device", {"cpu", "cuda", "reference"}, flags.device, "Where the model runs");
-  command.flag("--strict", flags.strict, "Refuse a model with an op that would run on another device");
-  command.flag("--no-fusion", flags.no_fusion, "Run each op as a kernel of its own");
+  flags.on.add_to(command);
   command.number("--bench", "RUNS", 1, flags.bench_runs, "Time this many further runs");
   command.text("--profile", "TRACE.json", flags.trace,
                "Time each kernel: print a table and write a Chrome trace");

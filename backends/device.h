@@ -10,6 +10,11 @@
 
 namespace npurt {
 
+inline DType storage_dtype(Precision precision) {
+  return precision == Precision::kF16 ? DType::kF16
+                                      : (precision == Precision::kBF16 ? DType::kBF16 : DType::kF32);
+}
+
 // The work of one session, which the device does in order while the host goes on.
 class Queue {
  public:
@@ -49,6 +54,8 @@ class Device : public Backend {
   bool runs_bytecode() const final { return true; }
   bool has_own_memory() const final { return true; }
   const Device* device() const final { return this; }
+
+  std::string name;  // Its library's, which the runtime fills in.
 
   // The hardware and the libraries' versions, for people.
   virtual std::string description() const = 0;

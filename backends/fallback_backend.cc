@@ -4,9 +4,10 @@
 
 namespace npurt {
 
-FallbackBackend::FallbackBackend(std::string_view name, std::unique_ptr<Device> device, bool strict, Log log)
-    : name_(name), device_(std::move(device)), host_(default_isa()), strict_(strict), log_(std::move(log)) {
-  if (log_) log_(LogLevel::kInfo, fmt::format("the device '{}' is {}", name_, device_->description()));
+FallbackBackend::FallbackBackend(std::unique_ptr<Device> device, bool strict, Log log)
+    : device_(std::move(device)), host_(default_isa()), strict_(strict), log_(std::move(log)) {
+  if (log_)
+    log_(LogLevel::kInfo, fmt::format("the device '{}' is {}", device_->name, device_->description()));
 }
 
 std::optional<KernelTraits> FallbackBackend::kernel_for(const Graph& graph, const Node& node) const {
@@ -20,7 +21,7 @@ std::string FallbackBackend::refusal(const Graph& graph, const Node& node) const
   std::string detail = device_->refusal(graph, node);
   if (detail.empty() && node.input(0) != kNoValue)
     detail = fmt::format("on {}", dtype_name(graph.dtype(node.inputs[0])));
-  return fmt::format("the device '{}' has no {}{}{}", name_, node.op->name, detail.empty() ? "" : " ",
+  return fmt::format("the device '{}' has no {}{}{}", device_->name, node.op->name, detail.empty() ? "" : " ",
                      detail);
 }
 

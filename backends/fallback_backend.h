@@ -13,7 +13,7 @@ namespace npurt {
 
 class FallbackBackend : public Backend {
  public:
-  FallbackBackend(std::string_view name, std::unique_ptr<Device> device, bool strict, Log log);
+  FallbackBackend(std::unique_ptr<Device> device, bool strict, Log log);
 
   bool runs_bytecode() const override { return true; }
   bool has_own_memory() const override { return true; }
@@ -28,7 +28,6 @@ class FallbackBackend : public Backend {
  private:
   void report_fallback(const Node& node, const std::string& reason) const;
 
-  std::string name_;
   std::unique_ptr<Device> device_;
   cpu::CpuBackend host_;
   bool strict_;

@@ -55,7 +55,9 @@ std::unique_ptr<Device> open_device(std::string_view name, Precision precision) 
     fail(ErrorCode::kUnsupported, "'{}' belongs to npurt {}, and this is {}; install them together",
          file.string(), library->release, NPURT_RELEASE);
   }
-  return library->open(precision);
+  std::unique_ptr<Device> device = library->open(precision);
+  device->name = name;
+  return device;
 }
 
 }  // namespace
@@ -67,7 +69,7 @@ bool is_device_name(std::string_view name) {
 std::unique_ptr<Backend> make_backend(std::string_view device, Precision precision, bool strict,
                                       const Log& log) {
   if (device != "cpu" && device != "reference")
-    return std::make_unique<FallbackBackend>(device, open_device(device, precision), strict, log);
+    return std::make_unique<FallbackBackend>(open_device(device, precision), strict, log);
   if (precision != Precision::kF32) {
     fail(ErrorCode::kUnsupported, "the device '{}' has no precision '{}'; it computes in f32", device,
          precision_name(precision));

@@ -20,3 +20,13 @@ function(npurt_layer name)
   list(TRANSFORM ARG_USES PREPEND npurt_)
   target_link_libraries(npurt_${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_LINKS})
 endfunction()
+
+# npurt_device(<name> <source>...)
+#
+# Makes libnpurt_<name>.so, which the runtime loads for the device of that name.
+function(npurt_device name)
+  add_library(npurt_${name} MODULE ${ARGN})
+  target_compile_definitions(npurt_${name} PRIVATE NPURT_RELEASE="${PROJECT_VERSION}")
+  target_link_libraries(npurt_${name} PRIVATE npurt_backends)
+  target_link_options(npurt_${name} PRIVATE LINKER:--exclude-libs,ALL)
+endfunction()

@@ -43,6 +43,18 @@ bool tiles_image(const Graph& graph, const Node& node) {
   return true;
 }
 
+// Whether a quantised op's weights are just floats of 16 bits, with nothing to scale.
+bool has_half_weights(const Graph& graph, const Node& node) {
+  const bool is_product = node.op->name == "QuantMatMul" && node.attributes.text("activations") == "none" &&
+                          graph.dtype(node.inputs[0]) == DType::kF32 && graph.dims(node.inputs[0]).size() > 1;
+  if (!is_product && node.op->name != "QuantGather") return false;
+  const DType dtype = graph.dtype(node.inputs[1]);
+  return (dtype == DType::kF16 || dtype == DType::kBF16) &&
+         std::all_of(node.inputs.begin() + 2, node.inputs.end(),
+                     [](ValueId input) { return input == kNoValue; }) &&
+         product(graph.dims(node.inputs[0])) != 0 && product(graph.dims(node.inputs[1])) != 0;
+}
+
 class DeviceArranger {
  public:
   explicit DeviceArranger(Planning& planning)
@@ -50,6 +62,7 @@ class DeviceArranger {
 
   void place(PlannedNode node) {
     origin_ = node.name;
+    if (has_half_weights(graph_, node) && place_unquantised(node)) return;
     if (node.role == Role::kReference || (node.role == Role::kTuned && !node.traits.on_device))
       return place_on_host(std::move(node));
     if (node.traits.channels_last) return place_image_kernel(std::move(node));
@@ -78,6 +91,44 @@ class DeviceArranger {
     if (node.op != &kContentsOp && !reads_nothing && !is_empty(node.outputs[0]))
       node.reason = planning_.target.refusal(graph_, node);
     planning_.nodes.push_back(std::move(node));
+  }
+
+  // Whether the device has a kernel for `node`, which is then placed.
+  bool try_kernel(const Node& node) {
+    const std::optional<KernelTraits> traits = planning_.target.kernel_for(graph_, node);
+    if (!traits || !traits->on_device) return false;
+    planning_.nodes.push_back({node, Role::kTuned, *traits});
+    return true;
+  }
+
+  // As the plain op with a Cast, where the device has that op.
+  bool place_unquantised(const Node& node) {
+    const size_t placed = planning_.nodes.size();
+    const std::unordered_map<ValueId, ValueId> views = unblocked_;
+    const ValueId output = node.outputs[0];
+    const ValueId weights = unblocked(node.inputs[1]);
+    const auto like = [&](ValueId value, DType dtype) {
+      return planning_.add_value(
+          {.name = graph_.values[value].name, .dtype = dtype, .dims = graph_.dims(value)});
+    };
+    const auto cast = [&](ValueId from, ValueId to) {
+      return planning_.append(origin_, {find_op("Cast"), Role::kVector, {from}, {}, {}, to});
+    };
+    if (node.op->name == "QuantMatMul") {
+      const ValueId factor = cast(weights, like(weights, DType::kF32));
+      products_.insert(output);
+      if (try_kernel({find_op("MatMul"), origin_, {node.inputs[0], factor}, {output}})) return true;
+    } else {
+      const ValueId table = planning_.transpose(origin_, weights, {1, 0});
+      const ValueId rows = like(output, graph_.dtype(table));
+      if (try_kernel({find_op("Gather"), origin_, {table, node.inputs[0]}, {rows}, {}, {0}})) {
+        cast(rows, output);
+        return true;
+      }
+    }
+    planning_.nodes.resize(placed);
+    unblocked_ = views;
+    return false;
   }
 
   // A constant as views of its storage, so that the file's bytes go to the device as they are.
@@ -174,13 +225,16 @@ class DeviceArranger {
     last_[value] = image;
   }
 
-  // A bias becomes an Add, which joins the epilogue like any other.
+  // A float32 bias becomes an Add, which joins the epilogue like any other. One of 16 bits stays the
+  // kernel's, which must add it before it rounds.
   void place_image_kernel(PlannedNode node) {
     const ValueId output = node.outputs[0];
-    const ValueId bias = node.input(2);
+    const ValueId bias = graph_.dtype(output) == DType::kF32 ? node.input(2) : kNoValue;
+    const bool keeps_bias = node.input(2) != bias;
     const size_t rank = graph_.dims(output).size();
-    const bool is_product = tiles_image(graph_, node);
-    node.inputs.resize(std::min<size_t>(node.inputs.size(), 2));
+    const bool is_product = !keeps_bias && tiles_image(graph_, node);
+    if (keeps_bias) node.inputs[2] = unblocked(node.inputs[2]);
+    if (!keeps_bias && node.inputs.size() > 2) node.inputs.resize(2);
     node.inputs[0] = channels_last(unblocked(node.inputs[0]), rank);
     if (node.inputs.size() > 1) {
       const ValueId weights = channels_last(unblocked(node.inputs[1]), rank);
@@ -219,11 +273,7 @@ class DeviceArranger {
     const ValueId left = planning_.reshape(origin_, windows, rows);
     const ValueId right =
         planning_.transpose(origin_, planning_.reshape(origin_, conv.inputs[1], {weights[0], depth}), {1, 0});
-    const Node product{find_op("MatMul"), origin_, {left, right}, conv.outputs};
-    const std::optional<KernelTraits> traits = planning_.target.kernel_for(graph_, product);
-    if (!traits || !traits->on_device) return false;
-    planning_.nodes.push_back({product, Role::kTuned, *traits});
-    return true;
+    return try_kernel({find_op("MatMul"), origin_, {left, right}, conv.outputs});
   }
 
   bool follows_image(const PlannedNode& node) const {

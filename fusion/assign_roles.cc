@@ -30,7 +30,10 @@ class RoleAssigner {
       return place_vector_product(std::move(node));
     }
     if (node.op->name == "Attention" && is_single_zero(node.input(3))) node.inputs.resize(3);
-    if (const std::optional<KernelTraits> traits = planning_.target.kernel_for(graph_, node)) {
+    const std::optional<KernelTraits> traits = planning_.target.kernel_for(graph_, node);
+    // Bytecode on a device is better than the CPU's kernel between two transfers.
+    const bool is_spelt = node.op->name == "Rotary" && planning_.target.has_own_memory() && traits && !traits->on_device;
+    if (traits && !is_spelt) {
       // Their parameters are in `resolved`, so a run need not compute them.
       if (node.op->name == "Resize") node.inputs.resize(1);
       if (node.op->name == "Pad") node.inputs = {node.inputs[0], kNoValue, node.input(2)};

@@ -19,6 +19,20 @@ std::string buffer_text(const Variant& variant, ValueId buffer, const Shape* sym
       blocking == plan.blocked.end() ? "ND" : blocking->second.name);
 }
 
+bool has_left_device(const Variant& variant, const Step& step) {
+  return variant.device_weights && !step.on_device;
+}
+
+std::string device_of(const Variant& variant, const Step& step) {
+  return std::string(has_left_device(variant, step) ? "cpu" : variant.device_name);
+}
+
+bool only_moves_data(const Node& node) {
+  constexpr std::array<std::string_view, 6> kOps{"Transpose", "Slice",   "Expand",
+                                                 "Copy",      "Convert", "Contents"};
+  return node.op->kind == OpKind::kReshape || std::ranges::count(kOps, node.op->name) > 0;
+}
+
 std::string guard_text(const Guard& guard, std::span<const std::string> names) {
   const char* test =
       guard.test == Guard::Test::kZero ? "=" : (guard.test == Guard::Test::kNonZero ? "!=" : ">=");
@@ -37,6 +51,8 @@ KernelReport describe_step(const Variant& variant, const Step& step, const Shape
   KernelReport report{.kernel = step.feeder ? fmt::format("{}+{}", step.feeder->kernel, step.kernel)
                                             : std::string(step.kernel),
                       .reason = step.reason,
+                      .device = device_of(variant, step),
+                      .is_fallback = step.is_fallback,
                       .is_reference = step.kind == Step::Kind::kReference,
                       .is_conversion = step.is_conversion,
                       .at_bind = step.stage != Stage::kRun,
@@ -70,6 +86,25 @@ PlanReport report_plan(const Model& model) {
     report.guards.push_back(guard_text(guard, variant->symbol_names));
   if (variant->tail) report.deferred = variant->tail->reason;
   return report;
+}
+
+std::vector<Placement> report_placements(const Model& model) {
+  const std::shared_ptr<const Variant>& variant = model.program().planned_ahead();
+  std::vector<Placement> placements;
+  if (!variant) return placements;
+  for (const Step& step : variant->plan.steps) {
+    for (const int index : step.nodes) {
+      const Node& node = variant->plan.graph.nodes[index];
+      const bool is_fallback = step.is_fallback && index == step.node;
+      if (only_moves_data(node) && !is_fallback) continue;
+      const bool follows = step.is_fallback && !is_fallback;
+      placements.push_back({node.name, std::string(node.op->name), device_of(*variant, step),
+                            follows ? "it is fused with an op that falls back"
+                                    : (has_left_device(*variant, step) ? step.reason : ""),
+                            is_fallback});
+    }
+  }
+  return placements;
 }
 
 }  // namespace npurt

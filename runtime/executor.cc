@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "runtime/device_instance.h"
+#include "runtime/device_link.h"
 #include "runtime/loop_runner.h"
 
 namespace npurt {
@@ -13,10 +15,16 @@ constexpr size_t kMaxVariants = 8;
 }  // namespace
 
 struct Executor::Entry {
-  Entry(std::shared_ptr<const Variant> planned, Workbench& bench) : instance(std::move(planned), bench) {
-    const Variant& variant = instance.variant();
+  Entry(std::shared_ptr<const Variant> planned, Workbench& bench)
+      : variant(*planned), link(bench.link.get()) {
+    if (link != nullptr) {
+      on_device.emplace(std::move(planned), bench);
+    } else {
+      on_host.emplace(std::move(planned), bench);
+    }
     if (!variant.tail) return;
     head_outputs = OutputStore(variant.plan.graph.outputs.size());
+    if (link != nullptr) leave_results_on_device();
     for (size_t i = 0; i < variant.loop_bodies.size(); ++i)
       loops.emplace_back(variant.tail->loops[i], *variant.loop_bodies[i], bench);
     rest = std::make_unique<Executor>(*variant.rest, bench);
@@ -24,17 +32,58 @@ struct Executor::Entry {
     rest_inputs.resize(variant.tail->slots.size());
   }
 
-  // Runs the head and the loops, and gathers rest_inputs.
-  void run_to_cut(const Shape& symbols, std::span<const Tensor> inputs) {
-    instance.bind(symbols, head_outputs);
-    instance.run(inputs, head_outputs);
-    const auto next = std::copy(inputs.begin(), inputs.end(), slots.begin());
-    std::copy(head_outputs.tensors().begin(), head_outputs.tensors().end(), next);
-    for (LoopRunner& loop : loops) loop.run(slots);
-    for (size_t i = 0; i < rest_inputs.size(); ++i) rest_inputs[i] = slots[instance.variant().tail->slots[i]];
+  void bind(const Shape& symbols, OutputStore& outputs) {
+    on_host ? on_host->bind(symbols, outputs) : on_device->bind(symbols, outputs);
   }
 
-  Instance instance;
+  void run(const Shape& symbols, std::span<const Tensor> inputs, OutputStore& outputs) {
+    bind(symbols, outputs);
+    on_host ? on_host->run(inputs, outputs) : on_device->run(inputs, outputs);
+  }
+
+  // Runs the head and the loops, and gathers rest_inputs.
+  void run_to_cut(const Shape& symbols, std::span<const Tensor> inputs) {
+    const Tail& tail = *variant.tail;
+    run(symbols, inputs, head_outputs);
+    const auto next = std::copy(inputs.begin(), inputs.end(), slots.begin());
+    std::copy(head_outputs.tensors().begin(), head_outputs.tensors().end(), next);
+    auto node = tail.loops.begin();
+    for (LoopRunner& loop : loops) {
+      for (const int control : {node->inputs[0], node->inputs[1]}) bring_to_host(control);
+      loop.run(slots);
+      ++node;
+    }
+    for (size_t i = 0; i < rest_inputs.size(); ++i) {
+      if (tail.steers[i]) bring_to_host(tail.slots[i]);
+      rest_inputs[i] = slots[tail.slots[i]];
+    }
+  }
+
+  // What the device computes before a cut stays there, unless the host must look at it.
+  void leave_results_on_device() {
+    const std::vector<Port>& ports = variant.plan.graph.outputs;
+    host_copies.resize(variant.tail->slot_count);
+    for (const Step& step : variant.plan.steps) {
+      for (size_t i = 0; i < ports.size(); ++i) {
+        if (std::ranges::count(step.writes, ports[i].value) > 0)
+          head_outputs.keep_on(i, step.on_device ? &link->device() : nullptr);
+      }
+    }
+  }
+
+  void bring_to_host(int slot) {
+    if (link == nullptr || !link->device().holds(slots[slot].data)) return;
+    const std::span<std::byte> bytes = slots[slot].bytes();
+    host_copies[slot].reserve(std::ssize(bytes));
+    link->complete(
+        [&] { link->copy(host_copies[slot].data(), false, bytes.data(), true, std::ssize(bytes)); });
+    slots[slot].data = host_copies[slot].data();
+  }
+
+  const Variant& variant;
+  DeviceLink* link;
+  std::optional<Instance> on_host;
+  std::optional<DeviceInstance> on_device;
 
   // Only with a cut.
   OutputStore head_outputs;
@@ -42,6 +91,7 @@ struct Executor::Entry {
   std::unique_ptr<Executor> rest;
   std::vector<Tensor> slots;
   std::vector<Tensor> rest_inputs;
+  std::vector<AlignedBuffer> host_copies;  // For each slot.
 };
 
 Executor::Executor(const Program& program, Workbench& bench) : program_(program), bench_(bench) {}
@@ -49,7 +99,7 @@ Executor::~Executor() = default;
 
 Executor::Entry& Executor::select(std::span<const Tensor> inputs) {
   const auto found = std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) {
-    return entry.instance.variant().matches(inputs, symbols_);
+    return entry.variant.matches(inputs, symbols_);
   });
   if (found != entries_.end()) {
     entries_.splice(entries_.begin(), entries_, found);
@@ -67,7 +117,7 @@ Executor::Entry& Executor::select(std::span<const Tensor> inputs) {
 
 bool Executor::prepare(std::span<const Tensor> inputs, OutputStore& outputs) {
   Entry& entry = select(inputs);
-  entry.instance.bind(symbols_, entry.rest ? entry.head_outputs : outputs);
+  entry.bind(symbols_, entry.rest ? entry.head_outputs : outputs);
   return !entry.rest;
 }
 
@@ -80,8 +130,7 @@ void Executor::run(std::span<const Tensor> inputs, OutputStore& outputs) {
     executor = entry->rest.get();
     entry = &executor->select(inputs);
   }
-  entry->instance.bind(executor->symbols_, outputs);
-  entry->instance.run(inputs, outputs);
+  entry->run(executor->symbols_, inputs, outputs);
 }
 
 }  // namespace npurt

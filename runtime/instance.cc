@@ -8,8 +8,6 @@
 namespace npurt {
 namespace {
 
-constexpr size_t kMaxBindings = 4;
-
 // Waking a second thread costs about as much as this much arithmetic.
 constexpr int64_t kParallelFlops = int64_t{1} << 16;
 
@@ -22,12 +20,17 @@ double microseconds(std::chrono::steady_clock::duration time) {
 
 }  // namespace
 
-Instance::Instance(std::shared_ptr<const Variant> variant, Workbench& bench)
-    : variant_(std::move(variant)), bench_(bench) {
-  for (const Value& value : variant_->plan.graph.values) {
+std::vector<std::byte*> constant_buffers(const Graph& graph) {
+  std::vector<std::byte*> buffers;
+  for (const Value& value : graph.values) {
     const std::byte* data = value.constant ? value.constant->data : nullptr;
-    buffers_.push_back(data != nullptr ? const_cast<std::byte*>(data) : g_nowhere);
+    buffers.push_back(data != nullptr ? const_cast<std::byte*>(data) : g_nowhere);
   }
+  return buffers;
+}
+
+Instance::Instance(std::shared_ptr<const Variant> variant, Workbench& bench)
+    : variant_(std::move(variant)), bench_(bench), buffers_(constant_buffers(variant_->plan.graph)) {
   twin_buffers_.resize(buffers_.size());
 }
 
@@ -91,7 +94,10 @@ void Instance::run_stage(Stage stage, AlignedBuffer& memory) {
     while (end < arena.end_step && steps[end].launch == steps[first].launch) ++end;
     const auto start = bench_.profile ? std::chrono::steady_clock::now() : bench_.profile_start;
     run_launch(first, end, memory.data());
-    if (bench_.profile) record(first, end, start);
+    if (bench_.profile) {
+      bench_.report_launch(*variant_, binding.symbols, first, end, start,
+                           [&](size_t step) { return binding.kernels[step]->flops; });
+    }
   }
 }
 
@@ -123,22 +129,22 @@ void Instance::run_launch(size_t first, size_t end, std::byte* arena) {
   });
 }
 
-void Instance::record(size_t first, size_t end, std::chrono::steady_clock::time_point start) const {
+void Workbench::report_launch(const Variant& variant, const Shape& symbols, size_t first, size_t end,
+                              std::chrono::steady_clock::time_point start,
+                              FunctionRef<int64_t(size_t step)> flops) {
   const double each =
       microseconds(std::chrono::steady_clock::now() - start) / static_cast<double>(end - first);
-  const Binding& binding = bindings_.front();
-  const auto launch = bench_.profile->empty() ? 0 : bench_.profile->back().launch + 1;
+  const auto launch = profile->empty() ? 0 : profile->back().launch + 1;
   const auto describing = std::chrono::steady_clock::now();
   for (size_t step = first; step < end; ++step) {
-    KernelReport& report =
-        bench_.profile->emplace_back(describe_step(*variant_, variant_->plan.steps[step], &binding.symbols));
+    KernelReport& report = profile->emplace_back(describe_step(variant, variant.plan.steps[step], &symbols));
     report.launch = launch;
-    report.start_us = microseconds(start - bench_.profile_start) + each * static_cast<double>(step - first);
+    report.start_us = microseconds(start - profile_start) + each * static_cast<double>(step - first);
     report.duration_us = each;
-    report.flops = binding.kernels[step]->flops;
+    report.flops = flops(step);
   }
   // The time spent describing is no part of the run.
-  bench_.profile_start += std::chrono::steady_clock::now() - describing;
+  profile_start += std::chrono::steady_clock::now() - describing;
 }
 
 }  // namespace npurt

@@ -14,12 +14,24 @@
 
 namespace npurt {
 
+class DeviceLink;
+
+inline constexpr size_t kMaxBindings = 4;  // Of one instance.
+
+// For each value: a constant's elements, or else an address that holds nothing.
+std::vector<std::byte*> constant_buffers(const Graph& graph);
+
 // What all of a session's instances share. They run one after another.
 struct Workbench {
   explicit Workbench(int threads) : pool(threads) {}
 
+  // Adds the steps [first, end), which began at `start` and have just ended, to the profile.
+  void report_launch(const Variant& variant, const Shape& symbols, size_t first, size_t end,
+                     std::chrono::steady_clock::time_point start, FunctionRef<int64_t(size_t step)> flops);
+
   ThreadPool pool;
-  AlignedBuffer arena;  // For Stage::kRun. It grows to the largest need and stays there.
+  std::shared_ptr<DeviceLink> link;  // Only with a device.
+  AlignedBuffer arena;               // For Stage::kRun. It grows to the largest need and stays there.
   AlignedBuffer scratch;
   int64_t kernel_count = 0;
   std::optional<std::vector<KernelReport>> profile;
@@ -30,8 +42,6 @@ class Instance {
  public:
   Instance(std::shared_ptr<const Variant> variant, Workbench& bench);
 
-  const Variant& variant() const { return *variant_; }
-
   // Makes `symbols` the current sizes, and describes the outputs.
   void bind(const Shape& symbols, OutputStore& outputs);
   void run(std::span<const Tensor> inputs, OutputStore& outputs);
@@ -40,7 +50,6 @@ class Instance {
   void run_stage(Stage stage, AlignedBuffer& memory);
   std::byte* const* buffers_for(size_t step);
   void run_launch(size_t first, size_t end, std::byte* arena);
-  void record(size_t first, size_t end, std::chrono::steady_clock::time_point start) const;
 
   std::shared_ptr<const Variant> variant_;
   Workbench& bench_;

@@ -12,13 +12,14 @@ OutputStore::OutputStore(size_t count, StateStore* states)
     : tensors_(count),
       own_(count),
       spare_(count),
+      devices_(count),
       states_(states),
       state_count_(states != nullptr ? states->ports().size() : 0) {}
 
 void OutputStore::begin(std::span<const Tensor> inputs, std::span<const std::span<std::byte>> targets) {
   targets_ = targets;
   for (size_t index = state_count_; index < own_.size(); ++index) {
-    const auto is_read = [&](const AlignedBuffer& buffer) {
+    const auto is_read = [&](const DeviceBuffer& buffer) {
       return std::any_of(inputs.begin(), inputs.end(), [&](const Tensor& input) {
         return overlap(input.bytes(), {buffer.data(), static_cast<size_t>(buffer.size())});
       });
@@ -50,7 +51,7 @@ std::byte* OutputStore::place(size_t index, const std::string& name) {
       targets_.empty() ? std::span<std::byte>() : targets_[index - state_count_];
   const int64_t bytes = byte_size(tensor.dtype, tensor.count());
   if (target.data() == nullptr) {
-    own_[index].reserve(bytes);
+    own_[index].reserve(bytes, devices_[index]);
     return tensor.data = own_[index].data();
   }
   if (std::ssize(target) < bytes) {

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "base/aligned_buffer.h"
 #include "formats/tensor.h"
+#include "runtime/device_buffer.h"
 
 namespace npurt {
 
@@ -19,6 +19,9 @@ class OutputStore {
   // Starts a run. Earlier outputs that are among `inputs` stay untouched.
   void begin(std::span<const Tensor> inputs, std::span<const std::span<std::byte>> targets = {});
 
+  // Where its own memory for an output is from the next place() on: the device's, or for null the host's.
+  void keep_on(size_t index, const Device* device) { devices_[index] = device; }
+
   void describe(size_t index, DType dtype, const Shape& shape);
   // Finds memory for an output that has been described.
   std::byte* place(size_t index, const std::string& name);
@@ -29,8 +32,9 @@ class OutputStore {
 
  private:
   std::vector<Tensor> tensors_;
-  std::vector<AlignedBuffer> own_;
-  std::vector<AlignedBuffer> spare_;
+  std::vector<DeviceBuffer> own_;
+  std::vector<DeviceBuffer> spare_;
+  std::vector<const Device*> devices_;
   std::span<const std::span<std::byte>> targets_;
   StateStore* states_;
   size_t state_count_;

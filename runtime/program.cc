@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "formats/element.h"
+#include "runtime/device_weights.h"
 
 namespace npurt {
 namespace {
@@ -156,19 +157,25 @@ std::shared_ptr<const Variant> Program::plan(std::vector<InputPattern> inputs,
   Segment segment = first_segment(graph_, inputs, env);
   if (merge_equal_symbols(inputs, env)) return plan(std::move(inputs), symbols);
 
-  if (!segment.tail && backend_->runs_bytecode()) mark_appends(segment.head, extended_, env);
+  // State is in the host's memory, so a device's caches cannot grow in place.
+  if (!segment.tail && backend_->runs_bytecode() && device() == nullptr)
+    mark_appends(segment.head, extended_, env);
 
   auto variant = std::make_shared<Variant>();
   variant->inputs = std::move(inputs);
   variant->guards = env.guards();
   variant->symbol_names = env.names();
   variant->plan = make_plan(std::move(segment.head), *backend_, env.hints(), options_);
-  variant->twins = find_twins(variant->plan);
+  variant->twins =
+      device() == nullptr ? find_twins(variant->plan) : std::vector<Twin>(variant->plan.steps.size());
   for (const Step& step : variant->plan.steps) {
     Twin& twin = variant->twins[variant->kernels.size()];
     if (twin.original >= 0 && !variant->kernels[twin.original]->serves_twins()) twin = {};
     variant->kernels.push_back(twin.original >= 0 ? nullptr : backend_->prepare(variant->plan, step));
   }
+  variant->device_name = device() != nullptr ? std::string_view(device()->name)
+                                             : (backend_->runs_bytecode() ? "cpu" : "reference");
+  if (device() != nullptr) variant->device_weights = std::make_shared<DeviceWeights>();
   variant->step_sizes = list_step_sizes(variant->plan);
   variant->appends = appends_of(variant->plan);
   variant->tail = std::move(segment.tail);

@@ -16,6 +16,7 @@
 namespace npurt {
 
 class Program;
+struct DeviceWeights;
 
 // Immutable, so sessions may share it.
 struct Variant {
@@ -27,6 +28,8 @@ struct Variant {
   std::vector<Twin> twins;
   StepSizes step_sizes;
   std::vector<Append> appends;
+  std::string_view device_name;
+  std::shared_ptr<DeviceWeights> device_weights;  // Only on a device with memory of its own.
 
   // Where the plan is cut. The tail's graph has moved into `rest`.
   std::optional<Tail> tail;
@@ -46,6 +49,8 @@ class Program {
           std::vector<bool> steers = {}, std::vector<int> extended = {});
 
   const Graph& graph() const { return graph_; }
+  // Null unless it has memory of its own.
+  const Device* device() const { return backend_->device(); }
 
   // Plans from the declared sizes alone. Where a rank is open, or sizes that were made up do not suit the
   // model, there is no such variant and the first run plans instead.

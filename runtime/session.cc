@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/overlap.h"
+#include "runtime/device_link.h"
 #include "runtime/executor.h"
 #include "runtime/state_store.h"
 
@@ -59,7 +60,10 @@ struct Session::State {
         executor(model->program(), bench),
         states(model->states(), cache_capacity),
         inputs(model->graph().inputs.size()),
-        outputs(model->graph().outputs.size(), &states) {}
+        outputs(model->graph().outputs.size(), &states) {
+    if (const Device* device = model->program().device())
+      bench.link = std::make_shared<DeviceLink>(*device, bench.pool);
+  }
 
   std::span<Tensor> given() { return std::span(inputs).subspan(model->states().size()); }
 
@@ -91,6 +95,10 @@ const Tensor& Session::output(size_t index) const {
   return state_->outputs.tensors()[model().states().size() + index];
 }
 int64_t Session::kernel_count() const { return state_->bench.kernel_count; }
+
+void Session::keep_on_device(size_t index, bool keeps) {
+  state_->outputs.keep_on(model().states().size() + index, keeps ? model().program().device() : nullptr);
+}
 
 bool Session::prepare(std::span<const Tensor> inputs) {
   state_->take(inputs);

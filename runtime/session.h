@@ -35,6 +35,10 @@ class Session {
   // As run(), but the state moves on only if states().commit() follows.
   void try_run(std::span<const Tensor> inputs, std::span<const std::span<std::byte>> targets = {});
 
+  // Whether the session's own memory for an output is the device's, for a model on a device that has some.
+  // Inputs and targets may be in that memory as they are.
+  void keep_on_device(size_t index, bool keeps);
+
   // Borrowed; valid until the next prepare() or run(), to which it may be passed as an input.
   const Tensor& output(size_t index) const;
 

@@ -14,6 +14,8 @@ struct KernelReport {
   std::vector<std::string> outputs;  // Each as "name: dtype [sizes] format".
   std::string bytecode;              // Disassembled, a line for each instruction; may be empty.
   std::string reason;  // Why a conversion is there, or why the op stayed out of its neighbours' kernels.
+  std::string device;  // Where it runs; for a transfer, where the data goes.
+  bool is_fallback = false;
   bool is_reference = false;
   bool is_conversion = false;
   bool at_bind = false;  // It depends on sizes alone, so it runs when they change and not in each run.
@@ -33,9 +35,19 @@ struct PlanReport {
   std::string deferred;
 };
 
+struct Placement {
+  std::string node;
+  std::string op;
+  std::string device;
+  std::string reason;  // Why that is not the model's device; else empty.
+  bool is_fallback = false;
+};
+
 class Model;
 
 // The plan that was made at load, on symbolic sizes.
 PlanReport report_plan(const Model& model);
+// That plan's ops, but for those that only move or rename data.
+std::vector<Placement> report_placements(const Model& model);
 
 }  // namespace npurt

@@ -48,6 +48,8 @@ Json plan_json(const PlanReport& plan) {
                        {"outputs", kernel.outputs},
                        {"bytecode", kernel.bytecode},
                        {"reason", kernel.reason},
+                       {"device", kernel.device},
+                       {"fallback", kernel.is_fallback},
                        {"reference", kernel.is_reference},
                        {"conversion", kernel.is_conversion},
                        {"at_bind", kernel.at_bind}});

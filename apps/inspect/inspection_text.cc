@@ -62,22 +62,31 @@ std::string plan_text(const PlanReport& plan) {
   int kernels = 0;
   int conversions = 0;
   int references = 0;
+  int fallbacks = 0;
+  const bool has_device =
+      std::any_of(plan.kernels.begin(), plan.kernels.end(), [](const KernelReport& kernel) {
+        return kernel.is_fallback || (kernel.device != "cpu" && kernel.device != "reference");
+      });
   for (const KernelReport& kernel : plan.kernels) {
     const std::string launch = kernel.at_bind ? "bind" : std::to_string(kernel.launch);
     steps += fmt::format("  {:>4}  {}: {}\n", launch, kernel.kernel, fmt::join(kernel.ops, " "));
+    if (has_device)
+      steps += detail("on", kernel.is_fallback ? kernel.device + ", as a fallback" : kernel.device);
     steps += detail("nodes", fmt::to_string(fmt::join(kernel.nodes, ", ")));
     steps += detail("gives", fmt::to_string(fmt::join(kernel.outputs, "\n")));
     steps += detail("why", kernel.reason) + detail("bytecode", kernel.bytecode);
     if (kernel.at_bind) continue;
     ++kernels;
     conversions += kernel.is_conversion ? 1 : 0;
+    fallbacks += kernel.is_fallback ? 1 : 0;
     references += kernel.is_reference ? 1 : 0;
   }
   for (const std::string& guard : plan.guards) steps += "  assumes " + printable(guard) + '\n';
   if (!plan.deferred.empty())
     steps += "  the rest is planned at run time: " + printable(plan.deferred) + '\n';
-  return fmt::format("plan: {} kernels a run, {} of them conversions, {} on the reference\n{}", kernels,
-                     conversions, references, steps);
+  return fmt::format("plan: {} kernels a run, {} of them conversions, {} on the reference{}\n{}", kernels,
+                     conversions, references,
+                     has_device ? fmt::format(", {} falling back to the CPU", fallbacks) : "", steps);
 }
 
 }  // namespace

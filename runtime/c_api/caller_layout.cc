@@ -23,7 +23,7 @@ DType checked_dtype(const npurt_tensor& tensor) {
 
 Format checked_format(const npurt_tensor& tensor) {
   if (tensor.device != NPURT_DEVICE_HOST) {
-    fail(ErrorCode::kUnsupported, "tensors on device {} are not supported; use NPURT_DEVICE_HOST",
+    fail(ErrorCode::kUnsupported, "tensors on device {} are not supported here; use NPURT_DEVICE_HOST",
          tensor.device);
   }
   const std::optional<Format> format = format_from_number(tensor.format);

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "runtime/include/npurt.h"
 #include "runtime/model.h"
+#include "runtime/step_report.h"
 
 // Each is empty until it is set.
 struct npurt_options {
@@ -18,6 +20,8 @@ struct npurt_options {
   std::optional<int> threads;
   std::optional<std::string> state;
   std::optional<int> cache_capacity;
+  std::optional<npurt::Precision> precision;
+  npurt::Log log;
 };
 
 struct npurt_model {
@@ -32,4 +36,6 @@ struct npurt_model {
   std::vector<PortArrays> inputs;
   std::vector<PortArrays> outputs;
   std::vector<PortArrays> states;
+  mutable std::once_flag placements_made;
+  mutable std::vector<npurt::Placement> placements;
 };

@@ -16,7 +16,9 @@ npurt_options with_defaults(const npurt_options& given) {
           given.verify.value_or(false),
           given.threads.value_or(0),
           given.state.value_or(""),
-          given.cache_capacity.value_or(0)};
+          given.cache_capacity.value_or(0),
+          given.precision.value_or(defaults.precision),
+          given.log};
 }
 
 PortArrays arrays_of(const Port& port) {
@@ -50,8 +52,7 @@ npurt_status* npurt_model_load(const char* path, const npurt_options* options, n
         with_defaults(options != nullptr ? *options : npurt_options());
     loaded->model =
         load_model(non_null(path, "path"),
-                   {.device = *all.device, .fusion = *all.fusion, .strict = *all.strict, .state = *all.state},
-                   *all.verify);
+                   {*all.device, *all.fusion, *all.strict, *all.precision, all.log, *all.state}, *all.verify);
     for (const Port& port : loaded->model->inputs()) loaded->inputs.push_back(arrays_of(port));
     for (const Port& port : loaded->model->outputs()) loaded->outputs.push_back(arrays_of(port));
     for (const StatePort& state : loaded->model->states()) loaded->states.push_back(arrays_of(state.port));

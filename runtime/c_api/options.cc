@@ -2,6 +2,7 @@
 #include <charconv>
 #include <string_view>
 
+#include "backends/make_backend.h"
 #include "runtime/c_api/boundary.h"
 #include "runtime/c_api/handles.h"
 
@@ -27,8 +28,11 @@ int parse_count(std::string_view key, std::string_view value) {
 
 void set(npurt_options& options, std::string_view key, std::string_view value) {
   if (key == "device") {
-    if (value != "cpu" && value != "reference") refuse(key, value, "'cpu' or 'reference'");
+    if (!is_device_name(value)) refuse(key, value, "'cpu', 'cuda' or 'reference'");
     options.device = value;
+  } else if (key == "precision") {
+    if (!precision_from_name(value)) refuse(key, value, "'f32', 'tf32', 'f16' or 'bf16'");
+    options.precision = precision_from_name(value);
   } else if (key == "fusion") {
     options.fusion = parse_switch(key, value);
   } else if (key == "strict") {
@@ -43,7 +47,8 @@ void set(npurt_options& options, std::string_view key, std::string_view value) {
     options.cache_capacity = parse_count(key, value);
   } else {
     fail(ErrorCode::kInvalidArgument,
-         "there is no option '{}'; the options are device, fusion, strict, verify, state, threads and "
+         "there is no option '{}'; the options are device, precision, fusion, strict, verify, state, threads "
+         "and "
          "cache_capacity",
          key);
   }
@@ -65,4 +70,13 @@ void npurt_options_free(npurt_options* options) { delete options; }
 
 npurt_status* npurt_options_set(npurt_options* options, const char* key, const char* value) {
   return guarded([&] { set(*non_null(options, "options"), non_null(key, "key"), non_null(value, "value")); });
+}
+
+npurt_status* npurt_options_set_log(npurt_options* options, npurt_log_function function, void* context) {
+  return guarded([&] {
+    const auto forward = [=](LogLevel level, const std::string& message) {
+      function(context, static_cast<int32_t>(level), message.c_str());
+    };
+    non_null(options, "options")->log = function != nullptr ? Log(forward) : Log();
+  });
 }

@@ -1,8 +1,10 @@
 // The C API's functions on sessions.
 #include "base/overlap.h"
 #include "runtime/c_api/boundary.h"
+#include "runtime/c_api/device_tensors.h"
 #include "runtime/c_api/handles.h"
 #include "runtime/c_api/staging.h"
+#include "runtime/program.h"
 #include "runtime/saved_state.h"
 #include "runtime/session.h"
 #include "runtime/state_store.h"
@@ -17,6 +19,8 @@ struct npurt_session {
         outputs_(model->outputs().size()),
         plain_inputs_(inputs_.size()),
         targets_(outputs_.size()),
+        wanted_devices_(outputs_.size(), NPURT_DEVICE_HOST),
+        result_devices_(wanted_devices_),
         state_strides_(model->states().size()) {}
 
   Session& inner() { return session_; }
@@ -24,12 +28,18 @@ struct npurt_session {
 
   void set_input(size_t index, const npurt_tensor& tensor) {
     check_index(index, inputs_.size(), "input");
-    on_input(index, [&] { inputs_[index].set(tensor); });
+    on_input(index, [&] { inputs_[index].set(without_device(tensor, device())); });
   }
 
   void set_output(size_t index, const npurt_tensor* tensor) {
     check_index(index, outputs_.size(), "output");
-    on_output(index, [&] { outputs_[index].set(tensor, output_dtype(index)); });
+    on_output(index, [&] {
+      const std::optional<npurt_tensor> plain =
+          tensor != nullptr ? std::optional(without_device(*tensor, device())) : std::nullopt;
+      outputs_[index].set(plain ? &*plain : nullptr, output_dtype(index));
+    });
+    wanted_devices_[index] = tensor != nullptr ? tensor->device : NPURT_DEVICE_HOST;
+    session_.keep_on_device(index, wanted_devices_[index] != NPURT_DEVICE_HOST);
     targets_[index] = outputs_[index].target();
   }
 
@@ -65,6 +75,7 @@ struct npurt_session {
     InputStage stage;
     Tensor plain;
     naming("state", session_.model().states()[index].port, [&] {
+      without_device(tensor, device());
       stage.set(tensor);
       stage.prepare(plain);
       stage.fill(plain, session_.pool());
@@ -93,13 +104,15 @@ struct npurt_session {
     return tensor;
   }
 
-  const npurt_tensor& output(size_t index) const {
+  npurt_tensor output(size_t index) const {
     check_index(index, outputs_.size(), "output");
     if (!has_results_) {
       fail(ErrorCode::kInvalidArgument,
            "there are no outputs: the session has not run, or its last run failed");
     }
-    return outputs_[index].result();
+    npurt_tensor result = outputs_[index].result();
+    result.device = result_devices_[index];
+    return result;
   }
 
  private:
@@ -117,10 +130,12 @@ struct npurt_session {
     naming("output", session_.model().outputs()[index], work);
   }
 
+  const Device* device() const { return session_.model().program().device(); }
   DType output_dtype(size_t index) const { return session_.model().outputs()[index].dtype; }
 
   void prepare_inputs() {
     has_results_ = false;
+    result_devices_ = wanted_devices_;
     for (size_t index = 0; index < inputs_.size(); ++index) {
       on_input(index, [&] { inputs_[index].prepare(plain_inputs_[index]); });
     }
@@ -147,6 +162,8 @@ struct npurt_session {
   std::vector<OutputStage> outputs_;
   std::vector<Tensor> plain_inputs_;
   std::vector<std::span<std::byte>> targets_;
+  std::vector<int32_t> wanted_devices_;  // For each output.
+  std::vector<int32_t> result_devices_;
   mutable std::vector<Shape> state_strides_;
   bool has_results_ = false;
 };
@@ -161,6 +178,7 @@ void check_load_options(const npurt_options& given, const npurt_options& loaded)
          key);
   };
   check(&npurt_options::device, "device");
+  check(&npurt_options::precision, "precision");
   check(&npurt_options::fusion, "fusion");
   check(&npurt_options::strict, "strict");
   check(&npurt_options::verify, "verify");

@@ -4,7 +4,8 @@
  *            frees. A failed call leaves its handles usable and its out-parameters untouched.
  * Pointers   None may be NULL unless its comment says so. The *_free functions accept NULL.
  * Lifetimes  Handles are freed in any order: a session keeps its model alive. The library keeps no pointer
- *            that it is given, except a tensor's `data` in npurt_session_set_input and _set_output.
+ *            that it is given, except the log's and a tensor's `data` in npurt_session_set_input and
+ *            _set_output.
  * Threads    Any number may share a model. A session, or an options object that is being changed, belongs
  *            to one thread at a time.
  * Structs    They only grow at the end. Start each from its *_INIT macro, which sets `struct_size`.
@@ -98,7 +99,13 @@ enum {
 };
 
 /* Where a tensor's data lies. */
-enum { NPURT_DEVICE_HOST = 0 };
+enum {
+  NPURT_DEVICE_HOST = 0,
+  /* The memory of the model's device, such as cudaMalloc's: for a session's inputs and outputs alone, which
+   * are then plain, dense and aligned for their dtype. Whatever writes an input has finished before the run.
+   */
+  NPURT_DEVICE_ACCELERATOR = 1
+};
 
 /* A rank that is open or not yet known. `sizes` is then NULL. */
 enum { NPURT_ANY_RANK = -1 };
@@ -185,9 +192,10 @@ NPURT_API void npurt_options_free(npurt_options* options);
 /* Refuses unknown keys and bad values. The first value of each key is its default.
  *
  *   Read by npurt_model_load (npurt_session_create refuses a value that differs from the model's):
- *     "device"   "cpu", "reference"
+ *     "device"   "cpu", "cuda", "reference"
+ *     "precision"  "f32", "tf32", "f16", "bf16": how a GPU multiplies and stores float32 tensors
  *     "fusion"   "true", "false"
- *     "strict"   "false", "true": refuse a model with an op that would run on another device
+ *     "strict"   "false", "true": refuse a model with an op that would fall back to the CPU
  *     "verify"   "false", "true": check the weights' checksums, which reads them all
  *     "state"    "" (the ties that the file holds), "none", or ties such as "h=h_out,past.*=present.*"
  *   Read by npurt_session_create, which takes what is not set from the model's options:
@@ -196,6 +204,18 @@ NPURT_API void npurt_options_free(npurt_options* options);
  * doubles.
  */
 NPURT_API npurt_status* npurt_options_set(npurt_options* options, const char* key, const char* value);
+
+/* Later releases may add levels; a lower one matters more. */
+enum { NPURT_LOG_WARNING = 1, NPURT_LOG_INFO = 2 };
+
+/* `message` is one line for people, valid during the call. It runs on the thread that loads the model or uses
+ * one of its sessions, so on several at once, and must not call the library. */
+typedef void (*npurt_log_function)(void* context, int32_t level, const char* message);
+
+/* Read by npurt_model_load. The model and its sessions keep both pointers. With NULL, the default, nothing is
+ * logged. */
+NPURT_API npurt_status* npurt_options_set_log(npurt_options* options, npurt_log_function function,
+                                              void* context);
 
 /* ---- Models ---- */
 
@@ -223,6 +243,25 @@ NPURT_API npurt_status* npurt_model_input_count(const npurt_model* model, size_t
 NPURT_API npurt_status* npurt_model_output_count(const npurt_model* model, size_t* count);
 NPURT_API npurt_status* npurt_model_input(const npurt_model* model, size_t index, npurt_port* port);
 NPURT_API npurt_status* npurt_model_output(const npurt_model* model, size_t index, npurt_port* port);
+
+/* Where an op runs. The pointers are valid until the model is freed. */
+typedef struct npurt_placement {
+  size_t struct_size;
+  const char* node; /* The source model's name; a node may have become several ops. */
+  const char* op;
+  const char* device;
+  const char* reason;  /* For people: why that is not the model's device, or "". */
+  int32_t is_fallback; /* 1 where the device lacks the op, which "strict" refuses. */
+} npurt_placement;
+
+#define NPURT_PLACEMENT_INIT \
+  { sizeof(npurt_placement), NULL, NULL, NULL, NULL, 0 }
+
+/* The ops of the plan that was made at load, but for those that only move data. What is planned at a run, as
+ * after a size that depends on data, is not among them: its fallbacks show in the log. */
+NPURT_API npurt_status* npurt_model_placement_count(const npurt_model* model, size_t* count);
+NPURT_API npurt_status* npurt_model_placement(const npurt_model* model, size_t index,
+                                              npurt_placement* placement);
 
 /* ---- Sessions ---- */
 

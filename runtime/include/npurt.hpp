@@ -129,6 +129,10 @@ class Options {
     return *this;
   }
   Options set(const std::string& key, const std::string& value) && { return std::move(set(key, value)); }
+  Options& set_log(npurt_log_function function, void* context) {
+    check(npurt_options_set_log(get(), function, context));
+    return *this;
+  }
 
   npurt_options* get() const noexcept { return handle_.get(); }
 
@@ -144,19 +148,23 @@ class Model {
     handle_.reset(loaded);
   }
 
-  std::vector<npurt_port> inputs() const { return ports(npurt_model_input_count, npurt_model_input); }
-  std::vector<npurt_port> outputs() const { return ports(npurt_model_output_count, npurt_model_output); }
-  std::vector<npurt_port> states() const { return ports(npurt_model_state_count, npurt_model_state); }
+  std::vector<npurt_port> inputs() const { return list(npurt_model_input_count, npurt_model_input); }
+  std::vector<npurt_port> outputs() const { return list(npurt_model_output_count, npurt_model_output); }
+  std::vector<npurt_port> states() const { return list(npurt_model_state_count, npurt_model_state); }
+
+  std::vector<npurt_placement> placements() const {
+    return list(npurt_model_placement_count, npurt_model_placement, npurt_placement NPURT_PLACEMENT_INIT);
+  }
 
   npurt_model* get() const noexcept { return handle_.get(); }
 
  private:
-  template <typename Count, typename Describe>
-  std::vector<npurt_port> ports(Count count_ports, Describe describe_port) const {
+  template <typename Count, typename Describe, typename Item = npurt_port>
+  std::vector<Item> list(Count count_items, Describe describe_item, Item blank = NPURT_PORT_INIT) const {
     size_t count = 0;
-    check(count_ports(get(), &count));
-    std::vector<npurt_port> result(count, npurt_port NPURT_PORT_INIT);
-    for (size_t index = 0; index < count; ++index) check(describe_port(get(), index, &result[index]));
+    check(count_items(get(), &count));
+    std::vector<Item> result(count, blank);
+    for (size_t index = 0; index < count; ++index) check(describe_item(get(), index, &result[index]));
     return result;
   }
 
@@ -192,7 +200,9 @@ class Session {
     check(npurt_session_get_state(get(), index, &result));
     return result;
   }
-  void set_state(size_t index, const npurt_tensor& tensor) { check(npurt_session_set_state(get(), index, &tensor)); }
+  void set_state(size_t index, const npurt_tensor& tensor) {
+    check(npurt_session_set_state(get(), index, &tensor));
+  }
   void reset_state() { check(npurt_session_reset_state(get())); }
   void rewind_state(int64_t length) { check(npurt_session_rewind_state(get(), length)); }
 
@@ -203,7 +213,9 @@ class Session {
     check(npurt_session_save_state(get(), bytes.data(), bytes.size(), &size));
     return bytes;
   }
-  void restore_state(const void* data, size_t byte_size) { check(npurt_session_restore_state(get(), data, byte_size)); }
+  void restore_state(const void* data, size_t byte_size) {
+    check(npurt_session_restore_state(get(), data, byte_size));
+  }
 
   npurt_session* get() const noexcept { return handle_.get(); }
 
