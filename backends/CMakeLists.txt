@@ -14,3 +14,8 @@ endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
   target_compile_options(npurt_backends PRIVATE -march=armv8-a+crypto)
 endif()
+
+option(NPURT_CUDA "Build the device 'cuda' where the CUDA toolkit is found" ON)
+if(NPURT_CUDA AND NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(cuda)
+endif()

@@ -1,0 +1,90 @@
+#include "backends/cuda/cuda_queue.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "backends/cuda/status.h"
+
+namespace npurt::cuda {
+namespace {
+
+class GraphRecording : public Queue::Recording {
+ public:
+  GraphRecording(cudaGraph_t graph, cudaStream_t stream, std::vector<const Specialiser::Result*> missed)
+      : stream_(stream), missed_(std::move(missed)) {
+    cudaGraphExec_t made = nullptr;
+    check(cudaGraphInstantiate(&made, graph), "build a graph");
+    graph_.reset(made, cudaGraphExecDestroy);
+  }
+
+  void replay() override { check(cudaGraphLaunch(graph_.get(), stream_), "launch a graph"); }
+
+  bool is_outdated() const override {
+    return !missed_.empty() &&
+           std::ranges::all_of(missed_, [](const auto* result) { return result->is_done.load(); });
+  }
+
+ private:
+  std::shared_ptr<CUgraphExec_st> graph_;
+  cudaStream_t stream_;
+  std::vector<const Specialiser::Result*> missed_;
+};
+
+}  // namespace
+
+CudaQueue::CudaQueue(const Device& device, int gpu, Precision precision, Specialiser& specialiser)
+    : gpu_(gpu), precision_(precision), specialiser_(specialiser) {
+  // A stream that waited for the default one could not be recorded while other threads use that.
+  cudaStream_t made = nullptr;
+  check(cudaStreamCreateWithFlags(&made, cudaStreamNonBlocking), "create a stream");
+  stream_.reset(made, cudaStreamDestroy);
+  check(prepare_interpreter(&register_bytes_),
+        "load npurt's kernels, perhaps as they were built for another GPU");
+  fault_ = device.allocate(sizeof(IndexFault), Device::Memory::kPinned);
+  *fault() = {};
+}
+
+void CudaQueue::enter(FunctionRef<void()> body) { on_gpu(gpu_, body); }
+
+void CudaQueue::copy(std::byte* target, const std::byte* source, int64_t bytes, Direction /*direction*/) {
+  check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream()), "copy");
+}
+
+void CudaQueue::finish() {
+  check(cudaStreamSynchronize(stream()), "finish a run");
+  if (fault()->node == nullptr) return;
+  const IndexFault found = std::exchange(*fault(), {});
+  fail(ErrorCode::kInvalidArgument, "{}: the index {} is out of range for an axis of size {}", found.node,
+       found.index, found.length);
+}
+
+std::unique_ptr<Queue::Recording> CudaQueue::record(FunctionRef<void()> launch) {
+  std::vector<const Specialiser::Result*> missed;
+  check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed), "record a graph");
+  missed_ = &missed;
+  bool is_whole = true;
+  try {
+    launch();
+  } catch (const std::exception&) {
+    is_whole = false;
+  }
+  missed_ = nullptr;
+  cudaGraph_t graph = nullptr;
+  is_whole &= cudaStreamEndCapture(stream(), &graph) == cudaSuccess;
+  const std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)> owner(graph, cudaGraphDestroy);
+  if (is_whole) return std::make_unique<GraphRecording>(graph, stream(), std::move(missed));
+  // Another thread that waits for the whole GPU spoils a recording. Any other fault shows again without one.
+  cudaGetLastError();
+  return nullptr;
+}
+
+const DnnHandle& CudaQueue::dnn() {
+  if (!dnn_) dnn_ = open_cudnn(stream());
+  return dnn_;
+}
+
+void CudaQueue::miss(const Specialiser::Result* pending) {
+  if (missed_ != nullptr) missed_->push_back(pending);
+}
+
+}  // namespace npurt::cuda

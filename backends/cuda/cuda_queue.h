@@ -1,0 +1,67 @@
+// A session's stream, with its graphs and what the libraries have chosen for its shapes.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "backends/cuda/dnn_graph.h"
+#include "backends/cuda/gpu/launches.h"
+#include "backends/cuda/products.h"
+#include "backends/cuda/specialiser.h"
+#include "backends/device.h"
+
+namespace npurt::cuda {
+
+// Layers repeat, and asking a library takes longer than most kernels run. It remembers refusals too.
+template <typename Key, typename Plan>
+class PlanCache {
+ public:
+  std::shared_ptr<Plan> find(const Key& key, FunctionRef<std::shared_ptr<Plan>()> make) {
+    if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
+    if (plans_.size() == kMaxPlans) plans_.clear();
+    std::shared_ptr<Plan> plan = make();
+    return plans_[key] = std::move(plan);
+  }
+
+ private:
+  static constexpr size_t kMaxPlans = 1024;
+  std::map<Key, std::shared_ptr<Plan>> plans_;
+};
+
+class CudaQueue : public Queue {
+ public:
+  // `gpu` is current.
+  CudaQueue(const Device& device, int gpu, Precision precision, Specialiser& specialiser);
+
+  void enter(FunctionRef<void()> body) override;
+  void copy(std::byte* target, const std::byte* source, int64_t bytes, Direction direction) override;
+  void finish() override;
+  std::unique_ptr<Recording> record(FunctionRef<void()> launch) override;
+
+  static CudaQueue& of(Queue* queue) { return static_cast<CudaQueue&>(*queue); }
+
+  cudaStream_t stream() const { return stream_.get(); }
+  Precision precision() const { return precision_; }
+  int register_bytes() const { return register_bytes_; }
+  IndexFault* fault() const { return reinterpret_cast<IndexFault*>(fault_.get()); }
+  const DnnHandle& dnn();
+  Specialiser& specialiser() const { return specialiser_; }
+  // Tells a recording that is being made that it would gain from this kernel.
+  void miss(const Specialiser::Result* pending);
+
+  PlanCache<Product, ProductPlan> products;
+  PlanCache<Shape, DnnPlan> dnn_plans;
+
+ private:
+  int gpu_;
+  Precision precision_;
+  Specialiser& specialiser_;
+  int register_bytes_ = 0;
+  std::shared_ptr<CUstream_st> stream_;
+  std::shared_ptr<std::byte> fault_;
+  DnnHandle dnn_;
+  std::vector<const Specialiser::Result*>* missed_ = nullptr;
+};
+
+}  // namespace npurt::cuda

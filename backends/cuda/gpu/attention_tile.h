@@ -1,0 +1,92 @@
+// What both attention kernels share: a block's place in the problem, and a row's running softmax.
+#pragma once
+
+#include "backends/cuda/gpu/launches.h"
+#include "backends/simt/memory_access.h"
+
+namespace npurt::cuda {
+
+// One head's matrix of an operand.
+class HeadMatrix {
+ public:
+  __device__ HeadMatrix(const AttentionProblem::Matrices& all, int item, int head)
+      : all_(all),
+        data_(all.data +
+              (item * all.strides[0] + head / all.sharing * all.strides[1]) * simt::bytes_of(all.type)) {}
+
+  NPURT_SIMT char* at(int row, int column) const {
+    return data_ + (row * all_.strides[2] + column * all_.strides[3]) * simt::bytes_of(all_.type);
+  }
+  NPURT_SIMT float get(int row, int column) const {
+    return simt::as_float(simt::load_element(all_.type, at(row, column)));
+  }
+
+ private:
+  const AttentionProblem::Matrices& all_;
+  char* data_;
+};
+
+// A block takes `kQueries` of one head.
+template <int kQueries>
+struct QueryTile {
+  static Long count(const AttentionProblem& problem) {
+    return Long{problem.batch} * problem.heads * ((problem.queries + kQueries - 1) / kQueries);
+  }
+
+  __device__ explicit QueryTile(const AttentionProblem& problem) {
+    const unsigned tiles = (problem.queries + kQueries - 1) / kQueries;
+    first = blockIdx.x % tiles * kQueries;
+    head = blockIdx.x / tiles % problem.heads;
+    item = blockIdx.x / tiles / problem.heads;
+    keys = static_cast<int>(max(Long{0}, min(Long{problem.keys}, problem.last_key + first + kQueries)));
+  }
+
+  int first;
+  int head;
+  int item;
+  int keys;  // That any of them sees.
+};
+
+NPURT_SIMT bool sees(const AttentionProblem& problem, int query, int key) {
+  return key < problem.keys && key <= problem.last_key + query;
+}
+
+// For x <= 0, to about 2^-22 of the largest weight.
+NPURT_SIMT float exponential(float x) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * 1.44269504F));
+  return result;
+}
+
+// A NaN passes the maximum by and reaches the sum.
+class RunningSoftmax {
+ public:
+  // Returns the factor for what was summed before.
+  NPURT_SIMT float raise(float tile_maximum) {
+    const float before = maximum_;
+    maximum_ = fmaxf(maximum_, tile_maximum);
+    shift_ = maximum_ == -INFINITY ? 0 : maximum_;
+    const float factor = exponential(before - shift_);
+    sum *= factor;
+    return factor;
+  }
+
+  NPURT_SIMT float weight(float score) {
+    const float result = exponential(score - shift_);
+    sum += result;
+    return result;
+  }
+
+  // Once `sum` is the whole row's.
+  NPURT_SIMT float normalised(float value, bool zero_empty_rows) const {
+    return zero_empty_rows && !(sum > 0) ? 0 : value * (1 / sum);
+  }
+
+  float sum = 0;  // Of this thread's weights.
+
+ private:
+  float maximum_ = -INFINITY;
+  float shift_ = 0;
+};
+
+}  // namespace npurt::cuda

@@ -1,0 +1,94 @@
+#include "backends/cuda/step_launches.h"
+
+#include "backends/cuda/status.h"
+
+namespace npurt::cuda {
+namespace {
+
+// One launch of the DVM: interpreted, until a kernel of its own is ready.
+class VectorLaunch {
+ public:
+  VectorLaunch(simt::Launch launch, StepLaunches& step)
+      : launch_(std::move(launch)),
+        grid_{launch_.blocks(), launch_.threads(),
+              static_cast<int>(launch_.registers * launch_.threads() * sizeof(simt::Lanes))} {
+    if (grid_.register_bytes > step.queue().register_bytes())
+      spill_ = step.reserve(int64_t{kSpillingBlocks} * grid_.register_bytes);
+  }
+
+  void operator()(const RunContext& context, CudaQueue& queue) {
+    if (spill_ || !launch_.fits<simt::SmallTables>()) {
+      simt::LargeTables tables;
+      launch_.fill(tables, context);
+      return check(interpret(tables, grid_, start_of(spill_, context), queue.stream()),
+                   "launch the interpreter");
+    }
+    simt::SmallTables tables;
+    launch_.fill(tables, context);
+    cudaKernel_t kernel = own_kernel(queue);
+    if (kernel == nullptr) return check(interpret(tables, grid_, queue.stream()), "launch the interpreter");
+    void* parameter = &tables;
+    check(cudaLaunchKernel(static_cast<const void*>(kernel), grid_.blocks, grid_.threads, &parameter, 0,
+                           queue.stream()),
+          "launch a kernel");
+  }
+
+ private:
+  cudaKernel_t own_kernel(CudaQueue& queue) {
+    if (specialised_ == nullptr && times_ < 2) specialised_ = queue.specialiser().request(launch_, times_++);
+    if (specialised_ == nullptr) return nullptr;
+    if (specialised_->is_done) return specialised_->kernel;
+    queue.miss(specialised_);
+    return nullptr;
+  }
+
+  simt::Launch launch_;
+  Grid grid_;
+  std::optional<Place> spill_;
+  int times_ = 0;
+  const Specialiser::Result* specialised_ = nullptr;
+};
+
+}  // namespace
+
+void StepLaunches::run(const RunContext& context) {
+  for (Action& action : actions_) action(context, queue_);
+}
+
+DType StepLaunches::product_dtype() const {
+  const DType dtype = plan_.graph.dtype(node().outputs[0]);
+  return dtype == DType::kF32 ? storage_dtype(queue_.precision()) : dtype;
+}
+
+void StepLaunches::add(const simt::BoundProgram& program) {
+  for (simt::Launch& launch : simt::lower(program, workspace)) add(VectorLaunch(std::move(launch), *this));
+}
+
+Operand StepLaunches::add_dense_copy(const Operand& operand, DType dtype) {
+  Operand copy = workspace.add(dtype, operand.sizes);
+  add(simt::copy_program(operand.sizes, operand.place, copy.place));
+  return copy;
+}
+
+Operand StepLaunches::make_dense(const Operand& operand, DType dtype) {
+  const bool suits =
+      operand.is_dense() && operand.place.dtype == dtype && operand.place.offset_bytes() % 16 == 0;
+  return suits ? operand : add_dense_copy(operand, dtype);
+}
+
+bool StepLaunches::add_with_epilogue(simt::Abilities most,
+                                     FunctionRef<bool(const simt::SplitEpilogue&)> accepts) {
+  const simt::BoundProgram epilogue = program();
+  for (;; (most.relu ? most.relu : most.adds) = false) {
+    const simt::Workspace before = workspace;
+    const simt::SplitEpilogue split = simt::split_epilogue(epilogue, result_sizes(), most, workspace);
+    if (accepts(split)) {
+      if (split.rest) add(*split.rest);
+      return true;
+    }
+    workspace = before;
+    if (!most.relu && !most.adds) return false;
+  }
+}
+
+}  // namespace npurt::cuda

@@ -1,0 +1,73 @@
+// A bound step as the list of what it launches, and the parts that all kernels build theirs from.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "backends/cuda/cuda_queue.h"
+#include "backends/simt/split_epilogue.h"
+
+namespace npurt::cuda {
+
+using simt::Operand;
+using simt::Place;
+
+class StepLaunches : public BoundKernel {
+ public:
+  using Action = std::function<void(const RunContext&, CudaQueue&)>;
+
+  StepLaunches(const Plan& plan, const Step& step, const BindContext& context)
+      : plan_(plan), step_(step), symbols_(context.symbols), queue_(CudaQueue::of(context.queue)) {}
+
+  void run(const RunContext& context) override;
+
+  // The rest is for binding.
+  CudaQueue& queue() const { return queue_; }
+  const Node& node() const { return plan_.graph.nodes[step_.node]; }
+  Shape resolved() const { return evaluate(node().resolved, symbols_); }
+  Operand input(size_t index) const { return simt::bind_input(plan_, step_, index, symbols_); }
+  Shape result_sizes() const { return evaluate(plan_.graph.dims(node().outputs[0]), symbols_); }
+  simt::BoundProgram program() const { return simt::bind_program(plan_, step_, symbols_); }
+  // In which the node's factors are multiplied.
+  DType product_dtype() const;
+
+  void add(Action action) { actions_.push_back(std::move(action)); }
+  void add(const simt::BoundProgram& program);
+  // Adds a copy to the workspace, and returns that.
+  Operand add_dense_copy(const Operand& operand, DType dtype);
+  // The operand itself where it is dense, of `dtype` and aligned to 16 bytes.
+  Operand make_dense(const Operand& operand, DType dtype);
+  Place reserve(int64_t bytes) { return workspace.add(DType::kU8, {bytes}).place; }
+
+  // Offers `accepts` ever less of the epilogue, until it has added a kernel; then adds the rest. Returns
+  // false, with nothing added, where it takes not even the bare result.
+  bool add_with_epilogue(simt::Abilities most, FunctionRef<bool(const simt::SplitEpilogue&)> accepts);
+
+  simt::Workspace workspace;
+
+ private:
+  const Plan& plan_;
+  const Step& step_;
+  std::span<const int64_t> symbols_;
+  CudaQueue& queue_;
+  std::vector<Action> actions_;
+};
+
+// Null for a place that is left out.
+inline std::byte* start_of(const std::optional<Place>& place, const RunContext& context) {
+  return place ? place->start(context) : nullptr;
+}
+
+inline char* as_chars(std::byte* bytes) { return reinterpret_cast<char*>(bytes); }
+
+// Each adds a step's launches.
+void bind_matmul(StepLaunches& step);
+void bind_conv(StepLaunches& step);
+void bind_pool(StepLaunches& step);
+void bind_attention(StepLaunches& step);
+void bind_gather(StepLaunches& step);
+
+// Does ahead what the first convolution would wait for. A GPU is current.
+void warm_up_cudnn();
+
+}  // namespace npurt::cuda
