@@ -1,6 +1,8 @@
 """npu-run's inputs, outputs, checks and reports."""
 
 import json
+import os
+from unittest import mock
 
 from harness import DIGIT, DIGITS, CommandTest, np, onnx
 
@@ -27,7 +29,24 @@ class InputTest(CommandTest):
         self.assert_refused("absent.npy", "npu-run", DIGITS, "-i", "absent.npy")
         np.savez(self.folder / "all.npz", image=np.load(DIGIT))
         self.assert_refused("'all.npz' is not a .npy", "npu-run", DIGITS, "-i", "all.npz")
-        self.assert_refused("cuda", "npu-run", DIGITS, "-i", DIGIT, "--device", "cuda")
+
+    def test_cuda_without_a_gpu(self):
+        self.enterContext(mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES=""))
+        message = "'cuda' (needs NVIDIA's driver|finds no GPU|in this build)"
+        self.assert_refused(message, "npu-run", DIGITS, "-i", DIGIT, "--device", "cuda")
+
+    def test_fallback_warns_or_is_refused(self):
+        model = self.model("(float[3] x) => (float[3] y) { t = Tan(x) u = Tan(t) y = Neg(u) }")
+        flags = ["-i", self.array("x.npy", [0, 0.5, 0.75]), "--device", "test"]
+        result = self.call("npu-run", model, *flags, "-o", "out")
+        self.assertRegex(result.stderr, r"\Awarning: Tan runs on the CPU.*no Tan on float32\n\Z")
+        np.testing.assert_allclose(self.output(), -np.tan(np.tan([0, 0.5, 0.75])), rtol=1e-5)
+        self.assert_refused("strict mode forbids", "npu-run", model, *flags, "--strict")
+        kernels = self.json_of("npu-inspect", model, "--plan", "--device", "test")["plan"][
+            "kernels"
+        ]
+        self.assertEqual((kernels[0]["device"], kernels[0]["fallback"]), ("cpu", True))
+        self.assert_refused("no precision 'f16'", "npu-run", model, "--precision", "f16")
 
     def test_tensor_protos_in_and_out(self):
         model = self.model("(int64[n] x) => (int64[n] y) { y = Neg(x) }")

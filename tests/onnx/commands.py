@@ -56,6 +56,19 @@ def check_folder(folder, mode, convert_flags=()):
     return f"{done.args[0].name} exits {done.returncode}: {done.stderr.strip()}"
 
 
+def failures_on_device(folders, device):
+    """As failures_among(), with many folders to a process."""
+    workers = min(len(os.sched_getaffinity(0)), 4)
+    shares = [folders[worker::workers] for worker in range(workers)]
+    with ThreadPoolExecutor(workers) as pool:
+        results = list(pool.map(lambda share: run("check_folders", device, *share), shares))
+    for done in results:
+        if done.returncode != 0:
+            sys.exit(f"check_folders exits {done.returncode}: {done.stderr.strip()}")
+    lines = [line.split(": ", 1) for done in results for line in done.stdout.splitlines()]
+    return {Path(folder).name: text for folder, text in lines}
+
+
 def failures_among(folders, mode):
     """What went wrong in each folder that fails, by the folder's name."""
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:

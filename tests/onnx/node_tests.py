@@ -52,6 +52,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", "--filter", default="", help="a pattern that the names must hold")
     parser.add_argument("--mode", choices=commands.MODES, default="fused")
+    parser.add_argument("--device", help="one with memory of its own, in place of a mode")
     flags = parser.parse_args()
     if onnx.__version__ != VERSION:
         commands.skip(f"the tests are those of onnx {VERSION}, not {onnx.__version__}")
@@ -62,13 +63,16 @@ def main():
     if not folders or (not flags.filter and len(folders) != SELECTED):
         sys.exit(f"{len(folders)} tests are selected")
 
-    failures = commands.failures_among(folders, flags.mode)
+    if flags.device:
+        failures = commands.failures_on_device(folders, flags.device)
+    else:
+        failures = commands.failures_among(folders, flags.mode)
     known = known_failures().keys() & {folder.name for folder in folders}
     for name in sorted(failures.keys() - known):
         print(f"FAILED {name}: {failures[name]}")
     for name in sorted(known - failures.keys()):
         print(f"PASSED {name}: take it off known_failures.txt")
-    print(f"{len(folders) - len(failures)} of {len(folders)} pass ({flags.mode})")
+    print(f"{len(folders) - len(failures)} of {len(folders)} pass ({flags.device or flags.mode})")
     sys.exit(failures.keys() != known)
 
 

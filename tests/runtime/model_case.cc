@@ -58,10 +58,10 @@ void ModelCase::poison(ValueId input) {
   poke(input, count - 1, -kInfinity);
 }
 
-std::shared_ptr<const Model> ModelCase::model() const {
+std::shared_ptr<const Model> ModelCase::model(const ModelOptions& options) const {
   Graph converted = rewrite(graph);
   pack_weights(converted);
-  return std::make_shared<const Model>(std::move(converted), ModelOptions{});
+  return std::make_shared<const Model>(std::move(converted), options);
 }
 
 std::vector<KernelReport> ModelCase::kernels() const {
@@ -86,6 +86,12 @@ void ModelCase::check_run(Session& session, std::span<const Tensor> tensors) con
 void ModelCase::check_on_every_isa(Accuracy accuracy) const {
   const std::vector<Tensor> wanted = expected(inputs);
   const std::vector<Tensor> spoilers = with_floats_all_nan(inputs);
+  if (const char* device = std::getenv("NPURT_TEST_DEVICE")) {
+    Session session(model({device}), 2);
+    session.run(spoilers);
+    session.run(inputs);
+    return check_outputs(session, wanted, accuracy);
+  }
   for (const Isa isa : supported_isas()) {
     const ForcedIsa forced(isa);
     const std::shared_ptr<const Model> loaded = model();
@@ -104,6 +110,11 @@ void ModelCase::check_tuned(const std::vector<ValueId>& outputs, Accuracy accura
   set_outputs(outputs);
   for (const KernelReport& kernel : kernels()) CHECK_MESSAGE(!kernel.is_reference, kernel.reason);
   check_on_every_isa(accuracy);
+}
+
+std::string tested_device() {
+  const char* device = std::getenv("NPURT_TEST_DEVICE");
+  return device != nullptr ? device : "test";
 }
 
 Tensor random_floats(const Shape& sizes) {

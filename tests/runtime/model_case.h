@@ -20,21 +20,22 @@ class ModelCase : public RewriteCase {
   void poison(ValueId input);
 
   // Rewritten and packed, as at conversion.
-  std::shared_ptr<const Model> model() const;
+  std::shared_ptr<const Model> model(const ModelOptions& options = {}) const;
   // The steps of that model which each run executes.
   std::vector<KernelReport> kernels() const;
 
   // Runs `session`, and compares with the unrewritten graph on the reference device.
   void check_run(Session& session, std::span<const Tensor> tensors) const;
-  // The same on `inputs`, for each instruction set, on one thread and on two.
+  // The same on `inputs`, for each instruction set, on one thread and on two. Where NPURT_TEST_DEVICE is set,
+  // on that device instead.
   void check_on_every_isa(Accuracy accuracy = Accuracy::kClose) const;
   // Sets the outputs, checks them on every instruction set, and checks that no step runs by reference.
   void check_tuned(const std::vector<ValueId>& outputs, Accuracy accuracy = Accuracy::kClose);
-
- private:
   std::vector<Tensor> expected(std::span<const Tensor> tensors) const;
 };
 
+// NPURT_TEST_DEVICE, or else the one that the host plays.
+std::string tested_device();
 // From -1 to 1.
 Tensor random_floats(const Shape& sizes);
 // Copies, which outlast the session's next run.

@@ -9,7 +9,7 @@
 #include "fusion/rewrite.h"
 #include "fusion/weight_layouts.h"
 #include "graph/op_def.h"
-#include "runtime/session.h"
+#include "runtime/model_case.h"
 
 namespace npurt {
 namespace {
@@ -82,6 +82,12 @@ TEST_CASE("random graphs give the results of the unrewritten graph on the refere
              {{"rewritten, on the reference", {"reference", false}, 1},
               {"on the cpu, unfused", {"cpu", false}},
               {"on the cpu, fused", {"cpu", true}}});
+}
+
+TEST_CASE("random graphs give those results on a device") {
+  run_trials(
+      Kind::kAny, 150,
+      {{"on the device, unfused", {tested_device(), false}}, {"on the device, fused", {tested_device()}}});
 }
 
 TEST_CASE("random chains are one kernel") {

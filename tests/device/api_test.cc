@@ -1,0 +1,156 @@
+// Devices through the C API.
+#include <doctest/doctest.h>
+
+#include "device/device_case.h"
+#include "runtime/include/npurt.hpp"
+#include "runtime/model_file.h"
+#include "runtime/temporary_file.h"
+
+namespace npurt {
+namespace {
+
+using doctest::Contains;
+
+npu::Options on_device() { return npu::Options().set("device", tested_device()); }
+
+npu::Model load(const DeviceCase& c, const npu::Options& options = on_device()) {
+  const TemporaryFile file;
+  write_model_file(c.graph, file.path());
+  return npu::Model(file.path(), options);
+}
+
+npurt_tensor anywhere_on_device(int32_t dtype = NPURT_FLOAT32) {
+  npurt_tensor tensor = NPURT_TENSOR_INIT;
+  tensor.dtype = dtype;
+  tensor.rank = NPURT_ANY_RANK;
+  tensor.device = NPURT_DEVICE_ACCELERATOR;
+  return tensor;
+}
+
+npurt_tensor view_of(const Tensor& tensor) {
+  return npu::tensor(static_cast<int32_t>(tensor.dtype), tensor.shape, tensor.data, tensor.bytes().size());
+}
+
+Tensor tensor_of(const npurt_tensor& tensor) {
+  REQUIRE(tensor.device == NPURT_DEVICE_HOST);
+  return {static_cast<DType>(tensor.dtype),
+          {tensor.sizes, tensor.sizes + tensor.rank},
+          static_cast<std::byte*>(tensor.data)};
+}
+
+// Moves tensors between the sides, by a model that copies its input.
+class Ferry {
+ public:
+  explicit Ferry(const Tensor& like) : session_(model_for(like)) {}
+
+  npurt_tensor carry(const npurt_tensor& tensor) {
+    session_.set_input(0, tensor);
+    session_.reset_output(0);
+    if (tensor.device == NPURT_DEVICE_HOST) session_.set_output(0, anywhere_on_device(tensor.dtype));
+    session_.run();
+    return session_.output(0);
+  }
+
+ private:
+  static npu::Model model_for(const Tensor& like) {
+    DeviceCase c;
+    c.set_outputs({c.input(like.shape, like.dtype)});
+    return load(c);
+  }
+
+  npu::Session session_;
+};
+
+TEST_CASE("inputs and outputs may stay in the device's memory, whichever side uses them") {
+  DeviceCase c;
+  const ValueId x = c.input({3, 8});
+  const ValueId y = c.linear(x, 8);
+  SUBCASE("the device") { c.set_outputs({y}); }
+  SUBCASE("the host") { c.set_outputs({c.op("Atan", {x})}); }
+  SUBCASE("both") { c.set_outputs({c.op("Add", {y, c.op("Atan", {x})})}); }
+  SUBCASE("a plan with a cut") {
+    const ValueId count =
+        c.cast(c.op("ReduceMax", {c.op("Sigmoid", {y})}, {{"keepdims", int64_t{0}}}), DType::kI64);
+    const ValueId sizes = c.op("Add", {c.ints({3, 8}), count});
+    c.set_outputs({c.op("Neg", {c.op("Reshape", {y, sizes})})});
+  }
+  Ferry up(c.inputs[0]);
+  Ferry down(c.inputs[0]);
+  npu::Session session(load(c));
+  session.set_input(0, up.carry(view_of(c.inputs[0])));
+  session.set_output(0, anywhere_on_device());
+  // Each result is the next run's input.
+  std::vector<Tensor> wanted = c.inputs;
+  for (int run = 0; run < 3; ++run) {
+    session.run();
+    wanted = c.expected(wanted);
+    CHECK(session.output(0).device == NPURT_DEVICE_ACCELERATOR);
+    CHECK(mismatch(tensor_of(down.carry(session.output(0))), wanted[0], Accuracy::kClose) == "");
+    session.set_input(0, session.output(0));
+  }
+
+  Ferry lender(c.inputs[0]);
+  const npurt_tensor target = lender.carry(view_of(c.inputs[0]));
+  session.set_output(0, target);
+  session.run();
+  CHECK(session.output(0).data == target.data);
+  CHECK(mismatch(tensor_of(down.carry(target)), c.expected(wanted)[0], Accuracy::kClose) == "");
+}
+
+TEST_CASE("a tensor must be where it says, and plain on a device") {
+  DeviceCase c;
+  c.set_outputs({c.op("Neg", {c.input({1, 2, 2, 2})})});
+  Ferry ferry(c.inputs[0]);
+  const npurt_tensor there = ferry.carry(view_of(c.inputs[0]));
+  npu::Session session(load(c));
+  npurt_tensor wrong = there;
+  wrong.device = NPURT_DEVICE_HOST;
+  CHECK_THROWS_WITH(session.set_input(0, wrong), Contains("is in the device's memory"));
+  wrong = there;
+  wrong.data = c.inputs[0].data;
+  CHECK_THROWS_WITH(session.set_input(0, wrong), Contains("is not in the device's memory"));
+  wrong = there;
+  wrong.format = NPURT_FORMAT_NHWC;
+  CHECK_THROWS_WITH(session.set_output(0, wrong), Contains("must be plain"));
+  CHECK_THROWS_WITH(npu::Session(load(c, npu::Options())).set_input(0, there),
+                    Contains("use NPURT_DEVICE_HOST"));
+}
+
+TEST_CASE("placements and the log tell what falls back") {
+  DeviceCase c;
+  const ValueId y = c.op("MatMul", {c.input({3, 8}), c.weights({8, 4})});
+  c.builder.set_origin("slope");
+  c.set_outputs({c.op("Tan", {y})});
+  std::vector<std::string> lines;
+  npu::Options options = on_device();
+  options.set_log(
+      [](void* context, int32_t level, const char* message) {
+        static_cast<std::vector<std::string>*>(context)->push_back(std::to_string(level) + message);
+      },
+      &lines);
+  const npu::Model model = load(c, options);
+  REQUIRE(lines.size() == 2);
+  CHECK(lines[0].starts_with("2the device"));
+  CHECK(lines[1].starts_with("1Tan runs on the CPU, first at node 'slope'"));
+
+  std::string text;
+  for (const npurt_placement& op : model.placements())
+    text += fmt::format("{} {} {} {};", op.op, op.device, op.is_fallback, op.reason);
+  CHECK(text ==
+        fmt::format("MatMul {0} 0 ;Tan cpu 1 the device '{0}' has no Tan on float32;", tested_device()));
+  CHECK_THROWS_WITH(load(c, on_device().set("strict", "true")), Contains("strict mode forbids"));
+}
+
+TEST_CASE("the precision belongs to the model, and to a device that has it") {
+  DeviceCase c;
+  c.set_outputs({c.op("Neg", {c.input({2})})});
+  CHECK_THROWS_WITH(npu::Options().set("precision", "f8"), Contains("cannot be 'f8'"));
+  CHECK_THROWS_WITH(npu::Options().set("device", "../test"), Contains("cannot be '../test'"));
+  CHECK_THROWS_WITH(load(c, npu::Options().set("precision", "f16")),
+                    Contains("'cpu' has no precision 'f16'"));
+  CHECK_THROWS_WITH(npu::Session(load(c), npu::Options().set("precision", "bf16")),
+                    Contains("differs from the model's"));
+}
+
+}  // namespace
+}  // namespace npurt

@@ -1,0 +1,113 @@
+// Sizes on each side of the thresholds in the device's kernels, which random graphs are too small to reach.
+#include <doctest/doctest.h>
+
+#include "base/error.h"
+#include "device/device_case.h"
+
+namespace npurt {
+namespace {
+
+ValueId reduce(DeviceCase& c, const char* op, ValueId x, const Shape& axes) {
+  return c.op(op, {x, c.ints(axes)});
+}
+
+TEST_CASE("rows of any length, along memory and across it") {
+  for (const Shape& sizes :
+       {Shape{70, 5}, {5, 256}, {5, 263}, {3, 768}, {3, 2048}, {2, 2049}, {1, 9000}, {300, 24}}) {
+    INFO(shape_text(sizes));
+    DeviceCase c;
+    const ValueId x = c.input(sizes);
+    c.set_outputs({c.op("Softmax", {c.op("LayerNorm", {x})}), c.op("Softmax", {x}, {{"axis", int64_t{0}}}),
+                   reduce(c, "ReduceMin", x, {0, 1})});
+    c.check_in(Precision::kF32, 1e-5);
+  }
+}
+
+TEST_CASE("a reduction within another") {
+  DeviceCase c;
+  const ValueId x = c.input({3, 5, 300});
+  const ValueId centred = c.op("Sub", {x, reduce(c, "ReduceMean", x, {2})});
+  c.set_outputs({c.op("Div", {centred, reduce(c, "ReduceMax", c.op("Abs", {centred}), {1, 2})})});
+  c.check_in(Precision::kF32, 1e-5);
+}
+
+TEST_CASE("more live values than a GPU's shared memory holds") {
+  DeviceCase c;
+  std::vector<ValueId> powers{c.input({3, 2000})};
+  for (int i = 0; i < 70; ++i) powers.push_back(c.op("Sin", {powers.back()}));
+  ValueId sum = powers.back();
+  for (int i = 69; i >= 0; --i) sum = c.op("Add", {sum, powers[i]});
+  c.set_outputs({c.op("LayerNorm", {sum})});
+  c.check_in(Precision::kF32, 1e-5);
+}
+
+TEST_CASE("products of strided, batched and broadcast operands") {
+  DeviceCase c;
+  const ValueId a = c.input({2, 3, 17, 24});
+  const ValueId b = c.input({3, 9, 24});
+  const ValueId residual = c.input({2, 3, 17, 32});
+  c.check({c.op("MatMul", {a, c.transpose(b, {0, 2, 1})}), c.op("MatMul", {c.transpose(a, {0, 1, 3, 2}), a}),
+           c.linear(c.transpose(a, {1, 0, 2, 3}), 1),
+           c.op("Gelu", {c.op("Add", {c.linear(a, 32), residual})})});
+}
+
+TEST_CASE("a NaN passes through a ReLU after a product or a convolution") {
+  DeviceCase c;
+  const ValueId x = c.input({2, 64, 8, 8});
+  c.poke(x, 200, kNaN);
+  c.check({c.relu(c.conv(x, 64, 1)), c.relu(c.conv(x, 64, 3)), c.relu(c.op("Add", {c.conv(x, 64, 3), x}))});
+}
+
+TEST_CASE("convolutions of each kind") {
+  DeviceCase c;
+  const ValueId x = c.input({2, 8, 12, 12});
+  const auto grouped = [&](const char* op, const Shape& sizes, int64_t groups, const Shape& pads) {
+    return c.op(op, {x, c.scaled_weights(sizes, 36)},
+                {{"group", groups}, {"pads", pads}, {"strides", Shape{2, 2}}});
+  };
+  c.check({c.conv(c.input({2, 3, 20, 20}), 16, 7, 2),
+           c.op("Conv", {x, c.scaled_weights({5, 8, 4, 4}, 128)}, {{"strides", Shape{4, 4}}}),
+           grouped("Conv", {8, 1, 3, 3}, 8, {1, 1, 1, 1}), grouped("Conv", {6, 4, 3, 3}, 2, {0, 1, 2, 0}),
+           grouped("ConvTranspose", {8, 8, 4, 4}, 1, {1, 1, 1, 1}),
+           grouped("ConvTranspose", {8, 3, 3, 3}, 2, {0, 1, 2, 0})});
+}
+
+TEST_CASE("attention with masks, shared heads and ragged tiles") {
+  struct Sizes {
+    int64_t queries, keys, depth, value_depth;
+  };
+  for (const Sizes sizes : {Sizes{70, 131, 64, 64}, {1, 65, 128, 72}, {17, 9, 24, 40}, {33, 40, 70, 130}}) {
+    INFO(sizes.queries, " queries");
+    DeviceCase c;
+    const ValueId q = c.input({2, 2, sizes.queries, sizes.depth});
+    const ValueId k = c.input({2, 1, sizes.keys, sizes.depth});
+    const ValueId v = c.input({1, 1, sizes.keys, sizes.value_depth});
+    const ValueId mask = c.input({2, 1, 1, sizes.keys});
+    c.poke(mask, 3, -kInfinity);
+    const auto causal = [](int64_t offset, int64_t zero_empty_rows) {
+      return Attributes{{"scale", 0.5},
+                        {"causal", int64_t{1}},
+                        {"causal_offset", offset},
+                        {"zero_empty_rows", zero_empty_rows}};
+    };
+    c.check({c.op("Attention", {q, k, v, mask}, {{"scale", 0.5}}), c.op("Attention", {q, k, v}, causal(5, 0)),
+             c.op("Attention", {q, k, v, mask}, causal(-1, sizes.queries > 1 ? 1 : 0))});
+  }
+}
+
+// Only a GPU has a kernel of its own for it.
+TEST_CASE("attention over a long sequence" * doctest::skip(tested_device() == "test")) {
+  DeviceCase c;
+  const auto heads = [&] { return c.transpose(c.input({1, 1100, 2, 64}), {0, 2, 1, 3}); };
+  c.check({c.op("Attention", {heads(), heads(), heads()}, {{"scale", 0.5}})});
+}
+
+TEST_CASE("lower precision leaves fused arithmetic and masks their range") {
+  DeviceCase c;
+  const ValueId y = c.op("Mul", {c.linear(c.input({4, 16}), 16), c.number(1e4)});
+  const ValueId hidden = c.op("Mul", {c.relu(c.input({4, 16})), c.number(-1e30)});
+  c.check({c.op("Div", {c.op("Add", {c.op("Mul", {y, y}), hidden}), c.op("Sub", {c.number(1e8), hidden})})});
+}
+
+}  // namespace
+}  // namespace npurt

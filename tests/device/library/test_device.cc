@@ -1,0 +1,211 @@
+// The device "test": an accelerator played by the host, and the shortest example of one.
+//
+// Its memory faults when the host touches it, and its queue runs nothing before finish(), so a missing
+// transfer or wait shows. It runs bytecode on the GPU's machine, and four ops through their references.
+#include <functional>
+#include <numeric>
+#include <utility>
+
+#include "backends/device.h"
+#include "backends/simt/split_epilogue.h"
+#include "base/aligned_buffer.h"
+#include "fenced_memory.h"
+#include "formats/element.h"
+#include "graph/evaluate.h"
+#include "graph/op_def.h"
+#include "simulator.h"
+
+namespace npurt {
+namespace {
+
+using simt::Operand;
+using simt::Place;
+using Tasks = std::vector<std::function<void()>>;
+
+class TestQueue : public Queue {
+ public:
+  void copy(std::byte* target, const std::byte* source, int64_t bytes, Direction direction) override {
+    tasks.emplace_back([=] {
+      std::memcpy(direction == Direction::kToHost ? target : fenced::reach(target),
+                  direction == Direction::kToDevice ? source : fenced::reach(source), bytes);
+    });
+  }
+
+  void finish() override {
+    for (const auto& task : std::exchange(tasks, {})) task();
+  }
+
+  std::unique_ptr<Recording> record(FunctionRef<void()> launch) override {
+    auto recording = std::make_unique<Recorded>(*this);
+    std::swap(tasks, recording->tasks);
+    launch();
+    std::swap(tasks, recording->tasks);
+    return recording;
+  }
+
+  Tasks tasks;
+
+ private:
+  struct Recorded : Recording {
+    explicit Recorded(TestQueue& owner) : queue(owner) {}
+    void replay() override { queue.tasks.insert(queue.tasks.end(), tasks.begin(), tasks.end()); }
+    TestQueue& queue;
+    Tasks tasks;
+  };
+};
+
+Operand with_channels_second(Operand image) {
+  for (Shape* numbers : {&image.sizes, &image.place.strides})
+    std::rotate(numbers->begin() + 1, numbers->end() - 1, numbers->end());
+  return image;
+}
+
+class BoundStep : public BoundKernel {
+ public:
+  BoundStep(const Plan& plan, const Step& step, std::span<const int64_t> symbols, DType storage) {
+    if (step.kind == Step::Kind::kVector) {
+      add(simt::bind_program(plan, step, symbols));
+    } else {
+      add_node(plan, step, symbols, storage);
+    }
+    workspace_bytes = workspace_.bytes();
+  }
+
+  void run(const RunContext& context) override {
+    for (const Action& action : actions_) {
+      std::vector<std::byte*> starts;
+      for (const Place& place : action.places) starts.push_back(place.start(context));
+      static_cast<TestQueue*>(context.queue)->tasks.emplace_back([&action, starts] {
+        std::vector<std::byte*> reached(starts.size());
+        std::ranges::transform(starts, reached.begin(), fenced::reach);
+        action.work(reached);
+      });
+    }
+  }
+
+ private:
+  struct Action {
+    std::vector<Place> places;
+    std::function<void(const std::vector<std::byte*>&)> work;
+  };
+
+  void add(const simt::BoundProgram& program) {
+    for (const simt::Launch& launch : simt::lower(program, workspace_))
+      actions_.push_back({launch.places, [launch](const auto& starts) { simt::simulate(launch, starts); }});
+  }
+
+  void add_node(const Plan& plan, const Step& step, std::span<const int64_t> symbols, DType storage) {
+    const Node& node = plan.graph.nodes[step.node];
+    const bool is_image = step.kernel == "conv" || step.kernel == "pool";
+    const auto plain = [&](const Operand& operand) {
+      return is_image && operand.sizes.size() > 1 ? with_channels_second(operand) : operand;
+    };
+    std::vector<Operand> operands;
+    for (size_t i = 0; i < node.inputs.size() && node.inputs[i] != kNoValue; ++i) {
+      const Operand input = plain(simt::bind_input(plan, step, i, symbols));
+      operands.push_back(workspace_.add(DType::kF32, input.sizes));
+      add(simt::copy_program(input.sizes, input.place, operands.back().place));
+    }
+    const Shape sizes = evaluate(plan.graph.dims(node.outputs[0]), symbols);
+    const DType dtype = plan.graph.dtype(node.outputs[0]);
+    const simt::SplitEpilogue split =
+        simt::split_epilogue(simt::bind_program(plan, step, symbols), sizes,
+                             {dtype == DType::kF32 ? storage : dtype, true, true, true}, workspace_);
+    operands.push_back(workspace_.add(DType::kF32, plain(split.target).sizes));
+    add_reference(node, evaluate(node.resolved, symbols), operands);
+
+    Place result = operands.back().place;
+    if (is_image) std::rotate(result.strides.begin() + 1, result.strides.begin() + 2, result.strides.end());
+    add_library_epilogue(result, split);
+    if (split.rest) add(*split.rest);
+  }
+
+  // The last operand is the result.
+  void add_reference(const Node& node, const Shape& resolved, const std::vector<Operand>& operands) {
+    Action& action = actions_.emplace_back();
+    for (const Operand& operand : operands) action.places.push_back(operand.place);
+    action.work = [=, &node](const std::vector<std::byte*>& starts) {
+      std::vector<Tensor> tensors;
+      for (const Operand& operand : operands)
+        tensors.push_back({DType::kF32, operand.sizes, starts[tensors.size()]});
+      run_reference(node, resolved, std::span(tensors).first(tensors.size() - 1), {&tensors.back(), 1});
+    };
+  }
+
+  // What a vendor's kernel would do with its result.
+  void add_library_epilogue(const Place& result, const simt::SplitEpilogue& split) {
+    simt::BoundProgram program = simt::copy_program(split.target.sizes, result, split.target.place);
+    dvm::Instruction store = program.code.back();
+    program.code.pop_back();
+    const auto combine = [&](dvm::Opcode opcode, const dvm::Instruction& other) {
+      const auto last = static_cast<int>(program.code.size()) - 1;
+      program.code.insert(program.code.end(), {other, {.opcode = opcode, .operands = {last, last + 1, -1}}});
+    };
+    for (const std::optional<Place>& addend : {split.addend, split.bias}) {
+      if (!addend) continue;
+      combine(dvm::Opcode::kAdd,
+              {.opcode = dvm::Opcode::kLoad, .address = static_cast<int>(program.places.size())});
+      program.places.push_back(*addend);
+    }
+    if (split.relu) combine(dvm::Opcode::kMaximum, {dvm::Opcode::kFull});
+    store.operands[0] = static_cast<int>(program.code.size()) - 1;
+    program.code.push_back(store);
+    add(program);
+  }
+
+  simt::Workspace workspace_;
+  std::vector<Action> actions_;
+};
+
+class TestDevice : public Device {
+ public:
+  explicit TestDevice(Precision precision) : storage_(npurt::storage_dtype(precision)) {}
+
+  DType storage_dtype() const override { return storage_; }
+  std::string description() const override { return "played by the host"; }
+
+  std::optional<KernelTraits> kernel_for(const Graph& graph, const Node& node) const override {
+    const DType dtype = graph.dtype(node.outputs[0]);
+    const std::string_view op = node.op->name;
+    if (dtype != DType::kF32 && dtype != DType::kF16 && dtype != DType::kBF16) return std::nullopt;
+    if (op == "MatMul") return {{.name = "matmul", .strided_inputs = true, .epilogue = true, .factors = 2}};
+    if (op == "Attention")
+      return {{.name = "attention", .strided_inputs = true, .epilogue = true, .factors = 3}};
+    if (op == "Conv") return {{.name = "conv", .epilogue = true, .channels_last = true, .factors = 2}};
+    if (op == "MaxPool") return {{.name = "pool", .epilogue = true, .channels_last = true}};
+    return std::nullopt;
+  }
+
+  std::unique_ptr<Kernel> prepare(const Plan& plan, const Step& step) const override {
+    return std::make_unique<TestKernel>(plan, step, storage_);
+  }
+
+  std::shared_ptr<std::byte> allocate(int64_t bytes, Memory memory) const override {
+    if (memory == Memory::kDevice) return fenced::allocate(bytes);
+    const auto block = std::make_shared<AlignedBuffer>(bytes);
+    return {block, block->data()};
+  }
+
+  bool holds(const void* address) const override { return fenced::holds(address); }
+  std::unique_ptr<Queue> open_queue() const override { return std::make_unique<TestQueue>(); }
+
+ private:
+  struct TestKernel : Kernel {
+    TestKernel(const Plan& whole, const Step& own, DType dtype) : plan(whole), step(own), storage(dtype) {}
+    std::unique_ptr<BoundKernel> bind(const BindContext& context) const override {
+      return std::make_unique<BoundStep>(plan, step, context.symbols, storage);
+    }
+    const Plan& plan;
+    const Step& step;
+    DType storage;
+  };
+
+  DType storage_;
+};
+
+std::unique_ptr<Device> open(Precision precision) { return std::make_unique<TestDevice>(precision); }
+
+}  // namespace
+}  // namespace npurt
+
+NPURT_EXPORT_DEVICE(npurt::open);
