@@ -15,6 +15,8 @@ import numpy as np
 from onnx.helper import np_dtype_to_tensor_dtype, tensor_dtype_to_np_dtype
 
 FORMAT_ND = 2
+DEVICE_ACCELERATOR = 1
+ANY_RANK = -1
 
 
 class _Tensor(ctypes.Structure):
@@ -53,6 +55,7 @@ _FALLIBLE = {
     "npurt_model_input": (c_void_p, c_size_t, POINTER(_Port)),
     "npurt_session_create": (c_void_p, c_void_p, POINTER(c_void_p)),
     "npurt_session_set_input": (c_void_p, c_size_t, POINTER(_Tensor)),
+    "npurt_session_set_output": (c_void_p, c_size_t, POINTER(_Tensor)),
     "npurt_session_reset_state": (c_void_p,),
     "npurt_session_rewind_state": (c_void_p, c_int64),
     "npurt_session_get_output": (c_void_p, c_size_t, POINTER(_Tensor)),
@@ -121,8 +124,13 @@ class Session:
     def rewind_state(self, length: int) -> None:
         self._library.npurt_session_rewind_state(self._session, length)
 
-    def set_inputs(self, inputs: Mapping[str, np.ndarray]) -> None:
-        """Later runs read these arrays in place, so the session keeps them alive."""
+    def set_inputs(
+        self, inputs: Mapping[str, np.ndarray], on_device: Mapping[str, int] | None = None
+    ) -> None:
+        """Later runs read these arrays in place, so the session keeps them alive.
+
+        `on_device` has the addresses of copies in the device's memory, to be read instead.
+        """
         for index, name in enumerate(self.input_names):
             array = np.asarray(inputs[name], order="C")
             tensor = _Tensor(
@@ -131,11 +139,23 @@ class Session:
                 format=FORMAT_ND,
                 rank=array.ndim,
                 sizes=(c_int64 * array.ndim)(*array.shape),
-                data=array.ctypes.data,
+                device=DEVICE_ACCELERATOR if on_device else 0,
+                data=on_device[name] if on_device else array.ctypes.data,
                 byte_size=array.nbytes,
             )
             self._library.npurt_session_set_input(self._session, index, byref(tensor))
             self._inputs[name] = array
+
+    def keep_on_device(self, index: int, dtype: np.dtype) -> None:
+        """Later runs leave that output in the device's memory, where outputs() cannot read it."""
+        tensor = _Tensor(
+            struct_size=ctypes.sizeof(_Tensor),
+            dtype=np_dtype_to_tensor_dtype(dtype),
+            format=FORMAT_ND,
+            device=DEVICE_ACCELERATOR,
+            rank=ANY_RANK,
+        )
+        self._library.npurt_session_set_output(self._session, index, byref(tensor))
 
     def _seconds(self, function: Callable[[c_void_p], int | None]) -> float:
         start = time.perf_counter()
