@@ -44,7 +44,9 @@ std::map<ValueId, std::vector<float>> observe_input_powers(const Graph& graph,
     watched.outputs.push_back({fmt::format("watched {}", value), value, watched.dtype(value)});
   Session session(std::make_shared<const Model>(std::move(watched), ModelOptions{}), 0);
   try {
-    run_on_probe(session, graph, kSeed);
+    // Any token is a real one, but random floats resemble no real features, and would mislead.
+    const auto holds_floats = [](const Tensor& input) { return is_float(input.dtype) && input.count() != 0; };
+    if (std::ranges::any_of(run_on_probe(session, graph, kSeed), holds_floats)) return {};
   } catch (const Error&) {
     return {};  // The report says so, as the error cannot be measured either.
   }

@@ -8,8 +8,8 @@
 namespace npurt {
 namespace {
 
-// Beyond it, a classifier's or an encoder's answers begin to change.
-constexpr double kWorryingError = 0.1;
+// Beyond it, an output's cosine with the original may be below 0.99.
+constexpr double kWorryingError = 0.14;
 constexpr size_t kNamesShown = 3;
 
 std::string layer_lines(const std::vector<LayerReport>& layers) {

@@ -48,7 +48,7 @@ class WeightsTest(CommandTest):
                 self.assertTrue(bound / 10 < error < bound, error)
                 reported = report["output_error"]["outputs"][0]["relative"]
                 self.assertTrue(error / 2 < reported < 2 * error, reported)
-                self.assertEqual(report["warning"] is not None, reported > 0.1)
+                self.assertEqual(report["warning"] is not None, reported > 0.14)
                 np.testing.assert_allclose(y, self.result(x, "--device", "reference"), atol=1e-4)
 
     def test_int8_keeps_to_7_bits_unless_asked(self):
@@ -75,16 +75,18 @@ class WeightsTest(CommandTest):
 
     def test_int4_spends_its_levels_on_the_strong_inputs(self):
         gains = np.where(np.arange(64) % 16 == 0, 30, 1).astype(np.float32)
-        x, w = normal(1, 50, 64), normal(64, 40)
+        weights = {"table": normal(30, 64), "gains": gains, "w": normal(64, 40)}
         errors = []
         # One row tells nothing about the inputs, so that model is rounded without regard to them.
         for rows in (1, 50):
-            text = f"(float[1, {rows}, 64] x) => (float[1, {rows}, 40] y)"
-            text += "{ h = Mul(x, gains) y = MatMul(h, w) }"
-            report = self.convert(text, {"gains": gains, "w": w}, "--weights", "int4")
+            text = f"(int64[1, {rows}] ids) => (float[1, {rows}, 40] y)"
+            text += "{ x = Gather(table, ids) h = Mul(x, gains) y = MatMul(h, w) }"
+            report = self.convert(text, weights, "--weights", "int4")
             errors.append(report["output_error"]["outputs"][0]["relative"])
         self.assertLess(errors[1], 0.6 * errors[0])
-        self.assertLess(relative_error(self.result(x), x * gains @ w), 0.6 * errors[0])
+        ids = np.arange(50)[None] % 30
+        wanted = weights["table"][ids] * gains @ weights["w"]
+        self.assertLess(relative_error(self.result(ids), wanted), 0.6 * errors[0])
 
     def test_a_tied_table_is_stored_once(self):
         table, w = normal(200, 64), normal(64, 64)
