@@ -14,6 +14,7 @@ Exit status: 0 if every row was measured, 1 if not, 2 on wrong usage.
 import argparse
 import json
 import math
+import os
 import re
 import statistics
 import subprocess
@@ -78,6 +79,8 @@ class LlamaCpp:
     def speed(self, kind: str, threads: int) -> Speed:
         flags = "-p", PROMPT_TOKENS, "-n", DECODED_TOKENS, "-t", threads, "-r", 1, "-fa", "0,1"
         program = self.programs / "llama-bench"
+        # A build with BLAS gives it the prompt's products, and it has threads of its own.
+        os.environ["MKL_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(threads)
         tests = json.loads(programs.run(program, "-m", self.model(kind), *flags, "-o", "json"))
         return Speed(*(max(t["avg_ts"] for t in tests if t[key]) for key in ("n_gen", "n_prompt")))
 
