@@ -172,8 +172,9 @@ ValueId integer_conv(Lowering& node, Quantized image, Quantized weight, ValueId 
   const DType dtype = in_floats ? DType::kF32 : DType::kF64;
   const ValueId sums = node.add("Conv", {centred(node, image, dtype, 1), centred(node, weight, dtype, 0)},
                                 node.attributes_for("Conv"));
-  return bias == kNoValue ? sums
-                          : node.add("Add", {node.cast(sums, DType::kI32), along_axis(node, bias, sums, 1)});
+  // The cast also keeps a scale from being folded into the weights, which would move ties.
+  const ValueId whole = node.cast(sums, DType::kI32);
+  return bias == kNoValue ? whole : node.add("Add", {whole, along_axis(node, bias, sums, 1)});
 }
 
 void lower_matmul_integer(Lowering& node) {
