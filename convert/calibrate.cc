@@ -52,8 +52,8 @@ class Calibrator {
     for (const Node& node : graph.nodes) {
       if (!has_float_weights(graph, node)) continue;
       const std::string& name = node.name.empty() ? graph.values[node.inputs[1]].name : node.name;
-      if (layers.emplace_back(name, "Conv", "", obstacle_to(graph, node)).reason.empty())
-        images.insert(node.inputs[0]);
+      layers.push_back({name, "Conv", "", obstacle_to(graph, node)});
+      if (layers.back().reason.empty()) images.insert(node.inputs[0]);
     }
     statistics_ = observe_activations(graph, std::vector(images.begin(), images.end()), samples);
 
