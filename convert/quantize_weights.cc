@@ -205,8 +205,9 @@ class WeightNarrower {
 
   // Null where the weights stay. The result lasts until the next call.
   const Encoded* encode_and_report(const Node& node, const WeightedNode& weighted) {
-    LayerReport& report = layers.emplace_back(node.name.empty() ? weighted.weight_name : node.name,
-                                              std::string(node.op->name), "", weighted.obstacle);
+    LayerReport& report =
+        layers.emplace_back(LayerReport{node.name.empty() ? weighted.weight_name : node.name,
+                                        std::string(node.op->name), "", weighted.obstacle});
     if (!weighted.obstacle.empty()) return nullptr;
     const Encoded& encoded = encode(weighted.is_table ? tied_matrix(weighted.matrix) : weighted.matrix);
     report.reason = encoded.reason;
@@ -221,8 +222,8 @@ class WeightNarrower {
     const auto append = [&](std::string_view op, std::vector<ValueId> inputs, Attributes attributes,
                             bool is_last) {
       const ValueId output = is_last ? node.outputs[0] : add_value(graph, {});
-      complete_node(nodes.emplace_back(find_op(op), node.name, std::move(inputs), std::vector{output},
-                                       std::move(attributes)));
+      complete_node(nodes.emplace_back(
+          Node{find_op(op), node.name, std::move(inputs), std::vector{output}, std::move(attributes)}));
       return output;
     };
     const auto cast = [&](ValueId value, DType to, bool is_last) {
