@@ -25,11 +25,16 @@ ROOT = Path(__file__).resolve().parents[1]
 PARTS = ("tests", "sanitizer", "models", "times")
 TIMED_MODELS = ("resnet50", "bert_base", "vit_base")
 BATCHES = (1, 32)
+SKIPPED = 77  # The status of a test whose data is missing.
 
 # As ||result - expected|| / ||expected||, against PyTorch in float64.
 MAX_ERRORS = {"f32": 1e-4, "tf32": 1e-2, "f16": 1e-2, "f16 interpreted": 1e-2, "bf16": 1e-1}
 
 Check = tuple[Sequence[object], dict[str, str]]
+
+
+def on_cuda(script: str) -> list[object]:
+    return [sys.executable, ROOT / "tests/onnx" / script, "--device", "cuda"]
 
 
 def list_checks(build: Path, parts: list[str]) -> dict[str, Check]:
@@ -40,25 +45,25 @@ def list_checks(build: Path, parts: list[str]) -> dict[str, Check]:
     interpreted = {"NPURT_CUDA_SPECIALISE": "never"}
     checks: dict[str, Check] = {}
     if "tests" in parts:
-        nodes = [sys.executable, ROOT / "tests/onnx/node_tests.py", "--device", "cuda"]
         checks = {
             "device tests": (device, {}),
             "device tests, specialised": (device, specialised),
             "kernel tests": ([build / "bin/backends_test"], interpreted),
             "1,000 random graphs": (graphs, {"NPURT_GRAPHS": "1000", **interpreted}),
             "30 random graphs, specialised": (graphs, {"NPURT_GRAPHS": "30", **specialised}),
-            "ONNX node tests": (nodes, interpreted),
+            "ONNX node tests": (on_cuda("node_tests.py"), interpreted),
+            "acceptance cases": (on_cuda("shared_cases.py"), {}),
         }
     if "sanitizer" in parts:
         # One test fails an allocation on purpose, and another is too long a loop for the tools.
-        sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"]
+        sanitizer = ["compute-sanitizer", "--report-api-errors=no"]
+        strict = [*sanitizer, "--error-exitcode=1"]
         brief = [*device, "-tce=sessions on several threads*"]
-        own_kernels = "--kernel-name=kns=npurt"
         checks |= {
-            "memcheck, device tests": ([*sanitizer, *brief], {}),
-            "memcheck, random graphs": ([*sanitizer, *graphs], interpreted),
-            "racecheck": ([*sanitizer, "--tool=racecheck", own_kernels, *brief], interpreted),
-            "synccheck": ([*sanitizer, "--tool=synccheck", own_kernels, *brief], interpreted),
+            "memcheck, device tests": ([*strict, *brief], {}),
+            "memcheck, random graphs": ([*strict, *graphs], interpreted),
+            "synccheck": ([*strict, "--tool=synccheck", *brief], interpreted),
+            "racecheck, outside cuDNN": ([*sanitizer, "--tool=racecheck", *brief], interpreted),
         }
     return checks
 
@@ -70,10 +75,16 @@ def run_check(build: Path, label: str, check: Check) -> bool:
     done = subprocess.run(
         list(map(str, command)), cwd=ROOT, env=environment, capture_output=True, errors="replace"
     )
-    if done.returncode != 0:
+    if done.returncode == SKIPPED:
+        print_cells(label, "skipped", "")
+        return True
+    # racecheck objects to some of cuDNN's own kernels, and its filter for names makes others fault.
+    races = [line for line in done.stdout.splitlines() if " access at " in line]
+    passed = done.returncode == 0 and all("cudnn" in line for line in races)
+    if not passed:
         print(f"{label} exits with {done.returncode}:\n{done.stdout}{done.stderr}", file=sys.stderr)
-    print_cells(label, verdict(done.returncode == 0), f"{time.perf_counter() - start:.0f}")
-    return done.returncode == 0
+    print_cells(label, verdict(passed), f"{time.perf_counter() - start:.0f}")
+    return passed
 
 
 def print_measurements(rows: dict[str, gpu_worker.Measurement]) -> None:

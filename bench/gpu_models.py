@@ -13,7 +13,6 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "models"))
 import vision
 from data_sets import MODEL_FILE, Tensors, write_data_sets
 from exporters import Network, torchscript
-from stimuli import photographs
 
 TOKENS = 128
 EXPORT_THREADS = 2
@@ -46,12 +45,6 @@ def _bert(**sizes: int) -> Network:
     return Network(_with_biases(module), feeds, open_axes, ["last_hidden_state"])
 
 
-def _vit() -> Network:
-    module = transformers.ViTForImageClassification(transformers.ViTConfig(num_labels=1000))
-    feeds = [{"pixel_values": photographs(batch, 224, 224)} for batch in (1, 4)]
-    return Network(_with_biases(module), feeds, {"pixel_values": {0: "batch"}}, ["logits"])
-
-
 def _whisper_encoder() -> Network:
     module = transformers.WhisperModel(transformers.WhisperConfig()).get_encoder()
     rng = np.random.default_rng(0)
@@ -63,7 +56,8 @@ def _whisper_encoder() -> Network:
 NETWORKS: dict[str, Callable[[], Network]] = {
     "resnet50": partial(vision.torchvision_random, "resnet50"),
     "bert_base": _bert,
-    "vit_base": _vit,
+    # Under torch.compile, the ViT of transformers does its attention in float32, at half the speed.
+    "vit_base": partial(vision.timm_random, "vit_base_patch16_224"),
     "resnet18": partial(vision.torchvision_random, "resnet18"),
     "mobilenet_v2": partial(vision.torchvision_random, "mobilenet_v2"),
     "efficientnet_b0": partial(vision.torchvision_random, "efficientnet_b0"),

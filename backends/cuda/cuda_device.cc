@@ -45,6 +45,7 @@ Refusal unless_whole_bytes(const Graph& graph, const Node& node) {
   const DType data = graph.dtype(node.inputs[0]);
   const DType indices = graph.dtype(node.inputs[1]);
   if (!dvm::is_addressable(data)) return fmt::format("on {}", dtype_name(data));
+  if (graph.dims(node.inputs[0]).size() > kMaxGatherAxes) return "over more than eight axes";
   return indices == DType::kI64 || indices == DType::kI32 ? "" : fmt::format("by {}", dtype_name(indices));
 }
 
@@ -72,6 +73,8 @@ constexpr std::array kEntries{
     Entry{"MaxPool", unless_image, on_images("pool", 0), bind_pool},
     Entry{"AveragePool", unless_image, on_images("pool", 0), bind_pool},
     Entry{"Gather", unless_whole_bytes, {.name = "gather"}, bind_gather},
+    Entry{"GatherElements", unless_whole_bytes, {.name = "gather"}, bind_gather},
+    Entry{"GatherND", unless_whole_bytes, {.name = "gather"}, bind_gather},
 };
 
 const Entry* find_entry(const Node& node) {

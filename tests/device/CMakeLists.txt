@@ -19,6 +19,7 @@ endforeach()
 find_package(Python3 COMPONENTS Interpreter)
 if(Python3_FOUND)
   npurt_onnx_test(node_tests_device ../onnx/node_tests.py --device test)
+  npurt_onnx_test(shared_cases_device ../onnx/shared_cases.py --device test)
 endif()
 
 if(TARGET npurt_cuda)

@@ -94,6 +94,12 @@ TEST_CASE("a residual block keeps its channels last, and converts only its input
   CHECK(c.steps() == "vector conv pool matmul conv");
 }
 
+TEST_CASE("rotary is bytecode on a device, although the CPU has a kernel") {
+  DeviceCase c;
+  c.check({c.op("Rotary", {c.linear(c.input({-3, 2, 8}), 16), c.input({2, 16}), c.input({2, 16})})});
+  CHECK(c.steps().find("cpu:") == std::string::npos);
+}
+
 TEST_CASE("weights of 16 bits stay on the device, and quantised ones fall back") {
   DeviceCase c;
   const ValueId x = c.input({-3, 24});

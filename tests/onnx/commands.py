@@ -70,7 +70,12 @@ def failures_on_device(folders, device):
 
 
 def failures_among(folders, mode):
-    """What went wrong in each folder that fails, by the folder's name."""
+    """What went wrong in each folder that fails, by the folder's name.
+
+    A mode that is not in MODES is the name of a device.
+    """
+    if mode not in MODES:
+        return failures_on_device(folders, mode)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         problems = pool.map(lambda folder: check_folder(folder, mode), folders)
     return {folder.name: text for folder, text in zip(folders, problems, strict=True) if text}

@@ -63,16 +63,14 @@ def main():
     if not folders or (not flags.filter and len(folders) != SELECTED):
         sys.exit(f"{len(folders)} tests are selected")
 
-    if flags.device:
-        failures = commands.failures_on_device(folders, flags.device)
-    else:
-        failures = commands.failures_among(folders, flags.mode)
+    mode = flags.device or flags.mode
+    failures = commands.failures_among(folders, mode)
     known = known_failures().keys() & {folder.name for folder in folders}
     for name in sorted(failures.keys() - known):
         print(f"FAILED {name}: {failures[name]}")
     for name in sorted(known - failures.keys()):
         print(f"PASSED {name}: take it off known_failures.txt")
-    print(f"{len(folders) - len(failures)} of {len(folders)} pass ({flags.device or flags.mode})")
+    print(f"{len(folders) - len(failures)} of {len(folders)} pass ({mode})")
     sys.exit(failures.keys() != known)
 
 

@@ -13,6 +13,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", "--filter", default="", help="a pattern that the names must hold")
     parser.add_argument("--mode", choices=commands.MODES, action="append")
+    parser.add_argument("--device", help="one with memory of its own, in place of the modes")
     flags = parser.parse_args()
     shared = Path(os.environ.get("NPURT_SHARED", commands.ROOT.parent / "shared"))
     models = [*shared.glob("cases/*/model.onnx"), *shared.glob("models/*/model.onnx")]
@@ -23,7 +24,7 @@ def main():
         sys.exit("no case matches the filter")
 
     failed = False
-    for mode in flags.mode or commands.MODES:
+    for mode in [flags.device] if flags.device else flags.mode or commands.MODES:
         failures = commands.failures_among(folders, mode)
         for name, problem in failures.items():
             print(f"FAILED {name} ({mode}): {problem}")

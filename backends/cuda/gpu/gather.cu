@@ -9,23 +9,34 @@ template <typename Unit>
 __global__ void gather_kernel(const __grid_constant__ GatherProblem problem, Long items) {
   const Long units = problem.slice_bytes / sizeof(Unit);
   for_each_item(items, [&](Long item) {
-    Long outer = item;
-    const Long unit = take_digit(outer, units);
-    const Long place = take_digit(outer, problem.count);
-    const Long index = problem.has_wide_indices ? reinterpret_cast<const Long*>(problem.indices)[place]
-                                                : reinterpret_cast<const int*>(problem.indices)[place];
-    const bool is_valid = index >= -problem.length && index < problem.length;
-    if (!is_valid && unit == 0 && problem.fault->node == nullptr)
-      *problem.fault = {problem.node, index, problem.length};
-    const Long row = outer * problem.length + (index < 0 ? index + problem.length : index);
+    Long position = item;
+    const Long unit = take_digit(position, units);
+    Long slice = 0;
+    Long tuple = 0;
+    for (int axis = 0; axis < problem.walked_count; ++axis) {
+      const Long digit = take_digit(position, problem.walked[axis].size);
+      slice += digit * problem.walked[axis].data_stride;
+      tuple += digit * problem.walked[axis].index_stride;
+    }
+    for (int axis = 0; axis < problem.picked_count; ++axis) {
+      const Long size = problem.picked[axis].size;
+      Long index = problem.has_wide_indices ? reinterpret_cast<const Long*>(problem.indices)[tuple + axis]
+                                            : reinterpret_cast<const int*>(problem.indices)[tuple + axis];
+      if (index < -size || index >= size) {
+        if (unit == 0 && problem.fault->node == nullptr) *problem.fault = {problem.node, index, size};
+        index = 0;
+      }
+      slice += (index < 0 ? index + size : index) * problem.picked[axis].data_stride;
+    }
     reinterpret_cast<Unit*>(problem.result)[item] =
-        is_valid ? reinterpret_cast<const Unit*>(problem.data)[row * units + unit] : Unit{};
+        reinterpret_cast<const Unit*>(problem.data)[slice * units + unit];
   });
 }
 
 template <typename Unit>
 cudaError_t launch(const GatherProblem& problem, cudaStream_t stream) {
-  const Long items = problem.outer * problem.count * (problem.slice_bytes / sizeof(Unit));
+  Long items = problem.slice_bytes / sizeof(Unit);
+  for (int axis = 0; axis < problem.walked_count; ++axis) items *= problem.walked[axis].size;
   gather_kernel<Unit><<<flat_blocks(items), kFlatThreads, 0, stream>>>(problem, items);
   return cudaGetLastError();
 }
