@@ -62,7 +62,10 @@ def list_checks(build: Path, parts: list[str]) -> dict[str, Check]:
         checks |= {
             "memcheck, device tests": ([*strict, *brief], {}),
             "memcheck, random graphs": ([*strict, *graphs], interpreted),
-            "synccheck": ([*strict, "--tool=synccheck", *brief], interpreted),
+            "synccheck": (
+                [*strict, "--tool=synccheck", "--num-cuda-barriers=256", *brief],
+                interpreted,
+            ),
             "racecheck, outside cuDNN": ([*sanitizer, "--tool=racecheck", *brief], interpreted),
         }
     return checks

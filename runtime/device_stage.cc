@@ -11,9 +11,9 @@ namespace npurt {
 DeviceStage::DeviceStage(const Variant& variant, Stage stage, const Shape& symbols, Workbench& bench,
                          const DeviceStage* similar)
     : variant_(variant), bench_(bench), symbols_(symbols), ends_on_device_(variant.plan.graph.values.size()) {
-  const auto own = std::ranges::equal_range(variant.plan.steps, stage, {}, &Step::stage);
-  first_ = own.begin() - variant.plan.steps.begin();
-  steps_.resize(own.size());
+  const std::vector<Step>& all = variant.plan.steps;
+  first_ = std::ranges::lower_bound(all, stage, {}, &Step::stage) - all.begin();
+  steps_.resize(std::ranges::count(all, stage, &Step::stage));
   bind_steps(similar);
   for (const bool on_device : {false, true}) lay_out(on_device, stage == Stage::kRun);
 }
