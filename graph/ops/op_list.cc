@@ -35,6 +35,7 @@ std::vector<OpDef> convolution_ops();
 std::vector<OpDef> integer_product_ops();
 std::vector<OpDef> attention_ops();
 std::vector<OpDef> rotary_ops();
+std::vector<OpDef> expect_ops();
 
 namespace {
 
@@ -72,6 +73,7 @@ std::vector<Family> families() {
       integer_product_ops,
       attention_ops,
       rotary_ops,
+      expect_ops,
   };
 }
 

@@ -214,7 +214,16 @@ class GroupQueryAttention(ModelCase):
         self.assert_refused(group_query(", sliding_window_cache = 1"), "sliding_window_cache")
         self.assert_refused(group_query(', k_quant_type = "PER_TENSOR"'), "quantised cache")
         self.assert_refused(group_query(", local_window_size = 0"), "local_window_size")
-        self.assert_run_fails(group_query(), step(1, 2, [7]), "out of range")
+
+    def test_lengths_that_do_not_fit(self):
+        for last, total, cause in [
+            (6, 7, "more earlier tokens than the past holds"),
+            (2, 2, "total_sequence_length is too small"),
+            (2, 0, "total_sequence_length is too small"),
+            (-5, 3, "seqlens_k is negative"),
+        ]:
+            inputs = [*step(1, 2, [3])[:5], np.int32([last]), np.array(total, np.int32)]
+            self.assert_run_fails(group_query(), inputs, cause)
 
 
 class AttentionWithPast(ModelCase):

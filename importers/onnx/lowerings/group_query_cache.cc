@@ -36,12 +36,26 @@ ValueId concatenated(Composer& graph, const Operands& operands) {
   return graph.concat({operands[0], operands[1]}, 2);
 }
 
-// Gathers each entry from [past, added, a zero]. Lengths that the past or the total cannot hold give an index
-// that is out of range, and so fail the run.
+// The operands are the past, what is added, the starts, the total and the lengths.
+ValueId checked_starts(Composer& graph, const Operands& operands) {
+  ValueId starts = operands[2];
+  const auto expect_at_most = [&](ValueId a, ValueId b, const std::string& fault) {
+    starts = graph.add("Expect", {starts, graph.add("LessOrEqual", {a, b})},
+                       {{"message", "in GroupQueryAttention, " + fault}});
+  };
+  expect_at_most(graph.index(1), operands[4], "seqlens_k is negative; give each item's length less 1");
+  expect_at_most(graph.add("Add", {starts, graph.size(operands[1], 2)}), operands[3],
+                 "total_sequence_length is too small; it must cover the new tokens and each seqlens_k + 1");
+  expect_at_most(starts, graph.size(operands[0], 2),
+                 "seqlens_k counts more earlier tokens than the past holds");
+  return starts;
+}
+
+// Gathers each entry from [past, added, a zero].
 ValueId scattered(Composer& graph, const Operands& operands) {
   const ValueId past = operands[0];
   const ValueId added = operands[1];
-  const ValueId starts = graph.unsqueeze(operands[2], {1});
+  const ValueId starts = graph.unsqueeze(checked_starts(graph, operands), {1});
   const ValueId total = operands[3];
   const auto where = [&](std::string_view test, ValueId a, ValueId b, ValueId then, ValueId otherwise) {
     return graph.add("Where", {graph.add(test, {a, b}), then, otherwise});
@@ -52,9 +66,7 @@ ValueId scattered(Composer& graph, const Operands& operands) {
   const ValueId places = graph.iota(graph.add("Max", {held, total}));
   const ValueId among_added = graph.add("Add", {graph.add("Sub", {places, starts}), held});
   const ValueId later = where("Less", places, ends, among_added, graph.add("Add", {held, tokens}));
-  const ValueId nowhere = graph.index(kToEnd);
-  ValueId sources = where("Less", places, starts, places, later);
-  sources = where("Less", held, starts, nowhere, where("Less", total, ends, nowhere, sources));
+  const ValueId sources = where("Less", places, starts, places, later);
 
   const ValueId source =
       graph.add("Pad", {concatenated(graph, operands), graph.list({0, 0, 0, 0, 0, 0, 1, 0})});
@@ -95,7 +107,7 @@ ValueId GroupQueryCache::present(ValueId past, ValueId added) const {
     const ValueId joined = graph.add("Add", {graph.size(operands[0], 2), graph.size(operands[1], 2)});
     return either(graph, graph.add("Equal", {joined, operands[3]}), operands, concatenated, scattered);
   };
-  return either(graph_, is_full_, {past, added, starts_, total_}, when_full, scattered);
+  return either(graph_, is_full_, {past, added, starts_, total_, lengths_}, when_full, scattered);
 }
 
 ValueId GroupQueryCache::mask(DType dtype, bool causal, int64_t window) const {
