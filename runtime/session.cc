@@ -75,6 +75,20 @@ struct Session::State {
     states.supply(given(), inputs);
   }
 
+  // A node's error shows sizes that the caller never passed, so it is told where they come from.
+  template <typename Work>
+  auto with_advice(const Work& work) {
+    try {
+      return work();
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kInvalidArgument) throw;
+      const std::string advice = states.advice(given());
+      if (advice.empty() || std::string_view(error.what()).find("the state '") != std::string_view::npos)
+        throw;
+      fail(error.code(), "{}; {}", error.what(), advice);
+    }
+  }
+
   std::shared_ptr<const Model> model;
   Workbench bench;
   Executor executor;
@@ -102,7 +116,7 @@ void Session::keep_on_device(size_t index, bool keeps) {
 
 bool Session::prepare(std::span<const Tensor> inputs) {
   state_->take(inputs);
-  return state_->executor.prepare(state_->inputs, state_->outputs);
+  return state_->with_advice([&] { return state_->executor.prepare(state_->inputs, state_->outputs); });
 }
 
 void Session::run(std::span<const Tensor> inputs, std::span<const std::span<std::byte>> targets) {
@@ -116,7 +130,8 @@ void Session::try_run(std::span<const Tensor> inputs, std::span<const std::span<
   check_memory(*state.model, state.given(), targets);
   state.outputs.begin(state.given(), targets);
   state.bench.kernel_count = 0;
-  state.bench.pool.enter([&] { state.executor.run(state.inputs, state.outputs); });
+  state.with_advice(
+      [&] { state.bench.pool.enter([&] { state.executor.run(state.inputs, state.outputs); }); });
 }
 
 std::vector<KernelReport> Session::profile(std::span<const Tensor> inputs) {

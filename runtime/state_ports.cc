@@ -64,16 +64,25 @@ StatePort describe(const Graph& graph, size_t index, size_t states) {
   return state;
 }
 
-// Some exporters leave a cache's head size open, though the ops fix it.
-void replace_guesses(const Graph& graph, std::vector<StatePort>& states) {
+// Some exporters leave a cache's head size open, though the ops fix it. Others hide the Concat behind a Cast
+// or a Transpose, or stack keys and values, so that only the sizes show a state to grow.
+void infer_first_sizes(const Graph& graph, std::vector<StatePort>& states) {
   std::optional<Graph> inferred;
   for (size_t index = 0; index < states.size(); ++index) {
     std::vector<FirstSize>& sizes = states[index].first_sizes;
-    if (states[index].cache_axis < 0 || std::ranges::none_of(sizes, &FirstSize::is_guess)) continue;
+    const bool is_cache = states[index].cache_axis >= 0;
+    const auto is_doubtful = [&](const FirstSize& size) {
+      return is_cache ? size.is_guess : !size.is_certain();
+    };
+    if (std::ranges::none_of(sizes, is_doubtful)) continue;
     if (ShapeEnv env(ShapeEnv::Mode::kProve); !inferred) infer_graph(inferred.emplace(graph), env);
-    const std::optional<Dims>& dims = inferred->values[graph.outputs[index].value].dims;
-    for (size_t axis = 0; dims && dims->size() == sizes.size() && axis < sizes.size(); ++axis) {
-      if (sizes[axis].is_guess && (*dims)[axis].is_constant()) sizes[axis] = {(*dims)[axis].constant()};
+    const Dims& before = inferred->dims(graph.inputs[index].value);
+    const std::optional<Dims>& after = inferred->values[graph.outputs[index].value].dims;
+    for (size_t axis = 0; after && after->size() == sizes.size() && axis < sizes.size(); ++axis) {
+      if (!is_doubtful(sizes[axis])) continue;
+      const Dim& size = (*after)[axis];
+      if (is_cache && size.is_constant()) sizes[axis] = {size.constant()};
+      if ((size - before[axis]).lower_bound() > 0) sizes[axis] = {0};
     }
   }
 }
@@ -117,7 +126,7 @@ std::vector<StatePort> separate_state(Graph& graph, std::span<const Tie> ties) {
   move_to_front(graph.outputs, ties, &Tie::output);
   std::vector<StatePort> states;
   for (size_t index = 0; index < ties.size(); ++index) states.push_back(describe(graph, index, ties.size()));
-  replace_guesses(graph, states);
+  infer_first_sizes(graph, states);
   for (size_t index = 0; index < states.size(); ++index) {
     if (states[index].cache_axis >= 0) store_axis_first(graph, index, states[index].cache_axis);
   }

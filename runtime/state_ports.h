@@ -11,11 +11,14 @@ namespace npurt {
 
 // One size of a state before its first run.
 struct FirstSize {
+  // Any other stands only if the first run gives it back: exporters reuse names for sizes that differ.
+  bool is_certain() const { return input < 0 && !is_guess; }
+
   int64_t size = 0;
   // Where it is not negative, the size is that of this axis of this ordinary input.
   int input = -1;
   int axis = 0;
-  bool is_guess = false;  // Nothing tells it, so it stands only if the first run gives it back.
+  bool is_guess = false;  // Nothing tells it.
 };
 
 struct StatePort {

@@ -30,6 +30,12 @@ void reorder(const StatePort& state, const Shape& sizes, bool to_memory, const s
   swap_axes(from, to, to_memory ? outer : length, to_memory ? length : outer, bytes / outer / length);
 }
 
+std::string untold_size(const StatePort& state, size_t axis) {
+  return fmt::format(
+      "the model does not tell the first size of axis {} of the state '{}' ({}); set its first value", axis,
+      state.port.name, port_type_text(state.port));
+}
+
 }  // namespace
 
 StateStore::StateStore(std::span<const StatePort> ports, int64_t capacity)
@@ -76,11 +82,28 @@ void StateStore::check_result(size_t index) const {
          shape_text(slot.staged_sizes), state.port.name, port_type_text(state.port));
   }
   for (size_t axis = 0; !slot.has_value && axis < slot.sizes.size(); ++axis) {
-    if (!state.first_sizes[axis].is_guess || slot.sizes[axis] == slot.staged_sizes[axis]) continue;
-    fail(kInvalid,
-         "the model does not tell the first size of axis {} of the state '{}' ({}); set its first value",
-         axis, state.port.name, port_type_text(state.port));
+    if (state.first_sizes[axis].is_certain() || slot.sizes[axis] == slot.staged_sizes[axis]) continue;
+    fail(kInvalid, "{}", untold_size(state, axis));
   }
+}
+
+std::string StateStore::advice(std::span<const Tensor> inputs) const {
+  std::string cache;
+  for (size_t index = 0; index < slots_.size(); ++index) {
+    const StatePort& state = ports_[index];
+    const Shape& held = sizes(index);
+    for (size_t axis = 0; axis < held.size(); ++axis) {
+      const FirstSize& first = state.first_sizes[axis];
+      if (first.is_guess && !has_value(index)) return untold_size(state, axis);
+      if (first.input < 0 || held[axis] == inputs[first.input].shape[first.axis]) continue;
+      return fmt::format("the state '{}' is {}, so reset it before '{}' changes to {}", state.port.name,
+                         shape_text(held), (*state.port.dims)[axis].name,
+                         inputs[first.input].shape[first.axis]);
+    }
+    if (state.cache_axis >= 0 && cache.empty())
+      cache = fmt::format("the state '{}' has {} entries", state.port.name, held[state.cache_axis]);
+  }
+  return cache;
 }
 
 std::byte* StateStore::stage_in_next(size_t index) {

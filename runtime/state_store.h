@@ -5,6 +5,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <vector>
 
 #include "base/aligned_buffer.h"
@@ -27,6 +28,8 @@ class StateStore {
   std::byte* stage_result(size_t index, const Shape& stored_sizes, bool extends);
   // Stages a copy of a plain tensor, which may be unaligned; null stages the lack of a value.
   void stage(size_t index, const Tensor* value);
+  // What about the states may explain why a run failed on the `inputs` of supply(); it may be empty.
+  std::string advice(std::span<const Tensor> inputs) const;
   void commit() noexcept;
   void discard() noexcept;
 

@@ -4,8 +4,10 @@
 //
 // It prints COUNT ids, one a line. generate.py turns text into ids and back.
 #include <algorithm>
+#include <charconv>
 #include <iostream>
 #include <numeric>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -14,6 +16,14 @@
 namespace {
 
 using Ids = std::vector<int64_t>;
+
+int64_t number(const std::string& text) {
+  int64_t value = -1;
+  const char* end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, value).ptr != end || value < 0)
+    throw std::runtime_error("'" + text + "' is not a count or a token id; generate.py takes text");
+  return value;
+}
 
 class Generator {
  public:
@@ -63,9 +73,9 @@ int main(int argc, char** argv) {
   }
   try {
     Ids tokens;
-    for (int index = 3; index < argc; ++index) tokens.push_back(std::stoll(argv[index]));
+    for (int index = 3; index < argc; ++index) tokens.push_back(number(argv[index]));
     Generator generator(argv[1]);
-    for (int count = std::stoi(argv[2]); count > 0; --count) {
+    for (int64_t count = number(argv[2]); count > 0; --count) {
       tokens = {generator.next(tokens)};
       std::cout << tokens[0] << '\n' << std::flush;
     }

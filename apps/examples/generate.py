@@ -2,6 +2,7 @@
 """Answers a prompt with a language model. It only tokenises: generate.cc runs the model."""
 
 import argparse
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,10 @@ def main() -> int:
     parser.add_argument("--tokens", type=int, default=200, help="the most to generate")
     parser.add_argument("--program", type=Path, default=BUILT, help="generate.cc, compiled")
     args = parser.parse_args()
+    if not args.model.is_file():
+        parser.error(f"there is no model file {args.model}")
+    if not shutil.which(args.program):
+        parser.error(f"there is no program {args.program}; build it, or pass --program")
 
     tokenizer = AutoTokenizer.from_pretrained(args.tokenizer or args.model.parent)
     if tokenizer.chat_template:

@@ -22,7 +22,8 @@ int parse_count(std::string_view key, std::string_view value) {
   int count = 0;
   const char* end = value.data() + value.size();
   const auto [stop, problem] = std::from_chars(value.data(), end, count);
-  if (problem != std::errc() || stop != end || count < 0) refuse(key, value, "a whole number, 0 or more");
+  if (problem != std::errc() || stop != end || count < 0)
+    refuse(key, value, "a whole number from 0 to 2147483647");
   return count;
 }
 

@@ -200,8 +200,7 @@ NPURT_API void npurt_options_free(npurt_options* options);
  *     "state"    "" (the ties that the file holds), "none", or ties such as "h=h_out,past.*=present.*"
  *   Read by npurt_session_create, which takes what is not set from the model's options:
  *     "threads"  "0" (every core that the process may use), or a larger number
- *     "cache_capacity"  "0", or the entries that each cache has room for from the start. One that is full
- * doubles.
+ *     "cache_capacity"  "0", or the entries that each cache has room for from the start
  */
 NPURT_API npurt_status* npurt_options_set(npurt_options* options, const char* key, const char* value);
 
@@ -302,7 +301,7 @@ NPURT_API npurt_status* npurt_session_get_output(const npurt_session* session, s
 /* A state is an input that is tied to an output: each session feeds it with the result of its last successful
  * run. Neither port is among the model's inputs and outputs. A state starts as zeros, and is empty along an
  * open axis that the model concatenates on. One whose output is that concatenation is a cache: it grows in
- * place.
+ * place, and doubles when it is full.
  */
 NPURT_API npurt_status* npurt_model_state_count(const npurt_model* model, size_t* count);
 /* Describes the tied input. */

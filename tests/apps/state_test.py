@@ -29,6 +29,11 @@ class Decoding(CommandTest):
             self.skipTest("run `models/export.py smollm2` first")
         self.assert_same_tokens(SMOLLM2)
 
+    def test_the_example_names_a_bad_token(self):
+        for token in ("hello", "3x", "-1"):
+            model = DECODERS / "tiny_gpt2/model.onnx"
+            self.assert_refused(f"'{token}' is not a count", "generate", model, 1, token)
+
     def token_flags(self, past, new):
         return [
             *("-i", self.array("ids.npy", [np.arange(new)], np.int64)),
@@ -83,6 +88,42 @@ class Commands(CommandTest):
         self.assert_refused(
             "first size of axis 0 of the state 'sum'", *run, self.array("x.npy", [1, 2])
         )
+
+    def test_a_shared_name_is_not_trusted_for_a_first_size(self):
+        model = self.model("""(float[n] x, float[n] past) => (float[?] y, float[?] kept)
+            <int64[1] from = {-3}, int64[1] to = {9}>
+            { old = Neg(past) y = Concat<axis = 0>(old, x) kept = Slice(y, from, to) }""")
+        run = ["npu-run", model, "--state", "past=kept", "-i", self.array("x.npy", [1, 2])]
+        self.assert_refused("first size of axis 0 of the state 'past'", *run)
+
+    def test_a_state_that_grows_starts_empty_wherever_its_concat_lies(self):
+        for name in ("new", "old"):
+            model = self.model(f"""(float[1,new] x, float16[{name},1] past)
+                => (float[1,?] y, float16[?,1] present) {{
+                wide = Cast<to = 1>(past) row = Transpose(wide) y = Concat<axis = 1>(row, x)
+                column = Transpose(y) present = Cast<to = 10>(column) }}""")
+            for index, (new, seen) in enumerate([([1, 2], [1, 2]), ([3], [1, 2, 3])]):
+                self.data_set(index, [np.float32([new])], [np.float32([seen])])
+            self.call("npu-run", model, "--state", "past=present", "--check", ".")
+
+    def test_an_error_tells_which_state_does_not_fit(self):
+        text = """(float[batch,1] x, float[?] mask, float[batch,n] past)
+            => (float[?,?] y, float[?,?] present)
+            { present = Concat<axis = 1>(past, x) y = Mul(present, mask) }"""
+
+        def run(model, batch, seen):
+            flags = ["--shape", f"x={batch},1", "--shape", f"mask={seen}"]
+            return ["npu-run", model, "--state", "past=present", *flags]
+
+        model = self.model(text)
+        self.call(*run(model, 2, 1), "--save-state", "s")
+        for message, sizes in [
+            (r"'past' is \[2,1\], so reset it before 'batch' changes to 3", (3, 2)),
+            ("the state 'past' has 1 entries", (2, 3)),
+        ]:
+            self.assert_refused(message, *run(model, *sizes), "--load-state", "s")
+        unnamed = self.model(text.replace("batch", "?"))
+        self.assert_refused("first size of axis 0 of the state 'past'", *run(unnamed, 2, 1))
 
     def test_a_cache_may_lie_in_a_branch(self):
         model = self.model("""(float[2,1] x, bool go_on, float[2,n] past)

@@ -202,6 +202,9 @@ TEST_CASE("bad ties are refused by name") {
     CHECK_THROWS_WITH(npu::Model(file.path(), npu::Options().set("state", bad.first)), Contains(bad.second));
   }
   Stream stream(file.path(), "state", "sum=present,past=y");
+  CHECK_THROWS_WITH(stream.step({1, 2, 3, 4}), Contains("first size of axis 0 of the state 'past'"));
+  const Shape empty{2, 0};
+  stream.set_state(0, npu::tensor(NPURT_FLOAT32, empty, nullptr, 0));
   CHECK_THROWS_WITH(stream.step({1, 2, 3, 4}), Contains("cannot become the state 'sum'"));
 }
 
