@@ -23,6 +23,9 @@ install(FILES examples/classify.c examples/generate.cc DESTINATION ${CMAKE_INSTA
 
 # Everything that a user runs, without the tests.
 add_custom_target(apps DEPENDS classify generate)
+if(TARGET npurt_cuda)
+  add_dependencies(apps npurt_cuda)
+endif()
 
 # npu-JOB, from npu_JOB.cc.
 file(GLOB mains CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} npu_*.cc)

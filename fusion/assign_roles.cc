@@ -32,7 +32,8 @@ class RoleAssigner {
     if (node.op->name == "Attention" && is_single_zero(node.input(3))) node.inputs.resize(3);
     const std::optional<KernelTraits> traits = planning_.target.kernel_for(graph_, node);
     // Bytecode on a device is better than the CPU's kernel between two transfers.
-    const bool is_spelt = node.op->name == "Rotary" && planning_.target.has_own_memory() && traits && !traits->on_device;
+    const bool is_spelt =
+        node.op->name == "Rotary" && planning_.target.has_own_memory() && traits && !traits->on_device;
     if (traits && !is_spelt) {
       // Their parameters are in `resolved`, so a run need not compute them.
       if (node.op->name == "Resize") node.inputs.resize(1);
