@@ -52,14 +52,16 @@ void quantize(Graph& graph, const std::string& sample_folder, ConversionReport& 
   constexpr size_t kSamplesCompared = 8;
   const Graph original = graph;
   std::vector<std::vector<Tensor>> compared;
-  if (!sample_folder.empty()) {
+  if (sample_folder.empty()) {
+    report.layers = quantize_weights(graph, report.options);
+  } else {
     const std::vector<std::string> paths = find_samples(sample_folder, original.inputs);
     const auto read = [&](size_t index) { return read_sample(paths[index], original.inputs); };
     report.layers = calibrate_convolutions(graph, {paths, read}, report.options.full_range);
+    add_unreported(report.layers, quantize_weights(graph, report.options));
     while (compared.size() < std::min(paths.size(), kSamplesCompared))
       compared.push_back(read(compared.size()));
   }
-  add_unreported(report.layers, quantize_weights(graph, report.options));
   const auto is_quantized = [](const LayerReport& layer) { return !layer.stored.empty(); };
   if (std::ranges::any_of(report.layers, is_quantized))
     report.error = measure_output_error(original, graph, compared);

@@ -155,8 +155,7 @@ void add_unreported(std::vector<LayerReport>& calibrated, const std::vector<Laye
   for (const LayerReport& layer : calibrated) names.insert(layer.name);
   for (LayerReport layer : others) {
     if (layer.op == "Conv" && names.contains(layer.name)) continue;
-    if (layer.op == "Conv" && !names.empty())
-      layer.reason = "only float32 convolutions outside If and Loop are calibrated";
+    if (layer.op == "Conv") layer.reason = "only float32 convolutions outside If and Loop are calibrated";
     calibrated.push_back(std::move(layer));
   }
 }

@@ -12,8 +12,6 @@
 namespace npurt {
 namespace {
 
-constexpr size_t kMostSamples = 8;
-
 constexpr unsigned kSeed = 1;
 
 struct Difference {
@@ -49,7 +47,7 @@ ErrorReport measure_output_error(const Graph& original, const Graph& quantized,
     after.run(inputs);
     for (size_t i = 0; i < differences.size(); ++i) differences[i].add(before.output(i), after.output(i));
   };
-  for (const std::vector<Tensor>& inputs : samples.first(std::min(samples.size(), kMostSamples))) {
+  for (const std::vector<Tensor>& inputs : samples) {
     before.run(inputs);
     compare(inputs);
   }
@@ -65,7 +63,7 @@ ErrorReport measure_output_error(const Graph& original, const Graph& quantized,
       report.outputs.push_back({original.outputs[i].name,
                                 d.squares == 0 ? 0 : std::sqrt(d.squares / d.original_squares), d.largest});
   }
-  if (report.outputs.empty()) report.obstacle = "the model has no float output to compare";
+  if (report.outputs.empty()) report.obstacle = "the model has no finite float output that keeps its shape";
   return report;
 }
 

@@ -21,7 +21,7 @@ struct ErrorReport {
   std::string obstacle;              // Why there are none.
 };
 
-// Runs both on the first few samples, or without any on those of probe_inputs() that the original accepts.
+// Runs both on the samples, or without any on the inputs that run_on_probe() finds for the original.
 ErrorReport measure_output_error(const Graph& original, const Graph& quantized,
                                  std::span<const std::vector<Tensor>> samples = {});
 

@@ -5,6 +5,7 @@
 
 #include "formats/element.h"
 #include "graph/op_def.h"
+#include "graph/subgraphs.h"
 
 namespace npurt {
 namespace {
@@ -64,12 +65,17 @@ std::vector<Tensor> random_inputs(const Graph& graph, const std::vector<Shape>& 
   return inputs;
 }
 
+bool has_loop(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) {
+    const auto holds_one = [](const auto& subgraph) { return has_loop(*subgraph.second); };
+    return node.op->name == "Loop" || std::ranges::any_of(subgraphs_of(node), holds_one);
+  });
+}
+
 }  // namespace
 
 std::vector<Tensor> run_on_probe(Session& session, const Graph& graph, unsigned seed) {
-  const auto loops = [](const Node& node) { return node.op->name == "Loop"; };
-  if (std::ranges::any_of(graph.nodes, loops))
-    fail(ErrorCode::kUnsupported, "its Loop might never end on them");
+  if (has_loop(graph)) fail(ErrorCode::kUnsupported, "its Loop might never end on them");
   std::string problem = "its first output is empty";
   for (const OpenSizes& guess : kGuesses) {
     std::vector<Shape> shapes;

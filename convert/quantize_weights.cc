@@ -9,6 +9,7 @@
 #include "formats/quantize.h"
 #include "fusion/weight_layouts.h"
 #include "graph/op_def.h"
+#include "graph/subgraphs.h"
 
 namespace npurt {
 namespace {
@@ -29,17 +30,14 @@ std::string format_text(const WeightFormat& format) {
 
 std::string range_obstacle(const Tensor& matrix, WeightType type) {
   const float limit = type == WeightType::kF16 ? 65504 : 0x1.fep127F;
-  const auto fits = [&](float w) { return std::abs(w) <= limit; };
-  if (std::all_of(matrix.as<float>(), matrix.as<float>() + matrix.count(), fits)) return {};
-  return "its weights are not finite, or too large for the type";
-}
-
-// Calls `visit` on each subgraph of the node, with the attribute's name.
-void for_each_subgraph(const Node& node, FunctionRef<void(const std::string&, const Graph&)> visit) {
-  for (const auto& [name, attribute] : std::vector(node.attributes.entries())) {
-    const auto* subgraph = std::get_if<std::shared_ptr<const Graph>>(&attribute);
-    if (subgraph != nullptr && *subgraph) visit(name, **subgraph);
-  }
+  const std::span weights(matrix.as<float>(), matrix.count());
+  if (!std::ranges::all_of(weights, [&](float w) { return std::abs(w) <= limit; }))
+    return "its weights are not finite, or too large for the type";
+  const auto is_subnormal_half = [](float w) { return std::abs(w) < 0x1p-14F; };
+  if (type == WeightType::kF16 && std::ranges::all_of(weights, is_subnormal_half) &&
+      std::ranges::any_of(weights, [](float w) { return w != 0; }))
+    return "its weights are too small for the type";
+  return {};
 }
 
 ValueId add_value(Graph& graph, Value value) {
@@ -89,11 +87,11 @@ class WeightNarrower {
     const Uses uses(graph);
     std::vector<Node> nodes;
     for (Node node : graph.nodes) {
-      for_each_subgraph(node, [&](const std::string& name, const Graph& subgraph) {
-        auto copy = std::make_shared<Graph>(subgraph);
+      for (const auto& [name, subgraph] : subgraphs_of(node)) {
+        auto copy = std::make_shared<Graph>(*subgraph);
         narrow(*copy);
         node.attributes.set(name, std::shared_ptr<const Graph>(std::move(copy)));
-      });
+      }
       const std::optional<WeightedNode> weighted = weights_of(graph, uses, node);
       const Encoded* encoded = weighted ? encode_and_report(node, *weighted) : nullptr;
       if (encoded == nullptr) {
@@ -120,7 +118,7 @@ class WeightNarrower {
   void survey(const Graph& graph) {
     const Uses uses(graph);
     for (const Node& node : graph.nodes) {
-      for_each_subgraph(node, [&](const std::string& /*name*/, const Graph& subgraph) { survey(subgraph); });
+      for (const auto& [name, subgraph] : subgraphs_of(node)) survey(*subgraph);
       const std::optional<WeightedNode> found = weights_of(graph, uses, node);
       if (found && found->obstacle.empty()) (found->is_table ? tables_ : products_).push_back(found->matrix);
     }

@@ -110,6 +110,12 @@ bool scales_fit_halves(const Tensor& matrix, Range range) {
   return scale >= 0x1p-12F && scale <= 0x1p14F;
 }
 
+// A subnormal half has so few bits that the nearest one may clip much of a quiet group, or be zero.
+float raised_if_subnormal_half(float scale) {
+  if (std::abs(scale) >= 0x1p-14F) return scale;
+  return std::copysign(std::ceil(std::abs(scale) * 0x1p24F) * 0x1p-24F, scale);
+}
+
 Tensor nibbles(const Tensor& levels) {
   const Tensor packed = Tensor::allocate(DType::kI4, levels.shape);
   for (int64_t i = 0, count = levels.count(); i < count; ++i)
@@ -141,6 +147,7 @@ WeightCodes encode_integers(const Tensor& matrix, const WeightFormat& format, Th
     if (format.type == WeightType::kInt8 && !format.full_range) steps = quad_scales(rows, steps);
     for (int64_t i = 0; i < width; ++i) {
       const int64_t place = task / panels * columns + first + i;
+      if (scale_dtype == DType::kF16) steps[i] = raised_if_subnormal_half(steps[i]);
       store_double(scale_dtype, scales.data, place, steps[i]);
       steps[i] = static_cast<float>(load_double(scale_dtype, scales.data, place));
     }

@@ -3,6 +3,7 @@
 #include "graph/builder.h"
 #include "graph/op_def.h"
 #include "graph/ops/quantized.h"
+#include "graph/subgraphs.h"
 
 namespace npurt {
 namespace {
@@ -30,10 +31,7 @@ Shape group_of(const Graph& graph, const Node& node) {
 
 void collect(const Graph& graph, Scalings& scalings) {
   for (const Node& node : graph.nodes) {
-    for (const Attributes::Entry& entry : node.attributes.entries()) {
-      const auto* subgraph = std::get_if<std::shared_ptr<const Graph>>(&entry.second);
-      if (subgraph != nullptr && *subgraph) collect(**subgraph, scalings);
-    }
+    for (const auto& [name, subgraph] : subgraphs_of(node)) collect(*subgraph, scalings);
     if (node.op->name != "QuantMatMul" && node.op->name != "QuantGather") continue;
     bool all_constant = true;
     const auto constant = [&](int input) -> const StoredTensor* {

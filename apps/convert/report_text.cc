@@ -53,7 +53,9 @@ std::string_view remedy(const WeightOptions& options, const std::vector<LayerRep
   const auto is_static = [](const LayerReport& layer) {
     return layer.stored.find("static") != std::string::npos;
   };
-  if (std::ranges::any_of(layers, is_static)) return "--full-range, more samples, or no --calibrate";
+  if (std::ranges::any_of(layers, is_static))
+    return options.full_range ? "more samples, or no --calibrate"
+                              : "--full-range, more samples, or no --calibrate";
   const auto lacks_groups = [](const LayerReport& layer) {
     return layer.stored.find("per channel") != std::string::npos;
   };

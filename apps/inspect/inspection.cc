@@ -1,6 +1,7 @@
 #include "apps/inspect/inspection.h"
 
 #include "graph/scaled_constants.h"
+#include "graph/subgraphs.h"
 
 namespace npurt {
 namespace {
@@ -15,10 +16,7 @@ void add_weights(const Graph& graph, std::unordered_map<const StoredTensor*, siz
         {value.name, desc, bytes, bytes - byte_size(desc.dtype, element_count(desc.base_sizes))});
   }
   for (const Node& node : graph.nodes) {
-    for (const auto& [name, attribute] : node.attributes.entries()) {
-      if (const auto* body = std::get_if<std::shared_ptr<const Graph>>(&attribute))
-        add_weights(**body, seen, weights);
-    }
+    for (const auto& [name, subgraph] : subgraphs_of(node)) add_weights(*subgraph, seen, weights);
   }
 }
 

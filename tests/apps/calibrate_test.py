@@ -97,6 +97,22 @@ class Calibrate(CommandTest):
         self.assertEqual({layer["stored"] for layer in layers}, {None})
         self.assertIn("not finite", layers[1]["reason"])
 
+    def test_does_not_advise_calibration_where_it_was_asked_for(self):
+        model = self.model("""(float[1, 3, H, W] x) => (float16[1, 1, H, W] y)
+            <float16[1, 3, 1, 1] w = {15360, 15360, 15360}>
+            { h = Cast<to = 10>(x) y = Conv(h, w) }""")
+        (layer,) = self.json_of("npu-convert", model, *CALIBRATE[1:], "samples")["layers"]
+        self.assertIn("only float32 convolutions", layer["reason"])
+
+    def test_does_not_advise_a_flag_that_was_given(self):
+        # The error is measured on the first samples, which the last one's scale swamps.
+        self.array("samples/6.npy", images(1))
+        self.array("samples/7.npy", images(2))
+        self.array("samples/8.npy", images(3) * 1e4)
+        for flags in [[], ["--full-range"]]:
+            warning = self.json_of("npu-convert", *CALIBRATE, "samples", *flags)["warning"]
+            self.assertEqual("--full-range" in warning, not flags)
+
     def test_the_sample_model_still_reads_its_digit(self):
         self.call("npu-convert", DIGITS, *CALIBRATE[1:], DIGIT.parent)
         self.call("npu-run", "model.fb", "-i", DIGIT, "-o", "out")

@@ -190,6 +190,36 @@ class WeightsTest(CommandTest):
         self.assertIsNone(report["output_error"])
         self.assertIn("was not measured", report["warning"])
 
+    def test_no_loop_runs_on_generated_inputs(self):
+        # Generated, n is 1, for which the loop never ends.
+        text = """(float[1, 72] x, int64 n) => (float[1, 40] y) {
+            h = MatMul(x, w)
+            go = Cast<to = 9>(n)
+            y = If(go) <
+                then_branch = a () => (float[1, 40] p) {
+                    p = Loop("", go, h) <body = c (int64 i, bool k, float[1, 40] s)
+                        => (bool more, float[1, 40] t) { more = Identity(k) t = Neg(s) }>
+                },
+                else_branch = b () => (float[1, 40] q) { q = Neg(h) }>
+        }"""
+        for kind in ("int8", "int4"):
+            report = self.convert(text, {"w": normal(72, 40)}, "--weights", kind)
+            self.assertIn("Loop might never end", report["warning"])
+
+    def test_weights_that_halves_would_lose_stay_in_float(self):
+        x, w = normal(5, 72), normal(72, 40) * np.float32(1e-8)
+        report = self.convert(PRODUCT, {"w": w}, "--weights", "f16")
+        self.assertIn("too small", self.layers(report, "reason")["mix"])
+        self.assertLess(relative_error(self.result(x), x @ w), 1e-5)
+
+    def test_quiet_channels_are_neither_clipped_nor_lost_to_half_scales(self):
+        w = normal(72, 40)
+        w[:, 1:] *= np.geomspace(1e-6, 1e-4, 39, dtype=np.float32)
+        self.convert(PRODUCT, {"w": w}, "--weights", "int8", "--group-size", 24)
+        error = np.abs(self.result(np.eye(72, dtype=np.float32)) - w)
+        half_step = (np.abs(w).max(0) / 127 + 2**-24) / 2
+        np.testing.assert_array_less(error.max(0), 1.01 * half_step)
+
     def test_settings_that_do_not_go_together(self):
         command = (
             "npu-convert",
