@@ -11,7 +11,12 @@ int factors_of(const Planning& planning, const Step& step) {
   return step.on_device && step.node >= 0 ? planning.nodes[step.node].traits.factors : 0;
 }
 
-// What callers, the host, or kernels that only move bytes touch keeps its dtype.
+// A softmax's scores may be masked with numbers such as -1e9, and a row of infinities would give NaN.
+bool may_read_scores(const dvm::Program& program) {
+  return std::ranges::count(program.code, dvm::Opcode::kReduceMax, &dvm::Instruction::opcode) > 0;
+}
+
+// What callers, the host, or kernels that only move bytes touch keeps its dtype, and so do scores.
 std::vector<bool> find_free_buffers(const Plan& plan) {
   std::vector<bool> is_free;
   for (const Value& value : plan.graph.values)
@@ -19,8 +24,10 @@ std::vector<bool> find_free_buffers(const Plan& plan) {
   for (const Port& port : plan.graph.inputs) is_free[port.value] = false;
   for (const Port& port : plan.graph.outputs) is_free[port.value] = false;
   for (const Step& step : plan.steps) {
-    if (step.on_device && step.program) continue;
+    const bool converts = step.on_device && step.program;
+    if (converts && !may_read_scores(*step.program)) continue;
     for (const ValueId buffer : step.reads) is_free[buffer] = false;
+    if (converts) continue;
     for (const ValueId buffer : step.writes) is_free[buffer] = false;
   }
   return is_free;

@@ -1,6 +1,8 @@
 // Sizes on each side of the thresholds in the device's kernels, which random graphs are too small to reach.
 #include <doctest/doctest.h>
 
+#include <limits>
+
 #include "base/error.h"
 #include "device/device_case.h"
 
@@ -107,6 +109,15 @@ TEST_CASE("lower precision leaves fused arithmetic and masks their range") {
   const ValueId y = c.op("Mul", {c.linear(c.input({4, 16}), 16), c.number(1e4)});
   const ValueId hidden = c.op("Mul", {c.relu(c.input({4, 16})), c.number(-1e30)});
   c.check({c.op("Div", {c.op("Add", {c.op("Mul", {y, y}), hidden}), c.op("Sub", {c.number(1e8), hidden})})});
+}
+
+TEST_CASE("lower precision keeps the softmax of a wholly masked row finite") {
+  for (const double mask : {-1e9, double{std::numeric_limits<float>::lowest()}}) {
+    DeviceCase c;
+    const ValueId is_hidden = c.op("Less", {c.input({8, 1}), c.number(1e3)});
+    const ValueId scores = c.op("Where", {is_hidden, c.number(mask), c.linear(c.input({8, 16}), 16)});
+    c.check({c.linear(c.op("Softmax", {scores}), 16)});
+  }
 }
 
 }  // namespace
