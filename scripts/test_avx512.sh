@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Runs a C++ test program on an emulated processor with AVX-512 and VNNI, for x86-64 machines that lack them:
 #   scripts/test_avx512.sh [PROGRAM [ARGUMENT...]]
-# The default, build/bin/backends_test, holds every kernel to the reference. Bochs boots Linux to run it.
+# The default, build/bin/backends_test, holds every kernel to the reference. Bochs boots Linux to run it, and is
+# hundreds of times slower than the host, so choose test cases with -tc=PATTERN.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
