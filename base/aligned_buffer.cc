@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "base/checked.h"
+#include "base/memory_budget.h"
 
 namespace npurt {
 namespace {
@@ -33,25 +34,32 @@ std::byte* map_block(int64_t bytes) {
   return block;
 }
 
+int64_t whole_pages(int64_t bytes) { return round_up(bytes, sysconf(_SC_PAGESIZE)); }
+
 }  // namespace
 
 void AlignedBuffer::Release::operator()(std::byte* data) const {
-  if (mapped_bytes > 0) {
-    munmap(data, mapped_bytes);
+  if (bytes >= kMappedFrom) {
+    munmap(data, whole_pages(bytes));
   } else {
     std::free(data);
   }
+  if (budget) budget->refund(bytes);
 }
 
 void AlignedBuffer::reserve(int64_t bytes) {
-  if (data_ && bytes <= size_) return;
+  if (data_ && bytes <= size()) return;
   data_.reset();
-  size_ = round_up(std::max<int64_t>(bytes, 1), kAlignment);
-  if (size_ < kMappedFrom) {
-    data_ = {static_cast<std::byte*>(std::aligned_alloc(kAlignment, size_)), Release{0}};
-  } else {
-    const int64_t mapped = round_up(size_, sysconf(_SC_PAGESIZE));
-    data_ = {map_block(mapped), Release{mapped}};
+  // No machine has this much, and no sum of what is below it overflows.
+  constexpr int64_t kImpossible = int64_t{1} << 56;
+  if (bytes < kImpossible) {
+    const int64_t rounded = round_up(std::max<int64_t>(bytes, 1), kAlignment);
+    MemoryBudget* budget = Current<MemoryBudget>::get();
+    if (budget != nullptr) budget->charge(rounded);
+    data_ = {rounded < kMappedFrom ? static_cast<std::byte*>(std::aligned_alloc(kAlignment, rounded))
+                                   : map_block(whole_pages(rounded)),
+             Release{rounded, budget != nullptr ? budget->shared_from_this() : nullptr}};
+    if (!data_ && budget != nullptr) budget->refund(rounded);
   }
   if (!data_) fail(ErrorCode::kOutOfMemory, "out of memory: cannot allocate {} bytes", bytes);
 }

@@ -1,4 +1,4 @@
-// Uninitialised heap memory that starts on a cache line.
+// Uninitialised heap memory that starts on a cache line. It is charged to the current MemoryBudget, if any.
 #pragma once
 
 #include <cstddef>
@@ -6,6 +6,8 @@
 #include <memory>
 
 namespace npurt {
+
+class MemoryBudget;
 
 inline constexpr int64_t kAlignment = 64;
 
@@ -19,15 +21,15 @@ class AlignedBuffer {
   void reserve(int64_t bytes);
 
   std::byte* data() const { return data_.get(); }
-  int64_t size() const { return data_ ? size_ : 0; }
+  int64_t size() const { return data_ ? data_.get_deleter().bytes : 0; }
 
  private:
   struct Release {
-    int64_t mapped_bytes;  // Zero for heap memory.
+    int64_t bytes;
+    std::shared_ptr<MemoryBudget> budget;
     void operator()(std::byte* data) const;
   };
-  std::unique_ptr<std::byte, Release> data_{nullptr, Release{0}};
-  int64_t size_ = 0;
+  std::unique_ptr<std::byte, Release> data_{nullptr, Release{0, nullptr}};
 };
 
 }  // namespace npurt

@@ -6,10 +6,16 @@
 
 #include <algorithm>
 #include <atomic>
+#include <exception>
+#include <tuple>
 #include <vector>
 
 #include "base/aligned_buffer.h"
+#include "base/cpu_limits.h"
 #include "base/error.h"
+#include "base/forks.h"
+#include "base/memory_budget.h"
+#include "base/stop_signal.h"
 
 namespace npurt {
 namespace {
@@ -21,10 +27,11 @@ struct alignas(kAlignment) Share {
 
 int clamp_threads(int threads) {
   if (threads < 0) fail(ErrorCode::kInvalidArgument, "the thread count is {}; it must be 0 or more", threads);
+  if (has_lost_threads()) return 1;
+  if (threads == 0) threads = usable_cores();
   if (threads == 1) return 1;
-  const auto allowed =
-      static_cast<int>(tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism));
-  return threads == 0 ? allowed : std::min(threads, allowed);
+  const size_t allowed = tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism);
+  return static_cast<int>(std::min<size_t>(threads, allowed));
 }
 
 }  // namespace
@@ -39,10 +46,12 @@ ThreadPool::ThreadPool(int threads) : size_(clamp_threads(threads)) {
   if (size_ > 1) workers_ = std::make_unique<Workers>(size_);
 }
 
-ThreadPool::~ThreadPool() = default;
+ThreadPool::~ThreadPool() {
+  if (has_lost_threads()) std::ignore = workers_.release();
+}
 
 void ThreadPool::enter(FunctionRef<void()> body) {
-  if (workers_) {
+  if (workers_ && !has_lost_threads()) {
     workers_->arena.execute(body);
   } else {
     body();
@@ -50,9 +59,13 @@ void ThreadPool::enter(FunctionRef<void()> body) {
 }
 
 void ThreadPool::run(int64_t tasks, FunctionRef<void(int64_t, int)> body) {
+  const StopSignal& stop = current_stop_signal();
   const auto team = static_cast<int>(std::min<int64_t>(tasks, size_));
-  if (team <= 1) {
-    for (int64_t task = 0; task < tasks; ++task) body(task, 0);
+  if (team <= 1 || has_lost_threads()) {
+    for (int64_t task = 0; task < tasks; ++task) {
+      stop.poll();
+      body(task, 0);
+    }
     return;
   }
   std::vector<Share>& shares = workers_->shares;
@@ -60,16 +73,29 @@ void ThreadPool::run(int64_t tasks, FunctionRef<void(int64_t, int)> body) {
     shares[worker].next.store(tasks * worker / team, std::memory_order_relaxed);
     shares[worker].end = tasks * (worker + 1) / team;
   }
+  // No exception reaches oneTBB, which allocates to carry one and terminates if it cannot.
+  std::atomic<bool> failed = false;
+  std::exception_ptr failure;
+  MemoryBudget* const budget = Current<MemoryBudget>::get();
   // oneTBB promises no workers, so whoever finishes a share goes on to the others'.
   const auto work = [&](int worker) {
-    for (int i = 0; i < team; ++i) {
-      Share& share = shares[(worker + i) % team];
-      for (int64_t task = 0; (task = share.next.fetch_add(1, std::memory_order_relaxed)) < share.end;) {
-        body(task, worker);
+    const Current current_stop(&stop);
+    const Current current_budget(budget);
+    try {
+      for (int i = 0; i < team; ++i) {
+        Share& share = shares[(worker + i) % team];
+        for (int64_t task = 0; (task = share.next.fetch_add(1, std::memory_order_relaxed)) < share.end;) {
+          stop.poll();
+          body(task, worker);
+        }
       }
+    } catch (...) {
+      if (!failed.exchange(true)) failure = std::current_exception();
+      for (int i = 0; i < team; ++i) shares[i].next.store(shares[i].end, std::memory_order_relaxed);
     }
   };
   workers_->arena.execute([&] { tbb::parallel_for(0, team, work, tbb::static_partitioner()); });
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace npurt

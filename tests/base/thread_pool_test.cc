@@ -11,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/cpu_limits.h"
 #include "base/error.h"
 
 namespace npurt {
@@ -70,7 +71,7 @@ TEST_CASE_FIXTURE(FiveThreads, "a task's error reaches the caller, and the pool 
 }
 
 TEST_CASE_FIXTURE(FiveThreads, "the thread count is clamped to what the process may use") {
-  CHECK(ThreadPool(0).size() == kThreads);
+  CHECK(ThreadPool(0).size() == std::min(usable_cores(), kThreads));
   CHECK(ThreadPool(1000).size() == kThreads);
   CHECK(ThreadPool(3).size() == 3);
   CHECK_THROWS_AS(ThreadPool(-1), Error);
