@@ -31,7 +31,7 @@ constexpr TypeCode kTypeCodes[] = {
 };
 
 std::string_view take(std::string_view& text, size_t count) {
-  if (count > text.size()) fail(kInvalid, "it ends inside its header");
+  if (count > text.size()) fail(kInvalid, "it is cut short inside its header");
   const std::string_view taken = text.substr(0, count);
   text.remove_prefix(count);
   return taken;
@@ -43,6 +43,8 @@ void skip(std::string_view& text, std::string_view letters) {
 
 // Removes the header from `file` and gives its text, which is a Python dictionary.
 std::string_view take_header(std::string_view& file) {
+  if (file.starts_with("PK"))
+    fail(kInvalid, "it is a .npz or other zip archive; write each array with numpy.save");
   if (!file.starts_with(kMagic)) fail(kInvalid, "it is not a .npy file; write one with numpy.save");
   file.remove_prefix(kMagic.size());
   const int version = static_cast<unsigned char>(take(file, 2)[0]);
@@ -109,21 +111,6 @@ Tensor from_fortran_order(const Tensor& stored) {
   return tensor;
 }
 
-Tensor parse_npy(std::span<const std::byte> bytes) {
-  std::string_view file(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  const std::string_view header = take_header(file);
-  const ElementType type = parse_type(value_of(header, "descr"));
-  const bool fortran_order = parse_order(value_of(header, "fortran_order"));
-  Tensor tensor =
-      Tensor::copy_of(type.dtype, parse_shape(value_of(header, "shape")), bytes.last(file.size()));
-  if (type.big_endian) {
-    const int64_t width = byte_size(type.dtype, 1);
-    for (std::byte* at = tensor.data; at != tensor.data + file.size(); at += width)
-      std::reverse(at, at + width);
-  }
-  return fortran_order ? from_fortran_order(tensor) : tensor;
-}
-
 // Everything before the elements, which start on a multiple of 64 bytes.
 std::string header_for(std::string_view code, const Shape& shape) {
   std::string text = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
@@ -138,6 +125,30 @@ std::string header_for(std::string_view code, const Shape& shape) {
 }
 
 }  // namespace
+
+Tensor parse_npy(std::span<const std::byte> bytes) {
+  std::string_view file(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  const std::string_view header = take_header(file);
+  const ElementType type = parse_type(value_of(header, "descr"));
+  const bool fortran_order = parse_order(value_of(header, "fortran_order"));
+  const Shape shape = parse_shape(value_of(header, "shape"));
+  if (const int64_t needed = byte_size(type.dtype, element_count(shape)); needed != std::ssize(file)) {
+    fail(kInvalid, "it is {}: {} {} takes {} bytes, but {} follow the header",
+         needed > std::ssize(file) ? "cut short" : "damaged, or holds more than one array",
+         dtype_name(type.dtype), shape_text(shape), needed, file.size());
+  }
+  Tensor tensor = Tensor::copy_of(type.dtype, shape, bytes.last(file.size()));
+  if (type.big_endian) {
+    const int64_t width = byte_size(type.dtype, 1);
+    for (std::byte* at = tensor.data; at != tensor.data + file.size(); at += width)
+      std::reverse(at, at + width);
+  }
+  if (type.dtype == DType::kBool) {
+    // NumPy saves a mask of 0 and 255 that was viewed as bool as it is, and the kernels need 0 and 1.
+    for (std::byte& flag : tensor.bytes()) flag = std::byte{flag != std::byte{0}};
+  }
+  return fortran_order && !file.empty() ? from_fortran_order(tensor) : tensor;
+}
 
 Tensor read_npy(const std::string& path) {
   const MappedFile file(path);

@@ -42,12 +42,18 @@ class FormatTest(CommandTest):
             result = self.convert("in.npy", "--to", "ND")
             np.testing.assert_array_equal(result, expected, strict=True)
 
+    def test_any_byte_but_zero_is_true(self):
+        np.save(self.folder / "in.npy", np.uint8([0, 255, 2]).view(bool))
+        self.assertEqual(self.convert("in.npy", "--to", "ND").view(np.uint8).tolist(), [0, 1, 1])
+
     def test_bad_files_are_refused(self):
         whole = (self.folder / self.array("in.npy", np.zeros((2, 3)))).read_bytes()
         for message, damaged in (
             ("not a .npy file", b""),
             ("inside its header", whole[:40]),
-            ("takes 24 bytes, but 23", whole[:-1]),
+            ("cut short.*takes 24 bytes, but 23", whole[:-1]),
+            ("more than one array", whole * 2),
+            ("npz", b"PK" + whole),
             ("version is 9", whole[:6] + b"\x09" + whole[7:]),
             ("dtype is '<c8'", whole.replace(b"<f4", b"<c8")),
             ("negative", whole.replace(b"(2, 3)", b"(2,-3)")),
