@@ -14,9 +14,24 @@
 #include "base/error.h"
 
 namespace npurt {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string temporary_beside(const std::string& target) {
+  return fs::path(target).replace_filename(fmt::format("npurt-{:08x}.tmp", std::random_device()()));
+}
+
+// A file without a name goes when the process does, however that ends. -1 where the file system has no such
+// files, or there is no /proc through which to name one later.
+int open_unnamed(const std::string& target, mode_t mode) {
+  if (access("/proc/self/fd", X_OK) != 0) return -1;
+  return open(fs::path(target).replace_filename(".").c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+}
+
+}  // namespace
 
 AtomicFile::AtomicFile(std::string path) : path_(std::move(path)), target_(path_) {
-  namespace fs = std::filesystem;
   struct stat old {};
   const bool exists = stat(path_.c_str(), &old) == 0;
   // Renaming over a device, a pipe or a link would replace it with a plain file.
@@ -25,9 +40,12 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)), target_(path_
     target_ = fs::canonical(path_, problem);
     if (problem) fail_because("it is a broken link");
   }
-  temporary_ = fs::path(target_).replace_filename(fmt::format("npurt-{:08x}.tmp", std::random_device()()));
   const mode_t mode = exists ? old.st_mode & 0777 : 0666;
-  file_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+  file_ = open_unnamed(target_, mode);
+  if (file_ < 0) {
+    temporary_ = temporary_beside(target_);
+    file_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+  }
   if (file_ < 0) fail_because(std::strerror(errno));
   if (exists) fchmod(file_, mode);  // Restores what the umask took, where the file system has modes.
 }
@@ -49,9 +67,16 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
 }
 
 void AtomicFile::commit() {
-  if (fsync(file_) != 0 || std::rename(temporary_.c_str(), target_.c_str()) != 0) {
-    fail_because(std::strerror(errno));
+  if (fsync(file_) != 0) fail_because(std::strerror(errno));
+  if (temporary_.empty()) {
+    // A link cannot replace a file, so it goes by way of a temporary name too.
+    std::string name = temporary_beside(target_);
+    const std::string self = fmt::format("/proc/self/fd/{}", file_);
+    if (linkat(AT_FDCWD, self.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) != 0)
+      fail_because(std::strerror(errno));
+    temporary_ = std::move(name);
   }
+  if (std::rename(temporary_.c_str(), target_.c_str()) != 0) fail_because(std::strerror(errno));
   temporary_.clear();
 }
 
