@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/fallback_backend.h"
@@ -27,14 +28,19 @@ fs::path own_file() {
   return fs::canonical(is_library ? map->l_name : "/proc/self/exe", ignored);
 }
 
-// Empty where there is none. The loader's search path is not used, so a name can reach nothing but what was
-// installed with this library.
+// The loader's search path is not used, so a name can reach nothing but what was installed with this library.
+std::vector<fs::path> library_folders() {
+  const fs::path home = own_file().parent_path();
+  if (home.empty()) return {};
+  return {home, home / "../" NPURT_LIBDIR, home / "../lib"};
+}
+
+// Empty where there is none.
 fs::path find_library(std::string_view name) {
   const auto is_plain = [](char c) { return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '_'; };
-  const fs::path home = own_file().parent_path();
-  if (home.empty() || !std::all_of(name.begin(), name.end(), is_plain)) return {};
-  for (const char* folder : {".", "../" NPURT_LIBDIR, "../lib"}) {
-    const fs::path file = home / folder / fmt::format("libnpurt_{}.so", name);
+  if (!std::all_of(name.begin(), name.end(), is_plain)) return {};
+  for (const fs::path& folder : library_folders()) {
+    const fs::path file = folder / fmt::format("libnpurt_{}.so", name);
     if (std::error_code ignored; fs::exists(file, ignored)) return file;
   }
   return {};
@@ -64,6 +70,22 @@ std::unique_ptr<Device> open_device(std::string_view name, Precision precision) 
 
 bool is_device_name(std::string_view name) {
   return name == "cpu" || name == "reference" || name == "cuda" || !find_library(name).empty();
+}
+
+std::vector<std::string> device_names() {
+  constexpr std::string_view kPrefix = "libnpurt_";
+  std::set<std::string> loaded{"cuda"};
+  for (const fs::path& folder : library_folders()) {
+    std::error_code absent;
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder, absent)) {
+      const std::string stem = entry.path().stem();
+      if (stem.starts_with(kPrefix) && !find_library(stem.substr(kPrefix.size())).empty())
+        loaded.insert(stem.substr(kPrefix.size()));
+    }
+  }
+  std::vector<std::string> names{"cpu", "reference"};
+  names.insert(names.end(), loaded.begin(), loaded.end());
+  return names;
 }
 
 std::unique_ptr<Backend> make_backend(std::string_view device, Precision precision, bool strict,

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "backends/backend.h"
 #include "backends/precision.h"
@@ -13,6 +15,9 @@ namespace npurt {
 // "cpu", "reference", "cuda", and each NAME with a libnpurt_NAME.so beside this library or in ../lib of this
 // program. Whether it works on this machine shows only in make_backend().
 bool is_device_name(std::string_view name);
+
+// Every name that is_device_name() takes.
+std::vector<std::string> device_names();
 
 // With `strict`, preparing a step that falls back to the CPU fails.
 std::unique_ptr<Backend> make_backend(std::string_view device, Precision precision, bool strict,

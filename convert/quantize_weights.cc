@@ -207,6 +207,7 @@ class WeightNarrower {
         layers.emplace_back(LayerReport{node.name.empty() ? weighted.weight_name : node.name,
                                         std::string(node.op->name), "", weighted.obstacle});
     if (!weighted.obstacle.empty()) return nullptr;
+    if (options_.on_progress) options_.on_progress(layers_done_++, tables_.size() + products_.size());
     const Encoded& encoded = encode(weighted.is_table ? tied_matrix(weighted.matrix) : weighted.matrix);
     report.reason = encoded.reason;
     if (!encoded.values) return nullptr;
@@ -255,6 +256,7 @@ class WeightNarrower {
   ThreadPool pool_{0};
   std::vector<WeightMatrix> tables_;
   std::vector<WeightMatrix> products_;
+  size_t layers_done_ = 0;  // Of the two lists above.
   // In a language model, some product has a column for each row of the largest table. Otherwise 0.
   int64_t vocabulary_ = 0;
   std::map<WeightMatrix, std::vector<float>> powers_;

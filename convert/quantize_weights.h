@@ -1,6 +1,7 @@
 // Gives products with constant matrices, and embedding tables, narrow weights.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,6 +15,7 @@ struct WeightOptions {
   WeightType type = WeightType::kF32;
   std::optional<int64_t> group_size;  // 0 is one scale for each output channel.
   bool full_range = false;
+  std::function<void(size_t done, size_t layers)> on_progress;  // May be empty.
 };
 
 // Refuses settings that do not go together.
