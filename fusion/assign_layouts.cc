@@ -64,6 +64,11 @@ class LayoutAssigner {
         input = blocked ? blocked_input(original, input, consumer) : plain(input, node.name, consumer);
       }
     }
+    if (blocked && reduces_channels(node)) {
+      node.resolved.emplace_back(std::ssize(graph_.dims(original.inputs[0])));
+      node.inputs.push_back(padding_mask(graph_.dims(original.inputs[0])));
+      if (node.op->name != "Softmax") return place_channel_reduction(std::move(node));
+    }
     if (blocked) {
       const ValueId output = node.outputs[0];
       node.outputs[0] = blocked_[output] = add_blocked(output, channel_blocking(graph_.dims(output)));
@@ -74,6 +79,27 @@ class LayoutAssigner {
       only_blocked_.emplace(output, consumer);
     }
     planning_.nodes.push_back(std::move(node));
+  }
+
+  // True in the lanes of a blocked tensor that hold channels.
+  ValueId padding_mask(const Dims& base) {
+    const int64_t channels = base[1].constant();
+    Shape sizes(base.size(), 1);
+    sizes[1] = ceil_div(channels, kBlock);
+    sizes.push_back(kBlock);
+    const Tensor mask = Tensor::allocate(DType::kBool, sizes);
+    std::ranges::fill(mask.bytes(), std::byte{0});
+    std::fill_n(mask.data, channels, std::byte{1});
+    return planning_.add_value({"padding mask", std::make_shared<const StoredTensor>(as_stored(mask)),
+                                DType::kBool, Dims(sizes.begin(), sizes.end())});
+  }
+
+  // Without its channels the result is plain.
+  void place_channel_reduction(PlannedNode node) {
+    Dims dims = graph_.dims(node.inputs[0]);
+    for (const Dim& axis : node.resolved) dims[axis.constant()] = 1;
+    const ValueId kept = planning_.append(node.name, {node.op, node.role, node.inputs, dims, node.resolved});
+    planning_.reshape(node.name, kept, {}, node.outputs[0]);
   }
 
   ValueId tuned_input(const PlannedNode& node, size_t index, bool blocked, const std::string& consumer) {

@@ -15,7 +15,22 @@ using Role = PlannedNode::Role;
 
 bool fills_blocks(const Dim& channels) { return channels.is_constant() && channels.constant() % kBlock == 0; }
 
+bool is_reduction_or_softmax(const PlannedNode& node) {
+  return node.role == Role::kVector && node.op->kind != OpKind::kElementwise &&
+         (dvm::opcode_of(node).has_value() || node.op->name == "Softmax");
+}
+
+// The plain form of whole blocks, or of one pixel, is a view. An image that fills a vector with pixels is
+// reduced sooner after a conversion.
+bool gains_from_mask(const Graph& graph, const PlannedNode& node) {
+  const Dims& source = graph.dims(node.inputs[0]);
+  if (!source[1].is_constant() || source[1] == 1 || fills_blocks(source[1])) return false;
+  const Dim pixels = product(Dims(source.begin() + 2, source.end()));
+  return pixels.is_constant() && pixels.constant() > 1 && pixels.constant() < kBlock;
+}
+
 bool keeps_blocks_whole(const Graph& graph, const PlannedNode& node) {
+  if (reduces_channels(node)) return gains_from_mask(graph, node);
   const Dims& dims = graph.dims(node.outputs[0]);
   if (dims.size() < 3 || !dims[1].is_constant()) return false;
   if (node.role == Role::kJoin) {
@@ -39,9 +54,7 @@ bool keeps_blocks_whole(const Graph& graph, const PlannedNode& node) {
     });
   }
   // A reduction over the image, or a norm or softmax within it.
-  const Dims& source = graph.dims(node.inputs[0]);
-  const bool is_reduction = dvm::opcode_of(node).has_value();
-  return (is_reduction || node.op->name == "Softmax") && source[1].is_constant() &&
+  return is_reduction_or_softmax(node) && graph.dims(node.inputs[0])[1].is_constant() &&
          std::all_of(node.resolved.begin(), node.resolved.end(),
                      [](const Dim& axis) { return axis.constant() >= 2; });
 }
@@ -58,6 +71,10 @@ int wanted_label(const Graph& graph, const PlannedNode& node, size_t input, int 
 }
 
 }  // namespace
+
+bool reduces_channels(const PlannedNode& node) {
+  return is_reduction_or_softmax(node) && std::ranges::find(node.resolved, Dim(1)) != node.resolved.end();
+}
 
 bool has_channels(const Graph& graph, const Node& node, ValueId input) {
   if (node.op->kind != OpKind::kElementwise) return true;
@@ -85,13 +102,16 @@ std::vector<bool> choose_layouts(const Planning& planning) {
     int label = node.traits.blocked_output ? MinCut::kTrue : MinCut::kFalse;
     if (keeps_blocks_whole(graph, node)) {
       label = cut.add_node();
-      const int64_t channels = graph.dims(node.outputs[0])[1].constant();
-      const int64_t padding = planning.hinted_count(node.outputs[0]) / channels * (-channels & (kBlock - 1));
+      const ValueId blocks = reduces_channels(node) ? node.inputs[0] : node.outputs[0];
+      const int64_t channels = graph.dims(blocks)[1].constant();
+      const int64_t padding = planning.hinted_count(blocks) / channels * (-channels & (kBlock - 1));
       // A fused op on data in cache costs a fraction of a pass through memory.
       if (padding > 0) cut.prefer_same(std::array{label, MinCut::kFalse}, padding / 8);
     }
     labels.push_back(label);
-    for (const ValueId output : node.outputs) users[output].push_back(label);
+    const bool loses_channels = reduces_channels(node) && node.op->name != "Softmax";
+    for (const ValueId output : node.outputs)
+      users[output].push_back(loses_channels ? MinCut::kFalse : label);
     for (size_t input = 0; input < node.inputs.size(); ++input) {
       if (node.inputs[input] == kNoValue || graph.values[node.inputs[input]].constant) continue;
       if (const int wanted = wanted_label(graph, node, input, label); wanted >= 0)

@@ -2,7 +2,7 @@
 //
 // Tuned kernels have their layouts. Elementwise ops, and reductions, slices and joins that leave blocks
 // whole, can take either. A tensor needed in both costs its size, and a blocked one costs its padding.
-// None of these ops moves data between the lanes of a block, so padding never reaches a result.
+// Only a reduction over channels moves data between the lanes of a block, and it masks the padding.
 #pragma once
 
 #include <vector>
@@ -11,8 +11,12 @@
 
 namespace npurt {
 
-// For each node, whether its output is blocked.
+// For each node, whether it works on blocks. Its output is then blocked, unless the channels are reduced
+// away.
 std::vector<bool> choose_layouts(const Planning& planning);
+
+// Whether a reduction or softmax of the DVM runs over axis 1.
+bool reduces_channels(const PlannedNode& node);
 
 // Whether an input of a blocked node that is not tuned is blocked too. The others broadcast over channels.
 bool has_channels(const Graph& graph, const Node& node, ValueId input);

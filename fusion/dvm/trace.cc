@@ -1,6 +1,7 @@
 #include "fusion/dvm/trace.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "formats/element.h"
 #include "fusion/dvm/registry.h"
@@ -233,17 +234,37 @@ class Tracer {
     }
 
     const std::optional<Opcode> opcode = opcode_of(node);
+    const bool is_masked = terms[1] >= 0;
+    if (is_masked) terms[0] = mask(terms[0], terms[1], opcode.value_or(Opcode::kReduceMax));
     if (!opcode) {
       ref.term = cast(is_norm ? normalise(node, terms[0], reduced) : softmax(terms[0], reduced), dtype);
       return ref;
     }
-    ref.term = reduce(*opcode, terms[0], reduced, dtype);
+    ref.term = is_masked && opcode == Opcode::kReduceMean
+                   ? cast(masked_mean(terms[0], reduced, node.inputs[1]), dtype)
+                   : reduce(*opcode, terms[0], reduced, dtype);
     const bool drops_axes = graph_.dims(node.outputs[0]).size() < dims.size();
     for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
       ref.axes[*axis].clear();
       if (drops_axes) ref.axes.erase(ref.axes.begin() + *axis);
     }
     return ref;
+  }
+
+  // A reduction's second input marks the lanes that are not padding. The others get a value that counts for
+  // nothing.
+  int mask(int x, int is_real, Opcode reduction) {
+    constexpr double kInfinity = std::numeric_limits<double>::infinity();
+    const double neutral =
+        reduction == Opcode::kReduceMax ? -kInfinity : (reduction == Opcode::kReduceMin ? kInfinity : 0);
+    return add({Opcode::kSelect, DType::kF32, {is_real, cast(x, DType::kF32), full(DType::kF32, neutral)}});
+  }
+
+  int masked_mean(int x, const AxisList& axes, ValueId is_real) {
+    const std::vector<double> lanes = to_doubles(to_plain(*graph_.values[is_real].constant));
+    const double ratio =
+        static_cast<double>(lanes.size()) / static_cast<double>(std::ranges::count(lanes, 1));
+    return apply(Opcode::kMul, reduce(Opcode::kReduceMean, x, axes), full(DType::kF32, ratio));
   }
 
   int softmax(int x, const AxisList& axes) {
