@@ -1,11 +1,14 @@
 // Transposed convolution: one product gives every input pixel's contribution through every tap, and a second
 // pass adds those up for a band of output rows at a time.
-// A depthwise one needs no product: the second pass weighs the input itself.
+// One with groups needs no product: the second pass weighs the input itself, once each of a group's inputs
+// has been spread to the lanes of that group's outputs.
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "backends/cpu/gemm.h"
 #include "backends/cpu/kernels.h"
+#include "base/aligned_buffer.h"
 #include "base/checked.h"
 #include "fusion/weight_layouts.h"
 #include "graph/ops/window.h"
@@ -16,12 +19,16 @@ namespace {
 constexpr int64_t kBandPixels = 512;
 constexpr int64_t kParallelSums = int64_t{1} << 14;
 
-void add_pixel(float* __restrict sum, const float* __restrict addend,
-               const float* __restrict weights = nullptr) {
-  if (weights == nullptr) {
-    for (int64_t lane = 0; lane < kBlock; ++lane) sum[lane] += addend[lane];
-  } else {
-    for (int64_t lane = 0; lane < kBlock; ++lane) sum[lane] += addend[lane] * weights[lane];
+void add_pixel(float* __restrict sum, const float* __restrict addend) {
+  for (int64_t lane = 0; lane < kBlock; ++lane) sum[lane] += addend[lane];
+}
+
+// `addends` and `weights` are [depth][16].
+void add_weighted(float* __restrict sum, const float* __restrict addends, const float* __restrict weights,
+                  int64_t depth) {
+  for (int64_t k = 0; k < depth * kBlock; k += kBlock) {
+#pragma GCC unroll 16
+    for (int64_t lane = 0; lane < kBlock; ++lane) sum[lane] += addends[k + lane] * weights[k + lane];
   }
 }
 
@@ -41,14 +48,22 @@ class BoundConvTranspose : public BoundKernel {
         taps_(element_count(window_.kernel)),
         blocks_(ceil_div(output[1], kBlock)),
         planes_(output[0] * blocks_),
+        channels_(output[1]),
+        groups_(step.node().attributes.integer("group")),
+        depth_(groups_ == 1 ? 1 : input[1] / groups_),
+        plane_floats_(element_count(sources_) * kBlock),
         band_rows_(std::clamp<int64_t>(kBandPixels / target_strides_[0], 1, targets_[0])),
-
         epilogue_(*step.schedule, context.symbols, {element_count(targets_), blocks_, true}, false) {
-    const int64_t contributions = element_count(Shape{planes_, taps_, element_count(sources_), kBlock});
+    const int64_t contributions = element_count(Shape{planes_, taps_, depth_, plane_floats_});
     is_small_ = contributions < kParallelSums;
     flops = 2 * contributions;
-    scratch_bytes = epilogue_.scratch_bytes(band_rows_ * target_strides_[0], 1);
-    if (step.node().attributes.integer("group") != 1) return;
+    scratch_bytes = weights_offset_ =
+        round_up(epilogue_.scratch_bytes(band_rows_ * target_strides_[0], 1), kAlignment);
+    if (groups_ != 1) {
+      scratch_bytes += byte_size(DType::kF32, depth_ * kBlock);
+      if (!is_depthwise()) workspace_bytes = byte_size(DType::kF32, contributions / taps_);
+      return;
+    }
     gemm_.emplace(
         pointwise_shape(input, x_.strides[0], step.is_blocked(0) ? kBlock : 1, taps_ * blocks_ * kBlock),
         nullptr, step.isa, context.threads);
@@ -62,13 +77,64 @@ class BoundConvTranspose : public BoundKernel {
     if (gemm_)
       gemm_->run({.a = x_.data(context.buffers), .b = w_.data(context.buffers), .raw_output = contributions},
                  context);
+    const RunContext team = is_small_ ? context.serial() : context;
+    if (!gemm_ && !is_depthwise()) {
+      team.parallel(planes_, [&](int64_t plane, std::byte* /*scratch*/) {
+        spread_inputs(context.buffers, plane, contributions + plane * depth_ * plane_floats_);
+      });
+    }
     const int64_t bands = ceil_div(targets_[0], band_rows_);
-    (is_small_ ? context.serial() : context).parallel(planes_ * bands, [&](int64_t task, std::byte* scratch) {
+    team.parallel(planes_ * bands, [&](int64_t task, std::byte* scratch) {
       sum_band(contributions, task / bands, task % bands * band_rows_, context.buffers, scratch);
     });
   }
 
  private:
+  bool is_depthwise() const { return depth_ == 1 && channels_ == groups_; }
+
+  // Padding repeats the last channel.
+  int64_t channel(int64_t block, int64_t lane) const {
+    return std::min(block * kBlock + lane, channels_ - 1);
+  }
+
+  // For each output of a block, the place of its group's k-th input.
+  std::array<int64_t, kBlock> input_offsets(int64_t block, int64_t k) const {
+    std::array<int64_t, kBlock> offsets;
+    for (int64_t lane = 0; lane < kBlock; ++lane) {
+      const int64_t input = channel(block, lane) / (channels_ / groups_) * depth_ + k;
+      offsets[lane] = input / kBlock * plane_floats_ + input % kBlock;
+    }
+    return offsets;
+  }
+
+  // Into [pixel][depth][16].
+  void spread_inputs(std::byte* const* buffers, int64_t plane, float* spread) const {
+    const float* image = x_.data(buffers) + plane / blocks_ * x_.strides[0];
+    for (int64_t k = 0; k < depth_; ++k) {
+      const auto offsets = input_offsets(plane % blocks_, k);
+      for (int64_t pixel = 0; pixel < plane_floats_; pixel += kBlock) {
+        float* to = spread + pixel * depth_ + k * kBlock;
+#pragma GCC unroll 16
+        for (int64_t lane = 0; lane < kBlock; ++lane) to[lane] = image[pixel + offsets[lane]];
+      }
+    }
+  }
+
+  // A tap's [depth][16]. They are stored as [block of inputs][output of the group][tap][16].
+  const float* tap_weights(std::byte* const* buffers, int64_t block, int64_t tap, std::byte* scratch) const {
+    const float* stored = w_.data(buffers) + tap * kBlock;
+    if (is_depthwise()) return stored + block * taps_ * kBlock;
+    auto* weights = reinterpret_cast<float*>(scratch + weights_offset_);
+    const int64_t width = channels_ / groups_;
+    for (int64_t lane = 0; lane < kBlock; ++lane) {
+      const int64_t output = channel(block, lane);
+      const float* column = stored + output % width * taps_ * kBlock;
+      for (int64_t k = 0, input = output / width * depth_; k < depth_; ++k, ++input)
+        weights[k * kBlock + lane] = column[input / kBlock * width * taps_ * kBlock + input % kBlock];
+    }
+    return weights;
+  }
+
   void sum_band(const float* contributions, int64_t plane, int64_t first_row, std::byte* const* buffers,
                 std::byte* scratch) const {
     const int64_t rows = std::min(band_rows_, targets_[0] - first_row);
@@ -81,9 +147,10 @@ class BoundConvTranspose : public BoundKernel {
     }
     for (int64_t tap = 0; tap < taps_; ++tap) {
       const int64_t panel = (region.item * taps_ + tap) * blocks_ + region.first_panel;
-      const int64_t plane_floats = sources_[0] * source_strides_[0] * kBlock;
-      const float* source = gemm_ ? contributions + panel * plane_floats : x_.plane(buffers, plane);
-      const float* weights = gemm_ ? nullptr : w_.data(buffers) + (region.first_panel * taps_ + tap) * kBlock;
+      const float* source = !gemm_ && is_depthwise()
+                                ? x_.plane(buffers, plane)
+                                : contributions + (gemm_ ? panel : plane * depth_) * plane_floats_;
+      const float* weights = gemm_ ? nullptr : tap_weights(buffers, region.first_panel, tap, scratch);
       add_tap(0, tap, source, weights, first_row, rows, sums);
     }
     epilogue_.finish(region, buffers, scratch);
@@ -97,12 +164,14 @@ class BoundConvTranspose : public BoundKernel {
                           window_.pads_begin[axis] - first;
     const int64_t end = std::min(sources_[axis], floor_div(count - 1 - shift, stride) + 1);
     for (int64_t i = std::max<int64_t>(0, -floor_div(shift, stride)); i < end; ++i) {
-      const float* from = source + i * source_strides_[axis] * kBlock;
+      const float* from = source + i * source_strides_[axis] * depth_ * kBlock;
       float* to = sums + (i * stride + shift) * target_strides_[axis] * kBlock;
-      if (axis + 1 == sources_.size()) {
-        add_pixel(to, from, weights);
-      } else {
+      if (axis + 1 < sources_.size()) {
         add_tap(axis + 1, tap, from, weights, 0, targets_[axis + 1], to);
+      } else if (weights == nullptr) {
+        add_pixel(to, from);
+      } else {
+        add_weighted(to, from, weights, depth_);
       }
     }
   }
@@ -119,9 +188,14 @@ class BoundConvTranspose : public BoundKernel {
   int64_t taps_;
   int64_t blocks_;
   int64_t planes_;
+  int64_t channels_;
+  int64_t groups_;
+  int64_t depth_;  // What the second pass sums for one tap: a group's inputs.
+  int64_t plane_floats_;
   int64_t band_rows_;
   Epilogue epilogue_;
   std::optional<Gemm> gemm_;
+  int64_t weights_offset_;  // In the scratch.
   bool is_small_;
 };
 

@@ -75,7 +75,10 @@ struct Entry {
   bool (*takes)(const Graph&, const Node&);
   KernelTraits traits;
   Bound (*bind)(const PreparedStep&, const BindContext&);
+  bool serves_twins = false;
 };
+
+constexpr bool kTwins = true;
 
 constexpr KernelTraits on_strides(std::string_view name) {
   return {.name = name, .strided_inputs = true, .epilogue = true};
@@ -92,23 +95,26 @@ constexpr KernelTraits kRecurrence{.name = "recurrence", .strided_inputs = true}
 
 // The first entry that takes a node runs it.
 constexpr std::array kEntries{
-    Entry{"MatMul", is_f32, on_strides("matmul"), bind_matmul},
+    Entry{"MatMul", is_f32, on_strides("matmul"), bind_matmul, kTwins},
     Entry{"IntegerMatMul", takes_byte_matmul, kByteMatMul, bind_byte_matmul},
     Entry{"QuantMatMul", takes_byte_matmul, kByteMatMul, bind_byte_matmul},
-    Entry{
-        "QuantMatMul", takes_scaled_matmul, {.name = "scaled_matmul", .epilogue = true}, bind_scaled_matmul},
+    Entry{"QuantMatMul",
+          takes_scaled_matmul,
+          {.name = "scaled_matmul", .epilogue = true},
+          bind_scaled_matmul,
+          kTwins},
     Entry{"QuantGather", ScaledWeights::takes, {.name = "scaled_gather"}, bind_scaled_gather},
-    Entry{"Attention", is_f32, on_strides("attention"), bind_attention},
+    Entry{"Attention", is_f32, on_strides("attention"), bind_attention, kTwins},
     Entry{"Rotary", is_f32, on_strides("rotary"), bind_rotary},
-    Entry{"Conv", is_depthwise, on_blocks("depthwise"), bind_window},
-    Entry{"Conv", has_few_channels, on_blocks("conv", Input::kEither), bind_conv},
-    Entry{"Conv", is_image_op, on_blocks("conv"), bind_conv},
+    Entry{"Conv", is_depthwise, on_blocks("depthwise"), bind_window, kTwins},
+    Entry{"Conv", has_few_channels, on_blocks("conv", Input::kEither), bind_conv, kTwins},
+    Entry{"Conv", is_image_op, on_blocks("conv"), bind_conv, kTwins},
     Entry{"IntegerConv", takes_byte_conv, on_blocks("int8_conv"), bind_byte_conv},
     Entry{"ConvTranspose", is_ungrouped, on_blocks("conv_transpose", Input::kEither), bind_conv_transpose},
-    Entry{"ConvTranspose", is_depthwise, on_blocks("conv_transpose"), bind_conv_transpose},
-    Entry{"MaxPool", is_image_op, on_blocks("pool"), bind_window},
+    Entry{"ConvTranspose", is_image_op, on_blocks("conv_transpose"), bind_conv_transpose},
+    Entry{"MaxPool", is_image_op, on_blocks("pool"), bind_window, kTwins},
     Entry{"MaxPool", takes_byte_pool, kBytePool, bind_byte_pool},
-    Entry{"AveragePool", is_image_op, on_blocks("pool"), bind_window},
+    Entry{"AveragePool", is_image_op, on_blocks("pool"), bind_window, kTwins},
     Entry{"Gather", moves_whole_bytes, {.name = "gather"}, bind_gather},
     Entry{"Pad", pads_no_channels, {.name = "pad", .input = Input::kAsOutput}, bind_pad},
     Entry{"Pad", pads_whole_bytes, {.name = "pad"}, bind_pad},
@@ -126,17 +132,16 @@ class CpuKernel : public Kernel {
                                      [&](const Entry& e) { return e.traits.name == step.kernel; });
     bind_ = step.kind == Step::Kind::kTuned ? entry->bind
                                             : (step.kind == Step::Kind::kVector ? bind_vector : bind_convert);
+    serves_twins_ = step.kind == Step::Kind::kTuned ? entry->serves_twins : step.kind == Step::Kind::kVector;
   }
 
   Bound bind(const BindContext& context) const override { return bind_(step_, context); }
-  bool serves_twins() const override {
-    return bind_ == bind_vector || bind_ == bind_matmul || bind_ == bind_attention || bind_ == bind_conv ||
-           bind_ == bind_window || bind_ == bind_scaled_matmul;
-  }
+  bool serves_twins() const override { return serves_twins_; }
 
  private:
   PreparedStep step_;
   Bound (*bind_)(const PreparedStep&, const BindContext&);
+  bool serves_twins_;
 };
 
 }  // namespace

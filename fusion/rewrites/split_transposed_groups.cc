@@ -1,12 +1,12 @@
-// A ConvTranspose with groups of several channels becomes one for each group, between slices and a join.
+// A ConvTranspose with wide groups becomes one for each group, between slices and a join.
 #include "fusion/rewrites/match.h"
 #include "fusion/rewrites/rules.h"
 
 namespace npurt::rewrites {
 namespace {
 
-// Each group costs a few kernels, and beyond this many they are little quicker than the reference.
-constexpr int64_t kMaxGroups = 128;
+// Up to this many pairs of an input and an output, a group is not worth a product of its own.
+constexpr int64_t kNarrowGroup = 64;
 
 ValueId share(Rewriter& r, ValueId x, int64_t axis, int64_t group, int64_t size) {
   if (x == kNoValue) return kNoValue;
@@ -22,8 +22,8 @@ bool split_transposed_groups(Rewriter& r, const Node& node) {
   const int64_t groups = node.attributes.integer("group");
   const int64_t inputs = r.dims(node.inputs[1])[0].constant();
   const int64_t outputs = r.dims(node.inputs[1])[1].constant();
-  const bool is_depthwise = inputs == groups && outputs == 1;
-  if (groups == 1 || groups > kMaxGroups || is_depthwise || r.dims(node.inputs[0])[1] != inputs) return false;
+  if (groups == 1 || inputs / groups * outputs <= kNarrowGroup || r.dims(node.inputs[0])[1] != inputs)
+    return false;
 
   Attributes attributes = node.attributes;
   attributes.set("group", int64_t{1});

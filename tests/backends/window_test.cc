@@ -175,6 +175,13 @@ TEST_CASE("depthwise transposed convolution") {
                                  {{1, 5, 700}, 5, {12}, {5, 5}, {2}, {}, 5}});
 }
 
+TEST_CASE("transposed convolution in narrow groups") {
+  check_layers("ConvTranspose", {{{2, 258, 3, 4}, 258, {4, 4}, kSame, {2, 2}, {}, 129},
+                                 {{1, 21, 5, 6}, 35, {3, 2}, {}, {1, 3}, {}, 7},
+                                 {{2, 19, 9}, 38, {3}, {}, {2}, {2}, 19},
+                                 {{1, 40, 3, 2, 3}, 2, {2, 2, 2}, {}, {}, {}, 2}});
+}
+
 TEST_CASE("transposed convolution in groups") {
   check_layers("ConvTranspose", {{{2, 64, 5, 6}, 32, {4, 4}, kSame, {2, 2}, {}, 2},
                                  {{1, 15, 4, 3}, 21, {3, 2}, {}, {2, 1}, {}, 3},

@@ -36,7 +36,7 @@ TEST_CASE_FIXTURE(ConvCase, "batch norm folds into a convolution") {
   }
   SUBCASE("transposed") {
     const ValueId raw = op("ConvTranspose", {image, weights({4, 3, 2, 2}), weights({6})}, grouped);
-    CHECK(rewritten_ops({batch_norm(raw, 6)}) == "Slice ConvTranspose Slice ConvTranspose Concat");
+    CHECK(rewritten_ops({batch_norm(raw, 6)}) == "ConvTranspose");
   }
   SUBCASE("as Sub and Div") {
     CHECK(rewritten_ops({op("Div", {op("Sub", {conv(image), weights({4, 1, 1})}), number(3)})}) == "Conv");
