@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "runtime/include/npurt.h"
 #include "runtime/model.h"
 #include "runtime/step_report.h"
@@ -39,3 +40,11 @@ struct npurt_model {
   mutable std::once_flag placements_made;
   mutable std::vector<npurt::Placement> placements;
 };
+
+namespace npurt {
+
+// A handle of the model that `make` gives, such as one built in memory. `options` may be null.
+using ModelMaker = FunctionRef<std::shared_ptr<const Model>(const ModelOptions&, bool verify_weights)>;
+std::unique_ptr<npurt_model> make_model_handle(const npurt_options* options, ModelMaker make);
+
+}  // namespace npurt

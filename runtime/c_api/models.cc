@@ -40,6 +40,18 @@ npurt_port to_c_port(const Port& port, const PortArrays& arrays) {
 }
 
 }  // namespace
+
+std::unique_ptr<npurt_model> make_model_handle(const npurt_options* options, ModelMaker make) {
+  auto loaded = std::make_unique<npurt_model>();
+  const npurt_options& all = loaded->options = with_defaults(options != nullptr ? *options : npurt_options());
+  loaded->model =
+      make({*all.device, *all.fusion, *all.strict, *all.precision, all.log, *all.state}, *all.verify);
+  for (const Port& port : loaded->model->inputs()) loaded->inputs.push_back(arrays_of(port));
+  for (const Port& port : loaded->model->outputs()) loaded->outputs.push_back(arrays_of(port));
+  for (const StatePort& state : loaded->model->states()) loaded->states.push_back(arrays_of(state.port));
+  return loaded;
+}
+
 }  // namespace npurt
 
 using namespace npurt;
@@ -47,16 +59,10 @@ using namespace npurt;
 npurt_status* npurt_model_load(const char* path, const npurt_options* options, npurt_model** model) {
   return guarded([&] {
     non_null(model, "model");
-    auto loaded = std::make_unique<npurt_model>();
-    const npurt_options& all = loaded->options =
-        with_defaults(options != nullptr ? *options : npurt_options());
-    loaded->model =
-        load_model(non_null(path, "path"),
-                   {*all.device, *all.fusion, *all.strict, *all.precision, all.log, *all.state}, *all.verify);
-    for (const Port& port : loaded->model->inputs()) loaded->inputs.push_back(arrays_of(port));
-    for (const Port& port : loaded->model->outputs()) loaded->outputs.push_back(arrays_of(port));
-    for (const StatePort& state : loaded->model->states()) loaded->states.push_back(arrays_of(state.port));
-    *model = loaded.release();
+    const auto load = [&](const ModelOptions& how, bool verify) {
+      return load_model(non_null(path, "path"), how, verify);
+    };
+    *model = make_model_handle(options, load).release();
   });
 }
 
