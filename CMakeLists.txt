@@ -3,6 +3,7 @@ project(npurt VERSION 0.1.0 LANGUAGES C CXX)
 
 option(NPURT_TESTS "Build the tests" ON)
 option(NPURT_BENCH "Build the C++ benchmarks" OFF)
+option(NPURT_PYTHON "Build the Python package, where Python has nanobind and NumPy" ON)
 
 include(GNUInstallDirs)
 include(cmake/build_settings.cmake)
@@ -22,6 +23,10 @@ add_subdirectory(backends)
 add_subdirectory(runtime)
 add_subdirectory(convert)
 add_subdirectory(apps)
+
+if(NPURT_PYTHON AND NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(python)
+endif()
 
 if(NPURT_TESTS)
   enable_testing()

@@ -1,0 +1,194 @@
+// The session behind npurt.Session and Model.run. Python lets one thread at a time use it.
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "python/native/arrays.h"
+#include "python/native/model.h"
+#include "runtime/c_api/handles.h"
+
+namespace npurt::python {
+namespace {
+
+void check_without_gil(FunctionRef<npurt_status*()> call) {
+  const nb::gil_scoped_release released;
+  npu::check(call());
+}
+
+// Errors name the port, as the C API's do.
+const npurt_tensor& borrow_for(const char* side, const Port& port, BorrowedArray& array, nb::handle object) {
+  try {
+    return array.borrow(object, port.dtype);
+  } catch (const Error& error) {
+    fail(error.code(), "{} '{}': {}", side, port.name, error.what());
+  }
+}
+
+class SessionHandle {
+ public:
+  SessionHandle(const ModelHandle& model, const npu::Options& options)
+      : model_(model.handle->model), inputs_(model_->inputs().size()), outputs_(model_->outputs().size()) {
+    npurt_session* created = nullptr;
+    check_without_gil([&] { return npurt_session_create(model.handle.get(), options.get(), &created); });
+    session_.reset(created, npurt_session_free);
+    for (size_t index = 0; index < inputs_.size(); ++index)
+      indices_[text_of(model_->inputs()[index].name)] = index;
+  }
+
+  npurt_session* get() const { return session_.get(); }
+
+  nb::list run(const nb::tuple& arrays, const nb::dict& named) {
+    const Releaser releaser{*this};
+    match(arrays, named);
+    set_inputs();
+    if (!is_prepared_) prepare();
+    set_outputs();
+    check_without_gil([&] { return npurt_session_run(get()); });
+    nb::list results;
+    for (size_t index = 0; index < outputs_.size(); ++index) {
+      std::optional<ResultArray>& array = outputs_[index].array;
+      results.append(array ? std::move(*array).finish() : copy_to_array(output(index)));
+    }
+    return results;
+  }
+
+  nb::object state(size_t index) const {
+    npurt_tensor tensor = NPURT_TENSOR_INIT;
+    npu::check(npurt_session_get_state(get(), index, &tensor));
+    return tensor.rank == NPURT_ANY_RANK ? nb::none() : copy_to_array(tensor);
+  }
+
+  void set_state(size_t index, nb::handle object) {
+    BorrowedArray array;
+    const npurt_tensor& tensor = borrow_for("state", model_->states().at(index).port, array, object);
+    check_without_gil([&] { return npurt_session_set_state(get(), index, &tensor); });
+  }
+
+  nb::bytes save_state() const {
+    size_t size = 0;
+    npu::check(npurt_session_save_state(get(), nullptr, 0, &size));
+    nb::bytes saved(static_cast<const void*>(nullptr), size);
+    void* data = const_cast<void*>(saved.data());
+    check_without_gil([&] { return npurt_session_save_state(get(), data, size, &size); });
+    return saved;
+  }
+
+  void restore_state(const nb::bytes& saved) {
+    const std::string_view bytes(saved.c_str(), saved.size());
+    check_without_gil([&] { return npurt_session_restore_state(get(), bytes.data(), bytes.size()); });
+  }
+
+ private:
+  struct Input {
+    nb::handle object;
+    BorrowedArray array;
+    Shape prepared_sizes;
+  };
+
+  // Where the sizes are known beforehand, the run writes straight into the array that it returns.
+  struct Output {
+    std::optional<Shape> sizes;
+    std::optional<ResultArray> array;
+  };
+
+  // Nothing of the caller's is kept after a call, however it ends.
+  struct Releaser {
+    SessionHandle& session;
+    ~Releaser() {
+      for (Input& input : session.inputs_) {
+        input.object = {};
+        input.array.release();
+      }
+      for (Output& output : session.outputs_) output.array.reset();
+    }
+  };
+
+  [[noreturn]] void refuse_arguments(const std::string& problem) const {
+    std::vector<std::string> names;
+    for (const Port& port : model_->inputs()) names.push_back(fmt::format("'{}'", port.name));
+    fail(ErrorCode::kInvalidArgument, "{}; the model's inputs are [{}]", problem, fmt::join(names, ", "));
+  }
+
+  void match(const nb::tuple& arrays, const nb::dict& named) {
+    if (arrays.size() > inputs_.size())
+      refuse_arguments(fmt::format("{} inputs are too many", arrays.size()));
+    for (size_t index = 0; index < arrays.size(); ++index) inputs_[index].object = arrays[index];
+    for (const auto [name, object] : named) {
+      const nb::handle index = PyDict_GetItem(indices_.ptr(), name.ptr());
+      if (!index) refuse_arguments(fmt::format("there is no input {}", nb::repr(name).c_str()));
+      nb::handle& slot = inputs_[nb::cast<size_t>(index)].object;
+      if (slot) refuse_arguments(fmt::format("the input {} is given twice", nb::repr(name).c_str()));
+      slot = object;
+    }
+  }
+
+  void set_inputs() {
+    for (size_t index = 0; index < inputs_.size(); ++index) {
+      Input& input = inputs_[index];
+      const Port& port = model_->inputs()[index];
+      if (!input.object) refuse_arguments(fmt::format("the input '{}' is missing", port.name));
+      const npurt_tensor& tensor = borrow_for("input", port, input.array, input.object);
+      npu::check(npurt_session_set_input(get(), index, &tensor));
+      if (std::ranges::equal(sizes_of(tensor), input.prepared_sizes)) continue;
+      is_prepared_ = false;
+      input.prepared_sizes.assign(tensor.sizes, tensor.sizes + tensor.rank);
+    }
+  }
+
+  void prepare() {
+    for (size_t index = 0; index < outputs_.size(); ++index)
+      npu::check(npurt_session_set_output(get(), index, nullptr));
+    check_without_gil([&] { return npurt_session_prepare(get()); });
+    for (size_t index = 0; index < outputs_.size(); ++index) {
+      const npurt_tensor tensor = output(index);
+      outputs_[index].sizes.reset();
+      if (tensor.rank != NPURT_ANY_RANK)
+        outputs_[index].sizes.emplace(tensor.sizes, tensor.sizes + tensor.rank);
+    }
+    // The size of a state may reach the outputs.
+    is_prepared_ = model_->states().empty();
+  }
+
+  void set_outputs() {
+    for (size_t index = 0; index < outputs_.size(); ++index) {
+      Output& output = outputs_[index];
+      if (!output.sizes) continue;
+      npurt_tensor tensor = output.array.emplace(model_->outputs()[index].dtype, *output.sizes).tensor();
+      npu::check(npurt_session_set_output(get(), index, &tensor));
+    }
+  }
+
+  npurt_tensor output(size_t index) const {
+    npurt_tensor tensor = NPURT_TENSOR_INIT;
+    npu::check(npurt_session_get_output(get(), index, &tensor));
+    return tensor;
+  }
+
+  std::shared_ptr<const Model> model_;
+  std::shared_ptr<npurt_session> session_;
+  nb::dict indices_;  // Of the inputs, by name.
+  std::vector<Input> inputs_;
+  std::vector<Output> outputs_;
+  bool is_prepared_ = false;
+};
+
+}  // namespace
+
+void bind_session(nb::module_& module) {
+  nb::class_<SessionHandle>(module, "Session")
+      .def(nb::init<const ModelHandle&, const npu::Options&>())
+      .def("run", &SessionHandle::run)
+      .def("state", &SessionHandle::state)
+      .def("set_state", &SessionHandle::set_state)
+      .def("reset_state",
+           [](SessionHandle& session) { npu::check(npurt_session_reset_state(session.get())); })
+      .def("rewind_state",
+           [](SessionHandle& session, int64_t length) {
+             npu::check(npurt_session_rewind_state(session.get(), length));
+           })
+      .def("save_state", &SessionHandle::save_state)
+      .def("restore_state", &SessionHandle::restore_state);
+}
+
+}  // namespace npurt::python

@@ -1,0 +1,49 @@
+"""Runs neural networks: `npurt.load(path).run(*arrays, **named)` gives a list of NumPy arrays."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from npurt import _native
+
+__version__ = _native.version
+
+# Each name's module is imported at its first use: PyTorch is optional, and the commands start
+# without NumPy.
+_HOMES = {
+    "Error": "_error",
+    "Model": "_model",
+    "Placement": "_model",
+    "Port": "_model",
+    "Session": "_session",
+    "dequantize": "_tensors",
+    "from_format": "_tensors",
+    "from_torch": "_torch",
+    "load": "_model",
+    "quantize": "_tensors",
+    "to_format": "_tensors",
+}
+
+if TYPE_CHECKING:
+    from npurt._error import Error as Error
+    from npurt._model import Model as Model
+    from npurt._model import Placement as Placement
+    from npurt._model import Port as Port
+    from npurt._model import load as load
+    from npurt._session import Session as Session
+    from npurt._tensors import dequantize as dequantize
+    from npurt._tensors import from_format as from_format
+    from npurt._tensors import quantize as quantize
+    from npurt._tensors import to_format as to_format
+    from npurt._torch import from_torch as from_torch
+else:
+    # `from npurt import *` and help() must work without PyTorch.
+    __all__ = [name for name, home in _HOMES.items() if home != "_torch"]
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'npurt' has no attribute '{name}'")
+        found = globals()[name] = getattr(importlib.import_module(f"npurt.{_HOMES[name]}"), name)
+        return found
+
+    def __dir__() -> list[str]:
+        return sorted({*__all__, "__version__"})

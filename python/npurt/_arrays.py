@@ -1,0 +1,50 @@
+"""The rarer ways from an object to an array, which native/arrays.cc calls."""
+
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from npurt._error import Error
+
+
+class SupportsDLPack(Protocol):
+    def __dlpack_device__(self) -> Any: ...  # noqa: ANN401
+
+
+Array = NDArray[Any]
+Input = ArrayLike | SupportsDLPack
+
+
+def dtype_named(name: DTypeLike) -> np.dtype[Any]:
+    """Knows ml_dtypes' names too, and imports it only for them."""
+    try:
+        return np.dtype(name)
+    except TypeError:
+        try:
+            import ml_dtypes  # noqa: F401
+        except ImportError:
+            message = f"NumPy has no dtype '{name}'; the package ml_dtypes adds the narrow ones"
+            raise Error(message, "unsupported") from None
+        return np.dtype(name)
+
+
+def array_or_capsule(value: Any, preferred: str) -> object:  # noqa: ANN401
+    if hasattr(value, "__dlpack__"):
+        try:
+            return value.__dlpack__(max_version=(1, 0))
+        except TypeError:  # A producer from before DLPack 1.0.
+            return value.__dlpack__()
+    array = np.asarray(value)
+    is_literal = type(value) in (bool, int, float, list, tuple)
+    if not (preferred and is_literal and array.dtype.kind in "biuf"):
+        return array
+    with np.errstate(invalid="ignore"):
+        cast = array.astype(dtype_named(preferred))
+    # Floats may round. An integer that would change keeps its dtype, which the run then refuses.
+    return cast if "float" in preferred or np.array_equal(cast, array) else array
+
+
+def dense_copy(array: Array) -> Array:
+    dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+    return np.array(array, dtype, order="C")

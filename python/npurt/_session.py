@@ -1,0 +1,59 @@
+"""A stream of runs, with its state."""
+
+import threading
+from collections.abc import Sequence
+
+from npurt import _native
+from npurt._arrays import Array, Input
+from npurt._error import Error
+
+
+class Session:
+    """One stream of runs, from `Model.session()`. Threads that share it take turns."""
+
+    __module__ = "npurt"
+
+    def __init__(self, native: _native.Session, state_names: Sequence[str]) -> None:
+        self._native = native
+        self._state_names = state_names
+        self._turn = threading.Lock()
+
+    def run(self, /, *arrays: Input, **named: Input) -> list[Array]:
+        """As `Model.run`. A run that succeeds also advances the state."""
+        with self._turn:
+            return self._native.run(arrays, named)
+
+    def get_state(self, name: str) -> Array | None:
+        """A copy of the state, or None until a run or `set_state` gives it a value."""
+        with self._turn:
+            return self._native.state(self._index_of(name))
+
+    def set_state(self, name: str, array: Input) -> None:
+        """Copies the array into the state."""
+        with self._turn:
+            self._native.set_state(self._index_of(name), array)
+
+    def reset_state(self) -> None:
+        """Makes every state as it is in a new session."""
+        with self._turn:
+            self._native.reset_state()
+
+    def rewind_state(self, length: int) -> None:
+        """Keeps the first `length` entries of each cache."""
+        with self._turn:
+            self._native.rewind_state(length)
+
+    def save_state(self) -> bytes:
+        """All states, as bytes that any session on the same model can restore."""
+        with self._turn:
+            return self._native.save_state()
+
+    def restore_state(self, saved: bytes | bytearray | memoryview) -> None:
+        """Refuses damaged bytes, and those saved from another model."""
+        with self._turn:
+            self._native.restore_state(bytes(saved))
+
+    def _index_of(self, name: str) -> int:
+        if name not in self._state_names:
+            raise Error(f"there is no state {name!r}; the model's states are {self._state_names}")
+        return self._state_names.index(name)
