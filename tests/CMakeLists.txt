@@ -39,3 +39,4 @@ target_link_options(runtime_test PRIVATE LINKER:--wrap=aligned_alloc,--wrap=mmap
 target_include_directories(runtime_test SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/runtime/generated)
 add_subdirectory(apps)
 add_subdirectory(device)
+add_subdirectory(python)
