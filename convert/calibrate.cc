@@ -145,7 +145,7 @@ std::vector<LayerReport> calibrate_convolutions(Graph& graph, const Samples& sam
   rewriter.sweep([](Rewriter&, const Node&) { return false; });
   Calibrator calibrator(graph, samples, full_range);
   rewriter.sweep([&](Rewriter& r, const Node& node) { return calibrator.rewrite(r, node); });
-  keep_quantised(graph);
+  keep_quantised(graph, FoldingBudget(graph));
   pack_weights(graph);
   return std::move(calibrator.layers);
 }

@@ -12,6 +12,8 @@ using Role = PlannedNode::Role;
 
 // Each trial traces the whole group, so this bounds planning time.
 constexpr size_t kMaxGroupNodes = 320;
+// So does this: a search for a cycle that meets more readers is taken to have found one.
+constexpr int64_t kMaxSearchedReaders = 4096;
 
 class Grouper {
  public:
@@ -125,20 +127,33 @@ class Grouper {
     for (const int node : groups_[index].nodes) {
       for (const ValueId output : planning_.nodes[node].outputs) {
         for (const int reader : readers_[output]) {
-          if (group_of_[reader] >= 0 && group_of_[reader] != index) result.push_back(group_of_[reader]);
+          if (group_of_[reader] < 0) break;
+          if (group_of_[reader] != index) result.push_back(group_of_[reader]);
         }
       }
     }
     return result;
   }
 
-  // Whether a path leaves the two groups and comes back.
+  // Those of the group's results among the nodes up to `last`.
+  int64_t count_readers(int index, int last) const {
+    int64_t count = 0;
+    for (const int node : groups_[index].nodes) {
+      for (const ValueId output : planning_.nodes[node].outputs)
+        count += std::ranges::upper_bound(readers_[output], last) - readers_[output].begin();
+    }
+    return count;
+  }
+
+  // Whether a path leaves the two groups and comes back. `a` is that of the latest node.
   bool would_make_cycle(int a, int b) {
     ++search_;
     std::vector<int> pending{a, b};
-    while (!pending.empty()) {
+    for (int64_t searched = 0; !pending.empty();) {
       const int from = pending.back();
       pending.pop_back();
+      searched += count_readers(from, a);
+      if (searched > kMaxSearchedReaders) return true;
       for (const int to : successors(from)) {
         if (to == a || to == b) {
           if (from != a && from != b) return true;
@@ -167,7 +182,7 @@ class Grouper {
   std::vector<int> group_of_;
   std::vector<int> visited_;
   int search_ = 0;
-  std::vector<std::vector<int>> readers_;  // Of each value, directly or through views.
+  std::vector<std::vector<int>> readers_;  // Of each value, directly or through views, in order.
   std::vector<bool> is_output_;
 };
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <set>
+#include <unordered_set>
 #include <utility>
 
 #include "fusion/appends.h"
@@ -11,6 +12,9 @@ namespace npurt {
 namespace {
 
 using Role = PlannedNode::Role;
+
+// Later passes walk back through a tensor's views, so a longer chain is cut by a copy.
+constexpr int kMaxViewsInARow = 64;
 
 // One loop cannot walk an axis of 6 as both 2 x 3 and 3 x 2.
 bool split_alike(const Access& a, const Access& b) {
@@ -30,10 +34,10 @@ class ViewResolver {
     const std::vector<Stage> stages = value_stages(planning_);
     if (planning_.options.fusion) nest_joins(stages);
     for (PlannedNode& node : std::exchange(planning_.nodes, {})) place(std::move(node));
-    std::vector<ValueId> claimed;
+    std::unordered_set<ValueId> claimed;
     for (Port& port : graph_.outputs) {
       port.value = output_buffer(port, stages, claimed);
-      claimed.push_back(port.value);
+      claimed.insert(port.value);
     }
   }
 
@@ -99,12 +103,15 @@ class ViewResolver {
   }
 
   void place_view(PlannedNode& node) {
+    if (views_behind_[node.inputs[0]] >= kMaxViewsInARow)
+      node.inputs[0] = dense_copy(node.inputs[0], node, "ends a long chain of views");
     std::optional<Access> where = viewed(access(node.inputs[0]), graph_, node);
     if (!where) {
       node.inputs[0] = dense_copy(node.inputs[0], node, "cannot be expressed as strides");
       where = viewed(access(node.inputs[0]), graph_, node);
     }
     set(node.outputs[0], std::move(where.value()), planning_.root[node.inputs[0]]);
+    views_behind_[node.outputs[0]] = views_behind_[node.inputs[0]] + 1;
   }
 
   std::vector<Access> part_places(const PlannedNode& join) {
@@ -186,7 +193,7 @@ class ViewResolver {
   // A value that is computed in each run and fills its buffer is written straight to the caller's memory.
   // The port then names the buffer, and output_dims keeps the sizes.
   ValueId output_buffer(const Port& port, const std::vector<Stage>& stages,
-                        const std::vector<ValueId>& claimed) {
+                        const std::unordered_set<ValueId>& claimed) {
     planning_.plan.output_dims.push_back(graph_.dims(port.value));
     const Access where = access(port.value);
     const ValueId root = planning_.root[port.value];
@@ -195,7 +202,7 @@ class ViewResolver {
                           (root >= std::ssize(stages) || stages[root] == Stage::kRun) &&
                           (root == port.value || (is_dense(where) && where.offset == 0)) &&
                           product(graph_.dims(root)) == product(graph_.dims(port.value)) &&
-                          std::find(claimed.begin(), claimed.end(), root) == claimed.end();
+                          !claimed.contains(root);
     return in_place ? root
                     : copy(port.value, "", fmt::format("the output '{}' needs memory of its own", port.name));
   }
@@ -203,6 +210,7 @@ class ViewResolver {
   Planning& planning_;
   Graph& graph_;
   std::unordered_map<ValueId, ValueId> copies_;
+  std::unordered_map<ValueId, int> views_behind_;
   std::set<std::pair<ValueId, size_t>> nested_;  // Joins, with the number of a part that is in place already.
 };
 

@@ -2,6 +2,7 @@
 
 #include "formats/element.h"
 #include "graph/infer.h"
+#include "graph/limits.h"
 #include "graph/op_def.h"
 
 namespace npurt {
@@ -53,6 +54,7 @@ ValueId GraphBuilder::add(std::string_view op, std::vector<ValueId> inputs, Attr
 
 std::vector<ValueId> GraphBuilder::add_multi(std::string_view op, std::vector<ValueId> inputs,
                                              Attributes attributes, int outputs) {
+  check_node_count(std::ssize(graph_.nodes) + 1);
   Node node{find_op(op), origin_, std::move(inputs), {}, std::move(attributes), {}};
   if (node.op == nullptr) fail(ErrorCode::kUnsupported, "there is no op '{}'", op);
   for (int i = 0; i < outputs; ++i) node.outputs.push_back(new_value({}));

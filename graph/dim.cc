@@ -12,6 +12,17 @@
 namespace npurt {
 namespace {
 
+// Squaring a sum, or adding quotients of a size to itself, doubles its formula with every node.
+constexpr int64_t kMaxFormulaLength = 1 << 14;
+constexpr int kMaxQuotientDepth = 128;
+
+void check_formula(int64_t length, int depth) {
+  if (length <= kMaxFormulaLength && depth <= kMaxQuotientDepth) return;
+  fail(ErrorCode::kUnsupported,
+       "a size's formula has over {} symbols or over {} nested quotients; fix the inputs with --shape",
+       kMaxFormulaLength, kMaxQuotientDepth);
+}
+
 template <typename T>
 int order(const T& a, const T& b) {
   return a < b ? -1 : (b < a ? 1 : 0);
@@ -24,6 +35,8 @@ struct Dim::Atom {
   int symbol = -1;
   Dim dividend;
   Dim divisor;
+  int64_t length = 1;  // Its symbols and quotients, written out.
+  int depth = 0;
 
   using Ptr = std::shared_ptr<const Atom>;
 
@@ -46,6 +59,14 @@ struct Dim::Term {
     for (size_t i = 0; result == 0 && i < a.atoms.size(); ++i) result = Atom::compare(a.atoms[i], b.atoms[i]);
     return result;
   }
+
+  static int64_t length(const Terms& terms) {
+    int64_t sum = 0;
+    for (const Term& term : terms) {
+      for (const Atom::Ptr& atom : term.atoms) sum += atom->length;
+    }
+    return sum;
+  }
 };
 
 Dim Dim::symbol(int index) { return from_atom({.symbol = index}); }
@@ -61,7 +82,18 @@ Dim Dim::from_monomial(int64_t constant, int64_t coefficient, Monomial monomial)
   return dim;
 }
 
-Dim Dim::from_atom(Atom atom) { return from_terms({{1, {std::make_shared<const Atom>(std::move(atom))}}}); }
+Dim Dim::from_atom(Atom atom) {
+  for (const Dim* part : {&atom.dividend, &atom.divisor}) {
+    for (const Term& term : part->all_terms()) {
+      for (const Atom::Ptr& inner : term.atoms) {
+        atom.length += inner->length;
+        atom.depth = std::max(atom.depth, inner->depth + 1);
+      }
+    }
+  }
+  check_formula(atom.length, atom.depth);
+  return from_terms({{1, {std::make_shared<const Atom>(std::move(atom))}}});
+}
 
 Dim Dim::from_terms(Terms terms) {
   std::sort(terms.begin(), terms.end(),
@@ -78,6 +110,7 @@ Dim Dim::from_terms(Terms terms) {
     }
   }
   std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
+  check_formula(Term::length(merged), 0);
   const auto is_low_symbol = [](const Atom::Ptr& atom) {
     return atom->symbol >= 0 && atom->symbol < std::numeric_limits<uint16_t>::max();
   };
@@ -223,8 +256,12 @@ Dim operator*(const Dim& a, const Dim& b) {
                                 {both[0], both[1], both[2], both[3]});
   }
   Dim::Terms terms;
+  const Dim::Terms left_terms = a.all_terms();
   const Dim::Terms right_terms = b.all_terms();
-  for (const Dim::Term& left : a.all_terms()) {
+  check_formula(Dim::Term::length(left_terms) * std::ssize(right_terms) +
+                    Dim::Term::length(right_terms) * std::ssize(left_terms),
+                0);
+  for (const Dim::Term& left : left_terms) {
     for (const Dim::Term& right : right_terms) {
       Dim::Term& term = terms.emplace_back();
       term.coefficient = checked_mul(left.coefficient, right.coefficient);

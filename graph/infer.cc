@@ -1,6 +1,7 @@
 #include "graph/infer.h"
 
 #include "formats/element.h"
+#include "graph/limits.h"
 #include "graph/op_def.h"
 
 namespace npurt {
@@ -18,11 +19,14 @@ std::string inputs_text(const Graph& graph, const Node& node, const ShapeEnv& en
 }
 
 void check_sizes(const Dims& dims, ShapeEnv& env) {
+  check_rank(std::ssize(dims));
+  Shape sizes;
   for (const Dim& dim : dims) {
     if (!env.expect_at_least(dim, 0))
       fail(ErrorCode::kInvalidArgument, "the result would be {}", env.text(dims));
+    sizes.push_back(env.is_proving() && !dim.is_constant() ? -1 : dim.evaluate(env.hints()));
   }
-  if (const std::optional<Shape> shape = constant_shape(dims)) element_count(*shape);
+  check_element_count(sizes);
 }
 
 }  // namespace
@@ -51,6 +55,8 @@ Inference infer_node(Graph& graph, Node& node, ShapeEnv& env) {
 
 void infer_constant(Value& value) {
   const StorageDesc& desc = value.constant->desc;
+  check_rank(std::ssize(desc.base_sizes));
+  check_element_count(desc.base_sizes);
   value.dtype = desc.dtype;
   value.dims = to_dims(desc.base_sizes);
   value.contents.reset();
@@ -62,9 +68,14 @@ void infer_constant(Value& value) {
 
 std::optional<Dims> declared_dims(const Port& port, ShapeEnv& env) {
   if (!port.dims) return std::nullopt;
+  check_rank(std::ssize(*port.dims));
   Dims dims;
-  for (const DeclaredDim& dim : *port.dims)
+  Shape sizes;
+  for (const DeclaredDim& dim : *port.dims) {
     dims.push_back(dim.size >= 0 ? dim.size : env.new_symbol(dim.name));
+    sizes.push_back(dim.size);
+  }
+  check_element_count(sizes);
   return dims;
 }
 

@@ -3,8 +3,23 @@
 #include <algorithm>
 
 #include "formats/element.h"
+#include "graph/limits.h"
 
 namespace npurt {
+namespace {
+
+// What a rule reads has at most a start and an end for each axis.
+Tensor parameter(const RuleContext& node, int input) {
+  const StoredTensor& constant = *node.value(input).constant;
+  const int64_t count = element_count(constant.desc.base_sizes);
+  if (count > int64_t{2} * kMaxRank) {
+    fail(ErrorCode::kUnsupported, "input {} lists {} numbers, and a tensor has at most {} axes", input, count,
+         kMaxRank);
+  }
+  return to_plain(constant);
+}
+
+}  // namespace
 
 const Value& RuleContext::value(int input) const {
   require(has(input), "input {} is missing", input);
@@ -21,7 +36,7 @@ Dims RuleContext::contents(int input) const {
   const Value& known = value(input);
   require(!is_float(known.dtype), "input {} must hold integers, not {}", input, dtype_name(known.dtype));
   if (known.contents) return *known.contents;
-  if (known.constant) return to_dims(to_ints(to_plain(*known.constant)));
+  if (known.constant) return to_dims(to_ints(parameter(*this, input)));
   if (known.dims && product(*known.dims) == 0) return {};
   throw Undecided{input};
 }
@@ -34,7 +49,7 @@ std::vector<int64_t> RuleContext::integers(int input) const {
 
 std::vector<double> RuleContext::reals(int input) const {
   const Value& known = value(input);
-  if (known.constant) return to_doubles(to_plain(*known.constant));
+  if (known.constant) return to_doubles(parameter(*this, input));
   if (known.dims && product(*known.dims) == 0) return {};
   if (is_float(known.dtype)) throw Undecided{input};
   const std::vector<int64_t> numbers = integers(input);
@@ -42,6 +57,7 @@ std::vector<double> RuleContext::reals(int input) const {
 }
 
 void RuleContext::set_rank(int output, int rank) {
+  check_rank(rank);
   if (!env_.is_proving()) return;
   Dims unknown;
   for (int axis = 0; axis < rank; ++axis) unknown.push_back(env_.new_symbol("?"));

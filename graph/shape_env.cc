@@ -43,7 +43,12 @@ Dim ShapeEnv::new_symbol(std::string name, int64_t hint) {
 }
 
 void ShapeEnv::assume(Guard guard) {
-  if (std::find(guards_.begin(), guards_.end(), guard) == guards_.end()) guards_.push_back(std::move(guard));
+  // A guard that is kept twice does no harm, so a long list is searched only at its ends.
+  constexpr size_t kSearched = 128;
+  const std::span<const Guard> all = guards_;
+  const size_t count = std::min(all.size(), kSearched);
+  if (std::ranges::count(all.first(count), guard) == 0 && std::ranges::count(all.last(count), guard) == 0)
+    guards_.push_back(std::move(guard));
 }
 
 bool ShapeEnv::equal(const Dim& a, const Dim& b) {

@@ -14,7 +14,7 @@ struct MemoryBlock {
 };
 
 // Sets the offsets, each on a cache line: largest first, into the tightest gap that its lifetime
-// allows. Returns the arena's size.
+// allows, or in the order of time where thousands are alive at once. Returns the arena's size.
 int64_t place_blocks(std::span<MemoryBlock> blocks);
 
 }  // namespace npurt

@@ -4,6 +4,7 @@
 #include "base/aligned_buffer.h"
 #include "base/atomic_file.h"
 #include "base/checked.h"
+#include "graph/limits.h"
 #include "graph/op_def.h"
 #include "graph/scaled_constants.h"
 #include "npurt_generated.h"
@@ -67,6 +68,7 @@ class Encoder {
     if (depth > kMaxFileNesting) {
       fail(ErrorCode::kUnsupported, "subgraphs nest more than {} deep", kMaxFileNesting);
     }
+    check_node_count(node_count_ += std::ssize(graph.nodes));
     const auto values = table_vector(graph.values, [&](const Value& value) { return encode(value); });
     const auto nodes = table_vector(graph.nodes, [&](const Node& node) { return encode(node, depth); });
     const auto inputs = table_vector(graph.inputs, [&](const Port& port) { return encode(port); });
@@ -161,6 +163,7 @@ class Encoder {
   std::vector<const StoredTensor*> weights_;
   std::unordered_map<const StoredTensor*, uint32_t> weight_index_;
   int64_t section_bytes_ = 0;
+  int64_t node_count_ = 0;
 };
 
 void write_padded(AtomicFile& file, std::span<const std::byte> bytes) {

@@ -1,6 +1,7 @@
 #include "runtime/program.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/error.h"
 #include "formats/element.h"
@@ -15,7 +16,9 @@ constexpr int64_t kGuessedSize = 64;
 // Sizes of 0 and 1 change what ops mean, so plans made for them hold for them alone.
 Dim symbol_or_constant(ShapeEnv& env, const std::string& name, int64_t value) {
   if (value <= 1 || value > Dim::kMaxSymbol) return value;
-  for (int symbol = 0; !name.empty() && symbol < std::ssize(env.names()); ++symbol) {
+  // Sharing a symbol only saves a second pass, after merge_equal_symbols(), so the search may end early.
+  constexpr int64_t kSearched = 256;
+  for (int symbol = 0; !name.empty() && symbol < std::min(std::ssize(env.names()), kSearched); ++symbol) {
     if (env.names()[symbol] == name && env.hints()[symbol] == value) return Dim::symbol(symbol);
   }
   return env.new_symbol(name, value);
@@ -24,15 +27,17 @@ Dim symbol_or_constant(ShapeEnv& env, const std::string& name, int64_t value) {
 // Where the ops turn out to need two symbols equal, one symbol serves for both, which lets later passes
 // prove more. Returns whether anything changed.
 bool merge_equal_symbols(std::vector<InputPattern>& inputs, const ShapeEnv& env) {
+  // A replacement is a constant or an earlier symbol, whose own is final by then.
+  std::map<int, Dim> replacements(env.equalities().begin(), env.equalities().end());
+  const auto replace = [&](Dim& dim) {
+    const auto found = replacements.find(dim.as_symbol().value_or(-1));
+    if (found != replacements.end()) dim = found->second;
+    return found != replacements.end();
+  };
+  for (auto& [symbol, replacement] : replacements) replace(replacement);
   bool changed = false;
   const auto merge = [&](Dims& dims) {
-    for (const auto& [symbol, replacement] : env.equalities()) {
-      for (Dim& dim : dims) {
-        if (dim.as_symbol() != symbol) continue;
-        dim = replacement;
-        changed = true;
-      }
-    }
+    for (Dim& dim : dims) changed |= replace(dim);
   };
   for (InputPattern& input : inputs) {
     merge(input.dims);

@@ -2,14 +2,15 @@
 
 #include <algorithm>
 
+#include "graph/dim_numbers.h"
+
 namespace npurt {
 namespace {
 
 struct Collector {
   void add(const Dim& dim) {
     if (dim.is_constant()) return;
-    const auto index = static_cast<int>(std::ranges::find(all.sizes, dim) - all.sizes.begin());
-    if (index == std::ssize(all.sizes)) all.sizes.push_back(dim);
+    const int index = numbers.number(dim);
     std::vector<int>& own = all.of_step.back();
     if (std::ranges::find(own, index) == own.end()) own.push_back(index);
   }
@@ -57,6 +58,7 @@ struct Collector {
 
   const Plan& plan;
   StepSizes all;
+  DimNumbers numbers;
 };
 
 }  // namespace
@@ -67,6 +69,7 @@ StepSizes list_step_sizes(const Plan& plan) {
     collector.all.of_step.emplace_back();
     collector.add_step(step);
   }
+  collector.all.sizes = collector.numbers.dims();
   return std::move(collector.all);
 }
 

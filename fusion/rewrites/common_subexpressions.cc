@@ -7,10 +7,25 @@ namespace {
 
 constexpr int64_t kMaxComparedBytes = 1024;
 
+struct Hasher {
+  template <typename T>
+  void operator()(const T& item) {
+    hash = hash * 1000003 + std::hash<T>{}(item);
+  }
+  template <typename T>
+  void operator()(const std::vector<T>& items) {
+    for (const T& item : items) (*this)(item);
+  }
+
+  size_t hash = 0;
+};
+
 size_t hash_node(const Node& node) {
-  size_t hash = std::hash<const void*>{}(node.op);
-  for (const ValueId input : node.inputs) hash = hash * 1000003 + input;
-  return hash;
+  Hasher hasher;
+  hasher(node.op);
+  hasher(node.inputs);
+  for (const auto& [name, attribute] : node.attributes.entries()) std::visit(hasher, attribute);
+  return hasher.hash;
 }
 
 std::string constant_key(const StoredTensor& stored) {

@@ -18,11 +18,12 @@ bool is_worth_storing(const Rewriter& r, const Node& node) {
   for (const ValueId input : node.inputs) {
     if (input != kNoValue) allowance += 2 * bytes(input);
   }
+  double stored = 0;
   for (const ValueId output : node.outputs) {
     if (!r.value(output).dims || !constant_shape(r.dims(output))) return false;
-    allowance -= bytes(output);
+    stored += bytes(output);
   }
-  return allowance >= 0;
+  return stored <= allowance && r.budget().allows(stored);
 }
 
 }  // namespace
@@ -58,8 +59,9 @@ bool fold_constants(Rewriter& r, const Node& node) {
   for (const Tensor& tensor : tensors) {
     // A weight that the importer transposed keeps its name.
     const std::string& own = r.value(node.outputs[results.size()]).name;
-    results.push_back(
-        r.constant(tensor, own.empty() && node.input(0) != kNoValue ? r.value(node.inputs[0]).name : own));
+    results.push_back(r.constant(r.budget().charged(tensor), own.empty() && node.input(0) != kNoValue
+                                                                 ? r.value(node.inputs[0]).name
+                                                                 : own));
   }
   return r.replace(node, std::move(results));
 }

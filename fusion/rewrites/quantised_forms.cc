@@ -117,8 +117,8 @@ bool has_bytes(const Graph& graph) {
          });
 }
 
-void keep_quantised(Graph& graph) {
-  Rewriter rewriter(graph, kSimplifications);
+void keep_quantised(Graph& graph, const FoldingBudget& budget) {
+  Rewriter rewriter(graph, kSimplifications, budget);
   rewriter.sweep([](Rewriter&, const Node&) { return false; });
   rewriter.sweep([](Rewriter& r, const Node& node) { return apply_first(kPatterns, r, node); });
 }

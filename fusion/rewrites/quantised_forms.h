@@ -50,7 +50,7 @@ bool has_bytes(const Graph& graph);
 
 // Moves products, convolutions and pools of dequantised operands onto the bytes, and shortens what lies
 // between them. It must come before constants are folded, which would hide that weights were bytes.
-void keep_quantised(Graph& graph);
+void keep_quantised(Graph& graph, const FoldingBudget& budget);
 
 // Its rules.
 bool recognise_integer_product(Rewriter& r, const Node& node);

@@ -18,8 +18,8 @@ bool apply_first(std::span<const Rule> rules, Rewriter& r, const Node& node) {
   return std::any_of(rules.begin(), rules.end(), [&](Rule rule) { return rule(r, node); });
 }
 
-Rewriter::Rewriter(Graph& graph, std::span<const Rule> simplifications)
-    : graph_(graph), simplifications_(simplifications) {
+Rewriter::Rewriter(Graph& graph, std::span<const Rule> simplifications, FoldingBudget budget)
+    : graph_(graph), simplifications_(simplifications), budget_(std::move(budget)) {
   // Nodes are inferred as they are visited.
   std::vector<Node> nodes = std::exchange(graph_.nodes, {});
   infer_graph(graph_, env_);

@@ -11,6 +11,7 @@
 
 #include "base/function_ref.h"
 #include "fusion/rewrites/common_subexpressions.h"
+#include "fusion/rewrites/folding_budget.h"
 #include "graph/op_def.h"
 
 namespace npurt::rewrites {
@@ -25,13 +26,14 @@ bool apply_first(std::span<const Rule> rules, Rewriter& r, const Node& node);
 class Rewriter {
  public:
   // Every node, visited or added, goes through `simplifications` and is merged with an equal one.
-  Rewriter(Graph& graph, std::span<const Rule> simplifications);
+  Rewriter(Graph& graph, std::span<const Rule> simplifications, FoldingBudget budget = {});
 
   // Offers `rule` each of the graph's nodes that the simplifications leave.
   void sweep(FunctionRef<bool(Rewriter&, const Node&)> rule);
 
   // Whole only between sweeps.
   const Graph& graph() const { return graph_; }
+  const FoldingBudget& budget() const { return budget_; }
 
   // Adding a node or a constant invalidates references to values, but not to nodes.
   const Value& value(ValueId id) const { return graph_.values[id]; }
@@ -87,6 +89,7 @@ class Rewriter {
 
   Graph& graph_;
   std::span<const Rule> simplifications_;
+  FoldingBudget budget_;
   ShapeEnv env_{ShapeEnv::Mode::kProve};
   Shape zeros_;  // One for each of env_'s symbols.
 

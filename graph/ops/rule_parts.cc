@@ -1,5 +1,6 @@
 #include "graph/ops/rule_parts.h"
 
+#include <limits>
 #include <numeric>
 
 #include "formats/element.h"
@@ -45,7 +46,8 @@ bool less_even_if_empty(ShapeEnv& env, const Dim& a, const Dim& b) {
   const bool is_less = env.less(a, b);
   if (!env.is_proving() || a == b || (a.is_constant() && b.is_constant())) return is_less;
   // A proof rests on a difference that grows with each symbol, so it fails first where all are 0.
-  const Shape zeros(env.hints().size(), 0);
+  thread_local Shape zeros;  // Kept, as a large graph may have a symbol for every node.
+  zeros.resize(std::max(zeros.size(), env.hints().size()));
   try {
     if ((a.evaluate(zeros) < b.evaluate(zeros)) == is_less) return is_less;
   } catch (const Error&) {
@@ -66,6 +68,8 @@ std::optional<Dims> contents_if_known(RuleContext& node, int input) {
 int list_length(RuleContext& node, int input) {
   const int64_t length = node.env().fix(product(node.dims(input)));
   if (length > kMaxContents && !node.value(input).constant) throw Undecided{input};
+  node.require(length >= 0 && length <= std::numeric_limits<int>::max() / 2,
+               "input {} cannot list {} numbers", input, length);
   return static_cast<int>(length);
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/function_ref.h"
+#include "graph/limits.h"
 
 namespace npurt::onnx {
 namespace {
@@ -219,6 +220,7 @@ GraphProto parse_graph(std::string_view message, int depth) {
     if (field.number == 12) graph.outputs.push_back(parse_value_info(field.bytes()));
     if (field.number == 13) graph.value_infos.push_back(parse_value_info(field.bytes()));
     if (field.number == 15) graph.sparse_initializers.push_back(parse_sparse_tensor(field.bytes()));
+    check_node_count(std::ssize(graph.nodes));
   });
   if (depth > 0) graph.outer_names = outer_names(graph);
   return graph;
@@ -236,6 +238,7 @@ FunctionProto parse_function(std::string_view message) {
     if (field.number == 10) function.domain = to_domain(field.bytes());
     if (field.number == 11) function.attributes.push_back(parse_attribute(field.bytes(), 0));
     if (field.number == 13) function.overload = field.bytes();
+    check_node_count(std::ssize(function.body.nodes));
   });
   return function;
 }

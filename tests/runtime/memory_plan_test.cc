@@ -20,8 +20,8 @@ TEST_CASE("blocks that live at the same time never share memory") {
     CAPTURE(seed);
     std::mt19937 random(seed);
     const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
-    std::vector<MemoryBlock> blocks(below(100));
-    const int launches = 1 + below(200);
+    std::vector<MemoryBlock> blocks(seed < 2 ? 3000 : below(100));  // Crowds are placed by another method.
+    const int launches = seed < 2 ? 12 : 1 + below(200);
     for (MemoryBlock& block : blocks) {
       block.bytes = below(1 << below(20));
       block.first = below(launches);
@@ -42,6 +42,13 @@ TEST_CASE("a chain of equal blocks takes the room of two") {
   std::vector<MemoryBlock> blocks;
   for (int launch = 0; launch < 100; ++launch) blocks.push_back({1024, launch, launch + 1});
   CHECK(place_blocks(blocks) == 2048);
+}
+
+TEST_CASE("a crowd of blocks leaves its room to later ones") {
+  std::vector<MemoryBlock> blocks;
+  for (int launch = 0; launch < 5000; ++launch) blocks.push_back({64, launch, 5000 + launch * 7 % 11});
+  blocks.push_back({int64_t{64} * 5000, 6000, 6000});
+  CHECK(place_blocks(blocks) == 64 * 5000);
 }
 
 TEST_CASE("small blocks fill the room that a large one has left") {
