@@ -3,7 +3,7 @@ find_package(nlohmann_json REQUIRED)
 find_path(STB_INCLUDE_DIR stb/stb_image.h REQUIRED)
 
 # The commands' parts. Each command links only those that it calls.
-file(GLOB parts CONFIGURE_DEPENDS npy.cc common/*.cc convert/*.cc inspect/*.cc run/*.cc)
+file(GLOB parts CONFIGURE_DEPENDS npu_*.cc npy.cc common/*.cc convert/*.cc image/*.cc inspect/*.cc run/*.cc)
 add_library(npurt_apps STATIC ${parts})
 target_include_directories(npurt_apps PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(npurt_apps PUBLIC npurt_convert PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
@@ -27,11 +27,10 @@ if(TARGET npurt_cuda)
   add_dependencies(apps npurt_cuda)
 endif()
 
-# npu-JOB, from npu_JOB.cc.
-file(GLOB mains CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} npu_*.cc)
-foreach(main ${mains})
-  string(REGEX REPLACE "npu_(.*)\\.cc" "npu-\\1" command ${main})
-  add_executable(${command} ${main})
+foreach(job convert format inspect run)
+  set(command npu-${job})
+  add_executable(${command} main.cc)
+  target_compile_definitions(${command} PRIVATE NPURT_COMMAND=npu_${job})
   target_link_libraries(${command} PRIVATE npurt_apps)
   add_dependencies(apps ${command})
   set_target_properties(${command} PROPERTIES INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR}

@@ -1,6 +1,7 @@
 // npu-format: moves a .npy array into an Ascend storage format, or back.
 #include <fmt/format.h>
 
+#include "apps/commands.h"
 #include "apps/common/command_line.h"
 #include "apps/common/printable.h"
 #include "apps/npy.h"
@@ -65,20 +66,20 @@ bool reformat(const Flags& flags) {
 }
 
 }  // namespace
-}  // namespace npurt
 
-int main(int argc, char** argv) {
-  npurt::Flags flags;
-  npurt::CommandLine command("npu-format", "Moves a .npy array into an Ascend storage format, or back.",
-                             "  npu-format matrix.npy --to FRACTAL_NZ -o blocked.npy\n"
-                             "  npu-format blocked.npy --from FRACTAL_NZ --base-sizes 40,50 -o matrix.npy\n");
+int npu_format(int argc, char** argv) {
+  Flags flags;
+  CommandLine command("npu-format", "Moves a .npy array into an Ascend storage format, or back.",
+                      "  npu-format matrix.npy --to FRACTAL_NZ -o blocked.npy\n"
+                      "  npu-format blocked.npy --from FRACTAL_NZ --base-sizes 40,50 -o matrix.npy\n");
   command.required("input", "IN.npy", flags.input, "The array to convert");
   command.required("-o,--output", "OUT.npy", flags.output, "The file to write");
-  command.text("--to", "FORMAT", flags.to,
-               "The format to write, by ACL number or name: " + npurt::format_names());
+  command.text("--to", "FORMAT", flags.to, "The format to write, by ACL number or name: " + format_names());
   command.text("--from", "FORMAT", flags.from, "The format that the input is in");
   command.sizes("--base-sizes", flags.base_sizes, "With --from: the plain sizes, such as 40,50, or 'scalar'");
   command.number("--c0", "N", 1, flags.c0, "The block length, where it is not the format's default");
   command.forbid_together("--to", "--base-sizes");
-  return command.run(argc, argv, [&] { return npurt::reformat(flags); });
+  return command.run(argc, argv, [&] { return reformat(flags); });
 }
+
+}  // namespace npurt

@@ -1,4 +1,5 @@
 // npu-inspect: shows a model's inputs, outputs, weights and plan.
+#include "apps/commands.h"
 #include "apps/common/command_line.h"
 #include "apps/common/device_flags.h"
 #include "apps/common/input_shapes.h"
@@ -51,14 +52,13 @@ bool inspect(const Flags& flags) {
 }
 
 }  // namespace
-}  // namespace npurt
 
-int main(int argc, char** argv) {
-  npurt::Flags flags;
-  npurt::CommandLine command("npu-inspect", "Shows a model's inputs, outputs, weights and plan.",
-                             "  npu-inspect model.fb\n"
-                             "  npu-inspect model.fb --plan --shape image=1,3,224,224\n"
-                             "  npu-inspect model.fb --verify --graph model.dot\n");
+int npu_inspect(int argc, char** argv) {
+  Flags flags;
+  CommandLine command("npu-inspect", "Shows a model's inputs, outputs, weights and plan.",
+                      "  npu-inspect model.fb\n"
+                      "  npu-inspect model.fb --plan --shape image=1,3,224,224\n"
+                      "  npu-inspect model.fb --verify --graph model.dot\n");
   command.required("model", "MODEL.fb|MODEL.onnx", flags.model, "The model to show");
   command.flag("--plan", flags.plan, "Show each kernel, its bytecode, and why each conversion is there");
   flags.on.add_to(command);
@@ -66,5 +66,7 @@ int main(int argc, char** argv) {
   command.flag("--verify", flags.verify, "Check the weights' checksums, and that the model loads");
   command.text("--graph", "OUT.dot", flags.dot_path, "Draw the graph for Graphviz");
   command.flag("--json", flags.json, "Print one JSON object in place of text");
-  return command.run(argc, argv, [&] { return npurt::inspect(flags); });
+  return command.run(argc, argv, [&] { return inspect(flags); });
 }
+
+}  // namespace npurt

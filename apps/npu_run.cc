@@ -4,9 +4,11 @@
 #include <algorithm>
 #include <chrono>
 
+#include "apps/commands.h"
 #include "apps/common/command_line.h"
 #include "apps/common/device_flags.h"
 #include "apps/common/printable.h"
+#include "apps/image/flags.h"
 #include "apps/npy.h"
 #include "apps/run/check.h"
 #include "apps/run/inputs.h"
@@ -28,6 +30,7 @@ struct Flags {
   std::string model;
   std::vector<std::string> inputs;
   std::map<std::string, Shape> shapes;
+  ImageOptions images;
   std::string output_folder;
   std::string output_format = "npy";
   int threads = 0;
@@ -49,7 +52,7 @@ double milliseconds(FunctionRef<void()> work) {
 
 std::vector<Tensor> first_inputs(const Flags& flags, const Model& model, const DataSets& data_sets) {
   if (!data_sets.empty()) return read_data_set_inputs(data_sets[0], model);
-  if (!flags.inputs.empty()) return read_inputs(model.inputs(), flags.inputs);
+  if (!flags.inputs.empty()) return read_inputs(model.inputs(), flags.inputs, flags.images);
   std::vector<Tensor> inputs = random_inputs(model.inputs(), flags.shapes);
   for (size_t index = 0; index < inputs.size(); ++index) {
     fmt::print(stderr, "no -i given: '{}' is seeded random {} {}\n", printable(model.inputs()[index].name),
@@ -136,6 +139,8 @@ void print_report(const Flags& flags, const RunReport& report) {
 }
 
 bool run(const Flags& flags) {
+  check_usage([&] { check_image_options(flags.images); });
+  if (flags.inputs.empty() && flags.images != ImageOptions{}) refuse_usage("the image flags need -i IMAGE");
   const DataSets data_sets = flags.check_folder.empty() ? DataSets() : find_data_sets(flags.check_folder);
   RunReport report{flags.on.device};
   std::unique_ptr<Session> session;
@@ -173,19 +178,19 @@ bool run(const Flags& flags) {
 }
 
 }  // namespace
-}  // namespace npurt
 
-int main(int argc, char** argv) {
-  npurt::Flags flags;
-  npurt::CommandLine command("npu-run", "Runs, checks, times and profiles a model.",
-                             "  npu-run model.fb -i photo.png\n"
-                             "  npu-run model.fb -i input_ids=ids.npy -i attention_mask=mask.npy -o results\n"
-                             "  npu-run model.onnx --check folder_with_test_data_sets\n"
-                             "  npu-run model.fb --shape image=8,3,224,224 --threads 2 --bench 100 --json\n");
+int npu_run(int argc, char** argv) {
+  Flags flags;
+  CommandLine command("npu-run", "Runs, checks, times and profiles a model.",
+                      "  npu-run model.fb -i photo.png\n"
+                      "  npu-run model.fb -i input_ids=ids.npy -i attention_mask=mask.npy -o results\n"
+                      "  npu-run model.onnx --check folder_with_test_data_sets\n"
+                      "  npu-run model.fb --shape image=8,3,224,224 --threads 2 --bench 100 --json\n");
   command.required("model", "MODEL.fb|MODEL.onnx", flags.model, "The model to run");
   command.repeated(
       "-i,--input", "[NAME=]FILE", flags.inputs,
       "An input, as .npy, TensorProto .pb, PNG or JPEG; without any, inputs are seeded and random");
+  add_image_flags(command, flags.images);
   command.shapes(flags.shapes, "The sizes of a random input, whose open sizes are otherwise 1");
   command.text("-o,--output", "DIR", flags.output_folder, "Write output_0.npy, ... in place of a summary");
   command.choice("--output-format", {"npy", "pb"}, flags.output_format, "The kind of file that -o writes");
@@ -205,5 +210,7 @@ int main(int argc, char** argv) {
   command.forbid_together("--check", "--input");
   command.forbid_together("--check", "--shape");
   command.forbid_together("--input", "--shape");
-  return command.run(argc, argv, [&] { return npurt::run(flags); });
+  return command.run(argc, argv, [&] { return run(flags); });
 }
+
+}  // namespace npurt

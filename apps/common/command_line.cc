@@ -3,28 +3,47 @@
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <charconv>
+#include <cmath>
+#include <csignal>
 #include <cstdio>
 #include <limits>
 
 #include "apps/common/printable.h"
+#include "apps/common/version.h"
 #include "base/error.h"
 
 namespace npurt {
 namespace {
 
-Shape parse_sizes(const std::string& flag, std::string_view text) {
-  Shape sizes;
-  if (text == "scalar") return sizes;
+// Empty unless all of `text` is numbers with commas between them. A space may follow a comma.
+template <typename Number>
+std::vector<Number> parse_list(std::string_view text) {
+  std::vector<Number> numbers;
   const char* end = text.data() + text.size();
   for (const char* next = text.data();;) {
-    const auto [stop, problem] = std::from_chars(next, end, sizes.emplace_back());
-    if (problem != std::errc() || sizes.back() < 0 || (stop != end && *stop != ',')) {
-      refuse_usage(fmt::format("{}: '{}' is neither sizes such as 1,3,224,224 nor 'scalar'", flag, text));
-    }
-    if (stop == end) return sizes;
-    next = stop + 1;
+    const auto [stop, problem] = std::from_chars(next, end, numbers.emplace_back());
+    if (problem != std::errc() || !std::isfinite(numbers.back()) || (stop != end && *stop != ',')) return {};
+    if (stop == end) return numbers;
+    next = stop + (std::string_view(stop, end).starts_with(", ") ? 2 : 1);
   }
+}
+
+Shape parse_sizes(const std::string& flag, std::string_view text) {
+  Shape sizes = parse_list<int64_t>(text);
+  if (text != "scalar" && (sizes.empty() || std::ranges::min(sizes) < 0))
+    refuse_usage(fmt::format("{}: '{}' is not sizes with commas between them, such as 224,224", flag, text));
+  return sizes;
+}
+
+std::vector<double> parse_reals(const std::string& flag, std::string_view text, bool takes_several) {
+  std::vector<double> numbers = parse_list<double>(text);
+  if (numbers.empty() || (numbers.size() > 1 && !takes_several)) {
+    refuse_usage(fmt::format("{}: '{}' is not a number such as 0.5{}", flag, text,
+                             takes_several ? ", or several with commas between them" : ""));
+  }
+  return numbers;
 }
 
 // The name ends at the last '=', as it may hold one itself.
@@ -44,10 +63,20 @@ void add_shape(const std::string& text, std::map<std::string, Shape>& shapes) {
 
 void refuse_usage(const std::string& message) { throw CLI::ValidationError(message); }
 
+void check_usage(FunctionRef<void()> check) {
+  try {
+    check();
+  } catch (const Error& error) {
+    refuse_usage(error.what());
+  }
+}
+
 CommandLine::CommandLine(const std::string& name, const std::string& purpose, const std::string& examples)
     : app_(std::make_unique<CLI::App>(purpose, name)) {
   app_->footer("Examples:\n" + examples + "\nExit status: 0 success, 1 failure or mismatch, 2 wrong usage.");
-  app_->set_version_flag("--version", name + " " NPURT_VERSION_TEXT);
+  app_->set_version_flag(
+      "--version", [name] { return name + " " NPURT_VERSION_TEXT "\n" + machine_text(); },
+      "Print the version, the instruction set and the devices");
 }
 
 CommandLine::~CommandLine() = default;
@@ -90,6 +119,22 @@ void CommandLine::flag(const std::string& names, bool& value, const std::string&
   app_->add_flag(names, value, help);
 }
 
+void CommandLine::real(const std::string& name, std::optional<double>& value, const std::string& help) {
+  const auto parse = [name, &value](const CLI::results_t& given) {
+    value = parse_reals(name, given.at(0), false)[0];
+    return true;
+  };
+  app_->add_option(name, parse, help)->type_name("X");
+}
+
+void CommandLine::reals(const std::string& name, std::vector<double>& values, const std::string& help) {
+  const auto parse = [name, &values](const CLI::results_t& given) {
+    values = parse_reals(name, given.at(0), true);
+    return true;
+  };
+  app_->add_option(name, parse, help)->type_name("X[,Y,Z]");
+}
+
 void CommandLine::sizes(const std::string& name, std::optional<Shape>& value, const std::string& help) {
   const auto parse = [name, &value](const CLI::results_t& given) {
     value = parse_sizes(name, given.at(0));
@@ -114,6 +159,8 @@ int CommandLine::run(int argc, char** argv, FunctionRef<bool()> body) {
   const auto complain = [&](std::string_view message) {
     std::fputs(fmt::format("{}: {}\n", app_->get_name(), printable_lines(message)).c_str(), stderr);
   };
+  // A limit on file sizes is then an error like a full disk.
+  std::signal(SIGXFSZ, SIG_IGN);
   try {
     app_->parse(argc, argv);
     const bool succeeded = body();

@@ -18,6 +18,8 @@ namespace npurt {
 
 // Within CommandLine::run, ends the command with the status for wrong usage.
 [[noreturn]] void refuse_usage(const std::string& message);
+// Likewise, where `check` throws an Error.
+void check_usage(FunctionRef<void()> check);
 
 class CommandLine {
  public:
@@ -36,6 +38,9 @@ class CommandLine {
   void number(const std::string& names, const std::string& kind, int least, int& value,
               const std::string& help);
   void flag(const std::string& names, bool& value, const std::string& help);
+  // Finite numbers; several have commas between them.
+  void real(const std::string& name, std::optional<double>& value, const std::string& help);
+  void reals(const std::string& name, std::vector<double>& values, const std::string& help);
   // 1,3,224,224, or `scalar`.
   void sizes(const std::string& name, std::optional<Shape>& value, const std::string& help);
   // --shape NAME=SIZES, which may be repeated.

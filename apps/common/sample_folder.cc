@@ -23,11 +23,12 @@ std::optional<fs::path> input_file(const fs::path& folder, const Port& port, siz
   return std::nullopt;
 }
 
-// Expected outputs often lie beside the inputs.
+// Expected outputs often lie beside the inputs, and macOS leaves a hidden ._NAME beside each file.
 bool is_sample_file(const fs::path& path) {
   std::string kind = path.extension();
   std::ranges::transform(kind, kind.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return !path.filename().string().starts_with("output_") &&
+  const std::string name = path.filename();
+  return !name.starts_with("output_") && !name.starts_with('.') &&
          (kind == ".npy" || kind == ".pb" || kind == ".png" || kind == ".jpg" || kind == ".jpeg");
 }
 
@@ -54,7 +55,8 @@ std::vector<std::string> find_samples(const std::string& folder, const std::vect
   return samples;
 }
 
-std::vector<Tensor> read_sample(const std::string& path, const std::vector<Port>& ports) {
+std::vector<Tensor> read_sample(const std::string& path, const std::vector<Port>& ports,
+                                const ImageOptions& images) {
   std::vector<std::string> arguments;
   for (const Port& port : ports) {
     const std::optional<fs::path> file =
@@ -65,7 +67,7 @@ std::vector<Tensor> read_sample(const std::string& path, const std::vector<Port>
            arguments.size());
     arguments.push_back(port.name + '=' + file->string());
   }
-  return read_inputs(ports, arguments);
+  return read_inputs(ports, arguments, images);
 }
 
 }  // namespace npurt

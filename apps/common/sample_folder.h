@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/graph.h"
+#include "apps/image/input.h"
 
 namespace npurt {
 
@@ -13,6 +13,7 @@ namespace npurt {
 std::vector<std::string> find_samples(const std::string& folder, const std::vector<Port>& ports);
 
 // In a folder, input i is input_i.pb, input_i.npy, or NAME.npy. A file is whatever npu-run -i takes.
-std::vector<Tensor> read_sample(const std::string& path, const std::vector<Port>& ports);
+std::vector<Tensor> read_sample(const std::string& path, const std::vector<Port>& ports,
+                                const ImageOptions& images);
 
 }  // namespace npurt

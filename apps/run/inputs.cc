@@ -1,13 +1,15 @@
 #include "apps/run/inputs.h"
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <optional>
 #include <random>
 
 #include "apps/common/input_shapes.h"
+#include "apps/image/picture.h"
 #include "apps/npy.h"
-#include "apps/run/image.h"
+#include "apps/run/summary.h"
 #include "base/error.h"
 #include "base/mapped_file.h"
 #include "formats/element.h"
@@ -16,9 +18,32 @@
 namespace npurt {
 namespace {
 
-Tensor read_input(const std::string& path, const Port& port) {
-  const MappedFile file(path);
-  if (is_image(file.bytes())) return decode_image(file.bytes(), path, port);
+// NumPy makes float64 and int64 unless it is told otherwise. Between the two kinds nothing is converted:
+// bytes for a float input, say, would need a scale that nobody has stated.
+Tensor in_dtype_of(const Port& port, const Tensor& tensor, const std::string& path) {
+  if (tensor.dtype == port.dtype) return tensor;
+  const auto refuse = [&](const std::string& what) {
+    fail(ErrorCode::kInvalidArgument, "input '{}' is {}, but '{}' holds {}", port.name, port_type_text(port),
+         path, what);
+  };
+  if (is_float(tensor.dtype) != is_float(port.dtype))
+    refuse(fmt::format("{}; save it as {}", dtype_name(tensor.dtype), dtype_name(port.dtype)));
+  Tensor result = Tensor::allocate(port.dtype, tensor.shape);
+  for (int64_t index = 0, count = tensor.count(); index < count; ++index) {
+    const double value = load_double(tensor.dtype, tensor.data, index);
+    if (is_float(port.dtype)) {
+      store_double(port.dtype, result.data, index, value, /*saturate=*/false);
+    } else {
+      store_int(port.dtype, result.data, index, load_int(tensor.dtype, tensor.data, index));
+    }
+    const double kept = load_double(port.dtype, result.data, index);
+    if (is_float(port.dtype) ? std::isfinite(kept) != std::isfinite(value) : kept != value)
+      refuse(fmt::format("{}, which is out of its range, as element {}", element_text(tensor, index), index));
+  }
+  return result;
+}
+
+Tensor read_array(const MappedFile& file, const std::string& path) {
   const std::string_view text(reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size());
   if (text.starts_with("\x93NUMPY") || path.ends_with(".npy")) return read_npy(path);
   try {
@@ -61,7 +86,8 @@ std::map<std::string, int64_t> named_sizes(const std::vector<Port>& ports,
 
 }  // namespace
 
-std::vector<Tensor> read_inputs(const std::vector<Port>& ports, const std::vector<std::string>& arguments) {
+std::vector<Tensor> read_inputs(const std::vector<Port>& ports, const std::vector<std::string>& arguments,
+                                const ImageOptions& images) {
   std::vector<std::optional<std::string>> paths(ports.size());
   std::vector<std::string> unnamed;
   for (const std::string& argument : arguments) {
@@ -82,13 +108,21 @@ std::vector<Tensor> read_inputs(const std::vector<Port>& ports, const std::vecto
     *vacant = path;
   }
   std::vector<Tensor> inputs;
+  bool has_image = false;
   for (const Port& port : ports) {
     const std::optional<std::string>& path = paths[inputs.size()];
     if (!path) {
       fail(ErrorCode::kInvalidArgument, "input '{0}' ({1}) is missing; add -i {0}=FILE", port.name,
            port_type_text(port));
     }
-    inputs.push_back(read_input(*path, port));
+    const MappedFile file(*path);
+    has_image = has_image || is_image(file.bytes());
+    inputs.push_back(is_image(file.bytes()) ? image_input(file.bytes(), *path, port, images)
+                                            : in_dtype_of(port, read_array(file, *path), *path));
+  }
+  if (!has_image && images != ImageOptions{}) {
+    fail(ErrorCode::kInvalidArgument, "'{}' is no PNG or JPEG file, so the image flags would do nothing",
+         arguments.at(0));
   }
   return inputs;
 }

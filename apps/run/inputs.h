@@ -5,13 +5,15 @@
 #include <string>
 #include <vector>
 
-#include "graph/graph.h"
+#include "apps/image/input.h"
 
 namespace npurt {
 
 // Each argument is [NAME=]FILE; unnamed ones fill the remaining inputs in order. Files are told apart by
-// content.
-std::vector<Tensor> read_inputs(const std::vector<Port>& ports, const std::vector<std::string>& arguments);
+// content. Floats are rounded to a float input's dtype, and integers and bools become any other kind of those
+// that holds them.
+std::vector<Tensor> read_inputs(const std::vector<Port>& ports, const std::vector<std::string>& arguments,
+                                const ImageOptions& images);
 
 // The same in every run. An open size that `shapes` does not give follows one of the same name that it does,
 // or else is 1. Floats lie in [0, 1); the rest are 0 or 1, which suits indices and masks alike.

@@ -5,9 +5,11 @@ from harness import DIGIT, DIGITS, CommandTest
 
 class UsageTest(CommandTest):
     def test_help_and_version(self):
-        for command in ("npu-convert", "npu-run", "npu-inspect"):
+        for command in ("npu-convert", "npu-run", "npu-inspect", "npu-format"):
             self.assertIn(f"Examples:\n  {command} ", self.call(command, "--help").stdout)
-            self.assertRegex(self.call(command, "--version").stdout, rf"^{command} \d+\.\d+\.\d+")
+            version = self.call(command, "--version").stdout
+            self.assertRegex(version, rf"^{command} \d+\.\d+\.\d+\ninstruction set: \w+ \(")
+            self.assertRegex(version, r"\n  cpu: \d+ thread.*\n  reference: .+\n  cuda: .+")
 
     def test_wrong_usage_is_status_2(self):
         for arguments in (

@@ -75,27 +75,34 @@ class InputTest(CommandTest):
             report = self.json_of("npu-run", model, "--shape", shape)
             self.assertEqual(report["outputs"][0]["sizes"], [])
 
-    def test_images(self):
-        from PIL import Image
-
-        rgb = np.random.default_rng(0).integers(0, 256, (5, 4, 3), np.uint8)
-        Image.fromarray(rgb).save(self.folder / "rgb.png")
-        Image.fromarray(rgb[..., 0]).save(self.folder / "grey.png")
-        Image.new("RGB", (4, 5), (200, 100, 50)).save(self.folder / "flat.jpg", quality=100)
-        for port, image, expected, tolerance in (
-            ("float[n,3,5,4]", "rgb.png", rgb.transpose(2, 0, 1)[None] / 255, 1e-7),
-            ("float[1,h,w,3]", "rgb.png", rgb[None] / 255, 1e-7),
-            ("uint8[5,4,3]", "rgb.png", rgb, 0),
-            ("float[1,1,5,4]", "grey.png", rgb[None, None, ..., 0] / 255, 1e-7),
-            ("uint8[5,4,3]", "flat.jpg", np.full((5, 4, 3), (200, 100, 50)), 2),
+    def test_numpy_defaults_become_the_inputs_dtype(self):
+        for port, given, dtype in (
+            ("float", np.array([0.1, np.nan, -np.inf], ">f8"), "f4"),
+            ("float", np.asfortranarray(np.arange(6.0).reshape(2, 3)), "f4"),
+            ("float", np.array(0.1), "f4"),
+            ("float", np.zeros((0, 3)), "f4"),
+            ("float16", np.float32([0.1, 65504]), "f2"),
+            ("int32", np.array([-(2**31), 7]), "i4"),
+            ("int64", np.array([True, False]), "i8"),
+            ("bool", np.array([1, 0]), "?"),
         ):
-            with self.subTest(port=port, image=image):
-                model = self.model(f"({port} x) => ({port} y) {{ y = Identity(x) }}")
-                self.call("npu-run", model, "-i", image, "-o", "out")
-                np.testing.assert_allclose(self.output(), expected, rtol=0, atol=tolerance)
-        self.assert_refused("5 pixels high and 4 wide", "npu-run", DIGITS, "-i", "rgb.png")
-        (self.folder / "cut.png").write_bytes((self.folder / "rgb.png").read_bytes()[:60])
-        self.assert_refused("cannot decode 'cut.png'", "npu-run", model, "-i", "cut.png")
+            with self.subTest(port=port, given=given):
+                model = self.model(f"({port}[] x) => ({port}[] y) {{ y = Identity(x) }}")
+                name = self.array("x.npy", given, given.dtype)
+                self.call("npu-run", model, "-i", name, "-o", "out")
+                np.testing.assert_array_equal(self.output(), given.astype(dtype), strict=True)
+
+    def test_numbers_that_do_not_fit_the_inputs_dtype(self):
+        for port, given, message in (
+            ("float", np.array([0, 1e39]), r"1e\+39, which is out of its range, as element 1"),
+            ("int32", np.array([2**31]), "out of its range"),
+            ("uint64", np.array([-1]), "out of its range"),
+            ("bool", np.array([2]), "out of its range"),
+            ("int64", np.array([1.0]), "save it as int64"),
+        ):
+            model = self.model(f"({port}[n] x) => ({port}[n] y) {{ y = Identity(x) }}")
+            name = self.array("x.npy", given, given.dtype)
+            self.assert_refused(message, "npu-run", model, "-i", name)
 
 
 class CheckTest(CommandTest):

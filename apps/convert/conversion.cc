@@ -1,0 +1,93 @@
+#include "apps/convert/conversion.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "apps/common/sample_folder.h"
+#include "apps/inspect/inspection.h"
+#include "base/error.h"
+#include "convert/calibrate.h"
+#include "runtime/load.h"
+#include "runtime/model_file.h"
+
+namespace npurt {
+namespace {
+
+using SampleInputs = std::vector<std::vector<Tensor>>;
+
+int64_t weight_bytes(const Graph& graph) {
+  int64_t bytes = 0;
+  for (const WeightInfo& weight : list_weights(graph)) bytes += weight.bytes;
+  return bytes;
+}
+
+// Gives the first few samples.
+SampleInputs calibrate(Graph& graph, const ConversionRequest& request, ConversionReport& report) {
+  constexpr size_t kSamplesCompared = 8;
+  const std::vector<Port> ports = graph.inputs;
+  const std::vector<std::string> paths = find_samples(request.samples, ports);
+  int pass = 0;
+  const auto read = [&](size_t index) {
+    pass += index == 0 ? 1 : 0;
+    request.on_stage(fmt::format("calibrating, pass {}: sample {} of {}", pass, index + 1, paths.size()));
+    return read_sample(paths[index], ports, request.images);
+  };
+  report.layers = calibrate_convolutions(graph, {paths, read}, request.weights.full_range);
+  SampleInputs first;
+  while (first.size() < std::min(paths.size(), kSamplesCompared))
+    first.push_back(read_sample(paths[first.size()], ports, request.images));
+  return first;
+}
+
+void quantize(Graph& graph, const ConversionRequest& request, ConversionReport& report) {
+  const Graph original = graph;
+  const SampleInputs compared = request.samples.empty() ? SampleInputs() : calibrate(graph, request, report);
+  request.on_stage("surveying the weights");
+  WeightOptions options = request.weights;
+  options.on_progress = [&](size_t done, size_t layers) {
+    request.on_stage(fmt::format("quantising: layer {} of {}", done + 1, layers));
+  };
+  if (request.samples.empty()) {
+    report.layers = quantize_weights(graph, options);
+  } else {
+    add_unreported(report.layers, quantize_weights(graph, options));
+  }
+  request.on_stage("measuring the outputs' error");
+  const auto is_quantized = [](const LayerReport& layer) { return !layer.stored.empty(); };
+  if (std::ranges::any_of(report.layers, is_quantized))
+    report.error = measure_output_error(original, graph, compared);
+}
+
+}  // namespace
+
+void check_request(const ConversionRequest& request) {
+  check_weight_options(request.weights);
+  check_image_options(request.images);
+  if (!request.samples.empty() && request.weights.type != WeightType::kInt8)
+    fail(ErrorCode::kInvalidArgument, "--calibrate needs --weights int8");
+  if (request.samples.empty() && request.images != ImageOptions{})
+    fail(ErrorCode::kInvalidArgument, "the image flags are for --calibrate's samples, and are not saved");
+}
+
+ConversionReport convert_model(const ConversionRequest& request) {
+  check_request(request);
+  if (std::error_code absent; std::filesystem::equivalent(request.model, request.output, absent))
+    fail(ErrorCode::kInvalidArgument, "the output '{}' is the input; choose another name", request.output);
+  request.on_stage("importing " + request.model);
+  Graph graph = convert_onnx(request.model, {.import = request.import, .rewrite = request.rewrite});
+  const std::vector<Tie> ties =
+      parse_ties(graph, request.ties.empty() ? "none" : fmt::to_string(fmt::join(request.ties, ",")));
+  ConversionReport report{
+      .path = request.output, .options = request.weights, .original_weight_bytes = weight_bytes(graph)};
+  if (request.weights.type != WeightType::kF32) quantize(graph, request, report);
+  report.nodes = std::ssize(graph.nodes);
+  report.weight_bytes = weight_bytes(graph);
+  request.on_stage(fmt::format("writing {} MB to {}", report.weight_bytes / 1'000'000, request.output));
+  write_model_file(graph, request.output, ties);
+  report.file_bytes = static_cast<int64_t>(std::filesystem::file_size(request.output));
+  return report;
+}
+
+}  // namespace npurt

@@ -1,0 +1,188 @@
+#include "apps/image/input.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "apps/image/picture.h"
+#include "base/error.h"
+#include "formats/element.h"
+#include "graph/ops/resize_map.h"
+
+namespace npurt {
+namespace {
+
+constexpr auto kInvalid = ErrorCode::kInvalidArgument;
+constexpr int64_t kOpen = -1;
+
+struct Extent {
+  int64_t height = 0;
+  int64_t width = 0;
+};
+
+// One way in which a port holds an image. Each letter is an axis.
+struct Arrangement {
+  Shape shape(Extent extent) const {
+    Shape sizes;
+    for (const char axis : axes)
+      sizes.push_back(axis == 'H' ? extent.height : axis == 'W' ? extent.width : axis == 'C' ? channels : 1);
+    return sizes;
+  }
+  int64_t declared(const Port& port, char axis) const {
+    return port.dims && axes.find(axis) != axes.npos ? (*port.dims)[axes.find(axis)].size : kOpen;
+  }
+  // The port's own sizes, and those of `extent` where they are open.
+  Extent fixed(const Port& port, Extent extent) const {
+    const auto size = [&](char axis, int64_t other) {
+      return declared(port, axis) < 0 ? other : declared(port, axis);
+    };
+    return {size('H', extent.height), size('W', extent.width)};
+  }
+
+  std::string_view axes;
+  int channels = 3;
+};
+
+// Those that suit the port at some size of image, the likeliest first.
+std::vector<Arrangement> arrangements(const Port& port, bool is_grey) {
+  std::vector<Arrangement> found;
+  const auto offer = [&](const Arrangement& way) {
+    if (port.dims && port.dims->size() != way.axes.size()) return;
+    if (admits(port, way.shape(way.fixed(port, {1, 1})))) found.push_back(way);
+  };
+  // The open axis of [n,28,28] counts grey images, not channels. With [?,?,?], the file decides.
+  if (port.dims && port.dims->size() == 3 && (is_grey || (*port.dims)[1].size > 0)) offer({"NHW", 1});
+  for (const int channels : {3, 1, 4}) {
+    for (const std::string_view axes : {"NCHW", "NHWC", "CHW", "HWC"}) offer({axes, channels});
+  }
+  offer({"HW", 1});
+  std::ranges::stable_partition(found, [&](const Arrangement& way) { return way.declared(port, 'C') > 0; });
+  return found;
+}
+
+// As torchvision's Resize rounds it.
+Extent resized(Extent own, const std::optional<Shape>& sizes) {
+  if (!sizes) return own;
+  if (sizes->size() == 2) return {(*sizes)[0], (*sizes)[1]};
+  const int64_t shorter = std::min(own.height, own.width);
+  return {(*sizes)[0] * own.height / shorter, (*sizes)[0] * own.width / shorter};
+}
+
+Arrangement arrange(const Port& port, const Picture& picture, Extent scaled, const ImageOptions& options) {
+  const std::vector<Arrangement> ways = arrangements(port, picture.is_grey);
+  if (ways.empty() || (!is_float(port.dtype) && port.dtype != DType::kU8))
+    fail(kInvalid, "it is not one image of floats or uint8, with 1, 3 or 4 channels; give a .npy file");
+  const bool crops = options.resize && options.resize->size() == 1;
+  for (const Arrangement& way : ways) {
+    const Extent kept = way.fixed(port, scaled);
+    if (crops ? kept.height <= scaled.height && kept.width <= scaled.width : admits(port, way.shape(scaled)))
+      return way;
+  }
+  const Extent wanted = ways[0].fixed(port, scaled);
+  fail(kInvalid,
+       "the image is {} pixels high and {} wide{}; --resize {},{} stretches it, and --resize {} scales its "
+       "shorter side and keeps the centre",
+       scaled.height, scaled.width, options.resize ? " after --resize" : "", wanted.height, wanted.width,
+       std::max(wanted.height, wanted.width));
+}
+
+void check_channels(const Port& port, int channels, const ImageOptions& options) {
+  if (!is_float(port.dtype) && (options.pixel_max || !options.mean.empty() || !options.deviation.empty()))
+    fail(kInvalid, "bytes cannot be normalised; leave --mean, --std and --pixel-max out");
+  for (const std::vector<double>* numbers : {&options.mean, &options.deviation}) {
+    if (numbers->size() > 1 && std::ssize(*numbers) != channels)
+      fail(kInvalid, "--mean and --std take one number, or one for each of its {} channel(s)", channels);
+  }
+}
+
+// How one axis of the result is drawn from the picture's. It is Pillow's bilinear filter, which widens as the
+// image shrinks.
+struct Sampling {
+  Sampling(int64_t own, int64_t scaled, int64_t kept)
+      : map(map_resize_axis({.mode = ResizeMode::kLinear,
+                             .transform = ResizeTransform::kHalfPixel,
+                             .antialias = true,
+                             .exclude_outside = true},
+                            {own, scaled, scaled, own})),
+        first(std::lrint(static_cast<double>(scaled - kept) / 2)) {}
+
+  int64_t begin(int64_t index) const { return (first + index) * map.taps; }
+
+  ResizeMap map;
+  int64_t first;
+};
+
+// Red, green, blue and alpha, from 0 to 1.
+std::array<double, 4> sample(const Picture& picture, const Sampling& rows, const Sampling& columns, int64_t y,
+                             int64_t x) {
+  std::array<double, 4> levels{};
+  for (int64_t row = rows.begin(y); row < rows.begin(y + 1); ++row) {
+    for (int64_t column = columns.begin(x); column < columns.begin(x + 1); ++column) {
+      const uint16_t* pixel = picture.at(rows.map.sources[row], columns.map.sources[column]);
+      const double weight = rows.map.weights[row] * columns.map.weights[column];
+      for (size_t channel = 0; channel < levels.size(); ++channel) levels[channel] += weight * pixel[channel];
+    }
+  }
+  for (double& level : levels) level /= UINT16_MAX;
+  return levels;
+}
+
+double element(double level, int channel, DType dtype, const ImageOptions& options) {
+  if (!is_float(dtype)) return std::round(level * UINT8_MAX);
+  const auto own = [&](const std::vector<double>& numbers, double otherwise) {
+    return numbers.empty() ? otherwise : numbers[channel % numbers.size()];
+  };
+  return (level * options.pixel_max.value_or(1) - own(options.mean, 0)) / own(options.deviation, 1);
+}
+
+Tensor to_tensor(const Picture& picture, const Port& port, const ImageOptions& options) {
+  const Extent scaled = resized({picture.height, picture.width}, options.resize);
+  if (scaled.height > kMaxPixels / scaled.width)
+    fail(kInvalid, "--resize makes the image larger than {} pixels", kMaxPixels);
+  const Arrangement way = arrange(port, picture, scaled, options);
+  check_channels(port, way.channels, options);
+  const Extent kept = way.fixed(port, scaled);
+  const Sampling rows(picture.height, scaled.height, kept.height);
+  const Sampling columns(picture.width, scaled.width, kept.width);
+
+  Tensor tensor = Tensor::allocate(port.dtype, way.shape(kept));
+  const int64_t pixels = kept.height * kept.width;
+  for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+    std::array<double, 4> levels = sample(picture, rows, columns, pixel / kept.width, pixel % kept.width);
+    if (way.channels == 1) levels[0] = 0.299 * levels[0] + 0.587 * levels[1] + 0.114 * levels[2];  // BT.601
+    if (way.channels > 1 && options.bgr) std::swap(levels[0], levels[2]);
+    for (int channel = 0; channel < way.channels; ++channel) {
+      const int64_t index =
+          way.axes.ends_with('C') ? pixel * way.channels + channel : channel * pixels + pixel;
+      store_double(port.dtype, tensor.data, index, element(levels[channel], channel, port.dtype, options));
+    }
+  }
+  return tensor;
+}
+
+}  // namespace
+
+void check_image_options(const ImageOptions& options) {
+  const auto is_side = [](int64_t size) { return size > 0 && size <= kMaxPixels; };
+  if (const std::optional<Shape>& sizes = options.resize;
+      sizes && (sizes->empty() || sizes->size() > 2 || !std::ranges::all_of(*sizes, is_side)))
+    fail(kInvalid, "--resize takes a height and a width, such as 224,224, or the shorter side, such as 256");
+  const double top = options.pixel_max.value_or(1);
+  if (top <= 0 || std::ranges::any_of(options.deviation, [](double number) { return number <= 0; }))
+    fail(kInvalid, "--std and --pixel-max must be above 0");
+  if (std::ranges::any_of(options.mean, [&](double number) { return number > top; }))
+    fail(kInvalid, "--mean is above {}, the brightest pixel; for levels up to 255 add --pixel-max 255", top);
+}
+
+Tensor image_input(std::span<const std::byte> bytes, const std::string& path, const Port& port,
+                   const ImageOptions& options) {
+  const Picture picture = decode_picture(bytes, path);
+  try {
+    return to_tensor(picture, port, options);
+  } catch (const Error& error) {
+    fail(error.code(), "input '{}' ({}) cannot take '{}': {}", port.name, port_type_text(port), path,
+         error.what());
+  }
+}
+
+}  // namespace npurt
