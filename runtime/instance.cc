@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/checked.h"
+#include "base/stop_signal.h"
 #include "runtime/describe_step.h"
 
 namespace npurt {
@@ -89,7 +90,9 @@ void Instance::run_stage(Stage stage, AlignedBuffer& memory) {
   const std::vector<Step>& steps = variant_->plan.steps;
   size_t end = number == 0 ? 0 : binding.arenas[number - 1].end_step;
   if (stage == Stage::kRun) bench_.kernel_count += static_cast<int64_t>(arena.end_step - end);
+  const StopSignal& stop = current_stop_signal();
   while (end < arena.end_step) {
+    stop.poll();
     const size_t first = end;
     while (end < arena.end_step && steps[end].launch == steps[first].launch) ++end;
     const auto start = bench_.profile ? std::chrono::steady_clock::now() : bench_.profile_start;

@@ -24,5 +24,8 @@ bool holds_model_file(const std::string& path);
 Graph load_graph(const std::string& path, bool verify_weights = false);
 std::shared_ptr<const Model> load_model(const std::string& path, const ModelOptions& options = {},
                                         bool verify_weights = false);
+// The same for either kind of file in memory, which messages call `name`.
+std::shared_ptr<const Model> load_model(SharedBytes bytes, const std::string& name,
+                                        const ModelOptions& options = {}, bool verify_weights = false);
 
 }  // namespace npurt

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/checked.h"
+#include "base/stop_signal.h"
 #include "formats/element.h"
 
 namespace npurt {
@@ -46,6 +47,7 @@ void LoopRunner::run(std::span<Tensor> slots) {
   for (size_t i = kFirstCarried; i < inputs_.size(); ++i) inputs_[i] = slots[node_.inputs[i]];
 
   for (iteration_ = 0; iteration_ < trips && go_on; ++iteration_) {
+    poll_stop();
     results_.begin(inputs_);
     body_.run(inputs_, results_);
     const std::vector<Tensor>& results = results_.tensors();
@@ -66,17 +68,23 @@ void LoopRunner::run(std::span<Tensor> slots) {
 void LoopRunner::push(Stack& stack, const Tensor& item, int64_t iteration) const {
   if (iteration == 0) {
     stack.item = item;
-    stack.bytes.clear();
   } else if (item.shape != stack.item.shape || item.dtype != stack.item.dtype) {
     fail(ErrorCode::kInvalidArgument, "{}: a scan output changes from {} to {}", node_label(node_),
          shape_text(stack.item.shape), shape_text(item.shape));
   }
+  const int64_t count = item.count();
+  const int64_t held = byte_size(item.dtype, iteration * count);
+  const int64_t needed = byte_size(item.dtype, checked_mul(iteration + 1, count));
+  if (needed > stack.bytes.size()) {
+    AlignedBuffer larger(std::max(needed, 2 * held));
+    std::copy_n(stack.bytes.data(), held, larger.data());
+    stack.bytes = std::move(larger);
+  }
   if (dtype_bits(item.dtype) >= 8) {
-    stack.bytes.insert(stack.bytes.end(), item.bytes().begin(), item.bytes().end());
+    std::ranges::copy(item.bytes(), stack.bytes.data() + held);
     return;
   }
-  const int64_t count = item.count();
-  stack.bytes.resize(byte_size(item.dtype, checked_mul(iteration + 1, count)));
+  std::fill(stack.bytes.data() + held, stack.bytes.data() + needed, std::byte{0});
   for (int64_t i = 0; i < count; ++i) {
     store_bits(item.dtype, stack.bytes.data(), iteration * count + i, load_bits(item.dtype, item.data, i));
   }

@@ -20,7 +20,7 @@ class LoopRunner {
   // One scan output: the body's results, one after another.
   struct Stack {
     Tensor item;  // Only its dtype and shape.
-    std::vector<std::byte> bytes;
+    AlignedBuffer bytes;
   };
 
   void push(Stack& stack, const Tensor& item, int64_t iteration) const;

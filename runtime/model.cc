@@ -1,14 +1,18 @@
 #include "runtime/model.h"
 
+#include <unistd.h>
+
 #include "backends/make_backend.h"
 #include "runtime/fingerprint.h"
 #include "runtime/program.h"
 
 namespace npurt {
 
-Model::Model(Graph graph, const ModelOptions& options, std::vector<Tie> ties) {
+Model::Model(Graph graph, const ModelOptions& options, std::vector<Tie> ties) : process_(getpid()) {
   if (!options.state.empty()) ties = parse_ties(graph, options.state);
   if (!ties.empty()) fingerprint_ = std::make_unique<Fingerprint>(graph);
+  ties_ = ties;
+  if (!ties.empty() || !options.custom_ops.empty()) source_ = std::make_unique<const Graph>(graph);
   states_ = separate_state(graph, ties);
   inputs_.assign(graph.inputs.begin() + std::ssize(ties), graph.inputs.end());
   outputs_.assign(graph.outputs.begin() + std::ssize(ties), graph.outputs.end());
@@ -16,6 +20,7 @@ Model::Model(Graph graph, const ModelOptions& options, std::vector<Tie> ties) {
   for (const StatePort& state : states_)
     extended.push_back(state.cache_axis < 0 ? -1 : static_cast<int>(extended.size()));
 
+  custom_.bind(graph, options.custom_ops);
   auto program = std::make_unique<Program>(
       std::move(graph), make_backend(options.device, options.precision, options.strict, options.log),
       PlanOptions{options.fusion}, std::vector<bool>(), std::move(extended));
@@ -26,6 +31,8 @@ Model::Model(Graph graph, const ModelOptions& options, std::vector<Tie> ties) {
 Model::~Model() = default;
 
 const Graph& Model::graph() const { return program_->graph(); }
+
+bool Model::is_stranded() const { return program_->device() != nullptr && process_ != getpid(); }
 
 uint64_t Model::fingerprint() const { return fingerprint_ ? fingerprint_->value() : 0; }
 

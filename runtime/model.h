@@ -7,6 +7,7 @@
 
 #include "backends/precision.h"
 #include "base/log.h"
+#include "graph/custom_op.h"
 #include "runtime/state_ports.h"
 
 namespace npurt {
@@ -21,6 +22,7 @@ struct ModelOptions {
   Precision precision = Precision::kF32;
   Log log;
   std::string state;  // As for parse_ties(). Unless it is empty, it replaces the file's ties.
+  std::vector<CustomOp> custom_ops;
 };
 
 class Model {
@@ -31,6 +33,9 @@ class Model {
 
   // Its inputs and its outputs each start with the states.
   const Graph& graph() const;
+  // As the constructor got them, so that they can be saved. The ties are those in force.
+  const Graph& source_graph() const { return source_ ? *source_ : graph(); }
+  const std::vector<Tie>& ties() const { return ties_; }
   // The ports that are not tied.
   const std::vector<Port>& inputs() const { return inputs_; }
   const std::vector<Port>& outputs() const { return outputs_; }
@@ -38,13 +43,19 @@ class Model {
   // 0 without states.
   uint64_t fingerprint() const;
   const Program& program() const { return *program_; }
+  // Whether it is on a device that a parent process opened. It can then be neither run nor destroyed.
+  bool is_stranded() const;
 
  private:
+  std::unique_ptr<const Graph> source_;  // Null where the program has the same graph.
+  std::vector<Tie> ties_;
+  CustomBindings custom_;
   std::unique_ptr<const Program> program_;
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
   std::vector<StatePort> states_;
   std::unique_ptr<const Fingerprint> fingerprint_;
+  int process_;
 };
 
 }  // namespace npurt

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "base/shared_bytes.h"
 #include "runtime/ties.h"
 
 namespace npurt {
@@ -31,6 +32,9 @@ bool is_model_file(std::span<const std::byte> bytes);
 
 // Validates everything but the weights' elements, which only `verify_weights` touches.
 ModelFile read_model_file(const std::string& path, bool verify_weights = false);
+// The same for a file in memory, which messages call `name`. Unless it is aligned to kAlignment, it is
+// copied.
+ModelFile read_model_file(SharedBytes file, const std::string& name, bool verify_weights = false);
 
 // Throws `error` again with the path. Checks of sizes and shapes blame their arguments, and while a model
 // loads those come from the file and not from the caller, so kInvalidArgument becomes kInvalidModel.

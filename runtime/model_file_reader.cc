@@ -2,7 +2,6 @@
 
 #include "base/aligned_buffer.h"
 #include "base/checked.h"
-#include "base/mapped_file.h"
 #include "graph/infer.h"
 #include "graph/op_def.h"
 #include "graph/scaled_constants.h"
@@ -94,13 +93,12 @@ void check_types(Graph graph) {
 
 class Decoder {
  public:
-  Decoder(std::shared_ptr<const MappedFile> file, bool verify_weights)
-      : file_(std::move(file)), verify_weights_(verify_weights) {}
+  Decoder(SharedBytes file, bool verify_weights) : file_(std::move(file)), verify_weights_(verify_weights) {}
 
   ModelFile decode() && {
-    const fb::Model& model = verified_root(file_->bytes());
-    if (model.seal() != nullptr) section_ = unseal(*model.seal(), file_->bytes());
-    budget_ = 8 * (std::ssize(file_->bytes()) - std::ssize(section_));
+    const fb::Model& model = verified_root(file_.bytes);
+    if (model.seal() != nullptr) section_ = unseal(*model.seal(), file_.bytes);
+    budget_ = 8 * (std::ssize(file_.bytes) - std::ssize(section_));
     weights_ = list(model.weights(), [&](const fb::Weight* saved) { return weight(*saved); });
     Graph main = graph(*model.graph(), 0);
     check_types(main);
@@ -174,7 +172,7 @@ class Decoder {
   }
 
   std::shared_ptr<const StoredTensor> weight(const fb::Weight& saved) try {
-    StoredTensor stored{descriptor(saved), nullptr, file_};
+    StoredTensor stored{descriptor(saved), nullptr, file_.owner};
     const Bytes bytes = storage(saved);
     if (const int64_t needed = storage_bytes(stored.desc); std::ssize(bytes) != needed) {
       fail(kDamaged, "it has {} bytes, but its descriptor needs {}", bytes.size(), needed);
@@ -292,7 +290,7 @@ class Decoder {
     return graph;
   }
 
-  std::shared_ptr<const MappedFile> file_;
+  SharedBytes file_;
   bool verify_weights_;
   Bytes section_;
   int64_t budget_ = 0;
@@ -308,11 +306,18 @@ bool is_model_file(std::span<const std::byte> bytes) {
 }
 
 ModelFile read_model_file(const std::string& path, bool verify_weights) {
-  auto file = std::make_shared<const MappedFile>(path);
+  return read_model_file(SharedBytes::of_file(path), path, verify_weights);
+}
+
+ModelFile read_model_file(SharedBytes file, const std::string& name, bool verify_weights) {
   try {
+    if (reinterpret_cast<uintptr_t>(file.bytes.data()) % kAlignment != 0) {
+      const Tensor copy = Tensor::copy_of(DType::kU8, {std::ssize(file.bytes)}, file.bytes);
+      file = {copy.bytes(), copy.owner};
+    }
     return Decoder(std::move(file), verify_weights).decode();
   } catch (const Error& error) {
-    fail_to_load(path, error);
+    fail_to_load(name, error);
   }
 }
 

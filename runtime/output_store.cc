@@ -61,4 +61,12 @@ std::byte* OutputStore::place(size_t index, const std::string& name) {
   return tensor.data = target.data();
 }
 
+void OutputStore::trim(FunctionRef<bool(std::span<const std::byte>)> is_needed) {
+  for (std::vector<DeviceBuffer>* buffers : {&own_, &spare_}) {
+    for (DeviceBuffer& buffer : *buffers) {
+      if (!is_needed({buffer.data(), static_cast<size_t>(buffer.size())})) buffer = {};
+    }
+  }
+}
+
 }  // namespace npurt

@@ -28,6 +28,9 @@ class OutputStore {
   // The same for a cache, whose memory then starts with its old entries. place() gives that again.
   std::byte* extend(size_t index);
 
+  // Frees its own memory, but for the blocks that `is_needed` accepts.
+  void trim(FunctionRef<bool(std::span<const std::byte>)> is_needed);
+
   const std::vector<Tensor>& tensors() const { return tensors_; }
 
  private:

@@ -57,7 +57,7 @@ struct Session::State {
   State(std::shared_ptr<const Model> loaded, int threads, int64_t cache_capacity)
       : model(std::move(loaded)),
         bench(threads),
-        executor(model->program(), bench),
+        executor(std::in_place, model->program(), bench),
         states(model->states(), cache_capacity),
         inputs(model->graph().inputs.size()),
         outputs(model->graph().outputs.size(), &states) {
@@ -91,7 +91,7 @@ struct Session::State {
 
   std::shared_ptr<const Model> model;
   Workbench bench;
-  Executor executor;
+  std::optional<Executor> executor;  // Never empty.
   StateStore states;
   std::vector<Tensor> inputs;  // The states, then the given ones.
   OutputStore outputs;
@@ -116,7 +116,7 @@ void Session::keep_on_device(size_t index, bool keeps) {
 
 bool Session::prepare(std::span<const Tensor> inputs) {
   state_->take(inputs);
-  return state_->with_advice([&] { return state_->executor.prepare(state_->inputs, state_->outputs); });
+  return state_->with_advice([&] { return state_->executor->prepare(state_->inputs, state_->outputs); });
 }
 
 void Session::run(std::span<const Tensor> inputs, std::span<const std::span<std::byte>> targets) {
@@ -131,7 +131,17 @@ void Session::try_run(std::span<const Tensor> inputs, std::span<const std::span<
   state.outputs.begin(state.given(), targets);
   state.bench.kernel_count = 0;
   state.with_advice(
-      [&] { state.bench.pool.enter([&] { state.executor.run(state.inputs, state.outputs); }); });
+      [&] { state.bench.pool.enter([&] { state.executor->run(state.inputs, state.outputs); }); });
+}
+
+void Session::trim(FunctionRef<bool(std::span<const std::byte>)> is_needed) {
+  State& state = *state_;
+  state.executor.emplace(state.model->program(), state.bench);
+  state.bench.arena = {};
+  state.bench.scratch = {};
+  if (state.bench.link) state.bench.link->arena() = {};
+  state.states.trim();
+  state.outputs.trim(is_needed);
 }
 
 std::vector<KernelReport> Session::profile(std::span<const Tensor> inputs) {

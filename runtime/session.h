@@ -45,6 +45,10 @@ class Session {
   // As try_run(), timing each kernel.
   std::vector<KernelReport> profile(std::span<const Tensor> inputs);
 
+  // Frees the plans and all the memory that it can do without, but for the states and the outputs that
+  // `is_needed` accepts.
+  void trim(FunctionRef<bool(std::span<const std::byte>)> is_needed);
+
   // Executed by the last run.
   int64_t kernel_count() const;
 

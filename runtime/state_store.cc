@@ -174,6 +174,14 @@ void StateStore::reset() noexcept {
   for (Slot& slot : slots_) slot.has_value = false;
 }
 
+void StateStore::trim() noexcept {
+  discard();
+  for (Slot& slot : slots_) {
+    slot.next = {};
+    if (!slot.has_value) slot.current = {};
+  }
+}
+
 void StateStore::rewind(int64_t length) {
   if (slots_.empty()) fail(kInvalid, "the model has no state to rewind; load it with the option 'state'");
   for (size_t index = 0; index < slots_.size(); ++index) {

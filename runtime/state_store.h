@@ -34,6 +34,8 @@ class StateStore {
   void discard() noexcept;
 
   void reset() noexcept;
+  // Frees the memory that holds no value. A cache that has one keeps its capacity.
+  void trim() noexcept;
   // Keeps the first `length` entries of each cache.
   void rewind(int64_t length);
 

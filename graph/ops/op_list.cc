@@ -8,6 +8,7 @@ namespace npurt {
 // Tensor ops.
 std::vector<OpDef> cast_ops();
 std::vector<OpDef> control_ops();
+std::vector<OpDef> custom_ops();
 std::vector<OpDef> elementwise_ops();
 std::vector<OpDef> indexing_ops();
 std::vector<OpDef> ngram_ops();
@@ -46,6 +47,7 @@ std::vector<Family> families() {
       // Tensor ops.
       cast_ops,
       control_ops,
+      custom_ops,
       elementwise_ops,
       indexing_ops,
       ngram_ops,

@@ -91,6 +91,7 @@ Graph import_model(TensorReader& file, const ImportOptions& options) {
   if (graph.outputs.empty()) fail(ErrorCode::kInvalidModel, "it has no outputs");
 
   ImportState state(model, file);
+  state.custom_ops = options.custom_ops;
   Draft draft;
   Scope scope(state, draft);
   add_inputs(graph, options, scope);
@@ -107,16 +108,23 @@ Graph import_model(TensorReader& file, const ImportOptions& options) {
   return std::move(draft.graph());
 }
 
+Graph import_named(TensorReader file, const std::string& name, const ImportOptions& options) {
+  try {
+    return import_model(file, options);
+  } catch (const Error& error) {
+    fail(error.code(), "cannot import '{}': {}", name, error.what());
+  }
+}
+
 }  // namespace
 }  // namespace onnx
 
 Graph import_onnx(const std::string& path, const ImportOptions& options) {
-  onnx::TensorReader file(path);
-  try {
-    return onnx::import_model(file, options);
-  } catch (const Error& error) {
-    fail(error.code(), "cannot import '{}': {}", path, error.what());
-  }
+  return onnx::import_named(onnx::TensorReader(path), path, options);
+}
+
+Graph import_onnx(SharedBytes model, const std::string& name, const ImportOptions& options) {
+  return onnx::import_named(onnx::TensorReader(std::move(model)), name, options);
 }
 
 }  // namespace npurt

@@ -4,6 +4,8 @@
 #include <map>
 #include <string>
 
+#include "base/shared_bytes.h"
+#include "graph/custom_op.h"
 #include "graph/graph.h"
 
 namespace npurt {
@@ -11,10 +13,14 @@ namespace npurt {
 struct ImportOptions {
   // By input name. They replace open sizes, and must agree with the fixed ones.
   std::map<std::string, Shape> input_shapes;
+  // Nodes of these ops are kept as they are, even where npurt or the model defines the op.
+  std::vector<CustomOp> custom_ops;
 };
 
 // The graph's weights may borrow from the mapped files, which they keep alive. One Error lists everything
 // that blocks the import.
 Graph import_onnx(const std::string& path, const ImportOptions& options = {});
+// The same for a model in memory, which can have no external data. Messages call it `name`.
+Graph import_onnx(SharedBytes model, const std::string& name, const ImportOptions& options = {});
 
 }  // namespace npurt

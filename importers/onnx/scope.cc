@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "importers/onnx/custom_lowering.h"
 #include "importers/onnx/lowering.h"
 #include "importers/onnx/node_order.h"
 
@@ -45,7 +46,7 @@ bool ImportState::attempt(std::string_view group, std::string_view name, Functio
     step();
     return true;
   } catch (const Error& error) {
-    if (nodes_left < 0) throw;
+    if (nodes_left < 0 || error.code() == ErrorCode::kOutOfMemory) throw;
     blockers.push_back({error.code(), std::string(group), std::string(name), error.what()});
   } catch (const Blocked&) {
     // Its cause is on the list.
@@ -113,10 +114,11 @@ std::vector<Operand> Scope::lower(const GraphProto& graph, const std::vector<Ope
   const NodeOrder order = order_nodes(graph);
   define_initializers(graph, [&](std::string_view name) { return order.needed_names.contains(name); });
 
-  std::unordered_map<std::string_view, const ValueInfoProto*> infos;
+  ValueInfos infos;
+  for (const ValueInfoProto& info : graph.outputs) infos[info.name] = &info;
   for (const ValueInfoProto& info : graph.value_infos) infos[info.name] = &info;
   for (const NodeProto* node : order.nodes) {
-    if (state_.attempt(group(*node), node_name(*node), [&] { lower_node(*node); })) continue;
+    if (state_.attempt(group(*node), node_name(*node), [&] { lower_node(*node, infos); })) continue;
     survey_inside(*node, depth_);
     for (const std::string_view name : node->outputs) define_stand_in(name, infos[name]);
   }
@@ -151,6 +153,10 @@ const FunctionProto* Scope::find_function(const NodeProto& node) const {
   return node.domain.empty() && find_lowering({}, node.op) != nullptr ? nullptr : found->second;
 }
 
+const CustomOp* Scope::find_custom(const NodeProto& node) const {
+  return state_.custom_ops.empty() ? nullptr : find_custom_op(state_.custom_ops, custom_op_name(node));
+}
+
 void Scope::define_initializers(const GraphProto& graph, FunctionRef<bool(std::string_view)> is_needed) {
   const auto define_from = [&](std::string_view name, const auto& proto) {
     if (!is_needed(name) || names_.contains(name)) return;
@@ -170,7 +176,7 @@ void Scope::define_stand_in(std::string_view name, const ValueInfoProto* info) {
                      : Operand{Operand::Kind::kBlocked};
 }
 
-void Scope::lower_node(const NodeProto& written) {
+void Scope::lower_node(const NodeProto& written, ValueInfos& infos) {
   std::optional<NodeProto> substituted;
   if (std::ranges::any_of(written.attributes, [](const AttributeProto& a) { return !a.reference.empty(); })) {
     substituted = with_arguments(written);
@@ -184,6 +190,13 @@ void Scope::lower_node(const NodeProto& written) {
   }
   current_node_ = node_name(node);
   draft_.builder().set_origin(current_node_);
+  if (const CustomOp* op = find_custom(node)) {
+    std::vector<const ValueInfoProto*> declared;
+    for (const std::string_view name : node.outputs) declared.push_back(infos[name]);
+    const auto opset = opsets_.find(node.domain);
+    Lowering lowering(*this, node, opset != opsets_.end() ? opset->second : 1);
+    return lower_custom(lowering, node, *op, declared);
+  }
   if (const FunctionProto* function = find_function(node)) return call(*function, node);
 
   Lowering lowering(*this, node, opsets_.at(node.domain));
@@ -210,12 +223,14 @@ NodeProto Scope::with_arguments(const NodeProto& node) const {
 }
 
 void Scope::check_known(const NodeProto& node) const {
+  if (find_custom(node) != nullptr) return;
   const FunctionProto* function = find_function(node);
   const LoweringDef* def = find_lowering(node.domain, node.op);
   if (function == nullptr && def == nullptr) {
-    fail(ErrorCode::kUnsupported,
-         "the op is not supported; export the model with the ops in docs/operators.md, or define this one as "
-         "a function of the model");
+    fail(
+        ErrorCode::kUnsupported,
+        "the op is not supported; export the model with the ops in docs/operators.md, define this one as "
+        "a function of the model, or supply it yourself (npurt_options_add_op, and npu-convert --custom-op)");
   }
   const auto opset = opsets_.find(node.domain);
   if (function == nullptr && opset == opsets_.end()) {

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "base/function_ref.h"
+#include "graph/custom_op.h"
 #include "importers/onnx/blockers.h"
 #include "importers/onnx/draft.h"
 #include "importers/onnx/tensor_reader.h"
@@ -40,6 +41,7 @@ struct ImportState {
 
   const ModelProto& model;
   TensorReader& tensors;
+  std::span<const CustomOp> custom_ops;
   // By domain, name and overload.
   std::map<std::tuple<std::string_view, std::string_view, std::string_view>, const FunctionProto*> functions;
   std::set<const GraphProto*> surveyed;  // Those whose unknown ops and attributes are on the list.
@@ -70,14 +72,17 @@ class Scope {
   std::vector<Operand> lower(const GraphProto& graph, const std::vector<Operand>& inputs = {});
 
  private:
+  using ValueInfos = std::unordered_map<std::string_view, const ValueInfoProto*>;
+
   std::string value_name(std::string_view name) const;
   std::string node_name(const NodeProto& node) const;
   std::string group(const NodeProto& node) const;
   const FunctionProto* find_function(const NodeProto& node) const;
+  const CustomOp* find_custom(const NodeProto& node) const;
 
   void define_initializers(const GraphProto& graph, FunctionRef<bool(std::string_view)> is_needed);
   void define_stand_in(std::string_view name, const ValueInfoProto* info);
-  void lower_node(const NodeProto& written);
+  void lower_node(const NodeProto& written, ValueInfos& infos);
   NodeProto with_arguments(const NodeProto& node) const;
   void check_known(const NodeProto& node) const;
   void call(const FunctionProto& function, const NodeProto& node);

@@ -17,16 +17,16 @@ constexpr int64_t kMaxSparseBytes = int64_t{1} << 32;
 
 int entry_bytes(DType dtype) { return std::max(dtype_bits(dtype) / 8, 1); }
 
-// `file` holds the bytes, or is null where they must be copied.
+// `owner` holds the bytes, or is null where they must be copied.
 Tensor to_tensor(DType dtype, const Shape& shape, std::span<const std::byte> bytes,
-                 std::shared_ptr<const MappedFile> file) {
+                 std::shared_ptr<const void> owner) {
   if (const int64_t needed = byte_size(dtype, element_count(shape)); needed != std::ssize(bytes)) {
     fail(ErrorCode::kInvalidModel, "{} {} takes {} bytes, but the tensor holds {}", dtype_name(dtype),
          shape_text(shape), needed, bytes.size());
   }
   const bool aligned = reinterpret_cast<uintptr_t>(bytes.data()) % entry_bytes(dtype) == 0;
-  if (file && aligned && !bytes.empty() && dtype != DType::kBool) {
-    return {dtype, shape, const_cast<std::byte*>(bytes.data()), std::move(file)};
+  if (owner && aligned && !bytes.empty() && dtype != DType::kBool) {
+    return {dtype, shape, const_cast<std::byte*>(bytes.data()), std::move(owner)};
   }
   Tensor copy = Tensor::copy_of(dtype, shape, bytes);
   if (dtype == DType::kBool) {
@@ -75,17 +75,16 @@ DType to_dtype(int64_t onnx_type) {
        onnx_type);
 }
 
-TensorReader::TensorReader(const std::string& path)
-    : path_(path), file_(std::make_shared<MappedFile>(path)) {}
+TensorReader::TensorReader(const std::string& path) : path_(path), file_(SharedBytes::of_file(path)) {}
 
 std::string_view TensorReader::message() const {
-  return {reinterpret_cast<const char*>(file_->bytes().data()), file_->bytes().size()};
+  return {reinterpret_cast<const char*>(file_.bytes.data()), file_.bytes.size()};
 }
 
 Tensor TensorReader::read(const TensorProto& proto) {
   const DType dtype = to_dtype(proto.type);
   if (proto.is_external) return read_external(proto, dtype);
-  if (proto.raw) return to_tensor(dtype, proto.shape, std::as_bytes(std::span(*proto.raw)), file_);
+  if (proto.raw) return to_tensor(dtype, proto.shape, std::as_bytes(std::span(*proto.raw)), file_.owner);
   return to_tensor(dtype, proto.shape, typed_data(proto, entry_bytes(dtype)), nullptr);
 }
 
@@ -114,27 +113,32 @@ Tensor TensorReader::read(const SparseTensorProto& proto) {
 Tensor TensorReader::read_external(const TensorProto& proto, DType dtype) {
   const auto entry = proto.external.find("location");
   const std::string_view location = entry == proto.external.end() ? "" : entry->second;
-  const std::shared_ptr<const MappedFile> file = external_file(location);
-  const uint64_t size = file->bytes().size();
+  const SharedBytes& file = external_file(location);
+  const uint64_t size = file.bytes.size();
   const uint64_t offset = external_number(proto, "offset", 0);
   const uint64_t length = external_number(proto, "length", byte_size(dtype, element_count(proto.shape)));
   if (offset > size || length > size - offset) {
     fail(ErrorCode::kInvalidModel, "the external data '{}' is cut short at {} bytes; copy it again", location,
          size);
   }
-  return to_tensor(dtype, proto.shape, file->bytes().subspan(offset, length), file);
+  return to_tensor(dtype, proto.shape, file.bytes.subspan(offset, length), file.owner);
 }
 
-std::shared_ptr<const MappedFile> TensorReader::external_file(std::string_view location) {
+const SharedBytes& TensorReader::external_file(std::string_view location) {
+  if (path_.empty()) {
+    fail(
+        ErrorCode::kUnsupported,
+        "a model in memory cannot have external data; load it from its file, or convert it with npu-convert");
+  }
   const fs::path relative = inside_folder(location);
-  std::shared_ptr<const MappedFile>& file = external_files_[relative];
-  if (file) return file;
+  SharedBytes& file = external_files_[relative];
+  if (file.owner) return file;
   // Where only the model is a link, its data lies beside the link's target.
   std::error_code ignored;
   for (const fs::path& model : {path_, fs::canonical(path_, ignored)}) {
     const fs::path candidate = model.parent_path() / relative;
     if (!model.empty() && fs::is_regular_file(candidate, ignored)) {
-      return file = std::make_shared<MappedFile>(candidate);
+      return file = SharedBytes::of_file(candidate);
     }
   }
   fail(ErrorCode::kIo, "the external data '{}' is missing; put it beside the model",

@@ -5,7 +5,7 @@
 #include <map>
 #include <memory>
 
-#include "base/mapped_file.h"
+#include "base/shared_bytes.h"
 #include "importers/onnx/proto.h"
 
 namespace npurt::onnx {
@@ -16,6 +16,8 @@ DType to_dtype(int64_t onnx_type);
 class TensorReader {
  public:
   explicit TensorReader(const std::string& path);
+  // For a model in memory, which has no folder for external data.
+  explicit TensorReader(SharedBytes model) : file_(std::move(model)) {}
 
   std::string_view message() const;
 
@@ -25,11 +27,11 @@ class TensorReader {
 
  private:
   Tensor read_external(const TensorProto& proto, DType dtype);
-  std::shared_ptr<const MappedFile> external_file(std::string_view location);
+  const SharedBytes& external_file(std::string_view location);
 
   std::filesystem::path path_;
-  std::shared_ptr<const MappedFile> file_;
-  std::map<std::filesystem::path, std::shared_ptr<const MappedFile>> external_files_;
+  SharedBytes file_;
+  std::map<std::filesystem::path, SharedBytes> external_files_;
 };
 
 }  // namespace npurt::onnx

@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <new>
 
+#include "base/stop_signal.h"
+
 // The message follows it in the same block.
 struct npurt_status {
   int32_t code;
@@ -40,6 +42,8 @@ npurt_status* guarded(FunctionRef<void()> body) noexcept {
     return nullptr;
   } catch (const Error& error) {
     return make_status(static_cast<int32_t>(error.code()), error.what());
+  } catch (const Stopped& stopped) {
+    return make_status(stopped.by_deadline ? NPURT_DEADLINE_EXCEEDED : NPURT_CANCELLED, stopped.what());
   } catch (const std::bad_alloc&) {
     return &out_of_memory;
   } catch (const std::exception& error) {
@@ -78,6 +82,10 @@ const npurt_tensor& read_struct(const npurt_tensor* tensor, const char* name) {
 }
 
 }  // namespace npurt
+
+npurt_status* npurt_status_create(int32_t code, const char* message) {
+  return code == NPURT_OK ? nullptr : npurt::make_status(code, message != nullptr ? message : "");
+}
 
 int32_t npurt_status_code(const npurt_status* status) { return status == nullptr ? NPURT_OK : status->code; }
 

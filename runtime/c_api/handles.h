@@ -23,6 +23,8 @@ struct npurt_options {
   std::optional<int> cache_capacity;
   std::optional<npurt::Precision> precision;
   npurt::Log log;
+  std::optional<int64_t> memory_limit;
+  std::vector<npurt::CustomOp> custom_ops;
 };
 
 struct npurt_model {

@@ -18,7 +18,9 @@ npurt_options with_defaults(const npurt_options& given) {
           given.state.value_or(""),
           given.cache_capacity.value_or(0),
           given.precision.value_or(defaults.precision),
-          given.log};
+          given.log,
+          given.memory_limit.value_or(0),
+          given.custom_ops};
 }
 
 PortArrays arrays_of(const Port& port) {
@@ -45,7 +47,8 @@ std::unique_ptr<npurt_model> make_model_handle(const npurt_options* options, Mod
   auto loaded = std::make_unique<npurt_model>();
   const npurt_options& all = loaded->options = with_defaults(options != nullptr ? *options : npurt_options());
   loaded->model =
-      make({*all.device, *all.fusion, *all.strict, *all.precision, all.log, *all.state}, *all.verify);
+      make({*all.device, *all.fusion, *all.strict, *all.precision, all.log, *all.state, all.custom_ops},
+           *all.verify);
   for (const Port& port : loaded->model->inputs()) loaded->inputs.push_back(arrays_of(port));
   for (const Port& port : loaded->model->outputs()) loaded->outputs.push_back(arrays_of(port));
   for (const StatePort& state : loaded->model->states()) loaded->states.push_back(arrays_of(state.port));
@@ -66,7 +69,26 @@ npurt_status* npurt_model_load(const char* path, const npurt_options* options, n
   });
 }
 
-void npurt_model_free(npurt_model* model) { delete model; }
+npurt_status* npurt_model_load_memory(const void* data, size_t byte_size, npurt_release_function release,
+                                      void* context, const npurt_options* options, npurt_model** model) {
+  return guarded([&] {
+    // Before any check, so that it is released whatever fails. The constructor does so where it fails itself.
+    SharedBytes bytes{{static_cast<const std::byte*>(data), byte_size}, {data, [=](const void* /*data*/) {
+                                                                           if (release != nullptr)
+                                                                             release(context);
+                                                                         }}};
+    non_null(data, "data");
+    non_null(model, "model");
+    const auto load = [&](const ModelOptions& how, bool verify) {
+      return load_model(std::move(bytes), "<memory>", how, verify);
+    };
+    *model = make_model_handle(options, load).release();
+  });
+}
+
+void npurt_model_free(npurt_model* model) {
+  if (model != nullptr && !model->model->is_stranded()) delete model;
+}
 
 npurt_status* npurt_model_input_count(const npurt_model* model, size_t* count) {
   return guarded([&] { *non_null(count, "count") = non_null(model, "model")->inputs.size(); });

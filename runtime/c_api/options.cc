@@ -1,5 +1,6 @@
 // The C API's functions on options.
 #include <charconv>
+#include <limits>
 #include <string_view>
 
 #include "backends/make_backend.h"
@@ -18,12 +19,13 @@ bool parse_switch(std::string_view key, std::string_view value) {
   return value == "true";
 }
 
-int parse_count(std::string_view key, std::string_view value) {
-  int count = 0;
+template <typename Count = int>
+Count parse_count(std::string_view key, std::string_view value) {
+  Count count = 0;
   const char* end = value.data() + value.size();
   const auto [stop, problem] = std::from_chars(value.data(), end, count);
   if (problem != std::errc() || stop != end || count < 0)
-    refuse(key, value, "a whole number from 0 to 2147483647");
+    refuse(key, value, fmt::format("a whole number from 0 to {}", std::numeric_limits<Count>::max()));
   return count;
 }
 
@@ -46,12 +48,14 @@ void set(npurt_options& options, std::string_view key, std::string_view value) {
     options.state = value;
   } else if (key == "cache_capacity") {
     options.cache_capacity = parse_count(key, value);
+  } else if (key == "memory_limit") {
+    options.memory_limit = parse_count<int64_t>(key, value);
   } else {
-    fail(ErrorCode::kInvalidArgument,
-         "there is no option '{}'; the options are device, precision, fusion, strict, verify, state, threads "
-         "and "
-         "cache_capacity",
-         key);
+    fail(
+        ErrorCode::kInvalidArgument,
+        "there is no option '{}'; the options are device, precision, fusion, strict, verify, state, threads, "
+        "cache_capacity and memory_limit",
+        key);
   }
 }
 

@@ -1,5 +1,9 @@
 // The C API's functions on sessions.
+#include <algorithm>
+
+#include "base/memory_budget.h"
 #include "base/overlap.h"
+#include "base/stop_signal.h"
 #include "runtime/c_api/boundary.h"
 #include "runtime/c_api/device_tensors.h"
 #include "runtime/c_api/handles.h"
@@ -11,10 +15,23 @@
 
 using namespace npurt;
 
+namespace {
+
+void check_not_stranded(const Model& model) {
+  if (!model.is_stranded()) return;
+  fail(
+      ErrorCode::kUnsupported,
+      "the model's device was opened before fork(), and does not work in the child; load the model after it");
+}
+
+}  // namespace
+
 struct npurt_session {
  public:
-  npurt_session(const std::shared_ptr<const Model>& model, int threads, int cache_capacity)
-      : session_(model, threads, cache_capacity),
+  npurt_session(const std::shared_ptr<const Model>& model, int threads, int cache_capacity,
+                int64_t memory_limit)
+      : budget_(std::make_shared<MemoryBudget>(memory_limit)),
+        session_(model, threads, cache_capacity),
         inputs_(model->inputs().size()),
         outputs_(model->outputs().size()),
         plain_inputs_(inputs_.size()),
@@ -25,6 +42,35 @@ struct npurt_session {
 
   Session& inner() { return session_; }
   const Session& inner() const { return session_; }
+
+  StopSignal& stop() { return stop_; }
+  MemoryBudget& budget() const { return *budget_; }
+
+  // Where the limit is in the way, what earlier sizes left behind gives way first.
+  void within_limit(FunctionRef<void()> work) {
+    check_not_stranded(session_.model());
+    const Current current(budget_.get());
+    const int64_t refusals = budget_->refusals();
+    const bool held_any = budget_->held() > 0;
+    try {
+      return work();
+    } catch (const Error&) {
+      if (!held_any || budget_->refusals() == refusals) throw;
+    }
+    trim();
+    work();
+  }
+
+  void trim() {
+    has_results_ = false;
+    const auto is_input = [&](std::span<const std::byte> memory) {
+      return std::ranges::any_of(
+          inputs_, [&](const InputStage& input) { return overlap(memory, input.callers_memory()); });
+    };
+    session_.trim(is_input);
+    for (InputStage& input : inputs_) input.trim();
+    for (OutputStage& output : outputs_) output.trim(is_input);
+  }
 
   void set_input(size_t index, const npurt_tensor& tensor) {
     check_index(index, inputs_.size(), "input");
@@ -57,7 +103,9 @@ struct npurt_session {
   }
 
   void run() {
+    const Current<const StopSignal> current(&stop_);
     prepare_inputs();
+    stop_.poll();
     for (size_t index = 0; index < outputs_.size(); ++index) on_output(index, [&] { check_apart(index); });
     for (size_t index = 0; index < inputs_.size(); ++index) {
       on_input(index, [&] { inputs_[index].fill(plain_inputs_[index], session_.pool()); });
@@ -108,7 +156,7 @@ struct npurt_session {
     check_index(index, outputs_.size(), "output");
     if (!has_results_) {
       fail(ErrorCode::kInvalidArgument,
-           "there are no outputs: the session has not run, or its last run failed");
+           "there are no outputs: the session has not run, its last run failed, or it has been trimmed");
     }
     npurt_tensor result = outputs_[index].result();
     result.device = result_devices_[index];
@@ -157,6 +205,8 @@ struct npurt_session {
     }
   }
 
+  StopSignal stop_;
+  std::shared_ptr<MemoryBudget> budget_;
   Session session_;
   std::vector<InputStage> inputs_;
   std::vector<OutputStage> outputs_;
@@ -194,12 +244,16 @@ npurt_status* npurt_session_create(const npurt_model* model, const npurt_options
     const npurt_options& loaded = non_null(model, "model")->options;
     const npurt_options& given = options != nullptr ? *options : loaded;
     check_load_options(given, loaded);
+    check_not_stranded(*model->model);
     *session = new npurt_session(model->model, given.threads.value_or(*loaded.threads),
-                                 given.cache_capacity.value_or(*loaded.cache_capacity));
+                                 given.cache_capacity.value_or(*loaded.cache_capacity),
+                                 given.memory_limit.value_or(*loaded.memory_limit));
   });
 }
 
-void npurt_session_free(npurt_session* session) { delete session; }
+void npurt_session_free(npurt_session* session) {
+  if (session != nullptr && !session->inner().model().is_stranded()) delete session;
+}
 
 npurt_status* npurt_session_set_input(npurt_session* session, size_t index, const npurt_tensor* tensor) {
   return guarded([&] { non_null(session, "session")->set_input(index, read_struct(tensor, "tensor")); });
@@ -213,11 +267,38 @@ npurt_status* npurt_session_set_output(npurt_session* session, size_t index, con
 }
 
 npurt_status* npurt_session_prepare(npurt_session* session) {
-  return guarded([&] { non_null(session, "session")->prepare(); });
+  return guarded([&] { non_null(session, "session")->within_limit([&] { session->prepare(); }); });
 }
 
 npurt_status* npurt_session_run(npurt_session* session) {
-  return guarded([&] { non_null(session, "session")->run(); });
+  return guarded([&] { non_null(session, "session")->within_limit([&] { session->run(); }); });
+}
+
+void npurt_session_cancel(npurt_session* session) {
+  if (session != nullptr) session->stop().cancel();
+}
+
+void npurt_session_set_deadline(npurt_session* session, int64_t microseconds) {
+  if (session != nullptr) session->stop().set_deadline(microseconds);
+}
+
+void npurt_session_resume(npurt_session* session) {
+  if (session != nullptr) session->stop().clear();
+}
+
+npurt_status* npurt_session_trim(npurt_session* session) {
+  return guarded([&] {
+    check_not_stranded(non_null(session, "session")->inner().model());
+    session->trim();
+  });
+}
+
+npurt_status* npurt_session_get_memory(const npurt_session* session, size_t* held, size_t* peak) {
+  return guarded([&] {
+    const MemoryBudget& budget = non_null(session, "session")->budget();
+    if (held != nullptr) *held = budget.held();
+    if (peak != nullptr) *peak = budget.peak();
+  });
 }
 
 npurt_status* npurt_session_get_output(const npurt_session* session, size_t index, npurt_tensor* tensor) {
@@ -229,7 +310,10 @@ npurt_status* npurt_session_get_state(const npurt_session* session, size_t index
 }
 
 npurt_status* npurt_session_set_state(npurt_session* session, size_t index, const npurt_tensor* tensor) {
-  return guarded([&] { non_null(session, "session")->set_state(index, read_struct(tensor, "tensor")); });
+  return guarded([&] {
+    const Current current(&non_null(session, "session")->budget());
+    session->set_state(index, read_struct(tensor, "tensor"));
+  });
 }
 
 npurt_status* npurt_session_reset_state(npurt_session* session) {
@@ -256,7 +340,7 @@ npurt_status* npurt_session_save_state(const npurt_session* session, void* data,
 
 npurt_status* npurt_session_restore_state(npurt_session* session, const void* data, size_t byte_size) {
   return guarded([&] {
-    restore_state(non_null(session, "session")->inner(),
-                  {static_cast<const std::byte*>(non_null(data, "data")), byte_size});
+    const Current current(&non_null(session, "session")->budget());
+    restore_state(session->inner(), {static_cast<const std::byte*>(non_null(data, "data")), byte_size});
   });
 }

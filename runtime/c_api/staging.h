@@ -22,6 +22,7 @@ class InputStage {
   void prepare(Tensor& plain);
   // After prepare(): points `plain` at the caller's elements, or at a converted copy.
   void fill(Tensor& plain, ThreadPool& pool);
+  void trim() { copy_ = {}; }
 
  private:
   std::optional<CallerLayout> layout_;
@@ -45,6 +46,11 @@ class OutputStage {
   void deliver(const Tensor& plain, ThreadPool& pool);
   // For an output whose sizes only a run can tell.
   void leave_open(DType dtype);
+
+  // Frees its own memory, unless `is_needed` accepts it.
+  void trim(FunctionRef<bool(std::span<const std::byte>)> is_needed) {
+    if (!is_needed({own_.data(), static_cast<size_t>(own_.size())})) own_ = {};
+  }
 
   const npurt_tensor& result() const { return result_; }
 

@@ -4,11 +4,11 @@
  *            frees. A failed call leaves its handles usable and its out-parameters untouched.
  * Pointers   None may be NULL unless its comment says so. The *_free functions accept NULL.
  * Lifetimes  Handles are freed in any order: a session keeps its model alive. The library keeps no pointer
- *            that it is given, except the log's and a tensor's `data` in npurt_session_set_input and
- *            _set_output.
- * Threads    Any number may share a model. A session, or an options object that is being changed, belongs
- *            to one thread at a time.
- * Structs    They only grow at the end. Start each from its *_INIT macro, which sets `struct_size`.
+ *            that it is given, except callbacks with their contexts, a model's bytes, and a tensor's `data`
+ * in npurt_session_set_input and _set_output. Threads    Any number may share a model. A session, or an
+ * options object that is being changed, belongs to one thread at a time, except where a function says
+ * otherwise. Callbacks  They return to their caller: they neither throw nor jump out. Structs    They only
+ * grow at the end. Start each from its *_INIT macro, which sets `struct_size`.
  */
 #ifndef NPURT_H_
 #define NPURT_H_
@@ -39,11 +39,15 @@ enum {
   NPURT_UNSUPPORTED = 3,      /* A valid request that this release cannot serve. */
   NPURT_IO_ERROR = 4,
   NPURT_OUT_OF_MEMORY = 5,
-  NPURT_INTERNAL_ERROR = 6
+  NPURT_INTERNAL_ERROR = 6,
+  NPURT_CANCELLED = 7,
+  NPURT_DEADLINE_EXCEEDED = 8
 };
 
 typedef struct npurt_status npurt_status;
 
+/* For a custom op to return. It copies the message, and gives NULL only for NPURT_OK. */
+NPURT_API npurt_status* npurt_status_create(int32_t code, const char* message);
 /* NPURT_OK for NULL. */
 NPURT_API int32_t npurt_status_code(const npurt_status* status);
 /* For people: the wording may change. Valid until the status is freed; "" for NULL. */
@@ -199,8 +203,9 @@ NPURT_API void npurt_options_free(npurt_options* options);
  *     "verify"   "false", "true": check the weights' checksums, which reads them all
  *     "state"    "" (the ties that the file holds), "none", or ties such as "h=h_out,past.*=present.*"
  *   Read by npurt_session_create, which takes what is not set from the model's options:
- *     "threads"  "0" (every core that the process may use), or a larger number
+ *     "threads"  "0" (as many as the affinity mask and the cgroup's CPU quota allow), or a larger number
  *     "cache_capacity"  "0", or the entries that each cache has room for from the start
+ *     "memory_limit"  "0" (none), or the most bytes that npurt_session_get_memory may come to
  */
 NPURT_API npurt_status* npurt_options_set(npurt_options* options, const char* key, const char* value);
 
@@ -216,6 +221,48 @@ typedef void (*npurt_log_function)(void* context, int32_t level, const char* mes
 NPURT_API npurt_status* npurt_options_set_log(npurt_options* options, npurt_log_function function,
                                               void* context);
 
+/* ---- Custom ops ---- */
+
+/* One call of an op's function. The library makes it, and it is valid during the call, as are the pointers in
+ * the tensors that describe it. They are plain, dense, on the host and aligned for their dtype. */
+typedef struct npurt_op_call {
+  const char* node;
+  int64_t version;    /* The opset that the model imports for the op's domain. */
+  size_t input_count; /* Up to the last one that is not left out. */
+  size_t output_count;
+} npurt_op_call;
+
+/* Not to be written. The rank is NPURT_ANY_RANK where the node has no such input or attribute. An input has
+ * no `data` in a shape function. Attributes are INT64 or FLOAT32 of rank 0, or of rank 1 for lists; a string
+ * is UINT8 of rank 1, without a closing zero; a tensor is itself. */
+NPURT_API npurt_status* npurt_op_input(const npurt_op_call* call, size_t index, npurt_tensor* tensor);
+NPURT_API npurt_status* npurt_op_attribute(const npurt_op_call* call, const char* name, npurt_tensor* tensor);
+/* For a shape function: copies the dtype and the sizes. */
+NPURT_API npurt_status* npurt_op_describe_output(npurt_op_call* call, size_t index,
+                                                 const npurt_tensor* tensor);
+/* For a compute function: the memory to fill, which overlaps no input. */
+NPURT_API npurt_status* npurt_op_output(const npurt_op_call* call, size_t index, npurt_tensor* tensor);
+
+/* Gives NULL, or a status that the library frees. It may run on any thread and on several at once, and must
+ * not use the session that calls it, but to cancel it. */
+typedef npurt_status* (*npurt_op_function)(void* context, npurt_op_call* call);
+
+typedef struct npurt_custom_op {
+  size_t struct_size;
+  const char* name; /* The ONNX domain and op, as in "com.example.Scale". ONNX's own domain is "ai.onnx". */
+  /* Describes every output, from the attributes and the inputs' dtypes and sizes alone. At load it may be
+   * tried on made-up sizes. NULL gives each output the dtype and sizes of input 0. */
+  npurt_op_function shape;
+  npurt_op_function compute; /* Not called where all outputs are empty. */
+  void* context;
+} npurt_custom_op;
+
+#define NPURT_CUSTOM_OP_INIT \
+  { sizeof(npurt_custom_op), NULL, NULL, NULL, NULL }
+
+/* Read by npurt_model_load. The model and its sessions keep the functions and the context. */
+NPURT_API npurt_status* npurt_options_add_op(npurt_options* options, const npurt_custom_op* op);
+
 /* ---- Models ---- */
 
 typedef struct npurt_model npurt_model;
@@ -223,6 +270,17 @@ typedef struct npurt_model npurt_model;
 /* Maps a .fb file, which must not be changed in place while in use, or converts an ONNX file in memory. They
  * are told apart by content. `options` may be NULL. */
 NPURT_API npurt_status* npurt_model_load(const char* path, const npurt_options* options, npurt_model** model);
+
+typedef void (*npurt_release_function)(void* context);
+
+/* As npurt_model_load, for a file's bytes. They stay the caller's, and must not change until the library
+ * calls release(context). It does so exactly once, even where the load fails, and at the latest when the
+ * model and all its sessions are freed. `release` may be NULL. A .fb that is aligned to 64 bytes is computed
+ * on in place; any other is copied. ONNX cannot have external data. */
+NPURT_API npurt_status* npurt_model_load_memory(const void* data, size_t byte_size,
+                                                npurt_release_function release, void* context,
+                                                const npurt_options* options, npurt_model** model);
+
 NPURT_API void npurt_model_free(npurt_model* model);
 
 /* An input or output as the model declares it. The pointers are valid until the model is freed. */
@@ -290,11 +348,29 @@ NPURT_API npurt_status* npurt_session_prepare(npurt_session* session);
 
 NPURT_API npurt_status* npurt_session_run(npurt_session* session);
 
-/* Describes an output of the last run. The pointers are valid until the session is next prepared or run, or
- * is freed; one that is set as an input by then lasts through the next run. After npurt_session_prepare,
- * `data` is NULL, and the rank may be NPURT_ANY_RANK if any size in the model depends on inputs' elements. */
+/* Describes an output of the last run. The pointers are valid until the session is next prepared, run or
+ * trimmed, or is freed; one that is set as an input by then lasts through the next run. After
+ * npurt_session_prepare, `data` is NULL, and the rank may be NPURT_ANY_RANK if any size in the model depends
+ * on inputs' elements. */
 NPURT_API npurt_status* npurt_session_get_output(const npurt_session* session, size_t index,
                                                  npurt_tensor* tensor);
+
+/* Any thread or signal handler may call these three, while the session runs or not; NULL is ignored. After a
+ * cancel, or once the deadline has passed, the run in progress and all later ones fail with NPURT_CANCELLED
+ * or NPURT_DEADLINE_EXCEEDED. They leave the state as it was, and the caller's output buffers undefined. */
+NPURT_API void npurt_session_cancel(npurt_session* session);
+/* Counted from this call. It replaces an earlier deadline, even one that has passed, but not a cancel. */
+NPURT_API void npurt_session_set_deadline(npurt_session* session, int64_t microseconds);
+/* Ends a cancel and removes the deadline. */
+NPURT_API void npurt_session_resume(npurt_session* session);
+
+/* Frees the plans, the working memory and the outputs, but for one that is set as an input. The state and all
+ * settings stay, and the next run allocates as a first one does. */
+NPURT_API npurt_status* npurt_session_trim(npurt_session* session);
+/* The bytes of the session's tensors and working memory on the host: now, and at most so far. The model's
+ * weights and the plans are not among them. Either pointer may be NULL. Any thread may call it at any time.
+ */
+NPURT_API npurt_status* npurt_session_get_memory(const npurt_session* session, size_t* held, size_t* peak);
 
 /* ---- State ---- */
 

@@ -4,6 +4,7 @@
 #define NPURT_HPP_
 
 #include <array>
+#include <chrono>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -43,6 +44,17 @@ inline void check(npurt_status* status) {
   const detail::Owned<npurt_status> owned(status);
   if (owned) throw Error(npurt_status_code(status), npurt_status_message(status));
 }
+
+namespace detail {
+
+template <typename Describe, typename Handle, typename Key>
+npurt_tensor described(Describe describe, Handle* handle, Key key) {
+  npurt_tensor result = NPURT_TENSOR_INIT;
+  check(describe(handle, key, &result));
+  return result;
+}
+
+}  // namespace detail
 
 // Describes dense memory. The result points into `sizes`, so it must not outlive them.
 inline npurt_tensor tensor(int32_t dtype, const std::vector<int64_t>& sizes, const void* data,
@@ -116,6 +128,59 @@ inline std::array<int64_t, 3> unpack_group_sizes(int64_t packed) {
   return sizes;
 }
 
+// What a custom op's functions are given.
+class OpCall {
+ public:
+  explicit OpCall(npurt_op_call* call) noexcept : call_(call) {}
+
+  npurt_tensor input(size_t index) const { return detail::described(npurt_op_input, call_, index); }
+  npurt_tensor attribute(const char* name) const { return detail::described(npurt_op_attribute, call_, name); }
+  npurt_tensor output(size_t index) const { return detail::described(npurt_op_output, call_, index); }
+  void describe_output(size_t index, int32_t dtype, const std::vector<int64_t>& sizes) {
+    const npurt_tensor described = tensor(dtype, sizes, nullptr, 0);
+    check(npurt_op_describe_output(call_, index, &described));
+  }
+
+  npurt_op_call* get() const noexcept { return call_; }
+
+ private:
+  npurt_op_call* call_;
+};
+
+// What its functions throw becomes the error of the load or the run.
+class CustomOp {
+ public:
+  virtual ~CustomOp() = default;
+  virtual void compute(OpCall& call) const = 0;
+};
+
+// One whose outputs may differ from input 0 in dtype or sizes.
+class ShapedOp : public CustomOp {
+ public:
+  virtual void shape(OpCall& call) const = 0;
+};
+
+namespace detail {
+
+template <typename Op, void (Op::*Function)(OpCall&) const>
+npurt_status* call_op(void* op, npurt_op_call* call) noexcept {
+  try {
+    OpCall wrapped(call);
+    (static_cast<const Op*>(static_cast<const CustomOp*>(op))->*Function)(wrapped);
+    return nullptr;
+  } catch (const Error& error) {
+    return npurt_status_create(error.code() != NPURT_OK ? error.code() : NPURT_INTERNAL_ERROR, error.what());
+  } catch (const std::bad_alloc&) {
+    return npurt_status_create(NPURT_OUT_OF_MEMORY, "out of memory");
+  } catch (const std::exception& error) {
+    return npurt_status_create(NPURT_INVALID_ARGUMENT, error.what());
+  } catch (...) {
+    return npurt_status_create(NPURT_INTERNAL_ERROR, "an exception of an unknown type");
+  }
+}
+
+}  // namespace detail
+
 class Options {
  public:
   Options() {
@@ -133,10 +198,25 @@ class Options {
     check(npurt_options_set_log(get(), function, context));
     return *this;
   }
+  // The op must outlive the models that are loaded with it, and their sessions.
+  Options& add_op(const std::string& name, const CustomOp* op) { return add_op(name, op, nullptr); }
+  Options& add_op(const std::string& name, const ShapedOp* op) {
+    return add_op(name, op, detail::call_op<ShapedOp, &ShapedOp::shape>);
+  }
 
   npurt_options* get() const noexcept { return handle_.get(); }
 
  private:
+  Options& add_op(const std::string& name, const CustomOp* op, npurt_op_function shape) {
+    npurt_custom_op added = NPURT_CUSTOM_OP_INIT;
+    added.name = name.c_str();
+    added.shape = shape;
+    if (op != nullptr) added.compute = detail::call_op<CustomOp, &CustomOp::compute>;
+    added.context = const_cast<CustomOp*>(op);
+    check(npurt_options_add_op(get(), &added));
+    return *this;
+  }
+
   detail::Owned<npurt_options> handle_;
 };
 
@@ -146,6 +226,17 @@ class Model {
     npurt_model* loaded = nullptr;
     check(npurt_model_load(path.c_str(), options.get(), &loaded));
     handle_.reset(loaded);
+  }
+
+  // From a file's bytes. The library holds `owner` for as long as it reads them; with none, they must outlive
+  // the model and its sessions.
+  static Model from_memory(const void* data, size_t byte_size, const Options& options = Options(),
+                           std::shared_ptr<const void> owner = nullptr) {
+    using Owner = std::shared_ptr<const void>;
+    const npurt_release_function release = [](void* held) { delete static_cast<Owner*>(held); };
+    npurt_model* loaded = nullptr;
+    check(npurt_model_load_memory(data, byte_size, release, new Owner(std::move(owner)), options.get(), &loaded));
+    return Model(loaded);
   }
 
   std::vector<npurt_port> inputs() const { return list(npurt_model_input_count, npurt_model_input); }
@@ -159,6 +250,8 @@ class Model {
   npurt_model* get() const noexcept { return handle_.get(); }
 
  private:
+  explicit Model(npurt_model* loaded) : handle_(loaded) {}
+
   template <typename Count, typename Describe, typename Item = npurt_port>
   std::vector<Item> list(Count count_items, Describe describe_item, Item blank = NPURT_PORT_INIT) const {
     size_t count = 0;
@@ -189,17 +282,25 @@ class Session {
   void prepare() { check(npurt_session_prepare(get())); }
   void run() { check(npurt_session_run(get())); }
 
-  npurt_tensor output(size_t index) const {
-    npurt_tensor result = NPURT_TENSOR_INIT;
-    check(npurt_session_get_output(get(), index, &result));
-    return result;
+  npurt_tensor output(size_t index) const { return detail::described(npurt_session_get_output, get(), index); }
+
+  void cancel() noexcept { npurt_session_cancel(get()); }
+  void set_deadline(std::chrono::microseconds from_now) noexcept { npurt_session_set_deadline(get(), from_now.count()); }
+  void resume() noexcept { npurt_session_resume(get()); }
+
+  void trim() { check(npurt_session_trim(get())); }
+  size_t held_bytes() const {
+    size_t held = 0;
+    check(npurt_session_get_memory(get(), &held, nullptr));
+    return held;
+  }
+  size_t peak_bytes() const {
+    size_t peak = 0;
+    check(npurt_session_get_memory(get(), nullptr, &peak));
+    return peak;
   }
 
-  npurt_tensor state(size_t index) const {
-    npurt_tensor result = NPURT_TENSOR_INIT;
-    check(npurt_session_get_state(get(), index, &result));
-    return result;
-  }
+  npurt_tensor state(size_t index) const { return detail::described(npurt_session_get_state, get(), index); }
   void set_state(size_t index, const npurt_tensor& tensor) {
     check(npurt_session_set_state(get(), index, &tensor));
   }
