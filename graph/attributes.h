@@ -13,8 +13,18 @@ namespace npurt {
 
 struct Graph;
 
-using Attribute = std::variant<int64_t, double, std::string, std::vector<int64_t>, std::vector<double>,
-                               std::shared_ptr<const Graph>>;
+// In libstdc++ 12, the copy constructor of such a variant crashes where an allocation fails: it destroys a
+// value that it never made. Assignment is sound, so a copy goes through that.
+struct Attribute : std::variant<int64_t, double, std::string, std::vector<int64_t>, std::vector<double>,
+                                std::shared_ptr<const Graph>> {
+  using variant::variant;
+  Attribute() = default;
+  Attribute(const Attribute& other) : variant() { *this = other; }
+  Attribute(Attribute&&) = default;
+  Attribute& operator=(const Attribute&) = default;
+  Attribute& operator=(Attribute&&) = default;
+  ~Attribute() = default;
+};
 
 class Attributes {
  public:
