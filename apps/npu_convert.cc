@@ -14,6 +14,7 @@ struct Flags {
   ConversionRequest request;
   std::string weights = "f32";
   int group_size = -1;  // Left out.
+  std::vector<std::string> custom_ops;
   bool no_rewrite = false;
   bool json = false;
 };
@@ -29,6 +30,7 @@ bool convert(const Flags& flags) {
   request.rewrite = !flags.no_rewrite;
   request.weights.type = weight_type_named(flags.weights);
   if (flags.group_size >= 0) request.weights.group_size = flags.group_size;
+  for (const std::string& name : flags.custom_ops) request.import.custom_ops.push_back({name});
   check_usage([&] { check_request(request); });
   const ConversionReport report = convert_with_progress(request);
   fmt::print(stderr, "{}", report_text(report));
@@ -60,6 +62,8 @@ int npu_convert(int argc, char** argv) {
   command.shapes(request.import.input_shapes, "Fix an input's open sizes; may be repeated");
   command.repeated("--state", "INPUT=OUTPUT", request.ties,
                    "Have sessions carry an output over to an input; * matches any text");
+  command.repeated("--custom-op", "DOMAIN.OP", flags.custom_ops,
+                   "Keep an op for the host program to supply; may be repeated");
   command.flag("--no-rewrite", flags.no_rewrite, "Keep the graph as imported, with nothing folded or merged");
   command.flag("--json", flags.json, "Print the report as JSON on stdout");
   return command.run(argc, argv, [&] { return convert(flags); });

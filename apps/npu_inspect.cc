@@ -3,11 +3,10 @@
 #include "apps/common/command_line.h"
 #include "apps/common/device_flags.h"
 #include "apps/common/input_shapes.h"
+#include "apps/common/open_model.h"
 #include "apps/inspect/dot.h"
 #include "apps/inspect/inspection.h"
 #include "base/atomic_file.h"
-#include "base/error.h"
-#include "runtime/load.h"
 
 namespace npurt {
 namespace {
@@ -22,30 +21,21 @@ struct Flags {
   bool json = false;
 };
 
-ModelFile open_model(const Flags& flags) {
-  if (holds_model_file(flags.model)) return read_model_file(flags.model, flags.verify);
-  if (flags.verify) {
-    fail(ErrorCode::kInvalidArgument, "'{}' is not a .fb file, so it has no checksums to verify",
-         flags.model);
-  }
-  return {convert_onnx(flags.model)};
-}
-
 bool inspect(const Flags& flags) {
   const ModelOptions options = flags.on.options();
-  Inspection inspection{.file = open_model(flags), .verified = flags.verify};
+  Inspection inspection{.file = open_model(flags.model, flags.verify), .verified = flags.verify};
   Graph& graph = inspection.file.graph;
   fix_input_shapes(graph.inputs, flags.shapes);
   inspection.weights = list_weights(graph);
-  if (flags.plan || flags.verify) {
+  if (flags.plan || flags.verify || !flags.dot_path.empty()) {
     // Planning runs every shape rule, which is part of verifying.
     const Model model(graph, options, inspection.file.ties);
     if (flags.plan) inspection.plan = report_plan(model);
-  }
-  if (!flags.dot_path.empty()) {
-    AtomicFile file(flags.dot_path);
-    file.write(graph_dot(graph));
-    file.commit();
+    if (!flags.dot_path.empty()) {
+      AtomicFile file(flags.dot_path);
+      file.write(plan_dot(model));
+      file.commit();
+    }
   }
   fmt::print("{}", flags.json ? inspection_json(inspection) : inspection_text(inspection));
   return true;
@@ -64,7 +54,7 @@ int npu_inspect(int argc, char** argv) {
   flags.on.add_to(command);
   command.shapes(flags.shapes, "Plan and draw for these sizes of an input; may be repeated");
   command.flag("--verify", flags.verify, "Check the weights' checksums, and that the model loads");
-  command.text("--graph", "OUT.dot", flags.dot_path, "Draw the graph for Graphviz");
+  command.text("--graph", "OUT.dot", flags.dot_path, "Draw the kernels and layouts for Graphviz");
   command.flag("--json", flags.json, "Print one JSON object in place of text");
   return command.run(argc, argv, [&] { return inspect(flags); });
 }

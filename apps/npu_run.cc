@@ -11,6 +11,7 @@
 #include "apps/image/flags.h"
 #include "apps/npy.h"
 #include "apps/run/check.h"
+#include "apps/run/dump.h"
 #include "apps/run/inputs.h"
 #include "apps/run/profile_table.h"
 #include "apps/run/run_json.h"
@@ -38,6 +39,12 @@ struct Flags {
   int bench_runs = 0;
   std::string trace;
   std::string check_folder;
+  bool compare = false;
+  std::optional<double> tolerance;
+  std::vector<std::string> dumps;
+  int top = 0;
+  std::string labels;
+  bool verify = false;
   bool json = false;
   std::vector<std::string> ties;
   std::string state_to_load;
@@ -61,7 +68,29 @@ std::vector<Tensor> first_inputs(const Flags& flags, const Model& model, const D
   return inputs;
 }
 
-void write_outputs(const Flags& flags, const Session& session) {
+std::vector<Summary> summarise_outputs(const Flags& flags, const Session& session) {
+  constexpr int kUsualTop = 5;
+  const std::vector<std::string> labels =
+      flags.labels.empty() ? std::vector<std::string>() : read_labels(flags.labels);
+  std::vector<Summary> summaries;
+  Shape classes;
+  for (const Port& port : session.model().outputs()) {
+    const Tensor& output = session.output(summaries.size());
+    Summary& summary = summaries.emplace_back(summarise(port.name, output));
+    if (flags.top > 0 || !flags.labels.empty())
+      summary.top = rank_classes(output, flags.top > 0 ? flags.top : kUsualTop, labels);
+    classes.push_back(class_count(output.shape));
+  }
+  if (!flags.labels.empty() && std::ranges::count(classes, std::ssize(labels)) == 0) {
+    fail(ErrorCode::kInvalidArgument,
+         "'{}' has {} label(s), but the model gives {} classes; write one on each line", flags.labels,
+         labels.size(), fmt::join(classes, " or "));
+  }
+  return summaries;
+}
+
+// The outputs from `first_dump` on are not the model's own.
+void write_outputs(const Flags& flags, const Session& session, size_t first_dump) {
   std::error_code problem;
   std::filesystem::create_directories(flags.output_folder, problem);
   if (problem)
@@ -74,20 +103,33 @@ void write_outputs(const Flags& flags, const Session& session) {
     } else {
       write_npy(path, session.output(index));
     }
+    if (index >= first_dump)
+      fmt::print(stderr, "'{}' is in {}\n", printable(ports[index].name), printable(path));
   }
 }
 
 // The session has just run the first data set.
-void check(Session& session, const DataSets& data_sets, RunReport& report) {
+void check(const Flags& flags, Session& session, size_t outputs, const DataSets& data_sets,
+           RunReport& report) {
   for (const std::filesystem::path& data_set : data_sets) {
     std::vector<Tensor> inputs;  // An output may be an input, so they outlive the comparison.
     if (report.data_sets++ > 0) {
       inputs = read_data_set_inputs(data_set, session.model());
       session.run(inputs);
     }
-    compare_outputs(data_set, session, report.mismatches);
+    compare_outputs(data_set, session, outputs, flags.tolerance, report.mismatches);
   }
   for (const std::string& line : report.mismatches) fmt::print(stderr, "mismatch: {}\n", printable(line));
+}
+
+Comparison compare(const Flags& flags, const ComparedRun& run) {
+  // A saved state fits only the graph that it came from.
+  const bool starts_anew = run.state.empty() && !holds_model_file(flags.model);
+  Comparison comparison = compare_with_reference(
+      run, starts_anew ? open_with_dumps(flags.model, flags.dumps, /*rewrite=*/false, false).file.graph
+                       : run.session.model().source_graph());
+  for (const std::string& line : comparison.mismatches) fmt::print(stderr, "mismatch: {}\n", printable(line));
+  return comparison;
 }
 
 std::vector<std::byte> state_of(const Session& session) {
@@ -123,8 +165,15 @@ void profile(Session& session, const std::vector<Tensor>& inputs, const std::str
 }
 
 void print_report(const Flags& flags, const RunReport& report) {
-  if (flags.output_folder.empty() && report.data_sets == 0) {
-    for (const Summary& summary : report.outputs) fmt::print("{}\n", summary_text(summary));
+  const bool has_other_use =
+      !flags.output_folder.empty() || ((report.data_sets > 0 || flags.compare) && flags.dumps.empty());
+  for (const Summary& summary : report.outputs) {
+    if (summary.top || !has_other_use) fmt::print("{}\n", summary_text(summary));
+  }
+  if (const std::optional<Comparison>& comparison = report.comparison) {
+    fmt::print("the outputs {} the reference\n",
+               comparison->mismatches.empty() ? "agree with" : "differ from");
+    if (comparison->first) fmt::print("first divergence: {}\n", printable(comparison->first->text));
   }
   if (report.data_sets > 0) {
     fmt::print("check {} on {} data set(s)\n", report.mismatches.empty() ? "passed" : "failed",
@@ -138,32 +187,50 @@ void print_report(const Flags& flags, const RunReport& report) {
   }
 }
 
-bool run(const Flags& flags) {
+void check_flags(const Flags& flags) {
   check_usage([&] { check_image_options(flags.images); });
   if (flags.inputs.empty() && flags.images != ImageOptions{}) refuse_usage("the image flags need -i IMAGE");
+  if (flags.tolerance && (*flags.tolerance < 0 || (flags.check_folder.empty() && !flags.compare)))
+    refuse_usage("--tolerance is 0 or more, and needs --check or --compare");
+}
+
+std::shared_ptr<const Model> load(const Flags& flags, const ModelOptions& options, size_t& dumps) {
+  DumpedModel model = open_with_dumps(flags.model, flags.dumps, /*rewrite=*/true, flags.verify);
+  dumps = model.dumps;
+  ModelOptions with_state = options;
+  with_state.state = fmt::to_string(fmt::join(flags.ties, ","));
+  return make_model(std::move(model.file), flags.model, with_state);
+}
+
+bool run(const Flags& flags) {
+  check_flags(flags);
+  const ModelOptions options = flags.on.options();
   const DataSets data_sets = flags.check_folder.empty() ? DataSets() : find_data_sets(flags.check_folder);
   RunReport report{flags.on.device};
   std::unique_ptr<Session> session;
-  report.load_ms = milliseconds([&] {
-    ModelOptions options = flags.on.options();
-    options.state = fmt::to_string(fmt::join(flags.ties, ","));
-    session = std::make_unique<Session>(load_model(flags.model, options), flags.threads);
-  });
+  size_t dumps = 0;
+  report.load_ms =
+      milliseconds([&] { session = std::make_unique<Session>(load(flags, options, dumps), flags.threads); });
+  const size_t own_outputs = session->model().outputs().size() - dumps;
   report.threads = session->pool().size();
   if (session->model().states().empty() && !(flags.state_to_load.empty() && flags.state_to_save.empty()))
     fail(ErrorCode::kInvalidArgument, "the model has no state to load or save; add --state INPUT=OUTPUT");
   if (!flags.state_to_load.empty()) restore_state(*session, MappedFile(flags.state_to_load).bytes());
   const bool runs_again = flags.bench_runs > 0 || !flags.trace.empty();
-  const std::vector<std::byte> first_state = runs_again ? state_of(*session) : std::vector<std::byte>();
+  const bool compares_state = flags.compare && !flags.state_to_load.empty();
+  const std::vector<std::byte> first_state =
+      runs_again || compares_state ? state_of(*session) : std::vector<std::byte>();
 
   const std::vector<Tensor> inputs = first_inputs(flags, session->model(), data_sets);
   report.first_run_ms = milliseconds([&] { session->run(inputs); });
   report.kernels = session->kernel_count();
-  for (const Port& port : session->model().outputs()) {
-    report.outputs.push_back(summarise(port.name, session->output(report.outputs.size())));
+  report.outputs = summarise_outputs(flags, *session);
+  if (!flags.output_folder.empty()) write_outputs(flags, *session, own_outputs);
+  if (flags.compare) {
+    const auto state = std::span(first_state).first(compares_state ? first_state.size() : 0);
+    report.comparison = compare(flags, {*session, options, flags.threads, inputs, state, flags.tolerance});
   }
-  if (!flags.output_folder.empty()) write_outputs(flags, *session);
-  check(*session, data_sets, report);
+  check(flags, *session, own_outputs, data_sets, report);
   if (!flags.state_to_save.empty()) write_state(*session, flags.state_to_save);
   if (runs_again) restore_state(*session, first_state);
   if (flags.bench_runs > 0) bench(*session, inputs, flags.bench_runs, report);
@@ -174,18 +241,20 @@ bool run(const Flags& flags) {
   } else {
     print_report(flags, report);
   }
-  return report.mismatches.empty();
+  return report.mismatches.empty() && (!report.comparison || report.comparison->mismatches.empty());
 }
 
 }  // namespace
 
 int npu_run(int argc, char** argv) {
   Flags flags;
-  CommandLine command("npu-run", "Runs, checks, times and profiles a model.",
-                      "  npu-run model.fb -i photo.png\n"
-                      "  npu-run model.fb -i input_ids=ids.npy -i attention_mask=mask.npy -o results\n"
-                      "  npu-run model.onnx --check folder_with_test_data_sets\n"
-                      "  npu-run model.fb --shape image=8,3,224,224 --threads 2 --bench 100 --json\n");
+  CommandLine command(
+      "npu-run", "Runs, checks, times and profiles a model.",
+      "  npu-run model.fb -i photo.jpg --resize 256 --mean 0.5 --std 0.5 --top 5 --labels names.txt\n"
+      "  npu-run model.fb -i input_ids=ids.npy -i attention_mask=mask.npy -o results\n"
+      "  npu-run model.onnx --check folder_with_test_data_sets\n"
+      "  npu-run model.onnx -i x.npy --compare --dump '/layer1/*' -o results\n"
+      "  npu-run model.fb --shape image=8,3,224,224 --threads 2 --bench 100 --json\n");
   command.required("model", "MODEL.fb|MODEL.onnx", flags.model, "The model to run");
   command.repeated(
       "-i,--input", "[NAME=]FILE", flags.inputs,
@@ -194,6 +263,10 @@ int npu_run(int argc, char** argv) {
   command.shapes(flags.shapes, "The sizes of a random input, whose open sizes are otherwise 1");
   command.text("-o,--output", "DIR", flags.output_folder, "Write output_0.npy, ... in place of a summary");
   command.choice("--output-format", {"npy", "pb"}, flags.output_format, "The kind of file that -o writes");
+  command.number("--top", "K", 1, flags.top, "Show each output's best classes");
+  command.text("--labels", "FILE", flags.labels, "The classes' names, one on each line");
+  command.repeated("--dump", "NAME", flags.dumps,
+                   "Make a tensor inside the model a further output; * matches any text");
   command.number("--threads", "N", 0, flags.threads,
                  "The default, 0, takes every core that the process may use");
   flags.on.add_to(command);
@@ -201,6 +274,11 @@ int npu_run(int argc, char** argv) {
   command.text("--profile", "TRACE.json", flags.trace,
                "Time each kernel: print a table and write a Chrome trace");
   command.text("--check", "DIR", flags.check_folder, "Compare with DIR/test_data_set_*/{input,output}_N.pb");
+  command.flag("--compare", flags.compare,
+               "Compare with the reference backend, and name the first node that diverges");
+  command.real("--tolerance", flags.tolerance,
+               "The relative error that --check and --compare allow (default: by dtype)");
+  command.flag("--verify", flags.verify, "Check the weights' checksums while loading");
   command.repeated("--state", "INPUT=OUTPUT", flags.ties,
                    "Carry an output over to an input, in place of the file's ties; * matches any text, and "
                    "none unties all");

@@ -21,6 +21,8 @@ Graph convert(Graph imported, bool rewrites = true) {
   return imported;
 }
 
+}  // namespace
+
 std::shared_ptr<const Model> make_model(ModelFile file, const std::string& name,
                                         const ModelOptions& options) {
   // Mistakes in the option are the caller's, not the file's.
@@ -32,13 +34,13 @@ std::shared_ptr<const Model> make_model(ModelFile file, const std::string& name,
   }
 }
 
-}  // namespace
-
 Graph convert_onnx(const std::string& path, const ConvertOptions& options) {
   if (holds_model_file(path)) {
     fail(ErrorCode::kInvalidArgument, "'{}' is a converted model already; give the ONNX file", path);
   }
-  return convert(import_onnx(path, options.import), options.rewrite);
+  Graph graph = import_onnx(path, options.import);
+  if (options.after_import) options.after_import(graph);
+  return convert(std::move(graph), options.rewrite);
 }
 
 bool holds_model_file(const std::string& path) { return holds_model_file(MappedFile(path).bytes(), path); }

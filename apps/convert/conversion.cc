@@ -76,7 +76,10 @@ ConversionReport convert_model(const ConversionRequest& request) {
   if (std::error_code absent; std::filesystem::equivalent(request.model, request.output, absent))
     fail(ErrorCode::kInvalidArgument, "the output '{}' is the input; choose another name", request.output);
   request.on_stage("importing " + request.model);
-  Graph graph = convert_onnx(request.model, {.import = request.import, .rewrite = request.rewrite});
+  const auto after_import = [&](const Graph& imported) {
+    request.on_stage(fmt::format("rewriting {} nodes and arranging their weights", imported.nodes.size()));
+  };
+  Graph graph = convert_onnx(request.model, {request.import, request.rewrite, after_import});
   const std::vector<Tie> ties =
       parse_ties(graph, request.ties.empty() ? "none" : fmt::to_string(fmt::join(request.ties, ",")));
   ConversionReport report{

@@ -1,63 +1,173 @@
 #include "apps/inspect/dot.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+
+#include <algorithm>
 
 #include "apps/common/printable.h"
 #include "graph/infer.h"
 #include "graph/op_def.h"
+#include "runtime/describe_step.h"
 
 namespace npurt {
 namespace {
 
-// One line of a quoted label. Graphviz reads HTML entities there too.
+// The vertices that write one tensor, which are several for the parts of a Concat. A weight has none.
+using Writers = std::vector<int>;
+
+// One line of a quoted label. Graphviz reads HTML entities there too, and refuses very long labels.
 std::string label_line(std::string_view text) {
+  constexpr size_t kLongest = 100;
   std::string line;
-  for (const char letter : printable(text)) {
+  for (const char letter : printable(text.substr(0, kLongest))) {
     if (letter == '"' || letter == '\\') line += '\\';
     line += letter;
     if (letter == '&') line += "amp;";
   }
-  return text.empty() ? "" : line + "\\n";
+  return text.empty() ? "" : line + (text.size() > kLongest ? "...\\n" : "\\n");
 }
 
-std::string type_line(const Value& value, const ShapeEnv& env) {
-  std::string text(dtype_name(value.dtype));
-  if (value.dims) text += ' ' + env.text(*value.dims);
-  if (value.constant) text += fmt::format(" {}", format_name(value.constant->desc.format));
-  return label_line(text);
+std::string first_lines(const std::vector<std::string>& texts) {
+  constexpr size_t kShown = 6;
+  std::string lines;
+  for (size_t index = 0; index < std::min(texts.size(), kShown); ++index) lines += label_line(texts[index]);
+  return texts.size() > kShown ? lines + label_line(fmt::format("and {} more", texts.size() - kShown))
+                               : lines;
 }
+
+std::string buffer_type(const Variant& variant, ValueId buffer) {
+  const Plan& plan = variant.plan;
+  const Value& value = plan.graph.values[buffer];
+  const auto blocking = plan.blocked.find(buffer);
+  return fmt::format("{} {} {}", dtype_name(value.dtype),
+                     dims_text(plan.base_dims(buffer), variant.symbol_names),
+                     blocking == plan.blocked.end() ? "ND" : blocking->second.name);
+}
+
+std::string_view look_of(const KernelReport& kernel) {
+  if (kernel.is_conversion) return "style=filled, fillcolor=khaki";
+  if (kernel.is_reference || kernel.is_fallback) return "style=filled, fillcolor=mistyrose";
+  return kernel.at_bind ? "style=dotted" : "style=filled, fillcolor=aliceblue";
+}
+
+class Drawing {
+ public:
+  std::vector<Writers> add_inputs(const std::vector<Port>& ports) {
+    std::vector<Writers> inputs;
+    for (const Port& port : ports) inputs.push_back({add_vertex("shape=oval", label_line(port.name), {})});
+    return inputs;
+  }
+
+  void add_plan(const Variant& variant, std::vector<Writers> slots, const std::vector<Port>& outputs) {
+    const Graph& graph = variant.plan.graph;
+    start(graph, slots);
+    for (const Step& step : variant.plan.steps) add_step(variant, step);
+    for (size_t index = 0; index < graph.outputs.size(); ++index) {
+      const ValueId value = graph.outputs[index].value;
+      slots.push_back(writers_[value]);
+      if (!variant.tail) add_output(outputs[index], {writers_[value], buffer_type(variant, value)});
+    }
+    if (variant.tail) add_tail(*variant.tail, variant.rest->graph(), std::move(slots));
+  }
+
+  void add_unplanned(Graph graph, const std::vector<Writers>& inputs) {
+    ShapeEnv env(ShapeEnv::Mode::kProve);
+    infer_graph(graph, env);
+    start(graph, inputs);
+    const auto operand = [&](ValueId id) {
+      const Value& value = graph.values[id];
+      return Operand{writers_[id], fmt::format("{} {}", dtype_name(value.dtype),
+                                               value.dims ? env.text(*value.dims) : "of any rank")};
+    };
+    for (const Node& node : graph.nodes) add_node(node, operand, writers_);
+    for (const Port& port : graph.outputs) add_output(port, operand(port.value));
+  }
+
+  std::string text() const {
+    return "digraph model {\n  node [shape=box, fontsize=10];\n  edge [fontsize=9];\n" + body_ + "}\n";
+  }
+
+ private:
+  struct Operand {
+    Writers writers;
+    std::string type;
+  };
+
+  void start(const Graph& graph, const std::vector<Writers>& inputs) {
+    writers_.assign(graph.values.size(), {});
+    for (size_t index = 0; index < inputs.size(); ++index)
+      writers_[graph.inputs[index].value] = inputs[index];
+  }
+
+  int add_vertex(std::string_view look, const std::string& label, const std::vector<Operand>& operands) {
+    std::vector<std::string> weights;
+    for (const Operand& operand : operands) {
+      if (operand.writers.empty()) weights.push_back(operand.type);
+      for (const int writer : operand.writers)
+        body_ += fmt::format("  v{} -> v{} [label=\"{}\"];\n", writer, vertices_, label_line(operand.type));
+    }
+    body_ += fmt::format("  v{} [{}, label=\"{}{}\"];\n", vertices_, look, label, first_lines(weights));
+    return vertices_++;
+  }
+
+  void add_output(const Port& port, const Operand& operand) {
+    add_vertex("shape=oval", label_line(port.name), {operand});
+  }
+
+  void add_step(const Variant& variant, const Step& step) {
+    const KernelReport kernel = describe_step(variant, step, nullptr);
+    std::vector<Operand> operands;
+    for (const ValueId buffer : step.reads)
+      operands.push_back({writers_[buffer], buffer_type(variant, buffer)});
+    const std::string place = variant.device_weights ? " on " + kernel.device : "";
+    const std::string title = fmt::format("{}{}: {}", kernel.kernel, place, fmt::join(kernel.ops, " "));
+    const int vertex = add_vertex(look_of(kernel), label_line(title) + first_lines(kernel.nodes), operands);
+    for (const ValueId buffer : step.writes) {
+      if (std::ranges::count(step.reads, buffer) > 0) writers_[buffer].clear();  // As a transfer does.
+      writers_[buffer].push_back(vertex);
+    }
+  }
+
+  void add_node(const Node& node, FunctionRef<Operand(ValueId)> operand, std::vector<Writers>& writers) {
+    std::vector<Operand> operands;
+    for (const ValueId input : node.inputs) {
+      if (input != kNoValue) operands.push_back(operand(input));
+    }
+    const int vertex =
+        add_vertex("style=dashed", label_line(node.op->name) + label_line(node.name), operands);
+    for (const ValueId output : node.outputs) writers[output] = {vertex};
+  }
+
+  void add_tail(const Tail& tail, const Graph& rest, std::vector<Writers> slots) {
+    slots.resize(tail.slot_count);
+    for (const Node& loop : tail.loops)
+      add_node(
+          loop,
+          [&](ValueId slot) {
+            return Operand{slots[slot], ""};
+          },
+          slots);
+    std::vector<Writers> inputs;
+    for (const int slot : tail.slots) inputs.push_back(slots[slot]);
+    add_unplanned(rest, inputs);
+  }
+
+  std::string body_;
+  int vertices_ = 0;
+  std::vector<Writers> writers_;  // For each value of the graph that is being drawn.
+};
 
 }  // namespace
 
-std::string graph_dot(Graph graph) {
-  ShapeEnv env(ShapeEnv::Mode::kProve);
-  infer_graph(graph, env);
-  std::string dot = "digraph model {\n  node [shape=box, fontsize=10];\n  edge [fontsize=9];\n";
-  std::vector<std::string> source(
-      graph.values.size());  // The vertex that gives each value; none for weights.
-  int vertices = 0;
-  const auto add_vertex = [&](std::string_view shape, std::string label, const std::vector<ValueId>& inputs) {
-    std::string id = fmt::format("v{}", vertices++);
-    for (const ValueId input : inputs) {
-      if (input == kNoValue) continue;
-      const std::string type = type_line(graph.values[input], env);
-      if (source[input].empty()) {
-        label += type;
-      } else {
-        dot += fmt::format("  {} -> {} [label=\"{}\"];\n", source[input], id, type);
-      }
-    }
-    dot += fmt::format("  {} [shape={}, label=\"{}\"];\n", id, shape, label);
-    return id;
-  };
-
-  for (const Port& port : graph.inputs) source[port.value] = add_vertex("oval", label_line(port.name), {});
-  for (const Node& node : graph.nodes) {
-    const std::string id = add_vertex("box", label_line(node.op->name) + label_line(node.name), node.inputs);
-    for (const ValueId output : node.outputs) source[output] = id;
+std::string plan_dot(const Model& model) {
+  Drawing drawing;
+  const std::vector<Writers> inputs = drawing.add_inputs(model.graph().inputs);
+  if (const std::shared_ptr<const Variant>& variant = model.program().planned_ahead()) {
+    drawing.add_plan(*variant, inputs, model.graph().outputs);
+  } else {
+    drawing.add_unplanned(model.graph(), inputs);
   }
-  for (const Port& port : graph.outputs) add_vertex("oval", label_line(port.name), {port.value});
-  return dot + "}\n";
+  return drawing.text();
 }
 
 }  // namespace npurt

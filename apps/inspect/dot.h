@@ -1,13 +1,14 @@
-// Draws a graph for Graphviz.
+// Draws a model's plan for Graphviz.
 #pragma once
 
 #include <string>
 
-#include "graph/graph.h"
+#include "runtime/model.h"
 
 namespace npurt {
 
-// A box for each node, which lists its weights, and edges that show dtypes and sizes. Subgraphs stay closed.
-std::string graph_dot(Graph graph);
+// A box for each kernel, which lists its ops, nodes and weights, and edges that show dtypes, sizes and
+// layouts. What is planned only at run time has a dashed box for each node. Subgraphs stay closed.
+std::string plan_dot(const Model& model);
 
 }  // namespace npurt

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,10 +15,9 @@ std::vector<std::filesystem::path> find_data_sets(const std::string& folder);
 
 std::vector<Tensor> read_data_set_inputs(const std::filesystem::path& data_set, const Model& model);
 
-// Adds a line for each output of the session's last run that differs from the data set's. Shapes, dtypes,
-// integers and bools must be equal, and so must NaNs and infinities. Other floats may be off by
-// 1e-4 * max(1, the output's largest finite magnitude) + 1e-3 * |expected|.
-void compare_outputs(const std::filesystem::path& data_set, const Session& session,
-                     std::vector<std::string>& mismatches);
+// Adds a line for each of the first `count` outputs of the session's last run that differs from the data
+// set's. `tolerance` is as for difference().
+void compare_outputs(const std::filesystem::path& data_set, const Session& session, size_t count,
+                     std::optional<double> tolerance, std::vector<std::string>& mismatches);
 
 }  // namespace npurt

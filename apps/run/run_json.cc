@@ -5,6 +5,27 @@
 namespace npurt {
 namespace {
 
+Json top_json(const std::vector<Ranking>& rankings) {
+  Json rows = Json::array();
+  for (const Ranking& ranking : rankings) {
+    Json& row = rows.emplace_back(Json::array());
+    for (const RankedClass& entry : ranking) {
+      row.push_back({{"index", entry.index},
+                     {"score", entry.score},
+                     {"label", entry.label.empty() ? Json() : Json(entry.label)}});
+    }
+  }
+  return rows;
+}
+
+Json comparison_json(const Comparison& comparison) {
+  const std::optional<Divergence>& first = comparison.first;
+  return {{"passed", comparison.mismatches.empty()},
+          {"mismatches", comparison.mismatches},
+          {"first_divergence",
+           first ? Json{{"node", first->node}, {"op", first->op}, {"tensor", first->tensor}} : Json()}};
+}
+
 Json output_json(const Summary& summary) {
   Json json{{"name", summary.name},
             {"dtype", dtype_name(summary.dtype)},
@@ -14,6 +35,7 @@ Json output_json(const Summary& summary) {
     json.update(
         {{"min", summary.min}, {"max", summary.max}, {"mean", summary.mean}, {"argmax", summary.argmax}});
   }
+  if (summary.top) json["top"] = top_json(*summary.top);
   return json;
 }
 
@@ -35,6 +57,7 @@ std::string run_json(const RunReport& report) {
                      {"data_sets", report.data_sets},
                      {"mismatches", report.mismatches}};
   }
+  if (report.comparison) json["compare"] = comparison_json(*report.comparison);
   return json_line(json);
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "apps/run/compare.h"
 #include "apps/run/summary.h"
 #include "runtime/step_report.h"
 
@@ -24,6 +25,8 @@ struct RunReport {
 
   size_t data_sets = 0;  // 0 without --check.
   std::vector<std::string> mismatches;
+
+  std::optional<Comparison> comparison;
 };
 
 std::string run_json(const RunReport& report);

@@ -8,6 +8,21 @@
 #include "formats/element.h"
 
 namespace npurt {
+namespace {
+
+std::string top_text(const std::vector<Ranking>& rows) {
+  std::string text;
+  for (size_t row = 0; row < rows.size(); ++row) {
+    if (rows.size() > 1) text += fmt::format("\n  row {}", row);
+    for (const RankedClass& entry : rows[row]) {
+      text += fmt::format("\n{:>8} {:>12g}", entry.index, entry.score);
+      if (!entry.label.empty()) text += "  " + printable(entry.label);
+    }
+  }
+  return text;
+}
+
+}  // namespace
 
 Summary summarise(const std::string& name, const Tensor& tensor) {
   constexpr int64_t kShown = 10;
@@ -41,6 +56,7 @@ std::string summary_text(const Summary& summary) {
                         summary.argmax);
   }
   if (summary.nans > 0) text += fmt::format(", {} NaN", summary.nans);
+  if (summary.top) return text + top_text(*summary.top);
   return summary.first_elements.empty() ? text : text + "\n " + summary.first_elements;
 }
 

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
-#include "formats/tensor.h"
+#include "apps/run/top.h"
 
 namespace npurt {
 
@@ -19,6 +20,7 @@ struct Summary {
   double min = 0;
   double max = 0;
   double mean = 0;
+  std::optional<std::vector<Ranking>> top;  // It takes the place of the first elements.
 };
 
 Summary summarise(const std::string& name, const Tensor& tensor);

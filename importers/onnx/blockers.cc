@@ -21,8 +21,11 @@ void report_blockers(const std::vector<Blocker>& blockers) {
   std::map<std::string_view, std::map<std::string_view, std::vector<std::string_view>>> groups;
   // A body may have been lowered more than once.
   std::set<std::tuple<std::string_view, std::string_view, std::string_view>> distinct;
+  std::set<std::string_view> untried;
   for (const Blocker& blocker : blockers) {
-    if (distinct.emplace(blocker.group, blocker.reason, blocker.name).second) {
+    if (blocker.reason.empty()) {
+      untried.insert(blocker.name);
+    } else if (distinct.emplace(blocker.group, blocker.reason, blocker.name).second) {
       groups[blocker.group][blocker.reason].push_back(blocker.name);
     }
   }
@@ -31,6 +34,12 @@ void report_blockers(const std::vector<Blocker>& blockers) {
     text += fmt::format("\n  {}", group);
     for (const auto& [reason, names] : reasons)
       text += fmt::format("\n    {}: {}", names_text(names), reason);
+  }
+  if (!untried.empty()) {
+    text += fmt::format(
+        "\n  {} node(s) behind these were checked only by op and attribute names, as the model does not "
+        "declare their inputs' types",
+        untried.size());
   }
   throw Error(blockers.front().code, text);
 }

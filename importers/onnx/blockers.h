@@ -12,7 +12,7 @@ struct Blocker {
   ErrorCode code;
   std::string group;   // "Resize (opset 13)", "inputs", ...
   std::string name;    // Of the node or tensor.
-  std::string reason;  // The cause and the remedy.
+  std::string reason;  // The cause and the remedy; empty for a node that another kept from being tried.
 };
 
 // Thrown where the cause has been recorded already, such as at an input that a blocked node writes.

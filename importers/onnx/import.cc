@@ -1,5 +1,6 @@
 #include "importers/onnx/import.h"
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "importers/onnx/scope.h"
@@ -78,17 +79,30 @@ void add_output(const ValueInfoProto& info, const Operand& operand, Draft& draft
   describe_output(info, draft.graph().outputs.back());
 }
 
+// As further outputs, which is what keeps a node from being skipped or removed.
+void add_kept(GraphProto& graph, const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
+    const auto writes = [&](const NodeProto& node) { return std::ranges::count(node.outputs, name) > 0; };
+    if (name.empty()) continue;
+    if (std::ranges::any_of(graph.nodes, writes) ||
+        std::ranges::count(graph.initializers, name, &TensorProto::name) > 0)
+      graph.outputs.push_back({name});
+  }
+}
+
 Graph import_model(TensorReader& file, const ImportOptions& options) {
   if (file.message().starts_with("version https://git-lfs")) {
     fail(ErrorCode::kInvalidModel, "it is a Git LFS pointer; fetch the model with 'git lfs pull'");
   }
-  const ModelProto model = parse_model(file.message());
+  ModelProto model = parse_model(file.message());
   if (!model.graph || model.opsets.empty()) {
     fail(ErrorCode::kInvalidModel, "it has no {}: the file is cut short, or is no ONNX model",
          model.graph ? "opset" : "graph");
   }
-  const GraphProto& graph = *model.graph;
+  GraphProto& graph = *model.graph;
   if (graph.outputs.empty()) fail(ErrorCode::kInvalidModel, "it has no outputs");
+  const size_t own_outputs = graph.outputs.size();
+  add_kept(graph, options.kept);
 
   ImportState state(model, file);
   state.custom_ops = options.custom_ops;
@@ -105,6 +119,7 @@ Graph import_model(TensorReader& file, const ImportOptions& options) {
   }
   if (!state.blockers.empty()) report_blockers(state.blockers);
   remove_dead_code(draft.graph());
+  draft.graph().outputs.resize(own_outputs);
   return std::move(draft.graph());
 }
 

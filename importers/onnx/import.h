@@ -15,6 +15,9 @@ struct ImportOptions {
   std::map<std::string, Shape> input_shapes;
   // Nodes of these ops are kept as they are, even where npurt or the model defines the op.
   std::vector<CustomOp> custom_ops;
+  // Tensors of the main graph that stay among the values even if no output needs them. Other names are
+  // ignored.
+  std::vector<std::string> kept;
 };
 
 // The graph's weights may borrow from the mapped files, which they keep alive. One Error lists everything

@@ -118,7 +118,10 @@ std::vector<Operand> Scope::lower(const GraphProto& graph, const std::vector<Ope
   for (const ValueInfoProto& info : graph.outputs) infos[info.name] = &info;
   for (const ValueInfoProto& info : graph.value_infos) infos[info.name] = &info;
   for (const NodeProto* node : order.nodes) {
+    const size_t known = state_.blockers.size();
     if (state_.attempt(group(*node), node_name(*node), [&] { lower_node(*node, infos); })) continue;
+    if (state_.blockers.size() == known)
+      state_.blockers.push_back({ErrorCode::kUnsupported, group(*node), node_name(*node), ""});
     survey_inside(*node, depth_);
     for (const std::string_view name : node->outputs) define_stand_in(name, infos[name]);
   }
@@ -236,16 +239,20 @@ void Scope::check_known(const NodeProto& node) const {
   if (function == nullptr && opset == opsets_.end()) {
     fail(ErrorCode::kInvalidModel, "the model imports no opset for its domain");
   }
+  std::string unknown;
+  int count = 0;
   for (const AttributeProto& attribute : node.attributes) {
-    if (function != nullptr ? find_attribute(function->attributes, attribute.name) != nullptr
-                            : lists_word(def->attributes, attribute.name)) {
-      continue;
-    }
-    const bool is_old = function == nullptr && node.domain.empty() && opset->second < kOldestOpset;
-    fail(ErrorCode::kUnsupported, "the attribute '{}' is not supported; {}", attribute.name,
-         is_old ? "move the model to opset 7 or later with onnx.version_converter"
-                : "export the model without it");
+    const bool is_known = function != nullptr
+                              ? find_attribute(function->attributes, attribute.name) != nullptr
+                              : lists_word(def->attributes, attribute.name);
+    if (!is_known) unknown += fmt::format("{}'{}'", count++ == 0 ? "" : ", ", attribute.name);
   }
+  if (count == 0) return;
+  const bool is_old = function == nullptr && node.domain.empty() && opset->second < kOldestOpset;
+  fail(ErrorCode::kUnsupported, "the attribute{} {} {} not supported; {}", count > 1 ? "s" : "", unknown,
+       count > 1 ? "are" : "is",
+       is_old ? "move the model to opset 7 or later with onnx.version_converter"
+              : fmt::format("export the model without {}", count > 1 ? "them" : "it"));
 }
 
 void Scope::call(const FunctionProto& function, const NodeProto& node) {

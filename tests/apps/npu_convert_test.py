@@ -67,6 +67,12 @@ class ConvertTest(CommandTest):
         self.assert_refused("(?s)(?=.*Foo)(?=.*Bar)", "npu-convert", model, "-o", "m.fb")
         self.assertEqual((self.folder / "m.fb").read_text(), "old")
 
+    def test_custom_ops_are_kept_for_the_host(self):
+        model = self.model("(float[2] x) => (float[2] y) { y = custom.Foo(x) }")
+        self.call("npu-convert", model, "-o", "m.fb", "--custom-op", "custom.Foo")
+        self.assertEqual(self.json_of("npu-inspect", "m.fb")["nodes"], 1)
+        self.assert_refused("custom.Foo", "npu-run", "m.fb")
+
     def test_other_refusals(self):
         model = self.model("(float[2] x) => (float[2] y) { y = Neg(x) }")
         self.assert_refused("is the input", "npu-convert", model, "-o", f"./{model}")

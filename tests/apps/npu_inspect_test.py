@@ -1,6 +1,7 @@
 """npu-inspect's listings."""
 
 import json
+import re
 
 from harness import DIGITS, CommandTest, onnx
 
@@ -32,6 +33,33 @@ class InspectTest(CommandTest):
         text = self.call("npu-inspect", "m.fb", "--plan", "--shape", "x=7,40").stdout
         self.assertRegex(text, r"gives .*\[7,50\]")
         self.assert_refused("cannot be", "npu-inspect", "m.fb", "--shape", "x=7,41")
+
+    def drawing(self, model, *flags):
+        """Each edge as the first lines of its two ends' labels, and its own label."""
+        self.call("npu-inspect", model, "--graph", "g.dot", *flags)
+        text = (self.folder / "g.dot").read_text()
+        titles = dict(re.findall(r'^  (v\d+) \[.*label="(.*?)\\n', text, re.MULTILINE))
+        edges = re.findall(r'(v\d+) -> (v\d+) \[label="(.*?)(?:\\n)?"', text)
+        return {(titles[start], titles[end]): label for start, end, label in edges}, text
+
+    def test_graph_draws_kernels_and_layouts(self):
+        edges, text = self.drawing("m.fb", "--shape", "x=7,40")
+        kernel = "matmul: MatMul Tanh"
+        expected = {("x", kernel): "float32 [7,40] ND", (kernel, "z"): "float32 [7,50] ND"}
+        self.assertEqual(edges, expected)
+        self.assertIn("float32 [40,50] FRACTAL_NZ", text)
+        edges, _ = self.drawing(DIGITS)
+        blocked = [ends for ends, label in edges.items() if label.endswith("NC1HWC0")]
+        self.assertTrue(blocked[0][0].startswith("conv: Conv"), edges)
+
+    def test_graph_draws_what_is_planned_later_as_nodes(self):
+        model = self.model("(float[n] x) => (int64[] y) { a = Neg(x) b = NonZero(a) y = Abs(b) }")
+        edges, text = self.drawing(model)
+        self.assertIn(("x", "vector: Neg"), edges)
+        self.assertIn(("Abs", "y"), edges)
+        self.assertEqual(len(edges), text.count(" [style=") + 1)
+        edges, _ = self.drawing(self.model("(float[] x) => (float[] y) { y = Neg(x) }"))
+        self.assertEqual(list(edges), [("x", "Neg"), ("Neg", "y")])
 
     def test_verify(self):
         self.assertIn("every weight matches", self.call("npu-inspect", "m.fb", "--verify").stdout)

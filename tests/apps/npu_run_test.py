@@ -132,6 +132,18 @@ class CheckTest(CommandTest):
             with self.subTest(got=got, expected=expected):
                 self.verdict(np.float32(got), np.float32(expected), passed)
 
+    def test_tolerance_follows_the_dtype_or_the_flag(self):
+        for kind, dtype, near, far in (
+            ("float16", "f2", 0.005, 0.02),
+            ("double", "f8", 1e-5, 5e-5),
+        ):
+            model = self.model(f"({kind}[n] x) => ({kind}[n] y) {{ y = Identity(x) }}")
+            for error, status in ((near, 0), (far, 1)):
+                self.data_set(0, [np.array([1 + error], dtype)], [np.ones(1, dtype)])
+                self.call("npu-run", model, "--check", ".", status=status)
+            self.call("npu-run", model, "--check", ".", "--tolerance", far)
+        self.assert_refused("needs --check", "npu-run", model, "--tolerance", 1, status=2)
+
     def test_integers_and_dtypes_are_exact(self):
         self.verdict(np.int64([2**60]), np.int64([2**60]), True)
         self.verdict(np.int64([2**60]), np.int64([2**60 + 1]), False)

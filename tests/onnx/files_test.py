@@ -125,7 +125,7 @@ class Refusals(ModelCase):
             """g (float[2] x, bool c, string[1] words) => (float[2] y, seq(float[2]) list)
                 <float[2] a> {
                 [first] a = other.Warp(x)  [second] b = other.Warp(a)
-                [bend] d = Gelu<approximate = "cubic">(a)  [act] e = Relu<slope = 2>(b)
+                [bend] d = Gelu<approximate = "cubic">(a)  [act] e = Relu<slope = 2, leak = 1>(b)
                 y = If(c) <then_branch = t () => (float[2] p) { [inner] p = Frobnicate(e) },
                            else_branch = f () => (float[2] q) { q = Identity(d) }>
                 list = SequenceConstruct(x) }""",
@@ -136,13 +136,18 @@ class Refusals(ModelCase):
             "7 blockers",
             "other.Warp (opset 3)\n    'first', 'second': the op is not supported",
             "Gelu (opset 21)\n    'bend': there is no approximation 'cubic'",
-            "Relu (opset 21)\n    'act': the attribute 'slope'",
+            "Relu (opset 21)\n    'act': the attributes 'slope', 'leak' are",
             "Frobnicate (opset 21)\n    'inner'",
             "'words': strings",
             "'list': it is a sequence",
             "docs/operators.md",
         )
         self.assertNotIn("If (opset", message)
+
+    def test_the_report_counts_nodes_that_could_not_be_tried(self):
+        graph = "g (float[2] x) => (float[2] y) { a = other.Warp(x)  b = Neg(a)  y = Abs(b) }"
+        model = parse(graph, domains=', "other": 3')
+        self.assert_refused(model, "1 blocker\n", "2 node(s) behind these")
 
     def test_contradictory_graphs(self):
         for body, words in [

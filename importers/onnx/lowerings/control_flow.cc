@@ -69,7 +69,7 @@ Branch lower_branch(Lowering& node, std::string_view name, bool hide_sizes = fal
   } catch (const Blocked&) {
     const auto added = std::span(blockers).subspan(earlier);
     const auto is_about_sizes = [](const Blocker& blocker) {
-      return blocker.code == ErrorCode::kInvalidArgument;
+      return blocker.code == ErrorCode::kInvalidArgument || blocker.reason.empty();
     };
     if (branch.draft->hides_sizes() || added.empty() || !std::ranges::all_of(added, is_about_sizes)) throw;
     blockers.resize(earlier);
