@@ -75,6 +75,15 @@ nb::list placements(const ModelHandle& model) {
   return result;
 }
 
+void copy_borrowed_constants(Graph& graph) {
+  for (Value& value : graph.values) {
+    if (!value.constant || value.constant->owner) continue;
+    const Tensor plain = to_plain(*value.constant);
+    value.constant =
+        std::make_shared<const StoredTensor>(store_as(plain, describe(plain.dtype, plain.shape)));
+  }
+}
+
 }  // namespace
 
 ModelHandle model_from_graph(Graph graph, const npu::Options& options) {
@@ -82,6 +91,7 @@ ModelHandle model_from_graph(Graph graph, const npu::Options& options) {
   const auto make = [&](const ModelOptions& how, bool /*verify_weights*/) {
     graph = rewrite(std::move(graph));
     pack_weights(graph);
+    copy_borrowed_constants(graph);
     return std::make_shared<const Model>(std::move(graph), how);
   };
   return {make_model_handle(options.get(), make)};

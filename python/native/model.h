@@ -15,7 +15,7 @@ struct ModelHandle {
 };
 
 // Rewrites the graph, packs its weights and plans it, as loading an ONNX file does. Call it with the GIL,
-// which it releases meanwhile.
+// which it releases meanwhile. Constants without an owner are read in place until then, and not after.
 ModelHandle model_from_graph(Graph graph, const npu::Options& options);
 
 }  // namespace npurt::python

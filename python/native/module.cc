@@ -38,6 +38,8 @@ NB_MODULE(_native, module) {
   nb::register_exception_translator(translate);
   module.attr("version") = npurt_version();
   bind_model(module);
+  bind_graph_builder(module);
+  bind_digests(module);
   bind_session(module);
   bind_tensors(module);
 }

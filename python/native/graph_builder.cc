@@ -1,0 +1,120 @@
+// Builds a graph of core ops for the PyTorch front end. Values are their ids, and dtypes their numbers.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "formats/element.h"
+#include "graph/builder.h"
+#include "graph/op_def.h"
+#include "python/native/model.h"
+
+namespace npurt::python {
+namespace {
+
+DType dtype_of(int number) { return dtype_from_number(number).value(); }
+
+// The op's default tells which kind is meant, as an empty list or a whole number cannot.
+Attribute attribute_like(const Attribute& fallback, nb::handle value) {
+  if (std::holds_alternative<int64_t>(fallback)) return nb::cast<int64_t>(nb::int_(value));
+  if (std::holds_alternative<double>(fallback)) return nb::cast<double>(value);
+  if (std::holds_alternative<std::string>(fallback)) return nb::cast<std::string>(value);
+  return nb::cast<std::vector<int64_t>>(value);
+}
+
+Attributes attributes_for(const std::string& name, const nb::dict& given) {
+  const OpDef* op = find_op(name);
+  Attributes attributes;
+  for (const auto& entry : given) {
+    const auto key = nb::cast<std::string>(entry.first);
+    const Attribute* fallback = op == nullptr ? nullptr : op->defaults.find(key);
+    if (fallback == nullptr) fail(ErrorCode::kInternal, "the op '{}' has no attribute '{}'", name, key);
+    attributes.set(key, attribute_like(*fallback, entry.second));
+  }
+  return attributes;
+}
+
+class Draft {
+ public:
+  ValueId input(std::string name, int dtype, const std::vector<std::pair<int64_t, std::string>>& sizes) {
+    std::vector<DeclaredDim> dims;
+    for (const auto& [size, size_name] : sizes) dims.push_back({size, size_name});
+    return builder_.input(std::move(name), dtype_of(dtype), std::move(dims));
+  }
+
+  // The elements lie densely at `address`, and are read there until finish() returns.
+  ValueId borrow(std::string name, int dtype, Shape sizes, uintptr_t address) {
+    if (element_count(sizes) == 0) return builder_.constant(Tensor::allocate(dtype_of(dtype), sizes), name);
+    auto* data = reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+    return builder_.constant(Tensor{dtype_of(dtype), std::move(sizes), data, nullptr}, std::move(name));
+  }
+
+  ValueId reals(int dtype, Shape sizes, const std::vector<double>& numbers) {
+    return builder_.constant(from_doubles(dtype_of(dtype), std::move(sizes), numbers));
+  }
+
+  ValueId integers(int dtype, Shape sizes, const std::vector<int64_t>& numbers) {
+    return builder_.constant(from_ints(dtype_of(dtype), std::move(sizes), numbers));
+  }
+
+  // Each result, with its dtype.
+  std::vector<std::pair<ValueId, int>> add(const std::string& op, std::vector<ValueId> inputs,
+                                           const nb::dict& attributes, int outputs) {
+    std::vector<std::pair<ValueId, int>> results;
+    for (const ValueId id :
+         builder_.add_multi(op, std::move(inputs), attributes_for(op, attributes), outputs))
+      results.emplace_back(id, static_cast<int>(graph_.dtype(id)));
+    return results;
+  }
+
+  // An open size is -1.
+  std::optional<Shape> sizes(ValueId id) const {
+    const std::optional<Dims>& dims = graph_.values.at(id).dims;
+    if (!dims) return std::nullopt;
+    Shape sizes;
+    for (const Dim& dim : *dims) sizes.push_back(dim.is_constant() ? dim.constant() : -1);
+    return sizes;
+  }
+
+  void set_origin(std::string name) { builder_.set_origin(std::move(name)); }
+
+  // Names a value that has no name yet, for plans and messages.
+  void name(ValueId id, std::string name) {
+    if (graph_.values.at(id).name.empty()) graph_.values[id].name = std::move(name);
+  }
+
+  void output(std::string name, ValueId id) {
+    builder_.output(std::move(name), id);
+    std::optional<std::vector<DeclaredDim>>& dims = graph_.outputs.back().dims;
+    if (!dims) return;
+    for (DeclaredDim& dim : *dims) {
+      if (dim.name == "?") dim.name.clear();
+    }
+  }
+
+  ModelHandle finish(const npu::Options& options) { return model_from_graph(std::move(graph_), options); }
+
+ private:
+  Graph graph_;
+  ShapeEnv env_{ShapeEnv::Mode::kProve};
+  GraphBuilder builder_{graph_, env_};
+};
+
+}  // namespace
+
+void bind_graph_builder(nb::module_& module) {
+  nb::class_<Draft>(module, "GraphBuilder")
+      .def(nb::init<>())
+      .def("input", &Draft::input)
+      .def("borrow", &Draft::borrow)
+      .def("reals", &Draft::reals)
+      .def("integers", &Draft::integers)
+      .def("add", &Draft::add)
+      .def("sizes", &Draft::sizes)
+      .def("set_origin", &Draft::set_origin)
+      .def("name", &Draft::name)
+      .def("output", &Draft::output)
+      .def("finish", &Draft::finish);
+}
+
+}  // namespace npurt::python
