@@ -17,7 +17,7 @@ endif()
 
 # NVRTC is given the machine's headers as text.
 set(embedded "")
-foreach(header simt/machine.h simt/arithmetic.h simt/memory_access.h simt/thread.h cuda/gpu/combine.h)
+foreach(header simt/operations.h simt/machine.h simt/arithmetic.h simt/memory_access.h simt/thread.h cuda/gpu/combine.h)
   file(READ ../${header} text)
   string(APPEND embedded "Header{\"backends/${header}\", R\"header(${text})header\"},\n")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ../${header})

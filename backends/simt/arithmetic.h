@@ -113,7 +113,7 @@ NPURT_SIMT float gelu_tanh(float x) {
   return 0.5F * x * (1 + tanhf(0.79788456F * (x + 0.044715F * x * x * x)));
 }
 
-// Each case is one loop over the lanes, in the operands as floats (x, y), integers (i, j) or words (u, v).
+// Each case is one loop over the lanes.
 #define NPURT_WORDS(name, expression)                                              \
   case Op::name:                                                                   \
     NPURT_UNROLL for (int lane = 0; lane < kLanes; ++lane) {                       \
@@ -128,57 +128,8 @@ NPURT_SIMT float gelu_tanh(float x) {
 // a = op(a, b), not yet rounded.
 NPURT_SIMT void compute(Op op, Type type, Lanes& a, const Lanes& b) {
   switch (op) {
-    NPURT_FLOATS(kNeg, -x)
-    NPURT_FLOATS(kAbs, fabsf(x))
-    NPURT_FLOATS(kSqrt, sqrtf(x))
-    NPURT_FLOATS(kReciprocal, 1 / x)
-    NPURT_FLOATS(kExp, expf(x))
-    NPURT_FLOATS(kLog, logf(x))
-    NPURT_FLOATS(kRound, rintf(x))
-    NPURT_FLOATS(kFloor, floorf(x))
-    NPURT_FLOATS(kCeil, ceilf(x))
-    NPURT_FLOATS(kTrunc, truncf(x))
-    NPURT_FLOATS(kSin, sine(x))
-    NPURT_FLOATS(kCos, cosine(x))
-    NPURT_FLOATS(kSigmoid, sigmoid(x))
-    NPURT_FLOATS(kTanh, tanhf(x))
-    NPURT_FLOATS(kErf, erff(x))
-    NPURT_FLOATS(kGelu, gelu(x))
-    NPURT_FLOATS(kGeluTanh, gelu_tanh(x))
-    NPURT_FLOATS(kSilu, sigmoid(x) * x)
-    NPURT_WORDS(kIsNan, x != x)
-    NPURT_WORDS(kIsFinite, (u & 0x7f800000) != 0x7f800000)
-    NPURT_WORDS(kFloatToBool, x != 0)
-    NPURT_WORDS(kFloatToInt, saturate_to(type, x))
-    NPURT_WORDS(kFloatToLow, saturate(x))
-    NPURT_WORDS(kFloatToHigh, saturate(x) >> 32)
-    NPURT_WORDS(kSignWord, i >> 31)
-    NPURT_WORDS(kWrap, widen(type, u))
-    NPURT_WORDS(kIsZero, u == 0)
-    NPURT_WORDS(kIntNeg, 0 - u)
-    NPURT_WORDS(kIntAbs, i < 0 ? 0 - u : u)
-    NPURT_FLOATS(kAdd, x + y)
-    NPURT_FLOATS(kSub, x - y)
-    NPURT_FLOATS(kMul, (x * y))
-    NPURT_FLOATS(kDiv, x / y)
-    NPURT_FLOATS(kPow, power(x, y))
-    NPURT_FLOATS(kMax, maximum(x, y))
-    NPURT_FLOATS(kMin, minimum(x, y))
-    NPURT_WORDS(kLess, x < y)
-    NPURT_WORDS(kLessEqual, x <= y)
-    NPURT_WORDS(kEqual, x == y)
-    NPURT_FLOATS(kLongToFloat, to_float(u, v, is_half(type)))
-    NPURT_WORDS(kIntAdd, u + v)
-    NPURT_WORDS(kIntSub, u - v)
-    NPURT_WORDS(kIntMul, (u * v))
-    NPURT_WORDS(kIntMax, i > j ? i : j)
-    NPURT_WORDS(kIntMin, i < j ? i : j)
-    NPURT_WORDS(kIntLess, i < j)
-    NPURT_WORDS(kIntLessEqual, i <= j)
-    NPURT_WORDS(kIntEqual, u == v)
-    NPURT_WORDS(kAnd, (u & v))
-    NPURT_WORDS(kOr, u | v)
-    NPURT_WORDS(kXor, u ^ v)
+    NPURT_SIMT_UNARY(NPURT_FLOATS, NPURT_WORDS)
+    NPURT_SIMT_BINARY(NPURT_FLOATS, NPURT_WORDS)
     default:
       break;
   }

@@ -8,6 +8,8 @@
 // standard library.
 #pragma once
 
+#include "backends/simt/operations.h"
+
 #ifdef __CUDACC__
 #define NPURT_SIMT __device__ __forceinline__
 #define NPURT_SIMT_CALLED __device__ __noinline__ inline
@@ -36,6 +38,8 @@ enum class Type : unsigned char { kWord, kF16, kBF16, kU16, kI8, kU8 };
 
 NPURT_SIMT constexpr int bytes_of(Type type) { return type == Type::kWord ? 4 : (type >= Type::kI8 ? 1 : 2); }
 
+#define NPURT_NAME(name, expression) name,
+
 // Those on floats round to the instruction's type. Comparisons give 0 or 1.
 enum class Op : unsigned char {
   kLoad,
@@ -49,60 +53,13 @@ enum class Op : unsigned char {
 
   // Of one operand.
   kRoundTo,
-  kNeg,
-  kAbs,
-  kSqrt,
-  kReciprocal,
-  kExp,
-  kLog,
-  kRound,
-  kFloor,
-  kCeil,
-  kTrunc,
-  kSin,
-  kCos,
-  kSigmoid,
-  kTanh,
-  kErf,
-  kGelu,
-  kGeluTanh,
-  kSilu,
-  kIsNan,
-  kIsFinite,
-  kFloatToBool,
-  kFloatToInt,  // Saturates at the instruction's type.
-  kFloatToLow,  // The halves of an int64.
-  kFloatToHigh,
-  kSignWord,
-  kWrap,
-  kIsZero,
-  kIntNeg,
-  kIntAbs,
+  NPURT_SIMT_UNARY(NPURT_NAME, NPURT_NAME)
 
-  // Of two.
-  kAdd,
-  kSub,
-  kMul,
-  kDiv,
-  kPow,
-  kMax,
-  kMin,
-  kLess,
-  kLessEqual,
-  kEqual,
-  kLongToFloat,
-  kIntAdd,
-  kIntSub,
-  kIntMul,
-  kIntMax,
-  kIntMin,
-  kIntLess,
-  kIntLessEqual,
-  kIntEqual,
-  kAnd,
-  kOr,
-  kXor,
+  // Of two, from kAdd on.
+  NPURT_SIMT_BINARY(NPURT_NAME, NPURT_NAME)
 };
+
+#undef NPURT_NAME
 
 enum class Reduction : Word { kSum, kMax, kMin };
 

@@ -1,0 +1,61 @@
+// The one list of the machine's elementwise operations, which gives both their names in Op and their code in
+// compute(). Unlike the DVM's opcodes, each has fixed operand types; assembler.cc chooses among them.
+//
+// An expression sees its operands as floats (x, y), integers (i, j) or words (u, v), and the instruction's
+// `type`. FLOATS give a float, and WORDS the result's bits. Low and high are the halves of an int64.
+#pragma once
+
+#define NPURT_SIMT_UNARY(FLOATS, WORDS)            \
+  FLOATS(kNeg, -x)                                 \
+  FLOATS(kAbs, fabsf(x))                           \
+  FLOATS(kSqrt, sqrtf(x))                          \
+  FLOATS(kReciprocal, 1 / x)                       \
+  FLOATS(kExp, expf(x))                            \
+  FLOATS(kLog, logf(x))                            \
+  FLOATS(kRound, rintf(x))                         \
+  FLOATS(kFloor, floorf(x))                        \
+  FLOATS(kCeil, ceilf(x))                          \
+  FLOATS(kTrunc, truncf(x))                        \
+  FLOATS(kSin, sine(x))                            \
+  FLOATS(kCos, cosine(x))                          \
+  FLOATS(kSigmoid, sigmoid(x))                     \
+  FLOATS(kTanh, tanhf(x))                          \
+  FLOATS(kErf, erff(x))                            \
+  FLOATS(kGelu, gelu(x))                           \
+  FLOATS(kGeluTanh, gelu_tanh(x))                  \
+  FLOATS(kSilu, sigmoid(x) * x)                    \
+  WORDS(kIsNan, x != x)                            \
+  WORDS(kIsFinite, (u & 0x7f800000) != 0x7f800000) \
+  WORDS(kFloatToBool, x != 0)                      \
+  WORDS(kFloatToInt, saturate_to(type, x))         \
+  WORDS(kFloatToLow, saturate(x))                  \
+  WORDS(kFloatToHigh, saturate(x) >> 32)           \
+  WORDS(kSignWord, i >> 31)                        \
+  WORDS(kWrap, widen(type, u))                     \
+  WORDS(kIsZero, u == 0)                           \
+  WORDS(kIntNeg, 0 - u)                            \
+  WORDS(kIntAbs, i < 0 ? 0 - u : u)
+
+#define NPURT_SIMT_BINARY(FLOATS, WORDS)              \
+  FLOATS(kAdd, x + y)                                 \
+  FLOATS(kSub, x - y)                                 \
+  FLOATS(kMul, (x * y))                               \
+  FLOATS(kDiv, x / y)                                 \
+  FLOATS(kPow, power(x, y))                           \
+  FLOATS(kMax, maximum(x, y))                         \
+  FLOATS(kMin, minimum(x, y))                         \
+  WORDS(kLess, x < y)                                 \
+  WORDS(kLessEqual, x <= y)                           \
+  WORDS(kEqual, x == y)                               \
+  FLOATS(kLongToFloat, to_float(u, v, is_half(type))) \
+  WORDS(kIntAdd, u + v)                               \
+  WORDS(kIntSub, u - v)                               \
+  WORDS(kIntMul, (u * v))                             \
+  WORDS(kIntMax, i > j ? i : j)                       \
+  WORDS(kIntMin, i < j ? i : j)                       \
+  WORDS(kIntLess, i < j)                              \
+  WORDS(kIntLessEqual, i <= j)                        \
+  WORDS(kIntEqual, u == v)                            \
+  WORDS(kAnd, (u & v))                                \
+  WORDS(kOr, u | v)                                   \
+  WORDS(kXor, u ^ v)
