@@ -221,7 +221,7 @@ class CudaDevice : public Device {
   std::future<const std::string&> opening_cublas_;
   int gpu_;
   Precision precision_;
-  mutable Specialiser specialiser_;
+  Specialiser specialiser_;
   mutable std::vector<std::future<void>> warming_;
 };
 

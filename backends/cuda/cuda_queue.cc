@@ -10,7 +10,7 @@ namespace {
 
 class GraphRecording : public Queue::Recording {
  public:
-  GraphRecording(cudaGraph_t graph, cudaStream_t stream, std::vector<const Specialiser::Result*> missed)
+  GraphRecording(cudaGraph_t graph, cudaStream_t stream, std::vector<const SpecialisedKernel*> missed)
       : stream_(stream), missed_(std::move(missed)) {
     cudaGraphExec_t made = nullptr;
     check(cudaGraphInstantiate(&made, graph), "build a graph");
@@ -27,12 +27,12 @@ class GraphRecording : public Queue::Recording {
  private:
   std::shared_ptr<CUgraphExec_st> graph_;
   cudaStream_t stream_;
-  std::vector<const Specialiser::Result*> missed_;
+  std::vector<const SpecialisedKernel*> missed_;
 };
 
 }  // namespace
 
-CudaQueue::CudaQueue(const Device& device, int gpu, Precision precision, Specialiser& specialiser)
+CudaQueue::CudaQueue(const Device& device, int gpu, Precision precision, const Specialiser& specialiser)
     : gpu_(gpu), precision_(precision), specialiser_(specialiser) {
   // A stream that waited for the default one could not be recorded while other threads use that.
   cudaStream_t made = nullptr;
@@ -59,7 +59,7 @@ void CudaQueue::finish() {
 }
 
 std::unique_ptr<Queue::Recording> CudaQueue::record(FunctionRef<void()> launch) {
-  std::vector<const Specialiser::Result*> missed;
+  std::vector<const SpecialisedKernel*> missed;
   check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed), "record a graph");
   missed_ = &missed;
   bool is_whole = true;
@@ -83,7 +83,7 @@ const DnnHandle& CudaQueue::dnn() {
   return dnn_;
 }
 
-void CudaQueue::miss(const Specialiser::Result* pending) {
+void CudaQueue::miss(const SpecialisedKernel* pending) {
   if (missed_ != nullptr) missed_->push_back(pending);
 }
 

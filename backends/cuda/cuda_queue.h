@@ -32,7 +32,7 @@ class PlanCache {
 class CudaQueue : public Queue {
  public:
   // `gpu` is current.
-  CudaQueue(const Device& device, int gpu, Precision precision, Specialiser& specialiser);
+  CudaQueue(const Device& device, int gpu, Precision precision, const Specialiser& specialiser);
 
   void enter(FunctionRef<void()> body) override;
   void copy(std::byte* target, const std::byte* source, int64_t bytes, Direction direction) override;
@@ -46,9 +46,9 @@ class CudaQueue : public Queue {
   int register_bytes() const { return register_bytes_; }
   IndexFault* fault() const { return reinterpret_cast<IndexFault*>(fault_.get()); }
   const DnnHandle& dnn();
-  Specialiser& specialiser() const { return specialiser_; }
+  const Specialiser& specialiser() const { return specialiser_; }
   // Tells a recording that is being made that it would gain from this kernel.
-  void miss(const Specialiser::Result* pending);
+  void miss(const SpecialisedKernel* pending);
 
   PlanCache<Product, ProductPlan> products;
   PlanCache<Shape, DnnPlan> dnn_plans;
@@ -56,12 +56,12 @@ class CudaQueue : public Queue {
  private:
   int gpu_;
   Precision precision_;
-  Specialiser& specialiser_;
+  const Specialiser& specialiser_;
   int register_bytes_ = 0;
   std::shared_ptr<CUstream_st> stream_;
   std::shared_ptr<std::byte> fault_;
   DnnHandle dnn_;
-  std::vector<const Specialiser::Result*>* missed_ = nullptr;
+  std::vector<const SpecialisedKernel*>* missed_ = nullptr;
 };
 
 }  // namespace npurt::cuda

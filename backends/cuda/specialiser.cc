@@ -1,9 +1,14 @@
 #include "backends/cuda/specialiser.h"
 
 #include <nvrtc.h>
+#include <unistd.h>
 
 #include <array>
 #include <cstdlib>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <thread>
 
 #include "backends/cuda/shared_library.h"
 #include "backends/cuda/status.h"
@@ -13,7 +18,7 @@ namespace {
 
 using simt::Op;
 
-// Bounds what a process with ever new shapes accumulates.
+// Beyond this, the kernels that no session holds are unloaded.
 constexpr size_t kMaxKernels = 1024;
 
 struct Header {
@@ -62,15 +67,124 @@ std::string statement(const simt::Instruction& instruction) {
       int{instruction.row_terms}, int{instruction.column_terms});
 }
 
-// A program may exit with a model alive. NVRTC must then not be at work while its own exit handlers run,
-// which it registers as it goes; the latest handler runs first.
-std::mutex g_compiling;
-bool g_is_exiting = false;
+// The process's kernels, and a thread that lives while some are waiting to be compiled.
+class KernelCache {
+ public:
+  struct Key {
+    int gpu;
+    int capability;
+    std::string source;
+    auto operator<=>(const Key&) const = default;
+  };
 
-void stop_compiling() {
-  const std::lock_guard lock(g_compiling);
-  g_is_exiting = true;
-}
+  // It is never destroyed, since its thread may outlast main().
+  static KernelCache& get() {
+    static auto* const cache = new KernelCache;
+    return *cache;
+  }
+
+  std::shared_ptr<const SpecialisedKernel> find(Key key) {
+    const std::lock_guard lock(mutex_);
+    if (const auto found = kernels_.find(key); found != kernels_.end()) return found->second;
+    if (!has_worker_) std::thread([this] { work(); }).detach();
+    has_worker_ = true;
+    return waiting_
+        .emplace_back(kernels_.emplace(std::move(key), std::make_shared<SpecialisedKernel>()).first)
+        ->second;
+  }
+
+  // NVRTC must not be at work while exit handlers run: it registers its own as it goes, so none of ours can
+  // be sure to come first. The thread-local objects of the thread that exits do.
+  void guard_exit() {
+    struct Guard {
+      ~Guard() { get().stop_building(); }
+    };
+    if (gettid() != process_) return;
+    thread_local const Guard guard;
+    is_guarded_ = true;
+  }
+
+  // For a program whose main thread has never been here, so that releasing its models makes it safe to exit.
+  void wait_unless_guarded() {
+    if (!is_guarded_) const std::lock_guard lock(building_);
+  }
+
+ private:
+  using Kernels = std::map<Key, std::shared_ptr<SpecialisedKernel>>;
+
+  // New holders come only through find(), so this lasts while the lock does.
+  static bool is_unused(const Kernels::value_type& entry) { return entry.second.use_count() == 1; }
+
+  // Null once none is left, and then the thread must end.
+  const Kernels::value_type* next() {
+    const std::lock_guard lock(mutex_);
+    for (; !waiting_.empty() && is_unused(*waiting_.front()); waiting_.pop_front())
+      kernels_.erase(waiting_.front());
+    has_worker_ = !waiting_.empty();
+    if (!has_worker_) return nullptr;
+    const Kernels::value_type& entry = *waiting_.front();
+    waiting_.pop_front();
+    return &entry;
+  }
+
+  void work() {
+    for (;;) {
+      const std::lock_guard lock(building_);
+      const Kernels::value_type* entry = next();
+      if (entry == nullptr) return;
+      SpecialisedKernel& result = *entry->second;
+      try {
+        build(entry->first, result);
+      } catch (const std::exception& error) {
+        result.problem = error.what();  // The interpreter goes on.
+      }
+      result.is_done = true;
+      result.is_done.notify_all();
+    }
+  }
+
+  void build(const Key& key, SpecialisedKernel& result) {
+    if (is_exiting_) return;
+    // The last resort, after the handlers that NVRTC registers as it loads and as it first compiles.
+    if (builds_++ < 2) {
+      nvrtc();
+      std::atexit([] { get().stop_building(); });
+    }
+    make_room();
+    const std::string cubin = compile_to_cubin(key.source, key.capability);
+    on_gpu(key.gpu, [&] {
+      cudaLibrary_t library = nullptr;
+      check(cudaLibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+            "load a kernel");
+      result.library.reset(library, cudaLibraryUnload);
+      check(cudaLibraryGetKernel(&result.kernel, library, "specialised"), "find a kernel");
+    });
+  }
+
+  void make_room() {
+    const std::lock_guard lock(mutex_);
+    if (kernels_.size() > kMaxKernels)
+      std::erase_if(kernels_, [](const auto& entry) { return entry.second->is_done && is_unused(entry); });
+  }
+
+  void stop_building() {
+    // A forked child may have the lock, without the thread that would release it.
+    if (getpid() != process_) return;
+    is_exiting_ = true;
+    const std::lock_guard lock(building_);
+  }
+
+  std::mutex mutex_;
+  Kernels kernels_;
+  std::deque<Kernels::iterator> waiting_;
+  bool has_worker_ = false;
+
+  std::mutex building_;
+  int64_t builds_ = 0;
+  std::atomic<bool> is_exiting_ = false;
+  std::atomic<bool> is_guarded_ = false;
+  const pid_t process_ = getpid();
+};
 
 }  // namespace
 
@@ -110,71 +224,21 @@ Specialiser::Specialiser(int gpu, int capability) : gpu_(gpu), capability_(capab
   mode_ = mode != nullptr ? mode : "";
   if (!mode_.empty() && mode_ != "never" && mode_ != "at_once")
     fail(ErrorCode::kInvalidArgument, "NPURT_CUDA_SPECIALISE is '{}'; it takes 'never' or 'at_once'", mode_);
+  KernelCache::get().guard_exit();
 }
 
-Specialiser::~Specialiser() {
-  {
-    const std::lock_guard lock(mutex_);
-    stops_ = true;
-  }
-  changed_.notify_one();
-  if (worker_.joinable()) worker_.join();
-  for (const auto& [source, result] : results_) {
-    if (result.library != nullptr) cudaLibraryUnload(result.library);
-  }
-}
+Specialiser::~Specialiser() { KernelCache::get().wait_unless_guarded(); }
 
-const Specialiser::Result* Specialiser::request(const simt::Launch& launch, int times) {
+std::shared_ptr<const SpecialisedKernel> Specialiser::request(const simt::Launch& launch, int times) const {
   const bool waits = mode_ == "at_once";
   if (mode_ == "never" || (times == 0 && !waits) || !launch.fits<simt::SmallTables>()) return nullptr;
-  const std::string source = specialised_source(launch);
-  const std::lock_guard lock(mutex_);
-  if (results_.size() == kMaxKernels && !results_.contains(source)) return nullptr;
-  const auto [entry, is_new] = results_.try_emplace(source);
-  if (is_new && waits) {
-    build(*entry);
-  } else if (is_new) {
-    if (!worker_.joinable()) worker_ = std::thread([this] { work(); });
-    waiting_.push_back(&*entry);
-    changed_.notify_one();
-  }
-  return &entry->second;
-}
-
-void Specialiser::work() {
-  for (int round = 0;; ++round) {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return stops_ || !waiting_.empty(); });
-    if (stops_) return;
-    Entry& entry = *waiting_.front();
-    waiting_.pop_front();
-    lock.unlock();
-
-    const std::lock_guard compiling(g_compiling);
-    if (g_is_exiting) return;
-    if (round < 2) {
-      nvrtc();
-      std::atexit(stop_compiling);
-    }
-    try {
-      build(entry);
-    } catch (const std::exception&) {
-      entry.second.is_done = true;  // The interpreter goes on.
-    }
-  }
-}
-
-void Specialiser::build(Entry& entry) const {
-  Result& result = entry.second;
-  const std::string cubin = compile_to_cubin(entry.first, capability_);
-  on_gpu(gpu_, [&] {
-    cudaKernel_t kernel = nullptr;
-    check(cudaLibraryLoadData(&result.library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
-          "load a kernel");
-    check(cudaLibraryGetKernel(&kernel, result.library, "specialised"), "find a kernel");
-    result.kernel = kernel;
-  });
-  result.is_done = true;
+  std::shared_ptr<const SpecialisedKernel> result =
+      KernelCache::get().find({gpu_, capability_, specialised_source(launch)});
+  if (!waits) return result;
+  result->is_done.wait(false);
+  if (!result->problem.empty())
+    fail(ErrorCode::kUnsupported, "{}; unset NPURT_CUDA_SPECIALISE", result->problem);
+  return result;
 }
 
 }  // namespace npurt::cuda

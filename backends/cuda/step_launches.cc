@@ -38,7 +38,7 @@ class VectorLaunch {
     if (specialised_ == nullptr && times_ < 2) specialised_ = queue.specialiser().request(launch_, times_++);
     if (specialised_ == nullptr) return nullptr;
     if (specialised_->is_done) return specialised_->kernel;
-    queue.miss(specialised_);
+    queue.miss(specialised_.get());
     return nullptr;
   }
 
@@ -46,7 +46,7 @@ class VectorLaunch {
   Grid grid_;
   std::optional<Place> spill_;
   int times_ = 0;
-  const Specialiser::Result* specialised_ = nullptr;
+  std::shared_ptr<const SpecialisedKernel> specialised_;
 };
 
 }  // namespace

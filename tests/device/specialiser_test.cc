@@ -2,13 +2,14 @@
 
 #include <doctest/doctest.h>
 
+#include <utility>
+
 namespace npurt::cuda {
 namespace {
 
-// It needs no GPU.
-TEST_CASE("NVRTC compiles a launch with passes, a reduction and 16-bit elements") {
+simt::Launch centre_rows(int64_t rows) {
   using dvm::Opcode;
-  const simt::BoundProgram centre{{3, 5000},
+  const simt::BoundProgram centre{{rows, 5000},
                                   1,
                                   {{}, {1}},
                                   {{0, DType::kF16, 0, {5000, 1}}, {1, DType::kF32, 0, {5000, 1}}},
@@ -19,9 +20,27 @@ TEST_CASE("NVRTC compiles a launch with passes, a reduction and 16-bit elements"
   simt::Workspace workspace;
   const std::vector<simt::Launch> launches = simt::lower(centre, workspace);
   REQUIRE(launches.size() == 1);
-  const std::string source = specialised_source(launches[0]);
+  return launches[0];
+}
+
+// These need no GPU.
+TEST_CASE("NVRTC compiles a launch with passes, a reduction and 16-bit elements") {
+  const std::string source = specialised_source(centre_rows(3));
   CHECK(source.find("while (thread.next_columns())") != std::string::npos);
   CHECK(compile_to_cubin(source, 90).starts_with("\177ELF"));
+}
+
+TEST_CASE("a launch that repeats is compiled once for all models and sizes") {
+  CHECK(Specialiser(0, 90).request(centre_rows(3), 0) == nullptr);
+  std::shared_ptr<const SpecialisedKernel> first = Specialiser(0, 90).request(centre_rows(3), 1);
+  REQUIRE(first != nullptr);
+  first->is_done.wait(false);
+  CHECK((first->kernel != nullptr) == first->problem.empty());
+
+  const std::weak_ptr<const SpecialisedKernel> released = std::exchange(first, nullptr);
+  const std::shared_ptr<const SpecialisedKernel> second = Specialiser(0, 90).request(centre_rows(40), 1);
+  CHECK(second == released.lock());
+  CHECK(second->is_done);
 }
 
 }  // namespace
