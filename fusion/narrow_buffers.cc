@@ -16,14 +16,20 @@ bool may_read_scores(const dvm::Program& program) {
   return std::ranges::count(program.code, dvm::Opcode::kReduceMax, &dvm::Instruction::opcode) > 0;
 }
 
-// What callers, the host, or kernels that only move bytes touch keeps its dtype, and so do scores.
-std::vector<bool> find_free_buffers(const Plan& plan) {
+// What callers, the host, or kernels that only move bytes touch keeps its dtype, and so do scores and masks.
+std::vector<bool> find_free_buffers(const Planning& planning) {
+  const Plan& plan = planning.plan;
   std::vector<bool> is_free;
   for (const Value& value : plan.graph.values)
     is_free.push_back(value.dtype == DType::kF32 && !value.constant);
   for (const Port& port : plan.graph.inputs) is_free[port.value] = false;
   for (const Port& port : plan.graph.outputs) is_free[port.value] = false;
   for (const Step& step : plan.steps) {
+    if (const int factors = factors_of(planning, step); factors > 0) {
+      for (const Access& mask : std::span(step.inputs).subspan(factors)) {
+        if (mask.buffer != kNoValue) is_free[mask.buffer] = false;
+      }
+    }
     const bool converts = step.on_device && step.program;
     if (converts && !may_read_scores(*step.program)) continue;
     for (const ValueId buffer : step.reads) is_free[buffer] = false;
@@ -44,7 +50,7 @@ void narrow_buffers(Planning& planning) {
   const DType narrow = planning.target.storage_dtype();
   if (narrow == DType::kF32) return;
   Plan& plan = planning.plan;
-  const std::vector<bool> is_free = find_free_buffers(plan);
+  const std::vector<bool> is_free = find_free_buffers(planning);
   const auto shrink = [&](ValueId buffer) {
     if (is_free[buffer]) plan.graph.values[buffer].dtype = narrow;
   };
@@ -57,11 +63,14 @@ void narrow_buffers(Planning& planning) {
     for (int i = 0; i < factors; ++i) shrink(step.inputs[i].buffer);
     const bool follows = factors > 0 || std::any_of(step.reads.begin(), step.reads.end(),
                                                     [&](ValueId buffer) { return follows_product[buffer]; });
+    // A library adds a weight only to a narrow result. Beside a wide one, such as scores, it may be a mask.
+    const bool takes_narrow_addends =
+        factors > 0 && std::ranges::all_of(step.writes, [&](ValueId buffer) { return is_free[buffer]; });
     for (const dvm::Instruction& instruction : step.program->code) {
       if (instruction.address < 0) continue;
       const ValueId buffer = step.program->addresses[instruction.address].buffer;
       if (instruction.opcode != dvm::Opcode::kStore) {
-        if (factors > 0 && is_converted_weight[buffer]) shrink(buffer);
+        if (takes_narrow_addends && is_converted_weight[buffer]) shrink(buffer);
         continue;
       }
       is_converted_weight[buffer] = step.stage == Stage::kOnce && step.is_conversion;
