@@ -51,7 +51,7 @@ std::vector<DnnObject> rank_engines(const DnnObject& graph, cudnnBackendHeurMode
   return choices;
 }
 
-bool meets(const DnnObject& choice, DnnPlan::Needs needs) {
+bool meets(const DnnObject& choice, const DnnPlan::Needs& needs) {
   const DnnObject engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   void* descriptor = engine.get();
   if (get(choice, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &descriptor) != 1)
@@ -137,7 +137,7 @@ DnnObject DnnTensor::describe() const {
 }
 
 std::shared_ptr<DnnPlan> DnnPlan::make(const DnnHandle& handle, std::span<const DnnObject> operations,
-                                       Needs needs) {
+                                       const Needs& needs) {
   DnnObject graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
   graph.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle.get())
       .link(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
@@ -151,7 +151,8 @@ std::shared_ptr<DnnPlan> DnnPlan::make(const DnnHandle& handle, std::span<const 
           .finalize();
       if (!built.is_valid()) continue;
       auto plan = std::make_shared<DnnPlan>(handle, graph, built);
-      if (plan->workspace_bytes() <= kMaxWorkspace) return plan;
+      if (plan->workspace_bytes() <= kMaxWorkspace && (!needs.passes_trial || needs.passes_trial(*plan)))
+        return plan;
     }
   }
   return nullptr;

@@ -3,6 +3,7 @@
 
 #include <cudnn.h>
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -66,13 +67,14 @@ class DnnPlan {
  public:
   struct Needs {
     bool allows_tensor_cores = false;
-    bool allows_compiling = false;  // Such an engine takes up to a second to build.
+    bool allows_compiling = false;                     // Such an engine takes up to a second to build.
+    std::function<bool(const DnnPlan&)> passes_trial;  // Optional.
   };
 
   // The first engine of cuDNN's ranking that is deterministic and keeps float32 sums; null where there is
   // none.
   static std::shared_ptr<DnnPlan> make(const DnnHandle& handle, std::span<const DnnObject> operations,
-                                       Needs needs);
+                                       const Needs& needs);
 
   DnnPlan(DnnHandle handle, DnnObject graph, DnnObject plan);
   int64_t workspace_bytes() const { return workspace_bytes_; }

@@ -43,16 +43,19 @@ std::shared_ptr<ProductPlan> plan_product(const Product& product, CudaQueue& que
            matrix.leading * (matrix.is_transposed ? columns : rows);
   };
   const int64_t results = product.batch * product.rows * product.columns;
-  const int64_t inputs = std::max({reach(product.left, product.rows, product.depth),
-                                   reach(product.right, product.depth, product.columns), results});
-  const auto launch = [&](void* nans, void* result, void* workspace) {
-    plan->run({nans, nans, product.has_bias ? nans : nullptr, product.has_addend ? nans : nullptr, result,
-               workspace},
+  const NanProbe probe{
+      .dtype = product.dtype,
+      .input_elements = reach(product.left, product.rows, product.depth),
+      .special_index = 0,
+      .other_elements = std::max(reach(product.right, product.depth, product.columns), results),
+      .result_elements = results,
+      .workspace_bytes = plan->workspace_bytes()};
+  const auto launch = [&](void* left, void* others, void* result, void* workspace) {
+    plan->run({left, others, product.has_bias ? others : nullptr, product.has_addend ? others : nullptr,
+               result, workspace},
               queue.stream());
   };
-  return passes_nan({product.dtype, inputs, results, plan->workspace_bytes()}, queue.stream(), launch)
-             ? plan
-             : nullptr;
+  return count_non_finite(probe, queue.stream(), launch) > 0 ? plan : nullptr;
 }
 
 }  // namespace

@@ -1,35 +1,49 @@
 #include "backends/cuda/nan_probe.h"
 
 #include <array>
-#include <cmath>
 #include <memory>
 
+#include "backends/cuda/gpu/launches.h"
 #include "backends/cuda/status.h"
-#include "base/checked.h"
+#include "backends/simt/bound_program.h"
 #include "formats/element.h"
 
 namespace npurt::cuda {
 
-bool passes_nan(const ProbeSizes& sizes, cudaStream_t stream,
-                FunctionRef<void(void* nans, void* result, void* workspace)> launch) {
-  const int64_t input_bytes = round_up(byte_size(sizes.dtype, sizes.input_elements), 256);
-  const int64_t result_bytes = round_up(byte_size(sizes.dtype, sizes.result_elements), 256);
-  void* block = nullptr;
-  if (cudaMalloc(&block, checked_add(checked_add(input_bytes, result_bytes), sizes.workspace_bytes)) !=
-      cudaSuccess) {
+std::optional<int64_t> count_non_finite(const NanProbe& probe, cudaStream_t stream, ProbeLaunch launch) {
+  simt::Workspace layout;
+  const auto add = [&](DType dtype, int64_t count) {
+    return layout.add(dtype, {count}).place.offset_bytes();
+  };
+  const int64_t counter = add(DType::kI64, 1);
+  const int64_t input = add(probe.dtype, probe.input_elements);
+  const int64_t others = add(probe.dtype, probe.other_elements);
+  const int64_t result = add(probe.dtype, probe.result_elements);
+  const int64_t workspace = add(DType::kU8, probe.workspace_bytes);
+  void* memory = nullptr;
+  if (cudaMalloc(&memory, layout.bytes()) != cudaSuccess) {
     cudaGetLastError();
-    return false;
+    return std::nullopt;
   }
-  const std::unique_ptr<void, decltype(&cudaFree)> owner(block, cudaFree);
-  std::byte* result = static_cast<std::byte*>(block) + input_bytes;
-  // All ones are a NaN in each float type.
-  check(cudaMemsetAsync(block, 0xff, input_bytes, stream), "try a kernel");
-  launch(block, result, result + result_bytes);
-  std::array<std::byte, sizeof(float)> first{};
-  check(cudaMemcpyAsync(first.data(), result, byte_size(sizes.dtype, 1), cudaMemcpyDeviceToHost, stream),
-        "try a kernel");
-  check(cudaStreamSynchronize(stream), "try a kernel");
-  return std::isnan(load_double(sizes.dtype, first.data(), 0));
+  const std::unique_ptr<void, decltype(&cudaFree)> owner(memory, cudaFree);
+  char* block = static_cast<char*>(memory);
+
+  constexpr std::string_view kDoing = "try a kernel";
+  check(cudaMemsetAsync(block, 0, others, stream), kDoing);
+  check(cudaMemsetAsync(block + others, 0x3c, result - others, stream), kDoing);
+  std::array<std::byte, sizeof(float)> special{};
+  store_double(probe.dtype, special.data(), 0, probe.special);
+  check(cudaMemcpyAsync(block + input + byte_size(probe.dtype, probe.special_index), special.data(),
+                        byte_size(probe.dtype, 1), cudaMemcpyHostToDevice, stream),
+        kDoing);
+  launch(block + input, block + others, block + result, block + workspace);
+  check(add_non_finite_count(simt::type_of(probe.dtype), block + result, probe.result_elements,
+                             block + counter, stream),
+        kDoing);
+  int64_t count = 0;
+  check(cudaMemcpyAsync(&count, block + counter, sizeof count, cudaMemcpyDeviceToHost, stream), kDoing);
+  check(cudaStreamSynchronize(stream), kDoing);
+  return count;
 }
 
 }  // namespace npurt::cuda

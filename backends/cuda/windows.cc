@@ -100,7 +100,7 @@ DnnObject describe_pointwise(const DnnObject& input, const std::optional<DnnObje
 
 // The order is that of cuDNN's prebuilt fused kernels.
 std::shared_ptr<DnnPlan> plan_convolution(const DnnHandle& handle, const Convolution& conv,
-                                          bool allows_tf32) {
+                                          const DnnPlan::Needs& needs) {
   Shape channels(conv.result.size(), 1);
   channels.back() = conv.result.back();
   std::vector<std::optional<DnnObject>> followers;
@@ -115,7 +115,56 @@ std::shared_ptr<DnnPlan> plan_convolution(const DnnHandle& handle, const Convolu
   std::vector<DnnObject> operations{describe_convolution(conv, results[0])};
   for (size_t i = 0; i < followers.size(); ++i)
     operations.push_back(describe_pointwise(results[i], followers[i], results[i + 1]));
-  return DnnPlan::make(handle, operations, {.allows_tensor_cores = allows_tf32 || conv.dtype != DType::kF32});
+  return DnnPlan::make(handle, operations, needs);
+}
+
+// A position along one of the input's axes, near the middle, and how many of the result's depend on it.
+std::pair<int64_t, int64_t> find_read_position(const Convolution& conv, size_t axis) {
+  const Window& window = conv.window;
+  const int64_t inputs = conv.input[axis + 1];
+  const int64_t results = conv.result[axis + 1];
+  for (int64_t tried = 0; tried < inputs; ++tried) {
+    const int64_t position = (inputs / 2 + tried) % inputs;
+    int64_t readers = 0;
+    for (int64_t tap = 0; tap < window.kernel[axis]; ++tap) {
+      const int64_t shift = tap * window.dilations[axis] - window.pads_begin[axis];
+      const int64_t stride = window.strides[axis];
+      if (!conv.is_transposed && (position - shift) % stride != 0) continue;
+      const int64_t reader = conv.is_transposed ? position * stride + shift : (position - shift) / stride;
+      readers += reader >= 0 && reader < results ? 1 : 0;
+    }
+    if (readers > 0) return {position, readers};
+  }
+  return {0, 0};
+}
+
+// Whether one `special` input reaches the results that depend on it, and no others. It is the second group's
+// first channel, which a kernel meets whether it joins groups or reads beyond one.
+bool confines(const Convolution& conv, int64_t groups, double special, const DnnPlan& plan,
+              cudaStream_t stream) {
+  int64_t pixel = 0;
+  int64_t dependents = conv.result.back() / groups;
+  for (size_t axis = 0; axis < conv.window.kernel.size(); ++axis) {
+    const auto [position, readers] = find_read_position(conv, axis);
+    pixel = pixel * conv.input[axis + 1] + position;
+    dependents *= readers;
+  }
+  const int64_t channels = conv.input.back();
+  const int64_t results = element_count(conv.result);
+  const NanProbe probe{.dtype = conv.dtype,
+                       .input_elements = element_count(conv.input),
+                       .special_index = pixel * channels + channels / groups % channels,
+                       .special = special,
+                       .other_elements = std::max(element_count(conv.weights), results),
+                       .result_elements = results,
+                       .workspace_bytes = plan.workspace_bytes()};
+  const std::optional<int64_t> reached =
+      count_non_finite(probe, stream, [&](void* input, void* others, void* result, void* workspace) {
+        plan.run(std::array{input, others, result, conv.has_bias ? others : nullptr,
+                            conv.has_addend ? others : nullptr},
+                 workspace);
+      });
+  return reached && dependents > 0 ? reached == dependents : !conv.has_relu;
 }
 
 WindowProblem window_problem(const Window& window, const Operand& input, const Shape& result) {
@@ -155,25 +204,28 @@ class ConvolutionAdder {
     conv_.has_addend = split.addend.has_value();
     conv_.has_relu = split.relu;
     const bool is_bare = !split.bias && !split.addend && !split.relu;
-    if ((is_bare || !conv_.is_transposed) && add_library_kernel(split)) return true;
-    if (is_bare) add_direct_kernel(split.target.place);
-    return is_bare;
+    WindowProblem problem = window_problem(conv_.window, input_, conv_.result);
+    problem.groups = groups();
+    const bool is_narrow = !conv_.is_transposed && has_narrow_groups(problem);
+    if (!is_narrow && (is_bare || !conv_.is_transposed) && add_library_kernel(split)) return true;
+    if (is_narrow ? conv_.has_addend : !is_bare) return false;
+    add_own_kernel(problem, is_narrow, split);
+    return true;
   }
 
  private:
+  int64_t groups() const { return step_.node().attributes.integer("group"); }
+
   std::shared_ptr<DnnPlan> make_plan(CudaQueue& queue) const {
-    std::shared_ptr<DnnPlan> plan = plan_convolution(queue.dnn(), conv_, allows_tf32_);
-    if (!plan || !conv_.has_relu) return plan;
-    const int64_t results = element_count(conv_.result);
-    const int64_t inputs = std::max({element_count(conv_.input), element_count(conv_.weights), results});
-    const auto launch = [&](void* nans, void* result, void* workspace) {
-      plan->run(
-          std::array{nans, nans, result, conv_.has_bias ? nans : nullptr, conv_.has_addend ? nans : nullptr},
-          workspace);
+    const auto passes_trial = [&](const DnnPlan& plan) {
+      return confines(conv_, groups(), NAN, plan, queue.stream()) &&
+             (conv_.has_relu || confines(conv_, groups(), -INFINITY, plan, queue.stream()));
     };
-    return passes_nan({conv_.dtype, inputs, results, plan->workspace_bytes()}, queue.stream(), launch)
-               ? plan
-               : nullptr;
+    DnnPlan::Needs needs{.allows_tensor_cores = allows_tf32_ || conv_.dtype != DType::kF32};
+    if (!conv_.has_relu) needs.passes_trial = passes_trial;
+    std::shared_ptr<DnnPlan> plan = plan_convolution(queue.dnn(), conv_, needs);
+    // The best engine without its ReLU is faster than a later one with it.
+    return plan && conv_.has_relu && !passes_trial(*plan) ? nullptr : plan;
   }
 
   bool add_library_kernel(const simt::SplitEpilogue& split) {
@@ -193,15 +245,17 @@ class ConvolutionAdder {
     return true;
   }
 
-  void add_direct_kernel(const Place& target) {
-    WindowProblem problem = window_problem(conv_.window, input_, conv_.result);
-    problem.groups = step_.node().attributes.integer("group");
-    step_.add([=, input = input_.place, weights = weights_.place, is_transposed = conv_.is_transposed](
-                  const RunContext& context, CudaQueue& queue) mutable {
+  void add_own_kernel(WindowProblem problem, bool is_narrow, const simt::SplitEpilogue& split) {
+    step_.add([=, input = input_.place, weights = weights_.place, target = split.target.place,
+               bias = split.bias, has_relu = split.relu,
+               is_transposed = conv_.is_transposed](const RunContext& context, CudaQueue& queue) mutable {
       problem.input = as_chars(input.start(context));
       problem.weights = as_chars(weights.start(context));
       problem.output = as_chars(target.start(context));
-      check(convolve_directly(problem, is_transposed, queue.stream()), "launch a convolution");
+      check(is_narrow
+                ? convolve_narrow_groups(problem, as_chars(start_of(bias, context)), has_relu, queue.stream())
+                : convolve_directly(problem, is_transposed, queue.stream()),
+            "launch a convolution");
     });
   }
 
@@ -239,7 +293,7 @@ void warm_up_cudnn() {
   const Shape image{1, 8, 8, 64};
   plan_convolution(open_cudnn(nullptr),
                    {DType::kF16, image, {64, 3, 3, 64}, image, {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}},
-                   false);
+                   {.allows_tensor_cores = true});
 }
 
 void bind_conv(StepLaunches& step) {

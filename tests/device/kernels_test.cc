@@ -74,6 +74,50 @@ TEST_CASE("convolutions of each kind") {
            grouped("ConvTranspose", {8, 3, 3, 3}, 2, {0, 1, 2, 0})});
 }
 
+TEST_CASE("groups of each narrow width, over ragged slabs and runs") {
+  for (const int64_t width : {1, 2, 4, 8}) {
+    INFO("groups of ", width);
+    DeviceCase c;
+    const auto grouped = [&](const Shape& image, const Shape& kernel, Attributes attributes) {
+      Shape sizes{image[1], width};
+      sizes.insert(sizes.end(), kernel.begin(), kernel.end());
+      attributes.set("group", image[1] / width);
+      const ValueId weights = c.scaled_weights(sizes, width * element_count(kernel));
+      return c.relu(c.op("Conv", {c.input(image), weights, c.weights({image[1]})}, attributes));
+    };
+    const Attributes uneven{
+        {"pads", Shape{0, 3, 2, 1}}, {"strides", Shape{1, 2}}, {"dilations", Shape{2, 2}}};
+    c.check({grouped({2, 72, 6, 13}, {2, 3}, uneven), c.conv(grouped({1, 16, 7, 7}, {3, 3}, {}), 8, 1),
+             grouped({3, 16, 70}, {5}, {{"pads", Shape{4, 0}}}),
+             grouped({1, 24, 4, 3, 6}, {3, 2, 2}, {{"pads", Shape(6, 1)}})});
+  }
+}
+
+TEST_CASE("a NaN reaches only the results of a convolution that depend on it") {
+  for (const int64_t groups : {1, 4, 16, 64}) {
+    INFO(groups, " groups");
+    DeviceCase c;
+    const ValueId x = c.input({2, 64, 9, 9});
+    c.poke(x, (37 * 9 + 2) * 9 + 6, kNaN);
+    const auto grouped = [&](const char* op, int64_t kernel, int64_t stride) {
+      return c.op(op, {x, c.scaled_weights({64, 64 / groups, kernel, kernel}, 64 / groups * kernel * kernel)},
+                  {{"group", groups}, {"pads", Shape(4, 1)}, {"strides", Shape(2, stride)}});
+    };
+    c.check({grouped("Conv", 3, 1), c.relu(grouped("Conv", 3, 2)), grouped("ConvTranspose", 3, 2),
+             grouped("ConvTranspose", 4, 2)});
+  }
+}
+
+TEST_CASE("an infinity keeps its sign through a convolution of few channels") {
+  for (const int64_t channels : {1, 3, 8}) {
+    INFO(channels, " channels");
+    DeviceCase c;
+    const ValueId x = c.input({1, channels, 9, 9});
+    c.poke(x, 2 * 9 + 5, kInfinity);
+    c.check({c.conv(x, 8, 3), c.relu(c.conv(x, 8, 3)), c.conv(c.op("Neg", {x}), 32, 3, 2)});
+  }
+}
+
 TEST_CASE("attention with masks, shared heads and ragged tiles") {
   struct Sizes {
     int64_t queries, keys, depth, value_depth;
@@ -118,6 +162,15 @@ TEST_CASE("lower precision keeps the softmax of a wholly masked row finite") {
     const ValueId scores = c.op("Where", {is_hidden, c.number(mask), c.linear(c.input({8, 16}), 16)});
     c.check({c.linear(c.op("Softmax", {scores}), 16)});
   }
+}
+
+TEST_CASE("lower precision keeps the range of a mask that is a weight, or follows from a product") {
+  DeviceCase c;
+  const ValueId x = c.input({1, 2, 8, 8});
+  const ValueId hidden = c.op("Mul", {c.weights({8, 8}), c.number(1e30)});
+  const ValueId scores = c.op("Add", {c.op("MatMul", {x, c.scaled_weights({8, 8}, 8)}), hidden});
+  c.check({c.op("Softmax", {scores}),
+           c.op("Attention", {x, x, x, c.op("Add", {c.linear(x, 8), c.number(-1e30)})})});
 }
 
 }  // namespace

@@ -52,6 +52,12 @@ cudaError_t pool(const WindowProblem& problem, Pooling pooling, cudaStream_t str
 // One thread for each result, for what cuDNN has no engine for.
 cudaError_t convolve_directly(const WindowProblem& problem, bool transposed, cudaStream_t stream);
 
+// Whether it has groups of 1, 2, 4 or 8 channels on both sides, and the other sizes that the next one takes.
+bool has_narrow_groups(const WindowProblem& problem);
+// Not transposed. `bias` may be null, and all addresses are multiples of 16.
+cudaError_t convolve_narrow_groups(const WindowProblem& problem, const char* bias, bool has_relu,
+                                   cudaStream_t stream);
+
 // ---- Attention ----
 
 struct AttentionProblem {
@@ -112,5 +118,11 @@ struct GatherProblem {
 };
 
 cudaError_t gather(const GatherProblem& problem, cudaStream_t stream);
+
+// ---- Trials ----
+
+// Adds to the 64-bit `counter` how many of the floats are NaN or infinite.
+cudaError_t add_non_finite_count(simt::Type type, const char* data, Long items, void* counter,
+                                 cudaStream_t stream);
 
 }  // namespace npurt::cuda
