@@ -19,6 +19,7 @@ MappedFile::MappedFile(const std::string& path) {
 
   struct stat status {};
   const char* problem = nullptr;
+  ErrorCode code = ErrorCode::kIo;
   if (fstat(file, &status) != 0) {
     problem = std::strerror(errno);
   } else if (!S_ISREG(status.st_mode)) {
@@ -26,10 +27,11 @@ MappedFile::MappedFile(const std::string& path) {
   } else if (status.st_size > 0) {
     size_ = status.st_size;
     data_ = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file, 0);
+    if (data_ == MAP_FAILED && errno == ENOMEM) code = ErrorCode::kOutOfMemory;
     if (data_ == MAP_FAILED) problem = std::strerror(errno);
   }
   close(file);
-  if (problem != nullptr) fail(ErrorCode::kIo, "cannot read '{}': {}", path, problem);
+  if (problem != nullptr) fail(code, "cannot read '{}': {}", path, problem);
 }
 
 MappedFile::~MappedFile() {

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <optional>
 #include <tuple>
 #include <vector>
 
@@ -16,6 +17,7 @@
 #include "base/forks.h"
 #include "base/memory_budget.h"
 #include "base/stop_signal.h"
+#include "base/thread_room.h"
 
 namespace npurt {
 namespace {
@@ -25,21 +27,53 @@ struct alignas(kAlignment) Share {
   int64_t end;
 };
 
+size_t allowed_threads() {
+  return tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism);
+}
+
+// The first question allocates. If that fails, any later one would wait for ever for its answer.
+bool is_tbb_usable() {
+  static const bool kUsable = [] {
+    try {
+      return allowed_threads() > 0;
+    } catch (const std::bad_alloc&) {
+      return false;
+    }
+  }();
+  return kUsable;
+}
+
 int clamp_threads(int threads) {
   if (threads < 0) fail(ErrorCode::kInvalidArgument, "the thread count is {}; it must be 0 or more", threads);
   if (has_lost_threads()) return 1;
   if (threads == 0) threads = usable_cores();
   if (threads == 1) return 1;
-  const size_t allowed = tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism);
-  return static_cast<int>(std::min<size_t>(threads, allowed));
+  return is_tbb_usable() ? static_cast<int>(std::min<size_t>(threads, allowed_threads())) : 1;
 }
 
 }  // namespace
 
 struct ThreadPool::Workers {
-  explicit Workers(int threads) : arena(threads), shares(threads) {}
-  tbb::task_arena arena;
+  explicit Workers(int threads) : shares(threads) {}
+
+  // Not before the first loop that is worth sharing, so a small model starts no thread. Where there is no
+  // room for any, the loops are serial until the next enter().
+  bool start() {
+    if (arena || !std::exchange(may_start, false)) return arena.has_value();
+    const size_t stack_bytes = tbb::global_control::active_value(tbb::global_control::thread_stack_size);
+    const int room = room_for_threads(static_cast<int>(shares.size()) - 1, stack_bytes);
+    if (room == 0) return false;
+    try {
+      arena.emplace(room + 1).initialize();
+    } catch (...) {
+      arena.reset();  // It would wait for ever for the initialisation that failed.
+    }
+    return arena.has_value();
+  }
+
+  std::optional<tbb::task_arena> arena;
   std::vector<Share> shares;
+  bool may_start = true;
 };
 
 ThreadPool::ThreadPool(int threads) : size_(clamp_threads(threads)) {
@@ -51,8 +85,9 @@ ThreadPool::~ThreadPool() {
 }
 
 void ThreadPool::enter(FunctionRef<void()> body) {
-  if (workers_ && !has_lost_threads()) {
-    workers_->arena.execute(body);
+  if (workers_) workers_->may_start = true;
+  if (workers_ && workers_->arena && !has_lost_threads()) {
+    workers_->arena->execute(body);
   } else {
     body();
   }
@@ -61,7 +96,7 @@ void ThreadPool::enter(FunctionRef<void()> body) {
 void ThreadPool::run(int64_t tasks, FunctionRef<void(int64_t, int)> body) {
   const StopSignal& stop = current_stop_signal();
   const auto team = static_cast<int>(std::min<int64_t>(tasks, size_));
-  if (team <= 1 || has_lost_threads()) {
+  if (team <= 1 || has_lost_threads() || !workers_->start()) {
     for (int64_t task = 0; task < tasks; ++task) {
       stop.poll();
       body(task, 0);
@@ -94,7 +129,11 @@ void ThreadPool::run(int64_t tasks, FunctionRef<void(int64_t, int)> body) {
       for (int i = 0; i < team; ++i) shares[i].next.store(shares[i].end, std::memory_order_relaxed);
     }
   };
-  workers_->arena.execute([&] { tbb::parallel_for(0, team, work, tbb::static_partitioner()); });
+  try {
+    workers_->arena->execute([&] { tbb::parallel_for(0, team, work, tbb::static_partitioner()); });
+  } catch (const std::exception&) {
+    work(0);  // oneTBB found no memory or no thread, and has waited for those that began.
+  }
   if (failure) std::rethrow_exception(failure);
 }
 

@@ -30,7 +30,8 @@ bool contents_hold(const Graph& graph, const Node& node, std::span<const int64_t
     }
     return to_ints(evaluate_node(node, operands)[0]) ==
            evaluate(*graph.values[node.outputs[0]].contents, zeros);
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kOutOfMemory) throw;
     return true;  // The model's own arithmetic fails on empty inputs.
   }
 }

@@ -52,7 +52,8 @@ bool fold_constants(Rewriter& r, const Node& node) {
   }
   try {
     tensors = evaluate_node(node, tensors);
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kOutOfMemory) throw;
     return false;  // A run that reaches the node reports it.
   }
   std::vector<ValueId> results;

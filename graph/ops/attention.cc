@@ -9,6 +9,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/stop_signal.h"
 #include "formats/element.h"
 #include "graph/ops/doubles.h"
 #include "graph/ops/operand_checks.h"
@@ -89,6 +90,7 @@ void attention_reference(const ReferenceArgs& args) {
                 Transposed::kRight);
     const double* addends = matrix(mask);
     for (int64_t i = 0; i < queries; ++i) {
+      poll_stop();
       const std::span<double> row(scores.data() + i * keys, keys);
       for (int64_t j = 0; j < keys; ++j) {
         row[j] = scale * products[i % q.sizes[2] * k.sizes[2] + j % k.sizes[2]] +

@@ -1,6 +1,7 @@
 // Conv, ConvTranspose and DeformConv, over any number of spatial axes. resolved = a Window.
 #include <cmath>
 
+#include "base/stop_signal.h"
 #include "formats/element.h"
 #include "graph/ops/doubles.h"
 #include "graph/ops/grid_offsets.h"
@@ -168,6 +169,7 @@ void conv_reference(const ReferenceArgs& args) {
   for (int64_t tap = 0; tap < conv.taps; ++tap) {
     const std::vector<int64_t> offsets = tap_offsets(conv.window, conv.in_image, conv.out_image, tap);
     for (int64_t slab = 0; slab < conv.slabs; ++slab) {
+      poll_stop();
       double* sample = samples.data();
       for (int64_t channel = 0; channel < conv.in_channels; ++channel) {
         const double* plane = conv.x_plane(slab, channel);
@@ -184,6 +186,7 @@ void conv_transpose_reference(const ReferenceArgs& args) {
   for (int64_t tap = 0; tap < conv.taps; ++tap) {
     const std::vector<int64_t> offsets = tap_offsets(conv.window, conv.out_image, conv.in_image, tap);
     for (int64_t slab = 0; slab < conv.slabs; ++slab) {
+      poll_stop();
       std::vector<double> shares(element_count(Shape{conv.out_channels, conv.in_pixels}));
       add_product(shares.data(), conv.filter(slab, tap).data(), conv.x_plane(slab, 0), conv.out_channels,
                   conv.in_channels, conv.in_pixels, Transposed::kLeft);
@@ -225,6 +228,7 @@ void deform_conv_reference(const ReferenceArgs& args) {
   std::vector<double> samples(element_count(Shape{conv.in_channels, conv.out_pixels}));
   std::vector<double> point(axes);
   for (int64_t slab = 0; slab < conv.slabs; ++slab) {
+    poll_stop();
     for (int64_t tap = 0; tap < conv.taps; ++tap) {
       for (int64_t i = 0; i < std::ssize(samples); ++i) {
         const int64_t channel = i / conv.out_pixels;

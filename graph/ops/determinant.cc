@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/stop_signal.h"
 #include "formats/element.h"
 #include "graph/ops/doubles.h"
 #include "graph/ops/operand_checks.h"
@@ -21,6 +22,7 @@ void det_rule(RuleContext& context) {
 double determinant(double* matrix, int64_t size) {
   double result = 1;
   for (int64_t k = 0; k < size; ++k) {
+    poll_stop();
     double* pivot = matrix + k * size;
     double* best = pivot;
     for (int64_t i = k + 1; i < size; ++i) {

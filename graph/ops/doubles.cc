@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/stop_signal.h"
 #include "formats/element.h"
 
 namespace npurt {
@@ -16,13 +17,21 @@ void add_product(double* result, const double* left, const double* right, int64_
                  int64_t columns, Transposed transposed) {
   using Matrix = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
   using View = Eigen::Map<const Matrix>;
-  Eigen::Map<Matrix> sums(result, rows, columns);
-  if (transposed == Transposed::kLeft) {
-    sums.noalias() += View(left, depth, rows).transpose() * View(right, depth, columns);
-  } else if (transposed == Transposed::kRight) {
-    sums.noalias() += View(left, rows, depth) * View(right, columns, depth).transpose();
-  } else {
-    sums.noalias() += View(left, rows, depth) * View(right, depth, columns);
+  // In bands of rows, between which a run can be stopped.
+  constexpr int64_t kBandProducts = int64_t{1} << 27;
+  const int64_t band_rows = std::max<int64_t>(64, kBandProducts / std::max<int64_t>(depth * columns, 1));
+  for (int64_t first = 0; first < rows; first += band_rows) {
+    poll_stop();
+    const int64_t band = std::min(band_rows, rows - first);
+    Eigen::Map<Matrix> sums(result + first * columns, band, columns);
+    if (transposed == Transposed::kLeft) {
+      sums.noalias() +=
+          View(left, depth, rows).middleCols(first, band).transpose() * View(right, depth, columns);
+    } else if (transposed == Transposed::kRight) {
+      sums.noalias() += View(left + first * depth, band, depth) * View(right, columns, depth).transpose();
+    } else {
+      sums.noalias() += View(left + first * depth, band, depth) * View(right, depth, columns);
+    }
   }
 }
 

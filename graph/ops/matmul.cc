@@ -1,6 +1,7 @@
 // MatMul, as NumPy's: leading axes broadcast, and a vector is a row on the left or a column on the right.
 #include <algorithm>
 
+#include "base/stop_signal.h"
 #include "formats/element.h"
 #include "graph/op_def.h"
 #include "graph/ops/doubles.h"
@@ -55,6 +56,7 @@ using npurt::add_product;
 void add_product(int64_t* result, const int64_t* left, const int64_t* right, int64_t rows, int64_t depth,
                  int64_t columns) {
   for (int64_t row = 0; row < rows; ++row) {
+    poll_stop();
     auto* sums = reinterpret_cast<uint64_t*>(result + row * columns);
     for (int64_t k = 0; k < depth; ++k) {
       const auto factor = static_cast<uint64_t>(left[row * depth + k]);

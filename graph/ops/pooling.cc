@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/stop_signal.h"
 #include "formats/element.h"
 #include "graph/ops/doubles.h"
 #include "graph/ops/grid_offsets.h"
@@ -48,6 +49,7 @@ void for_each_member(const ReferenceArgs& args, const Visit& visit) {
   const Shape image = spatial_sizes(sizes);
   const int64_t pixels = element_count(image);
   for (int64_t tap = 0, taps = element_count(window.kernel); tap < taps; ++tap) {
+    poll_stop();
     const std::vector<int64_t> offsets =
         tap_offsets(window, image, spatial_sizes(args.outputs[0].shape), tap);
     int64_t target = 0;
@@ -117,6 +119,7 @@ std::vector<double> average_divisors(const ReferenceArgs& args) {
   const Shape positions = spatial_sizes(args.outputs[0].shape);
   std::vector<double> counts(element_count(positions));
   for (int64_t tap = 0, taps = element_count(window.kernel); tap < taps; ++tap) {
+    poll_stop();
     const std::vector<int64_t> offsets = tap_offsets(window, image, positions, tap);
     for (size_t i = 0; i < counts.size(); ++i) counts[i] += offsets[i] == kOutside ? 0 : 1;
   }
@@ -164,6 +167,7 @@ void col2im_reference(const ReferenceArgs& args) {
   const std::vector<double> x = to_doubles(args.inputs[0]);
   std::vector<double> y(args.outputs[0].count());
   for (int64_t tap = 0, taps = element_count(window.kernel); tap < taps; ++tap) {
+    poll_stop();
     const std::vector<int64_t> offsets = tap_offsets(window, image, positions, tap);
     for (int64_t plane = 0; plane < sizes[0] * sizes[1]; ++plane) {
       const double* column = x.data() + (plane * taps + tap) * std::ssize(offsets);

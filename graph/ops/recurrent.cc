@@ -12,6 +12,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/stop_signal.h"
 #include "formats/element.h"
 #include "graph/ops/doubles.h"
 #include "graph/ops/operand_checks.h"
@@ -161,6 +162,7 @@ void run_recurrence(const ReferenceArgs& args, const Step& step) {
       fail(ErrorCode::kInvalidArgument, "the length {} is not within the {} steps", length, steps);
     }
     for (int64_t i = 0; i < length; ++i) {
+      poll_stop();
       const int64_t row = (reverse ? length - 1 - i : i) * batch + item;
       step(&x[row * width], &hidden[item * size], &cell[item * size]);
       std::copy_n(&hidden[item * size], size, &y[row * size]);

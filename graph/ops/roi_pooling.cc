@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/stop_signal.h"
 #include "formats/element.h"
 #include "graph/ops/doubles.h"
 #include "graph/ops/operand_checks.h"
@@ -123,6 +124,7 @@ void roi_align_reference(const ReferenceArgs& args) {
   const bool maximum = takes_maximum(args.attributes);
   std::vector<double> y;
   for (size_t region = 0; region < items.size(); ++region) {
+    poll_stop();
     const double* box = &regions[4 * region];
     const std::vector<Bin> row_bins = sample_bins(args, 2, box[1], box[3]);
     const std::vector<Bin> column_bins = sample_bins(args, 3, box[0], box[2]);
@@ -173,6 +175,7 @@ void max_roi_pool_reference(const ReferenceArgs& args) {
   const std::vector<double> regions = to_doubles(args.inputs[1]);
   std::vector<double> y;
   for (size_t first = 0; first < regions.size(); first += 5) {
+    poll_stop();
     const double* box = &regions[first + 1];
     const std::vector<Interval> row_bins = whole_pixel_bins(args, 2, box[1], box[3]);
     const std::vector<Interval> column_bins = whole_pixel_bins(args, 3, box[0], box[2]);

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <unsupported/Eigen/FFT>
 
+#include "base/stop_signal.h"
 #include "formats/element.h"
 #include "graph/ops/doubles.h"
 #include "graph/ops/iteration.h"
@@ -97,6 +98,7 @@ void dft_reference(const ReferenceArgs& args) {
   std::vector<double> y(args.outputs[0].count());
   Transform transform(length, inverse);
   for (int64_t line = 0; line < out.outer * out.inner; ++line) {
+    poll_stop();
     std::vector<Complex> signal(length);
     for (int64_t i = 0; i < given; ++i) {
       const int64_t at = in.at(line / out.inner, i, line % out.inner);

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "base/stop_signal.h"
 #include "formats/element.h"
 #include "graph/ops/iteration.h"
 #include "graph/ops/operand_checks.h"
@@ -79,6 +80,7 @@ std::vector<int64_t> select_boxes(const ReferenceArgs& args, const Box* boxes,
                    [&](int64_t a, int64_t b) { return scores[a] > scores[b]; });
   std::vector<int64_t> selected;
   for (const int64_t candidate : candidates) {
+    poll_stop();
     if (static_cast<double>(selected.size()) >= limit) break;
     const auto hides = [&](int64_t kept) {
       return intersection_over_union(boxes[kept], boxes[candidate]) > overlap;

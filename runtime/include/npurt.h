@@ -5,10 +5,11 @@
  * Pointers   None may be NULL unless its comment says so. The *_free functions accept NULL.
  * Lifetimes  Handles are freed in any order: a session keeps its model alive. The library keeps no pointer
  *            that it is given, except callbacks with their contexts, a model's bytes, and a tensor's `data`
- * in npurt_session_set_input and _set_output. Threads    Any number may share a model. A session, or an
- * options object that is being changed, belongs to one thread at a time, except where a function says
- * otherwise. Callbacks  They return to their caller: they neither throw nor jump out. Structs    They only
- * grow at the end. Start each from its *_INIT macro, which sets `struct_size`.
+ *            in npurt_session_set_input and _set_output.
+ * Threads    Any number may share a model. A session, or an options object that is being changed, belongs
+ *            to one thread at a time, except where a function says otherwise.
+ * Callbacks  They return to their caller: they neither throw nor jump out.
+ * Structs    They only grow at the end. Start each from its *_INIT macro, which sets `struct_size`.
  */
 #ifndef NPURT_H_
 #define NPURT_H_
