@@ -40,3 +40,4 @@ target_include_directories(runtime_test SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/run
 add_subdirectory(apps)
 add_subdirectory(device)
 add_subdirectory(python)
+add_subdirectory(guest)

@@ -11,8 +11,11 @@
 #include <thread>
 #include <vector>
 
+#include "base/aligned_buffer.h"
 #include "base/cpu_limits.h"
 #include "base/error.h"
+#include "base/memory_budget.h"
+#include "base/stop_signal.h"
 
 namespace npurt {
 namespace {
@@ -68,6 +71,36 @@ TEST_CASE_FIXTURE(FiveThreads, "a task's error reaches the caller, and the pool 
   std::atomic<int64_t> sum = 0;
   pool.run(100, [&](int64_t task, int) { sum += task; });
   CHECK(sum.load() == 4950);
+}
+
+TEST_CASE_FIXTURE(FiveThreads, "after a cancel, no worker starts more than the task that it has taken") {
+  for (const int threads : {1, kThreads}) {
+    ThreadPool pool(threads);
+    StopSignal stop;
+    const Current<const StopSignal> current(&stop);
+    std::atomic<int> done = 0;
+    const auto cancelling = [&](int64_t, int) {
+      stop.cancel();
+      ++done;
+    };
+    CHECK_THROWS_AS(pool.run(1000, cancelling), Stopped);
+    CHECK(done.load() <= threads);
+    stop.clear();
+    done = 0;
+    pool.run(1000, [&](int64_t, int) { ++done; });
+    CHECK(done.load() == 1000);
+  }
+}
+
+TEST_CASE_FIXTURE(FiveThreads, "workers charge the caller's budget") {
+  const auto budget = std::make_shared<MemoryBudget>(0);
+  const Current current(budget.get());
+  std::vector<AlignedBuffer> buffers(1000);
+  ThreadPool(kThreads).run(1000, [&](int64_t task, int) { buffers[task].reserve(kAlignment); });
+  CHECK(budget->held() == 1000 * kAlignment);
+  buffers.clear();
+  CHECK(budget->held() == 0);
+  CHECK(budget->peak() == 1000 * kAlignment);
 }
 
 TEST_CASE_FIXTURE(FiveThreads, "the thread count is clamped to what the process may use") {

@@ -40,15 +40,19 @@ CUSTOM = """(float[n,2] x, bool twice) => (float[?,2] y, int64 count) <float[?,2
 }"""
 
 
-def save(name: str, text: str, **weights: tuple[int, ...]) -> None:
+def save(name: str, text: str, data: str | None = None, **weights: tuple[int, ...]) -> None:
     model = onnx.parser.parse_model(HEADER + text)
     random = np.random.default_rng(0)
     for weight, shape in weights.items():
         values = random.standard_normal(shape, np.float32) / np.float32(8)
         model.graph.initializer.append(onnx.numpy_helper.from_array(values, weight))
-    onnx.save(model, Path(__file__).with_name(name))
+    path = Path(__file__).with_name(name)
+    if data:
+        path.with_name(data).unlink(missing_ok=True)  # ONNX would append to it.
+    onnx.save(model, path, save_as_external_data=bool(data), location=data)
 
 
 save("net.onnx", NET, filters=(16, 3, 3, 3), classes=(10, 256))
+save("external.onnx", NET, "external.data", filters=(16, 3, 3, 3), classes=(10, 256))
 save("stream.onnx", STREAM)
 save("custom.onnx", CUSTOM)
