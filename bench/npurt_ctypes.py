@@ -3,6 +3,7 @@
 It loads any build of libnpurt.so, so that two builds can be compared with nothing installed.
 """
 
+import copy
 import ctypes
 import functools
 import time
@@ -97,11 +98,23 @@ class Session:
     def __init__(self, library: ctypes.CDLL, model: Path, settings: Mapping[str, str]) -> None:
         self._library = library
         self._inputs: dict[str, np.ndarray] = {}
-        options = self._create("options_create", "options_free")
-        for key, value in settings.items():
-            library.npurt_options_set(options, key.encode(), value.encode())
+        options = self._options(settings)
         self._model = self._create("model_load", "model_free", bytes(model), options)
         self._session = self._create("session_create", "session_free", self._model, options)
+
+    def sibling(self, settings: Mapping[str, str]) -> "Session":
+        """Returns another session on the same model."""
+        other = copy.copy(self)
+        other._inputs = {}
+        options = other._options(settings)
+        other._session = other._create("session_create", "session_free", self._model, options)
+        return other
+
+    def _options(self, settings: Mapping[str, str]) -> c_void_p:
+        options = self._create("options_create", "options_free")
+        for key, value in settings.items():
+            self._library.npurt_options_set(options, key.encode(), value.encode())
+        return options
 
     def _create(self, create: str, free: str, *arguments: object) -> c_void_p:
         handle = c_void_p()
@@ -117,6 +130,12 @@ class Session:
         for index, port in enumerate(ports):
             self._library.npurt_model_input(self._model, index, byref(port))
         return [port.name.decode() for port in ports]
+
+    def set_deadline(self, seconds: float) -> None:
+        self._library.npurt_session_set_deadline(self._session, c_int64(round(1e6 * seconds)))
+
+    def resume(self) -> None:
+        self._library.npurt_session_resume(self._session)
 
     def reset_state(self) -> None:
         self._library.npurt_session_reset_state(self._session)

@@ -19,7 +19,7 @@ NET = """(float[n,3,8,8] x) => (float[n,10] y) <int64[2] rows = {0, -1}> {
   y = Softmax(a)
 }"""
 
-# With the ties total=sum,past=present. Each step adds x to `total` `trips` times, and appends x to `past`.
+# For the ties total=sum,past=present: a step adds x to `total` `trips` times, and appends it.
 STREAM = """(float[n,4] x, int64 trips, float[1,4] total, float[p,4] past)
   => (float[?,1,4] steps, float[1,4] sum, float[?,4] present) <int64[1] first = {0}> {
   present = Concat<axis = 0>(past, x)
