@@ -56,7 +56,8 @@ std::vector<Arrangement> arrangements(const Port& port, bool is_grey) {
     for (const std::string_view axes : {"NCHW", "NHWC", "CHW", "HWC"}) offer({axes, channels});
   }
   offer({"HW", 1});
-  std::ranges::stable_partition(found, [&](const Arrangement& way) { return way.declared(port, 'C') > 0; });
+  std::stable_partition(found.begin(), found.end(),
+                        [&](const Arrangement& way) { return way.declared(port, 'C') > 0; });
   return found;
 }
 

@@ -60,8 +60,10 @@ std::string difference(const Tensor& got, const Tensor& expected, std::optional<
     if (!agrees(got, expected, index, allowed) && wrong++ == 0) first = index;
   }
   if (wrong == 0) return {};
+  // Six digits may not tell the two apart.
+  const int digits = element_text(got, first) == element_text(expected, first) ? 17 : 6;
   return fmt::format("{} of {} elements differ; element {} is {}, expected {}", wrong, count, first,
-                     element_text(got, first), element_text(expected, first));
+                     element_text(got, first, digits), element_text(expected, first, digits));
 }
 
 }  // namespace npurt

@@ -60,8 +60,9 @@ std::string summary_text(const Summary& summary) {
   return summary.first_elements.empty() ? text : text + "\n " + summary.first_elements;
 }
 
-std::string element_text(const Tensor& tensor, int64_t index) {
-  if (is_float(tensor.dtype)) return fmt::format("{:g}", load_double(tensor.dtype, tensor.data, index));
+std::string element_text(const Tensor& tensor, int64_t index, int digits) {
+  if (is_float(tensor.dtype))
+    return fmt::format("{:.{}g}", load_double(tensor.dtype, tensor.data, index), digits);
   const int64_t value = load_int(tensor.dtype, tensor.data, index);
   return tensor.dtype == DType::kU64 ? std::to_string(static_cast<uint64_t>(value)) : std::to_string(value);
 }

@@ -26,7 +26,7 @@ struct Summary {
 Summary summarise(const std::string& name, const Tensor& tensor);
 std::string summary_text(const Summary& summary);
 
-// Integers in full, floats to six digits.
-std::string element_text(const Tensor& tensor, int64_t index);
+// Integers in full, floats to that many digits.
+std::string element_text(const Tensor& tensor, int64_t index, int digits = 6);
 
 }  // namespace npurt

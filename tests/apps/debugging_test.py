@@ -59,6 +59,14 @@ class DumpTest(CommandTest):
         self.call("npu-convert", "model.onnx", "-o", "m.fb", "--no-rewrite")
         self.assertEqual(self.dumped("m.fb", "c", "q"), ["c", "q"])
 
+    def test_inside_a_function(self):
+        model = self.model(
+            """(float[1] x) => (float[1] y) { [call] y = custom.F(x) }
+            <domain: "custom", opset_import: ["": 21]> F (a) => (c) { b = Neg(a)  c = Abs(b) }"""
+        )
+        self.call("npu-run", model, "-i", self.array("a.npy", [3]), "--dump=call/b", "-o", "out")
+        self.assertEqual(self.output(1).tolist(), [-3])
+
     def test_refusals_say_why(self):
         self.assert_refused("no tensor has that name", "npu-run", "model.onnx", "--dump", "z*")
         self.assert_refused("node, whose result is 'c'", "npu-run", "model.onnx", "--dump", "conv")
