@@ -27,6 +27,13 @@ nanobind_add_module(npurt_python NB_SUPPRESS_WARNINGS NOSTRIP NB_DOMAIN npurt ${
 target_link_libraries(npurt_python PRIVATE npurt_apps Python::NumPy)
 target_link_options(npurt_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(npurt_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
+# As one file, nanobind's own code compiles in a third of the time.
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+if(SKBUILD)
+  include(wheel.cmake)
+  return()
+endif()
 
 file(MAKE_DIRECTORY ${package})
 file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/npurt npurt/*)
@@ -34,5 +41,10 @@ list(REMOVE_ITEM entries __pycache__)
 foreach(entry ${entries})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/npurt/${entry} ${package}/${entry} SYMBOLIC)
 endforeach()
+# Through this, torch.compile finds its backend.
+file(STRINGS ${PROJECT_SOURCE_DIR}/pyproject.toml backend REGEX "^npurt = ")
+string(REPLACE "\"" "" backend "${backend}")
+file(WRITE ${package}.dist-info/entry_points.txt "[torch_dynamo_backends]\n${backend}\n")
+file(WRITE ${package}.dist-info/METADATA "Metadata-Version: 2.1\nName: npurt\nVersion: ${PROJECT_VERSION}\n")
 # The runtime looks for devices in ../lib.
 file(CREATE_LINK ${CMAKE_LIBRARY_OUTPUT_DIRECTORY} ${CMAKE_CURRENT_BINARY_DIR}/lib SYMBOLIC)

@@ -199,7 +199,7 @@ const npurt_tensor& BorrowedArray::borrow(nb::handle object, std::optional<DType
 Tensor shared_tensor(nb::handle object) {
   const std::shared_ptr<BorrowedArray> array(new BorrowedArray, [](BorrowedArray* held) {
     if (!nb::is_alive()) return;
-    const nb::gil_scoped_acquire gil;
+    const WithGil gil;
     delete held;
   });
   const npurt_tensor& source = array->borrow(object);

@@ -6,12 +6,15 @@
 
 #include <string_view>
 
+#include "python/native/gil.h"
+
 namespace npurt::python {
 
 namespace nb = nanobind;
 
 void bind_digests(nb::module_& module);
 void bind_graph_builder(nb::module_& module);
+void bind_commands(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_session(nb::module_& module);
 void bind_tensors(nb::module_& module);

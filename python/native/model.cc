@@ -2,6 +2,8 @@
 
 #include <nanobind/stl/string.h>
 
+#include "backends/make_backend.h"
+#include "base/aligned_buffer.h"
 #include "fusion/rewrite.h"
 #include "fusion/weight_layouts.h"
 #include "python/native/arrays.h"
@@ -12,7 +14,7 @@ namespace npurt::python {
 namespace {
 
 void log_to_python(void* /*context*/, int32_t level, const char* message) noexcept {
-  const nb::gil_scoped_acquire gil;
+  const WithGil gil;
   try {
     const nb::object logger = nb::module_::import_("logging").attr("getLogger")("npurt");
     logger.attr(level == NPURT_LOG_WARNING ? "warning" : "info")("%s", text_of(message));
@@ -23,16 +25,31 @@ void log_to_python(void* /*context*/, int32_t level, const char* message) noexce
 
 ModelHandle load(const nb::bytes& path, const npu::Options& options) {
   const char* name = path.c_str();
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   npurt_model* model = nullptr;
   npu::check(npurt_model_load(name, options.get(), &model));
   return {{model, npurt_model_free}};
 }
 
+ModelHandle load_memory(nb::handle array, const npu::Options& options) {
+  Tensor given = shared_tensor(array);
+  // The library would make this copy too, with a warning that Python's users cannot act on.
+  if (is_model_file(given.bytes()) && reinterpret_cast<uintptr_t>(given.data) % kAlignment != 0)
+    given = Tensor::copy_of(given.dtype, given.shape, given.bytes());
+  auto* bytes = new Tensor(std::move(given));
+  const auto release = [](void* held) { delete static_cast<Tensor*>(held); };
+  const WithoutGil released;
+  npurt_model* model = nullptr;
+  npu::check(
+      npurt_model_load_memory(bytes->data, bytes->bytes().size(), release, bytes, options.get(), &model));
+  return {{model, npurt_model_free}};
+}
+
 void save(const ModelHandle& model, const nb::bytes& path) {
   const std::string name = path.c_str();
-  const nb::gil_scoped_release released;
-  write_model_file(model.handle->model->graph(), name);
+  const WithoutGil released;
+  const Model& loaded = *model.handle->model;
+  write_model_file(loaded.source_graph(), name, loaded.ties());
 }
 
 // A number, or for an open size its name or None.
@@ -62,7 +79,7 @@ nb::list ports(const ModelHandle& model) {
 nb::list placements(const ModelHandle& model) {
   size_t count = 0;
   {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     npu::check(npurt_model_placement_count(model.handle.get(), &count));
   }
   nb::list result;
@@ -87,7 +104,7 @@ void copy_borrowed_constants(Graph& graph) {
 }  // namespace
 
 ModelHandle model_from_graph(Graph graph, const npu::Options& options) {
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   const auto make = [&](const ModelOptions& how, bool /*verify_weights*/) {
     graph = rewrite(std::move(graph));
     pack_weights(graph);
@@ -110,6 +127,12 @@ void bind_model(nb::module_& module) {
       .def("placements", placements)
       .def("save", save);
   module.def("load", load);
+  module.def("load_memory", load_memory);
+  module.def("devices", [] {
+    nb::list names;
+    for (const std::string& name : device_names()) names.append(text_of(name));
+    return names;
+  });
 }
 
 }  // namespace npurt::python

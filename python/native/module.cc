@@ -37,6 +37,7 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   module.attr("version") = npurt_version();
+  bind_commands(module);
   bind_model(module);
   bind_graph_builder(module);
   bind_digests(module);

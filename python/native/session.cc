@@ -1,4 +1,5 @@
-// The session behind npurt.Session and Model.run. Python lets one thread at a time use it.
+// The session behind npurt.Session and Model.run. Python lets one thread at a time use it, where the
+// C API asks for that.
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -12,7 +13,7 @@ namespace npurt::python {
 namespace {
 
 void check_without_gil(FunctionRef<npurt_status*()> call) {
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   npu::check(call());
 }
 
@@ -51,6 +52,13 @@ class SessionHandle {
       results.append(array ? std::move(*array).finish() : copy_to_array(output(index)));
     }
     return results;
+  }
+
+  nb::tuple memory() const {
+    size_t held = 0;
+    size_t peak = 0;
+    npu::check(npurt_session_get_memory(get(), &held, &peak));
+    return nb::make_tuple(held, peak);
   }
 
   nb::object state(size_t index) const {
@@ -179,6 +187,14 @@ void bind_session(nb::module_& module) {
   nb::class_<SessionHandle>(module, "Session")
       .def(nb::init<const ModelHandle&, const npu::Options&>())
       .def("run", &SessionHandle::run)
+      .def("cancel", [](SessionHandle& session) { npurt_session_cancel(session.get()); })
+      .def("set_deadline",
+           [](SessionHandle& session, int64_t microseconds) {
+             npurt_session_set_deadline(session.get(), microseconds);
+           })
+      .def("resume", [](SessionHandle& session) { npurt_session_resume(session.get()); })
+      .def("trim", [](SessionHandle& session) { npu::check(npurt_session_trim(session.get())); })
+      .def("memory", &SessionHandle::memory)
       .def("state", &SessionHandle::state)
       .def("set_state", &SessionHandle::set_state)
       .def("reset_state",

@@ -29,7 +29,7 @@ npurt_tensor in_format(npurt_tensor tensor, const std::string& name, int64_t c0)
 
 nb::object converted(const npurt_tensor& source, const npurt_tensor& target, ResultArray result) {
   {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     npu::convert(source, target);
   }
   return std::move(result).finish();
@@ -72,7 +72,7 @@ nb::tuple quantize(nb::handle array, const std::string& mode, nb::handle dtype, 
   const Tensor given = factors.is_none() ? Tensor() : shared_tensor(factors);
   const Tensor* used = factors.is_none() ? nullptr : &given;
   const Quantizer::Result result = [&] {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     return quantizer(source, used);
   }();
   return nb::make_tuple(array_of(result.values), array_of(result.scales));
@@ -84,7 +84,7 @@ nb::object dequantize(nb::handle values, nb::handle scales, const std::string& m
   const Quantizer quantizer(quant_mode_named(mode), stored.values.dtype, group_size);
   const DType wanted = dtype_from_numpy(dtype);
   return array_of([&] {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     return quantizer.restore(stored, wanted);
   }());
 }

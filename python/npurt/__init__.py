@@ -15,7 +15,9 @@ _HOMES = {
     "Placement": "_model",
     "Port": "_model",
     "Session": "_session",
+    "convert": "_convert",
     "dequantize": "_tensors",
+    "devices": "_model",
     "from_format": "_tensors",
     "from_torch": "_torch",
     "load": "_model",
@@ -24,10 +26,12 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from npurt._convert import convert as convert
     from npurt._error import Error as Error
     from npurt._model import Model as Model
     from npurt._model import Placement as Placement
     from npurt._model import Port as Port
+    from npurt._model import devices as devices
     from npurt._model import load as load
     from npurt._session import Session as Session
     from npurt._tensors import dequantize as dequantize

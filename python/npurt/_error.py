@@ -8,6 +8,8 @@ _CODES = (
     "io_error",
     "out_of_memory",
     "internal_error",
+    "cancelled",
+    "deadline_exceeded",
 )
 
 

@@ -1,13 +1,18 @@
 """Loaded models."""
 
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
+
+import numpy as np
 
 from npurt import _native
 from npurt._arrays import Array, Input
 from npurt._error import Error
-from npurt._options import OptionValue, native_options
+from npurt._model_file import ModelFile
+from npurt._options import OptionValue, native_options, option_texts
 from npurt._paths import AnyPath, encoded
 from npurt._session import Session
 
@@ -45,9 +50,15 @@ class Model:
 
     __module__ = "npurt"
 
-    def __init__(self, native: _native.Model, options: Mapping[str, OptionValue]) -> None:
+    def __init__(
+        self,
+        native: _native.Model,
+        options: Mapping[str, OptionValue],
+        file: ModelFile | None = None,
+    ) -> None:
         self._native = native
-        self._options = dict(options)
+        self._options = option_texts(options)
+        self._file = file
         # A run takes one of these, or makes another. The GIL guards the list.
         self._idle: list[_native.Session] = []
 
@@ -90,15 +101,58 @@ class Model:
         """Writes a .fb file, atomically."""
         self._native.save(encoded(path))
 
+    def trim(self) -> None:
+        """Frees the working memory and the threads that `run` keeps between calls."""
+        self._idle = []
+
+    def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[object, ...]]:
+        if self._file and (digest := self._file.digest()):
+            return _load_same_file, (str(self._file.path), digest, self._options)
+        with tempfile.TemporaryDirectory() as folder:
+            self.save(path := Path(folder, "model.fb"))
+            # As an array, it can travel out of band and be computed on where it arrives.
+            return _load_contents, (np.fromfile(path, np.uint8), self._options)
+
+    def __copy__(self) -> "Model":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Model":
+        return self
+
     def _stateless_session(self) -> _native.Session:
         if self.states:
             raise Error("the model has state, which a session carries; run model.session()")
         return _native.Session(self._native, native_options({}))
 
 
-def load(path: AnyPath, **options: OptionValue) -> Model:
-    """Maps a .fb file, or converts an ONNX file in memory.
+def load(source: AnyPath | bytes, **options: OptionValue) -> Model:
+    """Maps a .fb file, or converts an ONNX file in memory. Bytes are such a file's contents.
 
     The options are the C API's, such as `device="cuda"`, `threads=4` and `state={"h": "h_out"}`.
     """
-    return Model(_native.load(encoded(path), native_options(options)), options)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _load_contents(np.frombuffer(bytes(source), np.uint8), options)
+    path = encoded(source)
+    file = ModelFile.at(path)
+    return Model(_native.load(path, native_options(options)), options, file)
+
+
+def devices() -> list[str]:
+    """The devices of this installation. Whether one works on this machine shows at a load."""
+    return _native.devices()
+
+
+# Pickles name these two, so later releases keep them here with their parameters.
+
+
+def _load_contents(contents: Array, options: Mapping[str, OptionValue]) -> Model:
+    return Model(_native.load_memory(contents, native_options(options)), options)
+
+
+def _load_same_file(path: str, digest: str, options: Mapping[str, OptionValue]) -> Model:
+    model = load(path, **options)
+    if model._file is None or model._file.digest() != digest:
+        raise Error(
+            f"'{path}' is not the model that was pickled; put that file back", "invalid_model"
+        )
+    return model

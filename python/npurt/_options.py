@@ -16,11 +16,14 @@ def _text_of(value: OptionValue) -> str:
     return str(value)
 
 
+def option_texts(options: Mapping[str, OptionValue]) -> dict[str, str]:
+    return {key: _text_of(value) for key, value in options.items()}
+
+
 def native_options(options: Mapping[str, OptionValue]) -> _native.Options:
     native = _native.Options()
     native.enable_log()
-    for key, value in options.items():
-        text = _text_of(value)
+    for key, text in option_texts(options).items():
         if "\0" in key + text:
             raise Error(f"the option {key!r} holds a null character")
         native.set(key, text)

@@ -4,7 +4,7 @@ import os
 
 from npurt._error import Error
 
-AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+AnyPath = str | os.PathLike[str]
 
 
 def encoded(path: AnyPath) -> bytes:

@@ -2,10 +2,19 @@
 
 import threading
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from npurt import _native
 from npurt._arrays import Array, Input
 from npurt._error import Error
+
+# Some 30 years, which is never.
+_LONGEST_SECONDS = 1e9
+
+
+class Memory(NamedTuple):
+    held: int
+    peak: int
 
 
 class Session:
@@ -22,6 +31,28 @@ class Session:
         """As `Model.run`. A run that succeeds also advances the state."""
         with self._turn:
             return self._native.run(arrays, named)
+
+    def cancel(self) -> None:
+        """Makes the run in progress and all later ones fail, until `resume`."""
+        self._native.cancel()
+
+    def set_deadline(self, seconds: float) -> None:
+        """The same, once that time has passed from now. It replaces an earlier deadline."""
+        self._native.set_deadline(round(1e6 * min(max(seconds, 0), _LONGEST_SECONDS)))
+
+    def resume(self) -> None:
+        """Ends a cancel and removes the deadline."""
+        self._native.resume()
+
+    def trim(self) -> None:
+        """Frees the plans and the working memory. The state stays."""
+        with self._turn:
+            self._native.trim()
+
+    @property
+    def memory(self) -> Memory:
+        """The bytes of working memory and state on the host: now, and at most so far."""
+        return Memory(*self._native.memory())
 
     def get_state(self, name: str) -> Array | None:
         """A copy of the state, or None until a run or `set_state` gives it a value."""

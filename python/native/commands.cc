@@ -1,0 +1,51 @@
+// The commands, which share the module's copy of the runtime, and npu-convert's work as a function.
+#include "apps/commands.h"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "apps/convert/conversion.h"
+#include "python/native/bindings.h"
+
+namespace npurt::python {
+namespace {
+
+int call_command(const std::string& name, const nb::list& words) {
+  static const std::map<std::string, int (*)(int, char**)> kCommands = {{"npu-convert", npu_convert},
+                                                                        {"npu-format", npu_format},
+                                                                        {"npu-inspect", npu_inspect},
+                                                                        {"npu-run", npu_run}};
+  std::vector<char*> argv;
+  for (const nb::handle word : words) argv.push_back(const_cast<char*>(nb::cast<nb::bytes>(word).c_str()));
+  argv.push_back(nullptr);
+  return kCommands.at(name)(static_cast<int>(words.size()), argv.data());
+}
+
+nb::str convert(const nb::bytes& source, const nb::bytes& target, const std::string& weights,
+                std::optional<int64_t> group_size, bool full_range, const nb::bytes& samples,
+                const std::map<std::string, Shape>& shapes, const std::vector<std::string>& ties,
+                bool rewrite) {
+  const ConversionRequest request{
+      .model = source.c_str(),
+      .output = target.c_str(),
+      .import = {.input_shapes = shapes},
+      .rewrite = rewrite,
+      .weights = {.type = weight_type_named(weights), .group_size = group_size, .full_range = full_range},
+      .samples = samples.c_str(),
+      .ties = ties};
+  return text_of([&] {
+    const WithoutGil released;
+    return report_json(convert_model(request));
+  }());
+}
+
+}  // namespace
+
+void bind_commands(nb::module_& module) {
+  module.def("call_command", call_command);
+  module.def("convert", convert);
+}
+
+}  // namespace npurt::python
