@@ -15,6 +15,16 @@ bool holds_model_file(std::span<const std::byte> bytes, const std::string& name)
   return is_model_file(bytes);
 }
 
+// Where it always throws, nothing after it is linked: neither the importer nor the rewrites.
+void require_importer([[maybe_unused]] const std::string& name) {
+#ifdef NPURT_NO_IMPORTER
+  fail(
+      ErrorCode::kUnsupported,
+      "'{}' is not a converted model, and this build has no ONNX importer; use npu-convert from a full build",
+      name);
+#endif
+}
+
 Graph convert(Graph imported, bool rewrites = true) {
   if (rewrites) imported = rewrite(std::move(imported));
   pack_weights(imported);
@@ -38,6 +48,7 @@ Graph convert_onnx(const std::string& path, const ConvertOptions& options) {
   if (holds_model_file(path)) {
     fail(ErrorCode::kInvalidArgument, "'{}' is a converted model already; give the ONNX file", path);
   }
+  require_importer(path);
   Graph graph = import_onnx(path, options.import);
   if (options.after_import) options.after_import(graph);
   return convert(std::move(graph), options.rewrite);
@@ -57,9 +68,11 @@ std::shared_ptr<const Model> load_model(const std::string& path, const ModelOpti
 
 std::shared_ptr<const Model> load_model(SharedBytes bytes, const std::string& name,
                                         const ModelOptions& options, bool verify_weights) {
-  if (!holds_model_file(bytes.bytes, name))
+  if (!holds_model_file(bytes.bytes, name)) {
+    require_importer(name);
     return make_model({convert(import_onnx(std::move(bytes), name, {.custom_ops = options.custom_ops}))},
                       name, options);
+  }
   if (options.log && reinterpret_cast<uintptr_t>(bytes.bytes.data()) % kAlignment != 0) {
     options.log(LogLevel::kWarning,
                 fmt::format("the model's {} bytes are copied, as they are not aligned to {}",

@@ -8,6 +8,7 @@
 #include "backends/cpu/scaled_weights.h"
 #include "backends/reference/reference_backend.h"
 #include "fusion/dvm/registry.h"
+#include "graph/built_ops.h"
 #include "graph/op_def.h"
 
 namespace npurt::cpu {
@@ -93,8 +94,16 @@ constexpr KernelTraits kBytePool{
     .name = "int8_pool", .strided_batch = true, .input = Input::kBlocked, .blocked_output = true};
 constexpr KernelTraits kRecurrence{.name = "recurrence", .strided_inputs = true};
 
+// Blanks the entries of the ops that a trimmed build lacks, so that their kernels are not linked.
+consteval auto only_built(auto entries) {
+  for (Entry& entry : entries) {
+    if (!is_built(entry.op)) entry = {};
+  }
+  return entries;
+}
+
 // The first entry that takes a node runs it.
-constexpr std::array kEntries{
+constexpr std::array kEntries = only_built(std::array{
     Entry{"MatMul", is_f32, on_strides("matmul"), bind_matmul, kTwins},
     Entry{"IntegerMatMul", takes_byte_matmul, kByteMatMul, bind_byte_matmul},
     Entry{"QuantMatMul", takes_byte_matmul, kByteMatMul, bind_byte_matmul},
@@ -123,7 +132,7 @@ constexpr std::array kEntries{
     Entry{"Rnn", takes_recurrence, kRecurrence, bind_recurrence},
     Entry{"Gru", takes_recurrence, kRecurrence, bind_recurrence},
     Entry{"Lstm", takes_recurrence, kRecurrence, bind_recurrence},
-};
+});
 
 class CpuKernel : public Kernel {
  public:

@@ -1,6 +1,8 @@
 // The core ops. Each file in this folder that defines some offers them through one function.
 #include <algorithm>
+#include <array>
 
+#include "graph/built_ops.h"
 #include "graph/op_def.h"
 
 namespace npurt {
@@ -40,49 +42,57 @@ std::vector<OpDef> expect_ops();
 
 namespace {
 
-using Family = std::vector<OpDef> (*)();
+struct Family {
+  std::vector<OpDef> (*define)() = nullptr;
+  std::string_view names;  // Empty for one that every build has.
+};
 
-std::vector<Family> families() {
-  return {
-      // Tensor ops.
-      cast_ops,
-      control_ops,
-      custom_ops,
-      elementwise_ops,
-      indexing_ops,
-      ngram_ops,
-      pad_ops,
-      random_ops,
-      rearrange_ops,
-      reduce_ops,
-      reshape_ops,
-      search_ops,
-      slice_ops,
-
-      // Neural-network ops.
-      suppression_ops,
-      spectrum_ops,
-      roi_pooling_ops,
-      recurrent_ops,
-      grid_sample_ops,
-      determinant_ops,
-      resize_ops,
-      pooling_ops,
-      normalization_ops,
-      matmul_ops,
-      quantized_ops,
-      convolution_ops,
-      integer_product_ops,
-      attention_ops,
-      rotary_ops,
-      expect_ops,
-  };
+// One that a trimmed build links only if it has one of the named ops.
+consteval Family optional_family(std::vector<OpDef> (*define)(), std::string_view names) {
+  return {any_word(names, is_built) ? define : nullptr, names};
 }
+
+constexpr std::array kFamilies{
+    Family{cast_ops},
+    Family{elementwise_ops},
+    Family{indexing_ops},
+    Family{matmul_ops},
+    Family{rearrange_ops},
+    Family{reshape_ops},
+    Family{slice_ops},
+    optional_family(attention_ops, "Attention"),
+    optional_family(control_ops, "If Loop"),
+    optional_family(convolution_ops, "Conv ConvTranspose DeformConv"),
+    optional_family(custom_ops, "Custom"),
+    optional_family(determinant_ops, "Det"),
+    optional_family(expect_ops, "Expect"),
+    optional_family(grid_sample_ops, "GridSample"),
+    optional_family(integer_product_ops, "IntegerConv IntegerMatMul"),
+    optional_family(ngram_ops, "NGramCounts"),
+    optional_family(normalization_ops, "LayerNorm RmsNorm Softmax"),
+    optional_family(pad_ops, "Pad"),
+    optional_family(pooling_ops, "AveragePool Col2Im MaxPool MaxPoolIndices SumPool"),
+    optional_family(quantized_ops, "DynamicQuantize QuantGather QuantMatMul"),
+    optional_family(random_ops, "Random"),
+    optional_family(recurrent_ops, "Gru Lstm Rnn"),
+    optional_family(reduce_ops, "CumProd CumSum ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum"),
+    optional_family(resize_ops, "Resize"),
+    optional_family(roi_pooling_ops, "MaxRoiPool RoiAlign"),
+    optional_family(rotary_ops, "Rotary"),
+    optional_family(search_ops, "ArgMax ArgMin NonZero TopK Unique"),
+    optional_family(spectrum_ops, "DFT MelWeightMatrix"),
+    optional_family(suppression_ops, "NonMaxSuppression"),
+};
 
 std::vector<OpDef> sorted_ops() {
   std::vector<OpDef> ops;
-  for (const Family family : families()) {
-    for (OpDef& op : family()) ops.push_back(std::move(op));
+  for (const Family& family : kFamilies) {
+    if (family.define == nullptr) continue;
+    for (OpDef& op : family.define()) {
+      if (!family.names.empty() && !has_word(family.names, op.name))
+        fail(ErrorCode::kInternal, "op_list.cc does not name the op {} in its family", op.name);
+      if (is_built(op.name)) ops.push_back(std::move(op));
+    }
   }
   std::ranges::sort(ops, {}, &OpDef::name);
   return ops;
@@ -103,7 +113,15 @@ std::span<const OpDef* const> all_ops() {
 const OpDef* find_op(std::string_view name) {
   const std::span<const OpDef* const> ops = all_ops();
   const auto place = std::ranges::lower_bound(ops, name, {}, &OpDef::name);
-  return place != ops.end() && (*place)->name == name ? *place : nullptr;
+  if (place != ops.end() && (*place)->name == name) return *place;
+  // Refused here, so that no caller blames the model or the release.
+  if constexpr (kIsTrimmed) {
+    fail(ErrorCode::kUnsupported,
+         "the op {} is not in this build, which is trimmed to: {}; use the full library, or build with this "
+         "model among NPURT_MODELS",
+         name, kModelOps);
+  }
+  return nullptr;
 }
 
 }  // namespace npurt

@@ -1,0 +1,52 @@
+# The options that make the library smaller, as docs/deployment.md describes them. Each reaches the compiler in
+# a few source files only; the linker then drops whatever those no longer call.
+option(NPURT_IMPORTER "Build the ONNX importer and npu-convert" ON)
+set(NPURT_MODELS "" CACHE STRING "Converted models; the ops that none of them uses are left out, as is the importer")
+
+# The ops of a .fb file, those of its subgraphs included.
+function(npurt_ops_of_model model result)
+  if(NOT EXISTS "${model}" OR IS_DIRECTORY "${model}")
+    message(FATAL_ERROR "NPURT_MODELS: there is no file '${model}'")
+  endif()
+  find_program(FLATC_PROGRAM flatc REQUIRED)
+  set(work ${PROJECT_BINARY_DIR}/trimming)
+  file(MAKE_DIRECTORY ${work})
+  # flatc takes less than 2 GiB, and needs only the graph at the file's start.
+  execute_process(COMMAND head -c 2000000000 "${model}" OUTPUT_FILE ${work}/model.fb)
+  execute_process(COMMAND ${FLATC_PROGRAM} --json --strict-json ${PROJECT_SOURCE_DIR}/models/npurt.fbs -- model.fb
+                  WORKING_DIRECTORY ${work} RESULT_VARIABLE failed OUTPUT_QUIET ERROR_QUIET)
+  if(NOT failed)
+    set(field "^ *\"op\": \"([A-Za-z0-9]+)\",?$")
+    file(STRINGS ${work}/model.json ops REGEX "${field}")
+    list(TRANSFORM ops REPLACE "${field}" "\\1")
+  endif()
+  file(REMOVE_RECURSE ${work})
+  if(failed)
+    message(FATAL_ERROR "NPURT_MODELS: '${model}' is not a converted model; give a .fb file that npu-convert wrote")
+  endif()
+  set(${result} ${ops} PARENT_SCOPE)
+endfunction()
+
+# NPURT_OPS is defined for the files that include graph/built_ops.h.
+set(NPURT_OPS_DEFINITION "")
+if(NPURT_MODELS)
+  set(NPURT_IMPORTER OFF)
+  set(used "")
+  foreach(model IN LISTS NPURT_MODELS)
+    cmake_path(ABSOLUTE_PATH model BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+    npurt_ops_of_model("${model}" ops)
+    list(APPEND used ${ops})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${model}")
+  endforeach()
+  list(REMOVE_DUPLICATES used)
+  list(SORT used)
+  list(JOIN used " " used)
+  message(STATUS "Trimmed to the ops: ${used}")
+  set(NPURT_OPS_DEFINITION "NPURT_OPS=\"${used}\"")
+endif()
+
+if(NOT NPURT_IMPORTER)
+  message(STATUS "The importer is left out, and so are the tests and the Python package, which need it")
+  set(NPURT_PYTHON OFF)
+  set(NPURT_TESTS OFF)
+endif()
