@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(npurt VERSION 0.1.0 LANGUAGES C CXX)
+project(npurt VERSION 0.1.0 DESCRIPTION "An inference runtime for ONNX models" LANGUAGES C CXX)
 
 option(NPURT_TESTS "Build the tests" ON)
 option(NPURT_BENCH "Build the C++ benchmarks" OFF)
@@ -8,6 +8,7 @@ option(NPURT_PYTHON "Build the Python package, where Python has nanobind and Num
 include(GNUInstallDirs)
 include(cmake/build_settings.cmake)
 include(cmake/layer.cmake)
+include(cmake/trimming.cmake)
 
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(fmt REQUIRED)
@@ -23,6 +24,10 @@ add_subdirectory(backends)
 add_subdirectory(runtime)
 add_subdirectory(convert)
 add_subdirectory(apps)
+
+if(NOT SKBUILD)
+  add_subdirectory(packaging)
+endif()
 
 if(NPURT_PYTHON AND NOT CMAKE_CROSSCOMPILING)
   add_subdirectory(python)

@@ -19,7 +19,6 @@ set_target_properties(classify PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 target_link_libraries(classify PRIVATE npurt)
 add_executable(generate examples/generate.cc)
 target_link_libraries(generate PRIVATE npurt)
-install(FILES examples/classify.c examples/generate.cc DESTINATION ${CMAKE_INSTALL_DATADIR}/npurt/examples)
 
 # Everything that a user runs, without the tests.
 add_custom_target(apps DEPENDS classify generate)
@@ -33,7 +32,4 @@ foreach(job convert format inspect run)
   target_compile_definitions(${command} PRIVATE NPURT_COMMAND=npu_${job})
   target_link_libraries(${command} PRIVATE npurt_apps)
   add_dependencies(apps ${command})
-  set_target_properties(${command} PROPERTIES INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR}
-                                              BUILD_WITH_INSTALL_RPATH ON)
-  install(TARGETS ${command})
 endforeach()

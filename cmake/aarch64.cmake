@@ -1,5 +1,5 @@
 # Toolchain file for 64-bit Arm Linux, with Debian's cross compiler and with tests under qemu-user.
-# scripts/test_arm.sh unpacks the arm64 libraries into NPURT_ARM_ROOT. Header-only libraries are the host's.
+# scripts/configure_arm.sh unpacks the arm64 libraries into NPURT_ARM_ROOT. Header-only libraries are the host's.
 set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR aarch64)
 set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)

@@ -10,6 +10,9 @@ add_custom_command(OUTPUT ${generated}/npurt_generated.h DEPENDS ${schema}
 target_sources(npurt_runtime PRIVATE ${generated}/npurt_generated.h)
 target_include_directories(npurt_runtime SYSTEM PRIVATE ${generated} ${XXHASH_INCLUDE_DIR})
 set_source_files_properties(c_api/version.cc PROPERTIES COMPILE_DEFINITIONS NPURT_VERSION_TEXT="${PROJECT_VERSION}")
+if(NOT NPURT_IMPORTER)
+  set_source_files_properties(load.cc PROPERTIES COMPILE_DEFINITIONS NPURT_NO_IMPORTER)
+endif()
 
 # The ABI only grows, so the soname's number stays 1 whatever the release's is.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/c_api/exports.map)
@@ -17,8 +20,4 @@ add_library(npurt SHARED $<TARGET_OBJECTS:npurt_runtime>)
 target_link_libraries(npurt PRIVATE npurt_runtime)
 target_link_options(npurt PRIVATE LINKER:--version-script=${exports})
 target_include_directories(npurt INTERFACE include)
-set_target_properties(npurt PROPERTIES SOVERSION 1 VERSION 1.${PROJECT_VERSION} LINK_DEPENDS ${exports} INSTALL_RPATH $ORIGIN
-                                       PUBLIC_HEADER "include/npurt.h;include/npurt.hpp")
-
-install(TARGETS npurt)
-install(FILES ${schema} DESTINATION ${CMAKE_INSTALL_DATADIR}/npurt)
+set_target_properties(npurt PROPERTIES SOVERSION 1 VERSION 1.${PROJECT_VERSION} LINK_DEPENDS ${exports})

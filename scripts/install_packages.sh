@@ -1,12 +1,14 @@
 #!/usr/bin/env bash
-# Installs the Debian packages that are missing for the named purposes: build, test, lint, arm, avx512.
+# Installs the Debian packages that are missing for the named purposes: the keys below.
 set -euo pipefail
 
 declare -A packages=(
   [build]="cmake g++ make ninja-build doctest-dev flatbuffers-compiler flatbuffers-compiler-dev libcli11-dev
            libeigen3-dev libflatbuffers-dev libfmt-dev libhwy-dev libprotozero-dev libstb-dev libtbb-dev
            libxxhash-dev nlohmann-json3-dev"
-  [test]="ca-certificates python3 python3-venv"
+  [package]="binutils file"
+  [sanitize]="clang-14 libclang-rt-14-dev llvm-14"
+  [test]="ca-certificates file pkgconf python3 python3-venv"
   [lint]="ccache clang-format-14 clang-tidy-14 git"
   [arm]="g++-aarch64-linux-gnu qemu-user"
   [avx512]="bochs bochs-term bochsbios busybox-static cpio genisoimage isolinux syslinux-common vgabios"

@@ -1,42 +1,120 @@
-"""What `cmake --install` gives a user."""
+"""What the SDK gives a user: `cmake --install`, the archive and the Debian package."""
 
+import os
 import re
+import shlex
 import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from unittest import mock
 
-from harness import BUILD, DIGIT, DIGITS, CommandTest
+from harness import BUILD, DIGIT, DIGITS, CommandTest, np
 
 PROGRAM = """
 #include <npurt.hpp>
 int main(int, char** argv) { return npu::Model(argv[1]).inputs().at(0).rank == 4 ? 0 : 1; }
 """
+STRICT = ["-pedantic", "-Wall", "-Wextra", "-Werror"]
+SYSTEM_LIBRARY = re.compile(r"(ld-linux.*|libc|libdl|libgcc_s|libm|libpthread|libstdc\+\+)\.so")
 
 
-class InstallTest(CommandTest):
-    def setUp(self):
-        super().setUp()
-        self.call(shutil.which("cmake"), "--install", BUILD, "--prefix", "first")
-        self.prefix = (self.folder / "first").rename(self.folder / "moved")
-        self.library = next(self.prefix.rglob("libnpurt.so"))
+class SdkTest(CommandTest):
+    def tool(self, name, *arguments):
+        return self.call(shutil.which(name), *arguments).stdout
 
-    def build(self, compiler, standard, source):
-        flags = [standard, "-pedantic", "-Wall", "-Wextra", "-Werror", f"-I{self.prefix}/include"]
-        rpath = f"-Wl,-rpath,{self.library.parent}"
-        self.call(shutil.which(compiler), *flags, source, self.library, rpath)
-        return self.folder / "a.out"
+    def pkg_config(self, prefix, package):
+        folder = next(prefix.rglob("pkgconfig"))
+        with mock.patch.dict(os.environ, PKG_CONFIG_PATH=str(folder)):
+            return shlex.split(self.tool("pkg-config", "--cflags", "--libs", package))
 
+    def check_example_through_pkg_config(self, prefix):
+        source = prefix / "share/npurt/examples/classify.c"
+        for package in ("npurt", "npurt-static"):
+            self.tool("cc", "-std=c99", *STRICT, source, *self.pkg_config(prefix, package))
+            self.assertIn("digit 7", self.call(self.folder / "a.out", DIGITS, DIGIT).stdout)
+            self.assertEqual("libnpurt.so.1" in self.needs("a.out"), package == "npurt")
+
+    def needs(self, file):
+        return re.findall(r"NEEDED.*\[(.*)\]", self.tool("readelf", "-d", file))
+
+
+class InstallTest(SdkTest):
     def test_commands_and_programs_run_from_a_moved_prefix(self):
-        self.call(self.prefix / "bin/npu-convert", DIGITS, "-o", "m.fb")
-        self.assertTrue((self.prefix / "share/npurt/npurt.fbs").exists())
-        example = self.build("cc", "-std=c99", self.prefix / "share/npurt/examples/classify.c")
-        self.assertIn("digit 7", self.call(example, "m.fb", DIGIT).stdout)
+        self.tool("cmake", "--install", BUILD, "--prefix", "first")
+        prefix = (self.folder / "first").rename(self.folder / "moved")
+        self.call(prefix / "bin/npu-convert", DIGITS, "-o", "m.fb")
+        self.check_example_through_pkg_config(prefix)
         (self.folder / "main.cc").write_text(PROGRAM)
-        self.call(self.build("c++", "-std=c++11", "main.cc"), "m.fb")
+        self.tool("c++", "-std=c++11", *STRICT, "main.cc", *self.pkg_config(prefix, "npurt"))
+        self.call(self.folder / "a.out", "m.fb")
 
-    def test_the_library_exports_exactly_what_the_header_declares(self):
+
+class PackagesTest(SdkTest):
+    @classmethod
+    def setUpClass(cls):
+        folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
+        settings = ["--config", BUILD / "CPackConfig.cmake", "-DCPACK_DEBIAN_COMPRESSION_TYPE=none"]
+        subprocess.run(["cpack", *settings], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(["tar", "xf", next(folder.glob("*.tar.gz"))], cwd=folder, check=True)
+        cls.prefix = next(path for path in folder.glob("npurt-*") if path.is_dir())
+        cls.library = next(cls.prefix.rglob("libnpurt.so"))
+        cls.deb = next(folder.glob("*.deb"))
+
+    def test_the_examples_build_through_cmake(self):
+        share = self.prefix / "share/npurt"
+        self.tool(
+            "cmake", "-S", share / "examples", "-B", ".", f"-DCMAKE_PREFIX_PATH={self.prefix}"
+        )
+        self.tool("cmake", "--build", ".")
+        sample = (share / "sample/digits.onnx", share / "sample/digit.npy")
+        for program in ("classify", "classify_static"):
+            self.assertIn("digit 7", self.call(self.folder / program, *sample).stdout)
+
+        x = np.array([[1, 2], [-1, 0.5]])
+        self.call(
+            self.prefix / "bin/npu-run", "dense.fb", "-i", self.array("x.npy", x), "-o", "out"
+        )
+        powers = np.exp(x @ [[1, 0, -1], [2, 0.5, 0]] + [0, 1, 2])
+        np.testing.assert_allclose(self.output(), powers / powers.sum(1, keepdims=True), rtol=1e-5)
+
+    def test_the_example_builds_through_pkg_config(self):
+        self.check_example_through_pkg_config(self.prefix)
+
+    def test_the_archive_carries_what_it_needs(self):
+        for file in [*self.prefix.glob("bin/*"), *self.library.parent.glob("libnpurt*.so")]:
+            for name, place in re.findall(r"(\S+) => (\S+)", self.tool("ldd", file)):
+                if not SYSTEM_LIBRARY.match(name):
+                    self.assertTrue(Path(place).resolve().is_relative_to(self.prefix), name)
+        self.assertIn("Intel", (self.prefix / "share/doc/npurt/licences/tbb.txt").read_text())
+
+    def test_both_libraries_export_exactly_what_the_header_declares(self):
         header = (self.prefix / "include/npurt.h").read_text()
         declared = re.findall(r"^NPURT_API [^(]*\b(npurt_\w+)\(", header, re.MULTILINE)
-        symbols = self.call(shutil.which("nm"), "-D", "--defined-only", self.library).stdout
-        self.assertCountEqual([line.split()[-1] for line in symbols.splitlines()], declared)
         self.assertIn("npurt_session_run", declared)
-        dynamic = self.call(shutil.which("readelf"), "-d", self.library).stdout
-        self.assertIn("[libnpurt.so.1]", dynamic)
+        static = self.library.with_suffix(".a")
+        for table, library in (("--dynamic", self.library), ("--extern-only", static)):
+            symbols = self.tool("nm", table, "--defined-only", "--just-symbols", library)
+            self.assertCountEqual(symbols.split(), declared)
+        self.assertNotIn("COMDAT", self.tool("readelf", "--section-groups", static))
+        self.assertIn("[libnpurt.so.1]", self.tool("readelf", "-d", self.library))
+
+    def test_the_library_is_small_and_keeps_its_baseline(self):
+        self.assertLessEqual(self.library.stat().st_size, 6_000_000)
+        if os.confstr("CS_GNU_LIBC_VERSION") != "glibc 2.36":
+            self.skipTest("the baseline is that of a build on Debian 12")
+        files = [*self.prefix.glob("bin/*"), self.library, *self.library.parent.glob("npurt/*")]
+        versions = self.tool("readelf", "--version-info", *files)
+        self.assertLessEqual(max(map(int, re.findall(r"GLIBC_2\.(\d+)", versions))), 34)
+        self.assertLessEqual(max(map(int, re.findall(r"GLIBCXX_3\.4\.(\d+)", versions))), 29)
+
+    def test_the_debian_package_takes_its_libraries_from_the_system(self):
+        self.tool("dpkg-deb", "--extract", self.deb, "root")
+        prefix = self.folder / "root/usr"
+        self.call(prefix / "bin/npu-run", DIGITS, "-i", DIGIT)
+        self.check_example_through_pkg_config(prefix)
+        depends = self.tool("dpkg-deb", "--field", self.deb, "Depends")
+        for name in self.needs(self.library):
+            if not SYSTEM_LIBRARY.match(name):
+                self.assertIn(name.replace(".so.", ""), depends)
+                self.assertEqual(list(prefix.rglob(name)), [])

@@ -1,0 +1,64 @@
+# The SDK: what `cmake --install` writes, and the archive and Debian package that CPack makes of it.
+# Every path in it is relative, so it can be moved.
+include(CMakePackageConfigHelpers)
+include(dependencies.cmake)
+include(static_library.cmake)
+
+set(share ${CMAKE_INSTALL_DATADIR}/npurt)
+set(cmake_folder ${CMAKE_INSTALL_LIBDIR}/cmake/npurt)
+# Apart from the others, so that the host's own libraries are never looked up among them.
+set(carried_folder ${CMAKE_INSTALL_LIBDIR}/npurt)
+
+get_directory_property(commands DIRECTORY ../apps BUILDSYSTEM_TARGETS)
+list(FILTER commands INCLUDE REGEX "^npu-")
+if(NOT NPURT_IMPORTER)
+  list(REMOVE_ITEM commands npu-convert)
+endif()
+set(libraries npurt)
+if(TARGET npurt_cuda)
+  list(APPEND libraries npurt_cuda)
+endif()
+add_custom_target(sdk)
+add_dependencies(sdk ${commands} ${libraries} npurt_static)
+
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(${commands} PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib}/npurt BUILD_WITH_INSTALL_RPATH ON)
+set_target_properties(${libraries} PROPERTIES INSTALL_RPATH $ORIGIN/npurt)
+install(TARGETS ${commands} ${libraries} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+install(FILES ${static_library} TYPE LIB)
+install(DIRECTORY ../runtime/include/ TYPE INCLUDE)
+
+# By soname, since the archive has no other name for them and Debian has one only in its -dev packages.
+set(static_needs "")
+foreach(library ${NPURT_SHARED_DEPENDENCIES})
+  string(APPEND static_needs "-l:$<TARGET_SONAME_FILE_NAME:${library}> ")
+endforeach()
+string(APPEND static_needs "-lstdc++ -lm -ldl -lpthread")
+
+file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+file(RELATIVE_PATH lib_to_share ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_DATADIR}/npurt)
+function(npurt_install_template name folder)
+  file(READ ${name}.in text)
+  string(CONFIGURE "${text}" text @ONLY)
+  file(GENERATE OUTPUT ${name} CONTENT "${text}")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${name}.in)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${name} DESTINATION ${folder})
+endfunction()
+npurt_install_template(npurt.pc ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+npurt_install_template(npurt-static.pc ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+npurt_install_template(npurt-config.cmake ${cmake_folder})
+write_basic_package_version_file(npurt-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/npurt-config-version.cmake DESTINATION ${cmake_folder})
+
+install(FILES ../models/npurt.fbs DESTINATION ${share})
+install(DIRECTORY ../apps/examples ../models/sample DESTINATION ${share} USE_SOURCE_PERMISSIONS
+        PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY ../docs/ TYPE DOC)
+install(FILES ../LICENSE NOTICE TYPE DOC)
+npurt_install_licences(${CMAKE_INSTALL_DOCDIR}/licences Unspecified)
+
+# Only the archive asks for this component.
+install(IMPORTED_RUNTIME_ARTIFACTS ${NPURT_SHARED_DEPENDENCIES}
+        LIBRARY DESTINATION ${carried_folder} COMPONENT carried EXCLUDE_FROM_ALL)
+
+include(packages.cmake)

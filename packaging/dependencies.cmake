@@ -1,0 +1,34 @@
+# What a distribution of npurt has to bring along: shared libraries and licences.
+
+# Besides the C and C++ runtimes. Of Highway and FlatBuffers, an optimised build uses only the headers.
+set(NPURT_SHARED_DEPENDENCIES "")
+set(NPURT_STATIC_DEPENDENCIES "")
+foreach(library TBB::tbb fmt::fmt)
+  get_target_property(type ${library} TYPE)
+  if(type STREQUAL SHARED_LIBRARY)
+    list(APPEND NPURT_SHARED_DEPENDENCIES ${library})
+  else()
+    list(APPEND NPURT_STATIC_DEPENDENCIES ${library})
+  endif()
+endforeach()
+
+# npurt_install_licences(<folder> <component> [<Debian package>...])
+#
+# Installs the notices of the libraries in use and of any further packages, with the licences that they refer
+# to. They are the system's, and so those of the versions that were built in.
+function(npurt_install_licences folder component)
+  set(missing "")
+  foreach(package libcli11-dev libeigen3-dev libflatbuffers-dev libfmt-dev libhwy-dev libprotozero-dev libstb-dev
+                  libtbb-dev libxxhash-dev nlohmann-json3-dev ${ARGN})
+    set(notice /usr/share/doc/${package}/copyright)
+    if(NOT EXISTS ${notice})
+      list(APPEND missing ${notice})
+    endif()
+    string(REGEX REPLACE "^lib|3?-dev$" "" name ${package})
+    install(FILES ${notice} DESTINATION ${folder} RENAME ${name}.txt COMPONENT ${component} OPTIONAL)
+  endforeach()
+  foreach(licence Apache-2.0 CC0-1.0 MPL-2.0)
+    install(FILES /usr/share/common-licenses/${licence} DESTINATION ${folder} COMPONENT ${component} OPTIONAL)
+  endforeach()
+  set(NPURT_MISSING_LICENCES ${missing} PARENT_SCOPE)
+endfunction()
