@@ -63,7 +63,10 @@ nb::object owned(PyObject* object) {
 PyArrayObject* as_array(nb::handle array) { return reinterpret_cast<PyArrayObject*>(array.ptr()); }
 
 nb::object call_helper(const char* name, const auto&... arguments) {
-  return nb::module_::import_("npurt._arrays").attr(name)(arguments...);
+  // Importing may release the GIL, so it must not happen under the lock of a static's initialiser.
+  static nb::handle helpers;
+  if (!helpers) helpers = nb::module_::import_("npurt._arrays").release();
+  return helpers.attr(name)(arguments...);
 }
 
 nb::handle numpy_dtype(DType dtype) {

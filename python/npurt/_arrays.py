@@ -30,6 +30,12 @@ def dtype_named(name: DTypeLike) -> np.dtype[Any]:
 
 
 def array_or_capsule(value: Any, preferred: str) -> object:  # noqa: ANN401
+    if type(value).__module__ == "torch":
+        # The same view as DLPack's, several microseconds sooner.
+        try:
+            return value.numpy()
+        except TypeError:  # A dtype that NumPy lacks, or another device.
+            pass
     if hasattr(value, "__dlpack__"):
         try:
             return value.__dlpack__(max_version=(1, 0))

@@ -276,3 +276,11 @@ def test_python_exits_cleanly_while_a_daemon_thread_runs():
         time.sleep(0.05)"""
     result = subprocess.run([sys.executable, "-c", script], capture_output=True)
     assert (result.returncode, result.stderr) == (0, b"")
+
+
+def test_pytorch_tensors_are_read():
+    torch = pytest.importorskip("torch")
+    tensor = torch.from_numpy(MATRIX).T
+    assert_array_equal(loaded(NEGATE).run(tensor)[0], -MATRIX.T, strict=True)
+    model = loaded("(bfloat16[a,b] x) => (float[a,b] y) { y = Cast<to = 1>(x) }")
+    assert_array_equal(model.run(tensor.bfloat16())[0], MATRIX.T, strict=True)
