@@ -7,9 +7,9 @@ bundled oneTBB apart from npurt's, which has the same soname, and turn a crash i
 import multiprocessing
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -48,10 +48,14 @@ def _start(name: str, job: Job) -> tuple[str, list[np.ndarray]]:
 
 
 def _burst() -> list[float]:
+    return burst_of(_runtime.run)
+
+
+def burst_of(timed_run: Callable[[], float]) -> list[float]:
     deadline = time.perf_counter() + BURST_SECONDS
-    seconds = [_runtime.run()]
+    seconds = [timed_run()]
     while time.perf_counter() < deadline:
-        seconds.append(_runtime.run())
+        seconds.append(timed_run())
     _wait_until_idle()
     # The first run wakes the threads and refills the caches, which is nothing to one that outlasts
     # the burst.
@@ -88,7 +92,11 @@ class Worker:
         self._process.shutdown()
 
 
-def median_milliseconds(workers: dict[str, Worker], budget_seconds: float) -> dict[str, float]:
+class Bursts(Protocol):
+    def burst(self) -> list[float]: ...
+
+
+def median_milliseconds(workers: Mapping[str, Bursts], budget_seconds: float) -> dict[str, float]:
     """Gives the workers bursts in a rotating order until the budget is spent."""
     names = list(workers)
     seconds: dict[str, list[float]] = {name: [] for name in names}

@@ -1,0 +1,48 @@
+"""What PyTorch breaks into simpler ops before npurt sees a graph: all that the registry lacks."""
+
+import functools
+from collections.abc import Callable, Mapping
+
+import torch
+from torch._decomp import core_aten_decompositions, get_decompositions
+
+from npurt._torch.fused_layers import encoder_layer, multi_head_attention
+from npurt._torch.registry import REGISTRY, op_name
+
+aten = torch.ops.aten
+
+Table = dict[torch._ops.OpOverload, Callable[..., object]]
+
+# PyTorch can decompose these too, but does not by default.
+_FURTHER = """_batch_norm_no_update _batch_norm_with_update_functional _native_batch_norm_legit
+    _native_batch_norm_legit_functional bucketize copysign hypot linalg_vector_norm
+    repeat_interleave signbit"""
+
+
+def _for_npurt(defaults: Mapping[torch._ops.OpOverload, Callable[..., object]]) -> Table:
+    table = {
+        **defaults,
+        **get_decompositions([getattr(aten, name) for name in _FURTHER.split()]),
+        aten._native_multi_head_attention.default: multi_head_attention,
+        aten._transformer_encoder_layer_fwd.default: encoder_layer,
+    }
+    # A random op stays whole, and so in PyTorch, where it draws the numbers that it always does.
+    return {
+        op: decomposition
+        for op, decomposition in table.items()
+        if op_name(op) not in REGISTRY and not _is_random_kernel(op)
+    }
+
+
+def _is_random_kernel(op: torch._ops.OpOverload) -> bool:
+    return torch.Tag.nondeterministic_seeded in op.tags and not op._can_decompose()
+
+
+@functools.cache
+def for_compile() -> Table:
+    return _for_npurt(core_aten_decompositions())
+
+
+def for_export() -> Table:
+    """Not cached, as the defaults include the composite ops of libraries that are loaded by now."""
+    return _for_npurt(torch.export.default_decompositions().materialize())

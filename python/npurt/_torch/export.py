@@ -1,0 +1,114 @@
+"""npurt.from_torch: a model from a program of torch.export."""
+
+import torch
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.fx import Node
+from torch.utils import _pytree as pytree
+
+from npurt._error import Error
+from npurt._model import Model
+from npurt._options import OptionValue
+from npurt._torch import decompositions
+from npurt._torch.graph import Value
+from npurt._torch.lowering import Lowering, describe_refusals, obstacle, traced
+from npurt._torch.registry import traced_dtype
+from npurt._torch.size_limits import size_conditions, tracing_guards
+
+_WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+
+
+def from_torch(program: torch.export.ExportedProgram, /, **options: OptionValue) -> Model:
+    """Converts what `torch.export.export` gave. The model holds its own copy of the weights.
+
+    The options are those of `npurt.load`.
+    """
+    if not isinstance(program, torch.export.ExportedProgram):
+        raise Error(
+            f"from_torch takes an exported program, not a {type(program).__name__}; "
+            "make one with torch.export.export(module, example_inputs)"
+        )
+    guards = tracing_guards(program)
+    program = program.run_decompositions(decompositions.for_export())
+    lowering = Lowering()
+    inputs = _add_inputs(program, lowering)
+    lowering.require_of_inputs(size_conditions(program, guards, inputs))
+    lowering.lower(node for node in program.graph.nodes if node.op == "call_function")
+    problems = _state_problems(program)
+    if lowering.refusals:
+        problems.append(f"these ops are not supported:\n{describe_refusals(lowering.refusals)}")
+    if problems:
+        raise Error("cannot convert the program: " + "\nand ".join(problems), "unsupported")
+    outputs = _outputs(program, lowering)
+    if not outputs:
+        raise Error("cannot convert the program: it returns no tensor or number")
+    return lowering.finish(outputs, options)
+
+
+def _add_inputs(program: torch.export.ExportedProgram, lowering: Lowering) -> dict[str, Value]:
+    """Adds the weights too, and returns the inputs by name."""
+    weights = program.constants | program.state_dict
+    nodes = program.graph.find_nodes(op="placeholder")
+    inputs = {}
+    for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True):
+        given = weights[spec.target] if spec.kind in _WEIGHTS else traced(node)
+        reason = obstacle(given)
+        if reason and (node.users or spec.kind == InputKind.USER_INPUT):
+            message = f"cannot convert the program, because of '{spec.target or node.name}'"
+            raise Error(f"{message}: {reason}", "unsupported")
+        if spec.kind in _WEIGHTS:
+            lowering.add_constant(node, spec.target, given)
+        elif isinstance(spec.arg, ConstantArgument):
+            lowering.add_constant(node, node.name, spec.arg.value)
+        elif spec.kind == InputKind.USER_INPUT:
+            lowering.add_input(node, node.name)
+            inputs[node.name] = lowering.value(node)
+    return inputs
+
+
+def _state_problems(program: torch.export.ExportedProgram) -> list[str]:
+    kinds = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
+    written = [f"'{s.target}'" for s in program.graph_signature.output_specs if s.kind in kinds]
+    if not written:
+        return []
+    return [
+        f"it writes to its own {', '.join(written[:3])}{' and more' if written[3:] else ''}; "
+        "call eval() before the export, or make such state an input and an output"
+    ]
+
+
+def _result_names(program: torch.export.ExportedProgram) -> list[str]:
+    """The path to each leaf of the result: `output`, `output_1`, `logits` or `boxes.0`."""
+    spec = program.call_spec.out_spec
+    try:
+        # Flattening takes any leaves, but a class may check them or lack keys.
+        leaves = pytree.tree_unflatten([torch.empty(0)] * spec.num_leaves, spec)
+        paths = [path for path, _ in pytree.tree_flatten_with_path(leaves)[0]]
+    except (AttributeError, IndexError, RuntimeError, TypeError, ValueError):
+        paths = []
+    names = []
+    for path in paths:
+        name = ".".join(str(key).strip(".[]'") for key in path)
+        names.append(f"output_{name}" if name[:1].isdigit() else name or "output")
+    is_usable = len(set(names)) == len(names) == spec.num_leaves
+    return names if is_usable else [f"output_{i}" for i in range(spec.num_leaves)]
+
+
+def _outputs(program: torch.export.ExportedProgram, lowering: Lowering) -> dict[str, Value]:
+    """The results, and then the new values of the inputs that the program writes to."""
+    names = iter(_result_names(program))
+    results, updates = {}, {}
+    returned = program.graph.output_node().args[0]
+    for each, spec in zip(returned, program.graph_signature.output_specs, strict=True):
+        if spec.kind == OutputKind.USER_INPUT_MUTATION:
+            updates[f"{spec.target}_after"] = lowering.value(each)
+        elif spec.kind == OutputKind.USER_OUTPUT:
+            name = next(names)
+            if isinstance(each, Node):
+                results[name] = lowering.value(each)
+            elif isinstance(each, int | float):
+                results[name] = lowering.graph.operand(each, traced_dtype(each))
+    for name, value in updates.items():
+        while name in results:
+            name += "_"
+        results[name] = value
+    return results

@@ -1,0 +1,198 @@
+"""Walks an aten graph, and builds the graph of core ops that computes the same."""
+
+import copy
+import operator
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from npurt._error import Error
+from npurt._model import Model
+from npurt._options import OptionValue, native_options
+from npurt._torch import ops  # noqa: F401 (it fills the registry)
+from npurt._torch.graph import DTYPE_NUMBERS, Graph, Refusal, Value
+from npurt._torch.registry import lower_call, op_name, traced_dtype
+
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def traced(node: Node) -> Any:  # noqa: ANN401
+    """The fake tensors or symbolic numbers that PyTorch computed for a node."""
+    return node.meta.get("val")
+
+
+def obstacle(value: object) -> str | None:
+    """Why npurt cannot hold this, or some part of it."""
+    if isinstance(value, torch.Tensor):
+        if value.dtype not in DTYPE_NUMBERS:
+            return f"npurt does not take {value.dtype} from PyTorch"
+        if value.device.type != "cpu":
+            return f"a tensor is on the device '{value.device}', not on the CPU"
+        if value.layout != torch.strided or value.is_nested or value.is_neg():
+            return "a tensor is sparse, nested or lazily negated"
+    elif isinstance(value, list | tuple):
+        return next(filter(None, map(obstacle, value)), None)
+    elif isinstance(value, complex):
+        return "npurt has no complex numbers"
+    return None
+
+
+def _tagged(value: Value, expected: object) -> Value:
+    value = copy.copy(value)
+    vars(value).pop("fixed_sizes", None)
+    value.traced = expected
+    return value
+
+
+class Lowering:
+    """Add the inputs and constants, lower the nodes in their order, and finish."""
+
+    def __init__(self) -> None:
+        self.graph = Graph()
+        self.refusals: dict[Node, str] = {}
+        self._values: dict[Node, Any] = {}
+        self._inputs: list[Value] = []
+        # An input and an axis for each expression that is the size of one.
+        self._axes: dict[object, tuple[Value, int]] = {}
+
+    def add_input(self, node: Node, name: str) -> None:
+        self._values[node] = value = self._port(traced(node), name)
+        if isinstance(value, Value):
+            self._inputs.append(value)
+        for axis, size in enumerate(getattr(traced(node), "shape", ())):
+            if value is not None and isinstance(size, torch.SymInt):
+                self._axes.setdefault(size.node.expr, (value, axis))
+
+    def add_constant(self, node: Node, name: str, constant: object) -> None:
+        if obstacle(constant) is not None:
+            constant = None
+        elif isinstance(constant, torch.Tensor):
+            constant = _tagged(self.graph.constant(name, constant), constant)
+        self._values[node] = constant
+
+    def add_size(self, node: Node) -> bool:
+        """Defines a symbolic integer that is fixed or is an input's size. False for any other."""
+        if not isinstance(traced(node), torch.SymInt):
+            return False
+        expression = traced(node).node.expr
+        if expression.is_Integer:
+            self._values[node] = int(expression)
+        elif expression in self._axes:
+            value, axis = self._axes[expression]
+            size = self.graph.operand(value.size(axis), torch.int64)
+            self._values[node] = _tagged(size, traced(node))
+        else:
+            return False
+        return True
+
+    def value(self, node: Node) -> Value:
+        value = self._values[node]
+        return self.graph.operand(value, traced_dtype(traced(node)))
+
+    def lower(self, nodes: Iterable[Node]) -> None:
+        """An op that is refused is noted and gives way to an input, so that all such are found."""
+        for node in nodes:
+            if node.target is operator.getitem:
+                source, index = node.args
+                self._values[node] = self._values[source] and self._values[source][index]
+            elif not self.add_size(node):
+                try:
+                    self._values[node] = self._call(node)
+                except (Refusal, Error) as reason:
+                    self.refusals[node] = str(reason)
+                    self._values[node] = self._port(traced(node), node.name)
+
+    def finish(self, outputs: Mapping[str, Value], options: Mapping[str, OptionValue]) -> Model:
+        outputs = dict(outputs)
+        # An assertion copies the value that carries it.
+        carrier = min(outputs, key=lambda name: _cost_of_copy(outputs[name]))
+        for condition, message in self.graph.assertions:
+            outputs[carrier] = outputs[carrier].expecting(condition, message)
+        for name, value in outputs.items():
+            self.graph.native.output(name, value.index)
+        return Model(self.graph.native.finish(native_options(options)), options)
+
+    def require_of_inputs(self, conditions: Iterable[tuple[Value, str]]) -> None:
+        """Has each run check conditions on sizes before it computes. Call it before lower()."""
+        used = [n for n, value in self._values.items() if n.users and value in self._inputs]
+        if not used:
+            return
+        carrier = min(used, key=lambda node: _cost_of_copy(self._values[node]))
+        for condition, message in conditions:
+            checked = self._values[carrier].expecting(condition, message)
+            self._values[carrier] = _tagged(checked, traced(carrier))
+
+    def _port(self, expected: object, name: str) -> object:
+        if isinstance(expected, list | tuple):
+            return [self._port(each, name) for each in expected]
+        if obstacle(expected) or not isinstance(expected, (torch.Tensor, *SYMBOLIC)):
+            return expected if isinstance(expected, int | float) else None
+        port = self.graph.input(name, traced_dtype(expected), getattr(expected, "shape", ()))
+        return _tagged(port, expected)
+
+    def _call(self, node: Node) -> object:
+        expected = traced(node)
+        operands = [traced(each) for each in node.all_input_nodes]
+        if reason := obstacle([expected, *operands, *node.args, *node.kwargs.values()]):
+            raise Refusal(reason)
+        self.graph.native.set_origin(node.name)
+        args = [self._argument(arg) for arg in node.args]
+        kwargs = {name: self._argument(arg) for name, arg in node.kwargs.items()}
+        result: Any = lower_call(self.graph, node.target, args, kwargs, expected)
+        if not isinstance(result, list | tuple):
+            return None if expected is None else self._conform(result, expected, node.name)
+        results: list[object] = [None] * len(result)
+        for user in node.users:
+            if user.target is not operator.getitem:
+                results = [self._conform(*pair, "") for pair in zip(result, expected, strict=True)]
+            elif user.users:
+                index = user.args[1]
+                results[index] = self._conform(result[index], expected[index], user.name)
+        return results
+
+    def _argument(self, arg: object) -> object:
+        if isinstance(arg, list | tuple):
+            return [self._argument(each) for each in arg]
+        # What has no value, such as a subgraph, is read only by ops that are refused.
+        return self._values.get(arg) if isinstance(arg, Node) else arg
+
+    def _conform(self, result: Any, expected: object, name: str) -> object:  # noqa: ANN401
+        """Gives a result PyTorch's dtype, and refuses it if its sizes are not PyTorch's."""
+        result = result() if callable(result) else result
+        if result is None:
+            raise Refusal("npurt computes only its main result, and the graph reads another")
+        if not isinstance(result, Value):
+            return result
+        sizes = self.graph.inferred_sizes(result)
+        wanted = tuple(getattr(expected, "shape", ()))
+        if not wanted and sizes == (1,):
+            result, sizes = result.squeeze([0]), ()
+        if len(sizes) != len(wanted) or any(
+            size is not None and isinstance(other, int) and size != other
+            for size, other in zip(sizes, wanted, strict=True)
+        ):
+            raise Refusal(f"npurt would give the sizes {sizes}, where PyTorch gives {wanted}")
+        result = result.to(traced_dtype(expected))
+        self.graph.native.name(result.index, name)
+        return _tagged(result, expected)
+
+
+def _cost_of_copy(value: Value) -> int:
+    cost = value.dtype.itemsize
+    for size in value.fixed_sizes:
+        cost *= 64 if size is None else size
+    return cost
+
+
+def describe_refusals(refusals: Mapping[Node, str]) -> str:
+    """A line for each op and reason."""
+    groups: dict[tuple[str, str], list[Node]] = {}
+    for node, reason in refusals.items():
+        groups.setdefault((op_name(node.target), reason), []).append(node)
+    lines = []
+    for (name, reason), nodes in groups.items():
+        others = f" and {len(nodes) - 1} more" if len(nodes) > 1 else ""
+        lines.append(f"  {name}, at '{nodes[0].name}'{others}: {reason}")
+    return "\n".join(lines)

@@ -1,0 +1,153 @@
+"""npurt.from_torch."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("torch")
+
+import torch
+from torch import nn
+from torch.export import Dim, export
+from torch_agreement import Function, assert_agrees
+
+import npurt
+
+
+def convert(function, *inputs, shapes=None):
+    program = export(Function(function), inputs, dynamic_shapes=shapes and {"inputs": shapes})
+    return npurt.from_torch(program)
+
+
+class Scorer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(4, 3)
+        self.register_buffer("saved", torch.randn(3))
+        self.register_buffer("unsaved", torch.randn(3), persistent=False)
+        self.constant = torch.randn(3)
+
+    def forward(self, x, *, gain, power):
+        y = (self.linear(x) + self.saved + self.unsaved) * self.constant * gain**power
+        return {"scores": y, "more": (y.argmax(1), None, {"rows": x.size(0)}), "same": x}
+
+
+def test_ports_weights_and_saving(tmp_path):
+    module, gain = Scorer(), torch.tensor(2.0)
+    shapes = {"x": {0: Dim("batch")}, "gain": None, "power": None}
+    program = export(
+        module, (torch.randn(5, 4),), {"gain": gain, "power": 2}, dynamic_shapes=shapes
+    )
+    model = npurt.from_torch(program, threads=1)
+    assert [port.name for port in model.inputs] == ["x", "gain"]
+    assert [port.name for port in model.outputs] == ["scores", "more.0", "more.2.rows", "same"]
+    assert model.outputs[0].shape == (model.inputs[0].shape[0], 3)
+
+    samples = [torch.randn(rows, 4) for rows in (0, 1, 7)]
+    expected = [module(x, gain=gain, power=2) for x in samples]
+    for weight in module.linear.weight, module.linear.bias, module.constant:
+        weight.data.zero_()
+    model.save(tmp_path / "model.fb")
+    for each in model, npurt.load(tmp_path / "model.fb"):
+        for x, result in zip(samples, expected, strict=True):
+            assert_agrees(each.run(gain=gain, x=x), result)
+
+
+def test_arithmetic_on_dynamic_sizes():
+    def function(x):
+        rows, columns = x.shape
+        half = x[: rows // 2, -1:].expand(-1, columns + 1)
+        return half * rows**-0.5, torch.arange(rows * columns).view(columns, -1) % rows
+
+    model = convert(function, torch.randn(8, 5), shapes=([Dim.AUTO, Dim.AUTO],))
+    assert [port.name for port in model.outputs] == ["output_0", "output_1"]
+    for x in torch.randn(6, 3), torch.randn(11, 9):
+        assert_agrees(model.run(x), function(x))
+
+
+def test_sizes_that_depend_on_data():
+    def function(x):
+        return x[x > 0].cumsum(0), x.nonzero(), x.new_ones((x > 0).sum().item())
+
+    model = convert(function, torch.randn(3, 4))
+    for x in torch.randn(3, 4), torch.zeros(3, 4):
+        assert_agrees(model.run(x), function(x))
+
+
+def test_sizes_that_the_export_rules_out_are_refused():
+    n = Dim("n", min=4, max=8)
+    model = convert(
+        lambda x, y: (x + 1, y + 1), torch.ones(5), torch.ones(11), shapes=([n], [2 * n + 1])
+    )
+    assert_agrees(
+        model.run(torch.ones(8), torch.ones(17)), [torch.full([8], 2.0), torch.full([17], 2.0)]
+    )
+    for sizes, message in (
+        ((3, 7), "at least 4"),
+        ((9, 19), "at most 8"),
+        ((5, 12), r"2\*s\d+ \+ 1"),
+    ):
+        with pytest.raises(npurt.Error, match=message):
+            model.run(*map(torch.ones, sizes))
+
+
+def test_sizes_that_would_take_another_branch_are_refused():
+    model = convert(lambda x: x + 1 if x.size(0) % 3 else x, torch.ones(4), shapes=([Dim.AUTO],))
+    assert_agrees(model.run(torch.ones(1)), torch.full([1], 2.0))
+    with pytest.raises(npurt.Error, match="axis 0 of 'inputs_0'"):
+        model.run(torch.ones(6))
+
+
+def test_what_pytorch_raises_on_fails_the_run():
+    model = convert(lambda x, i: (x.index_select(0, i), 7 // i), torch.ones(3), torch.tensor([1]))
+    for index, message in (-1, "negative"), (3, "out of range"), (0, "divided by zero"):
+        with pytest.raises(npurt.Error, match=message):
+            model.run(torch.ones(3), torch.tensor([index]))
+
+
+def test_an_input_that_is_written_comes_back():
+    model = convert(lambda x: x.mul_(2) + 1, torch.ones(2))
+    assert [port.name for port in model.outputs] == ["output", "inputs_0_after"]
+    assert_agrees(model.run(torch.ones(2)), [torch.full([2], 3.0), torch.full([2], 2.0)])
+
+
+def test_one_error_lists_every_unsupported_op():
+    with pytest.raises(npurt.Error) as caught:
+        convert(lambda x: (x.lgamma().relu().lgamma(), x.cummax(0)[0] + 1), torch.ones(3))
+    assert caught.value.code == "unsupported"
+    assert str(caught.value).splitlines()[1:] == [
+        "  aten.lgamma, at 'lgamma' and 1 more: npurt has no such op",
+        "  aten.cummax, at 'cummax': npurt has no such op",
+    ]
+
+
+def test_what_cannot_be_converted_names_the_remedy():
+    with pytest.raises(npurt.Error, match=r"running_mean.*eval\(\)"):
+        npurt.from_torch(export(nn.BatchNorm1d(3), (torch.randn(4, 3),)))
+    with pytest.raises(npurt.Error, match=r"torch\.export\.export"):
+        npurt.from_torch(nn.ReLU())
+    with pytest.raises(npurt.Error, match=r"inputs_0.*complex64"):
+        convert(torch.abs, torch.ones(2, dtype=torch.complex64))
+
+
+def test_lstm_stays_whole():
+    module, x = nn.LSTM(3, 8, 2, bidirectional=True).eval(), torch.randn(5, 2, 3)
+    model = npurt.from_torch(export(module, (x,)))
+    assert [each.op for each in model.placements].count("Lstm") == 4
+    assert_agrees(model.run(x), module(x))
+
+
+def test_foreach_ops_are_one_launch(tmp_path):
+    def function(*xs):
+        return torch._foreach_sqrt(torch._foreach_add(torch._foreach_mul(xs, xs), [1, 2, 3]))
+
+    xs = torch.randn(5), torch.randn(30, 40), torch.randn(2, 3, 4)
+    model = convert(function, *xs)
+    assert_agrees(model.run(*xs), function(*xs))
+    model.save(tmp_path / "model.fb")
+    command = [Path(os.environ["NPURT_BUILD"], "bin", "npu-inspect"), tmp_path / "model.fb"]
+    report = json.loads(subprocess.check_output([*command, "--plan", "--json"]))
+    assert [step["launch"] for step in report["plan"]["kernels"]] == [0, 0, 0]
