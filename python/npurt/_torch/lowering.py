@@ -59,10 +59,11 @@ class Lowering:
 
     def add_input(self, node: Node, name: str) -> None:
         self._values[node] = value = self._port(traced(node), name)
-        if isinstance(value, Value):
-            self._inputs.append(value)
+        if not isinstance(value, Value):
+            return
+        self._inputs.append(value)
         for axis, size in enumerate(getattr(traced(node), "shape", ())):
-            if value is not None and isinstance(size, torch.SymInt):
+            if isinstance(size, torch.SymInt):
                 self._axes.setdefault(size.node.expr, (value, axis))
 
     def add_constant(self, node: Node, name: str, constant: object) -> None:

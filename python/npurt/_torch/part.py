@@ -105,7 +105,7 @@ class Part:
         self._has_lost_a_build = False
         self._rebuilds_in_a_row = 0
 
-    def run(self, weights: list[Tensor], inputs: list[object]) -> list[object]:
+    def run(self, weights: list[Tensor], inputs: list[Tensor | float]) -> list[object]:
         with self._lock:
             model = self._model_for(weights)
             inputs += [weights[index] for index in self._thawed]

@@ -130,7 +130,7 @@ def masked_scatter(g: Graph, x: Value, mask: Value, source: Value) -> Value:
     return mask.where(taken, x.expand(sizes).flatten()).reshape(sizes)
 
 
-def _scatter(x: Value, dim: int, index: Value, source: Value, reduction: str) -> Value:
+def _scatter(x: Value, dim: int, index: Value, source: Value, reduction: str = "none") -> Value:
     if 0 in index.fixed_sizes:
         return x
     index = _from_start(index).as_vector()
@@ -140,8 +140,8 @@ def _scatter(x: Value, dim: int, index: Value, source: Value, reduction: str) ->
     return x.as_vector().apply("ScatterElements", index, source, axis=dim, reduction=reduction)
 
 
-lowers("scatter.src scatter.value", Rule.RESULT)(lambda g, *args: _scatter(*args, "none"))
-lowers("scatter_add", Rule.WIDEN)(lambda g, *args: _scatter(*args, "add"))
+lowers("scatter.src scatter.value", Rule.RESULT)(lambda g, *args: _scatter(*args))
+lowers("scatter_add", Rule.WIDEN)(lambda g, x, dim, index, y: _scatter(x, dim, index, y, "add"))
 
 
 @lowers("scatter_reduce.two", Rule.WIDEN, NUMBERS)
@@ -157,7 +157,7 @@ def scatter_reduce(
         "amin": ("min", limits.max if limits else math.inf),
     }[kind]
     if not include_self:
-        x = _scatter(x, dim, index, g.operand(neutral, x.dtype), "none")
+        x = _scatter(x, dim, index, g.operand(neutral, x.dtype))
     result = _scatter(x, dim, index, source, reduction)
     if kind != "mean":
         return result
