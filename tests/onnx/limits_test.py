@@ -1,4 +1,4 @@
-"""Small files that ask for absurd ranks, sizes or memory are refused, and large sane ones are not."""
+"""Small files that ask for absurd ranks, sizes or memory are refused, and large sane ones run."""
 
 import unittest
 
