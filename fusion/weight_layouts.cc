@@ -47,8 +47,16 @@ StoredTensor in_layout(const StoredTensor& weight, const StorageDesc& desc) {
 class WeightPacker {
  public:
   void pack(Graph& graph) {
+    const Uses uses(graph);
+    std::vector<size_t> replaced(graph.values.size());
     for (Node& node : graph.nodes) {
-      for (size_t input = 0; input < node.inputs.size(); ++input) pack_input(graph, node, input);
+      for (size_t input = 0; input < node.inputs.size(); ++input) {
+        const ValueId old = node.inputs[input];
+        pack_input(graph, node, input);
+        // Letting go at once keeps a large model from being held twice.
+        if (node.inputs[input] != old && ++replaced[old] == uses.consumers[old].size() && !uses.is_output[old])
+          graph.values[old].constant.reset();
+      }
       for (const auto& [name, attribute] : std::vector(node.attributes.entries())) {
         const auto* subgraph = std::get_if<std::shared_ptr<const Graph>>(&attribute);
         if (subgraph == nullptr || !*subgraph) continue;
@@ -74,7 +82,7 @@ class WeightPacker {
         weight_layout(node, input, dtype, static_cast<int>(sizes.size()));
     if (!wanted || element_count(sizes) == 0 || value.constant->desc.layout == wanted->layout) return;
 
-    std::shared_ptr<const StoredTensor>& packed = packed_[{value.constant, wanted->name}];
+    std::shared_ptr<const StoredTensor>& packed = packed_[value.constant][wanted->name];
     if (!packed) {
       const StorageDesc desc = node.op->name == "MatMul" ? describe(dtype, sizes, Format::kFractalNZ, kBlock)
                                                          : describe(dtype, sizes, wanted->layout);
@@ -85,9 +93,8 @@ class WeightPacker {
     graph.values.push_back(std::move(value));
   }
 
-  std::map<std::pair<std::shared_ptr<const StoredTensor>, std::string_view>,
-           std::shared_ptr<const StoredTensor>>
-      packed_;
+  using ByLayout = std::map<std::string_view, std::shared_ptr<const StoredTensor>>;
+  std::map<std::weak_ptr<const StoredTensor>, ByLayout, std::owner_less<>> packed_;
 };
 
 }  // namespace

@@ -10,10 +10,7 @@ if [[ -z ${PYTHON:-} ]]; then
   .venv/bin/pip install --quiet --disable-pip-version-check -r tests/requirements.txt
 fi
 
-flags="-O1 -gline-tables-only -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS"
-flags+=" -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize=vptr,function"
-flags+=" -fsanitize-coverage-ignorelist=$PWD/tests/fuzz/unguided.txt"
 CMAKE_GENERATOR=Ninja cmake -S . -B build-sanitized --log-level=WARNING -DCMAKE_BUILD_TYPE=Sanitized \
-  -DCMAKE_C_COMPILER=clang-14 -DCMAKE_CXX_COMPILER=clang++-14 -DCMAKE_C_FLAGS="$flags" -DCMAKE_CXX_FLAGS="$flags" \
+  -DCMAKE_C_COMPILER=clang-14 -DCMAKE_CXX_COMPILER=clang++-14 -DCMAKE_PROJECT_INCLUDE="$PWD/cmake/sanitized.cmake" \
   -DNPURT_CUDA=OFF -DPython3_EXECUTABLE="${PYTHON:-$PWD/.venv/bin/python}"
 cmake --build build-sanitized --parallel "${JOBS:-$(nproc)}" --target "$@"

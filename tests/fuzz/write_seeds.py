@@ -17,8 +17,9 @@ ROOT = Path(__file__).resolve().parents[2]
 sys.path[:0] = [str(ROOT / "tests/onnx"), str(ROOT / "bench")]
 
 import commands  # noqa: E402
-import large_graphs  # noqa: E402
 from model_case import ModelCase, np, onnx  # noqa: E402
+
+import large_graphs  # noqa: E402
 
 MAX_BYTES = 1 << 14
 SEEDS_OF_A_KIND = 2

@@ -1,0 +1,22 @@
+# The settings of scripts/build_sanitized.sh, which gives this file as CMAKE_PROJECT_INCLUDE. They need Clang.
+
+# Of the checks left out, AddressSanitizer makes the first two, and the others need one copy of each type in a
+# process, which libraries with hidden symbols do not give.
+set(sanitizers -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize=null,object-size,vptr,function)
+add_link_options(${sanitizers})
+add_compile_options(${sanitizers} -O1 -gline-tables-only -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS
+                    -fsanitize-coverage-ignorelist=${PROJECT_SOURCE_DIR}/tests/fuzz/unguided.txt)
+
+# Instrumented code is slow to compile. The quick code generator and precompiled headers halve that time.
+add_compile_options("SHELL:-mllvm -fast-isel" "SHELL:-mllvm -optimize-regalloc=0")
+function(precompile_headers)
+  foreach(layer formats graph importers fusion backends runtime convert)
+    foreach(target npurt_${layer} ${layer}_test)
+      if(TARGET ${target})
+        target_precompile_headers(${target} PRIVATE <algorithm> <filesystem> <functional> <map> <memory> <optional>
+                                  <set> <span> <string> <unordered_map> <variant> <vector> <fmt/core.h>)
+      endif()
+    endforeach()
+  endforeach()
+endfunction()
+cmake_language(DEFER CALL precompile_headers)
