@@ -54,7 +54,8 @@ class WeightPacker {
         const ValueId old = node.inputs[input];
         pack_input(graph, node, input);
         // Letting go at once keeps a large model from being held twice.
-        if (node.inputs[input] != old && ++replaced[old] == uses.consumers[old].size() && !uses.is_output[old])
+        if (node.inputs[input] != old && ++replaced[old] == uses.consumers[old].size() &&
+            !uses.is_output[old])
           graph.values[old].constant.reset();
       }
       for (const auto& [name, attribute] : std::vector(node.attributes.entries())) {

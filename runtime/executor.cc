@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "graph/limits.h"
 #include "runtime/device_instance.h"
 #include "runtime/device_link.h"
 #include "runtime/loop_runner.h"
@@ -11,6 +12,9 @@ namespace npurt {
 namespace {
 
 constexpr size_t kMaxVariants = 8;
+// Each cut holds all the nodes after it, and is destroyed inside the one before it.
+constexpr int64_t kMaxCuts = 2048;
+constexpr int64_t kMaxNodesAfterCuts = 4 * kMaxNodes;
 
 }  // namespace
 
@@ -124,7 +128,14 @@ bool Executor::prepare(std::span<const Tensor> inputs, OutputStore& outputs) {
 void Executor::run(std::span<const Tensor> inputs, OutputStore& outputs) {
   Executor* executor = this;
   Entry* entry = &select(inputs);
-  while (entry->rest) {
+  for (int64_t cuts = 1, nodes = 0; entry->rest; ++cuts) {
+    nodes += std::ssize(entry->variant.rest->graph().nodes);
+    if (cuts > kMaxCuts || nodes > kMaxNodesAfterCuts) {
+      fail(ErrorCode::kUnsupported,
+           "sizes or branches depend on data {} times in a row, which is too often for a model of this size; "
+           "export the repeated part as a Loop",
+           cuts);
+    }
     entry->run_to_cut(executor->symbols_, inputs);
     inputs = entry->rest_inputs;
     executor = entry->rest.get();

@@ -3,6 +3,7 @@
 #include "base/aligned_buffer.h"
 #include "base/checked.h"
 #include "graph/infer.h"
+#include "graph/limits.h"
 #include "graph/op_def.h"
 #include "graph/scaled_constants.h"
 #include "npurt_generated.h"
@@ -13,6 +14,7 @@ namespace npurt {
 namespace {
 
 constexpr auto kDamaged = ErrorCode::kInvalidModel;
+constexpr int kMaxLayoutParts = 2 * kMaxRank;
 using Bytes = std::span<const std::byte>;
 
 const fb::Model& verified_root(Bytes file) {
@@ -154,10 +156,13 @@ class Decoder {
                      .origin_format = base_format(format),
                      .format = format,
                      .c0 = saved.c0()};
+    check_rank(std::ssize(desc.base_sizes));
     if (saved.origin_format()) desc.origin_format = static_cast<Format>(*saved.origin_format());
     for (const fb::LayoutPart& part : elements(saved.layout())) {
       desc.layout.push_back({part.axis(), part.block(), part.merged()});
     }
+    if (std::ssize(desc.layout) > kMaxLayoutParts)
+      fail(ErrorCode::kUnsupported, "its layout has over {} parts", kMaxLayoutParts);
     return rebuild_saved(desc);
   }
 
@@ -273,6 +278,7 @@ class Decoder {
 
   Graph graph(const fb::Graph& saved, int depth) {
     if (depth > kMaxFileNesting) fail(kDamaged, "its subgraphs nest more than {} deep", kMaxFileNesting);
+    if (saved.nodes() != nullptr) check_node_count(node_count_ += saved.nodes()->size());
     const auto decode_port = [&](const fb::Port* item) { return port(*item); };
     Graph graph{list(saved.values(), [&](const fb::Value* item) { return value(*item); }),
                 list(saved.nodes(), [&](const fb::Node* item) { return node(*item, depth); }),
@@ -294,6 +300,7 @@ class Decoder {
   bool verify_weights_;
   Bytes section_;
   int64_t budget_ = 0;
+  int64_t node_count_ = 0;
   std::vector<std::shared_ptr<const StoredTensor>> weights_;
   int64_t weights_read_ = 0;
   int64_t weights_without_checksum_ = 0;

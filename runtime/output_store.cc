@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/overlap.h"
 #include "runtime/state_store.h"
 
 namespace npurt {
@@ -18,11 +17,10 @@ OutputStore::OutputStore(size_t count, StateStore* states)
 
 void OutputStore::begin(std::span<const Tensor> inputs, std::span<const std::span<std::byte>> targets) {
   targets_ = targets;
+  read_.assign(inputs, [](const Tensor& input) { return input.bytes(); });
   for (size_t index = state_count_; index < own_.size(); ++index) {
     const auto is_read = [&](const DeviceBuffer& buffer) {
-      return std::any_of(inputs.begin(), inputs.end(), [&](const Tensor& input) {
-        return overlap(input.bytes(), {buffer.data(), static_cast<size_t>(buffer.size())});
-      });
+      return read_.overlaps({buffer.data(), static_cast<size_t>(buffer.size())});
     };
     if (!is_read(own_[index])) continue;
     std::swap(own_[index], spare_[index]);

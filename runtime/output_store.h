@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "base/memory_ranges.h"
 #include "formats/tensor.h"
 #include "runtime/device_buffer.h"
 
@@ -39,6 +40,7 @@ class OutputStore {
   std::vector<DeviceBuffer> spare_;
   std::vector<const Device*> devices_;
   std::span<const std::span<std::byte>> targets_;
+  MemoryRanges read_;  // The inputs of the run.
   StateStore* states_;
   size_t state_count_;
 };

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "formats/element.h"
+#include "graph/limits.h"
 #include "graph/ops/iteration.h"
 
 namespace npurt::onnx {
@@ -12,8 +13,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Nothing in the file backs a sparse tensor's size, so it needs a limit of its own.
-constexpr int64_t kMaxSparseBytes = int64_t{1} << 32;
+// Nothing in a file backs the size of a sparse tensor, or of one that is read many times.
+constexpr int64_t kUnbackedBytes = int64_t{1} << 32;
+constexpr int64_t kBytesPerFileByte = 16;
 
 int entry_bytes(DType dtype) { return std::max(dtype_bits(dtype) / 8, 1); }
 
@@ -81,19 +83,36 @@ std::string_view TensorReader::message() const {
   return {reinterpret_cast<const char*>(file_.bytes.data()), file_.bytes.size()};
 }
 
+void TensorReader::spend(DType dtype, const Shape& shape) {
+  check_element_count(shape);
+  const int64_t spent = spent_bytes_ + byte_size(dtype, element_count(shape));
+  if (spent > kUnbackedBytes + kBytesPerFileByte * (std::ssize(file_.bytes) + external_bytes_)) {
+    fail(ErrorCode::kUnsupported,
+         "the model's sparse and repeated tensors pass 4 GiB; store each once and dense, as external data");
+  }
+  spent_bytes_ = spent;
+}
+
 Tensor TensorReader::read(const TensorProto& proto) {
   const DType dtype = to_dtype(proto.type);
-  if (proto.is_external) return read_external(proto, dtype);
-  if (proto.raw) return to_tensor(dtype, proto.shape, std::as_bytes(std::span(*proto.raw)), file_.owner);
-  return to_tensor(dtype, proto.shape, typed_data(proto, entry_bytes(dtype)), nullptr);
+  check_rank(std::ssize(proto.shape));
+  Tensor tensor;
+  if (proto.is_external) {
+    tensor = read_external(proto, dtype);
+  } else if (proto.raw) {
+    tensor = to_tensor(dtype, proto.shape, std::as_bytes(std::span(*proto.raw)), file_.owner);
+  } else {
+    tensor = to_tensor(dtype, proto.shape, typed_data(proto, entry_bytes(dtype)), nullptr);
+  }
+  spend(dtype, proto.shape);
+  return tensor;
 }
 
 Tensor TensorReader::read(const SparseTensorProto& proto) {
   const Tensor values = read(proto.values);
   const Tensor indices = read(proto.indices);
-  if (byte_size(values.dtype, element_count(proto.shape)) > kMaxSparseBytes) {
-    fail(ErrorCode::kUnsupported, "the sparse tensor passes 4 GiB; store it dense, as external data");
-  }
+  check_rank(std::ssize(proto.shape));
+  spend(values.dtype, proto.shape);
   Tensor dense = Tensor::allocate(values.dtype, proto.shape);
   // An index is either one position or a coordinate for each axis.
   const Shape sizes = indices.rank() == 1 ? Shape{dense.count()} : dense.shape;
@@ -138,7 +157,9 @@ const SharedBytes& TensorReader::external_file(std::string_view location) {
   for (const fs::path& model : {path_, fs::canonical(path_, ignored)}) {
     const fs::path candidate = model.parent_path() / relative;
     if (!model.empty() && fs::is_regular_file(candidate, ignored)) {
-      return file = SharedBytes::of_file(candidate);
+      file = SharedBytes::of_file(candidate);
+      external_bytes_ += std::ssize(file.bytes);
+      return file;
     }
   }
   fail(ErrorCode::kIo, "the external data '{}' is missing; put it beside the model",

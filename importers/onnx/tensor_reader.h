@@ -26,12 +26,15 @@ class TensorReader {
   Tensor read(const SparseTensorProto& proto);
 
  private:
+  void spend(DType dtype, const Shape& shape);
   Tensor read_external(const TensorProto& proto, DType dtype);
   const SharedBytes& external_file(std::string_view location);
 
   std::filesystem::path path_;
   SharedBytes file_;
   std::map<std::filesystem::path, SharedBytes> external_files_;
+  int64_t external_bytes_ = 0;
+  int64_t spent_bytes_ = 0;
 };
 
 }  // namespace npurt::onnx

@@ -48,6 +48,12 @@ class Sizes(ModelCase):
         fill = parse("g () => (float[] y) { y = ConstantOfShape(s) }")
         self.assert_run_fails(with_constant(fill, "s", ints([2**23, 2**23])), [], "memory")
 
+    def test_a_sparse_tensor_that_nothing_backs(self):
+        model = parse("g (float[1] x) => (float[] y) { y = Add(x, w) }")
+        parts = (onnx.numpy_helper.from_array(part, "w") for part in (floats(1), ints([0])))
+        model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [2**31]))
+        self.assert_refused(model, "4 GiB")
+
     def test_a_formula_that_doubles_with_each_node(self):
         step = "p{next} = Slice({last}, a, z, a, s)  {next} = Concat<axis = 0>({last}, p{next})"
         model = parse(f"""g (float[n] t0) => (float[] t60)
@@ -73,6 +79,18 @@ class Folding(ModelCase):
 
 
 class LongGraphs(ModelCase):
+    def test_too_many_nodes(self):
+        def field(number, payload):
+            length = [len(payload) >> shift & 127 | 128 for shift in (0, 7, 14, 21)]
+            return bytes([number << 3 | 2, *length, 0]) + payload
+
+        self.assert_refused(field(7, b"\x0a\x00" * 2_000_001), "over 2000000 nodes")
+
+    def test_too_many_sizes_that_depend_on_data(self):
+        steps = repeated(6000, "{next} = Reshape(one, {last})")
+        model = parse(f"g (int64[1] t0, int64[1] one) => (int64[] t6000) {{ {steps} }}")
+        self.assert_run_fails(model, [ints([1]), ints([1])], "as a Loop")
+
     def test_a_chain_of_views(self):
         views = repeated(20001, "{next} = Transpose({last})")
         model = parse(f"g (float[2, 3] x) => (float[] y) {{ t0 = Neg(x) {views} y = Neg(t20001) }}")
