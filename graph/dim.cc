@@ -177,7 +177,8 @@ int64_t Dim::evaluate_terms(std::span<const int64_t> symbols) const {
       }
       const int64_t divisor = atom->divisor.evaluate(symbols);
       if (divisor == 0) fail(ErrorCode::kInvalidArgument, "a size is divided by zero");
-      value = checked_mul(value, floor_div(atom->dividend.evaluate(symbols), divisor));
+      const int64_t dividend = atom->dividend.evaluate(symbols);
+      value = checked_mul(value, divisor == -1 ? checked_mul(dividend, -1) : floor_div(dividend, divisor));
     }
     sum = checked_add(sum, value);
   }
@@ -319,12 +320,13 @@ Dim floor_div(const Dim& a, const Dim& b) {
       whole.push_back({term.coefficient / divisor, term.atoms});
     } else {
       rest.push_back(term);
-      common = std::gcd(common, term.coefficient);
+      common = std::gcd(common, term.coefficient % divisor);
     }
   }
   Dim outside = Dim::from_terms(std::move(whole));
   if (rest.empty()) return outside;
-  const int64_t remainder = (a.constant_ % divisor + divisor) % divisor / common;
+  const int64_t signed_remainder = a.constant_ % divisor;
+  const int64_t remainder = (signed_remainder + (signed_remainder < 0 ? divisor : 0)) / common;
   divisor /= common;
   for (Dim::Term& term : rest) term.coefficient /= common;
 

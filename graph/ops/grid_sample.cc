@@ -12,6 +12,9 @@
 namespace npurt {
 namespace {
 
+// A point has up to four taps along each.
+constexpr int kMaxSpatialAxes = 8;
+
 enum class Padding { kZeros, kBorder, kReflection };
 
 struct Sampler {
@@ -47,6 +50,8 @@ void grid_sample_rule(RuleContext& context) {
   if (sampler.mode != ResizeMode::kNearest) require_floats(context, {0});
   const int rank = context.rank(context.value(0).dims ? 0 : 1);
   context.require(rank >= 3, "the input needs a batch, channels and at least one spatial axis");
+  if (rank - 2 > kMaxSpatialAxes)
+    fail(ErrorCode::kUnsupported, "it has over {} spatial axes", kMaxSpatialAxes);
   const Dims x = dims_of_rank(context, 0, "the input", rank);
   Dims grid = dims_of_rank(context, 1, "the grid", rank);
   grid.front() = x[0];

@@ -1,5 +1,6 @@
 #include "graph/ops/window.h"
 
+#include "base/stop_signal.h"
 #include "graph/ops/grid_offsets.h"
 
 namespace npurt {
@@ -15,6 +16,7 @@ Window read_window(std::span<const int64_t> resolved) {
 
 std::vector<int64_t> tap_offsets(const Window& window, const Shape& image, const Shape& positions,
                                  int64_t tap) {
+  poll_stop();  // A pool may have billions of taps, even on a small image.
   const Shape tap_strides = dense_strides(window.kernel);
   std::vector<int64_t> offsets{0};
   for (size_t axis = 0; axis < image.size(); ++axis) {

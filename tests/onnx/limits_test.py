@@ -35,6 +35,10 @@ class Ranks(ModelCase):
         text = f"g (int64[1, 1] t0, int64{[1] * 9} two) => (int64[] t40) {{ {doubling} }}"
         self.assert_refused(parse(text), "66 axes")
 
+    def test_sampling_along_many_axes(self):
+        text = f"g (float{[1] * 30} x, float{[1] * 29 + [28]} at) => (float[] y)"
+        self.assert_refused(parse(text + " { y = GridSample(x, at) }"), "8 spatial axes")
+
 
 class Sizes(ModelCase):
     def test_huge_declared_and_computed_sizes(self):
