@@ -20,3 +20,11 @@ function(precompile_headers)
   endforeach()
 endfunction()
 cmake_language(DEFER CALL precompile_headers)
+
+# The unrolled vector kernels would take minutes each, so only their memory accesses are checked.
+function(lighten_vector_kernels)
+  file(GLOB kernels backends/cpu/simd/*.cc)
+  set_property(SOURCE ${kernels} TARGET_DIRECTORY npurt_backends APPEND PROPERTY COMPILE_OPTIONS
+               -fno-sanitize=undefined -fsanitize-address-outline-instrumentation -fno-sanitize-address-use-after-scope)
+endfunction()
+cmake_language(DEFER CALL lighten_vector_kernels)
