@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/limits.h"
 #include "importers/onnx/custom_lowering.h"
 #include "importers/onnx/lowering.h"
 #include "importers/onnx/node_order.h"
@@ -9,7 +10,6 @@
 namespace npurt::onnx {
 namespace {
 
-constexpr int64_t kMaxExpansion = 2'000'000;
 constexpr int kOldestOpset = 7;
 
 bool lists_word(std::string_view words, std::string_view word) {
@@ -35,7 +35,7 @@ const std::vector<ValueId>& Operand::sequence() const {
 }
 
 ImportState::ImportState(const ModelProto& model, TensorReader& tensors)
-    : model(model), tensors(tensors), nodes_left(std::ssize(model.graph->nodes) + kMaxExpansion) {
+    : model(model), tensors(tensors), nodes_left(kMaxNodes) {
   for (const FunctionProto& function : model.functions) {
     functions[{function.domain, function.name, function.overload}] = &function;
   }
@@ -100,7 +100,7 @@ std::vector<Operand> Scope::lower(const GraphProto& graph, const std::vector<Ope
   }
   state_.nodes_left -= std::ssize(graph.nodes) + std::ssize(graph.outputs) + 1;
   if (state_.nodes_left < 0) {
-    fail(ErrorCode::kUnsupported, "its functions and subgraphs expand to over {} nodes", kMaxExpansion);
+    fail(ErrorCode::kUnsupported, "its functions and subgraphs expand to over {} nodes", kMaxNodes);
   }
   const size_t earlier_blockers = state_.blockers.size();
   state_.surveyed.insert(&graph);
@@ -203,7 +203,11 @@ void Scope::lower_node(const NodeProto& written, ValueInfos& infos) {
   if (const FunctionProto* function = find_function(node)) return call(*function, node);
 
   Lowering lowering(*this, node, opsets_.at(node.domain));
+  const int64_t before = std::ssize(draft_.graph().nodes) + state_.nodes_left;
   find_lowering(node.domain, node.op)->lower(lowering);
+  // One node may lower to thousands. It, and the bodies that it inlined, are counted already.
+  state_.nodes_left -=
+      std::max<int64_t>(std::ssize(draft_.graph().nodes) + state_.nodes_left - before - 1, 0);
   for (const std::string_view name : node.outputs) {
     lowering.require(name.empty() || names_.contains(name), "the op has no output for '{}'", name);
   }
