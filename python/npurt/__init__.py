@@ -11,6 +11,7 @@ __version__ = _native.version
 # without NumPy.
 _HOMES = {
     "Error": "_error",
+    "Memory": "_session",
     "Model": "_model",
     "Placement": "_model",
     "Port": "_model",
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from npurt._model import Port as Port
     from npurt._model import devices as devices
     from npurt._model import load as load
+    from npurt._session import Memory as Memory
     from npurt._session import Session as Session
     from npurt._tensors import dequantize as dequantize
     from npurt._tensors import from_format as from_format

@@ -1,5 +1,7 @@
 """The rarer ways from an object to an array, which native/arrays.cc calls."""
 
+import sys
+from types import ModuleType
 from typing import Any, Protocol
 
 import numpy as np
@@ -29,18 +31,37 @@ def dtype_named(name: DTypeLike) -> np.dtype[Any]:
         return np.dtype(name)
 
 
+def _capsule(value: Any) -> object:  # noqa: ANN401
+    try:
+        return value.__dlpack__(max_version=(1, 0))
+    except TypeError:  # A producer from before DLPack 1.0.
+        return value.__dlpack__()
+
+
+def _torch_capsule(torch: ModuleType, tensor: Any) -> object:  # noqa: ANN401
+    if tensor._is_zerotensor():  # It has no storage.
+        tensor = tensor.clone()
+    if type(tensor) is torch.Tensor and not tensor.is_neg():
+        # Several microseconds sooner than __dlpack__. numpy() would forbid a later resize_.
+        return torch.to_dlpack(tensor)
+    return _capsule(tensor.detach().resolve_neg())
+
+
 def array_or_capsule(value: Any, preferred: str) -> object:  # noqa: ANN401
-    if type(value).__module__ == "torch":
-        # The same view as DLPack's, several microseconds sooner.
-        try:
-            return value.numpy()
-        except TypeError:  # A dtype that NumPy lacks, or another device.
-            pass
+    try:
+        return _array_or_capsule(value, preferred)
+    except Error:
+        raise
+    except (BufferError, RuntimeError, ValueError) as error:
+        raise Error(f"a {type(value).__name__} cannot be read as an array: {error}") from error
+
+
+def _array_or_capsule(value: Any, preferred: str) -> object:  # noqa: ANN401
     if hasattr(value, "__dlpack__"):
-        try:
-            return value.__dlpack__(max_version=(1, 0))
-        except TypeError:  # A producer from before DLPack 1.0.
-            return value.__dlpack__()
+        torch = sys.modules.get("torch")
+        if torch is not None and isinstance(value, torch.Tensor):
+            return _torch_capsule(torch, value)
+        return _capsule(value)
     array = np.asarray(value)
     is_literal = type(value) in (bool, int, float, list, tuple)
     if not (preferred and is_literal and array.dtype.kind in "biuf"):

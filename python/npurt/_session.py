@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NoReturn
 
 from npurt import _native
 from npurt._arrays import Array, Input
@@ -12,7 +13,12 @@ from npurt._error import Error
 _LONGEST_SECONDS = 1e9
 
 
-class Memory(NamedTuple):
+@dataclass(frozen=True)
+class Memory:
+    """A session's bytes of working memory and state on the host: now, and at most so far."""
+
+    __module__ = "npurt"
+
     held: int
     peak: int
 
@@ -51,7 +57,6 @@ class Session:
 
     @property
     def memory(self) -> Memory:
-        """The bytes of working memory and state on the host: now, and at most so far."""
         return Memory(*self._native.memory())
 
     def get_state(self, name: str) -> Array | None:
@@ -83,6 +88,13 @@ class Session:
         """Refuses damaged bytes, and those saved from another model."""
         with self._turn:
             self._native.restore_state(bytes(saved))
+
+    def __reduce__(self) -> NoReturn:
+        # copy.copy comes here too. Its result would share the state.
+        raise TypeError(
+            "a session cannot be copied or pickled; make another, and give its restore_state() "
+            "this one's save_state()"
+        )
 
     def _index_of(self, name: str) -> int:
         if name not in self._state_names:

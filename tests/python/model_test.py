@@ -107,6 +107,12 @@ def test_state_is_set_rewound_saved_and_reset():
         other.get_state("x")
 
 
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
+def test_a_session_is_not_copied(duplicate):
+    with pytest.raises(TypeError, match="save_state"):
+        duplicate(loaded(CACHE, state=TIE).session())
+
+
 def test_ties_are_saved(tmp_path):
     loaded(CACHE, state=TIE).save(tmp_path / "model.fb")
     assert [port.name for port in npurt.load(tmp_path / "model.fb").states] == ["rows"]

@@ -258,6 +258,7 @@ def test_memory_is_limited_and_given_back():
     model, images = npurt.load(DIGITS), np.zeros((256, 1, 8, 8), np.float32)
     session = model.session()
     expected = session.run(images)
+    assert isinstance(session.memory, npurt.Memory)
     held = session.memory.held
     session.trim()
     assert session.memory.held < held <= session.memory.peak
@@ -284,3 +285,27 @@ def test_pytorch_tensors_are_read():
     assert_array_equal(loaded(NEGATE).run(tensor)[0], -MATRIX.T, strict=True)
     model = loaded("(bfloat16[a,b] x) => (float[a,b] y) { y = Cast<to = 1>(x) }")
     assert_array_equal(model.run(tensor.bfloat16())[0], MATRIX.T, strict=True)
+
+
+def test_pytorch_tensors_of_every_kind_are_read_and_left_alone():
+    torch = pytest.importorskip("torch")
+    model, tensor = loaded(NEGATE), torch.tensor(MATRIX)
+    negated = torch._neg_view(-tensor)
+    for each in (
+        tensor,
+        tensor.clone().requires_grad_(),
+        torch.nn.Parameter(tensor),
+        negated,
+        negated.as_subclass(type("Image", (torch.Tensor,), {})),
+    ):
+        assert_array_equal(model.run(each)[0], -MATRIX, strict=True)
+    assert not model.run(torch._efficientzerotensor(MATRIX.shape))[0].any()
+    tensor.resize_(100)
+    for each in tensor.to_sparse(), tensor.to("meta"):
+        with pytest.raises(npurt.Error, match="Tensor cannot be read as an array"):
+            model.run(each)
+
+
+def test_a_ragged_list_is_refused():
+    with pytest.raises(npurt.Error, match="list cannot be read as an array"):
+        loaded(NEGATE).run([[1], [1, 2]])
