@@ -47,6 +47,11 @@ def compiled(function, **settings):
     return torch.compile(function, backend="npurt", **settings)
 
 
+def allow_warning(pattern):
+    """Until the test ends. A mark would yield to the module's."""
+    warnings.filterwarnings("ignore", pattern)
+
+
 def test_refused_ops_stay_in_pytorch_with_one_warning_each(builds):
     def function(x):
         y = (x.exp().t().lgamma() + 1).lgamma()
@@ -69,8 +74,9 @@ def test_options():
     assert compiled(lambda x: x + 2, mode="max-autotune")(torch.ones(1)) == 3
 
 
-@pytest.mark.filterwarnings("ignore:npurt. aten.as_strided")
 def test_in_place_and_out_keep_their_meaning():
+    allow_warning("npurt: aten.as_strided")
+
     def function(x, y, out):
         x[1:, ::2].mul_(2)
         y.add_(x[0], alpha=3)
@@ -94,6 +100,46 @@ def test_in_place_and_out_keep_their_meaning():
             assert view.data_ptr() == x.data_ptr()
             results.append((x, y, result))
         assert_agrees(*results)
+
+
+@pytest.mark.parametrize("starts", [[(0, 1), (0, 2), (8, 9)], [(0, 8), (0, 2)]])
+def test_written_inputs_may_overlap_in_another_way(starts):
+    allow_warning("npurt: (aten.as_strided|a call runs in PyTorch)")
+
+    def function(x, y):
+        return x.mul_(2) + y
+
+    run = compiled(function)
+    for first, second in starts:
+        results = []
+        for each in run, function:
+            base = torch.arange(16.0)
+            results.append((each(base[first : first + 4], base[second : second + 4]), base))
+        assert_agrees(*results)
+
+
+def test_inputs_that_are_only_read_may_overlap_in_any_way():
+    run, base = compiled(lambda out, x, y: out.copy_(x + y)), torch.arange(16.0)
+    for start in 1, 2:
+        x, y = base[:4], base[start : start + 4]
+        assert_agrees(run(torch.empty(4), x, y), x + y)
+
+
+@pytest.mark.filterwarnings("ignore:.torch.jit.script")
+def test_interpolation_keeps_its_tangent():
+    allow_warning("npurt: .* stays in PyTorch")
+
+    def function(x, tangent):
+        return torch.func.jvp(
+            lambda x: functional.interpolate(x, scale_factor=1.0) + x, (x,), (tangent,)
+        )
+
+    inputs = torch.randn(2, 1, 2, 3).unbind()
+    assert_agrees(compiled(function)(*inputs), function(*inputs))
+
+
+def test_zeros_without_storage_are_read():
+    assert_agrees(compiled(lambda x: x + 1)(torch._efficientzerotensor(3)), torch.ones(3))
 
 
 def test_results_have_eagers_strides_and_aliases():

@@ -6,7 +6,7 @@ inputs. `partition` splits that between npurt and PyTorch, and `part` runs npurt
 
 import functools
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import torch
 from functorch.compile import make_boxed_func
@@ -47,15 +47,16 @@ def compile_graph(
     options = {"threads": torch.get_num_threads(), **(options or {})}
     native_options(options)  # A mistake is reported now, not at the first run.
     keep_ops_whole(module)
-    writes_to_inputs = False
+    written: set[int] = set()
 
     def compile_forward(
         keeps_gradients: bool, graph: GraphModule, _: object
     ) -> Callable[..., object]:
-        nonlocal writes_to_inputs
-        writes_to_inputs = any(
-            each.mutates_data for each in TracingContext.get().fw_metadata.input_info
-        )
+        infos = TracingContext.get().fw_metadata.input_info
+        written.update(index for index, info in enumerate(infos) if info.mutates_data)
+        # Where AOTAutograd has merged inputs that overlap, the indices are no longer Dynamo's.
+        if written and len(infos) != len(example_inputs):
+            written.update(range(len(example_inputs)))
         if keeps_gradients:
             _warn_once("gradients", _GRADIENTS)
         return _compile_aten_graph(graph, options)
@@ -67,13 +68,13 @@ def compile_graph(
         decompositions=decompositions.for_compile(),
     )
     compiled = compiler(module, example_inputs)
-    if not writes_to_inputs:
+    if not written:
         return compiled
-    traced_sharing = _sharing(example_inputs)
+    traced_sharing = _sharing(example_inputs, written)
 
     # Dynamo would reuse the graph for inputs that overlap, where a write to one changes another.
     def run(*inputs: object) -> object:
-        if _sharing(inputs) == traced_sharing:
+        if _sharing(inputs, written) == traced_sharing:
             return compiled(*inputs)
         _warn_once("sharing", _SHARING)
         return module(*inputs)
@@ -81,14 +82,17 @@ def compile_graph(
     return run
 
 
-def _sharing(inputs: Sequence[object]) -> list[int]:
-    """For each plain tensor, the first that has the same storage."""
-    firsts: dict[int, int] = {}
-    return [
-        firsts.setdefault(id(each.untyped_storage()), index)
-        for index, each in enumerate(inputs)
-        if isinstance(each, torch.Tensor) and each.layout == torch.strided
-    ]
+def _sharing(inputs: Sequence[object], written: Collection[int]) -> set[tuple[object, ...]]:
+    """Which tensors share storage with a written one, and where in it each of them lies."""
+    groups: dict[int, dict[int, torch.Tensor]] = {}
+    for index, each in enumerate(inputs):
+        if isinstance(each, torch.Tensor) and each.layout == torch.strided:
+            groups.setdefault(id(each.untyped_storage()), {})[index] = each
+    return {
+        tuple((index, x.storage_offset(), x.shape, x.stride()) for index, x in group.items())
+        for group in groups.values()
+        if len(group) > 1 and any(index in written for index in group)
+    }
 
 
 def _warn_once(subject: str, message: str) -> None:

@@ -41,6 +41,11 @@ def _memory_order(tensor: Tensor) -> list[int]:
     return order
 
 
+def _capsule(tensor: Tensor) -> object:
+    # Autograd stands in for zeros with tensors that have no storage, and tracing hides that.
+    return to_dlpack(tensor.clone() if tensor._is_zerotensor() else tensor)
+
+
 class _Output:
     """Gives a result the strides that PyTorch traced, which later views of it rely on."""
 
@@ -109,7 +114,7 @@ class Part:
         with self._lock:
             model = self._model_for(weights)
             inputs += [weights[index] for index in self._thawed]
-        arrays = model.run(*[to_dlpack(x) if isinstance(x, Tensor) else x for x in inputs])
+        arrays = model.run(*[_capsule(x) if isinstance(x, Tensor) else x for x in inputs])
         return [output.convert(a) for output, a in zip(self._converters, arrays, strict=True)]
 
     def _frozen(self) -> list[int]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.nn import functional
 
 _MODES = ("nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic")
@@ -49,7 +50,10 @@ def _interpolate(
     sizes, scales = by_axis(size, (int, torch.SymInt)), by_axis(scale_factor, (int, float))
     is_plain = input.device.type == "cpu" and input.is_floating_point() and mode in _MODES
     needs_gradient = input.requires_grad and torch.is_grad_enabled()
-    if is_plain and (sizes or scales) and not (needs_gradient or recompute_scale_factor):
+    # The op has no rules for derivatives or vmap.
+    is_transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    is_plain = is_plain and not (needs_gradient or is_transformed or recompute_scale_factor)
+    if is_plain and (sizes or scales):
         return torch.ops.npurt.interpolate(input, sizes, scales, mode, align_corners, antialias)
     return functional.interpolate(
         input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
