@@ -1,6 +1,7 @@
 """npurt.from_torch."""
 
 import json
+import math
 import os
 import subprocess
 from pathlib import Path
@@ -44,7 +45,7 @@ def test_ports_weights_and_saving(tmp_path):
     model = npurt.from_torch(program, threads=1)
     assert [port.name for port in model.inputs] == ["x", "gain"]
     assert [port.name for port in model.outputs] == ["scores", "more.0", "more.2.rows", "same"]
-    assert model.outputs[0].shape == (model.inputs[0].shape[0], 3)
+    assert (model.inputs[0].shape, model.outputs[0].shape) == (("batch", 4), ("batch", 3))
 
     samples = [torch.randn(rows, 4) for rows in (0, 1, 7)]
     expected = [module(x, gain=gain, power=2) for x in samples]
@@ -77,6 +78,21 @@ def test_sizes_that_depend_on_data():
         assert_agrees(model.run(x), function(x))
 
 
+def test_ports_are_spelled_as_in_the_module(tmp_path):
+    class Module(nn.Module):
+        def forward(self, X, x, batch, *rest, pixelMask):
+            return {"it's": X.add_(x) - batch["Ids"][0], "y[0]": rest[0] * pixelMask}
+
+    a, b, c, d, e = (torch.full([1], float(n)) for n in range(1, 6))
+    program = export(Module(), (a, b, {"Ids": [c]}, d), {"pixelMask": e})
+    torch.export.save(program, tmp_path / "program.pt2")
+    for each in program, torch.export.load(tmp_path / "program.pt2"):
+        model = npurt.from_torch(each)
+        assert [port.name for port in model.outputs] == ["it's", "y[0]", "X_after"]
+        results = model.run(x=[2], X=[1], pixelMask=[5], rest_0=[4], batch_Ids_0=[3])
+        assert results == [0, 20, 3]
+
+
 def test_sizes_that_the_export_rules_out_are_refused():
     n = Dim("n", min=4, max=8)
     model = convert(
@@ -88,7 +104,7 @@ def test_sizes_that_the_export_rules_out_are_refused():
     for sizes, message in (
         ((3, 7), "at least 4"),
         ((9, 19), "at most 8"),
-        ((5, 12), r"2\*s\d+ \+ 1"),
+        ((5, 12), r"2\*n \+ 1"),
     ):
         with pytest.raises(npurt.Error, match=message):
             model.run(*map(torch.ones, sizes))
@@ -99,6 +115,49 @@ def test_sizes_that_would_take_another_branch_are_refused():
     assert_agrees(model.run(torch.ones(1)), torch.full([1], 2.0))
     with pytest.raises(npurt.Error, match="axis 0 of 'inputs_0'"):
         model.run(torch.ones(6))
+
+
+BRANCHES = {
+    "difference": lambda a, b, c: a - b > 0,
+    "padding": lambda a, b, c: (a + 3) // 4 * 4 - a > 0,
+    "ratio": lambda a, b, c: a / b > 1.5,
+    "rounding": lambda a, b, c: math.ceil(c / 4) % 2 == 1,
+    "sum": lambda a, b, c: a + b == c,
+    "bound": lambda a, b, c: c > 8,
+}
+
+
+@pytest.mark.parametrize("name", BRANCHES)
+def test_branches_are_checked_though_no_input_is_read(name):
+    def function(*xs):
+        return torch.full([1], 1.0 if BRANCHES[name](*(x.size(0) for x in xs)) else 2.0)
+
+    model = convert(function, *map(torch.ones, (6, 3, 9)), shapes=([Dim.AUTO],) * 3)
+    assert model.run(*map(torch.ones, (7, 4, 11))) == [1]
+    with pytest.raises(npurt.Error, match="as it was exported"):
+        model.run(*map(torch.ones, (4, 5, 6)))
+
+
+def test_a_branch_on_a_number_is_checked():
+    model = convert(lambda x, n: x * n if n > 0 else x, torch.ones(1), 5, shapes=(None, Dim.AUTO))
+    assert model.run(torch.ones(1), 1) == [1]
+    with pytest.raises(npurt.Error, match="'inputs_1' must be at least 1"):
+        model.run(torch.ones(1), 0)
+
+
+def test_checks_of_what_the_data_decide_fail_the_run():
+    def function(x, count):
+        positive = x[x > 0]
+        torch._check(positive.size(0) == 2)
+        torch._check(count.item() == x.size(0))
+        return positive.sum() / positive.size(0)
+
+    x, count = torch.tensor([1.0, -1, 3]), torch.tensor(3)
+    model = convert(function, x, count, shapes=([Dim.AUTO], None))
+    assert_agrees(model.run(x, count), function(x, count))
+    for inputs in (-x, count), (x, count + 1):
+        with pytest.raises(npurt.Error, match="assertion failed"):
+            model.run(*inputs)
 
 
 def test_what_pytorch_raises_on_fails_the_run():

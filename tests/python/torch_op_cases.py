@@ -25,7 +25,7 @@ UNARY = """abs acos asin atan ceil cos cosh erf exp expm1 floor frac log log10 l
     reciprocal round rsqrt sigmoid sign sin sinh sqrt tan tanh trunc"""
 cases(
     f"""{UNARY} acosh asinh atanh exp2 silu relu gelu elu leaky_relu hardtanh hardsigmoid hardswish
-    isnan isinf isfinite logical_not bitwise_not clone alias detach lift_fresh_copy""",
+    isnan isinf isfinite signbit logical_not bitwise_not clone alias detach lift_fresh_copy""",
     lambda t: (t(t.n, 5),),
     lambda t: (t.special(),),
     lambda t: (t(),),
@@ -45,7 +45,8 @@ COMPARISONS = "lt le gt ge eq ne"
 BY_TENSOR_OR_SCALAR = f"add sub rsub mul div remainder fmod {COMPARISONS}"
 BITWISE = "bitwise_and bitwise_or bitwise_xor"
 cases(
-    overloads(f"{BY_TENSOR_OR_SCALAR} {BITWISE} clamp_min clamp_max", "Tensor")
+    overloads(f"{BY_TENSOR_OR_SCALAR} {BITWISE} clamp_min clamp_max copysign", "Tensor")
+    + " fmax fmin hypot"
     + " pow.Tensor_Tensor maximum minimum floor_divide atan2 logical_and logical_or logical_xor",
     lambda t: (t(t.n, 1, 4), t.nonzero(2, 4)),
     lambda t: (t.special()[:, None], t.special() if t.is_float else t.nonzero(3)),
@@ -55,7 +56,8 @@ cases(
     lambda t: (t(t.n, 4), t.as_(torch.int64).nonzero()),
 )
 SCALARS = [lambda t, s=s: (t(t.n, 4), s) for s in (2, -3, 0.5, 2.5, True)]
-cases(overloads(f"{BY_TENSOR_OR_SCALAR} {BITWISE}", "Scalar"), *SCALARS)
+cases(overloads(f"{BY_TENSOR_OR_SCALAR} {BITWISE} copysign", "Scalar"), *SCALARS)
+cases("hypot", lambda t: (t.of([3e30, 3e-30]), t.of([4e30, 4e-30])))
 cases(f"{overloads('add sub mul div', 'Tensor')} clamp_min clamp_max pow.Tensor_Scalar", *SCALARS)
 cases(overloads(COMPARISONS, "Scalar"), lambda t: (t(9), 300), lambda t: (t.of([0.1, 1]), 0.1))
 cases("mul.Tensor", lambda t: (t(4) / 100, 1e5))
@@ -113,6 +115,7 @@ cases("empty.memory_format", lambda t: ([0, 2], {"dtype": t.dtype}))
 cases("empty_strided empty_permuted", lambda t: ([2, 0], [1, 0], {"dtype": t.dtype}))
 for bounds in (0, 0, 1), (1, 11, 3), (9, 2, -2):
     cases("arange.start_step", lambda t, b=bounds: (*b, {"dtype": t.dtype}))
+cases("arange.start_step", lambda t: (0.0, 1e19, 4e18))
 cases("arange.start_step", lambda t: (0.5, 3, 0.3, {"dtype": t.dtype if t.is_float else None}))
 
 # Views and rearrangements.
@@ -174,6 +177,12 @@ cases(
     lambda t: (t(t.n, 4, 2), [t.mask(t.n, 4)], t()),
     lambda t: (t(t.n, 4, 2), [t.mask(t.n, 4)], t(2)),
 )
+cases("masked_select", lambda t: (t(t.n, 1), t.mask(4)), lambda t: (t(), t.mask()))
+cases(
+    "diagonal_scatter",
+    lambda t: (t(4, t.n, 5), t(t.n, 3), 2, 0, -1),
+    lambda t: (t(3, 3), t(2), -1),
+)
 cases("masked_scatter", lambda t: (t(t.n, 4), t.mask(4), t(t.n, 5)))
 cases("scatter.src scatter_add", lambda t: (t(t.n, 5), -1, t.index(5, t.n, 1), t(t.n, 4)))
 cases("scatter.value", lambda t: (t(t.n, 5), 1, t.index(5, t.n, 3), 2))
@@ -188,6 +197,7 @@ for kind in ("sum", "prod", "mean", "amax", "amin"):
 
 # Reductions.
 cases("sum prod mean max min any all", lambda t: (t(t.n, 3),), lambda t: (t(),))
+cases("sum", lambda t: (t.of(0.5), {"dtype": torch.bool}))
 cases("sum mean max min any all argmax argmin", lambda t: (t.special(),))
 cases(
     "sum.dim_IntList mean.dim amax amin any.dims all.dims",

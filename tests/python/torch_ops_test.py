@@ -215,7 +215,10 @@ def test_every_registered_op_has_cases():
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", CASES)
-def test_op_agrees_with_eager(name):
+def test_op_agrees_with_eager(name, monkeypatch):
+    if name == "aten.gelu":
+        # On some processors oneDNN makes a NaN of infinity, unlike PyTorch's own kernel.
+        monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     total = 0
     for number, make_arguments in enumerate(CASES[name]):
         taken = 0

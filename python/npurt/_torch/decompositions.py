@@ -15,8 +15,7 @@ Table = dict[torch._ops.OpOverload, Callable[..., object]]
 
 # PyTorch can decompose these too, but does not by default.
 _FURTHER = """_batch_norm_no_update _batch_norm_with_update_functional _native_batch_norm_legit
-    _native_batch_norm_legit_functional bucketize copysign hypot linalg_vector_norm
-    repeat_interleave signbit"""
+    _native_batch_norm_legit_functional bucketize linalg_vector_norm repeat_interleave"""
 
 
 def _for_npurt(defaults: Mapping[torch._ops.OpOverload, Callable[..., object]]) -> Table:

@@ -3,7 +3,6 @@
 import torch
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.fx import Node
-from torch.utils import _pytree as pytree
 
 from npurt._error import Error
 from npurt._model import Model
@@ -11,8 +10,9 @@ from npurt._options import OptionValue
 from npurt._torch import decompositions
 from npurt._torch.graph import Value
 from npurt._torch.lowering import Lowering, describe_refusals, obstacle, traced
+from npurt._torch.port_names import argument_names, result_names
 from npurt._torch.registry import traced_dtype
-from npurt._torch.size_limits import size_conditions, tracing_guards
+from npurt._torch.size_limits import dim_names, size_conditions, tracing_guards
 
 _WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 
@@ -27,11 +27,14 @@ def from_torch(program: torch.export.ExportedProgram, /, **options: OptionValue)
             f"from_torch takes an exported program, not a {type(program).__name__}; "
             "make one with torch.export.export(module, example_inputs)"
         )
-    guards = tracing_guards(program)
+    guards, names = tracing_guards(program), dim_names(program)
     program = program.run_decompositions(decompositions.for_export())
     lowering = Lowering()
+    lowering.graph.size_names = names
     inputs = _add_inputs(program, lowering)
-    lowering.require_of_inputs(size_conditions(program, guards, inputs))
+    lowering.graph.native.set_origin("sizes")
+    for condition, message in size_conditions(program, guards, inputs, names):
+        lowering.graph.require(condition, message)
     lowering.lower(node for node in program.graph.nodes if node.op == "call_function")
     problems = _state_problems(program)
     if lowering.refusals:
@@ -48,20 +51,20 @@ def _add_inputs(program: torch.export.ExportedProgram, lowering: Lowering) -> di
     """Adds the weights too, and returns the inputs by name."""
     weights = program.constants | program.state_dict
     nodes = program.graph.find_nodes(op="placeholder")
-    inputs = {}
+    names, inputs = argument_names(program), {}
     for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True):
         given = weights[spec.target] if spec.kind in _WEIGHTS else traced(node)
         reason = obstacle(given)
         if reason and (node.users or spec.kind == InputKind.USER_INPUT):
-            message = f"cannot convert the program, because of '{spec.target or node.name}'"
-            raise Error(f"{message}: {reason}", "unsupported")
+            name = spec.target or names.get(node.name, node.name)
+            raise Error(f"cannot convert the program, because of '{name}': {reason}", "unsupported")
         if spec.kind in _WEIGHTS:
             lowering.add_constant(node, spec.target, given)
         elif isinstance(spec.arg, ConstantArgument):
             lowering.add_constant(node, node.name, spec.arg.value)
         elif spec.kind == InputKind.USER_INPUT:
-            lowering.add_input(node, node.name)
-            inputs[node.name] = lowering.value(node)
+            lowering.add_input(node, names[node.name])
+            inputs[names[node.name]] = lowering.value(node)
     return inputs
 
 
@@ -76,31 +79,14 @@ def _state_problems(program: torch.export.ExportedProgram) -> list[str]:
     ]
 
 
-def _result_names(program: torch.export.ExportedProgram) -> list[str]:
-    """The path to each leaf of the result: `output`, `output_1`, `logits` or `boxes.0`."""
-    spec = program.call_spec.out_spec
-    try:
-        # Flattening takes any leaves, but a class may check them or lack keys.
-        leaves = pytree.tree_unflatten([torch.empty(0)] * spec.num_leaves, spec)
-        paths = [path for path, _ in pytree.tree_flatten_with_path(leaves)[0]]
-    except (AttributeError, IndexError, RuntimeError, TypeError, ValueError):
-        paths = []
-    names = []
-    for path in paths:
-        name = ".".join(str(key).strip(".[]'") for key in path)
-        names.append(f"output_{name}" if name[:1].isdigit() else name or "output")
-    is_usable = len(set(names)) == len(names) == spec.num_leaves
-    return names if is_usable else [f"output_{i}" for i in range(spec.num_leaves)]
-
-
 def _outputs(program: torch.export.ExportedProgram, lowering: Lowering) -> dict[str, Value]:
     """The results, and then the new values of the inputs that the program writes to."""
-    names = iter(_result_names(program))
+    names, arguments = iter(result_names(program)), argument_names(program)
     results, updates = {}, {}
     returned = program.graph.output_node().args[0]
     for each, spec in zip(returned, program.graph_signature.output_specs, strict=True):
         if spec.kind == OutputKind.USER_INPUT_MUTATION:
-            updates[f"{spec.target}_after"] = lowering.value(each)
+            updates[f"{arguments[spec.target]}_after"] = lowering.value(each)
         elif spec.kind == OutputKind.USER_OUTPUT:
             name = next(names)
             if isinstance(each, Node):

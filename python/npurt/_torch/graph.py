@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
+import sympy
 import torch
 
 from npurt import _native
@@ -103,8 +104,10 @@ class Value:
 
     def size(self, dim: int) -> Size:
         fixed = self.fixed_sizes[dim]
-        if fixed is not None:
-            return fixed
+        return self.measured_size(dim) if fixed is None else fixed
+
+    def measured_size(self, dim: int) -> Value:
+        """The size in a run, whatever PyTorch traced."""
         return self.apply("Shape", start=self.axis(dim), end=self.axis(dim) + 1).squeeze([0])
 
     def sizes(self) -> list[Size]:
@@ -119,6 +122,13 @@ class Value:
         if self.dtype.is_floating_point and dtype in (torch.uint8, torch.int8, torch.int16):
             return self.to(torch.int32).to(dtype)  # PyTorch wraps, where a direct Cast saturates.
         return self.apply("Cast", to=DTYPE_NUMBERS[dtype])
+
+    def sign_bit(self) -> Value:
+        """Unlike `< 0`, it is true of -0 and of a negative NaN."""
+        if not self.dtype.is_floating_point:
+            return self.to(torch.int64) < 0
+        bits = {2: torch.int16, 4: torch.int32, 8: torch.int64}[self.dtype.itemsize]
+        return self.apply("BitCast", to=DTYPE_NUMBERS[bits]) < 0
 
     def where(self, chosen: Operand, other: Operand) -> Value:
         """`chosen` where this is true, else `other`. One of the two is a Value."""
@@ -175,7 +185,8 @@ class Graph:
     def __init__(self) -> None:
         self.native = _native.GraphBuilder()
         self.expected: object = None  # What PyTorch traced for the op that is being lowered.
-        self.assertions: list[tuple[Value, str]] = []  # Conditions, each with its message.
+        self.assertions: Value | None = None  # True, in a run that has passed them all.
+        self.size_names: Mapping[sympy.Symbol, sympy.Symbol] = {}  # In place of PyTorch's symbols.
         self._borrowed: list[torch.Tensor] = []
         self._lists: dict[tuple[Size, ...], Value] = {}
 
@@ -190,8 +201,11 @@ class Graph:
         return self.expected if isinstance(self.expected, tuple | list) else [self.expected]
 
     def input(self, name: str, dtype: torch.dtype, sizes: Sequence[int | torch.SymInt]) -> Value:
-        declared = [(-1, str(s)) if (n := fixed_size(s)) is None else (n, "") for s in sizes]
+        declared = [(-1, self._name(s)) if (n := fixed_size(s)) is None else (n, "") for s in sizes]
         return Value(self, self.native.input(name, DTYPE_NUMBERS[dtype], declared), dtype)
+
+    def _name(self, size: torch.SymInt) -> str:
+        return str(size.node.expr.xreplace(self.size_names))
 
     def constant(self, name: str, tensor: torch.Tensor) -> Value:
         """The tensor is read in place until the graph is finished."""
@@ -208,10 +222,17 @@ class Graph:
             index = self.native.reals(DTYPE_NUMBERS[dtype], [], [float(operand)])
         else:
             operand = int(bool(operand) if dtype == torch.bool else operand)
+            if not -TO_END - 1 <= operand <= TO_END:
+                raise Refusal(f"the number {operand} does not fit in int64")
             index = self.native.integers(DTYPE_NUMBERS[dtype], [], [operand])
         value = Value(self, index, dtype)
         value.number = operand
         return value
+
+    def require(self, condition: Operand, message: str) -> None:
+        """Makes a run fail unless all of `condition` is true."""
+        earlier = self.operand(True if self.assertions is None else self.assertions, torch.bool)
+        self.assertions = earlier.expecting(self.operand(condition, torch.bool), message)
 
     def reals(self, numbers: Sequence[float]) -> Value:
         index = self.native.reals(DTYPE_NUMBERS[torch.float32], [len(numbers)], numbers)

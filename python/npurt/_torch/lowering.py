@@ -23,6 +23,17 @@ def traced(node: Node) -> Any:  # noqa: ANN401
     return node.meta.get("val")
 
 
+def depends_on_data(node: Node) -> bool:
+    """Whether it reads a number that the data decide.
+
+    Tracing puts another number in its place once an assertion says that the two are equal, so only
+    by computing it can the assertion fail.
+    """
+    if node.target is torch.ops.aten.sym_size.int:
+        return torch.Tag.dynamic_output_shape in getattr(node.args[0].target, "tags", ())
+    return node.target is torch.ops.aten._local_scalar_dense.default
+
+
 def obstacle(value: object) -> str | None:
     """Why npurt cannot hold this, or some part of it."""
     if isinstance(value, torch.Tensor):
@@ -53,7 +64,6 @@ class Lowering:
         self.graph = Graph()
         self.refusals: dict[Node, str] = {}
         self._values: dict[Node, Any] = {}
-        self._inputs: list[Value] = []
         # An input and an axis for each expression that is the size of one.
         self._axes: dict[object, tuple[Value, int]] = {}
 
@@ -61,7 +71,6 @@ class Lowering:
         self._values[node] = value = self._port(traced(node), name)
         if not isinstance(value, Value):
             return
-        self._inputs.append(value)
         for axis, size in enumerate(getattr(traced(node), "shape", ())):
             if isinstance(size, torch.SymInt):
                 self._axes.setdefault(size.node.expr, (value, axis))
@@ -98,7 +107,7 @@ class Lowering:
             if node.target is operator.getitem:
                 source, index = node.args
                 self._values[node] = self._values[source] and self._values[source][index]
-            elif not self.add_size(node):
+            elif depends_on_data(node) or not self.add_size(node):
                 try:
                     self._values[node] = self._call(node)
                 except (Refusal, Error) as reason:
@@ -107,23 +116,13 @@ class Lowering:
 
     def finish(self, outputs: Mapping[str, Value], options: Mapping[str, OptionValue]) -> Model:
         outputs = dict(outputs)
-        # An assertion copies the value that carries it.
-        carrier = min(outputs, key=lambda name: _cost_of_copy(outputs[name]))
-        for condition, message in self.graph.assertions:
-            outputs[carrier] = outputs[carrier].expecting(condition, message)
+        if self.graph.assertions is not None:
+            # They run only if an output needs them, and the one that does is copied.
+            carrier = min(outputs, key=lambda name: _cost_of_copy(outputs[name]))
+            outputs[carrier] = outputs[carrier].expecting(self.graph.assertions, "")
         for name, value in outputs.items():
             self.graph.native.output(name, value.index)
         return Model(self.graph.native.finish(native_options(options)), options)
-
-    def require_of_inputs(self, conditions: Iterable[tuple[Value, str]]) -> None:
-        """Has each run check conditions on sizes before it computes. Call it before lower()."""
-        used = [n for n, value in self._values.items() if n.users and value in self._inputs]
-        if not used:
-            return
-        carrier = min(used, key=lambda node: _cost_of_copy(self._values[node]))
-        for condition, message in conditions:
-            checked = self._values[carrier].expecting(condition, message)
-            self._values[carrier] = _tagged(checked, traced(carrier))
 
     def _port(self, expected: object, name: str) -> object:
         if isinstance(expected, list | tuple):

@@ -30,9 +30,7 @@ class Rule(enum.Enum):
     KEEP = enum.auto()
     RESULT = enum.auto()  # They take the result's dtype.
     WIDEN = enum.auto()  # As RESULT, but halves become float32 and bools int32.
-    PROMOTE = (
-        enum.auto()
-    )  # As WIDEN, after rounding to the result's dtype. Scalars are not rounded.
+    PROMOTE = enum.auto()  # As WIDEN, after all but scalars are rounded to the result's dtype.
     COMMON = enum.auto()  # They take the dtype that they promote to, whatever the result's.
     TRUTH = enum.auto()  # They become bools.
 
@@ -128,8 +126,8 @@ def _converter(graph: Graph, rule: Rule, operands: Sequence[Operand]) -> Callabl
     wide = _WIDER.get(dtype, dtype) if rule in (Rule.WIDEN, Rule.PROMOTE) else dtype
 
     def convert(operand: Operand) -> Value:
-        if rule == Rule.PROMOTE and isinstance(operand, Value) and wide != dtype and operand.rank:
-            operand = operand.to(dtype)
+        if rule == Rule.PROMOTE and isinstance(operand, Value) and wide != dtype:
+            operand = operand.to(dtype) if operand.rank or dtype == torch.bool else operand
         return graph.operand(operand, wide)
 
     return convert

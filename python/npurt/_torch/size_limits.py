@@ -1,29 +1,60 @@
-"""The conditions on its inputs' sizes under which an exported program was traced."""
+"""What an exported program says of its inputs' sizes: their names, and the conditions on them."""
 
-import contextlib
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import sympy
 import torch
 from torch._guards import detect_fake_mode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils import _pytree as pytree
 
-from npurt._torch.graph import Value
+from npurt._torch.graph import Refusal, Value
 
-# PyTorch lets a lower bound up to this one pass unchecked: it traces for sizes from 2, and takes
-# the result to hold for 0 and 1.
+# PyTorch lets a size's lower bound up to this one pass unchecked: it traces for sizes from 2, and
+# takes the result to hold for 0 and 1.
 _ASSUMED_LEAST = 2
 
 
-_OPERATORS: dict[str, Callable[[Value, Value], Value]] = {
+def _rounding(op: str) -> Callable[[Value], Value]:
+    return lambda x: x.to(torch.float64).apply(op).to(torch.int64)
+
+
+def _divide(x: Value, y: Value) -> Value:
+    return x.to(torch.float64) / y
+
+
+def _power(x: Value, y: Value) -> Value:
+    return x.apply("Pow", y)
+
+
+# By the names of sympy's and PyTorch's classes.
+_UNARY: dict[str, Callable[[Value], Value]] = {
+    "Abs": lambda x: x.apply("Abs"),
+    "Identity": lambda x: x,
+    "Not": operator.invert,
+    "ToFloat": lambda x: x.to(torch.float64),
+    "OpaqueUnaryFn_sqrt": lambda x: x.to(torch.float64).apply("Sqrt"),
+    "CeilToInt": _rounding("Ceil"),
+    "FloorToInt": _rounding("Floor"),
+    "RoundToInt": _rounding("Round"),
+    "TruncToInt": _rounding("Trunc"),
+}
+_BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "Add": operator.add,
     "Mul": operator.mul,
     "FloorDiv": operator.floordiv,
     "CleanDiv": operator.floordiv,
+    "IntTrueDiv": _divide,
+    "FloatTrueDiv": _divide,
     "Mod": operator.mod,
     "PythonMod": operator.mod,
+    "Pow": _power,
+    "PowByNatural": _power,
+    "FloatPow": _power,
     "Max": Value.maximum,
     "Min": Value.minimum,
     "Equality": Value.equals,
@@ -37,78 +68,115 @@ _OPERATORS: dict[str, Callable[[Value, Value], Value]] = {
 }
 
 
+def _traced_values(program: torch.export.ExportedProgram) -> list[object]:
+    return pytree.tree_leaves([node.meta.get("val") for node in program.graph.nodes])
+
+
+def _environment(program: torch.export.ExportedProgram) -> ShapeEnv | None:
+    mode = detect_fake_mode(_traced_values(program))
+    return None if mode is None else mode.shape_env
+
+
+def dim_names(program: torch.export.ExportedProgram) -> dict[sympy.Symbol, sympy.Symbol]:
+    """For each of PyTorch's symbols that stands for a named `Dim`, one of that name."""
+    environment = _environment(program)
+    if environment is None:
+        return {}
+    names = environment.source_name_to_debug_name
+    return {
+        symbol: sympy.Symbol(names[source.name], integer=True)
+        for symbol, sources in environment.var_to_sources.items()
+        for source in sources
+        if names.get(source.name, "").isidentifier()
+    }
+
+
 def tracing_guards(program: torch.export.ExportedProgram) -> list[sympy.Basic]:
     """What tracing assumed of automatic sizes beyond their ranges, as when it took a branch."""
-    mode = detect_fake_mode([node.meta.get("val") for node in program.graph.nodes])
-    if mode is None or mode.shape_env is None:
+    environment = _environment(program)
+    if environment is None:
         return []
-    guards = (mode.shape_env.simplify(guard.expr) for guard in mode.shape_env.guards)
-    return [guard for guard in dict.fromkeys(guards) if guard.free_symbols and not _is_usual(guard)]
+    tensors = (each for each in _traced_values(program) if isinstance(each, torch.Tensor))
+    sizes = {n.node.expr for each in tensors for n in each.shape if isinstance(n, torch.SymInt)}
+    factors = {part for size in sizes for part in sympy.Mul.make_args(environment.simplify(size))}
+    guards = dict.fromkeys(environment.simplify(guard.expr) for guard in environment.guards)
+    return [guard for guard in guards if guard.free_symbols and not _is_usual(guard, factors)]
 
 
-def _is_usual(guard: sympy.Basic) -> bool:
-    """Whether it only says that some size is not 0 or 1."""
+def _is_usual(guard: sympy.Basic, factors: Collection[sympy.Expr]) -> bool:
+    """Whether it only says that a size, or a product of sizes, is not 0 or 1."""
     if not isinstance(guard, sympy.Ne | sympy.Lt | sympy.Le | sympy.Gt | sympy.Ge):
         return False
     guard = guard.reversed if guard.lhs.is_Integer else guard
-    is_size = not type(guard.lhs).__name__.endswith("Mod")
+    is_size = all(
+        part in factors or part.as_base_exp()[0] in factors or (part.is_Integer and part > 0)
+        for part in sympy.Mul.make_args(guard.lhs)
+    )
     from_two = sympy.Dummy(integer=True, nonnegative=True) + _ASSUMED_LEAST
     return is_size and guard.rhs.is_Integer and guard.func(from_two, guard.rhs) == sympy.true
 
 
 def _evaluate(expression: sympy.Basic, symbols: Mapping[sympy.Symbol, Value]) -> Value:
-    """Raises KeyError for what is no integer arithmetic on these symbols."""
-    if expression.is_Symbol:
+    if expression.is_Symbol and expression in symbols:
         return symbols[expression]
-    if expression.is_Integer:
-        return next(iter(symbols.values())).graph.operand(int(expression), torch.int64)
-    if expression.is_Pow and expression.exp.is_Integer and expression.exp > 0:
-        return functools.reduce(
-            operator.mul, [_evaluate(expression.base, symbols)] * expression.exp
-        )
-    combine = _OPERATORS[type(expression).__name__]
-    return functools.reduce(combine, (_evaluate(each, symbols) for each in expression.args))
+    if expression.is_Number:
+        graph = next(iter(symbols.values())).graph
+        if expression.is_Integer:
+            return graph.operand(int(expression), torch.int64)
+        return graph.operand(float(expression), torch.float64)
+    kind = type(expression).__name__
+    if kind not in _UNARY and kind not in _BINARY:
+        raise Refusal(f"it cannot compute {expression}")
+    operands = [_evaluate(each, symbols) for each in expression.args]
+    if kind in _UNARY:
+        return _UNARY[kind](*operands)
+    dtype = functools.reduce(torch.promote_types, (each.dtype for each in operands))
+    return functools.reduce(_BINARY[kind], (each.to(dtype) for each in operands))
 
 
 def size_conditions(
     program: torch.export.ExportedProgram,
     guards: Sequence[sympy.Basic],
     inputs: Mapping[str, Value],
+    names: Mapping[sympy.Symbol, sympy.Symbol],
 ) -> Iterator[tuple[Value, str]]:
     """Each with the message for a run that breaks it."""
-    firsts: dict[sympy.Symbol, tuple[Value, str]] = {}
-    for name, value in inputs.items():
-        for label, expression, size in _dynamic_sizes(name, value):
-            limits = program.range_constraints.get(expression)
-            if limits is not None and limits.lower > _ASSUMED_LEAST:
-                message = f"{label} must be at least {limits.lower}, as it was exported"
-                yield size >= int(limits.lower), message
-            if limits is not None and math.isfinite(limits.upper):
-                message = f"{label} must be at most {limits.upper}, as it was exported"
-                yield size <= int(limits.upper), message
-            if len(expression.free_symbols) != 1:
-                continue
-            # A size that derives from another is a whole multiple of it, plus a number.
-            [symbol] = expression.free_symbols
-            offset, term = expression.as_coeff_Add()
-            factor, rest = term.as_coeff_Mul()
-            if rest != symbol:
-                continue
-            root = (size - int(offset)) // int(factor)
-            first, first_label = firsts.setdefault(symbol, (root, label))
-            if first is not root or factor != 1:
-                message = f"{label} must be {expression}, as it was exported"
-                source = "" if first is root else f", where {symbol} follows from {first_label}"
-                yield size.equals(first * int(factor) + int(offset)), message + source
-    symbols = {symbol: value for symbol, (value, _) in firsts.items()}
+    sizes = [each for name, value in inputs.items() for each in _dynamic_sizes(name, value)]
+    symbols: dict[sympy.Symbol, Value] = {}
+    labels: dict[sympy.Symbol, str] = {}
+    for label, expression, size in sizes:
+        # A symbol is read from a size that is a whole multiple of it, plus a number.
+        offset, term = expression.as_coeff_Add()
+        factor, symbol = term.as_coeff_Mul()
+        if symbol.is_Symbol and symbol not in symbols:
+            symbols[symbol] = size if symbol == expression else (size - int(offset)) // int(factor)
+            labels[symbol] = label
+
+    def checked(condition: sympy.Basic, message: str) -> Iterator[tuple[Value, str]]:
+        try:
+            holds = _evaluate(condition, symbols)
+        except Refusal as reason:
+            warnings.warn(f"npurt: runs do not check that {message}, as {reason}", stacklevel=1)
+            return
+        read = condition.free_symbols & labels.keys()
+        sources = sorted(f"{names.get(each, each)} follows from {labels[each]}" for each in read)
+        yield holds, f"{message}, as it was exported, where {', '.join(sources)}"
+
+    for label, expression, size in sizes:
+        limits = program.range_constraints.get(expression)
+        is_number = isinstance(size.traced, torch.SymInt)
+        if limits is not None and limits.lower > (-math.inf if is_number else _ASSUMED_LEAST):
+            message = f"{label} must be at least {limits.lower}, as it was exported"
+            yield size >= int(limits.lower), message
+        if limits is not None and math.isfinite(limits.upper):
+            message = f"{label} must be at most {limits.upper}, as it was exported"
+            yield size <= int(limits.upper), message
+        if symbols.get(expression) is not size:
+            symbols[actual := sympy.Dummy()] = size
+            message = f"{label} must be {expression.xreplace(names)}"
+            yield from checked(sympy.Eq(actual, expression, evaluate=False), message)
     for guard in guards if symbols else ():
-        with contextlib.suppress(KeyError):
-            condition = _evaluate(guard, symbols)
-            names = (f"{symbol} follows from {firsts[symbol][1]}" for symbol in guard.free_symbols)
-            yield (
-                condition,
-                f"it was exported for sizes with {guard}, where {', '.join(sorted(names))}",
-            )
+        yield from checked(guard, f"the sizes must have {guard.xreplace(names)}")
 
 
 def _dynamic_sizes(name: str, value: Value) -> Iterator[tuple[str, sympy.Expr, Value]]:

@@ -70,7 +70,7 @@ def fmod(g: Graph, x: Value, y: Value) -> Value:
     return x.apply("FMod", _divisor(y))
 
 
-@lowers("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar operator:pow", Rule.PROMOTE, NUMBERS)
+@lowers("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar operator:pow", Rule.PROMOTE)
 def power(g: Graph, x: Value, exponent: Value) -> Value:
     # As in PyTorch, whose results for these differ from pow()'s at -0 and minus infinity.
     if exponent.number in (0.5, -0.5) and traced_dtype(g.result) != torch.float16:
@@ -87,6 +87,14 @@ def maximum(g: Graph, x: Value, y: Value) -> Value:
 @lowers("minimum clamp_max clamp_max.Tensor torch:sym_min", Rule.PROMOTE)
 def minimum(g: Graph, x: Value, y: Value) -> Value:
     return x.minimum(y)
+
+
+def _unless_nan(x: Value, other: Value) -> Value:
+    return x.apply("IsNaN").where(other, x) if x.dtype.is_floating_point else x
+
+
+lowers("fmax", Rule.PROMOTE)(lambda g, x, y: _unless_nan(x, y).maximum(_unless_nan(y, x)))
+lowers("fmin", Rule.PROMOTE)(lambda g, x, y: _unless_nan(x, y).minimum(_unless_nan(y, x)))
 
 
 @lowers("clamp clamp.Tensor hardtanh", Rule.PROMOTE)
@@ -110,6 +118,22 @@ def lerp(g: Graph, start: Value, end: Value, weight: Value) -> Value:
     # From the nearer end, so that weights of 0 and 1 give the ends exactly.
     span = end - start
     return (weight.apply("Abs") < 0.5).where(start + weight * span, end - span * (1 - weight))
+
+
+@lowers("copysign.Tensor copysign.Scalar", Rule.PROMOTE)
+def copy_sign(g: Graph, x: Value, y: Value) -> Value:
+    size = x.apply("Abs")
+    return y.sign_bit().where(-size, size)
+
+
+@lowers("hypot", Rule.PROMOTE)
+def hypotenuse(g: Graph, x: Value, y: Value) -> Value:
+    # By the ratio of the two, as their squares may overflow.
+    x, y = x.apply("Abs"), y.apply("Abs")
+    longer = x.maximum(y)
+    ratio = x.equals(y).where(1, x.minimum(y) / longer)
+    length = longer * (1 + ratio * ratio).apply("Sqrt")
+    return (x.equals(math.inf) | y.equals(math.inf)).where(math.inf, length)
 
 
 @lowers("atan2", Rule.PROMOTE)

@@ -6,7 +6,7 @@ that PyTorch traced.
 
 import torch
 
-from npurt._torch.graph import Graph, Operand, Refusal, Size, Value
+from npurt._torch.graph import TO_END, Graph, Operand, Refusal, Size, Value
 from npurt._torch.registry import Rule, lowers
 
 
@@ -43,7 +43,7 @@ def empty(g: Graph, sizes: list[Size], *_: object) -> Value:
 def _is_whole(number: Operand) -> bool:
     if isinstance(number, Value):
         return not number.dtype.is_floating_point
-    return number == int(number)
+    return abs(number) <= TO_END and number == int(number)
 
 
 @lowers("arange.start_step")

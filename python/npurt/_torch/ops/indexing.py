@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import torch
 
-from npurt._torch.graph import Graph, Size, Value
-from npurt._torch.ops.views import slice_axis
+from npurt._torch.graph import Graph, Size, Value, product
+from npurt._torch.ops.views import diagonal, slice_axis
 from npurt._torch.registry import NUMBERS, Rule, lowers
 
 _MASKS = (torch.bool, torch.uint8)
@@ -118,6 +118,21 @@ def slice_scatter(
     before = x.slice(dim, 0, 0 if start is None else start)
     after = x.slice(dim, before.size(dim) + source.size(dim))
     return g.concat([part for part in (before, source, after) if part.size(dim) != 0] or [x], dim)
+
+
+@lowers("diagonal_scatter", Rule.RESULT)
+def diagonal_scatter(
+    g: Graph, x: Value, source: Value, offset: int, first: int, second: int
+) -> Value:
+    sizes = x.sizes()
+    positions = diagonal(g, g.iota(product(sizes)).reshape(sizes), offset, first, second)
+    return x.flatten().apply("ScatterND", positions.unsqueeze([-1]), source).reshape(sizes)
+
+
+@lowers("masked_select")
+def masked_select(g: Graph, x: Value, mask: Value) -> Value:
+    sizes = mask.where(x, x).sizes()
+    return index(g, x.expand(sizes).flatten(), [mask.expand(sizes).flatten()])
 
 
 @lowers("masked_scatter")

@@ -54,6 +54,7 @@ def _as_float(x: Value) -> Value:
     return x if x.dtype.is_floating_point else x.to(torch.float32)
 
 
+lowers("signbit")(lambda g, x: x.sign_bit())
 lowers("isnan")(lambda g, x: _as_float(x).apply("IsNaN"))
 lowers("isfinite")(lambda g, x: _as_float(x).apply("IsFinite"))
 lowers("isinf")(lambda g, x: _as_float(x).apply("Abs").equals(math.inf))

@@ -8,7 +8,7 @@ import torch
 from npurt._torch.graph import Graph, Operand, Size, Value, product
 from npurt._torch.registry import Rule, lowers
 
-lowers("sym_size.int")(lambda g, x, dim: x.size(dim))
+lowers("sym_size.int")(lambda g, x, dim: x.measured_size(dim))
 lowers("sym_numel")(lambda g, x: product(x.sizes()))
 lowers("_local_scalar_dense")(lambda g, x: x.reshape([]))
 lowers("torch:sym_float", Rule.RESULT)(lambda g, x: x)
@@ -26,7 +26,7 @@ def total(g: Graph, *terms: list[Size] | Size) -> Size:
 @lowers("_assert_scalar _assert_async.msg")
 def assertion(g: Graph, condition: Operand, message: str) -> None:
     if condition is not True:
-        g.assertions.append((g.operand(condition, torch.bool), message))
+        g.require(condition, message)
 
 
 @lowers("_assert_tensor_metadata sym_constrain_range_for_size")
