@@ -44,6 +44,8 @@ def _torch_capsule(torch: ModuleType, tensor: Any) -> object:  # noqa: ANN401
     if type(tensor) is torch.Tensor and not tensor.is_neg():
         # Several microseconds sooner than __dlpack__. numpy() would forbid a later resize_.
         return torch.to_dlpack(tensor)
+    if tensor._python_dispatch:  # DLPack would give a null pointer, or bytes with another meaning.
+        raise BufferError("its class defines __torch_dispatch__; give a plain tensor")
     return _capsule(tensor.detach().resolve_neg())
 
 

@@ -13,6 +13,7 @@ pytest.importorskip("torch")
 import torch
 from torch import nn
 from torch.export import Dim, export
+from torch.utils import _pytree as pytree
 from torch_agreement import Function, assert_agrees
 
 import npurt
@@ -91,6 +92,30 @@ def test_ports_are_spelled_as_in_the_module(tmp_path):
         assert [port.name for port in model.outputs] == ["it's", "y[0]", "X_after"]
         results = model.run(x=[2], X=[1], pixelMask=[5], rest_0=[4], batch_Ids_0=[3])
         assert results == [0, 20, 3]
+
+
+class Wrapper(torch.Tensor):
+    """Like a distributed or quantised tensor, it has no storage of its own."""
+
+    @staticmethod
+    def __new__(cls, inner):
+        wrapper = torch.Tensor._make_wrapper_subclass(cls, inner.shape, dtype=inner.dtype)
+        wrapper.inner = inner
+        return wrapper
+
+    @classmethod
+    def __torch_dispatch__(cls, op, types, args, kwargs=None):
+        args = pytree.tree_map_only(cls, lambda each: each.inner, args)
+        return pytree.tree_map_only(torch.Tensor, cls, op(*args, **(kwargs or {})))
+
+
+def test_wrappers_are_refused_as_inputs_and_weights():
+    module, x = nn.Linear(3, 3), torch.ones(1, 3)
+    with pytest.raises(npurt.Error, match="Wrapper cannot be read"):
+        npurt.from_torch(export(module, (x,))).run(Wrapper(x))
+    module.weight = nn.Parameter(Wrapper(module.weight.data), requires_grad=False)
+    with pytest.raises(npurt.Error, match="'weight': a Wrapper"):
+        npurt.from_torch(export(module, (x,)))
 
 
 def test_sizes_that_the_export_rules_out_are_refused():

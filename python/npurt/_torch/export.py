@@ -55,11 +55,13 @@ def _add_inputs(program: torch.export.ExportedProgram, lowering: Lowering) -> di
     for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True):
         given = weights[spec.target] if spec.kind in _WEIGHTS else traced(node)
         reason = obstacle(given)
+        if spec.kind in _WEIGHTS and given._python_dispatch:
+            reason = f"a {type(given).__name__} does not hold its elements as a plain tensor does"
         if reason and (node.users or spec.kind == InputKind.USER_INPUT):
             name = spec.target or names.get(node.name, node.name)
             raise Error(f"cannot convert the program, because of '{name}': {reason}", "unsupported")
         if spec.kind in _WEIGHTS:
-            lowering.add_constant(node, spec.target, given)
+            lowering.add_constant(node, spec.target, None if reason else given)
         elif isinstance(spec.arg, ConstantArgument):
             lowering.add_constant(node, node.name, spec.arg.value)
         elif spec.kind == InputKind.USER_INPUT:
