@@ -113,6 +113,6 @@ def test_the_public_names_need_neither_pytorch_nor_onnx():
     )
     subprocess.run([sys.executable, "-c", script], check=True)
     assert npurt.__all__ == [
-        *("Error", "Model", "Placement", "Port", "Session"),
+        *("Error", "Memory", "Model", "Placement", "Port", "Session"),
         *("convert", "dequantize", "devices", "from_format", "load", "quantize", "to_format"),
     ]

@@ -10,6 +10,7 @@ import warnings
 import weakref
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -41,7 +42,7 @@ def _memory_order(tensor: Tensor) -> list[int]:
     return order
 
 
-def _capsule(tensor: Tensor) -> object:
+def _capsule(tensor: Tensor) -> Any:  # noqa: ANN401
     # Autograd stands in for zeros with tensors that have no storage, and tracing hides that.
     return to_dlpack(tensor.clone() if tensor._is_zerotensor() else tensor)
 
