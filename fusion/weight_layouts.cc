@@ -100,6 +100,14 @@ class WeightPacker {
 
 }  // namespace
 
+bool has_narrow_groups(const Graph& graph, const Node& node) {
+  const int64_t groups = node.attributes.integer("group");
+  const Dims& weights = graph.dims(node.inputs[1]);
+  const int64_t depth = weights[0].constant() / groups;
+  // A kernel for each of very many groups costs more.
+  return depth * weights[1].constant() <= (groups > 32 ? 256 : 64);
+}
+
 std::optional<WeightLayout> weight_layout(const Node& node, size_t input, DType dtype, int rank) {
   const std::string_view op = node.op->name;
   if (op == "QuantMatMul" || op == "QuantGather") return quantized_layout(input, dtype, rank);

@@ -12,6 +12,9 @@ namespace npurt {
 
 inline constexpr int64_t kBlock = 16;
 
+// Whether a ConvTranspose's groups are too small to be worth a product each. Its weights have fixed sizes.
+bool has_narrow_groups(const Graph& graph, const Node& node);
+
 struct WeightLayout {
   Layout layout;
   std::string_view name;

@@ -8,6 +8,7 @@
 #include "backends/cpu/scaled_weights.h"
 #include "backends/reference/reference_backend.h"
 #include "fusion/dvm/registry.h"
+#include "fusion/weight_layouts.h"
 #include "graph/built_ops.h"
 #include "graph/op_def.h"
 
@@ -42,6 +43,10 @@ bool has_few_channels(const Graph& graph, const Node& node) {
 
 bool is_ungrouped(const Graph& graph, const Node& node) {
   return is_image_op(graph, node) && node.attributes.integer("group") == 1;
+}
+
+bool is_narrowly_grouped(const Graph& graph, const Node& node) {
+  return is_image_op(graph, node) && has_narrow_groups(graph, node);
 }
 
 bool moves_whole_bytes(const Graph& graph, const Node& node) {
@@ -120,7 +125,7 @@ constexpr std::array kEntries = only_built(std::array{
     Entry{"Conv", is_image_op, on_blocks("conv"), bind_conv, kTwins},
     Entry{"IntegerConv", takes_byte_conv, on_blocks("int8_conv"), bind_byte_conv},
     Entry{"ConvTranspose", is_ungrouped, on_blocks("conv_transpose", Input::kEither), bind_conv_transpose},
-    Entry{"ConvTranspose", is_image_op, on_blocks("conv_transpose"), bind_conv_transpose},
+    Entry{"ConvTranspose", is_narrowly_grouped, on_blocks("conv_transpose"), bind_conv_transpose},
     Entry{"MaxPool", is_image_op, on_blocks("pool"), bind_window, kTwins},
     Entry{"MaxPool", takes_byte_pool, kBytePool, bind_byte_pool},
     Entry{"AveragePool", is_image_op, on_blocks("pool"), bind_window, kTwins},

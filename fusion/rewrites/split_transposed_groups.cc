@@ -1,12 +1,10 @@
 // A ConvTranspose with wide groups becomes one for each group, between slices and a join.
 #include "fusion/rewrites/match.h"
 #include "fusion/rewrites/rules.h"
+#include "fusion/weight_layouts.h"
 
 namespace npurt::rewrites {
 namespace {
-
-// Up to this many pairs of an input and an output, a group is not worth a product of its own.
-constexpr int64_t kNarrowGroup = 64;
 
 ValueId share(Rewriter& r, ValueId x, int64_t axis, int64_t group, int64_t size) {
   if (x == kNoValue) return kNoValue;
@@ -17,13 +15,13 @@ ValueId share(Rewriter& r, ValueId x, int64_t axis, int64_t group, int64_t size)
 }  // namespace
 
 bool split_transposed_groups(Rewriter& r, const Node& node) {
-  if (!is(node, "ConvTranspose") || !r.value(node.inputs[1]).constant || r.rank(node.inputs[0]) < 0)
+  if (!is(node, "ConvTranspose") || r.rank(node.inputs[0]) < 0 || r.rank(node.inputs[1]) < 0 ||
+      !constant_shape(r.dims(node.inputs[1])))
     return false;
   const int64_t groups = node.attributes.integer("group");
   const int64_t inputs = r.dims(node.inputs[1])[0].constant();
   const int64_t outputs = r.dims(node.inputs[1])[1].constant();
-  if (groups == 1 || inputs / groups * outputs <= kNarrowGroup || r.dims(node.inputs[0])[1] != inputs)
-    return false;
+  if (groups == 1 || has_narrow_groups(r.graph(), node) || r.dims(node.inputs[0])[1] != inputs) return false;
 
   Attributes attributes = node.attributes;
   attributes.set("group", int64_t{1});
