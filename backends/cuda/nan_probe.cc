@@ -10,7 +10,7 @@
 
 namespace npurt::cuda {
 
-std::optional<int64_t> count_non_finite(const NanProbe& probe, cudaStream_t stream, ProbeLaunch launch) {
+int64_t count_non_finite(const NanProbe& probe, cudaStream_t stream, ProbeLaunch launch) {
   simt::Workspace layout;
   const auto add = [&](DType dtype, int64_t count) {
     return layout.add(dtype, {count}).place.offset_bytes();
@@ -20,15 +20,12 @@ std::optional<int64_t> count_non_finite(const NanProbe& probe, cudaStream_t stre
   const int64_t others = add(probe.dtype, probe.other_elements);
   const int64_t result = add(probe.dtype, probe.result_elements);
   const int64_t workspace = add(DType::kU8, probe.workspace_bytes);
+  constexpr std::string_view kDoing = "try a kernel";
   void* memory = nullptr;
-  if (cudaMalloc(&memory, layout.bytes()) != cudaSuccess) {
-    cudaGetLastError();
-    return std::nullopt;
-  }
+  check(cudaMalloc(&memory, layout.bytes()), kDoing);
   const std::unique_ptr<void, decltype(&cudaFree)> owner(memory, cudaFree);
   char* block = static_cast<char*>(memory);
 
-  constexpr std::string_view kDoing = "try a kernel";
   check(cudaMemsetAsync(block, 0, others, stream), kDoing);
   check(cudaMemsetAsync(block + others, 0x3c, result - others, stream), kDoing);
   std::array<std::byte, sizeof(float)> special{};

@@ -6,7 +6,6 @@
 #include <cuda_runtime_api.h>
 
 #include <cmath>
-#include <optional>
 
 #include "base/function_ref.h"
 #include "formats/dtype.h"
@@ -25,7 +24,7 @@ struct NanProbe {
 
 using ProbeLaunch = FunctionRef<void(void* input, void* others, void* result, void* workspace)>;
 
-// Runs the kernel once, and returns how many results are not finite; nothing if there is no memory to try.
-std::optional<int64_t> count_non_finite(const NanProbe& probe, cudaStream_t stream, ProbeLaunch launch);
+// Runs the kernel once, and returns how many results are not finite.
+int64_t count_non_finite(const NanProbe& probe, cudaStream_t stream, ProbeLaunch launch);
 
 }  // namespace npurt::cuda

@@ -158,13 +158,13 @@ bool confines(const Convolution& conv, int64_t groups, double special, const Dnn
                        .other_elements = std::max(element_count(conv.weights), results),
                        .result_elements = results,
                        .workspace_bytes = plan.workspace_bytes()};
-  const std::optional<int64_t> reached =
+  const int64_t reached =
       count_non_finite(probe, stream, [&](void* input, void* others, void* result, void* workspace) {
         plan.run(std::array{input, others, result, conv.has_bias ? others : nullptr,
                             conv.has_addend ? others : nullptr},
                  workspace);
       });
-  return reached && dependents > 0 ? reached == dependents : !conv.has_relu;
+  return dependents > 0 ? reached == dependents : !conv.has_relu;
 }
 
 WindowProblem window_problem(const Window& window, const Operand& input, const Shape& result) {

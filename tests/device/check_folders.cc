@@ -14,7 +14,7 @@ std::string problem_of(const std::string& device, const std::string& folder) try
     // The second run is the replayed one.
     for (int run = 0; run < 2; ++run) {
       session.run(inputs);
-      compare_outputs(data_set, session, mismatches);
+      compare_outputs(data_set, session, session.model().graph().outputs.size(), std::nullopt, mismatches);
     }
   }
   return mismatches.empty() ? "" : mismatches[0];

@@ -5,6 +5,13 @@
 namespace npurt::cuda {
 namespace {
 
+__device__ void record_first(IndexFault& record, const IndexFault& fault) {
+  using Word = unsigned long long;
+  if (record.node == nullptr &&
+      atomicCAS(reinterpret_cast<Word*>(&record.node), 0, reinterpret_cast<Word>(fault.node)) == 0)
+    record = fault;
+}
+
 template <typename Unit>
 __global__ void gather_kernel(const __grid_constant__ GatherProblem problem, Long items) {
   const Long units = problem.slice_bytes / sizeof(Unit);
@@ -23,7 +30,7 @@ __global__ void gather_kernel(const __grid_constant__ GatherProblem problem, Lon
       Long index = problem.has_wide_indices ? reinterpret_cast<const Long*>(problem.indices)[tuple + axis]
                                             : reinterpret_cast<const int*>(problem.indices)[tuple + axis];
       if (index < -size || index >= size) {
-        if (unit == 0 && problem.fault->node == nullptr) *problem.fault = {problem.node, index, size};
+        if (unit == 0) record_first(*problem.fault, {problem.node, index, size});
         index = 0;
       }
       slice += (index < 0 ? index + size : index) * problem.picked[axis].data_stride;
