@@ -4,6 +4,7 @@
 #include "apps/common/device_flags.h"
 #include "apps/common/input_shapes.h"
 #include "apps/common/open_model.h"
+#include "apps/common/output_path.h"
 #include "apps/inspect/dot.h"
 #include "apps/inspect/inspection.h"
 #include "base/atomic_file.h"
@@ -22,6 +23,7 @@ struct Flags {
 };
 
 bool inspect(const Flags& flags) {
+  if (!flags.dot_path.empty()) check_output(flags.dot_path, flags.model);
   const ModelOptions options = flags.on.options();
   Inspection inspection{.file = open_model(flags.model, flags.verify), .verified = flags.verify};
   Graph& graph = inspection.file.graph;

@@ -7,6 +7,7 @@
 #include "apps/commands.h"
 #include "apps/common/command_line.h"
 #include "apps/common/device_flags.h"
+#include "apps/common/output_path.h"
 #include "apps/common/printable.h"
 #include "apps/image/flags.h"
 #include "apps/npy.h"
@@ -204,6 +205,9 @@ std::shared_ptr<const Model> load(const Flags& flags, const ModelOptions& option
 
 bool run(const Flags& flags) {
   check_flags(flags);
+  for (const std::string& output : {flags.trace, flags.state_to_save}) {
+    if (!output.empty()) check_output(output, flags.model);
+  }
   const ModelOptions options = flags.on.options();
   const DataSets data_sets = flags.check_folder.empty() ? DataSets() : find_data_sets(flags.check_folder);
   RunReport report{flags.on.device};

@@ -111,8 +111,17 @@ void CommandLine::choice(const std::string& names, const std::vector<std::string
 
 void CommandLine::number(const std::string& names, const std::string& kind, int least, int& value,
                          const std::string& help) {
-  const auto range = CLI::Range(least, std::numeric_limits<int>::max()).description("");
-  app_->add_option(names, value, help)->type_name(kind)->check(range);
+  // CLI11 would take 010 for octal.
+  const auto parse = [names, least, &value](const CLI::results_t& given) {
+    const std::vector<int> numbers = parse_list<int>(given.at(0));
+    if (numbers.size() != 1 || numbers[0] < least) {
+      refuse_usage(fmt::format("{}: '{}' is not a whole number from {} to {}", names, given[0], least,
+                               std::numeric_limits<int>::max()));
+    }
+    value = numbers[0];
+    return true;
+  };
+  app_->add_option(names, parse, help)->type_name(kind);
 }
 
 void CommandLine::flag(const std::string& names, bool& value, const std::string& help) {

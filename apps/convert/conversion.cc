@@ -4,9 +4,12 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <tuple>
 
+#include "apps/common/output_path.h"
 #include "apps/common/sample_folder.h"
 #include "apps/inspect/inspection.h"
+#include "base/atomic_file.h"
 #include "base/error.h"
 #include "convert/calibrate.h"
 #include "runtime/load.h"
@@ -65,6 +68,10 @@ void quantize(Graph& graph, const ConversionRequest& request, ConversionReport& 
 void check_request(const ConversionRequest& request) {
   check_weight_options(request.weights);
   check_image_options(request.images);
+  for (const CustomOp& op : request.import.custom_ops) {
+    if (op.name.find('.') == op.name.npos)
+      fail(ErrorCode::kInvalidArgument, "--custom-op needs the domain too, as in com.example.{}", op.name);
+  }
   if (!request.samples.empty() && request.weights.type != WeightType::kInt8)
     fail(ErrorCode::kInvalidArgument, "--calibrate needs --weights int8");
   if (request.samples.empty() && request.images != ImageOptions{})
@@ -73,13 +80,15 @@ void check_request(const ConversionRequest& request) {
 
 ConversionReport convert_model(const ConversionRequest& request) {
   check_request(request);
-  if (std::error_code absent; std::filesystem::equivalent(request.model, request.output, absent))
-    fail(ErrorCode::kInvalidArgument, "the output '{}' is the input; choose another name", request.output);
+  check_output(request.output, request.model);
+  std::ignore = AtomicFile(request.output);  // Finds a missing folder before the work is done.
+  ImportOptions importing = request.import;
+  importing.on_data_file = [&](const std::string& data) { check_spares(request.output, data); };
   request.on_stage("importing " + request.model);
   const auto after_import = [&](const Graph& imported) {
     request.on_stage(fmt::format("rewriting {} nodes and arranging their weights", imported.nodes.size()));
   };
-  Graph graph = convert_onnx(request.model, {request.import, request.rewrite, after_import});
+  Graph graph = convert_onnx(request.model, {importing, request.rewrite, after_import});
   const std::vector<Tie> ties =
       parse_ties(graph, request.ties.empty() ? "none" : fmt::to_string(fmt::join(request.ties, ",")));
   ConversionReport report{

@@ -1,6 +1,6 @@
 /* Reads a handwritten digit through the C API:
  *
- *   classify models/sample/digits.onnx models/sample/digit.npy
+ *   classify sample/digits.onnx sample/digit.npy
  */
 #include <npurt.h>
 #include <stdio.h>

@@ -36,9 +36,12 @@ std::string result_of(const Graph& graph, const std::string& origin) {
 }
 
 std::string why_missing(const Graph& graph, const std::string& name, bool is_converted) {
-  if (const auto count = std::ranges::count(graph.values, name, &Value::name); count > 1)
+  if (const auto count = std::ranges::count(graph.values, name, &Value::name); count > 1) {
+    if (std::ranges::find(graph.values, name, &Value::name)->constant)
+      return fmt::format("conversion made {} weights of it; give the ONNX file", count);
     return fmt::format("{} tensors have that name, from the bodies of control ops; dump those ops' outputs",
                        count);
+  }
   for (const Node& node : graph.nodes) {
     if (has_value_inside(node, name)) {
       return fmt::format(

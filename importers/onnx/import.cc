@@ -125,7 +125,9 @@ Graph import_model(TensorReader& file, const ImportOptions& options) {
 
 Graph import_named(TensorReader file, const std::string& name, const ImportOptions& options) {
   try {
-    return import_model(file, options);
+    Graph graph = import_model(file, options);
+    if (options.on_data_file) std::ranges::for_each(file.data_paths(), options.on_data_file);
+    return graph;
   } catch (const Error& error) {
     fail(error.code(), "cannot import '{}': {}", name, error.what());
   }

@@ -1,6 +1,7 @@
 // Reads an ONNX model and lowers it to the core ops.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 
@@ -18,6 +19,8 @@ struct ImportOptions {
   // Tensors of the main graph that stay among the values even if no output needs them. Other names are
   // ignored.
   std::vector<std::string> kept;
+  // If not empty, it is given the path of each file of external data that was read.
+  std::function<void(const std::string&)> on_data_file;
 };
 
 // The graph's weights may borrow from the mapped files, which they keep alive. One Error lists everything

@@ -158,6 +158,7 @@ const SharedBytes& TensorReader::external_file(std::string_view location) {
     const fs::path candidate = model.parent_path() / relative;
     if (!model.empty() && fs::is_regular_file(candidate, ignored)) {
       file = SharedBytes::of_file(candidate);
+      data_paths_.push_back(candidate);
       external_bytes_ += std::ssize(file.bytes);
       return file;
     }

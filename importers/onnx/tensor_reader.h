@@ -20,6 +20,8 @@ class TensorReader {
   explicit TensorReader(SharedBytes model) : file_(std::move(model)) {}
 
   std::string_view message() const;
+  // Of the external data that has been read.
+  const std::vector<std::string>& data_paths() const { return data_paths_; }
 
   // Borrows from the mapping where the data is aligned; the tensor then keeps the mapping alive.
   Tensor read(const TensorProto& proto);
@@ -33,6 +35,7 @@ class TensorReader {
   std::filesystem::path path_;
   SharedBytes file_;
   std::map<std::filesystem::path, SharedBytes> external_files_;
+  std::vector<std::string> data_paths_;
   int64_t external_bytes_ = 0;
   int64_t spent_bytes_ = 0;
 };

@@ -1,6 +1,6 @@
 """npu-convert, and what all the commands have in common."""
 
-from harness import DIGIT, DIGITS, CommandTest
+from harness import DIGIT, DIGITS, CommandTest, onnx
 
 
 class UsageTest(CommandTest):
@@ -73,7 +73,25 @@ class ConvertTest(CommandTest):
         self.assertEqual(self.json_of("npu-inspect", "m.fb")["nodes"], 1)
         self.assert_refused("custom.Foo", "npu-run", "m.fb")
 
+    def test_no_output_replaces_the_model(self):
+        onnx.save(
+            onnx.load(DIGITS), self.folder / "m.onnx", save_as_external_data=True, location="data"
+        )
+        self.assert_refused("is the input", "npu-convert", "m.onnx", "-o", "data")
+        self.assert_refused("is the input", "npu-inspect", "m.onnx", "--graph", "m.onnx")
+        self.assert_refused("standard output", "npu-inspect", "m.onnx", "--graph", "-")
+        for flag in ("--profile", "--save-state"):
+            self.assert_refused("is the input", "npu-run", "m.onnx", flag, "m.onnx")
+        self.assertEqual(self.json_of("npu-run", "m.onnx", "-i", DIGIT)["outputs"][0]["argmax"], 7)
+
+    def test_numbers_are_decimal(self):
+        self.assertEqual(self.json_of("npu-run", DIGITS, "--bench", "010")["runs"], 10)
+        self.assert_refused("whole number", "npu-run", DIGITS, "--bench", "0x10", status=2)
+
     def test_other_refusals(self):
+        self.assert_refused(
+            "domain", "npu-convert", DIGITS, "-o", "m.fb", "--custom-op", "Foo", status=2
+        )
         model = self.model("(float[2] x) => (float[2] y) { y = Neg(x) }")
         self.assert_refused("is the input", "npu-convert", model, "-o", f"./{model}")
         self.assert_refused("cannot write", "npu-convert", model, "-o", "absent/m.fb")
