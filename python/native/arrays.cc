@@ -101,6 +101,8 @@ nb::object array_from_dlpack(nb::handle capsule) {
     fail(ErrorCode::kUnsupported, "npurt does not read DLPack's type {} of {}x{} bits", given.code,
          given.lanes, given.bits);
   }
+  if (imported->data() == nullptr && imported->size() > 0)
+    fail(ErrorCode::kInvalidArgument, "it has elements, but no memory that holds them");
   Shape strides(imported->stride_ptr(), imported->stride_ptr() + imported->ndim());
   for (int64_t& stride : strides) stride *= given.bits / 8;
   nb::object array = make_array(type->dtype, {imported->shape_ptr(), imported->ndim()}, strides.data(),
