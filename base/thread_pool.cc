@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cfenv>
 #include <exception>
 #include <optional>
 #include <tuple>
@@ -25,6 +26,25 @@ namespace {
 struct alignas(kAlignment) Share {
   std::atomic<int64_t> next;
   int64_t end;
+};
+
+femode_t float_mode() {
+  femode_t mode{};
+  fegetmode(&mode);
+  return mode;
+}
+
+// An arena imposes the rounding and flush-to-zero mode in which it was made. Results must not depend on the
+// thread count, so all work is done in the caller's.
+class InFloatMode {
+ public:
+  explicit InFloatMode(const femode_t& mode) { fesetmode(&mode); }
+  ~InFloatMode() { fesetmode(&outer_); }
+  InFloatMode(const InFloatMode&) = delete;
+  InFloatMode& operator=(const InFloatMode&) = delete;
+
+ private:
+  const femode_t outer_ = float_mode();
 };
 
 size_t allowed_threads() {
@@ -87,7 +107,11 @@ ThreadPool::~ThreadPool() {
 void ThreadPool::enter(FunctionRef<void()> body) {
   if (workers_) workers_->may_start = true;
   if (workers_ && workers_->arena && !has_lost_threads()) {
-    workers_->arena->execute(body);
+    const femode_t mode = float_mode();
+    workers_->arena->execute([&] {
+      const InFloatMode callers(mode);
+      body();
+    });
   } else {
     body();
   }
@@ -112,10 +136,12 @@ void ThreadPool::run(int64_t tasks, FunctionRef<void(int64_t, int)> body) {
   std::atomic<bool> failed = false;
   std::exception_ptr failure;
   MemoryBudget* const budget = Current<MemoryBudget>::get();
+  const femode_t mode = float_mode();
   // oneTBB promises no workers, so whoever finishes a share goes on to the others'.
   const auto work = [&](int worker) {
     const Current current_stop(&stop);
     const Current current_budget(budget);
+    const InFloatMode callers(mode);
     try {
       for (int i = 0; i < team; ++i) {
         Share& share = shares[(worker + i) % team];

@@ -33,7 +33,7 @@ set(static_needs "")
 foreach(library ${NPURT_SHARED_DEPENDENCIES})
   string(APPEND static_needs "-l:$<TARGET_SONAME_FILE_NAME:${library}> ")
 endforeach()
-string(APPEND static_needs "-lstdc++ -lm -ldl -lpthread")
+string(APPEND static_needs "-lstdc++ -lm -ldl -lpthread -Wl,-z,nodelete")
 
 file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 file(RELATIVE_PATH lib_to_share ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_DATADIR}/npurt)
@@ -53,8 +53,8 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/npurt-config-version.cmake DESTINATION
 install(FILES ../models/npurt.fbs DESTINATION ${share})
 install(DIRECTORY ../apps/examples ../models/sample DESTINATION ${share} USE_SOURCE_PERMISSIONS
         PATTERN __pycache__ EXCLUDE)
-install(DIRECTORY ../docs/ TYPE DOC)
-install(FILES ../LICENSE NOTICE TYPE DOC)
+install(DIRECTORY ../docs TYPE DOC)
+install(FILES ../README.md ../LICENSE NOTICE TYPE DOC)
 npurt_install_licences(${CMAKE_INSTALL_DOCDIR}/licences Unspecified)
 
 # Only the archive asks for this component.

@@ -18,6 +18,7 @@ endif()
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/c_api/exports.map)
 add_library(npurt SHARED $<TARGET_OBJECTS:npurt_runtime>)
 target_link_libraries(npurt PRIVATE npurt_runtime)
-target_link_options(npurt PRIVATE LINKER:--version-script=${exports})
+# oneTBB's workers outlive the last session, so dlclose must not take their code away.
+target_link_options(npurt PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
 target_include_directories(npurt INTERFACE include)
 set_target_properties(npurt PROPERTIES SOVERSION 1 VERSION 1.${PROJECT_VERSION} LINK_DEPENDS ${exports})

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <new>
 
+#include "base/memory_budget.h"
 #include "base/stop_signal.h"
 
 // The message follows it in the same block.
@@ -37,6 +38,9 @@ npurt_status* make_status(int32_t code, const char* message) noexcept {
 }  // namespace
 
 npurt_status* guarded(FunctionRef<void()> body) noexcept {
+  // A call from a callback is not part of the run that made the callback.
+  const Current<MemoryBudget> no_budget(nullptr);
+  const Current<const StopSignal> no_stop(nullptr);
   try {
     body();
     return nullptr;

@@ -1,5 +1,6 @@
 // The C API's functions on sessions.
 #include <algorithm>
+#include <functional>
 
 #include "base/memory_budget.h"
 #include "base/overlap.h"
@@ -63,10 +64,7 @@ struct npurt_session {
 
   void trim() {
     has_results_ = false;
-    const auto is_input = [&](std::span<const std::byte> memory) {
-      return std::ranges::any_of(
-          inputs_, [&](const InputStage& input) { return overlap(memory, input.callers_memory()); });
-    };
+    const auto is_input = std::bind_front(&npurt_session::holds_input, this);
     session_.trim(is_input);
     for (InputStage& input : inputs_) input.trim();
     for (OutputStage& output : outputs_) output.trim(is_input);
@@ -111,9 +109,11 @@ struct npurt_session {
       on_input(index, [&] { inputs_[index].fill(plain_inputs_[index], session_.pool()); });
     }
     session_.try_run(plain_inputs_, targets_);
+    const auto is_input = std::bind_front(&npurt_session::holds_input, this);
     for (size_t index = 0; index < outputs_.size(); ++index) {
-      on_output(index, [&] { outputs_[index].deliver(session_.output(index), session_.pool()); });
+      on_output(index, [&] { outputs_[index].deliver(session_.output(index), session_.pool(), is_input); });
     }
+    stop_.poll();
     session_.states().commit();
     has_results_ = true;
   }
@@ -180,6 +180,11 @@ struct npurt_session {
 
   const Device* device() const { return session_.model().program().device(); }
   DType output_dtype(size_t index) const { return session_.model().outputs()[index].dtype; }
+
+  bool holds_input(std::span<const std::byte> memory) const {
+    return std::ranges::any_of(
+        inputs_, [&](const InputStage& input) { return overlap(memory, input.callers_memory()); });
+  }
 
   void prepare_inputs() {
     has_results_ = false;

@@ -13,6 +13,10 @@ bool is_aligned(const void* data, DType dtype) {
   return reinterpret_cast<uintptr_t>(data) % byte_size(dtype, 1) == 0;
 }
 
+std::span<const std::byte> bytes_of(const AlignedBuffer& buffer) {
+  return {buffer.data(), static_cast<size_t>(buffer.size())};
+}
+
 // A layout for `tensor`, unless `known` is one already.
 std::optional<CallerLayout> layout_if_new(const npurt_tensor& tensor,
                                           const std::optional<CallerLayout>& known) {
@@ -109,17 +113,26 @@ void OutputStage::prepare(const Tensor& plain) {
   result_ = to_c_tensor(*layout_);
 }
 
-void OutputStage::deliver(const Tensor& plain, ThreadPool& pool) {
+void OutputStage::deliver(const Tensor& plain, ThreadPool& pool,
+                          FunctionRef<bool(std::span<const std::byte>)> is_input) {
   prepare(plain);
   if (!request_ || is_direct_) {
     result_.data = plain.data;
     return;
   }
-  // Not in prepare(): until the run is over, the old block may be an input.
-  if (data_.data() == nullptr) own_.reserve(layout_->bytes);
+  if (data_.data() == nullptr) {
+    if (is_input(bytes_of(own_))) std::swap(own_, spare_);
+    own_.reserve(layout_->bytes);
+  }
   std::byte* target = data_.data() != nullptr ? data_.data() : own_.data();
   conversion_->run(plain.bytes(), {target, result_.byte_size}, &pool);
   result_.data = target;
+}
+
+void OutputStage::trim(FunctionRef<bool(std::span<const std::byte>)> is_needed) {
+  for (AlignedBuffer* buffer : {&own_, &spare_}) {
+    if (!is_needed(bytes_of(*buffer))) *buffer = {};
+  }
 }
 
 void OutputStage::leave_open(DType dtype) {

@@ -43,14 +43,13 @@ class OutputStage {
 
   // Describes how `plain` would be delivered, and plans the conversion.
   void prepare(const Tensor& plain);
-  void deliver(const Tensor& plain, ThreadPool& pool);
+  // Leaves alone the memory that `is_input` accepts, so that a run which fails later can be repeated.
+  void deliver(const Tensor& plain, ThreadPool& pool, FunctionRef<bool(std::span<const std::byte>)> is_input);
   // For an output whose sizes only a run can tell.
   void leave_open(DType dtype);
 
   // Frees its own memory, unless `is_needed` accepts it.
-  void trim(FunctionRef<bool(std::span<const std::byte>)> is_needed) {
-    if (!is_needed({own_.data(), static_cast<size_t>(own_.size())})) own_ = {};
-  }
+  void trim(FunctionRef<bool(std::span<const std::byte>)> is_needed);
 
   const npurt_tensor& result() const { return result_; }
 
@@ -64,6 +63,7 @@ class OutputStage {
   std::optional<CallerLayout> layout_;
   std::optional<Conversion> conversion_;
   AlignedBuffer own_;
+  AlignedBuffer spare_;  // Takes turns with own_ where results are fed back.
   npurt_tensor result_ = NPURT_TENSOR_INIT;
 };
 

@@ -323,7 +323,8 @@ NPURT_API npurt_status* npurt_model_placement(const npurt_model* model, size_t i
 
 /* ---- Sessions ---- */
 
-/* One stream of runs, with its own threads and memory. With shapes unchanged, a run allocates nothing. */
+/* One stream of runs, with its own threads and memory. With shapes unchanged, a run allocates nothing, except
+ * in ops that have no tuned kernel. */
 typedef struct npurt_session npurt_session;
 
 /* `options` may be NULL. */
@@ -360,7 +361,8 @@ NPURT_API npurt_status* npurt_session_get_output(const npurt_session* session, s
  * cancel, or once the deadline has passed, the run in progress and all later ones fail with NPURT_CANCELLED
  * or NPURT_DEADLINE_EXCEEDED. They leave the state as it was, and the caller's output buffers undefined. */
 NPURT_API void npurt_session_cancel(npurt_session* session);
-/* Counted from this call. It replaces an earlier deadline, even one that has passed, but not a cancel. */
+/* Counted from this call. It replaces an earlier deadline, even one that has passed, but not a cancel.
+ * INT64_MAX is no deadline. */
 NPURT_API void npurt_session_set_deadline(npurt_session* session, int64_t microseconds);
 /* Ends a cancel and removes the deadline. */
 NPURT_API void npurt_session_resume(npurt_session* session);

@@ -134,7 +134,9 @@ class OpCall {
   explicit OpCall(npurt_op_call* call) noexcept : call_(call) {}
 
   npurt_tensor input(size_t index) const { return detail::described(npurt_op_input, call_, index); }
-  npurt_tensor attribute(const char* name) const { return detail::described(npurt_op_attribute, call_, name); }
+  npurt_tensor attribute(const char* name) const {
+    return detail::described(npurt_op_attribute, call_, name);
+  }
   npurt_tensor output(size_t index) const { return detail::described(npurt_op_output, call_, index); }
   void describe_output(size_t index, int32_t dtype, const std::vector<int64_t>& sizes) {
     const npurt_tensor described = tensor(dtype, sizes, nullptr, 0);
@@ -152,12 +154,19 @@ class CustomOp {
  public:
   virtual ~CustomOp() = default;
   virtual void compute(OpCall& call) const = 0;
+
+ private:
+  friend class Options;
+  virtual bool has_shape() const noexcept { return false; }
 };
 
 // One whose outputs may differ from input 0 in dtype or sizes.
 class ShapedOp : public CustomOp {
  public:
   virtual void shape(OpCall& call) const = 0;
+
+ private:
+  bool has_shape() const noexcept final { return true; }
 };
 
 namespace detail {
@@ -199,24 +208,19 @@ class Options {
     return *this;
   }
   // The op must outlive the models that are loaded with it, and their sessions.
-  Options& add_op(const std::string& name, const CustomOp* op) { return add_op(name, op, nullptr); }
-  Options& add_op(const std::string& name, const ShapedOp* op) {
-    return add_op(name, op, detail::call_op<ShapedOp, &ShapedOp::shape>);
-  }
-
-  npurt_options* get() const noexcept { return handle_.get(); }
-
- private:
-  Options& add_op(const std::string& name, const CustomOp* op, npurt_op_function shape) {
+  Options& add_op(const std::string& name, const CustomOp* op) {
     npurt_custom_op added = NPURT_CUSTOM_OP_INIT;
     added.name = name.c_str();
-    added.shape = shape;
+    if (op != nullptr && op->has_shape()) added.shape = detail::call_op<ShapedOp, &ShapedOp::shape>;
     if (op != nullptr) added.compute = detail::call_op<CustomOp, &CustomOp::compute>;
     added.context = const_cast<CustomOp*>(op);
     check(npurt_options_add_op(get(), &added));
     return *this;
   }
 
+  npurt_options* get() const noexcept { return handle_.get(); }
+
+ private:
   detail::Owned<npurt_options> handle_;
 };
 
@@ -235,7 +239,8 @@ class Model {
     using Owner = std::shared_ptr<const void>;
     const npurt_release_function release = [](void* held) { delete static_cast<Owner*>(held); };
     npurt_model* loaded = nullptr;
-    check(npurt_model_load_memory(data, byte_size, release, new Owner(std::move(owner)), options.get(), &loaded));
+    check(npurt_model_load_memory(data, byte_size, release, new Owner(std::move(owner)), options.get(),
+                                  &loaded));
     return Model(loaded);
   }
 
@@ -282,10 +287,14 @@ class Session {
   void prepare() { check(npurt_session_prepare(get())); }
   void run() { check(npurt_session_run(get())); }
 
-  npurt_tensor output(size_t index) const { return detail::described(npurt_session_get_output, get(), index); }
+  npurt_tensor output(size_t index) const {
+    return detail::described(npurt_session_get_output, get(), index);
+  }
 
   void cancel() noexcept { npurt_session_cancel(get()); }
-  void set_deadline(std::chrono::microseconds from_now) noexcept { npurt_session_set_deadline(get(), from_now.count()); }
+  void set_deadline(std::chrono::microseconds from_now) noexcept {
+    npurt_session_set_deadline(get(), from_now.count());
+  }
   void resume() noexcept { npurt_session_resume(get()); }
 
   void trim() { check(npurt_session_trim(get())); }

@@ -97,7 +97,9 @@ class PackagesTest(SdkTest):
             symbols = self.tool("nm", table, "--defined-only", "--just-symbols", library)
             self.assertCountEqual(symbols.split(), declared)
         self.assertNotIn("COMDAT", self.tool("readelf", "--section-groups", static))
-        self.assertIn("[libnpurt.so.1]", self.tool("readelf", "-d", self.library))
+        self.assertRegex(
+            self.tool("readelf", "-d", self.library), r"(?s)\[libnpurt.so.1\].*NODELETE"
+        )
 
     def test_the_library_is_small_and_keeps_its_baseline(self):
         self.assertLessEqual(self.library.stat().st_size, 6_000_000)

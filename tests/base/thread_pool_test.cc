@@ -4,6 +4,7 @@
 #include <tbb/global_control.h>
 
 #include <atomic>
+#include <cfenv>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
@@ -108,6 +109,23 @@ TEST_CASE_FIXTURE(FiveThreads, "the thread count is clamped to what the process 
   CHECK(ThreadPool(1000).size() == kThreads);
   CHECK(ThreadPool(3).size() == 3);
   CHECK_THROWS_AS(ThreadPool(-1), Error);
+}
+
+TEST_CASE_FIXTURE(FiveThreads, "tasks run in the caller's floating-point mode, even where it changes") {
+  ThreadPool pool(kThreads);
+  for (const int rounding : {FE_TONEAREST, FE_UPWARD, FE_TONEAREST}) {
+    std::fesetround(rounding);
+    std::atomic<int> others = 0;
+    const auto count = [&](int64_t /*task*/, int /*worker*/) {
+      others += std::fegetround() != rounding ? 1 : 0;
+    };
+    pool.run(100, count);
+    pool.enter([&] {
+      count(0, 0);
+      pool.run(100, count);
+    });
+    CHECK(others.load() == 0);
+  }
 }
 
 }  // namespace npurt

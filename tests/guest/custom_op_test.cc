@@ -100,6 +100,32 @@ TEST_CASE_FIXTURE(Probe, "a call tells what the node has, and refuses what it la
   CHECK(calls == 2);
 }
 
+TEST_CASE_FIXTURE(Probe, "an op's own calls are not charged to the session that runs it") {
+  npu::Session plain(model());
+  run(plain, {1, 2}, true);
+  npu::Session session(model(), npu::Options().set("memory_limit", std::to_string(plain.peak_bytes())));
+  on_compute = [](npu::OpCall& call) {
+    Images(1).through(npu::Model(kModels + "net.onnx"));
+    Double().compute(call);
+  };
+  CHECK(run(session, {1, 2}, true) == Floats{2, 40, 2, 40, 2, 40});
+}
+
+TEST_CASE_FIXTURE(Probe, "a shaped op that is held as a plain one keeps its shape function") {
+  on_shape = [](npu::OpCall&) { throw std::runtime_error("asked"); };
+  const npu::CustomOp* plain = this;
+  const auto load_and_run = [&] {
+    Images(1).through(npu::Model(kModels + "net.onnx", npu::Options().add_op("ai.onnx.Softmax", plain)));
+  };
+  CHECK_THROWS_WITH(load_and_run(), Contains("asked"));
+}
+
+TEST_CASE_FIXTURE(Probe, "a cancel during the last kernel fails the run") {
+  npu::Session session(npu::Model(kModels + "net.onnx", npu::Options().add_op("ai.onnx.Softmax", this)));
+  on_compute = [&](npu::OpCall&) { session.cancel(); };
+  CHECK(code_of([&] { Images(1).through(session); }) == NPURT_CANCELLED);
+}
+
 TEST_CASE("a registered op takes the place of npurt's own") {
   const Double twice;
   npu::Options options;

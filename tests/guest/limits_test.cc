@@ -125,6 +125,27 @@ TEST_CASE("trimming spares an output that is now an input") {
   CHECK(floats_of(session.output(2)) == expected);
 }
 
+TEST_CASE("a run leaves a converted output that is now an input whole, so that it can be repeated") {
+  const Floats row{1, 2, 3, 4};
+  const int64_t trips = 1;
+  npu::Session session{npu::Model(kModels + "stream.onnx")};
+  for (const int index : {0, 2, 3}) set_floats(session, index, {1, 4}, row);
+  set_scalar(session, 1, NPURT_INT64, &trips);
+  npurt_tensor blocked = NPURT_TENSOR_INIT;
+  blocked.format = NPURT_FORMAT_FRACTAL_NZ;
+  blocked.rank = NPURT_ANY_RANK;
+  session.set_output(1, blocked);
+  session.run();
+  for (const float times : {3.F, 4.F, 5.F}) {
+    session.set_input(2, session.output(1));
+    for (int attempt = 0; attempt < 2; ++attempt) {
+      if (times == 5) session.trim();
+      session.run();
+      CHECK(floats_of(session.output(1))[3] == 4 * times);
+    }
+  }
+}
+
 TEST_CASE("a limit of a new session's peak is enough, whatever ran before, and one byte less is not") {
   const npu::Model model(kModels + "stream.onnx");
   // A long loop takes much for its outputs, and a long past takes much elsewhere.
