@@ -14,11 +14,21 @@ namespace {
 
 // A panel of b this deep stays in the first-level cache while the rows of a pass by from the second.
 constexpr int64_t kBlockDepth = 384;
-constexpr int64_t kBlockRows = 102;
-constexpr int64_t kBlockPanels = 8;
+constexpr int64_t kShallowRows = 102;
 // With so few rows, reading b is all the work, and it is read best in one sweep.
 constexpr int64_t kFewRows = 24;
 constexpr int64_t kTaskFlops = int64_t{1} << 18;
+
+struct Blocking {
+  int64_t rows;
+  int64_t panels;
+  int64_t tile_panels;
+};
+
+// Cores with AVX-512 have twice the second-level cache, and need longer blocks to hide the wait for b.
+Blocking blocking_for(Isa isa) {
+  return without_byte_dot(isa) == Isa::kAvx512 ? Blocking{204, 16, 4} : Blocking{102, 8, 1};
+}
 
 constexpr auto kConsecutive = [] {
   std::array<int64_t, kMaxBlockDepth> offsets{};
@@ -55,10 +65,11 @@ Gemm::Gemm(GemmShape shape, const Epilogue* epilogue, Isa isa, int threads)
       epilogue_(epilogue),
       kernels_(panel_kernels(isa)),
       panels_(ceil_div(shape_.columns, kBlock)) {
-  choose_blocks(threads);
+  choose_blocks(isa, threads);
 }
 
-void Gemm::choose_blocks(int threads) {
+void Gemm::choose_blocks(Isa isa, int threads) {
+  const Blocking blocking = blocking_for(isa);
   const bool is_plain = shape_.b_panel_stride == 0;
   block_depth_ =
       round_up(even_share(shape_.depth, shape_.rows <= kFewRows && !is_plain ? kMaxBlockDepth : kBlockDepth),
@@ -68,8 +79,14 @@ void Gemm::choose_blocks(int threads) {
     depths_in_runs_ = k % shape_.depth % kDepthRun == 0 || depths[k] == depths[k - 1] + 1;
   }
   // Shallow blocks are taller, so that starting one stays a small part of its work.
-  row_blocks_ = ceil_div(shape_.rows, kBlockRows * std::clamp<int64_t>(64 / shape_.depth, 1, 4));
-  column_blocks_ = ceil_div(panels_, kBlockPanels);
+  row_blocks_ =
+      ceil_div(shape_.rows, std::max(blocking.rows, kShallowRows * std::min<int64_t>(64 / shape_.depth, 4)));
+  column_blocks_ = ceil_div(panels_, blocking.panels);
+  // Columns are cut between whole tiles, unless that leaves threads without work.
+  const int64_t whole_tile_tasks =
+      shape_.items * (shape_.rows / kFewRows) * ceil_div(panels_, blocking.tile_panels);
+  cut_panels_ = threads == 1 || whole_tile_tasks >= int64_t{2} * threads ? blocking.tile_panels : 1;
+  const int64_t cuts = ceil_div(panels_, cut_panels_);
 
   // Enough tasks to even out the threads, and a multiple of their number. Cutting columns costs least.
   const int64_t wanted = threads == 1 ? 1 : std::min(int64_t{4} * threads, flops() / kTaskFlops);
@@ -78,7 +95,7 @@ void Gemm::choose_blocks(int threads) {
     return tasks < wanted || (wanted > 1 && tasks % threads != 0 && tasks < int64_t{16} * threads);
   };
   while (is_uneven()) {
-    if (column_blocks_ < panels_ && (shape_.rows / row_blocks_ < 96 || panels_ / column_blocks_ > 2)) {
+    if (column_blocks_ < cuts && (shape_.rows / row_blocks_ < 96 || panels_ / column_blocks_ > 2)) {
       ++column_blocks_;
     } else if (shape_.rows / row_blocks_ > kFewRows) {
       ++row_blocks_;
@@ -87,11 +104,15 @@ void Gemm::choose_blocks(int threads) {
     }
   }
   block_rows_ = ceil_div(shape_.rows, row_blocks_);
-  block_panels_ = ceil_div(panels_, column_blocks_);
+  block_panels_ = std::min(panels_, ceil_div(cuts, column_blocks_) * cut_panels_);
   // Consecutive tasks share the larger operand's block.
   columns_outside_ = shape_.b_items.inner_stride() == 0 && shape_.columns > shape_.items * shape_.rows;
   // Packing tile by tile is repeated for each block of rows, and beyond two a separate pass is quicker.
   packs_ahead_ = is_plain && row_blocks_ > 2;
+}
+
+int64_t Gemm::first_panel(int64_t column_block) const {
+  return std::min(panels_, ceil_div(panels_, cut_panels_) * column_block / column_blocks_ * cut_panels_);
 }
 
 int64_t Gemm::flops() const {
@@ -139,9 +160,9 @@ void Gemm::run(const Operands& operands, const RunContext& context) const {
     const int64_t column_block = columns_outside_ ? task / strips : task % column_blocks_;
     const int64_t row_block = strip % row_blocks_;
     Epilogue::Region region{strip / row_blocks_, shape_.rows * row_block / row_blocks_, 0,
-                            panels_ * column_block / column_blocks_, 0};
+                            first_panel(column_block), 0};
     region.rows = shape_.rows * (row_block + 1) / row_blocks_ - region.first_row;
-    region.panels = panels_ * (column_block + 1) / column_blocks_ - region.first_panel;
+    region.panels = first_panel(column_block + 1) - region.first_panel;
     run_region(operands, region, context, carve(scratch));
   };
   team.parallel(strips * column_blocks_, run_task);

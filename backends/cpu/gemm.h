@@ -62,7 +62,8 @@ class Gemm {
     int64_t bytes;
   };
 
-  void choose_blocks(int threads);
+  void choose_blocks(Isa isa, int threads);
+  int64_t first_panel(int64_t column_block) const;
   Scratch carve(std::byte* scratch) const;
   void pack_all(const Operands& operands, const RunContext& context) const;
   void run_region(const Operands& operands, const Epilogue::Region& region, const RunContext& context,
@@ -77,6 +78,7 @@ class Gemm {
   int64_t block_rows_ = 0;
   int64_t block_depth_ = 0;
   int64_t block_panels_ = 0;
+  int64_t cut_panels_ = 1;  // Blocks begin at its multiples.
   int64_t row_blocks_ = 0;
   int64_t column_blocks_ = 0;
   bool columns_outside_ = false;

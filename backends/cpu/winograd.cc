@@ -4,7 +4,6 @@
 #include <atomic>
 #include <cstring>
 
-#include "backends/cpu/gemm.h"
 #include "base/checked.h"
 #include "fusion/weight_layouts.h"
 
@@ -57,10 +56,12 @@ Winograd::Winograd(const Window& window, const Shape& input, const Shape& output
   bands_ = ceil_div(rows, std::max<int64_t>(kBandTiles / tiles_across_, 1));
   band_tiles_ = ceil_div(rows, bands_) * tiles_across_;
   bands_at_once_ = std::min(bands_, threads == 1 ? 1 : ceil_div(int64_t{4} * threads, panels_));
-  for (int64_t tile = 0; tile < band_tiles_; ++tile) tile_offsets_.push_back(tile * slice_blocks_ * kBlock);
+  for (int64_t tile = 0; tile < band_tiles_; ++tile) tile_offsets_.push_back(tile * kBlock);
+  for (int64_t channel = 0; channel < slice_blocks_ * kBlock; ++channel)
+    channel_offsets_.push_back(channel / kBlock * band_tiles_ * kBlock + channel % kBlock);
 }
 
-// A band's points are [slice][point][tile][channel], and its sums [point][tile][16]. A spare line between
+// A band's points are [slice][point][block][tile][16], and its sums [point][tile][16]. A spare line between
 // points keeps them in different cache sets.
 int64_t Winograd::point_stride() const { return (band_tiles_ * slice_blocks_ | 1) * kBlock; }
 int64_t Winograd::sum_stride() const { return (band_tiles_ | 1) * kBlock; }
@@ -109,12 +110,11 @@ void Winograd::transform_band(const BoundInput& image, std::byte* const* buffers
   const int64_t height = input_[2];
   const int64_t width = input_[3];
   const int64_t stride = point_stride();
-  points += block / slice_blocks_ * kWinogradPoints * stride + block % slice_blocks_ * kBlock;
+  points += block / slice_blocks_ * kWinogradPoints * stride + block % slice_blocks_ * band_tiles_ * kBlock;
   for (int64_t row = rows.first; row < rows.first + rows.count; ++row) {
     const float* plane = image.plane(buffers, row / tiles_down_ * blocks_ + block);
     const int64_t top = row % tiles_down_ * kOut - pad_top_;
-    for (int64_t left = -pad_left_; left < tiles_across_ * kOut - pad_left_;
-         left += kOut, points += slice_blocks_ * kBlock) {
+    for (int64_t left = -pad_left_; left < tiles_across_ * kOut - pad_left_; left += kOut, points += kBlock) {
       if (top >= 0 && left >= 0 && top + kIn <= height && left + kIn <= width) {
         transforms_.input(plane + (top * width + left) * kBlock, width * kBlock, points, stride);
         continue;
@@ -137,12 +137,13 @@ void Winograd::multiply(const float* points, const float* weights, int64_t tiles
   const int64_t kernel_stride = (slice + 1) * kBlock;
   ProductArgs args{.rows = tile_offsets_.data(),
                    .row_count = tiles,
-                   .depths = consecutive_offsets(),
+                   .depths = channel_offsets_.data(),
                    .b = kernel_points,
                    .b_panel_stride = kernel_stride,
                    .panels = kIn,
                    .a_panel_stride = point_stride(),
-                   .depths_in_runs = true};
+                   .depths_in_runs = true,
+                   .rows_are_blocked = true};
   for (int64_t channel = 0; channel < input_[1]; channel += slice) {
     args.depth = std::min(slice, input_[1] - channel);
     const float* kernels = weights + channel * 9 * kBlock;

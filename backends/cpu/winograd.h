@@ -70,6 +70,7 @@ class Winograd {
   int64_t bands_at_once_;
   int64_t slice_blocks_;
   Shape tile_offsets_;
+  Shape channel_offsets_;  // Of a slice.
 };
 
 }  // namespace npurt::cpu

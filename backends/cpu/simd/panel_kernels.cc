@@ -21,6 +21,9 @@ constexpr int kPerPanel = 16 / kLanes;
 // AVX-512, and 2 x 16 on SSSE3, which also needs a register for the product.
 constexpr int kAccumulators = HWY_TARGET == HWY_SSSE3 ? 8 : (HWY_TARGET == HWY_AVX2 ? 12 : 24);
 constexpr int kMaxRows = std::min(6, kAccumulators / kPerPanel);
+// A tile of one panel whose rows need no register each. Six would leave AVX-512's multipliers waiting.
+constexpr int kMaxBlockedRows = kPerPanel == 1 ? 14 : kMaxRows;
+constexpr int kMinBlockedRows = kPerPanel == 1 ? 4 : kMaxRows - 1;
 
 // Few rows take more panels, to keep enough sums in flight.
 constexpr int panels_for(int rows) { return std::clamp(kAccumulators / (rows * kPerPanel), 1, 4); }
@@ -72,8 +75,13 @@ struct Tile {
     V weights[kVectors];
     NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) weights[v] = hn::LoadU(D(), b + place(v, panel_stride));
     NPURT_UNROLLED for (int r = 0; r < kRows; ++r) {
-      const V element = hn::Set(D(), (rows[r] + offset)[further]);
-      NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) accumulate(sums[r][v], element, weights[v]);
+      const float& element = (rows[r] + offset)[further];
+      if constexpr (kVectors == 1) {
+        accumulate_scaled(sums[r][0], element, weights[0]);
+      } else {
+        const V spread = hn::Set(D(), element);
+        NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) accumulate(sums[r][v], spread, weights[v]);
+      }
     }
   }
 };
@@ -199,20 +207,66 @@ TileFunction tile_function(int64_t rows, int64_t panels, bool in_runs) {
   return panels == 1 ? product_tile<kRows, 1, false> : product_tile<kRows, panels_for(kRows), false>;
 }
 
+using BlockedFunction = void (*)(Strip&, int64_t, int64_t);
+
+template <int kRows = kMaxBlockedRows>
+BlockedFunction blocked_function(int64_t rows) {
+  if constexpr (kRows > kMinBlockedRows) {
+    if (rows < kRows) return blocked_function<kRows - 1>(rows);
+  }
+  return blocked_tiles<kRows>;
+}
+
+// Sizes within a block are small, and many x86 cores take three times as long to divide 64 bits.
+int64_t quotient(int64_t a, int64_t b) { return static_cast<uint32_t>(a) / static_cast<uint32_t>(b); }
+
+// Rows are shared out evenly, since a last tile of one or two would leave the multipliers idle.
+struct RowSplit {
+  RowSplit(int64_t rows, int64_t most)
+      : tiles(quotient(rows + most - 1, most)),
+        short_rows(quotient(rows, tiles)),
+        tall_tiles(rows - tiles * short_rows) {}
+
+  int64_t tiles;
+  int64_t short_rows;
+  int64_t tall_tiles;  // The first ones, with a row more.
+};
+
+// The step in bytes with which so many tiles prefetch so many floats.
+int64_t prefetch_step(int64_t floats, int64_t tiles, int64_t depth) {
+  const int64_t steps = std::max<int64_t>(tiles * depth / kStepsPerPrefetch, 1);
+  return std::min<int64_t>(64, quotient(floats * int64_t{sizeof(float)} + steps - 1, steps));
+}
+
+void run_blocked(Strip& strip, const RowSplit& split, int64_t row_count) {
+  const int64_t tall_rows = split.tall_tiles * (split.short_rows + 1);
+  if (tall_rows != 0) blocked_function(split.short_rows + 1)(strip, 0, tall_rows);
+  blocked_function(split.short_rows)(strip, tall_rows, row_count);
+}
+
+// The prefetch moves on to the next panel after every `turn` tiles.
+void run_tiles(Strip& strip, const RowSplit& split, int64_t width, bool in_runs, int64_t turn) {
+  const TileFunction tall_tile = tile_function(split.short_rows + 1, width, in_runs);
+  const TileFunction short_tile = tile_function(split.short_rows, width, in_runs);
+  const char* fetched_panel = strip.ahead;
+  for (int64_t tile = 0, row = 0, next_turn = turn; tile < split.tiles; ++tile) {
+    if (tile == next_turn) {
+      strip.ahead = fetched_panel += strip.b_panel_stride * int64_t{sizeof(float)};
+      next_turn += turn;
+    }
+    const bool is_tall = tile < split.tall_tiles;
+    (is_tall ? tall_tile : short_tile)(strip, row);
+    row += split.short_rows + (is_tall ? 1 : 0);
+  }
+}
+
 void product(const ProductArgs& args) {
-  // Rows are shared out evenly, since a last tile of one or two would leave the multipliers idle.
-  const int64_t tiles = (args.row_count + kMaxRows - 1) / kMaxRows;
-  const int64_t short_rows = args.row_count / tiles;
-  const int64_t tall_tiles = args.row_count % tiles;
-  const int64_t wide = panels_for(static_cast<int>(short_rows));
-  const bool same_width = tall_tiles == 0 || panels_for(static_cast<int>(short_rows) + 1) == wide;
+  const RowSplit split(args.row_count, kMaxRows);
+  const RowSplit blocked_split(args.row_count, kMaxBlockedRows);
+  const bool blocked = blocked_split.short_rows >= kMinBlockedRows && is_blocked(args);
   const bool shares_a = args.a_panel_stride == 0;
-  const auto step_for = [&](int64_t floats, int64_t panels) {
-    const int64_t steps = std::max<int64_t>(panels * tiles * args.depth / kStepsPerPrefetch, 1);
-    return std::min<int64_t>(64, (floats * int64_t{sizeof(float)} + steps - 1) / steps);
-  };
-  const int64_t panel_step = shares_a && args.panels > 1 ? step_for(args.depth * 16, 1) : 0;
-  const bool blocked = wide == 1 && short_rows >= kMaxRows - 1 && is_blocked(args);
+  const int64_t wide = panels_for(static_cast<int>(split.short_rows));
+  const bool same_width = split.tall_tiles == 0 || panels_for(static_cast<int>(split.short_rows) + 1) == wide;
   Strip strip{.rows = args.rows,
               .depths = args.depths,
               .depth = static_cast<uint64_t>(args.depth),
@@ -221,30 +275,27 @@ void product(const ProductArgs& args) {
   for (int64_t panel = 0; panel < args.panels;) {
     const int64_t widest = shares_a && same_width ? std::min(wide, args.panels - panel) : 1;
     const int64_t width = widest == wide ? wide : std::min<int64_t>(widest, 2);
+    const bool in_blocks = blocked && width == 1;
+    const int64_t tiles = in_blocks ? blocked_split.tiles : split.tiles;
+    const int64_t turn = width == 1 ? tiles : quotient(tiles + width - 1, width);
     strip.a = args.a + panel * args.a_panel_stride;
     strip.b = args.b + panel * args.b_panel_stride;
     strip.start = args.start.at(0, panel);
     strip.out = args.out.at(0, panel);
     if (shares_a && panel + width < args.panels) {
       strip.ahead = reinterpret_cast<const char*>(strip.b + width * args.b_panel_stride);
-      strip.ahead_step = panel_step;
+      strip.ahead_step = prefetch_step(args.depth * 16, turn, args.depth);
     } else if (shares_a || panel == 0) {
       strip.ahead = reinterpret_cast<const char*>(args.ahead != nullptr ? args.ahead : strip.b);
-      strip.ahead_step = step_for(args.ahead_floats, shares_a ? 1 : args.panels);
+      strip.ahead_step = prefetch_step(args.ahead_floats, shares_a ? turn : tiles * args.panels, args.depth);
     }
-    strip.fetches_a = panel == 0;
+    strip.fetches_a = panel == 0 && shares_a;
     panel += width;
-    if (blocked) {
-      const int64_t tall_rows = short_rows == kMaxRows ? args.row_count : tall_tiles * kMaxRows;
-      blocked_tiles<kMaxRows>(strip, 0, tall_rows);
-      blocked_tiles<kMaxRows - 1>(strip, tall_rows, args.row_count);
-      continue;
+    if (in_blocks) {
+      run_blocked(strip, blocked_split, args.row_count);
+    } else {
+      run_tiles(strip, split, width, args.depths_in_runs, turn);
     }
-    const TileFunction tall_tile = tile_function(short_rows + 1, width, args.depths_in_runs);
-    const TileFunction short_tile = tile_function(short_rows, width, args.depths_in_runs);
-    int64_t row = 0;
-    for (int64_t tile = 0; tile < tall_tiles; ++tile, row += short_rows + 1) tall_tile(strip, row);
-    for (; row < args.row_count; row += short_rows) short_tile(strip, row);
   }
 }
 

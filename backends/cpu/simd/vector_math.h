@@ -62,6 +62,16 @@ HWY_INLINE void accumulate(V& sum, V a, V b) {
 #endif
 }
 
+// sum += factor b. AVX-512 spreads the factor as it reads it, in the same instruction.
+template <class V>
+HWY_INLINE void accumulate_scaled(V& sum, const float& factor, V b) {
+#if HWY_TARGET == HWY_AVX3
+  asm("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(sum.raw) : "v"(b.raw), "m"(factor));
+#else
+  accumulate(sum, splat(b, factor), b);
+#endif
+}
+
 // The constant term comes first.
 template <class V, class... Rest>
 HWY_INLINE V polynomial(V x, float first, Rest... rest) {
