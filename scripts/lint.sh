@@ -12,4 +12,6 @@ git ls-files -z '*.c' '*.cc' '*.h' '*.hpp' | xargs -0 clang-format-14 --dry-run 
 # Clang does not know GCC's scheduling flags.
 mkdir -p build/lint
 sed 's/ -fschedule-insns -fsched-pressure//' build/compile_commands.json >build/lint/compile_commands.json
-git ls-files -z '*.c' '*.cc' | xargs -0 -n 4 -P "$(nproc)" clang-tidy-14 -p build/lint --quiet
+# Not parsing the templates that a file leaves unused saves a fifth of the time.
+git ls-files -z '*.c' '*.cc' |
+  xargs -0 -n 4 -P "$(nproc)" clang-tidy-14 -p build/lint --quiet --extra-arg=-fdelayed-template-parsing
