@@ -44,7 +44,7 @@ class Builder:
     def integers(self, *numbers: int) -> str:
         return self.constant(np.array(numbers, np.int64))
 
-    def add(self, op: str, *inputs: str, **attributes: Any) -> str:
+    def add(self, op: str, *inputs: str, **attributes: Any) -> str:  # noqa: ANN401
         name = f"t{len(self._graph.node)}"
         self._graph.node.append(helper.make_node(op, inputs, [name], **attributes))
         return name
