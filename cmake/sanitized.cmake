@@ -7,8 +7,9 @@ add_link_options(${sanitizers})
 add_compile_options(${sanitizers} -O1 -gline-tables-only -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS
                     -fsanitize-coverage-ignorelist=${PROJECT_SOURCE_DIR}/tests/fuzz/unguided.txt)
 
-# Instrumented code is slow to compile. The quick code generator and precompiled headers halve that time.
-add_compile_options("SHELL:-mllvm -fast-isel" "SHELL:-mllvm -optimize-regalloc=0")
+# Instrumented code is slow to compile. The quick instruction selector and precompiled headers shorten that. The quick
+# register allocator would too, but Clang 14's loses values on the way to an exception's cleanup.
+add_compile_options("SHELL:-mllvm -fast-isel")
 function(precompile_headers)
   foreach(layer formats graph importers fusion backends runtime convert)
     foreach(target npurt_${layer} ${layer}_test)

@@ -10,8 +10,13 @@ thread_local int64_t limit = INT64_MAX;
 
 }  // namespace
 
+// A sanitizer's own would not pair with the operator delete below.
+void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
+  return made++ < limit ? std::malloc(bytes == 0 ? 1 : bytes) : nullptr;
+}
+
 void* operator new(size_t bytes) {
-  void* block = made++ < limit ? std::malloc(bytes == 0 ? 1 : bytes) : nullptr;
+  void* block = operator new(bytes, std::nothrow);
   if (block == nullptr) throw std::bad_alloc();
   return block;
 }
