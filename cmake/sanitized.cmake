@@ -4,6 +4,7 @@
 # process, which libraries with hidden symbols do not give.
 set(sanitizers -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize=null,object-size,vptr,function)
 add_link_options(${sanitizers})
+add_compile_definitions(NPURT_SANITIZED)
 add_compile_options(${sanitizers} -O1 -gline-tables-only -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS
                     -fsanitize-coverage-ignorelist=${PROJECT_SOURCE_DIR}/tests/fuzz/unguided.txt)
 

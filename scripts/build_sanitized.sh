@@ -12,5 +12,5 @@ fi
 
 CMAKE_GENERATOR=Ninja cmake -S . -B build-sanitized --log-level=WARNING -DCMAKE_BUILD_TYPE=Sanitized \
   -DCMAKE_C_COMPILER=clang-14 -DCMAKE_CXX_COMPILER=clang++-14 -DCMAKE_PROJECT_INCLUDE="$PWD/cmake/sanitized.cmake" \
-  -DNPURT_CUDA=OFF -DPython3_EXECUTABLE="${PYTHON:-$PWD/.venv/bin/python}"
+  -DNPURT_CUDA=OFF -DNPURT_PYTHON=OFF -DPython3_EXECUTABLE="${PYTHON:-$PWD/.venv/bin/python}"
 cmake --build build-sanitized --parallel "${JOBS:-$(nproc)}" --target "$@"

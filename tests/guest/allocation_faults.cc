@@ -44,7 +44,8 @@ int64_t live_allocations() { return g_live; }
 }  // namespace npurt
 
 #pragma GCC visibility push(default)
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || !defined(__GLIBC__)
+#if defined(NPURT_SANITIZED) || defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || \
+    !defined(__GLIBC__)
 
 void* operator new(size_t bytes) {
   if (must_fail()) throw std::bad_alloc();
