@@ -1,5 +1,4 @@
 // Sharing a process: with many threads, with the host's own oneTBB, and with fork().
-#include <malloc.h>
 #include <sys/wait.h>
 #include <tbb/global_control.h>
 #include <tbb/parallel_for.h>
@@ -12,6 +11,7 @@
 #include <thread>
 
 #include "guest/hosting.h"
+#include "heap_in_use.h"
 
 namespace npurt {
 namespace {
@@ -33,9 +33,9 @@ TEST_CASE_FIXTURE(
   std::vector<Floats> wanted;
   for (const Images& batch : batches) wanted.push_back(batch.through(model));
 
-  std::vector<size_t> heap;
+  std::vector<int64_t> heap;
   heap.reserve(2);
-  std::barrier all(kThreads, [&]() noexcept { heap.push_back(mallinfo2().uordblks); });
+  std::barrier all(kThreads, [&]() noexcept { heap.push_back(heap_in_use()); });
   std::atomic<int> wrong = 0;
   std::vector<std::jthread> threads;
   for (int thread = 0; thread < kThreads; ++thread) {

@@ -1,9 +1,10 @@
 #include "runtime/held_memory.h"
 
-#include <malloc.h>
 #include <sys/mman.h>
 
 #include <atomic>
+
+#include "heap_in_use.h"
 
 namespace {
 
@@ -46,9 +47,6 @@ int64_t count_buffers(FunctionRef<void()> work) {
   return buffers - before;
 }
 
-int64_t held_bytes() {
-  const struct mallinfo2 heap = mallinfo2();
-  return mapped_bytes + static_cast<int64_t>(heap.uordblks + heap.hblkhd);
-}
+int64_t held_bytes() { return mapped_bytes + heap_in_use(); }
 
 }  // namespace npurt
