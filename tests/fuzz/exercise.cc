@@ -82,7 +82,7 @@ void run_briefly(Session& session) {
       for (const Port& port : session.model().inputs()) inputs.push_back(made_up_input(port, open_size));
       StopSignal signal;
       signal.set_deadline(kRunMicroseconds);
-      const Current stoppable(&signal);
+      const Current<const StopSignal> stoppable(&signal);
       session.run(inputs);
     });
   }
