@@ -147,20 +147,19 @@ void CustomBindings::bind(Graph& graph, std::span<const CustomOp> ops) {
 
 // Returns whether it changed the graph.
 bool CustomBindings::bind(Graph& graph, std::span<const CustomOp> ops, std::vector<std::string>& missing) {
-  const OpDef* const unbound = find_op(kCustomOpName);
   const size_t earlier = bindings_.size();
   for (Node& node : graph.nodes) {
     for (const auto& [name, subgraph] : subgraphs_of(node)) {
       Graph copy = *subgraph;
       if (bind(copy, ops, missing)) node.attributes.set(name, std::make_shared<const Graph>(std::move(copy)));
     }
-    if (node.op != unbound) continue;
+    if (node.op->name != kCustomOpName || node.op->rule == bound_rule) continue;
     const CustomOp* op = find_custom_op(ops, node.attributes.text("op"));
     if (op == nullptr || !op->compute) {
       missing.push_back(node.attributes.text("op"));
       continue;
     }
-    Binding& binding = bindings_.emplace_back(Binding{*op, take_attributes(graph, node), *unbound});
+    Binding& binding = bindings_.emplace_back(Binding{*op, take_attributes(graph, node), *node.op});
     binding.def.name = binding.op.name;
     binding.def.rule = bound_rule;
     binding.def.reference = bound_reference;
