@@ -142,9 +142,11 @@ void ThreadPool::run(int64_t tasks, FunctionRef<void(int64_t, int)> body) {
     const Current current_stop(&stop);
     const Current current_budget(budget);
     const InFloatMode callers(mode);
+    // A thread starts with the same share in every loop, where its cache has the last one's results.
+    const int home = std::max(tbb::this_task_arena::current_thread_index(), 0);
     try {
       for (int i = 0; i < team; ++i) {
-        Share& share = shares[(worker + i) % team];
+        Share& share = shares[(home + i) % team];
         for (int64_t task = 0; (task = share.next.fetch_add(1, std::memory_order_relaxed)) < share.end;) {
           stop.poll();
           body(task, worker);
@@ -156,7 +158,8 @@ void ThreadPool::run(int64_t tasks, FunctionRef<void(int64_t, int)> body) {
     }
   };
   try {
-    workers_->arena->execute([&] { tbb::parallel_for(0, team, work, tbb::static_partitioner()); });
+    // The static partitioner mails each task to a worker, and the mail piles up while that one is elsewhere.
+    workers_->arena->execute([&] { tbb::parallel_for(0, team, work, tbb::simple_partitioner()); });
   } catch (const std::exception&) {
     work(0);  // oneTBB found no memory or no thread, and has waited for those that began.
   }

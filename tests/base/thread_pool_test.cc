@@ -2,11 +2,15 @@
 
 #include <doctest/doctest.h>
 #include <tbb/global_control.h>
+#include <tbb/task_arena.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cfenv>
 #include <chrono>
 #include <condition_variable>
+#include <fstream>
+#include <future>
 #include <mutex>
 #include <set>
 #include <thread>
@@ -126,6 +130,33 @@ TEST_CASE_FIXTURE(FiveThreads, "tasks run in the caller's floating-point mode, e
     });
     CHECK(others.load() == 0);
   }
+}
+
+TEST_CASE("loops hold no memory for a worker that is busy elsewhere") {
+  const auto resident_bytes = [] {
+    int64_t pages = 0;
+    std::ifstream("/proc/self/statm") >> pages >> pages;
+    return pages * sysconf(_SC_PAGESIZE);
+  };
+  const tbb::global_control one_worker(tbb::global_control::max_allowed_parallelism, 2);
+  std::promise<void> started;
+  const auto release = std::make_shared<std::promise<void>>();
+  tbb::task_arena elsewhere(2);
+  elsewhere.enqueue([&started, release] {
+    started.set_value();
+    release->get_future().wait();
+  });
+  started.get_future().wait();
+
+  ThreadPool pool(2);
+  const auto loop = [&](int times) {
+    for (int i = 0; i < times; ++i) pool.run(2, [](int64_t /*task*/, int /*worker*/) {});
+  };
+  loop(1000);
+  const int64_t before = resident_bytes();
+  loop(100'000);
+  CHECK(resident_bytes() - before < 4 << 20);
+  release->set_value();
 }
 
 }  // namespace npurt
