@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "formats/element.h"
+#include "formats/transpose.h"
 
 namespace npurt {
 namespace {
@@ -32,6 +33,27 @@ void copy_run(const Tensor& source, const Tensor& target, const Run& run) {
     default:
       for (int64_t i = 0; i < run.length; ++i) copy_elements(source, run.at(0, i), target, run.at(1, i), 1);
   }
+}
+
+// Folding a transposed weight is much of a conversion, and element by element it misses the cache each time.
+bool copy_if_transposition(std::span<const int64_t> sizes, const StridedView& source,
+                           const StridedView& target) {
+  constexpr int64_t kTile = 64;
+  const int64_t bytes = dtype_bits(source.tensor.dtype) / 8;
+  if (sizes.size() != 2 || bytes == 0 || source.tensor.data == target.tensor.data) return false;
+  const int64_t source_stride = source.strides[1];
+  const int64_t target_stride = target.strides[0];
+  if (source.strides[0] != 1 || target.strides[1] != 1 || source_stride < sizes[0] ||
+      target_stride < sizes[1])
+    return false;
+  for (int64_t row = 0; row < sizes[0]; row += kTile) {
+    for (int64_t column = 0; column < sizes[1]; column += kTile) {
+      transpose(bytes, std::min(kTile, sizes[1] - column), std::min(kTile, sizes[0] - row),
+                source.tensor.data + (source.offset + column * source_stride + row) * bytes, source_stride,
+                target.tensor.data + (target.offset + row * target_stride + column) * bytes, target_stride);
+    }
+  }
+  return true;
 }
 
 // Drops axes of size 1, and joins each axis with the one before it where every view steps evenly across.
@@ -110,6 +132,7 @@ void copy_elements(const Tensor& source, int64_t from, const Tensor& target, int
 }
 
 void copy_strided(std::span<const int64_t> sizes, const StridedView& source, const StridedView& target) {
+  if (element_count(sizes) == 0 || copy_if_transposition(sizes, source, target)) return;
   Run shifted;
   for_each_run(sizes, {source.strides, target.strides}, [&](const Run& run) {
     shifted = run;
