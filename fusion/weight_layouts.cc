@@ -2,8 +2,6 @@
 
 #include <map>
 
-#include "base/aligned_buffer.h"
-#include "formats/convert.h"
 #include "graph/op_def.h"
 #include "graph/ops/quantized.h"
 
@@ -35,17 +33,10 @@ WeightLayout integer_layout(bool is_conv, int rank) {
   return {layout, is_conv ? "O1I1HWO0I0" : "N1K1N0K0"};
 }
 
-// In one step, as nibbles that stay together then move as whole bytes.
-StoredTensor in_layout(const StoredTensor& weight, const StorageDesc& desc) {
-  const auto buffer = std::make_shared<AlignedBuffer>(storage_bytes(desc));
-  Conversion(weight.desc, desc)
-      .run(std::span(weight.data, storage_bytes(weight.desc)),
-           std::span(buffer->data(), storage_bytes(desc)));
-  return {desc, buffer->data(), buffer};
-}
-
 class WeightPacker {
  public:
+  explicit WeightPacker(ThreadPool* pool) : pool_(pool) {}
+
   void pack(Graph& graph) {
     const Uses uses(graph);
     std::vector<size_t> replaced(graph.values.size());
@@ -67,6 +58,11 @@ class WeightPacker {
       }
     }
     remove_dead_code(graph);
+    for (Value& value : graph.values) {
+      if (!value.constant || !is_column_major(value.constant->desc)) continue;
+      const StorageDesc& desc = value.constant->desc;
+      value.constant = in_layout(value.constant, "ND", describe(desc.dtype, desc.base_sizes));
+    }
   }
 
  private:
@@ -83,17 +79,21 @@ class WeightPacker {
         weight_layout(node, input, dtype, static_cast<int>(sizes.size()));
     if (!wanted || element_count(sizes) == 0 || value.constant->desc.layout == wanted->layout) return;
 
-    std::shared_ptr<const StoredTensor>& packed = packed_[value.constant][wanted->name];
-    if (!packed) {
-      const StorageDesc desc = node.op->name == "MatMul" ? describe(dtype, sizes, Format::kFractalNZ, kBlock)
-                                                         : describe(dtype, sizes, wanted->layout);
-      packed = std::make_shared<const StoredTensor>(in_layout(*value.constant, desc));
-    }
-    value.constant = packed;
+    value.constant = in_layout(value.constant, wanted->name,
+                               node.op->name == "MatMul" ? describe(dtype, sizes, Format::kFractalNZ, kBlock)
+                                                         : describe(dtype, sizes, wanted->layout));
     node.inputs[input] = static_cast<ValueId>(graph.values.size());
     graph.values.push_back(std::move(value));
   }
 
+  std::shared_ptr<const StoredTensor> in_layout(const std::shared_ptr<const StoredTensor>& weight,
+                                                std::string_view name, const StorageDesc& desc) {
+    std::shared_ptr<const StoredTensor>& packed = packed_[weight][name];
+    if (!packed) packed = std::make_shared<const StoredTensor>(store_as(*weight, desc, pool_));
+    return packed;
+  }
+
+  ThreadPool* pool_;
   using ByLayout = std::map<std::string_view, std::shared_ptr<const StoredTensor>>;
   std::map<std::weak_ptr<const StoredTensor>, ByLayout, std::owner_less<>> packed_;
 };
@@ -135,6 +135,6 @@ std::optional<WeightLayout> weight_layout(const Node& node, size_t input, DType 
   return WeightLayout{layout, "HWO1IO0"};
 }
 
-void pack_weights(Graph& graph) { WeightPacker().pack(graph); }
+void pack_weights(Graph& graph, ThreadPool* pool) { WeightPacker(pool).pack(graph); }
 
 }  // namespace npurt

@@ -23,7 +23,7 @@ struct WeightLayout {
 // Empty where the operand stays plain.
 std::optional<WeightLayout> weight_layout(const Node& node, size_t input, DType dtype, int rank);
 
-// Stores each constant in the layout that its consumer wants, in subgraphs too.
-void pack_weights(Graph& graph);
+// Stores each constant in the layout that its consumer wants, in subgraphs too. None stays column-major.
+void pack_weights(Graph& graph, ThreadPool* pool = nullptr);
 
 }  // namespace npurt

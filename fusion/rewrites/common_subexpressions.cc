@@ -29,8 +29,12 @@ size_t hash_node(const Node& node) {
 }
 
 std::string constant_key(const StoredTensor& stored) {
-  if (storage_bytes(stored.desc) > kMaxComparedBytes)
-    return fmt::format("{}", static_cast<const void*>(&stored));
+  if (const StorageDesc& desc = stored.desc; storage_bytes(desc) > kMaxComparedBytes) {
+    std::string key = fmt::format("{}{}{}", static_cast<const void*>(stored.data), dtype_name(desc.dtype),
+                                  shape_text(desc.base_sizes));
+    for (const LayoutPart& part : desc.layout) key += fmt::format(" {}/{}", part.axis, part.block);
+    return key;
+  }
   const Tensor plain = to_plain(stored);
   return fmt::format("{}{}", dtype_name(plain.dtype), shape_text(plain.shape))
       .append(plain.as<const char>(), plain.bytes().size());

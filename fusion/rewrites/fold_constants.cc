@@ -26,6 +26,12 @@ bool is_worth_storing(const Rewriter& r, const Node& node) {
   return stored <= allowance && r.budget().allows(stored);
 }
 
+// A weight that the importer transposed keeps its name.
+std::string folded_name(const Rewriter& r, const Node& node, size_t output) {
+  const std::string& own = r.value(node.outputs[output]).name;
+  return own.empty() && node.input(0) != kNoValue ? r.value(node.inputs[0]).name : own;
+}
+
 }  // namespace
 
 // Such as one static size out of a shape that also has open ones.
@@ -35,6 +41,15 @@ bool fold_known_contents(Rewriter& r, const Node& node) {
   const std::optional<Shape> shape = constant_shape(*result.dims);
   const std::optional<Shape> elements = constant_shape(*result.contents);
   return shape && elements && r.replace(node, {r.constant(from_ints(result.dtype, *shape, *elements))});
+}
+
+// Most weights of products are transposed, and packing is about to move them anyway.
+bool relabel_transposed_matrix(Rewriter& r, const Node& node) {
+  if (node.op->name != "Transpose" || node.resolved != Dims{1, 0}) return false;
+  const std::shared_ptr<const StoredTensor> matrix = r.value(node.inputs[0]).constant;
+  if (!matrix || !(is_plain(matrix->desc) || is_column_major(matrix->desc))) return false;
+  return r.replace(
+      node, {r.constant(std::make_shared<const StoredTensor>(transposed(*matrix)), folded_name(r, node, 0))});
 }
 
 bool fold_constants(Rewriter& r, const Node& node) {
@@ -57,13 +72,8 @@ bool fold_constants(Rewriter& r, const Node& node) {
     return false;  // A run that reaches the node reports it.
   }
   std::vector<ValueId> results;
-  for (const Tensor& tensor : tensors) {
-    // A weight that the importer transposed keeps its name.
-    const std::string& own = r.value(node.outputs[results.size()]).name;
-    results.push_back(r.constant(r.budget().charged(tensor), own.empty() && node.input(0) != kNoValue
-                                                                 ? r.value(node.inputs[0]).name
-                                                                 : own));
-  }
+  for (const Tensor& tensor : tensors)
+    results.push_back(r.constant(r.budget().charged(tensor), folded_name(r, node, results.size())));
   return r.replace(node, std::move(results));
 }
 

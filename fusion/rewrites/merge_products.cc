@@ -55,6 +55,15 @@ std::unordered_map<ValueId, std::vector<Projection>> find_groups(const Rewriter&
   return groups;
 }
 
+// Column-major matrices are joined as they lie.
+ValueId side_by_side(Rewriter& r, std::vector<ValueId> weights) {
+  if (!is_column_major(r.value(weights[0]).constant->desc))
+    return r.add("Concat", std::move(weights), {{"axis", int64_t{1}}});
+  const auto transpose = [&](ValueId w) { return r.add("Transpose", {w}, {{"perm", Shape{1, 0}}}); };
+  for (ValueId& w : weights) w = transpose(w);
+  return transpose(r.add("Concat", std::move(weights), {{"axis", int64_t{0}}}));
+}
+
 ValueId merged_product(Rewriter& r, ValueId x, const std::vector<Projection>& group) {
   std::vector<ValueId> weights;
   std::vector<double> biases;
@@ -68,7 +77,7 @@ ValueId merged_product(Rewriter& r, ValueId x, const std::vector<Projection>& gr
                                          : to_doubles(to_plain(*r.value(projection.bias).constant));
     biases.insert(biases.end(), bias.begin(), bias.end());
   }
-  const ValueId merged = r.add("MatMul", {x, r.add("Concat", weights, {{"axis", int64_t{1}}})});
+  const ValueId merged = r.add("MatMul", {x, side_by_side(r, std::move(weights))});
   if (!has_bias) return merged;
   return r.add("Add", {merged, r.constant(from_doubles(r.dtype(x), {std::ssize(biases)}, biases))});
 }

@@ -8,6 +8,7 @@ namespace npurt::rewrites {
 // Simplifications. They look at no value's other readers, so they may apply to a node as it is being added.
 bool remove_no_op(Rewriter& r, const Node& node);
 bool fold_known_contents(Rewriter& r, const Node& node);
+bool relabel_transposed_matrix(Rewriter& r, const Node& node);
 bool fold_constants(Rewriter& r, const Node& node);
 bool merge_transposes(Rewriter& r, const Node& node);
 bool unflatten_batched_transpose(Rewriter& r, const Node& node);

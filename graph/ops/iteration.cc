@@ -35,7 +35,7 @@ void copy_run(const Tensor& source, const Tensor& target, const Run& run) {
   }
 }
 
-// Folding a transposed weight is much of a conversion, and element by element it misses the cache each time.
+// Element by element, a transposition misses the cache each time.
 bool copy_if_transposition(std::span<const int64_t> sizes, const StridedView& source,
                            const StridedView& target) {
   constexpr int64_t kTile = 64;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/thread_pool.h"
 #include "python/native/bindings.h"
 #include "runtime/model_file_checksum.h"
 
@@ -26,19 +27,30 @@ uint64_t sample_digest(std::span<const std::byte> bytes) {
   return weight_checksum(samples);
 }
 
-std::vector<uint64_t> digests(const Spans& spans, bool sampled) {
+std::span<const std::byte> bytes_of(const Spans::value_type& span) {
+  return {reinterpret_cast<const std::byte*>(span.first), span.second};  // NOLINT(performance-no-int-to-ptr)
+}
+
+std::vector<uint64_t> sample_digests(const Spans& spans) {
   std::vector<uint64_t> results;
   results.reserve(spans.size());
-  for (const auto& [address, length] : spans) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    const std::span bytes(reinterpret_cast<const std::byte*>(address), length);
-    results.push_back(sampled ? sample_digest(bytes) : weight_checksum(bytes));
-  }
+  for (const auto& span : spans) results.push_back(sample_digest(bytes_of(span)));
+  return results;
+}
+
+std::vector<uint64_t> digests(const Spans& spans, int threads) {
+  std::vector<uint64_t> results(spans.size());
+  ThreadPool(threads).run(std::ssize(spans), [&](int64_t index, int /*worker*/) {
+    results[index] = weight_checksum(bytes_of(spans[index]));
+  });
   return results;
 }
 
 }  // namespace
 
-void bind_digests(nb::module_& module) { module.def("digests", digests); }
+void bind_digests(nb::module_& module) {
+  module.def("sample_digests", sample_digests);
+  module.def("digests", digests);
+}
 
 }  // namespace npurt::python

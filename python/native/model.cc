@@ -4,6 +4,7 @@
 
 #include "backends/make_backend.h"
 #include "base/aligned_buffer.h"
+#include "base/thread_pool.h"
 #include "fusion/rewrite.h"
 #include "fusion/weight_layouts.h"
 #include "python/native/arrays.h"
@@ -92,12 +93,11 @@ nb::list placements(const ModelHandle& model) {
   return result;
 }
 
-void copy_borrowed_constants(Graph& graph) {
+void copy_borrowed_constants(Graph& graph, ThreadPool& pool) {
   for (Value& value : graph.values) {
     if (!value.constant || value.constant->owner) continue;
-    const Tensor plain = to_plain(*value.constant);
     value.constant =
-        std::make_shared<const StoredTensor>(store_as(plain, describe(plain.dtype, plain.shape)));
+        std::make_shared<const StoredTensor>(store_as(*value.constant, value.constant->desc, &pool));
   }
 }
 
@@ -107,8 +107,9 @@ ModelHandle model_from_graph(Graph graph, const npu::Options& options) {
   const WithoutGil released;
   const auto make = [&](const ModelOptions& how, bool /*verify_weights*/) {
     graph = rewrite(std::move(graph));
-    pack_weights(graph);
-    copy_borrowed_constants(graph);
+    ThreadPool pool(options.get()->threads.value_or(0));
+    pack_weights(graph, &pool);
+    copy_borrowed_constants(graph, pool);
     return std::make_shared<const Model>(std::move(graph), how);
   };
   return {make_model_handle(options.get(), make)};

@@ -1,6 +1,8 @@
 #include <doctest/doctest.h>
 
+#include "formats/element.h"
 #include "fusion/rewrite_case.h"
+#include "fusion/weight_layouts.h"
 
 namespace npurt {
 namespace {
@@ -93,6 +95,14 @@ TEST_CASE_FIXTURE(RewriteCase, "products of one input merge") {
     CHECK(rewritten_ops({q, k, v}) == "MatMul Add Slice Slice Slice");
     CHECK(rewritten.values[rewritten.outputs[2].value].name == "values");
   }
+  SUBCASE("whichever of the matrices are transposed") {
+    const auto linear = [&](int64_t columns) {
+      return op("MatMul", {x, transpose(weights({columns, 5}), {1, 0})});
+    };
+    SUBCASE("all") { CHECK(rewritten_ops({linear(70), linear(1), linear(3)}) == "MatMul Slice Slice Slice"); }
+    SUBCASE("the first") { CHECK(rewritten_ops({linear(4), product(70)}) == "MatMul Slice Slice"); }
+    SUBCASE("the last") { CHECK(rewritten_ops({product(4), linear(70)}) == "MatMul Slice Slice"); }
+  }
   SUBCASE("whatever earlier rewrites have removed") {
     ValueId y = x;
     std::string expected;
@@ -123,6 +133,28 @@ TEST_CASE_FIXTURE(RewriteCase, "products of one input merge") {
   SUBCASE("unless the matrices are a batch") {
     CHECK(rewritten_ops({product(4), op("MatMul", {x, weights({2, 5, 4})})}) == "MatMul MatMul");
   }
+}
+
+TEST_CASE_FIXTURE(RewriteCase, "a transposed matrix moves only when it is packed") {
+  const ValueId x = input({20, 20});
+  const ValueId w = weights({20, 20});
+  const ValueId turned = transpose(w, {1, 0});
+  const std::byte* elements = graph.values[w].constant->data;
+  REQUIRE(rewritten_ops({op("MatMul", {x, turned}), op("Sub", {x, turned}), op("Mul", {x, w}),
+                         op("Max", {x, transpose(turned, {1, 0})})}) == "MatMul Sub Mul Max");
+  const auto operand = [&](std::string_view name) { return rewritten.values[node(name).inputs[1]].constant; };
+  CHECK(operand("MatMul")->data == elements);
+  CHECK(operand("Max") == operand("Mul"));
+
+  pack_weights(rewritten);
+  CHECK(operand("MatMul")->desc.format == Format::kFractalNZ);
+  CHECK(operand("Sub")->desc == describe(DType::kF32, {20, 20}));
+  CHECK(operand("Mul")->data == elements);
+  const std::vector<double> original = to_doubles(to_plain(*graph.values[w].constant));
+  std::vector<double> expected(original.size());
+  for (size_t i = 0; i < expected.size(); ++i) expected[i] = original[i % 20 * 20 + i / 20];
+  CHECK(to_doubles(to_plain(*operand("MatMul"))) == expected);
+  CHECK(to_doubles(to_plain(*operand("Sub"))) == expected);
 }
 
 }  // namespace

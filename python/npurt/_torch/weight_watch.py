@@ -49,7 +49,7 @@ class WeightWatch:
             self._mark(weights)
             _watches.add(self)
             self._signs = self._read_signs(weights)
-        self.digests = _native.digests(self._spans, False)
+        self.digests = _native.digests(self._spans, torch.get_num_threads())
 
     def has_changed(self, weights: Sequence[Tensor]) -> bool:
         """Once it has, this watch is spent."""
@@ -63,7 +63,7 @@ class WeightWatch:
             is_suspect = storage in suspects or any(
                 old[index] != new[index] for old, new in zip(before, self._signs, strict=True)
             )
-            if is_suspect and _native.digests([self._spans[index]], False) != [self.digests[index]]:
+            if is_suspect and _native.digests([self._spans[index]], 1) != [self.digests[index]]:
                 return True
         return False
 
@@ -73,7 +73,7 @@ class WeightWatch:
             0 if marked or weight.is_inference() else weight._version
             for weight, marked in zip(weights, marks, strict=True)
         ]
-        return [marks, versions, _native.digests(self._spans, True)]
+        return [marks, versions, _native.sample_digests(self._spans)]
 
     def _mark(self, weights: Sequence[Tensor]) -> None:
         renewed = set()
