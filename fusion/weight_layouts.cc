@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/thread_pool.h"
 #include "graph/op_def.h"
 #include "graph/ops/quantized.h"
 
@@ -35,20 +36,10 @@ WeightLayout integer_layout(bool is_conv, int rank) {
 
 class WeightPacker {
  public:
-  explicit WeightPacker(ThreadPool* pool) : pool_(pool) {}
-
+  // Gives the graph constants that have no elements until fill() has run.
   void pack(Graph& graph) {
-    const Uses uses(graph);
-    std::vector<size_t> replaced(graph.values.size());
     for (Node& node : graph.nodes) {
-      for (size_t input = 0; input < node.inputs.size(); ++input) {
-        const ValueId old = node.inputs[input];
-        pack_input(graph, node, input);
-        // Letting go at once keeps a large model from being held twice.
-        if (node.inputs[input] != old && ++replaced[old] == uses.consumers[old].size() &&
-            !uses.is_output[old])
-          graph.values[old].constant.reset();
-      }
+      for (size_t input = 0; input < node.inputs.size(); ++input) pack_input(graph, node, input);
       for (const auto& [name, attribute] : std::vector(node.attributes.entries())) {
         const auto* subgraph = std::get_if<std::shared_ptr<const Graph>>(&attribute);
         if (subgraph == nullptr || !*subgraph) continue;
@@ -65,7 +56,21 @@ class WeightPacker {
     }
   }
 
+  // A weight is one task, so that each thread faults in pages of its own.
+  void fill(ThreadPool& pool) {
+    pool.run(std::ssize(moves_), [&](int64_t index, int /*worker*/) {
+      // Letting go at once keeps a large model from being held twice.
+      const Move move = std::move(moves_[index]);
+      *move.to = store_as(*move.from, move.to->desc);
+    });
+  }
+
  private:
+  struct Move {
+    std::shared_ptr<const StoredTensor> from;
+    std::shared_ptr<StoredTensor> to;
+  };
+
   // A constant may have other consumers, so the packed one is a value of its own.
   void pack_input(Graph& graph, Node& node, size_t input) {
     if (node.inputs[input] == kNoValue) return;
@@ -89,11 +94,14 @@ class WeightPacker {
   std::shared_ptr<const StoredTensor> in_layout(const std::shared_ptr<const StoredTensor>& weight,
                                                 std::string_view name, const StorageDesc& desc) {
     std::shared_ptr<const StoredTensor>& packed = packed_[weight][name];
-    if (!packed) packed = std::make_shared<const StoredTensor>(store_as(*weight, desc, pool_));
+    if (!packed) {
+      moves_.push_back({weight, std::make_shared<StoredTensor>(StoredTensor{desc})});
+      packed = moves_.back().to;
+    }
     return packed;
   }
 
-  ThreadPool* pool_;
+  std::vector<Move> moves_;
   using ByLayout = std::map<std::string_view, std::shared_ptr<const StoredTensor>>;
   std::map<std::weak_ptr<const StoredTensor>, ByLayout, std::owner_less<>> packed_;
 };
@@ -135,6 +143,11 @@ std::optional<WeightLayout> weight_layout(const Node& node, size_t input, DType 
   return WeightLayout{layout, "HWO1IO0"};
 }
 
-void pack_weights(Graph& graph, ThreadPool* pool) { WeightPacker(pool).pack(graph); }
+void pack_weights(Graph& graph, ThreadPool* pool) {
+  WeightPacker packer;
+  packer.pack(graph);
+  ThreadPool serial(1);
+  packer.fill(pool != nullptr ? *pool : serial);
+}
 
 }  // namespace npurt
