@@ -52,7 +52,7 @@ class WeightPacker {
     for (Value& value : graph.values) {
       if (!value.constant || !is_column_major(value.constant->desc)) continue;
       const StorageDesc& desc = value.constant->desc;
-      value.constant = in_layout(value.constant, "ND", describe(desc.dtype, desc.base_sizes));
+      value.constant = in_layout(value.constant, describe(desc.dtype, desc.base_sizes));
     }
   }
 
@@ -84,26 +84,28 @@ class WeightPacker {
         weight_layout(node, input, dtype, static_cast<int>(sizes.size()));
     if (!wanted || element_count(sizes) == 0 || value.constant->desc.layout == wanted->layout) return;
 
-    value.constant = in_layout(value.constant, wanted->name,
-                               node.op->name == "MatMul" ? describe(dtype, sizes, Format::kFractalNZ, kBlock)
-                                                         : describe(dtype, sizes, wanted->layout));
+    value.constant = in_layout(value.constant, node.op->name == "MatMul"
+                                                   ? describe(dtype, sizes, Format::kFractalNZ, kBlock)
+                                                   : describe(dtype, sizes, wanted->layout));
     node.inputs[input] = static_cast<ValueId>(graph.values.size());
     graph.values.push_back(std::move(value));
   }
 
+  // Each subgraph has its own view of a transposed weight, so weights are told apart by their elements.
   std::shared_ptr<const StoredTensor> in_layout(const std::shared_ptr<const StoredTensor>& weight,
-                                                std::string_view name, const StorageDesc& desc) {
-    std::shared_ptr<const StoredTensor>& packed = packed_[weight][name];
-    if (!packed) {
-      moves_.push_back({weight, std::make_shared<StoredTensor>(StoredTensor{desc})});
-      packed = moves_.back().to;
+                                                const StorageDesc& desc) {
+    std::vector<size_t>& known = moves_from_[weight->data];
+    for (const size_t index : known) {
+      const Move& move = moves_[index];
+      if (move.from->desc == weight->desc && move.to->desc == desc) return move.to;
     }
-    return packed;
+    known.push_back(moves_.size());
+    moves_.push_back({weight, std::make_shared<StoredTensor>(StoredTensor{desc})});
+    return moves_.back().to;
   }
 
   std::vector<Move> moves_;
-  using ByLayout = std::map<std::string_view, std::shared_ptr<const StoredTensor>>;
-  std::map<std::weak_ptr<const StoredTensor>, ByLayout, std::owner_less<>> packed_;
+  std::map<const std::byte*, std::vector<size_t>> moves_from_;
 };
 
 }  // namespace

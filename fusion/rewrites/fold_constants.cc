@@ -43,9 +43,11 @@ bool fold_known_contents(Rewriter& r, const Node& node) {
   return shape && elements && r.replace(node, {r.constant(from_ints(result.dtype, *shape, *elements))});
 }
 
-// Most weights of products are transposed, and packing is about to move them anyway.
+// Most weights of products are transposed, and packing is about to move them anyway. Several readers are
+// better off with a plain matrix, as each that is folded would make its own.
 bool relabel_transposed_matrix(Rewriter& r, const Node& node) {
-  if (node.op->name != "Transpose" || node.resolved != Dims{1, 0}) return false;
+  if (node.op->name != "Transpose" || node.resolved != Dims{1, 0} || r.readers(node.outputs[0]) > 1)
+    return false;
   const std::shared_ptr<const StoredTensor> matrix = r.value(node.inputs[0]).constant;
   if (!matrix || !(is_plain(matrix->desc) || is_column_major(matrix->desc))) return false;
   return r.replace(

@@ -1,6 +1,7 @@
 """The rarer ways from an object to an array, which native/arrays.cc calls."""
 
 import sys
+from collections.abc import Mapping
 from types import ModuleType
 from typing import Any, Protocol
 
@@ -64,6 +65,10 @@ def _array_or_capsule(value: Any, preferred: str) -> object:  # noqa: ANN401
         if torch is not None and isinstance(value, torch.Tensor):
             return _torch_capsule(torch, value)
         return _capsule(value)
+    if isinstance(value, Mapping):
+        raise Error("it is a mapping, not an array; give inputs by name as run(**inputs)")
+    if value is None:
+        raise Error("it is None, not an array")
     array = np.asarray(value)
     is_literal = type(value) in (bool, int, float, list, tuple)
     if not (preferred and is_literal and array.dtype.kind in "biuf"):

@@ -25,12 +25,12 @@ def convert(
     Each keyword is that command's flag of the same name.
     """
     report = _native.convert(
-        encoded(source),
-        encoded(target),
+        encoded(source, "source"),
+        encoded(target, "target"),
         weights,
         group_size,
         full_range,
-        b"" if calibrate is None else encoded(calibrate),
+        b"" if calibrate is None else encoded(calibrate, "calibrate"),
         dict(shapes or {}),
         [f"{name}={output}" for name, output in (state or {}).items()],
         rewrite,

@@ -99,7 +99,7 @@ class Model:
 
     def save(self, path: AnyPath) -> None:
         """Writes a .fb file, atomically."""
-        self._native.save(encoded(path))
+        self._native.save(encoded(path, "path"))
 
     def trim(self) -> None:
         """Frees the working memory and the threads that `run` keeps between calls."""
@@ -132,7 +132,7 @@ def load(source: AnyPath | bytes, **options: OptionValue) -> Model:
     """
     if isinstance(source, bytes | bytearray | memoryview):
         return _load_contents(np.frombuffer(bytes(source), np.uint8), options)
-    path = encoded(source)
+    path = encoded(source, "source")
     file = ModelFile.at(path)
     return Model(_native.load(path, native_options(options)), options, file)
 

@@ -1,4 +1,5 @@
 #include <doctest/doctest.h>
+#include <fmt/format.h>
 
 #include "formats/element.h"
 #include "fusion/rewrite_case.h"
@@ -138,10 +139,10 @@ TEST_CASE_FIXTURE(RewriteCase, "products of one input merge") {
 TEST_CASE_FIXTURE(RewriteCase, "a transposed matrix moves only when it is packed") {
   const ValueId x = input({20, 20});
   const ValueId w = weights({20, 20});
-  const ValueId turned = transpose(w, {1, 0});
+  const auto turned = [&] { return transpose(w, {1, 0}); };
   const std::byte* elements = graph.values[w].constant->data;
-  REQUIRE(rewritten_ops({op("MatMul", {x, turned}), op("Sub", {x, turned}), op("Mul", {x, w}),
-                         op("Max", {x, transpose(turned, {1, 0})})}) == "MatMul Sub Mul Max");
+  REQUIRE(rewritten_ops({op("MatMul", {x, turned()}), op("Sub", {x, turned()}), op("Mul", {x, w}),
+                         op("Max", {x, transpose(turned(), {1, 0})})}) == "MatMul Sub Mul Max");
   const auto operand = [&](std::string_view name) { return rewritten.values[node(name).inputs[1]].constant; };
   CHECK(operand("MatMul")->data == elements);
   CHECK(operand("Max") == operand("Mul"));
@@ -155,6 +156,23 @@ TEST_CASE_FIXTURE(RewriteCase, "a transposed matrix moves only when it is packed
   for (size_t i = 0; i < expected.size(); ++i) expected[i] = original[i % 20 * 20 + i / 20];
   CHECK(to_doubles(to_plain(*operand("MatMul"))) == expected);
   CHECK(to_doubles(to_plain(*operand("Sub"))) == expected);
+}
+
+TEST_CASE_FIXTURE(RewriteCase, "views of one matrix are packed once for each way that they read it") {
+  const ValueId x = input({3, 20});
+  const ValueId w = weights({20, 20});
+  const auto product = [&](const StoredTensor& view) {
+    graph.values.push_back(graph.values[w]);
+    graph.values.back().constant = std::make_shared<const StoredTensor>(view);
+    builder.output(fmt::format("y{}", graph.outputs.size()),
+                   op("MatMul", {x, static_cast<ValueId>(graph.values.size()) - 1}));
+  };
+  const StoredTensor matrix = *graph.values[w].constant;
+  for (const StoredTensor& view : {transposed(matrix), transposed(matrix), matrix}) product(view);
+  pack_weights(graph);
+  const auto elements = [&](int node) { return graph.values[graph.nodes[node].inputs[1]].constant->data; };
+  CHECK(elements(0) == elements(1));
+  CHECK(elements(0) != elements(2));
 }
 
 }  // namespace

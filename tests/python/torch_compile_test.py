@@ -16,6 +16,7 @@ from torch import nn
 from torch.nn import functional
 from torch_agreement import assert_agrees
 
+import npurt
 from npurt._torch import backend, part
 
 pytestmark = pytest.mark.filterwarnings("error:npurt")
@@ -218,6 +219,22 @@ def test_two_graphs_notice_a_change_to_a_shared_weight():
     for _ in range(2):
         assert_agrees([run(x) for run in runs], [net(x) + 1, net(x) * 2])
         net.weight.data[7, 7] += 1
+
+
+def test_a_weight_without_its_storage_is_an_error_until_it_has_one():
+    module, x = nn.Linear(400, 400), torch.randn(2, 400)
+    fast, weight = compiled(module), module.weight.clone()
+    program = torch.export.export(module, (x,))
+    fast(x)
+    module.weight.untyped_storage().resize_(0)
+    for use in lambda: fast(x), lambda: npurt.from_torch(program):
+        with pytest.raises(npurt.Error, match=r"\[400, 400\] has a storage of only 0 bytes"):
+            use()
+    if torch.__version__ < "2.16":
+        return  # It cannot write to a copy-on-write storage that was resized.
+    module.weight.untyped_storage().resize_(weight.nbytes)
+    module.weight.copy_(2 * weight)
+    assert_agrees(fast(x), module(x))
 
 
 def test_weights_in_foreign_memory():

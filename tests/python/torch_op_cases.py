@@ -88,7 +88,11 @@ cases(
     lambda t: (t.special(), None, 1),
     lambda t: (t(5), 3, 1),
     lambda t: (t(5), math.nan),
+    lambda t: (t.special(), -300, 300),
+    lambda t: (t.special(), -(2**33) + 2, 2**33 + 1),
 )
+cases("clamp_min", lambda t: (t.special(), -254))
+cases("clamp_max", lambda t: (t.special(), 257))
 cases("clamp.Tensor", lambda t: (t(t.n, 4), t(4), t(1, 4)), lambda t: (t(t.n, 4), None, t(4)))
 cases("addcmul addcdiv", lambda t: (t(t.n, 4), t(4), t.nonzero(1, 4), {"value": 2}))
 cases("lerp.Scalar", lambda t: (t(t.n, 4), t(4), 0.3), lambda t: (t(4), t(4), 1))
@@ -142,7 +146,7 @@ cases("unfold", lambda t: (t(8, t.n), 0, 3, 2), lambda t: (t(), 0, 1, 1))
 cases("diagonal", *(lambda t, o=o: (t(4, t.n, 5), o, 0, -1) for o in (0, 2, -1, 9)))
 cases(
     "as_strided",
-    lambda t: (t(t.n, 1, 4).contiguous(), [t.n, 4, 1], [4, 1, 4]),
+    lambda t: (t.fixed(t(t.n, 1, 4).contiguous()), [t.n, 4, 1], [4, 1, 4]),
     lambda t: (t.fixed(t(4, 3).contiguous()), [3, 3], [1, 2]),
 )
 cases("cat", lambda t: ([t(t.n, 2), t(0), t.as_(torch.int32)(t.n, 3)], -1), lambda t: ([t(0)],))
@@ -270,7 +274,11 @@ cases(
     lambda t: (t(t.n, 5), [5], None, None, 1e-5),
 )
 cases("rms_norm", lambda t: (t(t.n, 2, 5), [2, 5], t(2, 5), 0.1), lambda t: (t(t.n, 5), [5]))
-cases("native_group_norm", lambda t: (t(t.n, 6, 4).contiguous(), t(6), t(6), t.n, 6, 4, 2, 1e-3))
+# PyTorch 2.13 reads all three as if they were dense.
+cases(
+    "native_group_norm",
+    lambda t: (*(x.contiguous() for x in (t(t.n, 6, 4), t(6), t(6))), t.n, 6, 4, 2, 1e-3),
+)
 cases(
     "_native_batch_norm_legit_no_training",
     lambda t: (t(t.n, 4, 2), t(4), t(4), t(4), t(4).abs(), 0.1, 0.5),
@@ -316,7 +324,7 @@ cases("col2im", lambda t: (t(t.n, 8, 12), [4, 5], [2, 2], [1, 1], [0, 0], [1, 1]
 
 LINEAR = ["upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"]
 for axes in (1, 2, 3):
-    for sizes, scales in ([46, 12, 3], None), (None, [2.0] * 3), (None, [1.7, 0.6, 1.1]):
+    for sizes, scales in ([46, 12, 3], None), (None, [2.0] * 3), (None, [1.7, 0.6, 1.3]):
         shape = [14, 6, 4][:axes]
         sizes, scales = sizes and sizes[:axes], scales and scales[:axes]
         cases(
@@ -334,6 +342,8 @@ for axes in (1, 2, 3):
                 overloads(names, "vec"),
                 lambda t, x=shape, a=sizes, b=scales, c=aligned: (t(t.n, 2, *x), a, c, b),
             )
+# PyTorch only copies an axis that is too short to grow, which npurt follows at fixed sizes.
+cases("upsample_trilinear3d.vec", lambda t: (t.fixed(t(t.n, 2, 5, 6, 4)), None, False, [1.1] * 3))
 
 
 def recurrent(t, gates, states, layers, directions, biases, batch_first):

@@ -34,6 +34,8 @@ TOLERANCES = {torch.float64: 1e-10, torch.float32: 1e-5, torch.float16: 2e-3, to
 SPECIAL = [0.0, -0.0, 1, -1, 0.5, -2.5, 30, -30, math.inf, -math.inf, math.nan]
 # These have a second result that npurt refuses.
 MAIN_RESULT_ONLY = ("aten.adaptive_max_pool", "aten._scaled_dot_product_flash")
+# PyTorch 2.13 cannot run these on fake tensors.
+NOT_TRACEABLE = ("aten._foreach_addcmul.Tensor", "aten._foreach_addcdiv.Tensor")
 # PyTorch rounds these at each step in a half type, and npurt once.
 COMPARED_IN_FLOAT32 = ("aten.convolution", "aten.grid_sampler")
 
@@ -183,11 +185,13 @@ def check_call(name, make_arguments, maker, tracing):
     def trace(leaf):
         return leaf if isinstance(leaf, torch.Tensor) else None
 
-    if tracing:
+    if tracing and name not in NOT_TRACEABLE:
         mode, trace = fake_tracer(dynamic=tracing == "dynamic")
         fake_args, fake_kwargs = pytree.tree_map_only(torch.Tensor, trace, (args, kwargs))
         with mode, enable_python_dispatcher():
             traced_result = target(*fake_args, **fake_kwargs)
+        if name == "aten.pow.Tensor_Scalar" and args[1] is True:
+            expected = expected.to(traced_result.dtype)  # Eager keeps bool, and tracing does not.
     kept = 1 if name.startswith(MAIN_RESULT_ONLY) else None
     actual = run_in_npurt(target, args, kwargs, trace, traced_result, kept)
     for array, each in zip(actual, pytree.tree_leaves(expected)[:kept], strict=True):

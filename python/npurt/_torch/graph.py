@@ -10,6 +10,7 @@ import sympy
 import torch
 
 from npurt import _native
+from npurt._torch.weight_memory import checked_span
 
 # Under ONNX's numbers.
 DTYPE_NUMBERS = {
@@ -209,6 +210,7 @@ class Graph:
 
     def constant(self, name: str, tensor: torch.Tensor) -> Value:
         """The tensor is read in place until the graph is finished."""
+        checked_span(tensor)
         tensor = tensor.detach().resolve_neg().contiguous()
         self._borrowed.append(tensor)
         dtype = DTYPE_NUMBERS[tensor.dtype]

@@ -21,7 +21,7 @@ from torch.utils.dlpack import to_dlpack
 from npurt._arrays import Array
 from npurt._error import Error
 from npurt._model import Model
-from npurt._options import OptionValue
+from npurt._options import OptionValue, option_texts
 from npurt._torch.graph import fixed_size
 from npurt._torch.lowering import Lowering, describe_refusals, traced
 from npurt._torch.weight_watch import WeightWatch, addresses_of
@@ -134,7 +134,7 @@ class Part:
         self._has_lost_a_build = False
         self._builds.pop(key, None)
         del build
-        watch = WeightWatch(frozen)
+        watch = WeightWatch(frozen, int(option_texts(self._options)["threads"]))
         if self._rebuilds_in_a_row >= _PATIENCE and watch.digests != self._last_digests:
             self._thaw(watch.digests)
             return self._model_for(weights)

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from npurt import _native
+from npurt._torch.weight_memory import checked_span
 
 _is_marked = torch._C._is_cow_tensor
 
@@ -33,23 +34,18 @@ def _storage_address(weight: Tensor) -> int:
     return weight.const_data_ptr() - weight.storage_offset() * weight.itemsize
 
 
-def _span(weight: Tensor) -> tuple[int, int]:
-    last = sum((size - 1) * step for size, step in zip(weight.shape, weight.stride(), strict=True))
-    return weight.const_data_ptr(), (last + 1) * weight.itemsize if weight.numel() else 0
-
-
 class WeightWatch:
     """Later calls must bring weights with the same addresses, sizes and strides."""
 
-    def __init__(self, weights: Sequence[Tensor]) -> None:
-        self._spans = [_span(weight) for weight in weights]
+    def __init__(self, weights: Sequence[Tensor], threads: int) -> None:
+        self._spans = [checked_span(weight) for weight in weights]
         self._storages = [_storage_address(weight) for weight in weights]
         self._suspects: set[int] = set()  # Storages whose marks have been renewed.
         with _lock:
             self._mark(weights)
             _watches.add(self)
             self._signs = self._read_signs(weights)
-        self.digests = _native.digests(self._spans, torch.get_num_threads())
+        self.digests = _native.digests(self._spans, threads)
 
     def has_changed(self, weights: Sequence[Tensor]) -> bool:
         """Once it has, this watch is spent."""

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from npurt._torch.graph import Graph, Value
+from npurt._torch.graph import Graph, Refusal, Value
 from npurt._torch.registry import NUMBERS, Rule, lowers, traced_dtype
 
 
@@ -78,15 +78,29 @@ def power(g: Graph, x: Value, exponent: Value) -> Value:
     return x.apply("Pow", exponent)
 
 
+def _bound(limit: Value, is_lower: bool) -> Value:
+    """A number outside the dtype's range wraps, bounds nothing or fails, by PyTorch's version."""
+    if limit.number is None or limit.dtype.is_floating_point:
+        return limit
+    info = torch.iinfo(limit.dtype)
+    if info.min <= limit.number <= info.max:
+        return limit
+    clamp = torch.clamp_min if is_lower else torch.clamp_max
+    extreme = torch.tensor(info.min if is_lower else info.max, dtype=limit.dtype, device="cpu")
+    try:
+        return limit.graph.operand(clamp(extreme, limit.number).item(), limit.dtype)
+    except RuntimeError:
+        raise Refusal(f"the bound {limit.number} does not fit in {limit.dtype}") from None
+
+
 @lowers("maximum clamp_min clamp_min.Tensor torch:sym_max", Rule.PROMOTE)
 def maximum(g: Graph, x: Value, y: Value) -> Value:
-    # A bound that is below the dtype's range does not wrap.
-    return x if x.dtype == torch.uint8 and (y.number or 0) < 0 else x.maximum(y)
+    return x.maximum(_bound(y, is_lower=True))
 
 
 @lowers("minimum clamp_max clamp_max.Tensor torch:sym_min", Rule.PROMOTE)
 def minimum(g: Graph, x: Value, y: Value) -> Value:
-    return x.minimum(y)
+    return x.minimum(_bound(y, is_lower=False))
 
 
 def _unless_nan(x: Value, other: Value) -> Value:
@@ -100,7 +114,7 @@ lowers("fmin", Rule.PROMOTE)(lambda g, x, y: _unless_nan(x, y).minimum(_unless_n
 @lowers("clamp clamp.Tensor hardtanh", Rule.PROMOTE)
 def clamp(g: Graph, x: Value, low: Value | None, high: Value | None) -> Value:
     x = x if low is None else maximum(g, x, low)
-    return x if high is None else x.minimum(high)
+    return x if high is None else minimum(g, x, high)
 
 
 @lowers("addcmul", Rule.PROMOTE)
