@@ -115,7 +115,13 @@ nb::object array_from_dlpack(nb::handle capsule) {
 nb::object array_from(nb::handle object, std::optional<DType> preferred) {
   if (PyArray_Check(object.ptr())) return nb::borrow(object);
   if (PyCapsule_CheckExact(object.ptr())) return array_from_dlpack(object);
-  const nb::object found = call_helper("array_or_capsule", object, preferred ? numpy_name(*preferred) : "");
+  nb::object found;
+  try {
+    found = call_helper("array_or_capsule", object, preferred ? numpy_name(*preferred) : "");
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_BufferError)) throw;
+    fail(ErrorCode::kInvalidArgument, "{}", nb::str(error.value()).c_str());
+  }
   return PyArray_Check(found.ptr()) ? found : array_from_dlpack(found);
 }
 

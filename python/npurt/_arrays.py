@@ -51,12 +51,18 @@ def _torch_capsule(torch: ModuleType, tensor: Any) -> object:  # noqa: ANN401
 
 
 def array_or_capsule(value: Any, preferred: str) -> object:  # noqa: ANN401
+    """Refuses with BufferError, whose text the caller puts after the name of the input."""
+    if isinstance(value, Mapping):
+        raise BufferError("it is a mapping, not an array; give inputs by name as run(**inputs)")
+    if value is None:
+        raise BufferError("it is None, not an array")
     try:
         return _array_or_capsule(value, preferred)
     except Error:
         raise
     except (BufferError, RuntimeError, ValueError) as error:
-        raise Error(f"a {type(value).__name__} cannot be read as an array: {error}") from error
+        message = f"a {type(value).__name__} cannot be read as an array: {error}"
+        raise BufferError(message) from error
 
 
 def _array_or_capsule(value: Any, preferred: str) -> object:  # noqa: ANN401
@@ -65,10 +71,6 @@ def _array_or_capsule(value: Any, preferred: str) -> object:  # noqa: ANN401
         if torch is not None and isinstance(value, torch.Tensor):
             return _torch_capsule(torch, value)
         return _capsule(value)
-    if isinstance(value, Mapping):
-        raise Error("it is a mapping, not an array; give inputs by name as run(**inputs)")
-    if value is None:
-        raise Error("it is None, not an array")
     array = np.asarray(value)
     is_literal = type(value) in (bool, int, float, list, tuple)
     if not (preferred and is_literal and array.dtype.kind in "biuf"):
