@@ -64,12 +64,24 @@ def _llama(small: bool) -> Example:
     return LlamaForCausalLM(config), _text(config.vocab_size, small)
 
 
+def _mixtral(small: bool) -> Example:
+    from transformers import MixtralConfig, MixtralForCausalLM
+
+    sizes = {"hidden_size": 512, "intermediate_size": 704, "num_attention_heads": 8}
+    sizes |= {"num_hidden_layers": 4} | _encoder_sizes(small)
+    config = MixtralConfig(
+        vocab_size=256 if small else 32000, num_key_value_heads=2, use_cache=False, **sizes
+    )
+    return MixtralForCausalLM(config), _text(config.vocab_size, small)
+
+
 MODELS: dict[str, Callable[[bool], Example]] = {
     "resnet18": lambda small: _torchvision("resnet18", small),
     "mobilenet_v3": lambda small: _torchvision("mobilenet_v3_large", small),
     "vit_base": _vit,
     "bert_base": _bert,
     "llama_55m": _llama,
+    "mixtral_70m": _mixtral,
 }
 
 

@@ -90,7 +90,7 @@ std::optional<WeightedNode> weights_of(const Graph& graph, const Uses& uses, con
     return found;
   };
   if (node.op->name == "Conv") return kept(1, "convolutions take int8 only, with --calibrate");
-  if (is_among(node, {"ConvTranspose", "Gru", "Lstm", "Rnn"}))
+  if (is_among(node, {"ConvTranspose", "GroupedMatMul", "Gru", "Lstm", "Rnn"}))
     return kept(1, "the op has no kernel for narrow weights");
   if (!is_among(node, {"Gather", "MatMul"})) return std::nullopt;
 

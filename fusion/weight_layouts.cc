@@ -9,6 +9,8 @@
 namespace npurt {
 namespace {
 
+constexpr std::string_view kFractalNZ = "FRACTAL_NZ";
+
 void append_axes(Layout& layout, int first, int end) {
   for (int axis = first; axis < end; ++axis) layout.push_back({axis});
 }
@@ -84,7 +86,7 @@ class WeightPacker {
         weight_layout(node, input, dtype, static_cast<int>(sizes.size()));
     if (!wanted || element_count(sizes) == 0 || value.constant->desc.layout == wanted->layout) return;
 
-    value.constant = in_layout(value.constant, node.op->name == "MatMul"
+    value.constant = in_layout(value.constant, wanted->name == kFractalNZ
                                                    ? describe(dtype, sizes, Format::kFractalNZ, kBlock)
                                                    : describe(dtype, sizes, wanted->layout));
     node.inputs[input] = static_cast<ValueId>(graph.values.size());
@@ -123,10 +125,10 @@ std::optional<WeightLayout> weight_layout(const Node& node, size_t input, DType 
   if (op == "QuantMatMul" || op == "QuantGather") return quantized_layout(input, dtype, rank);
   if (op.starts_with("Integer") && input == 1 && rank >= 2) return integer_layout(op == "IntegerConv", rank);
   Layout layout;
-  if (op == "MatMul" && input == 1 && rank >= 2) {
+  if ((op == "MatMul" || op == "GroupedMatMul") && input == 1 && rank >= 2) {
     append_axes(layout, 0, rank - 2);
     layout.insert(layout.end(), {{rank - 1}, {rank - 2}, {rank - 2, kBlock}, {rank - 1, kBlock}});
-    return WeightLayout{layout, "FRACTAL_NZ"};
+    return WeightLayout{layout, kFractalNZ};
   }
   if ((op == "Rnn" || op == "Gru" || op == "Lstm") && input == 1 && rank == 2)
     return WeightLayout{{{0}, {1}, {0, kBlock}}, "O1IO0"};

@@ -110,6 +110,7 @@ consteval auto only_built(auto entries) {
 // The first entry that takes a node runs it.
 constexpr std::array kEntries = only_built(std::array{
     Entry{"MatMul", is_f32, on_strides("matmul"), bind_matmul, kTwins},
+    Entry{"GroupedMatMul", takes_grouped_matmul, {.name = "grouped_matmul"}, bind_grouped_matmul},
     Entry{"IntegerMatMul", takes_byte_matmul, kByteMatMul, bind_byte_matmul},
     Entry{"QuantMatMul", takes_byte_matmul, kByteMatMul, bind_byte_matmul},
     Entry{"QuantMatMul",

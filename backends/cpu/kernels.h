@@ -40,6 +40,8 @@ using Bound = std::unique_ptr<BoundKernel>;
 Bound bind_vector(const PreparedStep& step, const BindContext& context);
 Bound bind_convert(const PreparedStep& step, const BindContext& context);
 Bound bind_matmul(const PreparedStep& step, const BindContext& context);
+bool takes_grouped_matmul(const Graph& graph, const Node& node);
+Bound bind_grouped_matmul(const PreparedStep& step, const BindContext& context);
 Bound bind_conv(const PreparedStep& step, const BindContext& context);
 Bound bind_conv_transpose(const PreparedStep& step, const BindContext& context);
 // Depthwise convolution and pooling.

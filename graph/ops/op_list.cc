@@ -33,6 +33,7 @@ std::vector<OpDef> resize_ops();
 std::vector<OpDef> pooling_ops();
 std::vector<OpDef> normalization_ops();
 std::vector<OpDef> matmul_ops();
+std::vector<OpDef> grouped_matmul_ops();
 std::vector<OpDef> quantized_ops();
 std::vector<OpDef> convolution_ops();
 std::vector<OpDef> integer_product_ops();
@@ -67,6 +68,7 @@ constexpr std::array kFamilies{
     optional_family(determinant_ops, "Det"),
     optional_family(expect_ops, "Expect"),
     optional_family(grid_sample_ops, "GridSample"),
+    optional_family(grouped_matmul_ops, "GroupedMatMul"),
     optional_family(integer_product_ops, "IntegerConv IntegerMatMul"),
     optional_family(ngram_ops, "NGramCounts"),
     optional_family(normalization_ops, "LayerNorm RmsNorm Softmax"),

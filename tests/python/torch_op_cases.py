@@ -21,6 +21,10 @@ def overloads(names, overload):
     return " ".join(f"{name}.{overload}" for name in names.split())
 
 
+def group_ends(*ends):
+    return torch.tensor(ends, dtype=torch.int32)
+
+
 UNARY = """abs acos asin atan ceil cos cosh erf exp expm1 floor frac log log10 log1p log2 neg
     reciprocal round rsqrt sigmoid sign sin sinh sqrt tan tanh trunc"""
 cases(
@@ -229,6 +233,12 @@ cases(
     lambda t: (t(t.n, 4), [1], {"correction": 1.5}),
 )
 cases("topk", lambda t: (t.distinct(t.n, 6), 2), lambda t: (t.distinct(4, 2), 3, 0, False))
+cases(
+    "histc",
+    lambda t: (t(t.n, 40), 7, -3, 2.5),
+    lambda t: (t.special(), 4, -1, 1),
+    *(lambda t, n=n: (t.distinct(n + 1), n, 0, n - 1) for n in (2, 60, 384)),
+)
 cases("sort", lambda t: (t.distinct(t.n, 6), 0, True))
 cases("sort.stable", lambda t: (t(t.n, 9), {"stable": True, "descending": True}))
 cases("_softmax _log_softmax", lambda t: (t(t.n, 4, 2), 1, False), lambda t: (t(), 0, False))
@@ -237,6 +247,12 @@ cases("_safe_softmax", lambda t: (t(t.n, 4) + t.of([[-math.inf], [0], [0]])[: t.
 # Products.
 cases("mm matmul", lambda t: (t(t.n, 5), t(5, 4)), lambda t: (t(2, t.n), t(t.n, 4)))
 cases("bmm matmul", lambda t: (t(t.n, 2, 5), t(t.n, 5, 4)), lambda t: (t(2, 4, 1), t(2, 1, 4)))
+cases(
+    "_grouped_mm transformers:grouped_mm_fallback",
+    lambda t: (t(2 * t.n, 8).contiguous(), t(3, 8, 24).contiguous(), group_ends(t.n, t.n, 2 * t.n)),
+    lambda t: (t(5, 8).contiguous(), t(2, 16, 8).contiguous().mT, group_ends(0, 5)),
+)
+cases("transformers:grouped_mm_fallback", lambda t: (t(7, 5), t(2, 5, 3), group_ends(1, 4)))
 cases("mv matmul", lambda t: (t(t.n, 5), t(5)))
 cases("dot matmul", lambda t: (t(t.n), t(t.n)))
 cases("matmul", lambda t: (t(t.n, 1, 2, 5), t(4, 5, 3)))

@@ -34,8 +34,8 @@ TOLERANCES = {torch.float64: 1e-10, torch.float32: 1e-5, torch.float16: 2e-3, to
 SPECIAL = [0.0, -0.0, 1, -1, 0.5, -2.5, 30, -30, math.inf, -math.inf, math.nan]
 # These have a second result that npurt refuses.
 MAIN_RESULT_ONLY = ("aten.adaptive_max_pool", "aten._scaled_dot_product_flash")
-# PyTorch 2.13 cannot run these on fake tensors.
-NOT_TRACEABLE = ("aten._foreach_addcmul.Tensor", "aten._foreach_addcdiv.Tensor")
+# PyTorch 2.13 cannot run these on fake tensors, or not in every dtype.
+NOT_TRACEABLE = ("aten._foreach_addcmul.Tensor", "aten._foreach_addcdiv.Tensor", "aten._grouped_mm")
 # PyTorch rounds these at each step in a half type, and npurt once.
 COMPARED_IN_FLOAT32 = ("aten.convolution", "aten.grid_sampler")
 
@@ -102,6 +102,8 @@ def resolve(name):
     space, *path = name.split(".")
     if space == "torchvision":
         pytest.importorskip("torchvision")
+    if space == "transformers":
+        pytest.importorskip("transformers.integrations.moe")
     if space in ("operator", "math", "builtins", "torch"):
         return getattr(importlib.import_module(space), path[0])
     return functools.reduce(getattr, [space, *path, "default"][:3], torch.ops)

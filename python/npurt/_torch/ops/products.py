@@ -32,6 +32,16 @@ def add_matmul(g: Graph, bias: Value, a: Value, b: Value, beta: Value, alpha: Va
     return y if beta.number == 0 else y + scaled(bias, beta)
 
 
+@lowers("_grouped_mm transformers:grouped_mm_fallback", Rule.KEEP, FLOATS)
+def grouped_matmul(
+    g: Graph, x: Value, weights: Value, ends: Value | None, bias: Value | None = None, *_: object
+) -> Value:
+    if ends is None or bias is not None or (x.rank, weights.rank) != (2, 3):
+        raise Refusal("npurt has it for a matrix's rows in groups, without a bias")
+    wide = torch.promote_types(x.dtype, torch.float32)
+    return x.to(wide).apply("GroupedMatMul", weights.to(wide), ends)
+
+
 def _common_batch(*operands: Value) -> list[Size]:
     """What the axes before the heads broadcast to."""
     common = operands[0].graph.operand(0, torch.int64)
