@@ -28,6 +28,17 @@ class Specialiser {
     for (size_t i = 0; i < outputs.size(); ++i) graph.outputs[i].value = outputs[i];
   }
 
+  // A condition on the sizes that does not hold is the cause of whatever goes wrong after it.
+  void report_broken_expectation() const {
+    const auto is_false = [&](const Dim& element) { return element.evaluate(env_.hints()) == 0; };
+    for (const Node& node : graph.nodes) {
+      if (node.op->name != "Expect") continue;
+      const std::optional<Dims>& condition = graph.values[node.inputs[1]].contents;
+      if (condition && std::ranges::any_of(*condition, is_false))
+        fail(ErrorCode::kInvalidArgument, "{}: {}", node_label(node), node.attributes.text("message"));
+    }
+  }
+
   Graph graph;
   // Nodes whose inputs all have sizes but whose outputs have none, each with the input that it lacks.
   std::vector<std::pair<int, ValueId>> blocked;
@@ -274,7 +285,12 @@ class Cutter {
 
 Segment first_segment(const Graph& graph, std::span<const InputPattern> inputs, ShapeEnv& env) {
   Specialiser specialiser(env);
-  specialiser.run(graph, inputs);
+  try {
+    specialiser.run(graph, inputs);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kInvalidArgument) specialiser.report_broken_expectation();
+    throw;
+  }
   if (!specialiser.blocked.empty()) return Cutter(specialiser.graph, specialiser.blocked).run();
   drop_shape_arithmetic(specialiser.graph);
   return {std::move(specialiser.graph), std::nullopt};

@@ -163,6 +163,15 @@ def test_branches_are_checked_though_no_input_is_read(name):
         model.run(*map(torch.ones, (4, 5, 6)))
 
 
+def test_a_broken_condition_is_named_before_the_op_that_it_breaks():
+    def function(x):
+        return x.flatten() + (1 if x.size(0) == x.size(1) else 2)
+
+    model = convert(function, torch.ones(4, 4), shapes=([Dim.AUTO] * 2,))
+    with pytest.raises(npurt.Error, match=r"axis 1 of 'inputs_0' must be .* as it was exported"):
+        model.run(torch.ones(4, 6))
+
+
 def test_a_branch_on_a_number_is_checked():
     model = convert(lambda x, n: x * n if n > 0 else x, torch.ones(1), 5, shapes=(None, Dim.AUTO))
     assert model.run(torch.ones(1), 1) == [1]
