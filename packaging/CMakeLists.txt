@@ -22,8 +22,10 @@ add_custom_target(sdk)
 add_dependencies(sdk ${commands} ${libraries} npurt_static)
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_target_properties(${commands} PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib}/npurt BUILD_WITH_INSTALL_RPATH ON)
+set_target_properties(${commands} PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib}/npurt)
 set_target_properties(${libraries} PROPERTIES INSTALL_RPATH $ORIGIN/npurt)
+# CMake would otherwise keep room for the path with empty entries, which stand for the working directory.
+set_target_properties(${commands} ${libraries} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS ${commands} ${libraries} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 install(FILES ${static_library} TYPE LIB)
 install(DIRECTORY ../runtime/include/ TYPE INCLUDE)
