@@ -48,7 +48,8 @@ int npu_convert(int argc, char** argv) {
                       "  npu-convert model.onnx -o model.fb --weights int8\n"
                       "  npu-convert model.onnx -o model.fb --weights int8 --calibrate photos --resize 256\n"
                       "  npu-convert model.onnx -o model.fb --shape image=1,3,224,224\n");
-  command.required("model", "MODEL.onnx", request.model, "The model to convert");
+  command.required("model", "MODEL", request.model,
+                   "An ONNX model, or a .fb file to quantise or to give ties");
   command.required("-o,--output", "MODEL.fb", request.output, "The file to write");
   command.choice("--weights", {"f32", "f16", "bf16", "int8", "int4", "mxfp8", "mxfp4"}, flags.weights,
                  "How the weights of products and embedding tables are stored");

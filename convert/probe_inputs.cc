@@ -28,7 +28,8 @@ int64_t table_rows(const Graph& graph, const Uses& uses, ValueId indices) {
     open.pop_back();
     for (const int index : uses.consumers[value]) {
       const Node& node = graph.nodes[index];
-      const bool passes_on = node.op->kind == OpKind::kReshape || node.op->name == "Cast";
+      const bool passes_on =
+          node.op->kind == OpKind::kReshape || node.op->name == "Cast" || node.op->name == "Expect";
       if (passes_on && node.inputs[0] == value) open.push_back(node.outputs[0]);
       if (node.op->name != "Gather" || node.attributes.integer("axis") != 0) continue;
       const std::shared_ptr<const StoredTensor>& table = graph.values[node.inputs[0]].constant;

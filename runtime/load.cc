@@ -45,9 +45,6 @@ std::shared_ptr<const Model> make_model(ModelFile file, const std::string& name,
 }
 
 Graph convert_onnx(const std::string& path, const ConvertOptions& options) {
-  if (holds_model_file(path)) {
-    fail(ErrorCode::kInvalidArgument, "'{}' is a converted model already; give the ONNX file", path);
-  }
   require_importer(path);
   Graph graph = import_onnx(path, options.import);
   if (options.after_import) options.after_import(graph);

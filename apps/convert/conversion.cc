@@ -12,6 +12,7 @@
 #include "base/atomic_file.h"
 #include "base/error.h"
 #include "convert/calibrate.h"
+#include "graph/infer.h"
 #include "runtime/load.h"
 #include "runtime/model_file.h"
 
@@ -24,6 +25,32 @@ int64_t weight_bytes(const Graph& graph) {
   int64_t bytes = 0;
   for (const WeightInfo& weight : list_weights(graph)) bytes += weight.bytes;
   return bytes;
+}
+
+ModelFile read_onnx(const ConversionRequest& request) {
+  ImportOptions importing = request.import;
+  importing.on_data_file = [&](const std::string& data) { check_spares(request.output, data); };
+  const auto after_import = [&](const Graph& imported) {
+    request.on_stage(fmt::format("rewriting {} nodes and arranging their weights", imported.nodes.size()));
+  };
+  return {convert_onnx(request.model, {importing, request.rewrite, after_import})};
+}
+
+ModelFile read_converted(const ConversionRequest& request) {
+  if (!request.import.input_shapes.empty() || !request.import.custom_ops.empty() || !request.rewrite) {
+    fail(ErrorCode::kInvalidArgument,
+         "'{}' is a converted model already; --shape, --custom-op and --no-rewrite are for an ONNX file",
+         request.model);
+  }
+  // The new file's checksums would otherwise vouch for damaged weights.
+  ModelFile file = read_model_file(request.model, /*verify_weights=*/true);
+  try {
+    ShapeEnv env(ShapeEnv::Mode::kProve);
+    infer_graph(file.graph, env);
+  } catch (const Error& error) {
+    fail_to_load(request.model, error);
+  }
+  return file;
 }
 
 // Gives the first few samples.
@@ -82,22 +109,17 @@ ConversionReport convert_model(const ConversionRequest& request) {
   check_request(request);
   check_output(request.output, request.model);
   std::ignore = AtomicFile(request.output);  // Finds a missing folder before the work is done.
-  ImportOptions importing = request.import;
-  importing.on_data_file = [&](const std::string& data) { check_spares(request.output, data); };
   request.on_stage("importing " + request.model);
-  const auto after_import = [&](const Graph& imported) {
-    request.on_stage(fmt::format("rewriting {} nodes and arranging their weights", imported.nodes.size()));
-  };
-  Graph graph = convert_onnx(request.model, {importing, request.rewrite, after_import});
-  const std::vector<Tie> ties =
-      parse_ties(graph, request.ties.empty() ? "none" : fmt::to_string(fmt::join(request.ties, ",")));
+  ModelFile source = holds_model_file(request.model) ? read_converted(request) : read_onnx(request);
+  Graph& graph = source.graph;
+  if (!request.ties.empty()) source.ties = parse_ties(graph, fmt::to_string(fmt::join(request.ties, ",")));
   ConversionReport report{
       .path = request.output, .options = request.weights, .original_weight_bytes = weight_bytes(graph)};
   if (request.weights.type != WeightType::kF32) quantize(graph, request, report);
   report.nodes = std::ssize(graph.nodes);
   report.weight_bytes = weight_bytes(graph);
   request.on_stage(fmt::format("writing {} MB to {}", report.weight_bytes / 1'000'000, request.output));
-  write_model_file(graph, request.output, ties);
+  write_model_file(graph, request.output, source.ties);
   report.file_bytes = static_cast<int64_t>(std::filesystem::file_size(request.output));
   return report;
 }

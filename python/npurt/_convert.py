@@ -20,7 +20,7 @@ def convert(
     state: Mapping[str, str] | None = None,
     rewrite: bool = True,
 ) -> dict[str, Any]:
-    """Converts an ONNX file to a .fb file, and gives the report of `npu-convert --json`.
+    """Converts an ONNX or .fb file to a .fb file, and gives the report of `npu-convert --json`.
 
     Each keyword is that command's flag of the same name.
     """

@@ -1,5 +1,7 @@
 """npu-convert, and what all the commands have in common."""
 
+import shutil
+
 from harness import DIGIT, DIGITS, CommandTest, onnx
 
 
@@ -95,5 +97,34 @@ class ConvertTest(CommandTest):
         model = self.model("(float[2] x) => (float[2] y) { y = Neg(x) }")
         self.assert_refused("is the input", "npu-convert", model, "-o", f"./{model}")
         self.assert_refused("cannot write", "npu-convert", model, "-o", "absent/m.fb")
-        self.call("npu-convert", model, "-o", "m.fb")
-        self.assert_refused("converted model already", "npu-convert", "m.fb", "-o", "again.fb")
+
+
+class ConvertedSourceTest(CommandTest):
+    def contents(self, source, *flags):
+        self.call("npu-convert", source, "-o", "result.fb", *flags)
+        return (self.folder / "result.fb").read_bytes()
+
+    def test_two_steps_give_the_file_of_one(self):
+        self.call("npu-convert", DIGITS, "-o", "float.fb")
+        (self.folder / "samples").mkdir()
+        shutil.copy(DIGIT, self.folder / "samples")
+        for flags in (["f32"], ["bf16"], ["int4"], ["int8", "--calibrate", "samples"]):
+            with self.subTest(flags):
+                once, twice = (self.contents(m, "--weights", *flags) for m in (DIGITS, "float.fb"))
+                self.assertEqual(once, twice)
+
+    def test_ties_stay_unless_others_are_given(self):
+        model = self.model("(float[2] x) => (float[2] y) { y = Neg(x) }")
+        self.call("npu-convert", model, "-o", "tied.fb", "--state", "x=y")
+        self.assertEqual(self.contents("tied.fb"), self.contents(model, "--state", "x=y"))
+        self.assertEqual(self.contents("tied.fb", "--state", "none"), self.contents(model))
+
+    def test_refusals(self):
+        whole = self.contents(DIGITS)
+        again = ["npu-convert", "result.fb", "-o", "again.fb"]
+        for flags in (["--no-rewrite"], ["--shape", "image=1,1,8,8"], ["--custom-op", "a.B"]):
+            self.assert_refused("converted model already", *again, *flags)
+        self.assert_refused("is the input", "npu-convert", "result.fb", "-o", "result.fb")
+        middle = len(whole) // 2
+        (self.folder / "result.fb").write_bytes(whole[:middle] + b"damaged" + whole[middle + 7 :])
+        self.assert_refused("checksum", *again)

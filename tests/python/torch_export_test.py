@@ -37,6 +37,20 @@ class Scorer(nn.Module):
         return {"scores": y, "more": (y.argmax(1), None, {"rows": x.size(0)}), "same": x}
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_saved_model_is_quantised_and_a_tied_table_stored_once(tmp_path, dtype):
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Embedding(512, 64), nn.Linear(64, 512, bias=False)).to(dtype)
+    module[1].weight = module[0].weight
+    tokens = torch.arange(8)[None]
+    npurt.from_torch(export(module, (tokens,))).save(tmp_path / "float.fb")
+    report = npurt.convert(tmp_path / "float.fb", tmp_path / "int8.fb", weights="int8")
+    assert report["weight_bytes"] < 1.1 * 512 * 64
+    [scores] = npurt.load(tmp_path / "int8.fb").run(tokens)
+    expected = module(tokens).detach().float()
+    assert (torch.tensor(scores.astype("float32")) - expected).norm() < 0.02 * expected.norm()
+
+
 def test_ports_weights_and_saving(tmp_path):
     module, gain = Scorer(), torch.tensor(2.0)
     shapes = {"x": {0: Dim("batch")}, "gain": None, "power": None}
