@@ -2,6 +2,7 @@
 #include <doctest/doctest.h>
 
 #include <fstream>
+#include <set>
 #include <sstream>
 
 #include "graph/op_def.h"
@@ -30,6 +31,25 @@ TEST_CASE("the ops that files of format version 1 may hold are still defined") {
     }
   }
   CHECK(ops > 0);
+}
+
+TEST_CASE("every op and attribute that a file may hold is on record") {
+  std::set<std::pair<std::string, std::string>> recorded;
+  std::ifstream record("tests/runtime/golden/version_1/ops.txt");
+  for (std::string line; std::getline(record, line);) {
+    std::istringstream words(line);
+    std::string name;
+    words >> name;
+    recorded.emplace(name, "");
+    for (std::string attribute; words >> attribute;)
+      recorded.emplace(name, attribute.substr(0, attribute.find(':')));
+  }
+  for (const OpDef* op : all_ops()) {
+    const std::string name(op->name);
+    CHECK_MESSAGE(recorded.contains({name, ""}), name);
+    for (const auto& entry : op->defaults.entries())
+      CHECK_MESSAGE(recorded.contains({name, entry.first}), name, " ", entry.first);
+  }
 }
 
 }  // namespace
