@@ -43,10 +43,11 @@ bool convert(const Flags& flags) {
 int npu_convert(int argc, char** argv) {
   Flags flags;
   ConversionRequest& request = flags.request;
-  CommandLine command("npu-convert", "Converts an ONNX model to a .fb file, which loads without copying.",
+  CommandLine command("npu-convert", "Converts an ONNX model to a .fb file, or quantises a .fb file.",
                       "  npu-convert model.onnx -o model.fb\n"
                       "  npu-convert model.onnx -o model.fb --weights int8\n"
                       "  npu-convert model.onnx -o model.fb --weights int8 --calibrate photos --resize 256\n"
+                      "  npu-convert from_torch.fb -o small.fb --weights int8\n"
                       "  npu-convert model.onnx -o model.fb --shape image=1,3,224,224\n");
   command.required("model", "MODEL", request.model,
                    "An ONNX model, or a .fb file to quantise or to give ties");

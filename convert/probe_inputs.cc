@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <random>
+#include <set>
 
 #include "formats/element.h"
 #include "graph/op_def.h"
@@ -10,15 +11,19 @@
 namespace npurt {
 namespace {
 
-// The open sizes of every axis but an input's first, which is taken for a batch of 1.
+// The open sizes of every axis but an input's first, which is taken for a batch.
 struct OpenSizes {
   int64_t of_integers;
   int64_t of_floats;
   int64_t of_signals;  // Of a float input of rank 2 or less.
 };
 
-// Tokens with an empty cache, many and few; tokens with features; images and sound; the least.
-constexpr OpenSizes kGuesses[] = {{128, 0, 128}, {32, 0, 32}, {32, 32, 32}, {32, 224, 16000}, {1, 1, 1}};
+// Tokens with an empty cache, many and few; tokens with features; images and sound. The rest are for models
+// that limit their sizes.
+constexpr OpenSizes kGuesses[] = {{128, 0, 128}, {32, 0, 32},  {32, 32, 32},    {32, 224, 16000},
+                                  {256, 0, 256}, {64, 64, 64}, {128, 128, 128}, {8, 0, 8},
+                                  {8, 8, 8},     {1, 1, 1}};
+constexpr int64_t kBatches[] = {1, 8};
 
 // The rows of the smallest constant table that the value indexes; 0 where there is none.
 int64_t table_rows(const Graph& graph, const Uses& uses, ValueId indices) {
@@ -40,13 +45,13 @@ int64_t table_rows(const Graph& graph, const Uses& uses, ValueId indices) {
   return rows;
 }
 
-Shape guessed_shape(const Port& port, const OpenSizes& guess) {
+Shape guessed_shape(const Port& port, const OpenSizes& guess, int64_t batch) {
   const std::vector<DeclaredDim> dims = port.dims.value_or(std::vector<DeclaredDim>(2));
   const int64_t open =
       !is_float(port.dtype) ? guess.of_integers : (dims.size() > 2 ? guess.of_floats : guess.of_signals);
   Shape shape;
   for (const DeclaredDim& dim : dims)
-    shape.push_back(dim.size >= 0 ? dim.size : (shape.empty() && dims.size() > 1 ? 1 : open));
+    shape.push_back(dim.size >= 0 ? dim.size : (shape.empty() && dims.size() > 1 ? batch : open));
   return shape;
 }
 
@@ -77,19 +82,23 @@ bool has_loop(const Graph& graph) {
 
 std::vector<Tensor> run_on_probe(Session& session, const Graph& graph, unsigned seed) {
   if (has_loop(graph)) fail(ErrorCode::kUnsupported, "its Loop might never end on them");
-  std::string problem = "its first output is empty";
-  for (const OpenSizes& guess : kGuesses) {
-    std::vector<Shape> shapes;
-    for (const Port& port : graph.inputs) shapes.push_back(guessed_shape(port, guess));
-    try {
-      std::vector<Tensor> inputs = random_inputs(graph, shapes, seed);
-      session.run(inputs);
-      if (graph.outputs.empty() || session.output(0).count() != 0) return inputs;
-    } catch (const Error& error) {
-      problem = error.what();
+  std::string problem;
+  std::set<std::vector<Shape>> tried;
+  for (const int64_t batch : kBatches) {
+    for (const OpenSizes& guess : kGuesses) {
+      std::vector<Shape> shapes;
+      for (const Port& port : graph.inputs) shapes.push_back(guessed_shape(port, guess, batch));
+      if (!tried.insert(shapes).second) continue;
+      try {
+        std::vector<Tensor> inputs = random_inputs(graph, shapes, seed);
+        session.run(inputs);
+        if (graph.outputs.empty() || session.output(0).count() != 0) return inputs;
+      } catch (const Error& error) {
+        if (problem.empty()) problem = error.what();
+      }
     }
   }
-  fail(ErrorCode::kUnsupported, "{}", problem);
+  fail(ErrorCode::kUnsupported, "{}", problem.empty() ? "its first output is empty" : problem);
 }
 
 }  // namespace npurt

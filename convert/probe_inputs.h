@@ -9,7 +9,7 @@
 namespace npurt {
 
 // Nothing says which sizes a model accepts, so this tries several. It returns the first inputs that run,
-// whose results the session then holds, or throws the last error. `graph` has the inputs of the session's
+// whose results the session then holds, or throws the first error. `graph` has the inputs of the session's
 // model.
 std::vector<Tensor> run_on_probe(Session& session, const Graph& graph, unsigned seed);
 

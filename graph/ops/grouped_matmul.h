@@ -9,7 +9,7 @@
 
 namespace npurt {
 
-// Empty where the ends do not fall and stay within the rows.
+// Empty where the ends are in order and within the rows.
 std::string problem_with_ends(std::span<const int64_t> ends, int64_t rows);
 
 }  // namespace npurt

@@ -32,7 +32,7 @@ def convert(
         full_range,
         b"" if calibrate is None else encoded(calibrate, "calibrate"),
         dict(shapes or {}),
-        [f"{name}={output}" for name, output in (state or {}).items()],
+        [] if state is None else [f"{name}={output}" for name, output in state.items()] or ["none"],
         rewrite,
     )
     return json.loads(report)

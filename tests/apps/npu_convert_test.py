@@ -113,6 +113,14 @@ class ConvertedSourceTest(CommandTest):
                 once, twice = (self.contents(m, "--weights", *flags) for m in (DIGITS, "float.fb"))
                 self.assertEqual(once, twice)
 
+    def test_narrow_weights_stay_with_a_warning(self):
+        model = self.model(
+            "(float[1,2] x) => (float[1,2] y) <float[2,2] w = {1, 2, 3, 4}> { y = MatMul(x, w) }"
+        )
+        self.call("npu-convert", model, "-o", "half.fb", "--weights", "bf16")
+        report = self.json_of("npu-convert", "half.fb", "-o", "again.fb", "--weights", "int8")
+        self.assertIn("narrow already", report["warning"])
+
     def test_ties_stay_unless_others_are_given(self):
         model = self.model("(float[2] x) => (float[2] y) { y = Neg(x) }")
         self.call("npu-convert", model, "-o", "tied.fb", "--state", "x=y")

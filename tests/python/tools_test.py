@@ -34,6 +34,9 @@ def test_convert_takes_the_commands_flags(tmp_path):
     onnx.save(parsed(CACHE), tmp_path / "cache.onnx")
     npurt.convert(tmp_path / "cache.onnx", target, state={"rows": "joined"})
     assert [port.name for port in npurt.load(target).states] == ["rows"]
+    for state, count in (None, 1), ({}, 0):
+        npurt.convert(target, tmp_path / "again.fb", state=state)
+        assert len(npurt.load(tmp_path / "again.fb").states) == count
 
 
 @pytest.mark.parametrize(

@@ -186,6 +186,32 @@ def test_a_broken_condition_is_named_before_the_op_that_it_breaks():
         model.run(torch.ones(4, 6))
 
 
+def test_conditions_leave_a_cache_a_cache(tmp_path):
+    def function(x, past):
+        present = torch.cat([past, x])
+        return (x + present.sum(0)).repeat(1, 100), present
+
+    shapes = ({0: Dim("new")}, {0: Dim("past", max=99)})
+    convert(function, torch.ones(3, 4), torch.ones(5, 4), shapes=shapes).save(tmp_path / "m.fb")
+    session = npurt.load(tmp_path / "m.fb", state="inputs_1=output_1").session()
+    session.run(torch.ones(3, 4))
+    session.rewind_state(1)
+    assert session.get_state("inputs_1").shape == (1, 4)
+
+
+@pytest.mark.parametrize(
+    "ranges", [{1: (4, 12)}, {1: (130, 2048)}, {0: (4, 64), 1: (2, 40)}], ids=str
+)
+def test_quantisation_finds_sizes_within_the_ranges(tmp_path, ranges):
+    sizes = [ranges.get(axis, (2,))[0] + 1 for axis in (0, 1)]
+    dims = {axis: Dim(f"n{axis}", min=low, max=high) for axis, (low, high) in ranges.items()}
+    tokens = torch.zeros(sizes, dtype=torch.int64)
+    program = export(nn.Embedding(64, 32), (tokens,), dynamic_shapes=(dims,))
+    npurt.from_torch(program).save(tmp_path / "float.fb")
+    report = npurt.convert(tmp_path / "float.fb", tmp_path / "int8.fb", weights="int8")
+    assert 0 < report["output_error"]["outputs"][0]["relative"] < 0.02
+
+
 def test_a_branch_on_a_number_is_checked():
     model = convert(lambda x, n: x * n if n > 0 else x, torch.ones(1), 5, shapes=(None, Dim.AUTO))
     assert model.run(torch.ones(1), 1) == [1]

@@ -189,6 +189,8 @@ class Graph:
         self.assertions: Value | None = None  # True, in a run that has passed them all.
         self.size_names: Mapping[sympy.Symbol, sympy.Symbol] = {}  # In place of PyTorch's symbols.
         self._borrowed: list[torch.Tensor] = []
+        self._inputs: set[int] = set()
+        self._extended_inputs: set[int] = set()
         self._lists: dict[tuple[Size, ...], Value] = {}
 
     @property
@@ -203,7 +205,8 @@ class Graph:
 
     def input(self, name: str, dtype: torch.dtype, sizes: Sequence[int | torch.SymInt]) -> Value:
         declared = [(-1, self._name(s)) if (n := fixed_size(s)) is None else (n, "") for s in sizes]
-        return Value(self, self.native.input(name, DTYPE_NUMBERS[dtype], declared), dtype)
+        self._inputs.add(index := self.native.input(name, DTYPE_NUMBERS[dtype], declared))
+        return Value(self, index, dtype)
 
     def _name(self, size: torch.SymInt) -> str:
         return str(size.node.expr.xreplace(self.size_names))
@@ -257,7 +260,16 @@ class Graph:
         return self.add("Range", *(self.operand(n, torch.int64) for n in (0, count, 1)))
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
-        return parts[0] if len(parts) == 1 else self.add("Concat", *parts, axis=axis)
+        if len(parts) == 1:
+            return parts[0]
+        joined = self.add("Concat", *parts, axis=axis)
+        if parts[0].index in self._inputs:
+            self._extended_inputs.add(joined.index)
+        return joined
+
+    def extends_input(self, value: Value) -> bool:
+        """Whether a tie would make it a cache."""
+        return value.index in self._extended_inputs
 
     def add(self, op: str, *inputs: Value | None, **attributes: Attribute) -> Value:
         return self.add_multi(op, 1, *inputs, **attributes)[0]

@@ -1,6 +1,7 @@
 """Walks an aten graph, and builds the graph of core ops that computes the same."""
 
 import copy
+import math
 import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -179,7 +180,9 @@ class Lowering:
         return _tagged(result, expected)
 
 
-def _cost_of_copy(value: Value) -> int:
+def _cost_of_copy(value: Value) -> float:
+    if value.graph.extends_input(value):
+        return math.inf  # It could no longer grow in place, or be rewound.
     cost = value.dtype.itemsize
     for size in value.fixed_sizes:
         cost *= 64 if size is None else size

@@ -84,13 +84,13 @@ lowers("sort.stable", Rule.WIDEN)(lambda g, x, stable, *args: sort(g, x, *args))
 
 @lowers("histc", Rule.RESULT, (torch.float32, torch.float64))
 def histogram(g: Graph, x: Value, bins: int, low: Value, high: Value) -> Value:
-    if low.number is None or high.number is None or not low.number < high.number:
-        raise Refusal("it has no fixed range")
+    if low.number is None or high.number is None or not 0 < high.number - low.number < math.inf:
+        raise Refusal("it has no fixed and finite range")
     x = x.flatten()
     is_counted = (x >= low) & (x <= high)
     places = is_counted.where((x - low) * bins / (high - low), 0).to(torch.int64).minimum(bins - 1)
-    counts = g.operand(0, x.dtype).expand([bins])
-    return counts.apply("ScatterElements", places, is_counted.to(x.dtype), reduction="add")
+    counts = g.operand(0, torch.int64).expand([bins])
+    return counts.apply("ScatterElements", places, is_counted.to(torch.int64), reduction="add")
 
 
 def _running(op: str, x: Value, dim: Operand, *_: object) -> Value:
