@@ -12,11 +12,7 @@
 namespace npurt::cpu {
 namespace {
 
-// A panel of b this deep stays in the first-level cache while the rows of a pass by from the second.
-constexpr int64_t kBlockDepth = 384;
 constexpr int64_t kShallowRows = 102;
-// With so few rows, reading b is all the work, and it is read best in one sweep.
-constexpr int64_t kFewRows = 24;
 constexpr int64_t kTaskFlops = int64_t{1} << 18;
 
 struct Blocking {

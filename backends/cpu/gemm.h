@@ -86,6 +86,11 @@ class Gemm {
   bool depths_in_runs_ = true;
 };
 
+// A panel of b this deep stays in the first-level cache while the rows of a pass by from the second.
+inline constexpr int64_t kBlockDepth = 384;
+// With so few rows, reading b is all the work, and it is read best in one sweep.
+inline constexpr int64_t kFewRows = 24;
+
 // 0, 1, 2..., as many as a block is deep.
 inline constexpr int64_t kMaxBlockDepth = 4096;
 const int64_t* consecutive_offsets();

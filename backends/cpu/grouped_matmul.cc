@@ -17,9 +17,6 @@ namespace {
 // As many as the widest register tile takes.
 constexpr int64_t kStripColumns = 4 * kBlock;
 constexpr int64_t kBlockRows = 102;
-constexpr int64_t kBlockDepth = 384;
-// With so few rows, reading the weights is all the work, and they are read best in one sweep.
-constexpr int64_t kFewRows = 24;
 constexpr int64_t kTaskFlops = int64_t{1} << 18;
 
 class BoundGroupedMatMul : public BoundKernel {
