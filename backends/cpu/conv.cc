@@ -36,7 +36,8 @@ class BoundConv : public BoundKernel {
     scratch_bytes = gemm_->scratch_bytes();
     if (image_.needs_copy())
       workspace_bytes = byte_size(DType::kF32, checked_mul(planes_, image_.plane_floats()));
-    if (groups == 1 && step.is_blocked(0) && Winograd::pays(window, input, output)) {
+    if (step.is_blocked(0) && Winograd::may_apply(step.node()) && Winograd::pays(input, output)) {
+      survey_filters(step, output[1], input[1]);
       winograd_.emplace(window, input, output, *epilogue_, step.isa, context.threads);
       scratch_bytes = std::max(scratch_bytes, winograd_->scratch_bytes());
       workspace_bytes = std::max(workspace_bytes, winograd_->workspace_bytes());
@@ -45,8 +46,10 @@ class BoundConv : public BoundKernel {
 
   void run(const RunContext& context) override {
     const float* x = x_.data(context.buffers);
-    if (winograd_ && winograd_->run({x_, w_.data(context.buffers), bias_.data(context.buffers)},
-                                    flops < kParallelWinogradFlops ? context.serial() : context))
+    if (own_filters_) own_filters_->take(w_.data(context.buffers));
+    if (winograd_ && filters_->is_mostly_ordinary() &&
+        winograd_->run({x_, w_.data(context.buffers), bias_.data(context.buffers), *filters_},
+                       flops < kParallelWinogradFlops ? context.serial() : context))
       return;
     auto* padded = reinterpret_cast<float*>(context.workspace);
     if (image_.needs_copy()) {
@@ -62,6 +65,20 @@ class BoundConv : public BoundKernel {
   }
 
  private:
+  // Constant ones are surveyed once for all sessions and sizes, and others in each run.
+  void survey_filters(const PreparedStep& step, int64_t filters, int64_t channels) {
+    const std::shared_ptr<const StoredTensor>& constant = step.plan.graph.values[w_.buffer].constant;
+    if (!constant) {
+      filters_ = &own_filters_.emplace(step.isa, filters, channels);
+      return;
+    }
+    std::call_once(step.filters.taken, [&] {
+      step.filters.survey.emplace(step.isa, filters, channels)
+          .take(reinterpret_cast<const float*>(constant->data) + w_.offset);
+    });
+    filters_ = &*step.filters.survey;
+  }
+
   GemmShape product_shape(const Shape& input, const Shape& output, int64_t groups) const {
     GemmShape shape{.items = output[0],
                     .rows = element_count(spatial_sizes(output)),
@@ -91,6 +108,8 @@ class BoundConv : public BoundKernel {
   std::optional<Epilogue> epilogue_;
   std::optional<Gemm> gemm_;
   std::optional<Winograd> winograd_;
+  std::optional<FilterSurvey> own_filters_;
+  const FilterSurvey* filters_ = nullptr;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/rotary.h"
 #include "backends/cpu/scaled_weights.h"
+#include "backends/cpu/winograd.h"
 #include "backends/reference/reference_backend.h"
 #include "fusion/dvm/registry.h"
 #include "fusion/weight_layouts.h"
@@ -148,6 +149,8 @@ class CpuKernel : public Kernel {
     bind_ = step.kind == Step::Kind::kTuned ? entry->bind
                                             : (step.kind == Step::Kind::kVector ? bind_vector : bind_convert);
     serves_twins_ = step.kind == Step::Kind::kTuned ? entry->serves_twins : step.kind == Step::Kind::kVector;
+    // It surveys its own weights.
+    if (step.kernel == "conv" && Winograd::may_apply(step_.node())) serves_twins_ = false;
   }
 
   Bound bind(const BindContext& context) const override { return bind_(step_, context); }

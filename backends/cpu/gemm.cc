@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/cpu/carver.h"
 #include "backends/cpu/tile_copy.h"
-#include "base/aligned_buffer.h"
 #include "base/checked.h"
 #include "fusion/weight_layouts.h"
 #include "graph/ops/window.h"
@@ -121,19 +121,14 @@ int64_t Gemm::workspace_bytes() const {
 }
 
 Gemm::Scratch Gemm::carve(std::byte* scratch) const {
-  int64_t used = 0;
-  const auto take = [&](int64_t bytes) {
-    std::byte* start = scratch == nullptr ? nullptr : scratch + used;
-    used += round_up(bytes, kAlignment);
-    return start;
-  };
-  constexpr int64_t kPanelRowBytes = kBlock * sizeof(float);
+  Carver carver(scratch);
   const bool packs_tiles = shape_.b_panel_stride == 0 && !packs_ahead_;
-  return {reinterpret_cast<int64_t*>(take(block_rows_ * int64_t{sizeof(int64_t)})),
-          reinterpret_cast<float*>(take(packs_tiles ? block_panels_ * block_depth_ * kPanelRowBytes : 0)),
-          reinterpret_cast<float*>(
-              take(splits_panels(shape_) ? block_panels_ * block_rows_ * kPanelRowBytes : 0)),
-          take(epilogue_ == nullptr ? 0 : epilogue_->scratch_bytes(block_rows_, block_panels_)), used};
+  return {
+      carver.take<int64_t>(block_rows_),
+      carver.take<float>(packs_tiles ? block_panels_ * block_depth_ * kBlock : 0),
+      carver.take<float>(splits_panels(shape_) ? block_panels_ * block_rows_ * kBlock : 0),
+      carver.take<std::byte>(epilogue_ == nullptr ? 0 : epilogue_->scratch_bytes(block_rows_, block_panels_)),
+      carver.bytes()};
 }
 
 int64_t Gemm::scratch_bytes() const { return carve(nullptr).bytes; }

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "backends/backend.h"
+#include "backends/cpu/filter_survey.h"
 #include "backends/cpu/vm/schedule.h"
 #include "backends/cpu/walk.h"
 #include "backends/cpu/weight_survey.h"
@@ -23,6 +24,7 @@ struct PreparedStep {
   std::optional<Schedule> schedule;
   std::unique_ptr<PreparedStep> feeder;
   mutable SharedSurvey weights;
+  mutable SharedFilterSurvey filters;
 
   const Node& node() const { return plan.graph.nodes[step.node]; }
   bool is_blocked(size_t input) const { return plan.blocked.contains(node().inputs[input]); }

@@ -2,11 +2,16 @@
 //
 // The weights are transformed as they are used, a slice at a time into the first-level cache. Stored, they
 // would be four times the size, and reading them would cost as much as this does.
+//
+// An output that the algorithm would not give as accurately as a direct sum does is summed directly;
+// simd/winograd_checks.h finds those.
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "backends/backend.h"
+#include "backends/cpu/filter_survey.h"
 #include "backends/cpu/simd/winograd_transforms.h"
 #include "backends/cpu/vm/epilogue.h"
 #include "graph/ops/window.h"
@@ -19,10 +24,14 @@ class Winograd {
     const BoundInput& image;
     const float* weights;
     const float* bias;
+    const FilterSurvey& filters;
   };
 
-  // Whether it applies and should beat the direct form. The sizes are NCHW.
-  static bool pays(const Window& window, const Shape& input, const Shape& output);
+  // Whether a Conv has the window for it.
+  static bool may_apply(const Node& node);
+
+  // Whether it should then beat the direct form. The sizes are NCHW.
+  static bool pays(const Shape& input, const Shape& output);
 
   Winograd(const Window& window, const Shape& input, const Shape& output, const Epilogue& epilogue, Isa isa,
            int threads);
@@ -41,22 +50,43 @@ class Winograd {
     int64_t count;
   };
 
+  // In the output.
+  struct Pixel {
+    int64_t row;  // Of tiles, counted through all images.
+    int64_t y;    // Within that row.
+    int64_t x;
+  };
+  struct Scratch {
+    float* sums;
+    float* kernel_points;
+    Pixel* pixels;
+    float* direct_sums;
+    float* windows;
+    std::byte* epilogue;
+    int64_t bytes;
+  };
+
+  Scratch carve(std::byte* scratch) const;
   Rows band(int64_t index) const;
   void transform_band(const BoundInput& image, std::byte* const* buffers, Rows rows, int64_t block,
                       float* points) const;
   void multiply(const float* points, const float* weights, int64_t tiles, float* kernel_points,
                 float* sums) const;
-  bool store_band(const float* sums, const float* bias, Rows rows, int64_t panel, std::byte* const* buffers,
-                  std::byte* scratch) const;
+  void check_row(const Operands& operands, std::byte* const* buffers, int64_t row, uint16_t* faint) const;
+  bool run_panel(const Operands& operands, std::byte* const* buffers, Rows rows, int64_t panel,
+                 const float* points, const uint16_t* faint, const Scratch& scratch) const;
+  std::span<const Pixel> list_pixels(Rows rows, const uint16_t* chosen, Pixel* pixels) const;
+  void sum_directly(const BoundInput& image, std::byte* const* buffers, const float* weights,
+                    std::span<const Pixel> pixels, const Scratch& scratch) const;
 
   int64_t point_stride() const;
   int64_t band_floats() const;
   int64_t sum_stride() const;
-  int64_t own_floats() const;
 
   const Epilogue& epilogue_;
   PanelKernels products_;
   WinogradTransforms transforms_;
+  WinogradChecks checks_;
   Shape input_;
   Shape output_;
   int64_t pad_top_;

@@ -107,6 +107,16 @@ void transform_weights(const float* kernels, int64_t channels, int row, float* p
   kRows[row](kernels, channels, points, point_stride);
 }
 
+HWY_INLINE void store_result(V sum, const float* bias, const PanelOutput& out, int64_t pixel, int lane) {
+  V value = bias == nullptr ? sum : hn::Add(sum, hn::LoadU(D(), bias + lane));
+  NPURT_UNROLLED for (const Panels<const float>& addend : out.addends) {
+    if (addend.data != nullptr)
+      value = hn::Add(value, hn::LoadU(D(), addend.data + pixel * addend.row_stride + lane));
+  }
+  value = at_most(at_least(value, splat(value, out.lowest)), splat(value, out.highest));
+  hn::StoreU(value, D(), out.target.data + pixel * out.target.row_stride + lane);
+}
+
 bool transform_output(const float* points, int64_t point_stride, const float* bias, const PanelOutput& shared,
                       int64_t width, int64_t rows, int64_t columns) {
   const PanelOutput out = shared;  // A local copy, which the stores cannot alias.
@@ -124,23 +134,22 @@ bool transform_output(const float* points, int64_t point_stride, const float* bi
       total = hn::Add(total, hn::Add(hn::Add(sums.v[0], sums.v[1]), hn::Add(sums.v[2], sums.v[3])));
       NPURT_UNROLLED for (int x = 0; x < 4; ++x) {
         if (x >= columns) break;
-        const int64_t pixel = row * width + x;
-        V value = bias == nullptr ? sums.v[x] : hn::Add(sums.v[x], hn::LoadU(D(), bias + lane));
-        NPURT_UNROLLED for (const Panels<const float>& addend : out.addends) {
-          if (addend.data != nullptr)
-            value = hn::Add(value, hn::LoadU(D(), addend.data + pixel * addend.row_stride + lane));
-        }
-        value = at_most(at_least(value, splat(value, out.lowest)), splat(value, out.highest));
-        hn::StoreU(value, D(), out.target.data + pixel * out.target.row_stride + lane);
+        store_result(sums.v[x], bias, out, row * width + x, lane);
       }
     }
   }
   return hn::AllTrue(D(), hn::IsFinite(total));
 }
 
+void replace_output(const float* sums, const float* bias, const PanelOutput& out, int64_t pixel) {
+  for (int lane = 0; lane < 16; lane += kLanes)
+    store_result(hn::LoadU(D(), sums + lane), bias, out, pixel, lane);
+}
+
 }  // namespace
 
-constexpr WinogradTransforms kWinogradTransforms{transform_input, transform_weights, transform_output};
+constexpr WinogradTransforms kWinogradTransforms{transform_input, transform_weights, transform_output,
+                                                 replace_output};
 
 }  // namespace npurt::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

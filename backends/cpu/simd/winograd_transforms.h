@@ -25,6 +25,9 @@ struct WinogradTransforms {
   // wide. Returns whether all the sums were finite.
   bool (*output)(const float* points, int64_t point_stride, const float* bias, const PanelOutput& out,
                  int64_t width, int64_t rows, int64_t columns);
+
+  // Replaces one of those outputs, for which `sums` were found in another way.
+  void (*replace)(const float* sums, const float* bias, const PanelOutput& out, int64_t pixel);
 };
 
 WinogradTransforms winograd_transforms(Isa isa);
