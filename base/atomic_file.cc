@@ -29,6 +29,19 @@ int open_unnamed(const std::string& target, mode_t mode) {
   return open(fs::path(target).replace_filename(".").c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
 }
 
+// A new name is on the disk only once its folder is. Returns 0 or an errno.
+int sync_folder_of(const fs::path& path) {
+  const int folder = open(fs::path(path).replace_filename(".").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (folder < 0) {
+    sync();  // The folder may be written but not read.
+    return 0;
+  }
+  // EINVAL is from a file system that has no such step.
+  const int problem = fsync(folder) == 0 || errno == EINVAL ? 0 : errno;
+  close(folder);
+  return problem;
+}
+
 }  // namespace
 
 AtomicFile::AtomicFile(std::string path) : path_(std::move(path)), target_(path_) {
@@ -75,13 +88,25 @@ void AtomicFile::commit() {
     if (linkat(AT_FDCWD, self.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) != 0)
       fail_because(std::strerror(errno));
     temporary_ = std::move(name);
+    if (fsync(file_) != 0) fail_because(std::strerror(errno));  // Its count of links was 0.
   }
   if (std::rename(temporary_.c_str(), target_.c_str()) != 0) fail_because(std::strerror(errno));
   temporary_.clear();
+  if (const int problem = sync_folder_of(target_)) fail_because(std::strerror(problem));
 }
 
 void AtomicFile::fail_because(const char* reason) const {
   fail(ErrorCode::kIo, "cannot write '{}': {}", path_, reason);
+}
+
+void make_folders(const std::string& path) {
+  fs::path folder;
+  for (const fs::path& part : fs::path(path)) {
+    std::error_code problem;
+    if (fs::create_directory(folder /= part, problem))
+      problem.assign(sync_folder_of(folder), std::generic_category());
+    if (problem) fail(ErrorCode::kIo, "cannot make the folder '{}': {}", path, problem.message());
+  }
 }
 
 }  // namespace npurt

@@ -1,5 +1,6 @@
-// Writes a file so that its path holds either the old contents or all of the new ones. A file that is
-// replaced keeps its permissions, and a symbolic link keeps leading to it.
+// Writes a file so that its path holds either the old contents or all of the new ones, which survive a power
+// cut once they are committed. A file that is replaced keeps its permissions, and a symbolic link keeps
+// leading to it.
 #pragma once
 
 #include <cstddef>
@@ -30,5 +31,8 @@ class AtomicFile {
   std::string temporary_;  // Empty once committed.
   int file_ = -1;
 };
+
+// Makes a folder and those above it that are missing, so that they too survive a power cut.
+void make_folders(const std::string& path);
 
 }  // namespace npurt
