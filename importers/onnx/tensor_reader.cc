@@ -63,6 +63,13 @@ fs::path inside_folder(std::string_view location) {
   return relative;
 }
 
+// `target` is canonical.
+bool is_in_folder_of(const fs::path& model, const fs::path& target) {
+  std::error_code problem;
+  const fs::path folder = fs::canonical(model.parent_path(), problem);
+  return !problem && std::ranges::mismatch(folder, target).in1 == folder.end();
+}
+
 }  // namespace
 
 DType to_dtype(int64_t onnx_type) {
@@ -154,10 +161,20 @@ const SharedBytes& TensorReader::external_file(std::string_view location) {
   if (file.owner) return file;
   // Where only the model is a link, its data lies beside the link's target.
   std::error_code ignored;
-  for (const fs::path& model : {path_, fs::canonical(path_, ignored)}) {
+  const fs::path models[]{fs::absolute(path_, ignored), fs::canonical(path_, ignored)};
+  for (const fs::path& model : models) {
     const fs::path candidate = model.parent_path() / relative;
     if (!model.empty() && fs::is_regular_file(candidate, ignored)) {
-      file = SharedBytes::of_file(candidate);
+      // A link that came in a foreign archive could otherwise turn any private file into weights.
+      const fs::path target = fs::canonical(candidate, ignored);
+      if (!is_in_folder_of(models[0], target) && !is_in_folder_of(models[1], target)) {
+        fail(
+            ErrorCode::kInvalidModel,
+            "the external data '{}' is a link to '{}', outside the model's folder; if you trust it, copy the "
+            "file there",
+            location, target.string());
+      }
+      file = SharedBytes::of_file(target);
       data_paths_.push_back(candidate);
       external_bytes_ += std::ssize(file.bytes);
       return file;

@@ -106,6 +106,18 @@ class ExternalData(ModelCase):
         for location in [outside, "../w.bin", "a/../../w.bin", ""]:
             self.assert_refused(self.model_folder(location=location), "not inside", "'w'")
 
+    def test_links_that_leave_the_folder_are_refused(self):
+        outside = self.scratch / "private"
+        outside.mkdir()
+        (outside / "w.bin").write_bytes(floats(4).tobytes())
+        for location, link, target in [
+            ("w.bin", "w.bin", outside / "w.bin"),
+            ("a/w.bin", "a", outside),
+        ]:
+            folder = self.model_folder(location=location)
+            (folder / link).symlink_to(target)
+            self.assert_refused(folder, "outside the model's folder", "'w'")
+
     def test_missing_short_and_misdescribed_data(self):
         self.assert_refused(self.model_folder(location="w.bin"), "w.bin", "missing")
         for entries, words in [
