@@ -6,6 +6,7 @@
 #include "fusion/appends.h"
 #include "graph/infer.h"
 #include "graph/op_def.h"
+#include "runtime/state_flow.h"
 
 namespace npurt {
 namespace {
@@ -65,24 +66,31 @@ StatePort describe(const Graph& graph, size_t index, size_t states) {
 }
 
 // Some exporters leave a cache's head size open, though the ops fix it. Others hide the Concat behind a Cast
-// or a Transpose, or stack keys and values, so that only the sizes show a state to grow.
-void infer_first_sizes(const Graph& graph, std::vector<StatePort>& states) {
-  std::optional<Graph> inferred;
+// or a Transpose, or stack keys and values, and a window is sliced first.
+void infer_first_sizes(const Graph& declared, std::vector<StatePort>& states) {
+  const auto is_settled = [](const StatePort& state) {
+    return state.cache_axis >= 0 && std::ranges::none_of(state.first_sizes, &FirstSize::is_guess);
+  };
+  if (std::ranges::all_of(states, is_settled)) return;
+  Graph graph = declared;
+  ShapeEnv env(ShapeEnv::Mode::kProve);
+  infer_graph(graph, env);
+  const std::vector<StateFlow> flows = trace_states(graph, states.size());
   for (size_t index = 0; index < states.size(); ++index) {
-    std::vector<FirstSize>& sizes = states[index].first_sizes;
-    const bool is_cache = states[index].cache_axis >= 0;
-    const auto is_doubtful = [&](const FirstSize& size) {
-      return is_cache ? size.is_guess : !size.is_certain();
-    };
-    if (std::ranges::none_of(sizes, is_doubtful)) continue;
-    if (ShapeEnv env(ShapeEnv::Mode::kProve); !inferred) infer_graph(inferred.emplace(graph), env);
-    const Dims& before = inferred->dims(graph.inputs[index].value);
-    const std::optional<Dims>& after = inferred->values[graph.outputs[index].value].dims;
-    for (size_t axis = 0; after && after->size() == sizes.size() && axis < sizes.size(); ++axis) {
-      if (!is_doubtful(sizes[axis])) continue;
-      const Dim& size = (*after)[axis];
-      if (is_cache && size.is_constant()) sizes[axis] = {size.constant()};
-      if ((size - before[axis]).lower_bound() > 0) sizes[axis] = {0};
+    StatePort& state = states[index];
+    const bool is_cache = state.cache_axis >= 0;
+    state.has_placeholder = !is_cache && flows[index].has_placeholder;
+    const Dims& before = graph.dims(graph.inputs[index].value);
+    const std::optional<Dims>& result = graph.values[graph.outputs[index].value].dims;
+    for (size_t axis = 0; axis < before.size(); ++axis) {
+      FirstSize& first = state.first_sizes[axis];
+      if (before[axis].is_constant() || (is_cache && !first.is_guess)) continue;
+      const std::optional<Dim> after =
+          result && result->size() == before.size() ? std::optional((*result)[axis]) : std::nullopt;
+      if (is_cache && after && after->is_constant()) first = {after->constant()};
+      if (after && (*after - before[axis]).lower_bound() > 0) first = {0};
+      if (!is_cache && flows[index].is_joined[axis]) first = {.is_callers = after == before[axis]};
+      if (state.has_placeholder && first.is_guess) first.size = 0;
     }
   }
 }

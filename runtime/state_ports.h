@@ -19,6 +19,8 @@ struct FirstSize {
   int input = -1;
   int axis = 0;
   bool is_guess = false;  // Nothing tells it.
+  // The model keeps whatever length it is given, as a delay line does, so only the caller can tell it.
+  bool is_callers = false;
 };
 
 struct StatePort {
@@ -26,6 +28,7 @@ struct StatePort {
   std::string output;   // The name of the output that is tied to it.
   int cache_axis = -1;  // The axis that runs append to, if there is one. It is the outermost in memory.
   std::vector<FirstSize> first_sizes;
+  bool has_placeholder = false;  // An empty output stands for the value that the state has.
 };
 
 // Moves the tied ports to the front of the graph's inputs and outputs, in the order of `ties`, and gives

@@ -54,7 +54,10 @@ std::span<std::byte> StateStore::memory(size_t index) const {
 
 void StateStore::start(size_t index, std::span<const Tensor> inputs) {
   Slot& slot = slots_[index];
-  std::ranges::transform(ports_[index].first_sizes, slot.sizes.begin(), [&](const FirstSize& first) {
+  const std::vector<FirstSize>& firsts = ports_[index].first_sizes;
+  if (const auto untold = std::ranges::find_if(firsts, &FirstSize::is_callers); untold != firsts.end())
+    fail(kInvalid, "{}", untold_size(ports_[index], untold - firsts.begin()));
+  std::ranges::transform(firsts, slot.sizes.begin(), [&](const FirstSize& first) {
     return first.input < 0 ? first.size : inputs[first.input].shape[first.axis];
   });
   slot.current.reserve(bytes(index, slot.sizes));
@@ -81,7 +84,7 @@ void StateStore::check_result(size_t index) const {
     fail(kInvalid, "the output '{}' is {}, so it cannot become the state '{}', which is {}", state.output,
          shape_text(slot.staged_sizes), state.port.name, port_type_text(state.port));
   }
-  for (size_t axis = 0; !slot.has_value && axis < slot.sizes.size(); ++axis) {
+  for (size_t axis = 0; !slot.has_value && !state.has_placeholder && axis < slot.sizes.size(); ++axis) {
     if (state.first_sizes[axis].is_certain() || slot.sizes[axis] == slot.staged_sizes[axis]) continue;
     fail(kInvalid, "{}", untold_size(state, axis));
   }
@@ -122,6 +125,17 @@ std::byte* StateStore::stage_in_next(size_t index) {
 
 std::byte* StateStore::stage_result(size_t index, const Shape& stored_sizes, bool extends) {
   Slot& slot = slots_[index];
+  if (ports_[index].has_placeholder && element_count(stored_sizes) == 0) {
+    if (!slot.has_value && std::ranges::any_of(ports_[index].first_sizes,
+                                               [](const FirstSize& first) { return !first.is_certain(); })) {
+      fail(kInvalid,
+           "the run needs the state '{}', which no earlier run has given; start with the branch that "
+           "computes it, or set its first value",
+           ports_[index].port.name);
+    }
+    slot.next.reserve(0);
+    return slot.next.data();
+  }
   const int axis = ports_[index].cache_axis;
   Shape& sizes = slot.staged_sizes = stored_sizes;
   if (axis > 0) std::rotate(sizes.begin(), sizes.begin() + 1, sizes.begin() + axis + 1);
