@@ -83,26 +83,33 @@ void ModelCase::check_run(Session& session, std::span<const Tensor> tensors) con
   check_outputs(session, wanted, Accuracy::kClose);
 }
 
-void ModelCase::check_on_every_isa(Accuracy accuracy) const {
-  const std::vector<Tensor> wanted = expected(inputs);
-  const std::vector<Tensor> spoilers = with_floats_all_nan(inputs);
+std::vector<NamedSession> ModelCase::sessions_on_every_isa() const {
+  std::vector<NamedSession> sessions;
   if (const char* device = std::getenv("NPURT_TEST_DEVICE")) {
-    Session session(model({device}), 2);
-    session.run(spoilers);
-    session.run(inputs);
-    return check_outputs(session, wanted, accuracy);
+    sessions.push_back({device, std::make_unique<Session>(model({device}), 2)});
+    return sessions;
   }
   for (const Isa isa : supported_isas()) {
     const ForcedIsa forced(isa);
     const std::shared_ptr<const Model> loaded = model();
     for (const int threads : {1, 2}) {
-      INFO(std::string(isa_name(isa)), " on ", threads, " threads");
-      Session session(loaded, threads);
-      // Leaves NaN in the session's memory, which exposes a kernel that reads what it has not written.
-      session.run(spoilers);
-      session.run(inputs);
-      check_outputs(session, wanted, accuracy);
+      sessions.push_back({fmt::format("{} with {} threads", isa_name(isa), threads),
+                          std::make_unique<Session>(loaded, threads)});
     }
+  }
+  return sessions;
+}
+
+void ModelCase::check_on_every_isa(Accuracy accuracy) const {
+  const std::vector<Tensor> wanted = expected(inputs);
+  const std::vector<Tensor> spoilers = with_floats_all_nan(inputs);
+  for (NamedSession& named : sessions_on_every_isa()) {
+    INFO("on ", named.name);
+    const std::unique_ptr<Session> session = std::move(named.session);
+    // Leaves NaN in the session's memory, which exposes a kernel that reads what it has not written.
+    session->run(spoilers);
+    session->run(inputs);
+    check_outputs(*session, wanted, accuracy);
   }
 }
 

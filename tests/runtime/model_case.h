@@ -11,6 +11,11 @@
 
 namespace npurt {
 
+struct NamedSession {
+  std::string name;
+  std::unique_ptr<Session> session;
+};
+
 class ModelCase : public RewriteCase {
  public:
   void set_outputs(const std::vector<ValueId>& outputs);
@@ -26,8 +31,10 @@ class ModelCase : public RewriteCase {
 
   // Runs `session`, and compares with the unrewritten graph on the reference device.
   void check_run(Session& session, std::span<const Tensor> tensors) const;
-  // The same on `inputs`, for each instruction set, on one thread and on two. Where NPURT_TEST_DEVICE is set,
-  // on that device instead.
+  // For each instruction set, on one thread and on two. Where NPURT_TEST_DEVICE is set, on that device
+  // instead.
+  std::vector<NamedSession> sessions_on_every_isa() const;
+  // Runs each of those on `inputs`, and compares likewise.
   void check_on_every_isa(Accuracy accuracy = Accuracy::kClose) const;
   // Sets the outputs, checks them on every instruction set, and checks that no step runs by reference.
   void check_tuned(const std::vector<ValueId>& outputs, Accuracy accuracy = Accuracy::kClose);
