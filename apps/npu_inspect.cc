@@ -17,7 +17,7 @@ struct Flags {
   bool plan = false;
   DeviceFlags on;
   std::map<std::string, Shape> shapes;
-  bool verify = false;
+  VerifyFlags verify;
   std::string dot_path;
   bool json = false;
 };
@@ -25,11 +25,11 @@ struct Flags {
 bool inspect(const Flags& flags) {
   if (!flags.dot_path.empty()) check_output(flags.dot_path, flags.model);
   const ModelOptions options = flags.on.options();
-  Inspection inspection{.file = open_model(flags.model, flags.verify), .verified = flags.verify};
+  Inspection inspection{.file = open_model(flags.model, flags.verify), .verified = flags.verify.insists};
   Graph& graph = inspection.file.graph;
   fix_input_shapes(graph.inputs, flags.shapes);
   inspection.weights = list_weights(graph);
-  if (flags.plan || flags.verify || !flags.dot_path.empty()) {
+  if (flags.plan || flags.verify.insists || !flags.dot_path.empty()) {
     // Planning runs every shape rule, which is part of verifying.
     const Model model(graph, options, inspection.file.ties);
     if (flags.plan) inspection.plan = report_plan(model);
@@ -55,7 +55,7 @@ int npu_inspect(int argc, char** argv) {
   command.flag("--plan", flags.plan, "Show each kernel, its bytecode, and why each conversion is there");
   flags.on.add_to(command);
   command.shapes(flags.shapes, "Plan and draw for these sizes of an input; may be repeated");
-  command.flag("--verify", flags.verify, "Check the weights' checksums, and that the model loads");
+  flags.verify.add_to(command, "Report on the weights' checksums, and check that the model loads");
   command.text("--graph", "OUT.dot", flags.dot_path, "Draw the kernels and layouts for Graphviz");
   command.flag("--json", flags.json, "Print one JSON object in place of text");
   return command.run(argc, argv, [&] { return inspect(flags); });

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <random>
 
 #include "apps/commands.h"
 #include "apps/common/command_line.h"
@@ -45,7 +46,8 @@ struct Flags {
   std::vector<std::string> dumps;
   int top = 0;
   std::string labels;
-  bool verify = false;
+  VerifyFlags verify;
+  std::optional<uint64_t> seed;
   bool json = false;
   std::vector<std::string> ties;
   std::string state_to_load;
@@ -92,10 +94,7 @@ std::vector<Summary> summarise_outputs(const Flags& flags, const Session& sessio
 
 // The outputs from `first_dump` on are not the model's own.
 void write_outputs(const Flags& flags, const Session& session, size_t first_dump) {
-  std::error_code problem;
-  std::filesystem::create_directories(flags.output_folder, problem);
-  if (problem)
-    fail(ErrorCode::kIo, "cannot make the folder '{}': {}", flags.output_folder, problem.message());
+  make_folders(flags.output_folder);
   const std::vector<Port>& ports = session.model().outputs();
   for (size_t index = 0; index < ports.size(); ++index) {
     const std::string path = fmt::format("{}/output_{}.{}", flags.output_folder, index, flags.output_format);
@@ -127,8 +126,9 @@ Comparison compare(const Flags& flags, const ComparedRun& run) {
   // A saved state fits only the graph that it came from.
   const bool starts_anew = run.state.empty() && !holds_model_file(flags.model);
   Comparison comparison = compare_with_reference(
-      run, starts_anew ? open_with_dumps(flags.model, flags.dumps, /*rewrite=*/false, false).file.graph
-                       : run.session.model().source_graph());
+      run, starts_anew
+               ? open_with_dumps(flags.model, flags.dumps, /*rewrite=*/false, {}, flags.threads).file.graph
+               : run.session.model().source_graph());
   for (const std::string& line : comparison.mismatches) fmt::print(stderr, "mismatch: {}\n", printable(line));
   return comparison;
 }
@@ -196,7 +196,8 @@ void check_flags(const Flags& flags) {
 }
 
 std::shared_ptr<const Model> load(const Flags& flags, const ModelOptions& options, size_t& dumps) {
-  DumpedModel model = open_with_dumps(flags.model, flags.dumps, /*rewrite=*/true, flags.verify);
+  DumpedModel model =
+      open_with_dumps(flags.model, flags.dumps, /*rewrite=*/true, flags.verify, flags.threads);
   dumps = model.dumps;
   ModelOptions with_state = options;
   with_state.state = fmt::to_string(fmt::join(flags.ties, ","));
@@ -215,6 +216,8 @@ bool run(const Flags& flags) {
   size_t dumps = 0;
   report.load_ms =
       milliseconds([&] { session = std::make_unique<Session>(load(flags, options, dumps), flags.threads); });
+  const uint64_t seed = flags.seed.value_or(std::random_device()());
+  session->set_seed(seed);
   const size_t own_outputs = session->model().outputs().size() - dumps;
   report.threads = session->pool().size();
   if (session->model().states().empty() && !(flags.state_to_load.empty() && flags.state_to_save.empty()))
@@ -232,7 +235,8 @@ bool run(const Flags& flags) {
   if (!flags.output_folder.empty()) write_outputs(flags, *session, own_outputs);
   if (flags.compare) {
     const auto state = std::span(first_state).first(compares_state ? first_state.size() : 0);
-    report.comparison = compare(flags, {*session, options, flags.threads, inputs, state, flags.tolerance});
+    report.comparison =
+        compare(flags, {*session, options, flags.threads, inputs, state, flags.tolerance, seed});
   }
   check(flags, *session, own_outputs, data_sets, report);
   if (!flags.state_to_save.empty()) write_state(*session, flags.state_to_save);
@@ -282,7 +286,8 @@ int npu_run(int argc, char** argv) {
                "Compare with the reference backend, and name the first node that diverges");
   command.real("--tolerance", flags.tolerance,
                "The relative error that --check and --compare allow (default: by dtype)");
-  command.flag("--verify", flags.verify, "Check the weights' checksums while loading");
+  command.number("--seed", "N", flags.seed, "Make the random ops that have no seed of their own repeat");
+  flags.verify.add_to(command, "Refuse a model that has no checksums, as an ONNX file has none");
   command.repeated("--state", "INPUT=OUTPUT", flags.ties,
                    "Carry an output over to an input, in place of the file's ties; * matches any text, and "
                    "none unties all");

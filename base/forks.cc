@@ -1,13 +1,7 @@
 #include "base/forks.h"
 
 #include <pthread.h>
-
-#if __has_include(<sys/single_threaded.h>)
-#include <sys/single_threaded.h>
-#define NPURT_NEVER_HAD_THREADS (__libc_single_threaded != 0)
-#else
-#define NPURT_NEVER_HAD_THREADS false
-#endif
+#include <sys/stat.h>
 
 #include <atomic>
 
@@ -17,9 +11,15 @@ namespace {
 std::atomic<bool> g_had_threads = false;
 std::atomic<bool> g_lost_threads = false;
 
+// The folder has a link for each thread, beside the usual two.
+bool is_only_thread() {
+  struct stat threads {};
+  return stat("/proc/self/task", &threads) == 0 && threads.st_nlink == 3;
+}
+
 // At load and not at first use, since the host may use oneTBB and fork before it makes a session.
 [[maybe_unused]] const int kRegistered =
-    pthread_atfork([] { g_had_threads = !NPURT_NEVER_HAD_THREADS; }, nullptr,
+    pthread_atfork([] { g_had_threads = !is_only_thread(); }, nullptr,
                    [] { g_lost_threads = g_lost_threads || g_had_threads; });
 
 }  // namespace

@@ -3,8 +3,8 @@
 
 namespace npurt {
 
-// Whether this process, or an ancestor since the library was loaded, was forked from one that had started a
-// thread. oneTBB must then not be touched, even to destroy something.
+// Whether this process, or an ancestor since the library was loaded, was forked from one that had
+// other threads. oneTBB must then not be touched, even to destroy something.
 bool has_lost_threads();
 
 }  // namespace npurt

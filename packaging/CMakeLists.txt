@@ -56,7 +56,7 @@ install(FILES ../models/npurt.fbs DESTINATION ${share})
 install(DIRECTORY ../apps/examples ../models/sample DESTINATION ${share} USE_SOURCE_PERMISSIONS
         PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY ../docs TYPE DOC)
-install(FILES ../README.md ../LICENSE NOTICE TYPE DOC)
+install(FILES ../README.md ../CHANGELOG.md ../LICENSE NOTICE TYPE DOC)
 npurt_install_licences(${CMAKE_INSTALL_DOCDIR}/licences Unspecified)
 
 # Only the archive asks for this component.

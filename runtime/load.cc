@@ -1,9 +1,12 @@
 #include "runtime/load.h"
 
+#include <map>
+
 #include "base/aligned_buffer.h"
 #include "base/error.h"
 #include "fusion/rewrite.h"
 #include "fusion/weight_layouts.h"
+#include "graph/subgraphs.h"
 #include "runtime/model_file.h"
 
 namespace npurt {
@@ -31,6 +34,35 @@ Graph convert(Graph imported, bool rewrites = true) {
   return imported;
 }
 
+// A copy for each constant, and one block for each range of bytes, which subgraphs may see in several shapes.
+struct ConstantCopier {
+  void copy_within(Graph& graph) {
+    for (Value& value : graph.values) {
+      if (!value.constant || !is_borrowed(value.constant->owner)) continue;
+      std::shared_ptr<const StoredTensor>& copy = constants[value.constant];
+      if (!copy) {
+        const StoredTensor& from = *value.constant;
+        StoredTensor& block = blocks[{from.data, storage_bytes(from.desc)}];
+        if (!block.owner) block = store_as(from, from.desc, pool);
+        copy = std::make_shared<const StoredTensor>(StoredTensor{from.desc, block.data, block.owner});
+      }
+      value.constant = copy;
+    }
+    for (Node& node : graph.nodes) {
+      for (const auto& [name, subgraph] : subgraphs_of(node)) {
+        auto own = std::make_shared<Graph>(*subgraph);
+        copy_within(*own);
+        node.attributes.set(name, std::shared_ptr<const Graph>(std::move(own)));
+      }
+    }
+  }
+
+  FunctionRef<bool(const std::shared_ptr<const void>&)> is_borrowed;
+  ThreadPool* pool;
+  std::map<std::shared_ptr<const StoredTensor>, std::shared_ptr<const StoredTensor>> constants;
+  std::map<std::pair<const std::byte*, int64_t>, StoredTensor> blocks;
+};
+
 }  // namespace
 
 std::shared_ptr<const Model> make_model(ModelFile file, const std::string& name,
@@ -38,7 +70,8 @@ std::shared_ptr<const Model> make_model(ModelFile file, const std::string& name,
   // Mistakes in the option are the caller's, not the file's.
   if (!options.state.empty()) parse_ties(file.graph, options.state);
   try {
-    return std::make_shared<const Model>(std::move(file.graph), options, std::move(file.ties));
+    return std::make_shared<const Model>(std::move(file.graph), options, std::move(file.ties),
+                                         std::move(file.watch));
   } catch (const Error& error) {
     fail_to_load(name, error);
   }
@@ -51,20 +84,27 @@ Graph convert_onnx(const std::string& path, const ConvertOptions& options) {
   return convert(std::move(graph), options.rewrite);
 }
 
-bool holds_model_file(const std::string& path) { return holds_model_file(MappedFile(path).bytes(), path); }
-
-Graph load_graph(const std::string& path, bool verify_weights) {
-  return holds_model_file(path) ? read_model_file(path, verify_weights).graph : convert_onnx(path);
+Graph load_onnx(const std::string& path, const ConvertOptions& options) {
+  Graph graph = convert_onnx(path, options);
+  copy_borrowed_constants(graph, [](const auto& owner) { return SharedBytes::maps_file(owner); });
+  return graph;
 }
 
-std::shared_ptr<const Model> load_model(const std::string& path, const ModelOptions& options,
-                                        bool verify_weights) {
-  if (holds_model_file(path)) return make_model(read_model_file(path, verify_weights), path, options);
-  return make_model({convert_onnx(path, {{.custom_ops = options.custom_ops}})}, path, options);
+void copy_borrowed_constants(Graph& graph, FunctionRef<bool(const std::shared_ptr<const void>&)> is_borrowed,
+                             ThreadPool* pool) {
+  ConstantCopier{is_borrowed, pool}.copy_within(graph);
+}
+
+bool holds_model_file(const std::string& path) { return holds_model_file(MappedFile(path).bytes(), path); }
+
+std::shared_ptr<const Model> load_model(const std::string& path, const ModelOptions& options) {
+  if (holds_model_file(path))
+    return make_model(read_model_file(path, options.verify, options.threads), path, options);
+  return make_model({load_onnx(path, {{.custom_ops = options.custom_ops}})}, path, options);
 }
 
 std::shared_ptr<const Model> load_model(SharedBytes bytes, const std::string& name,
-                                        const ModelOptions& options, bool verify_weights) {
+                                        const ModelOptions& options) {
   if (!holds_model_file(bytes.bytes, name)) {
     require_importer(name);
     return make_model({convert(import_onnx(std::move(bytes), name, {.custom_ops = options.custom_ops}))},
@@ -75,7 +115,7 @@ std::shared_ptr<const Model> load_model(SharedBytes bytes, const std::string& na
                 fmt::format("the model's {} bytes are copied, as they are not aligned to {}",
                             bytes.bytes.size(), kAlignment));
   }
-  return make_model(read_model_file(std::move(bytes), name, verify_weights), name, options);
+  return make_model(read_model_file(std::move(bytes), name, options.verify, options.threads), name, options);
 }
 
 }  // namespace npurt

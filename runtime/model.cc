@@ -3,12 +3,15 @@
 #include <unistd.h>
 
 #include "backends/make_backend.h"
+#include "runtime/file_watch.h"
 #include "runtime/fingerprint.h"
 #include "runtime/program.h"
 
 namespace npurt {
 
-Model::Model(Graph graph, const ModelOptions& options, std::vector<Tie> ties) : process_(getpid()) {
+Model::Model(Graph graph, const ModelOptions& options, std::vector<Tie> ties,
+             std::shared_ptr<const FileWatch> watch)
+    : watch_(std::move(watch)), process_(getpid()) {
   if (!options.state.empty()) ties = parse_ties(graph, options.state);
   if (!ties.empty()) fingerprint_ = std::make_unique<Fingerprint>(graph);
   ties_ = ties;
@@ -34,6 +37,14 @@ const Graph& Model::graph() const { return program_->graph(); }
 
 bool Model::is_stranded() const { return program_->device() != nullptr && process_ != getpid(); }
 
-uint64_t Model::fingerprint() const { return fingerprint_ ? fingerprint_->value() : 0; }
+void Model::check_file() const {
+  if (watch_) watch_->check();
+}
+
+uint64_t Model::fingerprint() const {
+  if (!fingerprint_) return 0;
+  check_file();
+  return fingerprint_->value();
+}
 
 }  // namespace npurt

@@ -12,6 +12,7 @@
 
 namespace npurt {
 
+class FileWatch;
 class Fingerprint;
 class Program;
 
@@ -23,12 +24,15 @@ struct ModelOptions {
   Log log;
   std::string state;  // As for parse_ties(). Unless it is empty, it replaces the file's ties.
   std::vector<CustomOp> custom_ops;
+  bool verify = true;  // The checksums of a .fb file's weights.
+  int threads = 0;     // For loading; 0 takes all.
 };
 
 class Model {
  public:
   // `graph` is well formed and its nodes are complete; its values need not be inferred.
-  Model(Graph graph, const ModelOptions& options, std::vector<Tie> ties = {});
+  Model(Graph graph, const ModelOptions& options, std::vector<Tie> ties = {},
+        std::shared_ptr<const FileWatch> watch = {});
   ~Model();
 
   // Its inputs and its outputs each start with the states.
@@ -45,8 +49,11 @@ class Model {
   const Program& program() const { return *program_; }
   // Whether it is on a device that a parent process opened. It can then be neither run nor destroyed.
   bool is_stranded() const;
+  // Throws where the file that holds its weights has changed. It comes before any work that reads them.
+  void check_file() const;
 
  private:
+  std::shared_ptr<const FileWatch> watch_;
   std::unique_ptr<const Graph> source_;  // Null where the program has the same graph.
   std::vector<Tie> ties_;
   CustomBindings custom_;

@@ -12,6 +12,8 @@
 
 namespace npurt {
 
+class FileWatch;
+
 // The newest that this release reads. It reads all earlier ones.
 inline constexpr uint32_t kFormatVersion = 1;
 // The root offset and the file identifier.
@@ -25,16 +27,19 @@ struct ModelFile {
   std::string producer;
   int64_t weights_without_checksum = 0;
   std::vector<Tie> ties;
+  std::shared_ptr<const FileWatch> watch;  // Null unless the weights lie in a mapped file.
 };
 
 // Judges by the file identifier alone.
 bool is_model_file(std::span<const std::byte> bytes);
 
-// Validates everything but the weights' elements, which only `verify_weights` touches.
-ModelFile read_model_file(const std::string& path, bool verify_weights = false);
+// Validates everything, and with `verify_weights` the weights' elements too, on `threads` threads or for 0 on
+// all. A small file is copied, and a large one mapped.
+ModelFile read_model_file(const std::string& path, bool verify_weights = true, int threads = 0);
 // The same for a file in memory, which messages call `name`. Unless it is aligned to kAlignment, it is
 // copied.
-ModelFile read_model_file(SharedBytes file, const std::string& name, bool verify_weights = false);
+ModelFile read_model_file(SharedBytes file, const std::string& name, bool verify_weights = true,
+                          int threads = 0);
 
 // Throws `error` again with the path. Checks of sizes and shapes blame their arguments, and while a model
 // loads those come from the file and not from the caller, so kInvalidArgument becomes kInvalidModel.

@@ -4,10 +4,73 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include <algorithm>
+#include <atomic>
+#include <numeric>
+#include <system_error>
+#include <thread>
+
+#include "base/cpu_limits.h"
+
 namespace npurt {
+namespace {
+
+using Bytes = std::span<const std::byte>;
+
+// Starting a thread takes as long as reading a twentieth of this.
+constexpr size_t kBytesPerThread = size_t{4} << 20;
+constexpr size_t kResidentBytes = size_t{2} << 20;
+
+// A run may read little of a weight, such as an embedding table, so its pages are let go as they are read.
+uint64_t checksum_in_passing(Bytes weight, const MappedFile& file) {
+  XXH3_state_t state{};
+  XXH3_64bits_reset(&state);
+  for (size_t done = 0; done < weight.size(); done += kResidentBytes) {
+    const Bytes part = weight.subspan(done, std::min(kResidentBytes, weight.size() - done));
+    XXH3_64bits_update(&state, part.data(), part.size());
+    file.release_pages(part);
+  }
+  return XXH3_64bits_digest(&state);
+}
+
+}  // namespace
 
 uint64_t weight_checksum(std::span<const std::byte> storage) {
   return XXH3_64bits(storage.data(), storage.size());
+}
+
+// The threads end with the call, as oneTBB's would not: a process that loads a model and then forks keeps
+// its children's right to use all cores.
+std::vector<uint64_t> weight_checksums(std::span<const Bytes> weights, int threads, const MappedFile* file) {
+  std::vector<uint64_t> checksums(weights.size());
+  std::vector<size_t> largest_first(weights.size());
+  std::iota(largest_first.begin(), largest_first.end(), 0);
+  std::ranges::sort(largest_first, std::greater(), [&](size_t index) { return weights[index].size(); });
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    for (size_t turn = 0; (turn = next++) < weights.size();) {
+      const size_t index = largest_first[turn];
+      checksums[index] =
+          file != nullptr ? checksum_in_passing(weights[index], *file) : weight_checksum(weights[index]);
+    }
+  };
+
+  size_t bytes = 0;
+  for (const Bytes weight : weights) bytes += weight.size();
+  size_t team = std::min(weights.size(), bytes / kBytesPerThread);
+  if (threads > 0) team = std::min<size_t>(team, threads);
+  if (team > 1) team = std::min<size_t>(team, usable_cores());
+  std::vector<std::jthread> helpers;
+  try {
+    while (helpers.size() + 1 < team) helpers.emplace_back(work);
+  } catch (const std::system_error&) {
+    // Those that started will do.
+  }
+  work();
+  helpers.clear();
+  // Reading a page maps its neighbours too.
+  if (file != nullptr) file->release_pages(file->bytes());
+  return checksums;
 }
 
 uint64_t graph_checksum(std::span<const std::byte> flatbuffer, const void* seal) {

@@ -7,6 +7,7 @@
 #include "graph/op_def.h"
 #include "graph/scaled_constants.h"
 #include "npurt_generated.h"
+#include "runtime/file_watch.h"
 #include "runtime/model_file.h"
 #include "runtime/model_file_checksum.h"
 
@@ -15,7 +16,16 @@ namespace {
 
 constexpr auto kDamaged = ErrorCode::kInvalidModel;
 constexpr int kMaxLayoutParts = 2 * kMaxRank;
+// A model this small may run in a few microseconds, which watching its file would add to.
+constexpr size_t kMostCopiedBytes = size_t{1} << 20;
 using Bytes = std::span<const std::byte>;
+
+struct Source {
+  SharedBytes contents;
+  const std::string& name;
+  std::shared_ptr<const MappedFile> mapping;  // Null unless the contents are its.
+  FileStamp stamp{};                          // From before they were read.
+};
 
 const fb::Model& verified_root(Bytes file) {
   if (!is_model_file(file)) fail(kDamaged, "it is not a .fb model; npu-convert makes one");
@@ -95,13 +105,14 @@ void check_types(Graph graph) {
 
 class Decoder {
  public:
-  Decoder(SharedBytes file, bool verify_weights) : file_(std::move(file)), verify_weights_(verify_weights) {}
+  explicit Decoder(const Source& source) : source_(source), file_(source.contents) {}
 
-  ModelFile decode() && {
+  ModelFile decode(bool verify_weights, int threads) && {
     const fb::Model& model = verified_root(file_.bytes);
     if (model.seal() != nullptr) section_ = unseal(*model.seal(), file_.bytes);
     budget_ = 8 * (std::ssize(file_.bytes) - std::ssize(section_));
     weights_ = list(model.weights(), [&](const fb::Weight* saved) { return weight(*saved); });
+    std::shared_ptr<const FileWatch> watch = check_weights(verify_weights, threads);
     Graph main = graph(*model.graph(), 0);
     check_types(main);
     check_scales(model, main);
@@ -109,8 +120,9 @@ class Decoder {
       return Tie{tie->input(), tie->output()};
     });
     check_ties(main, ties);
-    return {std::move(main), model.format_version(), text(model.producer()), weights_without_checksum_,
-            std::move(ties)};
+    return {std::move(main),        model.format_version(),
+            text(model.producer()), std::ranges::count(checksums_, std::optional<uint64_t>()),
+            std::move(ties),        std::move(watch)};
   }
 
  private:
@@ -182,11 +194,9 @@ class Decoder {
     if (const int64_t needed = storage_bytes(stored.desc); std::ssize(bytes) != needed) {
       fail(kDamaged, "it has {} bytes, but its descriptor needs {}", bytes.size(), needed);
     }
-    if (!saved.checksum()) {
-      ++weights_without_checksum_;
-    } else if (verify_weights_ && *saved.checksum() != weight_checksum(bytes)) {
-      fail(kDamaged, "it does not match its checksum; convert the model again");
-    }
+    // Weights that overlap would otherwise make the checksums' work quadratic.
+    if ((storage_bytes_ += bytes.size()) > 8 * file_.bytes.size())
+      fail(kDamaged, "it overlaps too many others");
     stored.data = bytes.data();
     if (bytes.empty() || reinterpret_cast<uintptr_t>(bytes.data()) % kAlignment != 0) {
       spend(std::ssize(bytes));
@@ -194,10 +204,28 @@ class Decoder {
       stored.data = aligned.data;
       stored.owner = aligned.owner;
     }
-    ++weights_read_;
+    storages_.push_back(bytes);
+    checksums_.push_back(saved.checksum() ? std::optional(*saved.checksum()) : std::nullopt);
     return std::make_shared<const StoredTensor>(std::move(stored));
   } catch (const Error& error) {
-    fail(error.code(), "weight {}: {}", weights_read_, error.what());
+    fail(error.code(), "weight {}: {}", storages_.size(), error.what());
+  }
+
+  std::shared_ptr<const FileWatch> check_weights(bool verifies, int threads) const {
+    // The watch compares with the file's own checksums, if it has them all and will not need them at once.
+    const bool reads =
+        verifies || (source_.mapping && (source_.stamp.may_miss_writes ||
+                                         std::ranges::count(checksums_, std::optional<uint64_t>()) > 0));
+    std::vector<uint64_t> found;
+    if (reads) found = weight_checksums(storages_, threads, source_.mapping.get());
+    for (size_t index = 0; index < checksums_.size(); ++index) {
+      if (!reads) found.push_back(checksums_[index].value_or(0));
+      if (verifies && checksums_[index].value_or(found[index]) != found[index])
+        fail(kDamaged, "weight {}: it does not match its checksum; copy or convert the model again", index);
+    }
+    if (!source_.mapping) return nullptr;
+    return std::make_shared<const FileWatch>(source_.name, source_.mapping, source_.stamp, storages_,
+                                             std::move(found));
   }
 
   // Only nodes apply scales, so one that they do not bear out would be ignored.
@@ -296,15 +324,27 @@ class Decoder {
     return graph;
   }
 
-  SharedBytes file_;
-  bool verify_weights_;
+  const Source& source_;
+  const SharedBytes& file_;
   Bytes section_;
   int64_t budget_ = 0;
   int64_t node_count_ = 0;
   std::vector<std::shared_ptr<const StoredTensor>> weights_;
-  int64_t weights_read_ = 0;
-  int64_t weights_without_checksum_ = 0;
+  std::vector<Bytes> storages_;
+  std::vector<std::optional<uint64_t>> checksums_;
+  size_t storage_bytes_ = 0;
 };
+
+SharedBytes aligned_copy(Bytes bytes) {
+  const Tensor copy = Tensor::copy_of(DType::kU8, {std::ssize(bytes)}, bytes);
+  return {copy.bytes(), copy.owner};
+}
+
+ModelFile decode(const Source& source, bool verify_weights, int threads) try {
+  return Decoder(source).decode(verify_weights, threads);
+} catch (const Error& error) {
+  fail_to_load(source.name, error);
+}
 
 }  // namespace
 
@@ -312,20 +352,16 @@ bool is_model_file(std::span<const std::byte> bytes) {
   return bytes.size() >= kModelFileHeaderBytes && fb::ModelBufferHasIdentifier(bytes.data());
 }
 
-ModelFile read_model_file(const std::string& path, bool verify_weights) {
-  return read_model_file(SharedBytes::of_file(path), path, verify_weights);
+ModelFile read_model_file(const std::string& path, bool verify_weights, int threads) {
+  const auto file = std::make_shared<const MappedFile>(path, /*is_watched=*/true);
+  if (file->bytes().size() <= kMostCopiedBytes)
+    return decode({aligned_copy(file->bytes()), path}, verify_weights, threads);
+  return decode({{file->bytes(), file}, path, file, file->stamp()}, verify_weights, threads);
 }
 
-ModelFile read_model_file(SharedBytes file, const std::string& name, bool verify_weights) {
-  try {
-    if (reinterpret_cast<uintptr_t>(file.bytes.data()) % kAlignment != 0) {
-      const Tensor copy = Tensor::copy_of(DType::kU8, {std::ssize(file.bytes)}, file.bytes);
-      file = {copy.bytes(), copy.owner};
-    }
-    return Decoder(std::move(file), verify_weights).decode();
-  } catch (const Error& error) {
-    fail_to_load(name, error);
-  }
+ModelFile read_model_file(SharedBytes file, const std::string& name, bool verify_weights, int threads) {
+  if (reinterpret_cast<uintptr_t>(file.bytes.data()) % kAlignment != 0) file = aligned_copy(file.bytes);
+  return decode({std::move(file), name}, verify_weights, threads);
 }
 
 void fail_to_load(const std::string& path, const Error& error) {

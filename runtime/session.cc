@@ -1,10 +1,13 @@
 #include "runtime/session.h"
 
 #include <algorithm>
+#include <random>
 #include <utility>
 
+#include "base/current.h"
 #include "base/error.h"
 #include "base/overlap.h"
+#include "graph/ops/random.h"
 #include "runtime/device_link.h"
 #include "runtime/executor.h"
 #include "runtime/state_store.h"
@@ -70,6 +73,7 @@ struct Session::State {
   // The caller's tensors may be this session's own outputs, which binding overwrites.
   void take(std::span<const Tensor> tensors) {
     check_inputs(*model, tensors);
+    model->check_file();
     std::copy(tensors.begin(), tensors.end(), given().begin());
     for (Tensor& input : given()) input.owner.reset();
     states.supply(given(), inputs);
@@ -95,6 +99,7 @@ struct Session::State {
   StateStore states;
   std::vector<Tensor> inputs;  // The states, then the given ones.
   OutputStore outputs;
+  RunSeed seed;
 };
 
 Session::Session(std::shared_ptr<const Model> model, int threads, int64_t cache_capacity)
@@ -114,6 +119,15 @@ void Session::keep_on_device(size_t index, bool keeps) {
   state_->outputs.keep_on(model().states().size() + index, keeps ? model().program().device() : nullptr);
 }
 
+void Session::set_seed(std::optional<uint64_t> seed) {
+  if (seed) {
+    state_->seed = {*seed};
+  } else {
+    std::random_device entropy;
+    state_->seed = {.seed = std::uniform_int_distribution<uint64_t>()(entropy), .is_drawn = true};
+  }
+}
+
 bool Session::prepare(std::span<const Tensor> inputs) {
   state_->take(inputs);
   return state_->with_advice([&] { return state_->executor->prepare(state_->inputs, state_->outputs); });
@@ -130,8 +144,11 @@ void Session::try_run(std::span<const Tensor> inputs, std::span<const std::span<
   check_memory(*state.model, state.given(), targets);
   state.outputs.begin(state.given(), targets);
   state.bench.kernel_count = 0;
+  const Current<const RunSeed> seed(&state.seed);
   state.with_advice(
       [&] { state.bench.pool.enter([&] { state.executor->run(state.inputs, state.outputs); }); });
+  state.model->check_file();  // It may have changed during the run.
+  ++state.seed.run;
 }
 
 void Session::trim(FunctionRef<bool(std::span<const std::byte>)> is_needed) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -23,6 +24,10 @@ class Session {
   ThreadPool& pool();
   StateStore& states();
   const StateStore& states() const;
+
+  // For the random ops that have no seed of their own; without a value, one is drawn. Until it is called the
+  // seed is 0. Sessions with one seed draw the same numbers in their first runs, their second, and so on.
+  void set_seed(std::optional<uint64_t> seed);
 
   // Binds to the inputs' shapes without running; their data is not read. Returns whether that settled the
   // outputs' shapes, which output() then tells.

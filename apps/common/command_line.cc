@@ -30,6 +30,17 @@ std::vector<Number> parse_list(std::string_view text) {
   }
 }
 
+// CLI11 would take 010 for octal.
+template <typename Number>
+Number parse_whole(const std::string& flag, std::string_view text, Number least) {
+  const std::vector<Number> numbers = parse_list<Number>(text);
+  if (numbers.size() != 1 || numbers[0] < least) {
+    refuse_usage(fmt::format("{}: '{}' is not a whole number from {} to {}", flag, text, least,
+                             std::numeric_limits<Number>::max()));
+  }
+  return numbers[0];
+}
+
 Shape parse_sizes(const std::string& flag, std::string_view text) {
   Shape sizes = parse_list<int64_t>(text);
   if (text != "scalar" && (sizes.empty() || std::ranges::min(sizes) < 0))
@@ -111,14 +122,17 @@ void CommandLine::choice(const std::string& names, const std::vector<std::string
 
 void CommandLine::number(const std::string& names, const std::string& kind, int least, int& value,
                          const std::string& help) {
-  // CLI11 would take 010 for octal.
   const auto parse = [names, least, &value](const CLI::results_t& given) {
-    const std::vector<int> numbers = parse_list<int>(given.at(0));
-    if (numbers.size() != 1 || numbers[0] < least) {
-      refuse_usage(fmt::format("{}: '{}' is not a whole number from {} to {}", names, given[0], least,
-                               std::numeric_limits<int>::max()));
-    }
-    value = numbers[0];
+    value = parse_whole(names, given.at(0), least);
+    return true;
+  };
+  app_->add_option(names, parse, help)->type_name(kind);
+}
+
+void CommandLine::number(const std::string& names, const std::string& kind, std::optional<uint64_t>& value,
+                         const std::string& help) {
+  const auto parse = [names, &value](const CLI::results_t& given) {
+    value = parse_whole(names, given.at(0), uint64_t{0});
     return true;
   };
   app_->add_option(names, parse, help)->type_name(kind);

@@ -37,6 +37,8 @@ class CommandLine {
               const std::string& help);
   void number(const std::string& names, const std::string& kind, int least, int& value,
               const std::string& help);
+  void number(const std::string& names, const std::string& kind, std::optional<uint64_t>& value,
+              const std::string& help);
   void flag(const std::string& names, bool& value, const std::string& help);
   // Finite numbers; several have commas between them.
   void real(const std::string& name, std::optional<double>& value, const std::string& help);

@@ -39,6 +39,7 @@ std::unique_ptr<Session> repeat(const ComparedRun& run, Graph graph, const Model
   add_outputs(graph, further_outputs);
   auto session = std::make_unique<Session>(
       std::make_shared<const Model>(std::move(graph), options, run.session.model().ties()), run.threads);
+  session->set_seed(run.seed);
   if (!run.state.empty()) restore_state(*session, run.state);
   session->run(run.inputs);
   return session;

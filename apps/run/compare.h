@@ -30,6 +30,7 @@ struct ComparedRun {
   std::span<const Tensor> inputs;
   std::span<const std::byte> state;  // As saved before the run; empty for a new one.
   std::optional<double> tolerance;   // As for difference().
+  uint64_t seed = 0;
 };
 
 // `oracle` has the same ports as the session's model, and the tensors of the two are matched by name. If an

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 
-#include "apps/common/open_model.h"
 #include "apps/common/printable.h"
 #include "graph/infer.h"
 #include "graph/subgraphs.h"
@@ -106,7 +105,7 @@ void add_outputs(Graph& graph, std::span<const ValueId> values) {
 }
 
 DumpedModel open_with_dumps(const std::string& path, const std::vector<std::string>& names, bool rewrite,
-                            bool verify_weights) {
+                            const VerifyFlags& verify, int threads) {
   DumpedModel model;
   const auto add_dumps = [&](Graph& graph, bool is_converted) {
     if (names.empty()) return;
@@ -117,7 +116,7 @@ DumpedModel open_with_dumps(const std::string& path, const std::vector<std::stri
   const ConvertOptions options{.import = {.kept = names},
                                .rewrite = rewrite,
                                .after_import = [&](Graph& graph) { add_dumps(graph, false); }};
-  model.file = open_model(path, verify_weights, options);
+  model.file = open_model(path, verify, threads, options);
   if (model.file.format_version != 0) add_dumps(model.file.graph, true);
   return model;
 }

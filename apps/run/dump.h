@@ -5,6 +5,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "apps/common/open_model.h"
 #include "runtime/model_file.h"
 
 namespace npurt {
@@ -22,6 +23,6 @@ struct DumpedModel {
   size_t dumps = 0;  // How many outputs were added.
 };
 DumpedModel open_with_dumps(const std::string& path, const std::vector<std::string>& names, bool rewrite,
-                            bool verify_weights);
+                            const VerifyFlags& verify, int threads);
 
 }  // namespace npurt

@@ -9,7 +9,7 @@
 #include "fusion/weight_layouts.h"
 #include "python/native/arrays.h"
 #include "runtime/c_api/handles.h"
-#include "runtime/model_file.h"
+#include "runtime/load.h"
 
 namespace npurt::python {
 namespace {
@@ -50,6 +50,7 @@ void save(const ModelHandle& model, const nb::bytes& path) {
   const std::string name = path.c_str();
   const WithoutGil released;
   const Model& loaded = *model.handle->model;
+  loaded.check_file();
   write_model_file(loaded.source_graph(), name, loaded.ties());
 }
 
@@ -93,23 +94,16 @@ nb::list placements(const ModelHandle& model) {
   return result;
 }
 
-void copy_borrowed_constants(Graph& graph, ThreadPool& pool) {
-  for (Value& value : graph.values) {
-    if (!value.constant || value.constant->owner) continue;
-    value.constant =
-        std::make_shared<const StoredTensor>(store_as(*value.constant, value.constant->desc, &pool));
-  }
-}
-
 }  // namespace
 
 ModelHandle model_from_graph(Graph graph, const npu::Options& options) {
   const WithoutGil released;
-  const auto make = [&](const ModelOptions& how, bool /*verify_weights*/) {
+  const auto make = [&](const ModelOptions& how) {
     graph = rewrite(std::move(graph));
-    ThreadPool pool(options.get()->threads.value_or(0));
+    ThreadPool pool(how.threads);
     pack_weights(graph, &pool);
-    copy_borrowed_constants(graph, pool);
+    copy_borrowed_constants(
+        graph, [](const auto& owner) { return !owner; }, &pool);
     return std::make_shared<const Model>(std::move(graph), how);
   };
   return {make_model_handle(options.get(), make)};

@@ -25,6 +25,7 @@ struct npurt_options {
   npurt::Log log;
   std::optional<int64_t> memory_limit;
   std::vector<npurt::CustomOp> custom_ops;
+  std::optional<uint64_t> seed;
 };
 
 struct npurt_model {
@@ -35,7 +36,7 @@ struct npurt_model {
   };
 
   std::shared_ptr<const npurt::Model> model;
-  npurt_options options;  // All set.
+  npurt_options options;  // All set, but for the seed.
   std::vector<PortArrays> inputs;
   std::vector<PortArrays> outputs;
   std::vector<PortArrays> states;
@@ -46,7 +47,7 @@ struct npurt_model {
 namespace npurt {
 
 // A handle of the model that `make` gives, such as one built in memory. `options` may be null.
-using ModelMaker = FunctionRef<std::shared_ptr<const Model>(const ModelOptions&, bool verify_weights)>;
+using ModelMaker = FunctionRef<std::shared_ptr<const Model>(const ModelOptions&)>;
 std::unique_ptr<npurt_model> make_model_handle(const npurt_options* options, ModelMaker make);
 
 }  // namespace npurt

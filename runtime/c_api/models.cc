@@ -13,14 +13,15 @@ npurt_options with_defaults(const npurt_options& given) {
   return {given.device.value_or(defaults.device),
           given.fusion.value_or(defaults.fusion),
           given.strict.value_or(defaults.strict),
-          given.verify.value_or(false),
+          given.verify.value_or(defaults.verify),
           given.threads.value_or(0),
           given.state.value_or(""),
           given.cache_capacity.value_or(0),
           given.precision.value_or(defaults.precision),
           given.log,
           given.memory_limit.value_or(0),
-          given.custom_ops};
+          given.custom_ops,
+          given.seed};
 }
 
 PortArrays arrays_of(const Port& port) {
@@ -46,9 +47,8 @@ npurt_port to_c_port(const Port& port, const PortArrays& arrays) {
 std::unique_ptr<npurt_model> make_model_handle(const npurt_options* options, ModelMaker make) {
   auto loaded = std::make_unique<npurt_model>();
   const npurt_options& all = loaded->options = with_defaults(options != nullptr ? *options : npurt_options());
-  loaded->model =
-      make({*all.device, *all.fusion, *all.strict, *all.precision, all.log, *all.state, all.custom_ops},
-           *all.verify);
+  loaded->model = make({*all.device, *all.fusion, *all.strict, *all.precision, all.log, *all.state,
+                        all.custom_ops, *all.verify, *all.threads});
   for (const Port& port : loaded->model->inputs()) loaded->inputs.push_back(arrays_of(port));
   for (const Port& port : loaded->model->outputs()) loaded->outputs.push_back(arrays_of(port));
   for (const StatePort& state : loaded->model->states()) loaded->states.push_back(arrays_of(state.port));
@@ -62,9 +62,7 @@ using namespace npurt;
 npurt_status* npurt_model_load(const char* path, const npurt_options* options, npurt_model** model) {
   return guarded([&] {
     non_null(model, "model");
-    const auto load = [&](const ModelOptions& how, bool verify) {
-      return load_model(non_null(path, "path"), how, verify);
-    };
+    const auto load = [&](const ModelOptions& how) { return load_model(non_null(path, "path"), how); };
     *model = make_model_handle(options, load).release();
   });
 }
@@ -79,9 +77,7 @@ npurt_status* npurt_model_load_memory(const void* data, size_t byte_size, npurt_
                                                                          }}};
     non_null(data, "data");
     non_null(model, "model");
-    const auto load = [&](const ModelOptions& how, bool verify) {
-      return load_model(std::move(bytes), "<memory>", how, verify);
-    };
+    const auto load = [&](const ModelOptions& how) { return load_model(std::move(bytes), "<memory>", how); };
     *model = make_model_handle(options, load).release();
   });
 }

@@ -2,6 +2,7 @@
 #include <charconv>
 #include <limits>
 #include <string_view>
+#include <utility>
 
 #include "backends/make_backend.h"
 #include "runtime/c_api/boundary.h"
@@ -24,7 +25,7 @@ Count parse_count(std::string_view key, std::string_view value) {
   Count count = 0;
   const char* end = value.data() + value.size();
   const auto [stop, problem] = std::from_chars(value.data(), end, count);
-  if (problem != std::errc() || stop != end || count < 0)
+  if (problem != std::errc() || stop != end || std::cmp_less(count, 0))
     refuse(key, value, fmt::format("a whole number from 0 to {}", std::numeric_limits<Count>::max()));
   return count;
 }
@@ -50,11 +51,13 @@ void set(npurt_options& options, std::string_view key, std::string_view value) {
     options.cache_capacity = parse_count(key, value);
   } else if (key == "memory_limit") {
     options.memory_limit = parse_count<int64_t>(key, value);
+  } else if (key == "seed") {
+    options.seed = parse_count<uint64_t>(key, value);
   } else {
     fail(
         ErrorCode::kInvalidArgument,
         "there is no option '{}'; the options are device, precision, fusion, strict, verify, state, threads, "
-        "cache_capacity and memory_limit",
+        "cache_capacity, memory_limit and seed",
         key);
   }
 }

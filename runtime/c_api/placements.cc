@@ -8,8 +8,10 @@ namespace {
 
 // Few callers ask, so loading does not pay for it.
 const std::vector<Placement>& placements_of(const npurt_model* model) {
-  std::call_once(non_null(model, "model")->placements_made,
-                 [&] { model->placements = report_placements(*model->model); });
+  std::call_once(non_null(model, "model")->placements_made, [&] {
+    model->model->check_file();
+    model->placements = report_placements(*model->model);
+  });
   return model->placements;
 }
 

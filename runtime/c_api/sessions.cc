@@ -8,6 +8,7 @@
 #include "runtime/c_api/boundary.h"
 #include "runtime/c_api/device_tensors.h"
 #include "runtime/c_api/handles.h"
+#include "runtime/c_api/occupancy.h"
 #include "runtime/c_api/staging.h"
 #include "runtime/program.h"
 #include "runtime/saved_state.h"
@@ -30,7 +31,7 @@ void check_not_stranded(const Model& model) {
 struct npurt_session {
  public:
   npurt_session(const std::shared_ptr<const Model>& model, int threads, int cache_capacity,
-                int64_t memory_limit)
+                int64_t memory_limit, std::optional<uint64_t> seed)
       : budget_(std::make_shared<MemoryBudget>(memory_limit)),
         session_(model, threads, cache_capacity),
         inputs_(model->inputs().size()),
@@ -39,13 +40,16 @@ struct npurt_session {
         targets_(outputs_.size()),
         wanted_devices_(outputs_.size(), NPURT_DEVICE_HOST),
         result_devices_(wanted_devices_),
-        state_strides_(model->states().size()) {}
+        state_strides_(model->states().size()) {
+    session_.set_seed(seed);
+  }
 
   Session& inner() { return session_; }
   const Session& inner() const { return session_; }
 
   StopSignal& stop() { return stop_; }
   MemoryBudget& budget() const { return *budget_; }
+  Occupancy& occupancy() const { return occupancy_; }
 
   // Where the limit is in the way, what earlier sizes left behind gives way first.
   void within_limit(FunctionRef<void()> work) {
@@ -210,6 +214,7 @@ struct npurt_session {
     }
   }
 
+  mutable Occupancy occupancy_;
   StopSignal stop_;
   std::shared_ptr<MemoryBudget> budget_;
   Session session_;
@@ -240,6 +245,15 @@ void check_load_options(const npurt_options& given, const npurt_options& loaded)
   check(&npurt_options::state, "state");
 }
 
+// As guarded(), for a call that no other on the session may overlap, but for those that only read.
+npurt_status* entered(const npurt_session* session, FunctionRef<void()> body,
+                      bool only_reads = false) noexcept {
+  return guarded([&] {
+    const Occupancy::Visit visit(non_null(session, "session")->occupancy(), only_reads);
+    body();
+  });
+}
+
 }  // namespace
 
 npurt_status* npurt_session_create(const npurt_model* model, const npurt_options* options,
@@ -252,7 +266,8 @@ npurt_status* npurt_session_create(const npurt_model* model, const npurt_options
     check_not_stranded(*model->model);
     *session = new npurt_session(model->model, given.threads.value_or(*loaded.threads),
                                  given.cache_capacity.value_or(*loaded.cache_capacity),
-                                 given.memory_limit.value_or(*loaded.memory_limit));
+                                 given.memory_limit.value_or(*loaded.memory_limit),
+                                 given.seed ? given.seed : loaded.seed);
   });
 }
 
@@ -261,22 +276,21 @@ void npurt_session_free(npurt_session* session) {
 }
 
 npurt_status* npurt_session_set_input(npurt_session* session, size_t index, const npurt_tensor* tensor) {
-  return guarded([&] { non_null(session, "session")->set_input(index, read_struct(tensor, "tensor")); });
+  return entered(session, [&] { session->set_input(index, read_struct(tensor, "tensor")); });
 }
 
 npurt_status* npurt_session_set_output(npurt_session* session, size_t index, const npurt_tensor* tensor) {
-  return guarded([&] {
-    non_null(session, "session")
-        ->set_output(index, tensor == nullptr ? nullptr : &read_struct(tensor, "tensor"));
+  return entered(session, [&] {
+    session->set_output(index, tensor == nullptr ? nullptr : &read_struct(tensor, "tensor"));
   });
 }
 
 npurt_status* npurt_session_prepare(npurt_session* session) {
-  return guarded([&] { non_null(session, "session")->within_limit([&] { session->prepare(); }); });
+  return entered(session, [&] { session->within_limit([&] { session->prepare(); }); });
 }
 
 npurt_status* npurt_session_run(npurt_session* session) {
-  return guarded([&] { non_null(session, "session")->within_limit([&] { session->run(); }); });
+  return entered(session, [&] { session->within_limit([&] { session->run(); }); });
 }
 
 void npurt_session_cancel(npurt_session* session) {
@@ -292,8 +306,8 @@ void npurt_session_resume(npurt_session* session) {
 }
 
 npurt_status* npurt_session_trim(npurt_session* session) {
-  return guarded([&] {
-    check_not_stranded(non_null(session, "session")->inner().model());
+  return entered(session, [&] {
+    check_not_stranded(session->inner().model());
     session->trim();
   });
 }
@@ -307,45 +321,50 @@ npurt_status* npurt_session_get_memory(const npurt_session* session, size_t* hel
 }
 
 npurt_status* npurt_session_get_output(const npurt_session* session, size_t index, npurt_tensor* tensor) {
-  return guarded([&] { write_struct(tensor, non_null(session, "session")->output(index), "tensor"); });
+  return entered(
+      session, [&] { write_struct(tensor, session->output(index), "tensor"); }, /*only_reads=*/true);
 }
 
 npurt_status* npurt_session_get_state(const npurt_session* session, size_t index, npurt_tensor* tensor) {
-  return guarded([&] { write_struct(tensor, non_null(session, "session")->state(index), "tensor"); });
+  return entered(session, [&] { write_struct(tensor, session->state(index), "tensor"); });
 }
 
 npurt_status* npurt_session_set_state(npurt_session* session, size_t index, const npurt_tensor* tensor) {
-  return guarded([&] {
-    const Current current(&non_null(session, "session")->budget());
+  return entered(session, [&] {
+    const Current current(&session->budget());
     session->set_state(index, read_struct(tensor, "tensor"));
   });
 }
 
 npurt_status* npurt_session_reset_state(npurt_session* session) {
-  return guarded([&] { non_null(session, "session")->inner().states().reset(); });
+  return entered(session, [&] { session->inner().states().reset(); });
 }
 
 npurt_status* npurt_session_rewind_state(npurt_session* session, int64_t length) {
-  return guarded([&] { non_null(session, "session")->inner().states().rewind(length); });
+  return entered(session, [&] { session->inner().states().rewind(length); });
 }
 
 npurt_status* npurt_session_save_state(const npurt_session* session, void* data, size_t capacity,
                                        size_t* byte_size) {
-  return guarded([&] {
-    non_null(byte_size, "byte_size");
-    const size_t bytes = saved_state_bytes(non_null(session, "session")->inner());
-    if (data != nullptr) {
-      if (capacity < bytes)
-        fail(ErrorCode::kInvalidArgument, "the state takes {} bytes, but `capacity` is {}", bytes, capacity);
-      save_state(session->inner(), {static_cast<std::byte*>(data), bytes});
-    }
-    *byte_size = bytes;
-  });
+  return entered(
+      session,
+      [&] {
+        non_null(byte_size, "byte_size");
+        const size_t bytes = saved_state_bytes(session->inner());
+        if (data != nullptr) {
+          if (capacity < bytes)
+            fail(ErrorCode::kInvalidArgument, "the state takes {} bytes, but `capacity` is {}", bytes,
+                 capacity);
+          save_state(session->inner(), {static_cast<std::byte*>(data), bytes});
+        }
+        *byte_size = bytes;
+      },
+      /*only_reads=*/true);
 }
 
 npurt_status* npurt_session_restore_state(npurt_session* session, const void* data, size_t byte_size) {
-  return guarded([&] {
-    const Current current(&non_null(session, "session")->budget());
+  return entered(session, [&] {
+    const Current current(&session->budget());
     restore_state(session->inner(), {static_cast<const std::byte*>(non_null(data, "data")), byte_size});
   });
 }

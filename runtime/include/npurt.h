@@ -7,7 +7,8 @@
  *            that it is given, except callbacks with their contexts, a model's bytes, and a tensor's `data`
  *            in npurt_session_set_input and _set_output.
  * Threads    Any number may share a model. A session, or an options object that is being changed, belongs
- *            to one thread at a time, except where a function says otherwise.
+ *            to one thread at a time, except where a function says otherwise. A call on a session that is
+ *            in another call gives NPURT_INVALID_ARGUMENT.
  * Callbacks  They return to their caller: they neither throw nor jump out.
  * Structs    They only grow at the end. Start each from its *_INIT macro, which sets `struct_size`.
  */
@@ -201,12 +202,14 @@ NPURT_API void npurt_options_free(npurt_options* options);
  *     "precision"  "f32", "tf32", "f16", "bf16": how a GPU multiplies and stores float32 tensors
  *     "fusion"   "true", "false"
  *     "strict"   "false", "true": refuse a model with an op that would fall back to the CPU
- *     "verify"   "false", "true": check the weights' checksums, which reads them all
+ *     "verify"   "true", "false": check the weights' checksums, which reads them all, on "threads" threads
  *     "state"    "" (the ties that the file holds), "none", or ties such as "h=h_out,past.*=present.*"
  *   Read by npurt_session_create, which takes what is not set from the model's options:
  *     "threads"  "0" (as many as the affinity mask and the cgroup's CPU quota allow), or a larger number
  *     "cache_capacity"  "0", or the entries that each cache has room for from the start
  *     "memory_limit"  "0" (none), or the most bytes that npurt_session_get_memory may come to
+ *     "seed"     none, or a number from 0 to 2^64 - 1: random ops without a seed of their own then draw the
+ *                same numbers in each such session's first run, in its second, and so on
  */
 NPURT_API npurt_status* npurt_options_set(npurt_options* options, const char* key, const char* value);
 
@@ -268,8 +271,8 @@ NPURT_API npurt_status* npurt_options_add_op(npurt_options* options, const npurt
 
 typedef struct npurt_model npurt_model;
 
-/* Maps a .fb file, which must not be changed in place while in use, or converts an ONNX file in memory. They
- * are told apart by content. `options` may be NULL. */
+/* Maps a .fb file, or converts an ONNX file in memory. They are told apart by content. Once a mapped file is
+ * changed in place, runs fail with NPURT_IO_ERROR; replace it by renaming. `options` may be NULL. */
 NPURT_API npurt_status* npurt_model_load(const char* path, const npurt_options* options, npurt_model** model);
 
 typedef void (*npurt_release_function)(void* context);
@@ -380,7 +383,7 @@ NPURT_API npurt_status* npurt_session_get_memory(const npurt_session* session, s
 /* A state is an input that is tied to an output: each session feeds it with the result of its last successful
  * run. Neither port is among the model's inputs and outputs. A state starts as zeros, and is empty along an
  * open axis that the model concatenates on. One whose output is that concatenation is a cache: it grows in
- * place, and doubles when it is full.
+ * place, and doubles when it is full. An output that is only an empty placeholder leaves its state as it is.
  */
 NPURT_API npurt_status* npurt_model_state_count(const npurt_model* model, size_t* count);
 /* Describes the tied input. */

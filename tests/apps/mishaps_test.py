@@ -37,12 +37,13 @@ class DamageTest(CommandTest):
     def test_changed_bytes_in_a_converted_model(self):
         self.call("npu-convert", DIGITS, "-o", "m.fb")
         whole = (self.folder / "m.fb").read_bytes()
-        for offset, flags in ((200, []), (len(whole) - 100, ["--verify"])):
+        for offset, status in ((200, 1), (len(whole) - 100, 0)):
             damaged = bytearray(whole)
             damaged[offset] ^= 1
             (self.folder / "m.fb").write_bytes(damaged)
             for command in ("npu-run", "npu-inspect"):
-                self.assert_refused("m.fb.*(damaged|checksum)", command, "m.fb", *flags)
+                self.assert_refused("m.fb.*(damaged|checksum)", command, "m.fb")
+                self.call(command, "m.fb", "--no-verify", status=status)
 
 
 class InterruptionTest(CommandTest):

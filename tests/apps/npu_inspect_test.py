@@ -66,7 +66,6 @@ class InspectTest(CommandTest):
         damaged = bytearray((self.folder / "m.fb").read_bytes())
         damaged[-100] ^= 1
         (self.folder / "m.fb").write_bytes(damaged)
-        self.call("npu-inspect", "m.fb")
         self.assert_refused("checksum", "npu-inspect", "m.fb", "--verify")
         self.assert_refused("no checksums", "npu-inspect", DIGITS, "--verify")
 

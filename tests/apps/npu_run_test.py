@@ -167,6 +167,16 @@ class ReportTest(CommandTest):
         unfused = self.json_of("npu-run", DIGITS, "--no-fusion")
         self.assertLess(report["kernels"], unfused["kernels"])
 
+    def test_seed(self):
+        model = self.model("(float[64] x) => (float[64] y) { y = RandomNormalLike(x) }")
+
+        def mean(*flags):
+            return self.json_of("npu-run", model, "--compare", *flags)["outputs"][0]["mean"]
+
+        self.assertEqual(mean("--seed", 2**63), mean("--seed", 2**63))
+        self.assertEqual(len({mean(), mean(), mean("--seed=0"), mean("--seed=1")}), 4)
+        self.assert_refused("--seed", "npu-run", model, "--seed=-1", status=2)
+
     def test_summary_skips_nan(self):
         model = self.model("(float[n] x) => (float[n] y) { y = Identity(x) }")
         result = self.call("npu-run", model, "-i", self.array("x.npy", [np.nan, -3, -1]))

@@ -57,6 +57,33 @@ TEST_CASE_FIXTURE(
   CHECK(heap[1] <= heap[0] + 65536);  // Less than the smallest leak of each run would come to.
 }
 
+TEST_CASE_FIXTURE(Net, "calls that overlap on one session are refused, and the others give their results") {
+  npu::Session session(model);
+  const Images small(1);
+  std::atomic<int> refused = 0;
+  std::atomic<int> failed = 0;
+  const auto call = [&](const std::function<void()>& work) {
+    try {
+      work();
+    } catch (const npu::Error& error) {
+      ++(error.code() == NPURT_INVALID_ARGUMENT ? refused : failed);
+    }
+  };
+  const auto use = [&](const Images& batch) {
+    for (int round = 0; round < 100 || refused == 0; ++round) {
+      call([&] { set_floats(session, 0, batch.sizes, batch.values); });
+      call([&] { session.run(); });
+      call([&] { session.trim(); });
+    }
+  };
+  small.through(session);
+  std::thread other([&] { use(small); });
+  use(images);
+  other.join();
+  CHECK(failed.load() == 0);
+  CHECK(images.through(session) == expected);
+}
+
 TEST_CASE_FIXTURE(Net, "sessions run inside the host's own oneTBB tasks, even cancelled ones") {
   std::atomic<int> right = 0;
   tbb::parallel_for(0, 12, [&](int /*task*/) {

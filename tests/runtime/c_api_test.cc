@@ -293,7 +293,7 @@ TEST_CASE("options refuse unknown keys and bad values") {
 TEST_CASE_FIXTURE(Fixture, "a session refuses options that only a load can meet") {
   const npu::Model by_default(file.path());
   for (const auto& option :
-       {std::pair{"device", "reference"}, {"fusion", "false"}, {"strict", "true"}, {"verify", "true"}}) {
+       {std::pair{"device", "reference"}, {"fusion", "false"}, {"strict", "true"}, {"verify", "false"}}) {
     const npu::Options options = npu::Options().set(option.first, option.second);
     CHECK_THROWS_WITH(npu::Session(by_default, options), Contains(option.first));
     CHECK_NOTHROW(npu::Session(npu::Model(file.path(), options), options));

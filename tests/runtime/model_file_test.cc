@@ -95,7 +95,7 @@ void check_equal(const Graph& a, const Graph& b) {
 }
 
 // The message with which reading fails, or "".
-std::string refusal(const TemporaryFile& file, bool verify_weights = false) {
+std::string refusal(const TemporaryFile& file, bool verify_weights = true) {
   try {
     read_model_file(file.path(), verify_weights);
     return {};
@@ -155,7 +155,7 @@ TEST_CASE("every truncation of a model file is refused") {
   }
 }
 
-TEST_CASE("damage to the graph is found at every load, and to a weight on request") {
+TEST_CASE("damage to the graph is found at every load, and to a weight unless that is turned off") {
   const std::string bytes = saved_bytes(varied_graph());
   const size_t graph_bytes = flatbuffer_bytes(bytes);
   const TemporaryFile file;
@@ -169,8 +169,8 @@ TEST_CASE("damage to the graph is found at every load, and to a weight on reques
   std::string damaged = bytes;
   damaged[(graph_bytes + 63) / 64 * 64] ^= 1;
   file.write(damaged);
-  CHECK(refusal(file).empty());
-  CHECK(refusal(file, true).find("weight 0: it does not match its checksum") != std::string::npos);
+  CHECK(refusal(file, false).empty());
+  CHECK(refusal(file).find("weight 0: it does not match its checksum") != std::string::npos);
 }
 
 TEST_CASE("without a checksum, a damaged graph loads or is refused") {

@@ -14,9 +14,11 @@ int64_t seed(Lowering& node) {
 
 // Each iteration of an enclosing loop draws other numbers.
 ValueId draw(Lowering& node, ValueId sizes, DType dtype, bool normal = false) {
-  return node.add(
-      "Random", {sizes, node.scope().draft().iteration_key()},
-      {{"dtype", static_cast<int64_t>(dtype)}, {"normal", int64_t{normal}}, {"seed", seed(node)}});
+  return node.add("Random", {sizes, node.scope().draft().iteration_key()},
+                  {{"dtype", static_cast<int64_t>(dtype)},
+                   {"normal", int64_t{normal}},
+                   {"per_run", int64_t{!node.has_attribute("seed")}},
+                   {"seed", seed(node)}});
 }
 
 void lower_random(Lowering& node) {
@@ -79,10 +81,10 @@ void lower_dropout(Lowering& node) {
 }  // namespace
 
 std::vector<LoweringDef> sampling_lowerings() {
-  constexpr std::string_view kRepeats = "Every run draws the same numbers.";
+  constexpr std::string_view kRepeats = "With `seed`, every run draws the same numbers.";
   return {
       {"Bernoulli", "dtype seed", lower_bernoulli, kRepeats},
-      {"Dropout", "ratio seed", lower_dropout, "In training mode, every run drops the same elements."},
+      {"Dropout", "ratio seed", lower_dropout, kRepeats},
       {"Multinomial", "dtype sample_size seed", lower_multinomial, kRepeats},
       {"RandomNormal", "dtype mean scale seed shape", lower_random, kRepeats},
       {"RandomNormalLike", "dtype mean scale seed", lower_random, kRepeats},
