@@ -89,7 +89,7 @@ void infer_first_sizes(const Graph& declared, std::vector<StatePort>& states) {
           result && result->size() == before.size() ? std::optional((*result)[axis]) : std::nullopt;
       if (is_cache && after && after->is_constant()) first = {after->constant()};
       if (after && (*after - before[axis]).lower_bound() > 0) first = {0};
-      if (!is_cache && flows[index].is_joined[axis]) first = {.is_callers = after == before[axis]};
+      if (!is_cache && flows[index].is_joined[axis]) first = {0};
       if (state.has_placeholder && first.is_guess) first.size = 0;
     }
   }

@@ -19,8 +19,6 @@ struct FirstSize {
   int input = -1;
   int axis = 0;
   bool is_guess = false;  // Nothing tells it.
-  // The model keeps whatever length it is given, as a delay line does, so only the caller can tell it.
-  bool is_callers = false;
 };
 
 struct StatePort {

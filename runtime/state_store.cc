@@ -54,10 +54,7 @@ std::span<std::byte> StateStore::memory(size_t index) const {
 
 void StateStore::start(size_t index, std::span<const Tensor> inputs) {
   Slot& slot = slots_[index];
-  const std::vector<FirstSize>& firsts = ports_[index].first_sizes;
-  if (const auto untold = std::ranges::find_if(firsts, &FirstSize::is_callers); untold != firsts.end())
-    fail(kInvalid, "{}", untold_size(ports_[index], untold - firsts.begin()));
-  std::ranges::transform(firsts, slot.sizes.begin(), [&](const FirstSize& first) {
+  std::ranges::transform(ports_[index].first_sizes, slot.sizes.begin(), [&](const FirstSize& first) {
     return first.input < 0 ? first.size : inputs[first.input].shape[first.axis];
   });
   slot.current.reserve(bytes(index, slot.sizes));

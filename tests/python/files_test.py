@@ -3,6 +3,8 @@
 import os
 import pickle
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -134,3 +136,25 @@ def test_checking_leaves_no_weights_in_memory(tmp_path):
     mapping = Path("/proc/self/smaps").read_text().split(str(tmp_path / "m.fb"))[1].split()
     assert int(mapping[mapping.index("Rss:") + 1]) < 4096  # Kilobytes: the graph's own pages.
     assert last_row(model, LARGE) == {1}
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="there is one core")
+def test_a_child_forked_after_a_load_may_use_threads(tmp_path):
+    tables = {name: np.ones((1024, 1024 + i), np.float32) for i, name in enumerate("uvw")}
+    model = parsed(
+        "(float[256,1024] x) => (a, b, c) { a = MatMul(x, u) b = MatMul(x, v) c = MatMul(x, w) }"
+    )
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(a, n) for n, a in tables.items())
+    npurt.load(model.SerializeToString()).save(tmp_path / "m.fb")
+    server = """if True:
+        import os, sys, numpy, npurt
+        threads = lambda: len(os.listdir("/proc/self/task"))
+        model = npurt.load(sys.argv[1], threads=2)
+        while threads() > 1: pass  # Linux lists a thread for a moment after it was joined.
+        if os.fork() == 0:
+            model.run(numpy.ones((256, 1024), numpy.float32))
+            os._exit(threads())
+        print(os.waitstatus_to_exitcode(os.wait()[1]))"""
+    command = [sys.executable, "-c", server, tmp_path / "m.fb"]
+    alone = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
+    assert subprocess.check_output(command, env=alone, timeout=60).strip() == b"2"

@@ -43,11 +43,10 @@ def test_a_window_starts_empty(window, past):
 
 
 @pytest.mark.parametrize("past", ["[b,seq,2]", "[b,held,2]"])
-def test_a_delay_line_of_untold_length_needs_a_first_value(past):
+def test_a_delay_line_is_as_long_as_its_first_value(past):
     session = session_of(past, "seen = Concat<axis = 1>(past, x) n = Shape<start = 1, end = 2>(x)"
                          " present = Slice(seen, n, end, one)")  # fmt: skip
-    with pytest.raises(npurt.Error, match="first size of axis 1 of the state 'past'"):
-        session.run(entries(1, 1))
+    assert_array_equal(session.run(entries(1, 1))[0], entries(1, 1))
     session.set_state("past", entries(1, 3))
     session.run(entries(4, 1))
     assert_array_equal(session.get_state("past"), entries(2, 3))
