@@ -93,8 +93,9 @@ class Commands(CommandTest):
         model = self.model("""(float[n] x, float[n] past) => (float[?] y, float[?] kept)
             <int64[1] from = {-3}, int64[1] to = {9}>
             { old = Neg(past) y = Concat<axis = 0>(old, x) kept = Slice(y, from, to) }""")
-        run = ["npu-run", model, "--state", "past=kept", "-i", self.array("x.npy", [1, 2])]
-        self.assert_refused("first size of axis 0 of the state 'past'", *run)
+        x = self.array("x.npy", [1, 2])
+        self.call("npu-run", model, "--state", "past=kept", "-i", x, "-o", "out")
+        self.assertEqual(self.output().tolist(), [1, 2])
 
     def test_a_state_that_grows_starts_empty_wherever_its_concat_lies(self):
         for name in ("new", "old"):

@@ -33,7 +33,7 @@ def test_saving_writes_what_converting_does(saved, tmp_path):
         npurt.load(saved).save(tmp_path / "absent/model.fb")
 
 
-def test_the_pickle_of_a_mapped_model_names_its_file(saved, monkeypatch):
+def test_the_pickle_of_a_saved_model_names_its_file(saved, monkeypatch):
     monkeypatch.chdir(saved.parent)
     pickled = pickle.dumps(npurt.load(saved.name))
     monkeypatch.chdir("/")
@@ -41,7 +41,7 @@ def test_the_pickle_of_a_mapped_model_names_its_file(saved, monkeypatch):
     # As on another host.
     Path(shutil.copy(saved, saved.with_name("copy"))).replace(saved)
     model = pickle.loads(pickled)
-    assert f"{saved}\n" in Path("/proc/self/maps").read_text()
+    assert pickle.dumps(model) == pickled
     assert_array_equal(model.run(IMAGE), EXPECTED)
 
 
