@@ -32,9 +32,24 @@ Dim target_size(RuleContext& node, const Dim& entry, size_t axis) {
   return node.dims(0)[axis];
 }
 
-Dim remaining_size(RuleContext& node, const Dim& others) {
+// Whether a computed entry can be 0 for an empty input, and then copy a size that is not 0. Proofs take every
+// symbol to be positive, so they miss that.
+bool may_copy_other_size(RuleContext& node, const Dims& target) {
+  if (!node.env().is_proving() || node.attributes().integer("allowzero") != 0) return false;
+  const Dims& input = node.dims(0);
+  for (size_t axis = 0; axis < std::min(target.size(), input.size()); ++axis) {
+    const Dim& entry = target[axis];
+    if (entry.is_constant() || entry == input[axis] || !exact_div(product(input), entry)) continue;
+    const std::optional<Dim> factor = input[axis] == 0 ? Dim(0) : exact_div(entry, input[axis]);
+    if (!(factor && factor->is_constant()) && !exact_div(input[axis], entry)) return true;
+  }
+  return false;
+}
+
+Dim remaining_size(RuleContext& node, const Dims& target, const Dim& others) {
   const Dim count = product(node.dims(0));
   node.require(node.env().expect_at_least(others, 1), "a size of -1 beside a size of 0 is ambiguous");
+  if (may_copy_other_size(node, target)) throw Undecided{};
   return floor_div(count, others);
 }
 
@@ -52,7 +67,7 @@ void reshape_rule(RuleContext& node) {
   node.require(std::ranges::count(dims, Dim(-1)) <= 1, "the target has more than one -1");
   if (const auto open = std::ranges::find(dims, Dim(-1)); open != dims.end()) {
     *open = 1;
-    *open = size_or_unknown(node, [&] { return remaining_size(node, product(dims)); });
+    *open = size_or_unknown(node, [&] { return remaining_size(node, *target, product(dims)); });
   }
   node.set_dims(0, dims);
   if (!node.env().expect_equal(product(dims), product(node.dims(0)))) {
