@@ -36,11 +36,11 @@ class BoundAttention : public BoundKernel {
         depth_(q_.sizes[3]),
         value_panels_(ceil_div(output[3], kBlock)),
         block_keys_(round_up(ceil_div(keys_, ceil_div(keys_, kMaxKeys)), kBlock)),
-        epilogue_(*step.schedule, context.symbols, {queries_, value_panels_, false}, false) {
+        epilogue_(*step.schedule, context.symbols, {queries_, value_panels_, false}, false),
+        zero_rows_(step.node().attributes) {
     const Attributes& attributes = step.node().attributes;
     scale_ = static_cast<float>(attributes.real("scale"));
     first_visible_ = keys_seen_first(attributes, queries_, keys_);
-    zero_empty_rows_ = attributes.integer("zero_empty_rows") != 0;
     mask_.raise_rank(4);
     for (int64_t i = 0; i < depth_; ++i) query_depths_.push_back(i * q_.strides[3]);
     for (int64_t row = 0; row < kTileQueries; ++row) {
@@ -116,8 +116,18 @@ class BoundAttention : public BoundKernel {
         add_keys(work, region.first_row + row, row, std::min(kTileQueries, region.rows - row), key, count);
       }
     }
-    softmax_.normalise(work.result.data, work.result.row_stride, work.sums, region.rows, zero_empty_rows_);
+    for (int64_t row = 0; row < region.rows; ++row) finish_row(work, region.first_row + row, row);
     epilogue_.finish(region, buffers, epilogue_scratch);
+  }
+
+  void finish_row(const Work& work, int64_t query, int64_t row) const {
+    float* values = work.result.at(row, 0).data;
+    const float* mask = work.mask == nullptr ? nullptr : work.mask + query * mask_.strides[2];
+    if (zero_rows_.include(work.sums[row], mask, mask_.strides[3], std::min(keys_, first_visible_ + query))) {
+      std::fill_n(values, work.result.row_stride, 0.0F);
+    } else {
+      softmax_.normalise(values, work.result.row_stride, work.sums[row]);
+    }
   }
 
   // `row` is the place of `query` in the task's block.
@@ -171,9 +181,9 @@ class BoundAttention : public BoundKernel {
   int64_t value_panels_;
   int64_t block_keys_;
   Epilogue epilogue_;
+  ZeroRows zero_rows_;
   float scale_;
   int64_t first_visible_;  // The keys that query 0 sees; each later one sees one more.
-  bool zero_empty_rows_;
   Shape query_depths_;
   std::array<int64_t, kTileQueries> query_rows_{};
   std::array<int64_t, kTileQueries> score_rows_{};

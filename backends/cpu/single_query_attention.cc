@@ -38,7 +38,7 @@ class BoundSingleQuery : public BoundKernel {
         rows_(key_row_kernels(step.isa)),
         softmax_(softmax_kernels(step.isa)),
         scale_(static_cast<float>(step.node().attributes.real("scale"))),
-        zero_empty_rows_(step.node().attributes.integer("zero_empty_rows") != 0),
+        zero_rows_(step.node().attributes),
         items_(output[0]),
         heads_(output[1]),
         group_(heads_ / k_.sizes[1]),
@@ -131,10 +131,18 @@ class BoundSingleQuery : public BoundKernel {
       sums[head] = 0;
       for (int64_t chunk = 0; chunk < chunks_; ++chunk)
         sums[head] += own[chunk] * all.sums[chunk * heads_ + head];
-      rows_.weighted_sums({own, 0, result.at(head, 0).data, 0, 1},
+      float* values = result.at(head, 0).data;
+      const float* mask = mask_.buffer == kNoValue ? nullptr
+                                                   : mask_.data(context.buffers) + item * mask_.strides[0] +
+                                                         head * mask_.strides[1];
+      if (zero_rows_.include(sums[head], mask, mask_.strides[3], keys_)) {
+        std::fill_n(values, width_, 0.0F);
+        continue;
+      }
+      rows_.weighted_sums({own, 0, values, 0, 1},
                           {all.values + head * width_, heads_ * width_, chunks_, width_});
+      softmax_.normalise(values, width_, sums[head]);
     }
-    softmax_.normalise(result.data, result.row_stride, sums, heads_, zero_empty_rows_);
     epilogue_.finish(region, context.buffers, scratch + own_bytes_);
   }
 
@@ -145,7 +153,7 @@ class BoundSingleQuery : public BoundKernel {
   KeyRowKernels rows_;
   SoftmaxKernels softmax_;
   float scale_;
-  bool zero_empty_rows_;
+  ZeroRows zero_rows_;
   int64_t items_;
   int64_t heads_;
   int64_t group_;

@@ -2,12 +2,16 @@
 //
 // Batches and heads of size 1 broadcast, and so does the mask, both ways. Neighbouring query heads share a
 // key head. With `causal`, query i sees the keys up to i + causal_offset, and with `causal_from_end` Sk - Sq
-// more. With `zero_empty_rows`, probabilities that are NaN count as 0. Kernels skip keys that `causal` hides,
-// so a NaN or an infinity among their values may or may not reach a result.
+// more. Kernels skip keys that `causal` hides, so a NaN or an infinity among their values may or may not
+// reach a result.
+//
+// With `zero_empty_rows`, probabilities that are NaN count as 0, as behind Where(IsNaN(p), 0, p). With
+// `keep_nan` too, they do so only in a row whose scores, or whose entries of the mask, are all -inf.
 #include "graph/ops/attention.h"
 
-#include <cmath>
+#include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "base/stop_signal.h"
 #include "formats/element.h"
@@ -63,12 +67,15 @@ struct Operand {
   std::vector<double> values;
 };
 
-void to_probabilities(const Attributes& attributes, int64_t seen, std::span<double> row) {
-  for (int64_t key = std::max<int64_t>(seen, 0); key < std::ssize(row); ++key)
-    row[key] = -std::numeric_limits<double>::infinity();
+void to_probabilities(const ZeroRows& zero_rows, const double* mask, int64_t key_stride, int64_t seen,
+                      std::span<double> row) {
+  constexpr double kHidden = -std::numeric_limits<double>::infinity();
+  seen = std::clamp<int64_t>(seen, 0, std::ssize(row));
+  std::fill(row.begin() + seen, row.end(), kHidden);
+  const bool is_empty = std::ranges::count(row, kHidden) == std::ssize(row);
   softmax(row.data(), std::ssize(row), 1);
-  if (attributes.integer("zero_empty_rows") == 0) return;
-  for (double& probability : row) probability = std::isnan(probability) ? 0 : probability;
+  const double sum = is_empty ? 0 : std::accumulate(row.begin(), row.end(), 0.0);
+  if (zero_rows.include(sum, mask, key_stride, seen)) std::ranges::fill(row, 0);
 }
 
 void attention_reference(const ReferenceArgs& args) {
@@ -77,6 +84,7 @@ void attention_reference(const ReferenceArgs& args) {
   const Operand v(args.inputs[2]);
   const Operand mask(args.has(3) ? args.inputs[3] : from_doubles(DType::kF64, {}, {0}));
   const double scale = args.attributes.real("scale");
+  const ZeroRows zero_rows(args.attributes);
   const Shape& sizes = args.outputs[0].shape;
   const int64_t heads = sizes[1];
   const int64_t queries = sizes[2];
@@ -92,11 +100,13 @@ void attention_reference(const ReferenceArgs& args) {
     for (int64_t i = 0; i < queries; ++i) {
       poll_stop();
       const std::span<double> row(scores.data() + i * keys, keys);
+      const double* row_addends = addends + i % mask.sizes[2] * mask.sizes[3];
       for (int64_t j = 0; j < keys; ++j) {
-        row[j] = scale * products[i % q.sizes[2] * k.sizes[2] + j % k.sizes[2]] +
-                 addends[i % mask.sizes[2] * mask.sizes[3] + j % mask.sizes[3]];
+        row[j] =
+            scale * products[i % q.sizes[2] * k.sizes[2] + j % k.sizes[2]] + row_addends[j % mask.sizes[3]];
       }
-      to_probabilities(args.attributes, keys_seen_first(args.attributes, queries, keys) + i, row);
+      to_probabilities(zero_rows, row_addends, mask.sizes[3] == 1 ? 0 : 1,
+                       keys_seen_first(args.attributes, queries, keys) + i, row);
     }
     add_product(&y[index * queries * sizes[3]], scores.data(), matrix(v), queries, keys, sizes[3]);
   }
@@ -113,6 +123,7 @@ std::vector<OpDef> attention_ops() {
        .defaults = {{"causal", int64_t{0}},
                     {"causal_from_end", int64_t{0}},
                     {"causal_offset", int64_t{0}},
+                    {"keep_nan", int64_t{0}},
                     {"scale", 1.0},
                     {"zero_empty_rows", int64_t{0}}},
        .rule = attention_rule,

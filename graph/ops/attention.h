@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
 #include "graph/attributes.h"
 
@@ -13,5 +14,28 @@ inline int64_t keys_seen_first(const Attributes& attributes, int64_t queries, in
   return attributes.integer("causal_offset") + 1 +
          (attributes.integer("causal_from_end") != 0 ? keys - queries : 0);
 }
+
+// Which rows of the result are zeros, though their softmax is NaN.
+class ZeroRows {
+ public:
+  explicit ZeroRows(const Attributes& attributes)
+      : is_on_(attributes.integer("zero_empty_rows") != 0), keeps_nan_(attributes.integer("keep_nan") != 0) {}
+
+  // `sum` is that of the row's weights: 0 where all scores are -inf, and NaN where one is NaN or +inf. The
+  // row sees `seen` keys, and its `mask` may be null.
+  template <typename Real>
+  bool include(Real sum, const Real* mask, int64_t key_stride, int64_t seen) const {
+    if (!is_on_ || sum > 0) return false;
+    if (sum == 0 || !keeps_nan_) return true;
+    for (int64_t key = 0; key < seen; ++key) {
+      if (mask == nullptr || mask[key * key_stride] != -std::numeric_limits<Real>::infinity()) return false;
+    }
+    return true;
+  }
+
+ private:
+  bool is_on_;
+  bool keeps_nan_;
+};
 
 }  // namespace npurt

@@ -105,6 +105,16 @@ TEST_CASE("attention keeps NaN and infinities where the reference puts them") {
   }
 }
 
+TEST_CASE("attention with keep_nan gives zeros only where the mask hides every key") {
+  for (const int64_t queries : {1, 7}) {
+    AttentionCase c({queries, 270, 16, 16, 4, 2});
+    const ValueId mask = c.input({4, 1, 270});
+    for (int64_t key = 0; key < 2 * 270 - 1; ++key) c.poke(mask, key, -kInfinity);
+    for (int64_t head = 0; head < 3; ++head) c.poke(c.q, head * queries * 16, NAN);
+    c.check({{"keep_nan", int64_t{1}}, {"zero_empty_rows", int64_t{1}}}, mask);
+  }
+}
+
 TEST_CASE("causal attention ignores NaN and infinities in the keys that it hides") {
   AttentionCase c({300, 300, 8, 8});
   c.poison(c.k);

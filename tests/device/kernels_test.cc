@@ -141,6 +141,16 @@ TEST_CASE("attention with masks, shared heads and ragged tiles") {
   }
 }
 
+TEST_CASE("attention with keep_nan gives zeros only where the mask hides every key") {
+  DeviceCase c;
+  const ValueId q = c.input({1, 4, 3, 64});
+  const ValueId mask = c.input({4, 1, 70});
+  for (int64_t key = 0; key < 2 * 70 - 1; ++key) c.poke(mask, key, -kInfinity);
+  for (int64_t head = 0; head < 3; ++head) c.poke(q, head * 3 * 64, NAN);
+  c.check({c.op("Attention", {q, c.input({1, 2, 70, 64}), c.input({1, 2, 70, 64}), mask},
+                {{"keep_nan", int64_t{1}}, {"scale", 0.5}, {"zero_empty_rows", int64_t{1}}})});
+}
+
 // Only a GPU has a kernel of its own for it.
 TEST_CASE("attention over a long sequence" * doctest::skip(tested_device() == "test")) {
   DeviceCase c;

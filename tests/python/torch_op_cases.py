@@ -273,6 +273,7 @@ cases(
     "scaled_dot_product_attention",
     lambda t: heads(t, t.n, 2),
     lambda t: (*heads(t, t.n), t.mask(4, 6) & t.mask(4, 1)),
+    lambda t: (t(4, 8) * math.nan, *heads(t)[1:], t(4, 6)),
     lambda t: (*heads(t), None, 0.0, True, {"scale": 0.2}),
     lambda t: (*heads(t, t.n, 2, 2), t(2, 1, 4, 6)),
     lambda t: (t(t.n, 4, 5, 8), *heads(t, t.n, 2)[1:], {"enable_gqa": True}),

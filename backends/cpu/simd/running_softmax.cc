@@ -78,15 +78,7 @@ void add_block(const SoftmaxBlock& shared) {
   }
 }
 
-void normalise(float* values, int64_t value_stride, const float* sums, int64_t rows, bool nan_to_zero) {
-  for (int64_t row = 0; row < rows; ++row, values += value_stride) {
-    if (nan_to_zero && !(sums[row] > 0)) {
-      std::fill_n(values, value_stride, 0.0F);
-    } else {
-      scale_row(values, value_stride, hn::Set(D(), 1 / sums[row]));
-    }
-  }
-}
+void normalise(float* values, int64_t count, float sum) { scale_row(values, count, hn::Set(D(), 1 / sum)); }
 
 }  // namespace
 

@@ -31,8 +31,8 @@ struct SoftmaxBlock {
 
 struct SoftmaxKernels {
   void (*add_block)(const SoftmaxBlock&);
-  // Divides the rows of `values` by their sums. A row whose weights are NaN stays NaN or becomes zero.
-  void (*normalise)(float* values, int64_t value_stride, const float* sums, int64_t rows, bool nan_to_zero);
+  // Divides a row of `count` values, a multiple of 16, by the sum of its weights.
+  void (*normalise)(float* values, int64_t count, float sum);
 };
 
 SoftmaxKernels softmax_kernels(Isa isa);

@@ -84,12 +84,13 @@ __global__ void __launch_bounds__(kWarps* kWarp)
   NPURT_UNROLL for (int row = 0; row < kRows; ++row) {
     for (int distance = kWarp / 2; distance > 0; distance /= 2)
       softmax[row].sum += __shfl_xor_sync(~0U, softmax[row].sum, distance);
+    const int query = tile.first + first_row + row;
+    const bool is_zero = softmax[row].gives_zeros(problem, mask, query);
     NPURT_UNROLL for (int i = 0; i < kColumns; ++i) {
-      const int query = tile.first + first_row + row;
       const int column = first_column + i * kWarp + lane;
       if (query >= problem.queries || column >= problem.value_depth) continue;
       simt::store_element(problem.result.type, matrix(problem.result).at(query, column),
-                          simt::as_word(softmax[row].normalised(results[row][i], problem.zero_empty_rows)));
+                          simt::as_word(softmax[row].normalised(results[row][i], is_zero)));
     }
   }
 }

@@ -77,10 +77,18 @@ class RunningSoftmax {
     return result;
   }
 
-  // Once `sum` is the whole row's.
-  NPURT_SIMT float normalised(float value, bool zero_empty_rows) const {
-    return zero_empty_rows && !(sum > 0) ? 0 : value * (1 / sum);
+  // Whether the query's result is zeros, as ZeroRows in graph/ops/attention.h decides it. `sum` must be the
+  // whole row's by now.
+  NPURT_SIMT bool gives_zeros(const AttentionProblem& problem, const HeadMatrix& mask, int query) const {
+    if (!problem.zero_empty_rows || sum > 0) return false;
+    if (sum == 0 || !problem.keep_nan || query >= problem.queries) return true;
+    for (int key = 0; sees(problem, query, key); ++key) {
+      if (problem.mask.data == nullptr || mask.get(query, key) != -INFINITY) return false;
+    }
+    return true;
   }
+
+  NPURT_SIMT float normalised(float value, bool is_zero) const { return is_zero ? 0 : value * (1 / sum); }
 
   float sum = 0;  // Of this thread's weights.
 

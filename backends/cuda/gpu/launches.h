@@ -73,6 +73,7 @@ struct AttentionProblem {
   float scale;
   Long last_key;  // That the first query sees; each later one sees one more.
   bool zero_empty_rows;
+  bool keep_nan;
 };
 
 // Any float types and strides.
@@ -110,6 +111,7 @@ struct GatherProblem {
   int picked_count = 0;
   Long slice_bytes = 0;
   bool has_wide_indices = false;
+  bool wraps_negative_indices = true;
   const char* data = nullptr;
   const char* indices = nullptr;
   char* result = nullptr;

@@ -134,16 +134,17 @@ class QueryRows {
     }
   }
 
-  NPURT_SIMT void store(const HeadMatrix& result) {
+  NPURT_SIMT void store(const HeadMatrix& mask, const HeadMatrix& result) {
     NPURT_UNROLL for (int row = 0; row < 2; ++row) {
       RunningSoftmax& softmax = softmax_[row];
       softmax.sum += __shfl_xor_sync(~0U, softmax.sum, 1);
       softmax.sum += __shfl_xor_sync(~0U, softmax.sum, 2);
+      const bool is_zero = softmax.gives_zeros(problem_, mask, query_ + row * 8);
       Word* target = reinterpret_cast<Word*>(result.at(query_ + row * 8, lane_ % 4 * 2));
       NPURT_UNROLL for (int part = 0; part < kDepth / 8; ++part) {
         const Word pair =
-            simt::pack_pair(kType, softmax.normalised(results_[part][2 * row], problem_.zero_empty_rows),
-                            softmax.normalised(results_[part][2 * row + 1], problem_.zero_empty_rows));
+            simt::pack_pair(kType, softmax.normalised(results_[part][2 * row], is_zero),
+                            softmax.normalised(results_[part][2 * row + 1], is_zero));
         if (query_ + row * 8 < problem_.queries && part * 8 < problem_.value_depth) target[part * 4] = pair;
       }
     }
@@ -228,7 +229,7 @@ __global__ void __launch_bounds__(kThreads, kDepth == 64 ? 3 : 2)
       rows.template absorb<kTile>(key, keys, values, await_values);
     }
   }
-  rows.store(HeadMatrix(problem.result, tile.item, tile.head));
+  rows.store(HeadMatrix(problem.mask, tile.item, tile.head), HeadMatrix(problem.result, tile.item, tile.head));
 }
 
 }  // namespace

@@ -86,7 +86,10 @@ def attention(
         return x.expand([*batch, 1, 1, 1]).reshape([product(batch), *x.sizes()[-3:]])
 
     operands = [None if x is None else with_four_axes(x) for x in (q, k, v, mask)]
-    y = g.add("Attention", *operands, causal=causal, scale=scale, zero_empty_rows=mask is not None)
+    masked = mask is not None
+    y = g.add(
+        "Attention", *operands, causal=causal, keep_nan=True, scale=scale, zero_empty_rows=masked
+    )
     return y.squeeze(range(4 - rank)) if rank <= 4 else y.reshape([*batch, *y.sizes()[1:]])
 
 
