@@ -1,8 +1,9 @@
-// A gather's indices, which are run-time data: int32 or int64, and negative ones count from the end.
+// A gather's indices, which are run-time data: int32 or int64. Negative ones may count from the end.
 #pragma once
 
 #include "backends/cpu/kernels.h"
 #include "base/error.h"
+#include "graph/ops/indexing.h"
 
 namespace npurt::cpu {
 
@@ -13,13 +14,14 @@ class Indices {
         input_(step.input(input, context)),
         is_wide_(step.plan.graph.dtype(node_.inputs[input]) == DType::kI64),
         count_(element_count(input_.sizes)),
-        axis_size_(axis_size) {}
+        axis_size_(axis_size),
+        lowest_(wraps_negative_indices(node_.attributes) ? -axis_size : 0) {}
 
   int64_t count() const { return count_; }
 
   void check(std::byte* const* buffers) const {
     for (int64_t i = 0; i < count_; ++i) {
-      if (const int64_t index = given(buffers, i); index < -axis_size_ || index >= axis_size_) {
+      if (const int64_t index = given(buffers, i); index < lowest_ || index >= axis_size_) {
         fail(ErrorCode::kInvalidArgument, "{}: the index {} is out of range for an axis of size {}",
              node_label(node_), index, axis_size_);
       }
@@ -42,6 +44,7 @@ class Indices {
   bool is_wide_;
   int64_t count_;
   int64_t axis_size_;
+  int64_t lowest_;
 };
 
 }  // namespace npurt::cpu

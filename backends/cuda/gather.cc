@@ -4,6 +4,7 @@
 #include "backends/cuda/status.h"
 #include "backends/cuda/step_launches.h"
 #include "graph/op_def.h"
+#include "graph/ops/indexing.h"
 
 namespace npurt::cuda {
 namespace {
@@ -47,6 +48,7 @@ void bind_gather(StepLaunches& step) {
   const std::string_view op = step.node().op->name;
   const auto pick = op == "Gather" ? pick_slices : (op == "GatherElements" ? pick_elements : pick_by_tuples);
   GatherProblem problem{.has_wide_indices = indices.place.dtype == DType::kI64,
+                        .wraps_negative_indices = wraps_negative_indices(step.node().attributes),
                         .fault = step.queue().fault()};
   problem.slice_bytes =
       byte_size(data.place.dtype, pick(problem, data.sizes, indices.sizes, step.resolved()[0]));

@@ -1,6 +1,7 @@
 // Removes nodes whose result is one of their operands, bit for bit.
 #include "fusion/rewrites/match.h"
 #include "fusion/rewrites/rules.h"
+#include "graph/ops/expect.h"
 
 namespace npurt::rewrites {
 namespace {
@@ -17,6 +18,7 @@ bool returns_first_operand(const Rewriter& r, const Node& node) {
   const ValueId x = node.inputs[0];
   const ValueId y = node.outputs[0];
   if (is(node, "Identity")) return true;
+  if (is(node, "ExpectSizes")) return sizes_surely_fit(r.graph(), node);
   if (is(node, "Concat")) return node.inputs.size() == 1;
   // A saturating cast clamps the infinities of an 8-bit float.
   if (is(node, "Cast")) return r.dtype(x) == r.dtype(y) && r.dtype(x) != DType::kF8E5M2;
@@ -37,7 +39,8 @@ ValueId beside_neutral_element(const Rewriter& r, const Node& node) {
 // A reshape that undoes the one before it.
 ValueId before_round_trip(const Rewriter& r, const Node& node) {
   const Node* first = node.op->kind == OpKind::kReshape ? reshaped(r, node.inputs[0]) : nullptr;
-  return first != nullptr && same_dims(r, first->inputs[0], node.outputs[0]) ? first->inputs[0] : kNoValue;
+  if (first == nullptr || is(node, "ExpectSizes") || is(*first, "ExpectSizes")) return kNoValue;
+  return same_dims(r, first->inputs[0], node.outputs[0]) ? first->inputs[0] : kNoValue;
 }
 
 }  // namespace

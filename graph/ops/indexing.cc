@@ -1,4 +1,6 @@
 // Gathers and scatters. Their indices are run-time data, so every one is range-checked.
+#include "graph/ops/indexing.h"
+
 #include <utility>
 
 #include "formats/element.h"
@@ -23,6 +25,13 @@ int64_t index_at(const Tensor& indices, int64_t position, int64_t size) {
 void walk_slices(const ReferenceArgs& args, BlockVisitor visit) {
   const AroundAxis data(args.inputs[0].shape, args.resolved[0]);
   const int64_t count = args.inputs[1].count();
+  if (!wraps_negative_indices(args.attributes)) {
+    for (const int64_t index : to_ints(args.inputs[1])) {
+      if (index >= 0) continue;
+      fail(ErrorCode::kInvalidArgument, "the index {} is out of range for an axis of size {}", index,
+           data.size);
+    }
+  }
   for (int64_t outer = 0; outer < data.outer; ++outer) {
     for (int64_t i = 0; i < count; ++i) {
       visit(data.at(outer, index_at(args.inputs[1], i, data.size), 0), (outer * count + i) * data.inner,
@@ -193,10 +202,11 @@ void scatter_nd_rule(RuleContext& node) {
 std::vector<OpDef> indexing_ops() {
   const Attributes::Entry axis{"axis", int64_t{0}};
   const Attributes::Entry batch_dims{"batch_dims", int64_t{0}};
+  const Attributes::Entry non_negative{"non_negative", int64_t{0}};
   const Attributes::Entry reduction{"reduction", std::string("none")};
   constexpr OpKind kOther = OpKind::kOther;
   return {
-      {"Gather", kOther, 2, 2, 1, {axis}, gather_rule, gather_reference<walk_slices>},
+      {"Gather", kOther, 2, 2, 1, {axis, non_negative}, gather_rule, gather_reference<walk_slices>},
       {"GatherElements", kOther, 2, 2, 1, {axis}, gather_elements_rule, gather_reference<walk_elements>},
       {"GatherND", kOther, 2, 2, 1, {batch_dims}, gather_nd_rule, gather_reference<walk_tuples>},
       {"ScatterElements",

@@ -66,7 +66,7 @@ constexpr std::array kFamilies{
     optional_family(convolution_ops, "Conv ConvTranspose DeformConv"),
     optional_family(custom_ops, "Custom"),
     optional_family(determinant_ops, "Det"),
-    optional_family(expect_ops, "Expect"),
+    optional_family(expect_ops, "Expect ExpectSizes"),
     optional_family(grid_sample_ops, "GridSample"),
     optional_family(grouped_matmul_ops, "GroupedMatMul"),
     optional_family(integer_product_ops, "IntegerConv IntegerMatMul"),

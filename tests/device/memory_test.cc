@@ -69,6 +69,16 @@ TEST_CASE("an index out of range is an error, also in a replay, and the session 
   }
 }
 
+TEST_CASE("a negative index is out of range for a Gather that says so") {
+  DeviceCase c;
+  const ValueId indices = c.cast(c.input({2}), DType::kI64);
+  c.set_outputs({c.op("Gather", {c.weights({10, 8}), indices}, {{"non_negative", int64_t{1}}})});
+  Session session(c.model({tested_device()}), 1);
+  CHECK_THROWS_WITH(session.run(std::vector{Tensor::of<float>(DType::kF32, {2}, {1, -1})}),
+                    Contains("the index -1 is out of range"));
+  c.check_run(session, std::vector{Tensor::of<float>(DType::kF32, {2}, {9, 0})});
+}
+
 // On a GPU these runs span the change from the interpreter to specialised kernels.
 TEST_CASE("sessions on several threads share a model, and every run gives the same bits") {
   DeviceCase c;

@@ -29,7 +29,7 @@ __global__ void gather_kernel(const __grid_constant__ GatherProblem problem, Lon
       const Long size = problem.picked[axis].size;
       Long index = problem.has_wide_indices ? reinterpret_cast<const Long*>(problem.indices)[tuple + axis]
                                             : reinterpret_cast<const int*>(problem.indices)[tuple + axis];
-      if (index < -size || index >= size) {
+      if (index < (problem.wraps_negative_indices ? -size : 0) || index >= size) {
         if (unit == 0) record_first(*problem.fault, {problem.node, index, size});
         index = 0;
       }
