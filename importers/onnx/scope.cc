@@ -6,16 +6,12 @@
 #include "importers/onnx/custom_lowering.h"
 #include "importers/onnx/lowering.h"
 #include "importers/onnx/node_order.h"
+#include "importers/onnx/op_versions.h"
 
 namespace npurt::onnx {
 namespace {
 
 constexpr int kOldestOpset = 7;
-
-bool lists_word(std::string_view words, std::string_view word) {
-  return !word.empty() && word.find(' ') == word.npos &&
-         fmt::format(" {} ", words).find(fmt::format(" {} ", word)) != std::string::npos;
-}
 
 }  // namespace
 
@@ -243,6 +239,7 @@ void Scope::check_known(const NodeProto& node) const {
   if (function == nullptr && opset == opsets_.end()) {
     fail(ErrorCode::kInvalidModel, "the model imports no opset for its domain");
   }
+  if (function == nullptr) check_version(*def, node, opset->second);
   std::string unknown;
   int count = 0;
   for (const AttributeProto& attribute : node.attributes) {

@@ -19,9 +19,14 @@ constexpr std::string_view kIntroduction = R"(# Operators
 The ONNX ops that npurt imports, and the core ops that they become. This page is generated:
 `NPURT_UPDATE_DOCS=1 ctest --test-dir build -R importers` writes it again.
 
-- Opsets from 7 on are read, each with its own meaning. A newer opset or IR version is no obstacle in itself,
-  but an op or attribute that is not listed here is refused. One report names every such node.
-- Every numeric element type is supported. Strings and complex numbers are not.
+- Opsets from 7 to 29 are read, each with its own meaning, in any IR version. A later opset may change what an op
+  means, so only plain arithmetic, such as Add and Exp, is read there. `com.microsoft` ops mean what they do on
+  ONNX Runtime 1.32's CPU.
+- An op or attribute that is not listed here is refused, and so is an input or attribute that the op lacks in the
+  model's opset. One report names every such node.
+- An operand whose shape the op does not allow is an error: at conversion where the sizes are known, and else when
+  they are given.
+- Every numeric element type is supported but the 6-bit floats. Strings and complex numbers are not.
 - The model's own functions are inlined, whatever their domain. Nodes that no output needs are ignored.
 - Inputs and outputs are tensors. Inside a graph, optionals work where their presence is known at conversion.
   Sequences work at any length; where that is open, their elements must have one rank.

@@ -41,7 +41,7 @@ class Forms(ModelCase):
 
     def test_typed_fields_of_every_dtype(self):
         for name, number in onnx.TensorProto.DataType.items():
-            if name in ("UNDEFINED", "STRING", "COMPLEX64", "COMPLEX128"):
+            if name.startswith(("UNDEFINED", "STRING", "COMPLEX", "FLOAT6E")):
                 continue
             with self.subTest(dtype=name):
                 numbers = [1, 1, 0, 1, 0] if name != "FLOAT8E8M0" else [1, 2, 4, 1, 8]

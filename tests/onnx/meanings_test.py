@@ -3,7 +3,8 @@
 import itertools
 import unittest
 
-from model_case import ModelCase, by_reference, floats, giving, ints, np, parse
+from model_case import ModelCase, by_reference, floats, giving, ints, np, onnx, parse
+from op_case import OpCase, f32
 
 INT64_MAX = 2**63 - 1
 
@@ -125,7 +126,46 @@ class OpenSizes(ModelCase):
         self.assert_agrees(model, [floats(2, 3)], [floats(4)], [floats(2, 1, 5)])
 
 
-class EdgeValues(ModelCase):
+class Ranks(OpCase):
+    def test_operands_of_one_element_add_no_axis(self):
+        x, low, high = f32(3), f32([0]), f32([2])
+        self.check("y = Clip(x, low, high)", {"x": x, "low": low, "high": high})
+        self.check("y = Clip(x, low, high)", {"x": x}, {"low": low, "high": high})
+        self.check("y = Trilu(x, k)", {"x": floats(3, 3), "k": ints([1])})
+        quantize = "y = QuantizeLinear(x, s, z) y_back = DequantizeLinear(y, s, z)"
+        self.check(quantize, {"x": x}, {"s": high, "z": np.uint8([1])})
+
+    def test_a_loops_counter_and_condition_have_the_ranks_that_its_body_declares(self):
+        for sizes in ["", "[1]"]:
+            body = f"""y_counts, y_flags = Loop<body = step (int64{sizes} i, bool{sizes} go)
+                => (bool{sizes} on, int64{sizes} count, bool{sizes} flag)
+                {{ on = Identity(go)  count = Identity(i)  flag = Not(go) }}>(n, start)"""
+            shape = (3, 1) if sizes else (3,)
+            expected = giving(np.arange(3).reshape(shape), np.zeros(shape, bool))
+            self.check(body, {"n": ints(3), "start": np.array(True)}, oracle=expected)
+
+    def test_a_computed_zero_in_a_reshape_copies_the_inputs_size(self):
+        body = """n = Shape<start = 1, end = 2>(x)  target = Concat<axis = 0>(one, one, n, rest)
+            r = Reshape(x, target)  y = Shape(r)"""
+        model = parse(f"g (float[2, n, 4] x) => (int64[4] y) {{ {body} }}")
+        for name, numbers in [("one", [1]), ("rest", [-1])]:
+            model.graph.initializer.append(onnx.numpy_helper.from_array(ints(numbers), name))
+        self.assert_agrees(model, [floats(2, 3, 4)], [floats(2, 0, 4)])
+
+
+class EdgeValues(OpCase):
+    def test_clip_without_a_bound_ends_at_the_largest_finite_number(self):
+        for dtype in [np.float16, np.float32, np.float64]:
+            x, largest = np.array([-np.inf, -1, 5, np.inf, np.nan], dtype), np.finfo(dtype).max
+            for operands, low, high in [
+                ("", -largest, largest),
+                (", b", 2, largest),
+                (', "", b', -largest, 2),
+            ]:
+                expected = giving(np.clip(x, dtype(low), dtype(high)))
+                self.check(f"y = Clip(x{operands})", {"x": x}, {"b": dtype(2)}, oracle=expected)
+        self.check("y = Clip<min = 0.0>(x)", {"x": f32([-np.inf, 1, np.inf])}, opset=10)
+
     def test_64_bit_integers_are_exact(self):
         for name, dtype, a in [
             ("int64", np.int64, [INT64_MAX, -INT64_MAX, 2**53 + 1]),

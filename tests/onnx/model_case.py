@@ -30,7 +30,7 @@ def by_onnxruntime(model, feeds):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
-    options.log_severity_level = 3
+    options.log_severity_level = 4
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
 
 
@@ -43,12 +43,17 @@ def giving(*outputs):
     return lambda model, feeds: outputs
 
 
+def as_tensor(array):
+    if isinstance(array, onnx.TensorProto):
+        return array
+    return onnx.numpy_helper.from_array(np.asarray(array))
+
+
 def write_data_set(folder, inputs, outputs):
     folder.mkdir()
     for stem, arrays in [("input", inputs), ("output", outputs)]:
         for index, array in enumerate(arrays):
-            tensor = onnx.numpy_helper.from_array(np.asarray(array))
-            onnx.save_tensor(tensor, folder / f"{stem}_{index}.pb")
+            onnx.save_tensor(as_tensor(array), folder / f"{stem}_{index}.pb")
 
 
 class ModelCase(unittest.TestCase):

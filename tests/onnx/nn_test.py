@@ -4,59 +4,14 @@ import itertools
 import unittest
 
 from model_case import (
-    ModelCase,
     by_onnxruntime,
     by_reference,
     floats,
     giving,
     ints,
     np,
-    onnx,
-    parse,
 )
-
-MICROSOFT = ', "com.microsoft": 1'
-
-
-def build(body, inputs, constants=None, opset=21):
-    """A model whose inputs have open sizes, and whose outputs are the results named y..."""
-    model = parse(f"g () => () {{ {body} }}", opset, MICROSOFT)
-    graph = model.graph
-    for name, array in inputs.items():
-        kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-        graph.input.append(onnx.helper.make_tensor_value_info(name, kind, [None] * array.ndim))
-    for name, array in (constants or {}).items():
-        graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))
-    for node in graph.node:
-        graph.output.extend(
-            onnx.ValueInfoProto(name=name) for name in node.output if name[:1] == "y"
-        )
-    return model
-
-
-def f32(numbers):
-    return np.array(numbers, np.float32)
-
-
-def i32(numbers):
-    return np.array(numbers, np.int32)
-
-
-def bytes_of(dtype, *sizes):
-    limits = np.iinfo(dtype)
-    return np.random.default_rng(sizes).integers(limits.min, limits.max + 1, sizes, dtype)
-
-
-class OpCase(ModelCase):
-    def check(self, body, inputs, constants=None, opset=21, oracle=by_onnxruntime, more=()):
-        """With open sizes, on `inputs` and then on `more` data sets; and again with fixed sizes."""
-        with self.subTest(body=body, opset=opset):
-            model = build(body, inputs, constants, opset)
-            self.assert_agrees(model, list(inputs.values()), *more, oracle=oracle)
-            for port, array in zip(model.graph.input, inputs.values(), strict=True):
-                for dim, size in zip(port.type.tensor_type.shape.dim, array.shape, strict=True):
-                    dim.dim_value = size
-            self.assert_agrees(model, list(inputs.values()), oracle=oracle)
+from op_case import OpCase, build, bytes_of, f32, i32
 
 
 class Windows(OpCase):
@@ -253,6 +208,15 @@ class Normalizations(OpCase):
             "y = GroupNormalization<num_groups = 2>(x, s, b)", x, constants, 18, by_reference
         )
 
+    def test_non_spatial_batch_norm_with_vectors_is_per_channel(self):
+        inputs, constants = (
+            {"x": floats(2, 3, 3)},
+            dict(zip("gbmv", abs(floats(4, 3)), strict=True)),
+        )
+        spatial = build("y = BatchNormalization(x, g, b, m, v)", inputs, constants)
+        body = "y = BatchNormalization<spatial = 0>(x, g, b, m, v)"
+        self.check(body, inputs, constants, 7, giving(*by_onnxruntime(spatial, inputs)))
+
     def test_lrn(self):
         self.check("y = LRN<size = 5, alpha = 2.0, beta = 0.5>(x)", {"x": floats(2, 7, 3, 2)})
 
@@ -337,6 +301,17 @@ class Signals(OpCase):
         expected = giving(np.zeros((200, 1, 11, 1), bool))
         self.check(body, {"x": x}, {"step": ints(5), "w": window}, oracle=expected)
 
+    def test_hamming_window_has_its_opsets_coefficients(self):
+        size, periodic = {"n": i32(10)}, np.cos(np.arange(10) * np.pi / 5)
+        for opset, attributes, alpha, beta in [
+            (17, "", 25 / 46, 21 / 46),
+            (28, "", 25 / 46, 21 / 46),
+            (29, "", 0.54, 0.46),
+            (29, "<alpha = 0.6, beta = 0.3>", 0.6, 0.3),
+        ]:
+            expected = giving(f32(alpha - beta * periodic))
+            self.check(f"y = HammingWindow{attributes}(n)", size, None, opset, expected)
+
     def test_stft_of_open_length(self):
         body = "w = HannWindow(n) y = STFT(x, step, w, n)"
         constants = {"step": ints(3), "n": ints(8)}
@@ -411,6 +386,15 @@ class MicrosoftQuantization(OpCase):
             plain = "d = DequantizeLinear(a, s, z) p = Softmax<axis = 1>(d)"
             plain = build(f"{plain} y = QuantizeLinear(p, t, u)", inputs, constants, opset)
             self.check(body, inputs, constants, oracle=giving(*by_onnxruntime(plain, inputs)))
+
+    def test_softmax_is_along_the_last_axis_by_default_in_every_opset(self):
+        inputs = {"a": bytes_of(np.uint8, 2, 3, 4)}
+        constants = self.constants | {"t": f32(1 / 256), "u": np.uint8(0)}
+        plain = "d = DequantizeLinear(a, s, z) p = Softmax(d) y = QuantizeLinear(p, t, u)"
+        expected = giving(*by_onnxruntime(build(plain, inputs, constants), inputs))
+        for opset in [11, 13]:
+            body = f"y = com.microsoft.QLinearSoftmax<opset = {opset}>(a, s, z, t, u)"
+            self.check(body, inputs, constants, oracle=expected)
 
     def test_gemm(self):
         constants = self.constants | {

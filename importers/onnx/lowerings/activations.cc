@@ -1,5 +1,6 @@
 // Activation functions, composed from elementwise ops that the planner fuses again.
 #include "importers/onnx/lowering.h"
+#include "importers/onnx/lowerings/expectations.h"
 
 namespace npurt::onnx {
 namespace {
@@ -99,13 +100,33 @@ void lower_prelu(Lowering& node) {
   node.result(where_negative(node, x, node.add("Mul", {x, node.input(1)})));
 }
 
+// Clip's bound where it is left out is the end of the dtype's finite range, on the side of `sign`.
+ValueId clip_infinities(Lowering& node, std::string_view op, ValueId x, double sign) {
+  const DType dtype = node.dtype(x);
+  if (!is_float(dtype)) return x;
+  if (dtype == DType::kF16) {
+    // Finite numbers beyond float16's range, which float32 arithmetic may hand on, must pass.
+    const ValueId is_infinite = node.with_scalar("Equal", x, sign * std::numeric_limits<double>::infinity());
+    return node.add("Where", {is_infinite, node.scalar_like(x, sign * 65504), x});
+  }
+  double largest = dtype == DType::kBF16 ? 0x1.FEp127 : std::numeric_limits<float>::max();
+  if (dtype == DType::kF64 && node.opset() >= 11) largest = std::numeric_limits<double>::max();
+  return node.with_scalar(op, x, sign * largest);
+}
+
 // The bounds are attributes before opset 11.
 void lower_clip(Lowering& node) {
   ValueId x = node.input(0);
-  if (node.has_attribute("min")) x = node.with_scalar("Max", x, node.real("min"));
-  if (node.has(1)) x = node.add("Max", {x, node.input(1)});
-  if (node.has_attribute("max")) x = node.with_scalar("Min", x, node.real("max"));
-  if (node.has(2)) x = node.add("Min", {x, node.input(2)});
+  const auto bound = [&](std::string_view op, std::string_view name, int input, double sign) {
+    if (node.has(input)) {
+      x = node.add(op, {x, scalar_input(node, input, name)});
+    } else {
+      x = node.has_attribute(name) ? node.with_scalar(op, x, node.real(name))
+                                   : clip_infinities(node, op, x, sign);
+    }
+  };
+  bound("Max", "min", 1, -1);
+  bound("Min", "max", 2, 1);
   node.result(x);
 }
 

@@ -16,7 +16,17 @@ void lower_sum(Lowering& node) { node.result(fold_inputs(node, "Add")); }
 void lower_mean(Lowering& node) {
   node.result(node.with_scalar("Div", fold_inputs(node, "Add"), node.input_count()));
 }
-void lower_mod(Lowering& node) { node.result(node.add(node.flag("fmod") ? "FMod" : "Mod", node.inputs())); }
+
+void lower_mod(Lowering& node) {
+  const bool truncates = node.flag("fmod");
+  node.require(node.integer("fmod", 0) == int64_t{truncates}, "fmod must be 0 or 1");
+  const ValueId rest = node.add(truncates ? "FMod" : "Mod", node.inputs());
+  if (truncates || !is_float(node.dtype(rest))) return node.result(rest);
+  // A zero has the divisor's sign too.
+  const ValueId zero = node.add("Where", {node.with_scalar("Less", node.input(1), 0),
+                                          node.scalar_like(rest, -0.0), node.scalar_like(rest, 0)});
+  node.result(node.add("Where", {node.with_scalar("Equal", rest, 0), zero, rest}));
+}
 
 void lower_erf(Lowering& node) {
   const DType dtype = node.dtype(node.input(0));
@@ -57,7 +67,8 @@ ValueId convert(Lowering& node, DType to) {
   ValueId x = node.input(0);
   if (node.dtype(x) == to) return x;
   if (to == DType::kF8E8M0) return node.add("CastE8M0", {x}, node.attributes_for("CastE8M0"));
-  // ONNX keeps the low bits of a float's integer part for types below a byte, where the core op saturates.
+  // ONNX Runtime keeps the low bits of a float's integer part for types below a byte, where the core op
+  // saturates.
   if (is_float(node.dtype(x)) && is_integer(to) && dtype_bits(to) < 8) x = node.cast(x, DType::kI64);
   return node.add("Cast", {x},
                   {{"to", static_cast<int64_t>(to)}, {"saturate", int64_t{node.flag("saturate", true)}}});

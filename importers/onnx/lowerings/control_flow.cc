@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "importers/onnx/lowering.h"
+#include "importers/onnx/lowerings/expectations.h"
 #include "importers/onnx/packed_sequence.h"
 
 namespace npurt::onnx {
@@ -195,6 +196,17 @@ std::vector<Operand> loop_state(Lowering& node, ValueId cond) {
   return state;
 }
 
+// Some exporters declare the counter and the condition as [1], and their bodies count on that.
+std::vector<Operand> lower_iteration(Lowering& node, Draft& draft, std::vector<Operand> arguments,
+                                     size_t outputs) {
+  const std::vector<ValueInfoProto>& declared = subgraph(node, "body").inputs;
+  for (size_t i = 0; i < std::min<size_t>(declared.size(), 2); ++i) {
+    if (declared[i].dims && !declared[i].dims->empty())
+      arguments[i] = Operand::of(Composer(draft.builder()).reshape_to(arguments[i].tensor(), {1}));
+  }
+  return lower_body(node, "body", draft, arguments, outputs);
+}
+
 // Lowers the body once for each iteration, so that sequences stay lists. Returns false, and leaves only dead
 // nodes, where the condition depends on data.
 bool unroll_loop(Lowering& node, int64_t trips, ValueId cond, size_t outputs) {
@@ -206,7 +218,7 @@ bool unroll_loop(Lowering& node, int64_t trips, ValueId cond, size_t outputs) {
     if (!goes_on || (*goes_on == 0 && iteration == 0)) return false;
     if (*goes_on == 0) break;
     state.insert(state.begin(), Operand::of(node.index(iteration)));
-    state = lower_body(node, "body", node.scope().draft(), state, outputs);
+    state = lower_iteration(node, node.scope().draft(), state, outputs);
     for (size_t i = kept; i < outputs; ++i)
       scanned[i - kept].push_back(node.unsqueeze(state[i].tensor(), {0}));
     state.resize(kept);
@@ -226,7 +238,7 @@ void keep_loop(Lowering& node, ValueId trips, ValueId cond, size_t outputs) {
   const auto body = [&](Draft& draft, const Values& inputs) {
     std::vector<Operand> arguments = regrouped(state, std::span(inputs).subspan(1));
     arguments.insert(arguments.begin(), Operand::of(inputs[0]));
-    results = lower_body(node, "body", draft, arguments, outputs);
+    results = lower_iteration(node, draft, arguments, outputs);
     Composer inner(draft.builder());
     results[0] = Operand::of(as_scalar(inner, results[0].tensor()));
     for (size_t i = 0; i < outputs; ++i) {
@@ -298,7 +310,12 @@ Values add_scan(Lowering& node, Draft& outer, const Values& operands) {
     return joined({inputs[1]}, as_tensors(lower_body(node, "body", draft, as_operands(arguments), outputs)));
   };
   Composer composer(outer.builder());
-  const ValueId trips = composer.size(operands[states], axes[0]);
+  ValueId trips = composer.size(operands[states], axes[0]);
+  for (int64_t i = 1; i < scanned; ++i) {
+    trips = expect_sizes(composer, trips, "the length of each scanned input",
+                         composer.size_list(operands[states + i], axes[i]),
+                         {composer.size_list(operands[states], axes[0])});
+  }
   Values results = add_loop(outer, trips, composer.scalar(DType::kBool, 1),
                             Values(operands.begin(), operands.begin() + states), body);
 

@@ -1,6 +1,8 @@
 // ONNX Runtime's GroupQueryAttention.
 #include "base/checked.h"
+#include "importers/onnx/lowerings/along_axes.h"
 #include "importers/onnx/lowerings/attention_parts.h"
+#include "importers/onnx/lowerings/expectations.h"
 #include "importers/onnx/lowerings/group_query_cache.h"
 #include "importers/onnx/lowerings/rotary.h"
 
@@ -51,67 +53,84 @@ AttentionParts split_operands(Lowering& node) {
           node.slice(packed, 1, heads + shared, kToEnd)};
 }
 
+// There is a new key for each query, or none at all in a layer that shares another layer's cache.
+void check_operands(Lowering& node, AttentionParts& parts) {
+  parts.check_operands();
+  const ValueId keys = node.size_list(parts.k, 2);
+  if (!same_size(node, parts.q, 2, parts.k, 2)) {
+    const ValueId expected = node.add("Mul", {node.size_list(parts.q, 2), node.with_scalar("Min", keys, 1)});
+    parts.q = expect_sizes(node, parts.q, "the number of new keys", keys, {expected});
+  }
+  parts.q = expect_sizes(node, parts.q, "the values' head size", node.size_list(parts.v, 3),
+                         {node.size_list(parts.q, 3)});
+  parts.q = expect_shape(node, parts.q, "seqlens_k", node.reshape_to(node.input(kLastKeys), {-1}),
+                         {node.size_list(parts.q, 0)});
+  node.require(node.has(kPastKey) == node.has(kPastValue), "past_key and past_value must be given together");
+  if (!node.has(kPastKey)) return;
+  parts.q =
+      expect_shape(node, parts.q, "past_value", node.input(kPastValue), {node.shape(node.input(kPastKey))});
+}
+
 ValueId normalise_heads(Lowering& node, ValueId x, Input weights, std::string_view own_epsilon) {
   const double epsilon = node.real(own_epsilon, node.real("qk_norm_epsilon", 1e-6));
-  return node.add(
-      "Mul", {node.add("RmsNorm", {x}, {{"axis", int64_t{-1}}, {"epsilon", epsilon}}), node.input(weights)});
+  node.require(epsilon > 0, "a norm's epsilon must be positive");
+  return node.add("Mul", {node.add("RmsNorm", {x}, {{"axis", int64_t{-1}}, {"epsilon", epsilon}}),
+                          shaped_input(node, weights, "a norm's weight", {node.size_list(x, 3)})});
+}
+
+// In a first prompt, only the first element counts: it is where every item starts.
+ValueId given_positions(Lowering& node, AttentionParts& parts, const GroupQueryCache& cache) {
+  const ValueId given = node.input(kPositions);
+  parts.q = expect_shape(node, parts.q, "position_ids", given,
+                         {node.size_list(parts.q, 0), node.size_list(parts.q, 2)});
+  const ValueId start = node.slice(node.reshape_to(given, {-1}), 0, 0, 1);
+  const ValueId counted = node.add("Add", {start, node.iota(node.size(given, 1))});
+  return node.add("Where", {cache.is_first_prompt(), counted, given});
 }
 
 void rotate_queries_and_keys(Lowering& node, AttentionParts& parts, const GroupQueryCache& cache) {
-  const ValueId positions = node.has(kPositions) ? node.input(kPositions) : cache.positions();
-  const Angles angles = look_up_angles(node, {node.input(kCos), node.input(kSin)}, positions, 1);
+  const ValueId positions = node.has(kPositions) ? given_positions(node, parts, cache) : cache.positions();
+  Angles angles = look_up_angles(node, {node.input(kCos), node.input(kSin)}, positions, 1);
   const int64_t rotated = checked_mul(2, node.fixed_size(node.input(kCos), 1));
-  for (ValueId* x : {&parts.q, &parts.k})
-    *x = rotate(node, *x, angles, rotated, node.flag("rotary_interleaved"));
+  const bool has_all_keys = same_size(node, parts.q, 2, parts.k, 2);
+  parts.q = rotate(node, parts.q, angles, rotated, node.flag("rotary_interleaved"));
+  if (!has_all_keys) {
+    const ValueId keys = shared_size(node, parts.k, 2);
+    angles = {node.first(angles.cos, 2, keys), node.first(angles.sin, 2, keys)};
+  }
+  parts.k = rotate(node, parts.k, angles, rotated, node.flag("rotary_interleaved"));
 }
 
-// A sink is one more score in each row, whose share of the probability is dropped.
-ValueId softmax_with_sinks(Lowering& node, ValueId scores) {
-  const ValueId sinks =
-      node.has(kSinks) ? node.unsqueeze(node.widen(node.input(kSinks)), {1, 2}) : node.scalar_like(scores, 0);
-  const ValueId column = node.add("Expand", {sinks, node.concat({node.shape(scores, 0, 3), node.list({1})})});
-  return node.slice(node.add("Softmax", {node.concat({scores, column}, 3)}), 3, 0, -1);
-}
-
-// For a soft cap or sinks, which the core op does not offer. A group's queries become rows of one product.
-ValueId attend_in_steps(Lowering& node, AttentionParts& parts, std::optional<double> given_scale,
-                        bool has_sinks) {
-  const double scale = parts.settle_scale(given_scale);
-  const auto product = [&](ValueId left, ValueId right) {
-    const ValueId sizes = node.concat({node.shape(right, 0, 2), node.list({-1}), node.shape(left, 3)});
-    const ValueId result = node.add("MatMul", {node.reshape(node.widen(left), sizes), node.widen(right)});
-    return node.reshape(result, node.concat({node.shape(left, 0, 3), node.shape(right, 3)}));
-  };
-  ValueId scores = node.with_scalar("Mul", product(parts.q, node.transpose(parts.k, {0, 1, 3, 2})), scale);
-  if (const double cap = node.real("softcap", 0); cap > 0)
-    scores = node.with_scalar("Mul", node.add("Tanh", {node.with_scalar("Div", scores, cap)}), cap);
-  scores = node.add("Add", {scores, node.widen(parts.mask)});
-  const ValueId probabilities = has_sinks ? softmax_with_sinks(node, scores) : node.add("Softmax", {scores});
-  return node.cast(product(probabilities, parts.v), node.dtype(parts.q));
+ValueId sinks(Lowering& node) {
+  if (!node.has(kSinks))
+    return node.integer("smooth_softmax", 0) == 1 ? node.scalar(DType::kF32, 0) : kNoValue;
+  return node.unsqueeze(shaped_input(node, kSinks, "head_sink", {node.list({node.integer("num_heads")})}),
+                        {1, 2});
 }
 
 ValueId attend(Lowering& node, AttentionParts& parts, const GroupQueryCache& cache) {
   const bool causal = node.flag("causal", true);
+  node.require(node.integer("causal", 1) == int64_t{causal}, "causal must be 0 or 1");
   const int64_t window = node.integer("local_window_size", -1);
   node.require(window == -1 || (window > 0 && causal),
                "local_window_size must be -1 or, with causal, positive");
-  const bool has_sinks = node.has(kSinks) || node.integer("smooth_softmax", 0) == 1;
-  const bool in_steps = has_sinks || node.real("softcap", 0) > 0;
+  const AttentionParts::Extras extras{.soft_cap = node.real("softcap", 0), .sinks = sinks(node)};
+  const bool in_steps = extras.sinks != kNoValue || extras.soft_cap > 0;
   const DType dtype = node.dtype(parts.q);
   parts.add_mask(in_steps || window > 0 ? cache.mask(dtype, causal, window)
                                         : cache.padding_mask(dtype, causal));
-  if (node.has(kBias)) parts.add_mask(node.first(node.input(kBias), 3, node.size(parts.k, 2)));
-  const std::optional<double> scale =
-      node.real("scale", 0) == 0 ? std::nullopt : std::optional(node.real("scale"));
-  if (in_steps) return attend_in_steps(node, parts, scale, has_sinks);
+  if (node.has(kBias)) parts.add_bias(node.input(kBias));
+  if (in_steps) return parts.attend_in_steps(nonzero_scale(node), extras).result;
   parts.ends_together = true;
-  return parts.attend(scale, causal, true);
+  return parts.attend(nonzero_scale(node), causal, true);
 }
 
 void lower_group_query_attention(Lowering& node) {
   refuse_unsupported(node);
   AttentionParts parts = split_operands(node);
-  const GroupQueryCache cache(node, node.input(kLastKeys), node.input(kTotal), shared_size(node, parts.k, 2));
+  check_operands(node, parts);
+  const GroupQueryCache cache(node, node.input(kLastKeys), node.input(kTotal), shared_size(node, parts.q, 2),
+                              shared_size(node, parts.k, 2));
   if (node.has(kQueryNorm) || node.has(kKeyNorm)) {
     parts.q = normalise_heads(node, parts.q, kQueryNorm, "q_norm_epsilon");
     parts.k = normalise_heads(node, parts.k, kKeyNorm, "k_norm_epsilon");

@@ -48,6 +48,11 @@ ValueId checked_starts(Composer& graph, const Operands& operands) {
                  "total_sequence_length is too small; it must cover the new tokens and each seqlens_k + 1");
   expect_at_most(starts, graph.size(operands[0], 2),
                  "seqlens_k counts more earlier tokens than the past holds");
+  const ValueId added = graph.size(operands[1], 2);
+  expect_at_most(operands[3], graph.add("Add", {graph.size(operands[0], 2), added}),
+                 "total_sequence_length counts more tokens than the past and the new keys hold");
+  expect_at_most(added, graph.add("Where", {graph.add("Equal", {operands[3], added}), added, operands[4]}),
+                 "seqlens_k is too small for the new tokens; only a first prompt may be padded");
   return starts;
 }
 
@@ -75,6 +80,11 @@ ValueId scattered(Composer& graph, const Operands& operands) {
                    {{"axis", int64_t{2}}});
 }
 
+// A first prompt may be padded, and is then longer than its item.
+ValueId earlier_count(Composer& graph, ValueId lengths, ValueId added) {
+  return graph.with_scalar("Max", graph.add("Sub", {lengths, added}), 0);
+}
+
 // The operands are the positions, the lengths and the total.
 ValueId make_mask(Composer& graph, const Operands& operands, DType dtype, bool causal, int64_t window) {
   const ValueId keys = graph.iota(operands[2]);
@@ -90,13 +100,15 @@ ValueId make_mask(Composer& graph, const Operands& operands, DType dtype, bool c
 
 }  // namespace
 
-GroupQueryCache::GroupQueryCache(Composer& graph, ValueId last_keys, ValueId total, ValueId tokens)
+GroupQueryCache::GroupQueryCache(Composer& graph, ValueId last_keys, ValueId total, ValueId tokens,
+                                 ValueId new_keys)
     : graph_(graph),
       total_(graph.reshape(graph.cast(total, DType::kI64), graph.list({}))),
       lengths_(graph.with_scalar("Add", graph.reshape_to(graph.cast(last_keys, DType::kI64), {-1}), 1)),
-      // A first prompt may be padded, and is then longer than its item.
-      starts_(graph.with_scalar("Max", graph.add("Sub", {lengths_, tokens}), 0)),
-      positions_(graph.add("Add", {graph.unsqueeze(starts_, {1}), graph.iota(tokens)})) {
+      starts_(earlier_count(graph, lengths_, new_keys)),
+      positions_(graph.add(
+          "Add", {graph.unsqueeze(earlier_count(graph, lengths_, tokens), {1}), graph.iota(tokens)})),
+      is_first_prompt_(graph.add("Equal", {total_, tokens})) {
   const ValueId misfits = graph.add("Abs", {graph.add("Sub", {lengths_, total_})});
   is_full_ = graph.with_scalar("Equal", graph.reduce("ReduceMax", misfits, {0}, false), 0);
 }

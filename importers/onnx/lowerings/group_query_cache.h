@@ -11,11 +11,14 @@ namespace npurt::onnx {
 
 class GroupQueryCache {
  public:
-  // `last_keys` and `total` are the op's seqlens_k and total_sequence_length; `tokens` counts the new ones.
-  GroupQueryCache(Composer& graph, ValueId last_keys, ValueId total, ValueId tokens);
+  // `last_keys` and `total` are the op's seqlens_k and total_sequence_length; `tokens` counts the new ones,
+  // and `new_keys` their keys, of which a layer that shares another's cache has none.
+  GroupQueryCache(Composer& graph, ValueId last_keys, ValueId total, ValueId tokens, ValueId new_keys);
 
   // Of the new tokens, as [B, S].
   ValueId positions() const { return positions_; }
+  // A bool: whether there are no earlier tokens.
+  ValueId is_first_prompt() const { return is_first_prompt_; }
   // `past` [B, heads, P, D] with `added` [B, heads, S, D] in its place, and then zeros up to max(P, total).
   ValueId present(ValueId past, ValueId added) const;
   // The part of that in which any item has keys.
@@ -31,8 +34,9 @@ class GroupQueryCache {
   Composer& graph_;
   ValueId total_;
   ValueId lengths_;  // [B], with the new tokens.
-  ValueId starts_;   // [B], without them.
+  ValueId starts_;   // [B], without the new keys.
   ValueId positions_;
+  ValueId is_first_prompt_;
   ValueId is_full_;  // Whether every length is the total. It is the same node for all layers.
 };
 

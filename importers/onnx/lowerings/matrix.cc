@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "importers/onnx/lowering.h"
+#include "importers/onnx/lowerings/expectations.h"
 
 namespace npurt::onnx {
 namespace {
@@ -17,27 +18,38 @@ ValueId scaled(Lowering& node, ValueId value, std::string_view attribute) {
   return node.with_scalar("Mul", value, factor);
 }
 
-void lower_gemm(Lowering& node) {
-  const auto operand = [&](int input, std::string_view transposed) {
-    const ValueId value = node.input(input);
+// With `rows_first`, the matrices' rows come from the first axis. A vector stays as it is.
+ValueId reordered(Lowering& node, ValueId value, bool transposed, bool rows_first) {
+  if ((!transposed && !rows_first) || node.rank(value) < 2) return value;
+  Shape order(node.rank(value));
+  std::iota(order.begin(), order.end(), 0);
+  if (rows_first) std::rotate(order.begin(), order.begin() + 1, order.end() - 1);
+  if (transposed) std::reverse(order.end() - 2, order.end());
+  return node.transpose(value, order);
+}
+
+// Since opset 29, A may have any rank from 1 on.
+ValueId gemm_operand(Lowering& node, int input, bool transposed) {
+  ValueId value = node.input(input);
+  if (input == 1 || node.opset() < 29) {
     node.require(node.known_rank(value).value_or(2) == 2, "input {} must be a matrix", input);
-    return node.flag(transposed) ? node.transpose(value, {1, 0}) : value;
-  };
-  const ValueId y = scaled(node, node.add("MatMul", {operand(0, "transA"), operand(1, "transB")}), "alpha");
-  if (!node.has(2) || node.real("beta", 1) == 0) return node.result(y);
-  node.require(node.known_rank(node.input(2)).value_or(2) <= 2, "the bias has more than two axes");
-  node.result(node.add("Add", {y, scaled(node, node.input(2), "beta")}));
+    value = expect_rank(node, value, input == 0 ? "A" : "B", 2);
+    return transposed ? node.transpose(value, {1, 0}) : value;
+  }
+  return reordered(node, value, transposed, false);
+}
+
+void lower_gemm(Lowering& node) {
+  const ValueId product = node.add(
+      "MatMul", {gemm_operand(node, 0, node.flag("transA")), gemm_operand(node, 1, node.flag("transB"))});
+  ValueId y = scaled(node, product, "alpha");
+  if (node.has(2) && node.real("beta", 1) != 0) y = node.add("Add", {y, scaled(node, node.input(2), "beta")});
+  node.result(expect_broadcast(node, y, "the bias C", node.optional_input(2), {node.shape(product)}));
 }
 
 void lower_fused_matmul(Lowering& node) {
   const auto operand = [&](int input, bool transposed, bool rows_first) {
-    const ValueId value = node.input(input);
-    if ((!transposed && !rows_first) || node.rank(value) < 2) return value;
-    Shape order(node.rank(value));
-    std::iota(order.begin(), order.end(), 0);
-    if (rows_first) std::rotate(order.begin(), order.begin() + 1, order.end() - 1);
-    if (transposed) std::reverse(order.end() - 2, order.end());
-    return node.transpose(value, order);
+    return reordered(node, node.input(input), transposed, rows_first);
   };
   const ValueId product = node.add("MatMul", {operand(0, node.flag("transA"), node.flag("transBatchA")),
                                               operand(1, node.flag("transB"), node.flag("transBatchB"))});

@@ -1,11 +1,14 @@
 // ONNX Runtime's forms of GELU.
 #include "importers/onnx/lowering.h"
+#include "importers/onnx/lowerings/expectations.h"
 
 namespace npurt::onnx {
 namespace {
 
 void lower_biased_gelu(Lowering& node) {
-  const ValueId x = node.has(1) ? node.add("Add", {node.input(0), node.input(1)}) : node.input(0);
+  ValueId x = node.input(0);
+  if (node.has(1) || node.op() == "BiasGelu")
+    x = node.add("Add", {x, shaped_input(node, 1, "the bias", {node.size_list(x, -1)})});
   node.result(node.add(node.op() == "FastGelu" ? "GeluTanh" : "Gelu", {x}));
 }
 

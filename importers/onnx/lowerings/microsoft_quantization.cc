@@ -35,7 +35,8 @@ void lower_unary(Lowering& node) {
   if (node.flag("channels_last")) {
     node.refuse("channels_last is not supported; use the model as it was before optimisation");
   }
-  const int opset = node.integer("opset", 13) < 13 ? 12 : 13;  // Which meaning Softmax has.
+  // Softmax flattens its axes before opset 13, but this op's default axis is always the last.
+  const int opset = node.integer("opset", 13) < 13 && node.has_attribute("axis") ? 12 : 13;
   quantized_result(node, node.lower_as(float_op(node), {real_input(node, 0)}, {}, opset)[0], 3);
 }
 

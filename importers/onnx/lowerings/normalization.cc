@@ -1,6 +1,7 @@
 // The normalisations. Scales and biases are plain Mul and Add nodes.
 #include "importers/onnx/lowering.h"
 #include "importers/onnx/lowerings/along_axes.h"
+#include "importers/onnx/lowerings/expectations.h"
 
 namespace npurt::onnx {
 namespace {
@@ -48,15 +49,21 @@ void lower_batch_normalization(Lowering& node) {
       node.refuse("its statistics are outputs, as in training; export it for inference");
   }
   const ValueId x = node.widen(node.input(0));
-  const auto parameter = [&](int input) { return node.cast(node.input(input), node.dtype(x)); };
+  // Without `spatial` there are parameters for every element of an item, though MXNet exports vectors there.
+  const bool per_element = !node.flag("spatial", true) && node.known_rank(node.input(1)) != 1;
+  const bool has_channels = node.known_rank(x) != 1;
+  const ValueId sizes =
+      !has_channels ? node.list({1}) : (per_element ? node.shape(x, 1) : node.size_list(x, 1));
+  const auto parameter = [&](int input) {
+    return node.cast(shaped_input(node, input, fmt::format("input {}", input), {sizes}), node.dtype(x));
+  };
   Moments used{parameter(3), parameter(4)};
   if (training) used = training_moments(node, x, used);
   const ValueId deviation =
       node.add("Sqrt", {node.with_scalar("Add", used.variance, node.real("epsilon", kOnnxEpsilon))});
   const ValueId scale = node.add("Div", {parameter(1), deviation});
   const ValueId shift = node.add("Sub", {parameter(2), node.add("Mul", {used.mean, scale})});
-  // Without `spatial` there are parameters for every element of an item, and a vector has one channel.
-  const bool per_channel = node.flag("spatial", true) && node.known_rank(x) != 1;
+  const bool per_channel = has_channels && !per_element;
   const auto aligned = [&](ValueId value) { return per_channel ? along_axis(node, value, x, 1) : value; };
   const ValueId y = node.add("Add", {node.add("Mul", {x, aligned(scale)}), aligned(shift)});
   node.result(node.cast(y, node.dtype(node.input(0))));
@@ -72,7 +79,10 @@ ValueId scale_channels(Lowering& node, ValueId x) {
 }
 
 void lower_instance_normalization(Lowering& node) {
-  node.result(scale_channels(node, standardize_from_axis_2(node, node.input(0))));
+  ValueId x = node.input(0);
+  x = expect_shape(node, x, "the scale", node.input(1), {node.size_list(x, 1)});
+  x = expect_shape(node, x, "the bias", node.input(2), {node.size_list(x, 1)});
+  node.result(scale_channels(node, standardize_from_axis_2(node, x)));
 }
 
 // Until opset 21 the scale and the bias have one entry for each group, not for each channel.
@@ -112,15 +122,31 @@ void set_statistics(Lowering& node, const Norm& norm, ValueId x, int last) {
 void lower_layer_norm(Lowering& node) {
   const Norm norm{node.op() == "LayerNormalization", node.integer("axis", -1),
                   node.real("epsilon", kOnnxEpsilon)};
-  node.result(plus_optional(node, normalize(node, norm, node.input(0), node.input(1)), 2));
+  ValueId x = node.input(0);
+  x = expect_broadcast(node, x, "the scale", node.input(1), {node.shape(x)});
+  x = expect_broadcast(node, x, "the bias", node.optional_input(2), {node.shape(x)});
+  node.result(plus_optional(node, normalize(node, norm, x, node.input(1)), 2));
   set_statistics(node, norm, node.input(0), norm.centred ? 2 : 1);
+}
+
+// `x`, provided that those of the inputs from `first` to `last` that are given are vectors along its last
+// axis.
+ValueId expect_vectors(Lowering& node, ValueId x, int first, int last) {
+  const ValueId width = node.size_list(x, -1);
+  for (int input = first; input <= last; ++input)
+    x = expect_shape(node, x, fmt::format("input {}", input), node.optional_input(input), {width});
+  return x;
 }
 
 void lower_skip_layer_norm(Lowering& node) {
   const Norm norm{node.op() == "SkipLayerNormalization", -1, node.real("epsilon", kMicrosoftEpsilon)};
+  ValueId skip = expect_vectors(node, node.input(1), 2, 4);
+  // Only its batch may be broadcast.
+  skip = expect_broadcast(node, skip, "skip", skip, {node.shape(node.input(0))});
+  skip = expect_sizes(node, skip, "the last two sizes of skip", node.shape(skip, -2),
+                      {node.shape(node.input(0), -2)});
   // The bias comes first, next to the matrix product that it belongs to.
-  const ValueId sum =
-      node.add("Add", {plus_optional(node, node.input(0), norm.centred ? 4 : 3), node.input(1)});
+  const ValueId sum = node.add("Add", {plus_optional(node, node.input(0), norm.centred ? 4 : 3), skip});
   const ValueId y = normalize(node, norm, sum, node.input(2));
   node.result(norm.centred ? plus_optional(node, y, 3) : y);
   set_statistics(node, norm, sum, 2);
@@ -128,11 +154,23 @@ void lower_skip_layer_norm(Lowering& node) {
 }
 
 void lower_embed_layer_norm(Lowering& node) {
-  const ValueId tokens = node.input(0);
-  const ValueId positions = node.has(8) ? node.input(8) : node.iota(node.size(tokens, 1));
-  ValueId sum = node.add(
-      "Add", {node.add("Gather", {node.input(2), tokens}), node.add("Gather", {node.input(3), positions})});
-  if (node.has(1)) sum = node.add("Add", {sum, node.add("Gather", {node.input(4), node.input(1)})});
+  const ValueId tokens = expect_rank(node, node.input(0), "input_ids", 2);
+  const ValueId width = node.size_list(node.input(2), 1);
+  const auto embed = [&](int table, ValueId ids) {
+    return look_up(node, shaped_input(node, table, "an embedding table", {any_size(node), width}), ids);
+  };
+  const auto given_ids = [&](int input, std::string_view role, ValueId batch) {
+    return shaped_input(node, input, role, {batch, node.size_list(tokens, 1)});
+  };
+  const ValueId batch = node.size_list(tokens, 0);
+  const ValueId positions =
+      node.has(8) ? given_ids(8, "position_ids", any_size(node)) : node.iota(node.size(tokens, 1));
+  ValueId sum = node.add("Add", {embed(2, tokens), embed(3, positions)});
+  if (node.has(1)) sum = node.add("Add", {sum, embed(4, given_ids(1, "segment_ids", batch))});
+  sum = expect_broadcast(node, sum, "position_ids", positions, {node.shape(tokens)});
+  sum = node.reshape(sum, node.concat({node.shape(tokens), width}));  // Later ops then know these sizes.
+  sum = expect_shape(node, expect_vectors(node, sum, 5, 6), "the mask", node.optional_input(7),
+                     {node.shape(tokens)});
   const Norm norm{true, -1, node.real("epsilon", kMicrosoftEpsilon)};
   node.result(plus_optional(node, normalize(node, norm, sum, node.input(5)), 6));
   node.set_output(2, sum);
@@ -158,7 +196,8 @@ void lower_mean_variance_normalization(Lowering& node) {
   const ValueId x = node.widen(node.input(0));
   const Moments stats =
       moments(node, x, node.list(node.has_attribute("axes") ? node.integers("axes") : Shape{0, 2, 3}));
-  const ValueId deviation = node.with_scalar("Add", node.add("Sqrt", {stats.variance}), 1e-9);
+  const ValueId deviation =
+      node.with_scalar("Add", node.add("Sqrt", {stats.variance}), node.real("epsilon", 1e-9F));
   node.result(
       node.cast(node.add("Div", {node.add("Sub", {x, stats.mean}), deviation}), node.dtype(node.input(0))));
 }
@@ -192,7 +231,7 @@ std::vector<LoweringDef> normalization_lowerings() {
       {"LayerNormalization", "axis epsilon stash_type", lower_layer_norm},
       {"LpNormalization", "axis p", lower_lp_normalization},
       {"LRN", "alpha beta bias size", lower_lrn},
-      {"MeanVarianceNormalization", "axes", lower_mean_variance_normalization},
+      {"MeanVarianceNormalization", "axes epsilon", lower_mean_variance_normalization},
       {"RMSNormalization", "axis epsilon stash_type", lower_layer_norm},
       // ONNX Runtime's own op, which its optimiser puts in the default domain.
       {"SimplifiedLayerNormalization", "axis epsilon stash_type", lower_layer_norm},

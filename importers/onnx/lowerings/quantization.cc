@@ -8,6 +8,7 @@
 #include "formats/element.h"
 #include "graph/ops/integer_products.h"
 #include "importers/onnx/lowerings/along_axes.h"
+#include "importers/onnx/lowerings/expectations.h"
 #include "importers/onnx/lowerings/scaled_weights.h"
 
 namespace npurt::onnx {
@@ -32,7 +33,13 @@ ValueId parameter(Lowering& node, int input, DType dtype, ValueId x, int64_t axi
                  "input {} does not have one entry for each block", input);
     return repeat_each(node, value, axis, node.index(block), node.size(x, axis));
   }
-  return node.known_rank(value).value_or(1) == 1 ? along_axis(node, value, x, axis) : value;
+  if (node.known_rank(value).value_or(1) != 1) {
+    node.require(node.op().find("MatMul") != std::string_view::npos,
+                 "without block_size, input {} must be a scalar or a vector", input);
+    return value;
+  }
+  const std::string role = fmt::format("input {}", input);
+  return along_axis(node, expect_broadcast(node, value, role, value, {node.size_list(x, axis)}), x, axis);
 }
 
 bool is_zero(const Lowering& node, ValueId value) {

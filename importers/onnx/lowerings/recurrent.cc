@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "importers/onnx/lowering.h"
+#include "importers/onnx/lowerings/expectations.h"
 
 namespace npurt::onnx {
 namespace {
@@ -90,16 +91,37 @@ std::vector<ValueId> run_direction(Lowering& node, const Cell& cell, ValueId x, 
                         std::move(attributes), 1 + cell.states);
 }
 
+// Input 0, provided that all inputs have the sizes that `directions` and hidden_size call for.
+ValueId checked_input(Lowering& node, const Cell& cell, int64_t directions) {
+  ValueId x = expect_rank(node, node.input(0), "X", 3);
+  const ValueId hidden = node.has_attribute("hidden_size") ? node.list({node.integer("hidden_size")})
+                                                           : node.size_list(node.input(2), 2);
+  node.require(node.integer("hidden_size", 1) > 0, "hidden_size must be positive");
+  const auto times = [&](int64_t factor) { return node.add("Mul", {hidden, node.index(factor)}); };
+  const auto expect = [&](int input, std::string_view role, SizeLists sizes, int direction_axis = 0) {
+    sizes.insert(sizes.begin() + direction_axis, node.list({directions}));
+    x = expect_shape(node, x, role, node.optional_input(input), std::move(sizes));
+  };
+  const ValueId any = any_size(node);
+  expect(1, "W", {times(cell.gates), any});
+  expect(2, "R", {times(cell.gates), hidden});
+  expect(3, "B", {times(2 * cell.gates)});
+  expect(5, "initial_h", {any, hidden}, node.flag("layout") ? 1 : 0);
+  expect(6, "initial_c", {any, hidden}, node.flag("layout") ? 1 : 0);
+  expect(7, "P", {times(3)});
+  return x;
+}
+
 template <const Cell& kCell>
 void lower_recurrence(Lowering& node) {
   const std::string direction = node.text("direction", "forward");
   node.require(direction == "forward" || direction == "reverse" || direction == "bidirectional",
                "direction '{}' is none of forward, reverse, bidirectional", direction);
   const int64_t directions = direction == "bidirectional" ? 2 : 1;
-  node.require(node.known_size(node.input(1), 0).value_or(directions) == directions,
-               "the weights are not for {} directions", directions);
   const bool batch_first = node.flag("layout");
-  const ValueId x = batch_first ? node.transpose(node.input(0), {1, 0, 2}) : node.input(0);
+  node.require(node.integer("layout", 0) == int64_t{batch_first}, "layout must be 0 or 1");
+  ValueId x = checked_input(node, kCell, directions);
+  if (batch_first) x = node.transpose(x, {1, 0, 2});
 
   std::vector<std::vector<ValueId>> outputs(1 + kCell.states);
   for (int64_t index = 0; index < directions; ++index) {

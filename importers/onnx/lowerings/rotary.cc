@@ -4,6 +4,7 @@
 #include "base/checked.h"
 #include "graph/ops/rotary.h"
 #include "importers/onnx/lowerings/attention_parts.h"
+#include "importers/onnx/lowerings/expectations.h"
 #include "importers/onnx/npurt_domain.h"
 
 namespace npurt::onnx {
@@ -33,10 +34,16 @@ void lower_rotary_embedding(Lowering& node) {
   const ValueId x = merged ? split_hidden(node, node.input(0), node.integer("num_heads")) : node.input(0);
   const int64_t head_axis = merged ? 2 : 1;
   const Angles given{node.input(1), node.input(2)};
-  finish(node, merged, x,
-         node.has(3)
-             ? look_up_angles(node, given, node.input(3), head_axis)
-             : Angles{node.unsqueeze(given.cos, {head_axis}), node.unsqueeze(given.sin, {head_axis})});
+  const SizeLists tokens{node.size_list(x, 0), node.size_list(x, merged ? 1 : 2)};
+  const auto for_each_token = [&](ValueId angles) {
+    const ValueId checked =
+        expect_broadcast(node, angles, "the angles", angles, {tokens[0], tokens[1], any_size(node)});
+    return node.unsqueeze(expect_rank(node, checked, "the angles", 3), {head_axis});
+  };
+  if (!node.has(3)) return finish(node, merged, x, {for_each_token(given.cos), for_each_token(given.sin)});
+  const ValueId positions = node.input(3);
+  finish(node, merged, expect_broadcast(node, x, "position_ids", positions, tokens),
+         look_up_angles(node, given, expect_rank(node, positions, "position_ids", 2), head_axis));
 }
 
 void lower_microsoft_rotary_embedding(Lowering& node) {
@@ -45,7 +52,7 @@ void lower_microsoft_rotary_embedding(Lowering& node) {
   ValueId x = node.input(0);
   const bool merged = node.known_rank(x).value_or(3) == 3;
   node.require(merged || node.rank(x) == 4, "input 0 must have rank 3 or 4");
-  if (merged && rotated_size(node) > 0) {
+  if (merged && (rotated_size(node) > 0 || node.integer("num_heads", 0) > 0)) {
     x = split_hidden(node, x, node.integer("num_heads"));
   } else if (merged) {
     x = node.reshape_to(x, {0, 0, -1, checked_mul(2, node.fixed_size(node.input(2), 1))});
@@ -56,6 +63,9 @@ void lower_microsoft_rotary_embedding(Lowering& node) {
     positions = node.unsqueeze(
         node.add("Add", {node.iota(shared_size(node, x, merged ? 1 : 2)), node.reshape_to(positions, {1})}),
         {0});
+  } else {
+    x = expect_shape(node, x, "position_ids", positions,
+                     {node.size_list(x, 0), node.size_list(x, merged ? 1 : 2)});
   }
   finish(node, merged, x, look_up_angles(node, {node.input(2), node.input(3)}, positions, merged ? 2 : 1));
 }
@@ -73,8 +83,10 @@ ValueId rotate(Lowering& node, ValueId x, Angles angles, int64_t rotated, bool i
 }
 
 Angles look_up_angles(Lowering& node, Angles tables, ValueId positions, int64_t head_axis) {
+  tables.cos = expect_rank(node, tables.cos, "cos_cache", 2);
+  tables.sin = expect_shape(node, tables.sin, "sin_cache", tables.sin, {node.shape(tables.cos)});
   const auto rows = [&](ValueId table) {
-    return node.unsqueeze(node.add("Gather", {table, positions}), {head_axis});
+    return node.unsqueeze(look_up(node, table, positions), {head_axis});
   };
   return {rows(tables.cos), rows(tables.sin)};
 }

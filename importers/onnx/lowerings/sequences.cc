@@ -1,10 +1,12 @@
 // Splitting, sequences and optionals. A sequence stays a list of tensors while its length and the
 // positions used are known at conversion, and is packed from then on.
+#include <numeric>
 #include <utility>
 
 #include "base/checked.h"
 #include "formats/element.h"
 #include "importers/onnx/lowering.h"
+#include "importers/onnx/lowerings/expectations.h"
 #include "importers/onnx/packed_sequence.h"
 
 namespace npurt::onnx {
@@ -13,8 +15,16 @@ namespace {
 // Each listed part costs nodes.
 constexpr int64_t kMaxListed = 1 << 12;
 
-std::vector<ValueId> split_fixed(Lowering& node, int64_t axis, const Shape& lengths) {
+// The input, provided that the parts' lengths, whose sum is the list `total`, cover the axis.
+ValueId covered_input(Lowering& node, int64_t axis, ValueId total) {
   const ValueId x = node.input(0);
+  return expect_sizes(node, x, "the sum of the parts' lengths", total, {node.size_list(x, axis)});
+}
+
+std::vector<ValueId> split_fixed(Lowering& node, int64_t axis, const Shape& lengths) {
+  const int64_t total = std::accumulate(lengths.begin(), lengths.end(), int64_t{0},
+                                        [](int64_t a, int64_t b) { return checked_add(a, b); });
+  const ValueId x = covered_input(node, axis, node.list({total}));
   std::vector<ValueId> parts;
   int64_t start = 0;
   for (const int64_t length : lengths) {
@@ -22,22 +32,25 @@ std::vector<ValueId> split_fixed(Lowering& node, int64_t axis, const Shape& leng
     const int64_t end = checked_add(start, length);
     parts.push_back(node.slice(x, axis, std::exchange(start, end), end));
   }
-  node.require(node.known_size(x, axis).value_or(start) == start, "the parts add up to {}, not to the axis",
-               start);
   return parts;
 }
 
 // `lengths` lists `count` lengths.
 std::vector<ValueId> split_by(Lowering& node, int64_t axis, ValueId lengths, int64_t count) {
-  node.require(node.known_size(lengths, 0).value_or(count) == count, "there must be {} lengths", count);
+  lengths = expect_shape(node, node.cast(lengths, DType::kI64), "the list of lengths", lengths,
+                         {node.list({count})});
   if (const std::optional<Tensor> known = node.known_tensor(lengths))
     return split_fixed(node, axis, to_ints(*known));
+  std::vector<ValueId> bounds{node.list({0})};
+  for (int64_t part = 0; part < count; ++part)
+    bounds.push_back(node.add("Add", {bounds.back(), node.slice(lengths, 0, part, part + 1)}));
+  const ValueId x = covered_input(node, axis, bounds.back());
   std::vector<ValueId> parts;
-  ValueId start = node.list({0});
-  for (int64_t part = 0; part < count; ++part) {
-    const ValueId end =
-        node.add("Add", {start, node.cast(node.slice(lengths, 0, part, part + 1), DType::kI64)});
-    parts.push_back(node.slice_between(node.input(0), axis, std::exchange(start, end), end));
+  for (int64_t i = 0; i < count; ++i) {
+    // A slice would count a negative bound from the end.
+    const ValueId part = node.slice_between(x, axis, bounds[i], bounds[i + 1]);
+    parts.push_back(expect_sizes(node, part, "a part's length", node.slice(lengths, 0, i, i + 1),
+                                 {node.size_list(part, axis)}));
   }
   return parts;
 }
@@ -50,7 +63,7 @@ Shape chunk_lengths(int64_t size, int64_t length, int64_t count) {
 }
 
 std::vector<ValueId> split_evenly(Lowering& node, int64_t axis, int64_t count) {
-  const ValueId x = node.input(0);
+  ValueId x = node.input(0);
   if (const std::optional<int64_t> size = node.known_size(x, axis)) {
     node.require(node.has_attribute("num_outputs") || *size % count == 0, "{} parts do not divide {}", count,
                  *size);
@@ -59,6 +72,7 @@ std::vector<ValueId> split_evenly(Lowering& node, int64_t axis, int64_t count) {
   const ValueId rounded_up = node.add("Add", {node.size_list(x, axis), node.index(count - 1)});
   const ValueId length = node.add("Div", {rounded_up, node.index(count)});
   const auto bound = [&](int64_t part) { return node.add("Mul", {length, node.index(part)}); };
+  if (!node.has_attribute("num_outputs")) x = covered_input(node, axis, bound(count));
   std::vector<ValueId> parts;
   for (int64_t part = 0; part < count; ++part) {
     const ValueId start = bound(part);
@@ -72,6 +86,7 @@ void lower_split(Lowering& node) {
   const int64_t axis = node.integer("axis", 0);
   const int count = node.output_count();
   node.require(node.integer("num_outputs", count) == count, "num_outputs differs from the number of outputs");
+  node.require(!node.has_attribute("num_outputs") || !node.has(1), "give either num_outputs or the lengths");
   const Shape listed = node.integers("split");
   const ValueId lengths = listed.empty() ? node.optional_input(1) : node.list(listed);
   node.set_outputs(lengths == kNoValue ? split_evenly(node, axis, count)
@@ -89,8 +104,9 @@ void lower_split_to_sequence(Lowering& node) {
   const ValueId given = node.has(1) ? node.cast(node.input(1), DType::kI64) : node.index(1);
   if (node.rank(given) > 0) {
     const std::optional<int64_t> count = node.known_size(given, 0);
-    if (!count || *count == 0 || *count > kMaxListed) return split_packed(node, axis, given, true);
-    return node.set_operand(0, Operand::of(split_by(node, axis, given, *count)));
+    if (count && *count > 0 && *count <= kMaxListed)
+      return node.set_operand(0, Operand::of(split_by(node, axis, given, *count)));
+    return split_packed(node, axis, expect_not_negative(node, given, "the parts' lengths"), true);
   }
   const std::optional<int64_t> length = node.known_integer(given);
   // The specification ignores keepdims beside a length, but PyTorch's unbind relies on it, as ONNX Runtime

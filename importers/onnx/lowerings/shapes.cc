@@ -1,6 +1,7 @@
 // Constants, and the ops that read, change or rearrange a tensor's axes.
 #include "formats/element.h"
 #include "importers/onnx/lowering.h"
+#include "importers/onnx/lowerings/expectations.h"
 
 namespace npurt::onnx {
 namespace {
@@ -31,6 +32,9 @@ void lower_constant_of_shape(Lowering& node) {
 void lower_size(Lowering& node) {
   node.result(node.reduce("ReduceProd", node.shape(node.input(0)), {}, false));
 }
+
+// The core op computes each element in float64, which meets any stash_type.
+void lower_range(Lowering& node) { node.result(node.add("Range", node.inputs())); }
 
 // A list that older opsets hold in an attribute, and newer ones in an input.
 ValueId list_operand(Lowering& node, std::string_view attribute, int input) {
@@ -63,7 +67,8 @@ void lower_center_crop_pad(Lowering& node) {
   const ValueId x = node.input(0);
   const ValueId axes = node.has_attribute("axes") ? node.list(node.integers("axes")) : kNoValue;
   const ValueId sizes = axes == kNoValue ? node.shape(x) : node.add("Gather", {node.shape(x), axes});
-  const ValueId growth = node.add("Sub", {node.cast(node.input(1), DType::kI64), sizes});
+  const ValueId growth = node.add(
+      "Sub", {node.cast(shaped_input(node, 1, "the target", {node.shape(sizes)}), DType::kI64), sizes});
   const ValueId before = node.with_scalar("Div", growth, 2);
   node.result(node.add("Pad", {x, node.concat({before, node.add("Sub", {growth, before})}), kNoValue, axes}));
 }
@@ -90,13 +95,17 @@ void regroup(Lowering& node, std::vector<ValueId> split, std::vector<int64_t> pe
   node.result(node.reshape(node.transpose(parts, std::move(perm)), node.concat(std::move(joined))));
 }
 
+bool has_depth_first(const Lowering& node) {
+  const std::string mode = node.text("mode", "DCR");
+  node.require(mode == "DCR" || mode == "CRD", "there is no mode '{}'", mode);
+  return mode == "DCR";
+}
+
 void lower_depth_to_space(Lowering& node) {
   const auto [n, c, h, w, side, area] = Blocks(node);
   const ValueId depth = node.add("Div", {c, area});
   const std::vector<ValueId> joined{n, depth, node.add("Mul", {h, side}), node.add("Mul", {w, side})};
-  const std::string mode = node.text("mode", "DCR");
-  if (mode == "DCR") return regroup(node, {n, side, side, depth, h, w}, {0, 3, 4, 1, 5, 2}, joined);
-  node.require(mode == "CRD", "there is no mode '{}'", mode);
+  if (has_depth_first(node)) return regroup(node, {n, side, side, depth, h, w}, {0, 3, 4, 1, 5, 2}, joined);
   regroup(node, {n, depth, side, side, h, w}, {0, 1, 4, 2, 5, 3}, joined);
 }
 
@@ -104,7 +113,8 @@ void lower_space_to_depth(Lowering& node) {
   const auto [n, c, h, w, side, area] = Blocks(node);
   const ValueId rows = node.add("Div", {h, side});
   const ValueId columns = node.add("Div", {w, side});
-  regroup(node, {n, c, rows, side, columns, side}, {0, 3, 5, 1, 2, 4},
+  regroup(node, {n, c, rows, side, columns, side},
+          has_depth_first(node) ? Shape{0, 3, 5, 1, 2, 4} : Shape{0, 1, 3, 5, 2, 4},
           {n, node.add("Mul", {c, area}), rows, columns});
 }
 
@@ -121,12 +131,12 @@ std::vector<LoweringDef> shape_lowerings() {
       {"Expand"},
       {"Flatten", "axis"},
       {"Pad", "mode pads value", lower_pad},
-      {"Range"},
+      {"Range", "stash_type", lower_range},
       {"Reshape", "allowzero"},
       {"Shape", "start end"},
       {"Size", "", lower_size},
       {"Slice", "axes starts ends", lower_slice},
-      {"SpaceToDepth", "blocksize", lower_space_to_depth},
+      {"SpaceToDepth", "blocksize mode", lower_space_to_depth},
       {"Squeeze", "axes", lower_with_axes},
       {"Tile"},
       {"Transpose", "perm"},

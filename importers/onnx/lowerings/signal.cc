@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "importers/onnx/lowering.h"
+#include "importers/onnx/lowerings/expectations.h"
 
 namespace npurt::onnx {
 namespace {
@@ -18,8 +19,9 @@ void lower_dft(Lowering& node) {
 // Gathers the overlapping frames, weights them and transforms each.
 void lower_stft(Lowering& node) {
   // ONNX Runtime also takes a real signal without its last axis.
-  const ValueId signal =
-      node.known_rank(node.input(0)) == 2 ? node.unsqueeze(node.input(0), {2}) : node.input(0);
+  const ValueId signal = node.known_rank(node.input(0)) == 2
+                             ? node.unsqueeze(node.input(0), {2})
+                             : expect_rank(node, node.input(0), "the signal", 3);
   const ValueId step = integer_scalar(node, 1);
   const ValueId samples = node.size(signal, 1);
   const ValueId length =
@@ -28,7 +30,10 @@ void lower_stft(Lowering& node) {
   const ValueId starts = node.unsqueeze(node.add("Range", {node.index(0), end, step}), {1});
   ValueId frames =
       node.add("Gather", {signal, node.add("Add", {starts, node.iota(length)})}, {{"axis", int64_t{1}}});
-  if (node.has(2)) frames = node.add("Mul", {frames, node.unsqueeze(node.input(2), {1})});
+  if (node.has(2)) {
+    const ValueId width = node.has(3) ? node.unsqueeze(integer_scalar(node, 3), {0}) : any_size(node);
+    frames = node.add("Mul", {frames, node.unsqueeze(shaped_input(node, 2, "the window", {width}), {1})});
+  }
   node.result(node.add("DFT", {frames}, {{"onesided", node.integer("onesided", 1)}}));
 }
 
@@ -48,8 +53,12 @@ void cosine_window(Lowering& node, const std::vector<double>& terms) {
 }
 
 void lower_blackman_window(Lowering& node) { cosine_window(node, {0.42, -0.5, 0.08}); }
-void lower_hamming_window(Lowering& node) { cosine_window(node, {25.0 / 46, -21.0 / 46}); }
 void lower_hann_window(Lowering& node) { cosine_window(node, {0.5, -0.5}); }
+
+void lower_hamming_window(Lowering& node) {
+  if (node.opset() < 29) return cosine_window(node, {25.0 / 46, -21.0 / 46});
+  cosine_window(node, {node.real("alpha", 0.54F), -node.real("beta", 0.46F)});
+}
 
 void lower_mel_weight_matrix(Lowering& node) {
   node.result(
@@ -62,7 +71,7 @@ std::vector<LoweringDef> signal_lowerings() {
   return {
       {"BlackmanWindow", "output_datatype periodic", lower_blackman_window},
       {"DFT", "axis inverse onesided", lower_dft},
-      {"HammingWindow", "output_datatype periodic", lower_hamming_window},
+      {"HammingWindow", "alpha beta output_datatype periodic", lower_hamming_window},
       {"HannWindow", "output_datatype periodic", lower_hann_window},
       {"MelWeightMatrix", "output_datatype", lower_mel_weight_matrix},
       {"STFT", "onesided", lower_stft},

@@ -1,6 +1,7 @@
 // Convolutions and pools.
 #include "importers/onnx/lowering.h"
 #include "importers/onnx/lowerings/along_axes.h"
+#include "importers/onnx/lowerings/expectations.h"
 
 namespace npurt::onnx {
 namespace {
@@ -58,8 +59,10 @@ void lower_max_unpool(Lowering& node) {
   const ValueId sizes = node.has(2) ? node.input(2) : unpooled_sizes(node, x);
   const ValueId zeros =
       node.add("Expand", {node.scalar_like(x, 0), node.reduce("ReduceProd", sizes, {0}, true)});
+  const ValueId indices =
+      expect_not_negative(node, shaped_input(node, 1, "the indices", {node.shape(x)}), "the indices");
   const ValueId flat =
-      node.add("ScatterElements", {zeros, node.reshape_to(node.input(1), {-1}), node.reshape_to(x, {-1})});
+      node.add("ScatterElements", {zeros, node.reshape_to(indices, {-1}), node.reshape_to(x, {-1})});
   node.result(node.reshape(flat, sizes));
 }
 

@@ -1,6 +1,7 @@
 // Softmax and its kin, and the losses built on them.
 #include "importers/onnx/lowering.h"
 #include "importers/onnx/lowerings/along_axes.h"
+#include "importers/onnx/lowerings/expectations.h"
 
 namespace npurt::onnx {
 namespace {
@@ -35,7 +36,8 @@ void lower_along_axis(Lowering& node) {
 
 ValueId likelihood_loss(Lowering& node, ValueId log_probabilities) {
   const ValueId x = node.widen(log_probabilities);
-  const ValueId given = node.cast(node.input(1), DType::kI64);
+  const ValueId given =
+      node.cast(shaped_input(node, 1, "the labels", {node.size_list(x, 0), node.shape(x, 2)}), DType::kI64);
   const ValueId ignored = node.has_attribute("ignore_index")
                               ? node.add("Equal", {given, node.index(node.integer("ignore_index"))})
                               : kNoValue;
@@ -45,8 +47,11 @@ ValueId likelihood_loss(Lowering& node, ValueId log_probabilities) {
   const ValueId labels = unless_ignored(given);
   const ValueId picked =
       node.squeeze(node.add("GatherElements", {x, node.unsqueeze(labels, {1})}, {{"axis", int64_t{1}}}), {1});
-  const ValueId weights = node.has(2) ? node.add("Gather", {node.widen(node.input(2)), labels})
-                                      : node.add("Expand", {node.scalar_like(x, 1), node.shape(labels)});
+  const ValueId weights =
+      node.has(2)
+          ? node.add("Gather",
+                     {node.widen(shaped_input(node, 2, "the weights", {node.size_list(x, 1)})), labels})
+          : node.add("Expand", {node.scalar_like(x, 1), node.shape(labels)});
   ValueId loss = unless_ignored(node.add("Mul", {node.add("Neg", {picked}), weights}));
 
   const std::string reduction = node.text("reduction", "mean");
