@@ -17,7 +17,8 @@ ROOT = Path(__file__).resolve().parents[2]
 sys.path[:0] = [str(ROOT / "tests/onnx"), str(ROOT / "bench")]
 
 import commands  # noqa: E402
-from model_case import ModelCase, np, onnx  # noqa: E402
+import node_tests  # noqa: E402
+from model_case import ModelCase, as_tensor, np  # noqa: E402
 
 import large_graphs  # noqa: E402
 
@@ -25,16 +26,15 @@ MAX_BYTES = 1 << 14
 SEEDS_OF_A_KIND = 2
 
 
-def with_parameters(folder):
+def with_parameters(case):
     """Makes a node test's axes and sizes constants, which a mutation can then reach."""
-    model = onnx.load(folder / "model.onnx")
-    for index, value in list(enumerate(model.graph.input))[1:]:
-        if value.type.HasField("tensor_type"):
-            tensor = onnx.load_tensor(folder / f"test_data_set_0/input_{index}.pb")
-            tensor.name = value.name
-            if tensor.ByteSize() < 100:
-                model.graph.initializer.append(tensor)
-    return model
+    inputs, _ = case.data_sets[0]
+    for port, array in list(zip(case.model.graph.input, inputs, strict=True))[1:]:
+        tensor = as_tensor(array)
+        tensor.name = port.name
+        if tensor.ByteSize() < 100:
+            case.model.graph.initializer.append(tensor)
+    return case.model
 
 
 def models_of_the_tests():
@@ -49,11 +49,10 @@ def models_of_the_tests():
 
 
 def varied_models():
-    node_tests = Path(onnx.__file__).parent.glob("backend/test/data/node/*")
     counts = {}
     for model in itertools.chain(
         (large_graphs.make(shape, 8) for shape in large_graphs.SHAPES),
-        map(with_parameters, sorted(node_tests)),
+        map(with_parameters, node_tests.selected_cases()),
         models_of_the_tests(),
     ):
         kind = frozenset(

@@ -3,16 +3,15 @@
 import argparse
 import re
 import sys
+import tempfile
+import warnings
 from pathlib import Path
 
 import commands
+from model_case import onnx, write_data_set
 
-commands.skip_without("onnx")
-
-import onnx  # noqa: E402
-
-VERSION = "1.21.0"
-SELECTED = 1591
+VERSION = "1.24.0"
+SELECTED = 2130
 RANDOM_OPS = {
     "Bernoulli",
     "Multinomial",
@@ -30,17 +29,35 @@ def nodes_of(graph):
             yield from nodes_of(attribute.g)
 
 
-def is_selected(folder):
+def is_selected(case):
     """In the default domain, on numeric tensors, with no random numbers or image decoding."""
-    graph = onnx.load(folder / "model.onnx").graph
+    graph = case.model.graph
     for value in [*graph.input, *graph.output]:
         tensor = value.type.tensor_type
         if not value.type.HasField("tensor_type") or tensor.elem_type == onnx.TensorProto.STRING:
             return False
-    return not folder.name.startswith("test_training_dropout") and not any(
+    return not case.name.startswith("test_training_dropout") and not any(
         node.domain not in ("", "ai.onnx") or node.op_type in RANDOM_OPS | {"ImageDecoder"}
         for node in nodes_of(graph)
     )
+
+
+def selected_cases():
+    """onnx computes the tests, with the same seeds each time."""
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings(action="ignore"):
+        return sorted(filter(is_selected, collect_testcases()), key=lambda case: case.name)
+
+
+def write_case(case, parent):
+    """Gives a new folder that holds the case in ONNX's test layout."""
+    folder = parent / case.name
+    folder.mkdir()
+    onnx.save(case.model, folder / "model.onnx")
+    for number, (inputs, outputs) in enumerate(case.data_sets):
+        write_data_set(folder / f"test_data_set_{number}", inputs, outputs)
+    return folder
 
 
 def known_failures():
@@ -57,14 +74,14 @@ def main():
     if onnx.__version__ != VERSION:
         commands.skip(f"the tests are those of onnx {VERSION}, not {onnx.__version__}")
 
-    data = Path(onnx.__file__).parent / "backend" / "test" / "data" / "node"
-    named = [folder for folder in sorted(data.iterdir()) if re.search(flags.filter, folder.name)]
-    folders = [folder for folder in named if is_selected(folder)]
-    if not folders or (not flags.filter and len(folders) != SELECTED):
-        sys.exit(f"{len(folders)} tests are selected")
+    cases = [case for case in selected_cases() if re.search(flags.filter, case.name)]
+    if not cases or (not flags.filter and len(cases) != SELECTED):
+        sys.exit(f"{len(cases)} tests are selected")
 
     mode = flags.device or flags.mode
-    failures = commands.failures_among(folders, mode)
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = [write_case(case, Path(scratch)) for case in cases]
+        failures = commands.failures_among(folders, mode)
     known = known_failures().keys() & {folder.name for folder in folders}
     for name in sorted(failures.keys() - known):
         print(f"FAILED {name}: {failures[name]}")

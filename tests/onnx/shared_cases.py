@@ -1,4 +1,4 @@
-"""Runs the acceptance cases and the small public models in every mode."""
+"""Runs the acceptance cases, the former faults and the small public models in every mode."""
 
 import argparse
 import os
@@ -8,6 +8,8 @@ from pathlib import Path
 
 import commands
 
+KINDS = ["cases", "faults", "models"]
+
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
@@ -16,7 +18,7 @@ def main():
     parser.add_argument("--device", help="one with memory of its own, in place of the modes")
     flags = parser.parse_args()
     shared = Path(os.environ.get("NPURT_SHARED", commands.ROOT.parent / "shared"))
-    models = [*shared.glob("cases/*/model.onnx"), *shared.glob("models/*/model.onnx")]
+    models = [model for kind in KINDS for model in shared.glob(f"{kind}/*/model.onnx")]
     if not models:
         commands.skip(f"there are no cases in {shared}; set NPURT_SHARED")
     folders = sorted(model.parent for model in models if re.search(flags.filter, model.parent.name))
