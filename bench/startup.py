@@ -5,7 +5,7 @@ Time, with every file in the page cache: npurt's is the whole life of `npu-run M
 from process start to exit. Its budget is 1.5 steady runs + 15 ms for each 100 MB of the ONNX file +
 10 ms. The peers' is from session creation to first result in a new process, WITHOUT Python's start
 and imports. They load what they compiled before: ONNX Runtime's .ort format, mapped, and OpenVINO's
-cache.
+cache. The checksums' share of npurt's time is what --no-verify saves.
 
 Memory: the peak resident size over loading and three runs, mapped files included, above that of the
 same process with only the runtime's Python binding and the inputs loaded. The peers are measured
@@ -31,6 +31,7 @@ from timing import in_new_process
 
 PEERS = ("onnxruntime", "openvino")
 STEADY_RUNS = 5
+UNCHECKED = "npurt --no-verify"
 
 
 @dataclass(frozen=True)
@@ -87,11 +88,15 @@ def measure(case: Case, job: Job, rounds: int) -> tuple[dict[str, Figures], floa
     arguments = model, *case.input_flags(), "--threads", job.threads
     figures = {"npurt": Figures([], compiled_peak=peak_bytes("npurt", job))}
     figures |= {name: prepare_peer(case, name, job) for name in PEERS}
+    figures[UNCHECKED] = Figures([])
     steady = json.loads(programs.run(program, *arguments, "--bench", STEADY_RUNS, "--json"))
+    starts = [("npurt", []), (UNCHECKED, ["--no-verify"])]
     for _ in range(rounds):
-        begin = time.perf_counter()
-        programs.run(program, *arguments)
-        figures["npurt"].milliseconds.append(1000 * (time.perf_counter() - begin))
+        starts.reverse()
+        for name, flags in starts:
+            begin = time.perf_counter()
+            programs.run(program, *arguments, *flags)
+            figures[name].milliseconds.append(1000 * (time.perf_counter() - begin))
         for name in PEERS:
             if figures[name].compiled_peak is not None:
                 figures[name].milliseconds.append(in_new_process(start, name, job, 0).milliseconds)
@@ -102,7 +107,8 @@ def time_cells(figures: dict[str, Figures], steady: float, weight_bytes: int) ->
     own = statistics.median(figures["npurt"].milliseconds)
     budget = 1.5 * steady + 15 * weight_bytes / 100e6 + 10
     peers = (number(figures[name].median(), 3) for name in PEERS)
-    times = (number(milliseconds, 3) for milliseconds in (steady, budget, own))
+    checksums = own - statistics.median(figures[UNCHECKED].milliseconds)
+    times = (number(milliseconds, 3) for milliseconds in (steady, budget, own, checksums))
     return [megabytes(weight_bytes), *times, verdict(own <= budget), *peers]
 
 
@@ -120,7 +126,14 @@ def main() -> int:
         "--rounds", type=positive, default=3, help="starts to take the median of; default: 3"
     )
     args = parser.parse()
-    own = "Weights, MB", "Steady run, ms", "Budget, ms", "npurt, ms", "Within budget"
+    own = (
+        "Weights, MB",
+        "Steady run, ms",
+        "Budget, ms",
+        "npurt, ms",
+        "Checksums, ms",
+        "Within budget",
+    )
     print_header("Model", "Threads", *own, "onnxruntime .ort, ms", "openvino cache, ms")
     failures = FailedRows()
     memory_rows = []

@@ -11,6 +11,8 @@
 #include <thread>
 
 #include "base/cpu_limits.h"
+#include "base/isa.h"
+#include "runtime/xxh3_avx2.h"
 
 namespace npurt {
 namespace {
@@ -21,14 +23,19 @@ using Bytes = std::span<const std::byte>;
 constexpr size_t kBytesPerThread = size_t{4} << 20;
 constexpr size_t kResidentBytes = size_t{2} << 20;
 
-// A run may read little of a weight, such as an embedding table, so its pages are let go as they are read.
-uint64_t checksum_in_passing(Bytes weight, const MappedFile& file) {
+// A run may read little of a weight, such as an embedding table, so a file's pages are let go as they are
+// read.
+uint64_t checksum_in_passing(Bytes weight, const MappedFile* file, bool has_avx2) {
   XXH3_state_t state{};
   XXH3_64bits_reset(&state);
   for (size_t done = 0; done < weight.size(); done += kResidentBytes) {
     const Bytes part = weight.subspan(done, std::min(kResidentBytes, weight.size() - done));
-    XXH3_64bits_update(&state, part.data(), part.size());
-    file.release_pages(part);
+    if (has_avx2) {
+      xxh3_update_avx2(&state, part.data(), part.size());
+    } else {
+      XXH3_64bits_update(&state, part.data(), part.size());
+    }
+    if (file != nullptr) file->release_pages(part);
   }
   return XXH3_64bits_digest(&state);
 }
@@ -46,12 +53,12 @@ std::vector<uint64_t> weight_checksums(std::span<const Bytes> weights, int threa
   std::vector<size_t> largest_first(weights.size());
   std::iota(largest_first.begin(), largest_first.end(), 0);
   std::ranges::sort(largest_first, std::greater(), [&](size_t index) { return weights[index].size(); });
+  const bool has_avx2 = std::ranges::count(supported_isas(), Isa::kAvx2) > 0;
   std::atomic<size_t> next = 0;
   const auto work = [&] {
     for (size_t turn = 0; (turn = next++) < weights.size();) {
       const size_t index = largest_first[turn];
-      checksums[index] =
-          file != nullptr ? checksum_in_passing(weights[index], *file) : weight_checksum(weights[index]);
+      checksums[index] = checksum_in_passing(weights[index], file, has_avx2);
     }
   };
 
