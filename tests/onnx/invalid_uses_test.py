@@ -72,6 +72,10 @@ class InvalidUses(OpCase):
             self.refuse(
                 body, "position_ids", constants=table, x=(1, 2, 3, 4), p=ints([[0, 1, 2]] * 2)
             )
+            self.refuse(body, "position_ids", constants=table, x=HEADS, p=ints([[0], [1]]))
+        body = "y = RotaryEmbedding(x, c, s)"
+        self.refuse(body, "sin_cache", x=HEADS, c=(2, 3, 2), s=(1, 3, 2))
+        self.refuse(body, "cos_cache", x=HEADS, c=(2, 1, 2), s=(2, 1, 2))
 
     def test_normalizations(self):
         self.refuse("y = LayerNormalization(x, g)", "the scale", x=(1, 4), g=(3, 4))
@@ -109,6 +113,9 @@ class InvalidUses(OpCase):
         self.refuse(scan, "scanned input", a=(2,), b=(3,))
 
     def test_forms_that_onnx_runtime_lets_pass(self):
+        packed = "y = com.microsoft.Attention<num_heads = 2>(x, w, b, m)"
+        weights = {"w": floats(8, 24) / 3, "b": floats(24)}
+        self.check(packed, {"x": floats(*HIDDEN), "m": i32([[0]])}, weights)
         self.check("y = PRelu(x, s)", {"x": floats(3), "s": floats(2, 3)})
         inputs = {"x": floats(2, 3, 4), "g": floats(3, 1, 1)}
         self.check("y = GroupNormalization<num_groups = 1>(x, g, g)", inputs)

@@ -50,9 +50,7 @@ ValueId visible_keys(Lowering& node, AttentionParts& parts, ValueId mask) {
   if (rank == 2 && !is_multi_head(node) && !same_size(node, mask, 1, parts.k, 2)) {
     const ValueId is_placeholder = node.with_scalar("Equal", node.size_list(mask, 1), 1);
     visible = node.add("Or", {visible, is_placeholder});
-    sizes[1] = node.add("Where", {is_placeholder, node.list({1}), sizes[1]});
-    if (node.known_size(mask, 0) == 1)
-      sizes[0] = node.add("Where", {is_placeholder, node.list({1}), sizes[0]});
+    sizes = {node.add("Where", {is_placeholder, node.shape(mask), node.concat(sizes)})};
   }
   parts.q = expect_shape(node, parts.q, "the mask", mask, sizes);
   return node.unsqueeze(visible, rank == 2 ? Shape{1, 2} : Shape{1});

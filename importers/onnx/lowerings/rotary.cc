@@ -34,16 +34,21 @@ void lower_rotary_embedding(Lowering& node) {
   const ValueId x = merged ? split_hidden(node, node.input(0), node.integer("num_heads")) : node.input(0);
   const int64_t head_axis = merged ? 2 : 1;
   const Angles given{node.input(1), node.input(2)};
-  const SizeLists tokens{node.size_list(x, 0), node.size_list(x, merged ? 1 : 2)};
-  const auto for_each_token = [&](ValueId angles) {
-    const ValueId checked =
-        expect_broadcast(node, angles, "the angles", angles, {tokens[0], tokens[1], any_size(node)});
-    return node.unsqueeze(expect_rank(node, checked, "the angles", 3), {head_axis});
+  // The items of a batch may share their angles.
+  const auto for_each_token = [&](ValueId operand, std::string_view role, int rank) {
+    const ValueId any = any_size(node);
+    SizeLists tokens{any, node.size_list(x, merged ? 1 : 2)};
+    SizeLists batch{node.size_list(x, 0), any};
+    for (SizeLists* sizes : {&tokens, &batch}) sizes->resize(rank, any);
+    return expect_broadcast(node, expect_shape(node, x, role, operand, tokens), role, operand, batch);
   };
-  if (!node.has(3)) return finish(node, merged, x, {for_each_token(given.cos), for_each_token(given.sin)});
-  const ValueId positions = node.input(3);
-  finish(node, merged, expect_broadcast(node, x, "position_ids", positions, tokens),
-         look_up_angles(node, given, expect_rank(node, positions, "position_ids", 2), head_axis));
+  if (node.has(3)) {
+    return finish(node, merged, for_each_token(node.input(3), "position_ids", 2),
+                  look_up_angles(node, given, node.input(3), head_axis));
+  }
+  const ValueId sin = shaped_input(node, 2, "sin_cache", {node.shape(given.cos)});
+  finish(node, merged, for_each_token(given.cos, "cos_cache", 3),
+         {node.unsqueeze(given.cos, {head_axis}), node.unsqueeze(sin, {head_axis})});
 }
 
 void lower_microsoft_rotary_embedding(Lowering& node) {
