@@ -1,4 +1,6 @@
-// check_folders DEVICE FOLDER...: prints "FOLDER: problem" for each folder in ONNX's test layout that fails.
+// check_folders DEVICE FOLDER...: prints a line "FOLDER: problem" for each ONNX test folder that fails.
+#include <algorithm>
+
 #include "apps/run/check.h"
 #include "base/error.h"
 #include "runtime/load.h"
@@ -27,7 +29,8 @@ std::string problem_of(const std::string& device, const std::string& folder) try
 
 int main(int argc, char** argv) {
   for (int folder = 2; folder < argc; ++folder) {
-    const std::string problem = npurt::problem_of(argv[1], argv[folder]);
+    std::string problem = npurt::problem_of(argv[1], argv[folder]);
+    std::ranges::replace(problem, '\n', ' ');
     if (!problem.empty()) fmt::print("{}: {}\n", argv[folder], problem);
   }
 }
