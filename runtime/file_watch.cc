@@ -1,12 +1,11 @@
 #include "runtime/file_watch.h"
 
 #include "base/error.h"
-#include "runtime/model_file_checksum.h"
 
 namespace npurt {
 
 FileWatch::FileWatch(std::string path, std::shared_ptr<const MappedFile> file, const FileStamp& stamp,
-                     std::vector<std::span<const std::byte>> weights, std::vector<uint64_t> checksums)
+                     std::vector<WeightStorage> weights, std::vector<uint64_t> checksums)
     : path_(std::move(path)),
       file_(std::move(file)),
       weights_(std::move(weights)),

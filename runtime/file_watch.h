@@ -4,11 +4,10 @@
 
 #include <atomic>
 #include <memory>
-#include <span>
 #include <string>
 #include <vector>
 
-#include "base/mapped_file.h"
+#include "runtime/model_file_checksum.h"
 
 namespace npurt {
 
@@ -16,7 +15,7 @@ class FileWatch {
  public:
   // The weights had those checksums at some time after `stamp` was taken.
   FileWatch(std::string path, std::shared_ptr<const MappedFile> file, const FileStamp& stamp,
-            std::vector<std::span<const std::byte>> weights, std::vector<uint64_t> checksums);
+            std::vector<WeightStorage> weights, std::vector<uint64_t> checksums);
 
   // Throws unless the weights are still those, and always once it has thrown. It costs a system call, and a
   // pass over the weights after each change of the file's stamp. Any thread may call it.
@@ -27,7 +26,7 @@ class FileWatch {
 
   std::string path_;
   std::shared_ptr<const MappedFile> file_;
-  std::vector<std::span<const std::byte>> weights_;
+  std::vector<WeightStorage> weights_;
   std::vector<uint64_t> checksums_;
   mutable std::atomic<int64_t> trusted_ns_ = INT64_MIN;
   mutable std::atomic<bool> has_changed_ = false;

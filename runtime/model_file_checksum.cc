@@ -23,8 +23,7 @@ using Bytes = std::span<const std::byte>;
 constexpr size_t kBytesPerThread = size_t{4} << 20;
 constexpr size_t kResidentBytes = size_t{2} << 20;
 
-// A run may read little of a weight, such as an embedding table, so a file's pages are let go as they are
-// read.
+// The pages of `file`, unless it is null, are let go as they are read.
 uint64_t checksum_in_passing(Bytes weight, const MappedFile* file, bool has_avx2) {
   XXH3_state_t state{};
   XXH3_64bits_reset(&state);
@@ -48,22 +47,24 @@ uint64_t weight_checksum(std::span<const std::byte> storage) {
 
 // The threads end with the call, as oneTBB's would not: a process that loads a model and then forks keeps
 // its children's right to use all cores.
-std::vector<uint64_t> weight_checksums(std::span<const Bytes> weights, int threads, const MappedFile* file) {
+std::vector<uint64_t> weight_checksums(std::span<const WeightStorage> weights, int threads,
+                                       const MappedFile* file) {
   std::vector<uint64_t> checksums(weights.size());
   std::vector<size_t> largest_first(weights.size());
   std::iota(largest_first.begin(), largest_first.end(), 0);
-  std::ranges::sort(largest_first, std::greater(), [&](size_t index) { return weights[index].size(); });
+  std::ranges::sort(largest_first, std::greater(), [&](size_t index) { return weights[index].bytes.size(); });
   const bool has_avx2 = std::ranges::count(supported_isas(), Isa::kAvx2) > 0;
   std::atomic<size_t> next = 0;
   const auto work = [&] {
     for (size_t turn = 0; (turn = next++) < weights.size();) {
-      const size_t index = largest_first[turn];
-      checksums[index] = checksum_in_passing(weights[index], file, has_avx2);
+      const WeightStorage& weight = weights[largest_first[turn]];
+      checksums[largest_first[turn]] =
+          checksum_in_passing(weight.bytes, weight.is_read_whole ? nullptr : file, has_avx2);
     }
   };
 
   size_t bytes = 0;
-  for (const Bytes weight : weights) bytes += weight.size();
+  for (const WeightStorage& weight : weights) bytes += weight.bytes.size();
   size_t team = std::min(weights.size(), bytes / kBytesPerThread);
   if (threads > 0) team = std::min<size_t>(team, threads);
   if (team > 1) team = std::min<size_t>(team, usable_cores());
@@ -76,7 +77,9 @@ std::vector<uint64_t> weight_checksums(std::span<const Bytes> weights, int threa
   work();
   helpers.clear();
   // Reading a page maps its neighbours too.
-  if (file != nullptr) file->release_pages(file->bytes());
+  for (const WeightStorage& weight : weights) {
+    if (file != nullptr && !weight.is_read_whole) file->release_pages(weight.bytes);
+  }
   return checksums;
 }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/aligned_buffer.h"
 #include "base/checked.h"
@@ -112,8 +113,9 @@ class Decoder {
     if (model.seal() != nullptr) section_ = unseal(*model.seal(), file_.bytes);
     budget_ = 8 * (std::ssize(file_.bytes) - std::ssize(section_));
     weights_ = list(model.weights(), [&](const fb::Weight* saved) { return weight(*saved); });
-    std::shared_ptr<const FileWatch> watch = check_weights(verify_weights, threads);
     Graph main = graph(*model.graph(), 0);
+    mark_weights_read_whole(main);
+    std::shared_ptr<const FileWatch> watch = check_weights(verify_weights, threads);
     check_types(main);
     check_scales(model, main);
     std::vector<Tie> ties = list(model.ties(), [](const fb::Tie* tie) {
@@ -204,11 +206,28 @@ class Decoder {
       stored.data = aligned.data;
       stored.owner = aligned.owner;
     }
-    storages_.push_back(bytes);
+    storages_.push_back({bytes});
     checksums_.push_back(saved.checksum() ? std::optional(*saved.checksum()) : std::nullopt);
     return std::make_shared<const StoredTensor>(std::move(stored));
   } catch (const Error& error) {
     fail(error.code(), "weight {}: {}", storages_.size(), error.what());
+  }
+
+  void mark_weights_read_whole(const Graph& main) {
+    static constexpr std::string_view kProducts[]{"Conv",          "ConvTranspose", "IntegerConv",
+                                                  "IntegerMatMul", "MatMul",        "QuantMatMul"};
+    constexpr int64_t kMappedTogether = 64 << 10;  // Linux maps this much around any byte that is read.
+    std::unordered_set<const StoredTensor*> whole;
+    for (const Node& node : main.nodes) {
+      const bool is_product = std::ranges::count(kProducts, node.op->name) > 0;
+      for (const ValueId input : node.inputs) {
+        const StoredTensor* weight = input == kNoValue ? nullptr : main.values[input].constant.get();
+        if (weight != nullptr && (is_product || storage_bytes(weight->desc) <= kMappedTogether))
+          whole.insert(weight);
+      }
+    }
+    for (size_t index = 0; index < weights_.size(); ++index)
+      storages_[index].is_read_whole = whole.contains(weights_[index].get());
   }
 
   std::shared_ptr<const FileWatch> check_weights(bool verifies, int threads) const {
@@ -330,7 +349,7 @@ class Decoder {
   int64_t budget_ = 0;
   int64_t node_count_ = 0;
   std::vector<std::shared_ptr<const StoredTensor>> weights_;
-  std::vector<Bytes> storages_;
+  std::vector<WeightStorage> storages_;
   std::vector<std::optional<uint64_t>> checksums_;
   size_t storage_bytes_ = 0;
 };

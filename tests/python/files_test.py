@@ -131,7 +131,7 @@ def test_a_mapped_file_may_be_touched_copied_again_replaced_and_removed(tmp_path
     assert last_row(pickle.loads(pickle.dumps(model)), LARGE) == {1}
 
 
-def test_checking_leaves_no_weights_in_memory(tmp_path):
+def test_checking_leaves_no_table_in_memory(tmp_path):
     model = npurt.load(save(tmp_path / "m.fb", 1, LARGE))
     mapping = Path("/proc/self/smaps").read_text().split(str(tmp_path / "m.fb"))[1].split()
     assert int(mapping[mapping.index("Rss:") + 1]) < 4096  # Kilobytes: the graph's own pages.
