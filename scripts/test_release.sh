@@ -17,10 +17,14 @@ check_emulated() {
   scripts/install_packages.sh arm
   CMAKE_GENERATOR=Ninja cmake -S . -B build -DNPURT_TESTS=ON
   cmake --build build --parallel "$(nproc)" --target backends_test
+  # Emulation is hundreds of times slower, so these are short cases from each family of kernels.
+  local cases='attention reads heads*,attention survives*,convolution takes weights*,matmul takes columns*'
+  cases+=',max pools of bytes*,no 16-bit sum*,operands that run*,ordinary filters*,reductions keep*'
+  cases+=',resize by scales*,sums of the largest*,the per-token product*,what an op makes*'
   for cpu in core2duo Haswell; do
-    qemu-x86_64 -cpu $cpu build/bin/backends_test --test-case="$QUICK_CASES"
+    qemu-x86_64 -cpu $cpu build/bin/backends_test --test-case="$cases"
   done
-  scripts/test_avx512.sh build/bin/backends_test --test-case="$QUICK_CASES"
+  scripts/test_avx512.sh build/bin/backends_test --test-case="$cases"
 }
 
 check_wheel() { scripts/test_wheel.sh -Ccmake.define.NPURT_CUDA=OFF; }
