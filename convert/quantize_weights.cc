@@ -8,6 +8,7 @@
 #include "formats/group_sizes.h"
 #include "formats/quantize.h"
 #include "fusion/weight_layouts.h"
+#include "graph/half_precision.h"
 #include "graph/op_def.h"
 #include "graph/subgraphs.h"
 
@@ -226,7 +227,7 @@ class WeightNarrower {
       return output;
     };
     const auto cast = [&](ValueId value, DType to, bool is_last) {
-      return append("Cast", {value}, {{"to", static_cast<int64_t>(to)}}, is_last);
+      return append("Cast", {value}, nominal_cast(to), is_last);
     };
     const DType dtype = weighted.matrix.stored->desc.dtype;
     std::vector<ValueId> inputs{node.inputs[weighted.is_table ? 1 : 0],

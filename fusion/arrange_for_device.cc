@@ -11,6 +11,7 @@
 #include "fusion/dvm/registry.h"
 #include "fusion/internal_ops.h"
 #include "fusion/planning.h"
+#include "graph/half_precision.h"
 
 namespace npurt {
 namespace {
@@ -48,8 +49,7 @@ bool has_half_weights(const Graph& graph, const Node& node) {
   const bool is_product = node.op->name == "QuantMatMul" && node.attributes.text("activations") == "none" &&
                           graph.dtype(node.inputs[0]) == DType::kF32 && graph.dims(node.inputs[0]).size() > 1;
   if (!is_product && node.op->name != "QuantGather") return false;
-  const DType dtype = graph.dtype(node.inputs[1]);
-  return (dtype == DType::kF16 || dtype == DType::kBF16) &&
+  return is_half(graph.dtype(node.inputs[1])) &&
          std::all_of(node.inputs.begin() + 2, node.inputs.end(),
                      [](ValueId input) { return input == kNoValue; }) &&
          product(graph.dims(node.inputs[0])) != 0 && product(graph.dims(node.inputs[1])) != 0;
@@ -225,16 +225,13 @@ class DeviceArranger {
     last_[value] = image;
   }
 
-  // A float32 bias becomes an Add, which joins the epilogue like any other. One of 16 bits stays the
-  // kernel's, which must add it before it rounds.
+  // A bias becomes an Add, which joins the epilogue like any other.
   void place_image_kernel(PlannedNode node) {
     const ValueId output = node.outputs[0];
-    const ValueId bias = graph_.dtype(output) == DType::kF32 ? node.input(2) : kNoValue;
-    const bool keeps_bias = node.input(2) != bias;
+    const ValueId bias = node.input(2);
     const size_t rank = graph_.dims(output).size();
-    const bool is_product = !keeps_bias && tiles_image(graph_, node);
-    if (keeps_bias) node.inputs[2] = unblocked(node.inputs[2]);
-    if (!keeps_bias && node.inputs.size() > 2) node.inputs.resize(2);
+    const bool is_product = tiles_image(graph_, node);
+    if (node.inputs.size() > 2) node.inputs.resize(2);
     node.inputs[0] = channels_last(unblocked(node.inputs[0]), rank);
     if (node.inputs.size() > 1) {
       const ValueId weights = channels_last(unblocked(node.inputs[1]), rank);
@@ -273,7 +270,7 @@ class DeviceArranger {
     const ValueId left = planning_.reshape(origin_, windows, rows);
     const ValueId right =
         planning_.transpose(origin_, planning_.reshape(origin_, conv.inputs[1], {weights[0], depth}), {1, 0});
-    return try_kernel({find_op("MatMul"), origin_, {left, right}, conv.outputs});
+    return try_kernel({find_op("MatMul"), origin_, {left, right}, conv.outputs, conv.attributes});
   }
 
   bool follows_image(const PlannedNode& node) const {

@@ -47,7 +47,6 @@ class RoleAssigner {
       if (node.op->kind != OpKind::kElementwise) node.inputs.resize(1);
       return keep(std::move(node), Role::kVector);
     }
-    if (place_widened(node)) return;
     if (node.op->name == "Rotary" && dtype_bits(graph_.dtype(node.outputs[0])) == 32)
       return spell_rotary(planning_, node);
     keep(std::move(node), Role::kReference, refusal + ", and no tuned kernel takes this node");
@@ -197,28 +196,6 @@ class RoleAssigner {
     node.outputs = {matrix};
     place(std::move(node));
     planning_.reshape(name, matrix, {}, output);
-  }
-
-  // Half types take the f32 kernel between casts.
-  bool place_widened(const Node& node) {
-    const DType half = graph_.dtype(node.outputs[0]);
-    if (half != DType::kF16 && half != DType::kBF16) return false;
-    Node wide = node;
-    const auto widen = [&](ValueId& value) {
-      if (value == kNoValue || graph_.dtype(value) != half) return;
-      value = planning_.add_value({.name = graph_.values[value].name, .dims = graph_.dims(value)});
-    };
-    std::for_each(wide.inputs.begin(), wide.inputs.end(), widen);
-    std::for_each(wide.outputs.begin(), wide.outputs.end(), widen);
-    if (!planning_.target.kernel_for(graph_, wide)) return false;
-
-    const auto cast = [&](ValueId from, ValueId to) {
-      if (from != to) planning_.append(node.name, {find_op("Cast"), Role::kVector, {from}, {}, {}, to});
-    };
-    for (size_t i = 0; i < node.inputs.size(); ++i) cast(node.inputs[i], wide.inputs[i]);
-    place(wide);
-    for (size_t i = 0; i < node.outputs.size(); ++i) cast(wide.outputs[i], node.outputs[i]);
-    return true;
   }
 
   Planning& planning_;

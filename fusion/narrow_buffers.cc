@@ -2,6 +2,8 @@
 // kernel's arithmetic, its constants, and masks that come from integers all keep float32's range.
 #include <algorithm>
 
+#include "fusion/half_products.h"
+#include "fusion/internal_ops.h"
 #include "fusion/planning.h"
 
 namespace npurt {
@@ -44,13 +46,45 @@ bool is_statistic(const dvm::Program& program, const dvm::Instruction& store) {
   return store.space == dvm::kRowSpace && program.spaces.size() > 1;
 }
 
+// So may what passes between the parts of one of the model's ops, such as the squares in a norm.
+std::vector<bool> find_inner_buffers(const Planning& planning) {
+  const auto computes = [](const PlannedNode& node) {
+    return node.role != PlannedNode::Role::kView && node.role != PlannedNode::Role::kJoin &&
+           node.op != &kCopyOp;
+  };
+  std::vector<bool> is_inner(planning.graph().values.size());
+  for (const PlannedNode& node : planning.nodes) {
+    if (!computes(node) || node.name.empty()) continue;
+    for (const ValueId input : node.inputs) {
+      const int producer = input == kNoValue ? -1 : planning.producer[planning.root[input]];
+      if (producer >= 0 && computes(planning.nodes[producer]) && planning.nodes[producer].name == node.name)
+        is_inner[planning.access[input].buffer] = true;
+    }
+  }
+  return is_inner;
+}
+
+void narrow_half_factors(Planning& planning, const std::vector<bool>& is_free) {
+  for (const Step& step : planning.plan.steps) {
+    for (int factor = 0; factor < factors_of(planning, step); ++factor) {
+      const PlannedNode& node = planning.nodes[step.node];
+      const ValueId buffer = step.inputs[factor].buffer;
+      const std::optional<DType> half = half_factor_dtype(node, factor);
+      // Nothing is known of the rest of a buffer that the factor has been joined into.
+      if (half && is_free[buffer] && buffer == planning.root[node.inputs[factor]])
+        planning.plan.graph.values[buffer].dtype = *half;
+    }
+  }
+}
+
 }  // namespace
 
 void narrow_buffers(Planning& planning) {
   const DType narrow = planning.target.storage_dtype();
-  if (narrow == DType::kF32) return;
-  Plan& plan = planning.plan;
   const std::vector<bool> is_free = find_free_buffers(planning);
+  if (narrow == DType::kF32) return narrow_half_factors(planning, is_free);
+  Plan& plan = planning.plan;
+  const std::vector<bool> is_inner = find_inner_buffers(planning);
   const auto shrink = [&](ValueId buffer) {
     if (is_free[buffer]) plan.graph.values[buffer].dtype = narrow;
   };
@@ -76,7 +110,7 @@ void narrow_buffers(Planning& planning) {
       is_converted_weight[buffer] = step.stage == Stage::kOnce && step.is_conversion;
       if (!follows || is_statistic(*step.program, instruction)) continue;
       follows_product[buffer] = true;
-      shrink(buffer);
+      if (!is_inner[buffer]) shrink(buffer);
     }
   }
 }

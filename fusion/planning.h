@@ -73,7 +73,8 @@ void form_steps(Planning& planning);
 void pipe_steps(Plan& plan, const Target& target);
 // Puts each step on the device or the host, and adds the transfers between them.
 void place_steps(Planning& planning);
-// Gives the target's storage dtype to the float32 buffers that its products and convolutions lead to.
+// Gives the target's storage dtype to the float32 buffers that its products and convolutions lead to. Where
+// that is float32, it gives a half model's products the factors of 16 bits that half_products.h allows.
 void narrow_buffers(Planning& planning);
 
 // For each value.

@@ -8,9 +8,14 @@ namespace {
 
 using namespace rewrites;
 
-constexpr Rule kSimplifications[] = {remove_no_op,   fold_known_contents, relabel_transposed_matrix,
-                                     fold_constants, merge_transposes,    unflatten_batched_transpose,
-                                     inline_if,      read_scaled_weights};
+constexpr Rule kSimplifications[] = {remove_no_op,
+                                     fold_known_contents,
+                                     relabel_transposed_matrix,
+                                     fold_without_rounding,
+                                     merge_transposes,
+                                     unflatten_batched_transpose,
+                                     inline_if,
+                                     read_scaled_weights};
 
 constexpr Rule kPatterns[] = {fold_batch_norm, fold_pad,       recognise_norm, recognise_softmax,
                               narrow_softmax,  recognise_gelu, recognise_silu, recognise_attention,

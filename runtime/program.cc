@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "formats/element.h"
+#include "fusion/widen_halves.h"
 #include "runtime/device_weights.h"
 
 namespace npurt {
@@ -89,8 +90,18 @@ bool Variant::matches(std::span<const Tensor> tensors, Shape& symbols) const {
 Program::Program(Graph graph, std::shared_ptr<const Backend> backend, PlanOptions options,
                  std::vector<bool> steers, std::vector<int> extended)
     : graph_(std::move(graph)),
+      widened_(widen_halves(graph_, *backend)),
       backend_(std::move(backend)),
       options_(options),
+      steers_(std::move(steers)),
+      extended_(std::move(extended)) {
+  steers_.resize(graph_.inputs.size());
+}
+
+Program::Program(Graph part, const Program& whole, std::vector<bool> steers, std::vector<int> extended)
+    : graph_(std::move(part)),
+      backend_(whole.backend_),
+      options_(whole.options_),
       steers_(std::move(steers)),
       extended_(std::move(extended)) {
   steers_.resize(graph_.inputs.size());
@@ -159,7 +170,7 @@ std::shared_ptr<const Variant> Program::plan_for(std::span<const Tensor> inputs)
 std::shared_ptr<const Variant> Program::plan(std::vector<InputPattern> inputs,
                                              const ShapeEnv& symbols) const {
   ShapeEnv env = symbols;
-  Segment segment = first_segment(graph_, inputs, env);
+  Segment segment = first_segment(widened_ ? *widened_ : graph_, inputs, env);
   if (merge_equal_symbols(inputs, env)) return plan(std::move(inputs), symbols);
 
   // State is in the host's memory, so a device's caches cannot grow in place.
@@ -185,12 +196,10 @@ std::shared_ptr<const Variant> Program::plan(std::vector<InputPattern> inputs,
   variant->appends = appends_of(variant->plan);
   variant->tail = std::move(segment.tail);
   if (std::optional<Tail>& tail = variant->tail) {
-    variant->rest = std::make_unique<Program>(std::move(tail->graph), backend_, options_, tail->steers,
-                                              in_tail(extended_, *tail));
-    for (const Node& loop : tail->loops) {
+    variant->rest.reset(new Program(std::move(tail->graph), *this, tail->steers, in_tail(extended_, *tail)));
+    for (const Node& loop : tail->loops)
       variant->loop_bodies.push_back(
-          std::make_unique<Program>(loop.attributes.graph("body"), backend_, options_));
-    }
+          std::unique_ptr<Program>(new Program(loop.attributes.graph("body"), *this)));
   }
   return variant;
 }

@@ -48,6 +48,7 @@ class Program {
   Program(Graph graph, std::shared_ptr<const Backend> backend, PlanOptions options,
           std::vector<bool> steers = {}, std::vector<int> extended = {});
 
+  // As it was given.
   const Graph& graph() const { return graph_; }
   // Null unless it has memory of its own.
   const Device* device() const { return backend_->device(); }
@@ -62,10 +63,14 @@ class Program {
   std::shared_ptr<const Variant> plan_for(std::span<const Tensor> inputs) const;
 
  private:
+  // For a part of the graph that is planned, which is widened already.
+  Program(Graph part, const Program& whole, std::vector<bool> steers = {}, std::vector<int> extended = {});
+
   std::shared_ptr<const Variant> plan(std::vector<InputPattern> inputs, const ShapeEnv& symbols) const;
   InputPattern pattern(size_t index, DType dtype, const Shape& shape, ShapeEnv& env) const;
 
   Graph graph_;
+  std::optional<Graph> widened_;  // What is planned in its place, where it has half types.
   std::shared_ptr<const Backend> backend_;
   PlanOptions options_;
   std::vector<bool> steers_;

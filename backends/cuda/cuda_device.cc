@@ -19,8 +19,7 @@ using Refusal = std::string;
 
 Refusal unless_floats(const Graph& graph, const Node& node) {
   const DType dtype = graph.dtype(node.outputs[0]);
-  if (dtype != DType::kF32 && dtype != DType::kF16 && dtype != DType::kBF16)
-    return fmt::format("on {}", dtype_name(dtype));
+  if (dtype != DType::kF32) return fmt::format("on {}", dtype_name(dtype));
   const bool are_alike = std::ranges::all_of(
       node.inputs, [&](ValueId input) { return input == kNoValue || graph.dtype(input) == dtype; });
   return are_alike ? "" : "on mixed dtypes";

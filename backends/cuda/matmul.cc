@@ -65,7 +65,7 @@ void bind_matmul(StepLaunches& step) {
   Operand left = with_batch_of(result, step.input(0));
   Operand right = step.input(1);
   Product product{.dtype = step.product_dtype(),
-                  .allows_tf32 = step.queue().precision() == Precision::kTf32,
+                  .allows_tf32 = step.allows_tf32(),
                   .rows = result[result.size() - 2],
                   .columns = result.back(),
                   .depth = left.sizes.back()};
@@ -104,7 +104,10 @@ void bind_matmul(StepLaunches& step) {
     });
     return true;
   };
-  if (!step.add_with_epilogue({.dtype = product.dtype, .adds = true, .relu = true}, add_product)) {
+  // The trial that a fused ReLU needs has one dtype.
+  const DType sums = step.matmul_result_dtype();
+  product.has_wide_result = sums != product.dtype;
+  if (!step.add_with_epilogue({.dtype = sums, .adds = true, .relu = !product.has_wide_result}, add_product)) {
     fail(ErrorCode::kUnsupported, "{}: cuBLASLt has no kernel for {} by {}; use the device 'cpu'",
          node_label(step.node()), shape_text(left.sizes), shape_text(right.sizes));
   }

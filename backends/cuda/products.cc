@@ -48,10 +48,10 @@ void set(cublasLtMatmulPreference_t preference, cublasLtMatmulPreferenceAttribut
         "take a preference");
 }
 
-void describe(cublasLtMatrixLayout_t layout, const Product& product, const Product::Matrix& matrix,
-              int64_t rows, int64_t columns) {
+void describe(cublasLtMatrixLayout_t layout, const Product& product, DType dtype,
+              const Product::Matrix& matrix, int64_t rows, int64_t columns) {
   const cudaDataType type =
-      product.dtype == DType::kF32 ? CUDA_R_32F : (product.dtype == DType::kF16 ? CUDA_R_16F : CUDA_R_16BF);
+      dtype == DType::kF32 ? CUDA_R_32F : (dtype == DType::kF16 ? CUDA_R_16F : CUDA_R_16BF);
   if (matrix.is_transposed) std::swap(rows, columns);
   check(
       CUBLAS(cublasLtMatrixLayoutInit_internal)(layout, sizeof *layout, type, columns, rows, matrix.leading),
@@ -95,10 +95,10 @@ std::shared_ptr<ProductPlan> ProductPlan::make(const Product& product) {
                        : (product.has_relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT));
   // Only its alignment counts until the product runs.
   if (product.has_bias) set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, uintptr_t{16});
-  describe(&plan->left_, product, product.left, product.rows, product.depth);
-  describe(&plan->right_, product, product.right, product.depth, product.columns);
-  describe(&plan->result_, product, {false, product.columns, product.rows * product.columns}, product.rows,
-           product.columns);
+  describe(&plan->left_, product, product.dtype, product.left, product.rows, product.depth);
+  describe(&plan->right_, product, product.dtype, product.right, product.depth, product.columns);
+  describe(&plan->result_, product, product.has_wide_result ? DType::kF32 : product.dtype,
+           {false, product.columns, product.rows * product.columns}, product.rows, product.columns);
 
   cublasLtMatmulPreferenceOpaque_t preference;
   check(CUBLAS(cublasLtMatmulPreferenceInit_internal)(&preference, sizeof preference), "take a preference");

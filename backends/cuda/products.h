@@ -39,6 +39,7 @@ struct Product {
   bool has_bias = false;
   bool has_addend = false;
   bool has_relu = false;
+  bool has_wide_result = false;  // The result, the addend and the bias are float32, whatever `dtype` is.
 
   auto operator<=>(const Product&) const = default;
 };

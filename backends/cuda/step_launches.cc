@@ -1,6 +1,7 @@
 #include "backends/cuda/step_launches.h"
 
 #include "backends/cuda/status.h"
+#include "fusion/half_products.h"
 
 namespace npurt::cuda {
 namespace {
@@ -56,8 +57,15 @@ void StepLaunches::run(const RunContext& context) {
 }
 
 DType StepLaunches::product_dtype() const {
-  const DType dtype = plan_.graph.dtype(node().outputs[0]);
-  return dtype == DType::kF32 ? storage_dtype(queue_.precision()) : dtype;
+  return factor_dtype(plan_, step_, storage_dtype(queue_.precision()));
+}
+
+bool StepLaunches::allows_tf32() const {
+  return queue_.precision() == Precision::kTf32 || is_half_product(node());
+}
+
+DType StepLaunches::matmul_result_dtype() const {
+  return npurt::matmul_result_dtype(plan_, step_, storage_dtype(queue_.precision()));
 }
 
 void StepLaunches::add(const simt::BoundProgram& program) {

@@ -30,6 +30,8 @@ class StepLaunches : public BoundKernel {
   simt::BoundProgram program() const { return simt::bind_program(plan_, step_, symbols_); }
   // In which the node's factors are multiplied.
   DType product_dtype() const;
+  bool allows_tf32() const;
+  DType matmul_result_dtype() const;
 
   void add(Action action) { actions_.push_back(std::move(action)); }
   void add(const simt::BoundProgram& program);

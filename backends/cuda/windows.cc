@@ -266,27 +266,6 @@ class ConvolutionAdder {
   bool allows_tf32_;
 };
 
-// A node of 16 bits adds its bias before it rounds. Where cuDNN cannot, it runs in TF32, which holds such
-// factors exactly.
-void add_with_own_bias(StepLaunches& step, ConvolutionAdder& adder) {
-  const Place bias = step.make_dense(step.input(2), step.product_dtype()).place;
-  step.add_with_epilogue({bias.dtype}, [&](simt::SplitEpilogue split) {
-    split.bias = bias;
-    if (adder.add(split)) return true;
-    const Operand sums = step.workspace.add(DType::kF32, split.target.sizes);
-    ConvolutionAdder(step, DType::kF32, true).add({.target = sums});
-    simt::BoundProgram program = simt::copy_program(sums.sizes, sums.place, split.target.place);
-    Place channels = bias;
-    channels.strides.insert(channels.strides.begin(), sums.sizes.size() - 1, 0);
-    program.places.push_back(channels);
-    program.code.insert(program.code.begin() + 1, {{.opcode = dvm::Opcode::kLoad, .address = 2},
-                                                   {.opcode = dvm::Opcode::kAdd, .operands = {0, 1, -1}}});
-    program.code.back().operands[0] = 2;
-    step.add(program);
-    return true;
-  });
-}
-
 }  // namespace
 
 void warm_up_cudnn() {
@@ -298,8 +277,7 @@ void warm_up_cudnn() {
 
 void bind_conv(StepLaunches& step) {
   const DType dtype = step.product_dtype();
-  ConvolutionAdder adder(step, dtype, step.queue().precision() == Precision::kTf32);
-  if (step.node().input(2) != kNoValue) return add_with_own_bias(step, adder);
+  ConvolutionAdder adder(step, dtype, step.allows_tf32());
   step.add_with_epilogue({.dtype = dtype, .adds = true, .relu = true},
                          [&](const simt::SplitEpilogue& split) { return adder.add(split); });
 }

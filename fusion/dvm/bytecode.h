@@ -70,7 +70,7 @@ inline bool is_reduction(Opcode opcode) { return opcode >= Opcode::kReduceSum; }
 
 inline constexpr int kRowSpace = 0;
 
-// f16 and bf16 results are computed in f32 and then rounded, so fusing never changes them.
+// f16 and bf16 values are only loaded, cast, broadcast and stored.
 struct Instruction {
   Opcode opcode = Opcode::kFull;
   DType dtype = DType::kF32;  // Of the result.

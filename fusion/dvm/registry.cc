@@ -11,10 +11,12 @@ using DTypeSet = uint32_t;
 
 constexpr DTypeSet bit(DType dtype) { return DTypeSet{1} << static_cast<int>(dtype); }
 
-constexpr DTypeSet kFloats = bit(DType::kF32) | bit(DType::kF16) | bit(DType::kBF16);
+constexpr DTypeSet kFloats = bit(DType::kF32);
+constexpr DTypeSet kHalves = bit(DType::kF16) | bit(DType::kBF16);
 constexpr DTypeSet kNumbers = kFloats | bit(DType::kI32);
 constexpr DTypeSet kBools = bit(DType::kBool);
-constexpr DTypeSet kCastable = kNumbers | kBools | bit(DType::kI64) | bit(DType::kI8) | bit(DType::kU8);
+constexpr DTypeSet kCastable =
+    kNumbers | kHalves | kBools | bit(DType::kI64) | bit(DType::kI8) | bit(DType::kU8);
 
 struct Entry {
   std::string_view op;

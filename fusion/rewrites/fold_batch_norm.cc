@@ -77,7 +77,9 @@ bool shift(Rewriter& r, const Node& conv, const Numbers& terms, Numbers bias) {
 bool fold_batch_norm(Rewriter& r, const Node& node) {
   const bool scales = is(node, "Mul") || is(node, "Div");
   const bool inverts = is(node, "Div") || is(node, "Sub");
-  if (!(scales || inverts || is(node, "Add")) || !is_wide_float(r.dtype(node.outputs[0]))) return false;
+  // Half weights would have to be rounded again.
+  const DType dtype = r.dtype(node.outputs[0]);
+  if (!(scales || inverts || is(node, "Add")) || (dtype != DType::kF32 && dtype != DType::kF64)) return false;
   const auto [image, operand] = either_order(node)[!inverts && r.value(node.inputs[0]).constant ? 1 : 0];
   const Node* conv = inner(r, image, "Conv");
   if (conv == nullptr) conv = inner(r, image, "ConvTranspose");

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "formats/element.h"
+#include "graph/half_precision.h"
 
 namespace npurt::rewrites {
 
@@ -32,8 +33,16 @@ std::array<std::pair<ValueId, ValueId>, 2> either_order(const Node& node) {
   return {{{node.inputs[0], node.inputs[1]}, {node.inputs[1], node.inputs[0]}}};
 }
 
+ValueId constant_behind(const Rewriter& r, ValueId id) {
+  if (const Node* cast = made_by(r, id, "Cast"); cast != nullptr && r.dtype(cast->inputs[0]) == DType::kF32 &&
+                                                 is_half(r.dtype(id)) && is_nominal_cast(*cast))
+    id = cast->inputs[0];
+  return id != kNoValue && r.value(id).constant ? id : kNoValue;
+}
+
 std::optional<double> scalar_beside(const Rewriter& r, ValueId id, ValueId beside) {
-  if (id == kNoValue || beside == kNoValue || !r.value(id).constant) return std::nullopt;
+  id = constant_behind(r, id);
+  if (id == kNoValue || beside == kNoValue) return std::nullopt;
   if (product(r.dims(id)) != 1 || r.rank(id) > std::max(r.rank(beside), 0)) return std::nullopt;
   return to_doubles(to_plain(*r.value(id).constant))[0];
 }

@@ -24,6 +24,9 @@ const Node* reshaped(const Rewriter& r, ValueId id);
 // A binary node's operands, in both orders.
 std::array<std::pair<ValueId, ValueId>, 2> either_order(const Node& node);
 
+// `id` if it is a constant, or the float32 constant that a nominal Cast makes it of; else kNoValue.
+ValueId constant_behind(const Rewriter& r, ValueId id);
+
 // The number in a constant of one element, if it adds no axis to `beside` in a broadcast.
 std::optional<double> scalar_beside(const Rewriter& r, ValueId id, ValueId beside);
 
@@ -40,8 +43,8 @@ WithScalar as_scaling(const Rewriter& r, const Node* node);
 bool is_about(double number, double exact);
 
 // Whether the dtype is one in which a regrouping of arithmetic costs no more than fp32's rounding. Half types
-// round coarsely after each op, and overflow early.
-inline bool is_wide_float(DType dtype) { return dtype == DType::kF32 || dtype == DType::kF64; }
+// compute in fp32.
+inline bool computes_widely(DType dtype) { return is_float(dtype) && dtype_bits(dtype) >= 16; }
 
 // The elements of a constant, unless one is NaN or infinite.
 std::optional<std::vector<double>> finite_elements(const Rewriter& r, ValueId id);

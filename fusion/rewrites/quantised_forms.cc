@@ -38,7 +38,7 @@ double peel(const Rewriter& r, ValueId& id, std::string_view op, double neutral)
 bool fold_but_for_weights(Rewriter& r, const Node& node) {
   const bool widens_weights = is(node, "Cast") && is_byte(r.dtype(node.inputs[0])) &&
                               r.rank(node.inputs[0]) >= 2 && !is_byte(r.dtype(node.outputs[0]));
-  return !widens_weights && fold_constants(r, node);
+  return !widens_weights && fold_without_rounding(r, node);
 }
 
 constexpr Rule kSimplifications[] = {remove_no_op, fold_known_contents, fold_but_for_weights,

@@ -81,7 +81,7 @@ bool is_tanh_argument(const Rewriter& r, ValueId id, ValueId x) {
 
 // 0.5 x (1 + Erf(...)) or 0.5 x (1 + Tanh(...))
 bool recognise_gelu(Rewriter& r, const Node& node) {
-  if (!is_wide_float(r.dtype(node.outputs[0]))) return false;
+  if (!computes_widely(r.dtype(node.outputs[0]))) return false;
   if (!is(node, "Mul") && as_scaling(r, &node).value == kNoValue) return false;
   Product product;
   add_operands(r, node, kDepth, product);
@@ -98,7 +98,7 @@ bool recognise_gelu(Rewriter& r, const Node& node) {
 
 // x Sigmoid(x), or x / (1 + Exp(-x))
 bool recognise_silu(Rewriter& r, const Node& node) {
-  if (!(is(node, "Mul") || is(node, "Div")) || !is_wide_float(r.dtype(node.outputs[0]))) return false;
+  if (!(is(node, "Mul") || is(node, "Div")) || !computes_widely(r.dtype(node.outputs[0]))) return false;
   for (const auto& [x, gate] : either_order(node)) {
     const bool gates =
         is(node, "Mul")

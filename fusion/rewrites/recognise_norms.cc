@@ -53,7 +53,7 @@ bool replace_norm(Rewriter& r, const Node& node, ValueId d, ValueId radicand) {
 }  // namespace
 
 bool recognise_norm(Rewriter& r, const Node& node) {
-  if (!is_wide_float(r.dtype(node.outputs[0]))) return false;
+  if (!computes_widely(r.dtype(node.outputs[0]))) return false;
   if (is(node, "Div")) return replace_norm(r, node, node.inputs[0], base_of_root(r, node.inputs[1]));
   if (!is(node, "Mul")) return false;
   for (const auto& [d, factor] : either_order(node)) {

@@ -61,7 +61,7 @@ std::optional<RotaryMode> rotation_of(const Rewriter& r, ValueId id, ValueId x) 
 }  // namespace
 
 bool recognise_rotary(Rewriter& r, const Node& node) {
-  if (!is(node, "Add") || !is_wide_float(r.dtype(node.outputs[0]))) return false;
+  if (!is(node, "Add") || !computes_widely(r.dtype(node.outputs[0]))) return false;
   for (const auto& [first, second] : either_order(node)) {
     const Node* along = inner(r, first, "Mul");
     const Node* across = inner(r, second, "Mul");

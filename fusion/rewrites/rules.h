@@ -10,6 +10,7 @@ bool remove_no_op(Rewriter& r, const Node& node);
 bool fold_known_contents(Rewriter& r, const Node& node);
 bool relabel_transposed_matrix(Rewriter& r, const Node& node);
 bool fold_constants(Rewriter& r, const Node& node);
+bool fold_without_rounding(Rewriter& r, const Node& node);  // fold_constants, where half types may occur.
 bool merge_transposes(Rewriter& r, const Node& node);
 bool unflatten_batched_transpose(Rewriter& r, const Node& node);
 bool read_scaled_weights(Rewriter& r, const Node& node);

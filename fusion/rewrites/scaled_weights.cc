@@ -3,6 +3,7 @@
 #include "fusion/rewrites/match.h"
 #include "fusion/rewrites/quantised_forms.h"
 #include "fusion/rewrites/rules.h"
+#include "graph/half_precision.h"
 
 namespace npurt::rewrites {
 namespace {
@@ -28,7 +29,7 @@ const Node* whole_table(const Rewriter& r, ValueId id, bool transposed) {
 }
 
 ValueId cast(Rewriter& r, ValueId id, DType to) {
-  return r.dtype(id) == to ? id : r.add("Cast", {id}, {{"to", static_cast<int64_t>(to)}});
+  return r.dtype(id) == to ? id : r.add("Cast", {id}, nominal_cast(to));
 }
 
 }  // namespace

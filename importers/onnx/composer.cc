@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "formats/element.h"
+#include "graph/half_precision.h"
 
 namespace npurt::onnx {
 
@@ -49,6 +50,11 @@ int64_t Composer::fixed_size(ValueId value, int64_t axis) const {
 }
 
 ValueId Composer::add(std::string_view op, std::vector<ValueId> inputs, Attributes attributes) {
+  // A model's saturate = 0 must not make its Cast a nominal one.
+  if (op == "Cast") {
+    const auto to = static_cast<DType>(attributes.integer("to"));
+    if (!is_float(to) || dtype_bits(to) > 8) attributes.set("saturate", int64_t{1});
+  }
   return builder_.add(op, std::move(inputs), std::move(attributes));
 }
 
@@ -57,10 +63,28 @@ std::vector<ValueId> Composer::add_multi(std::string_view op, std::vector<ValueI
   return builder_.add_multi(op, std::move(inputs), std::move(attributes), outputs);
 }
 
+ValueId Composer::scalar(DType dtype, double number) {
+  if (!is_half(dtype) || to_doubles(from_doubles(dtype, {}, {number}))[0] == number)
+    return builder_.scalar(dtype, number);
+  return cast(builder_.scalar(DType::kF32, number), dtype);
+}
+
 ValueId Composer::index(int64_t number) { return constant(from_ints(DType::kI64, {}, {number})); }
 
 ValueId Composer::cast(ValueId value, DType to) {
-  return dtype(value) == to ? value : add("Cast", {value}, {{"to", static_cast<int64_t>(to)}});
+  const DType from = dtype(value);
+  if (from == to) return value;
+  if (keeps_roundings_ && is_half(from)) return cast(round_to(value, from), to);
+  const bool is_nominal =
+      !keeps_roundings_ && (is_half(to) || (is_half(from) && (!is_float(to) || dtype_bits(to) > 8)));
+  return builder_.add("Cast", {value},
+                      is_nominal ? nominal_cast(to) : Attributes{{"to", static_cast<int64_t>(to)}});
+}
+
+ValueId Composer::round_to(ValueId value, DType half) {
+  if (is_half(dtype(value))) value = builder_.add("Cast", {value}, nominal_cast(DType::kF32));
+  for (const DType to : {half, DType::kF32}) value = add("Cast", {value}, {{"to", static_cast<int64_t>(to)}});
+  return value;
 }
 
 ValueId Composer::widen(ValueId value) {

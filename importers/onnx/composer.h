@@ -38,17 +38,21 @@ class Composer {
                                  int outputs);
 
   ValueId constant(const Tensor& tensor) { return builder_.constant(tensor); }
-  ValueId scalar(DType dtype, double number) { return builder_.scalar(dtype, number); }
+  // A number that a half type cannot hold keeps float32's range and precision.
+  ValueId scalar(DType dtype, double number);
   // A scalar of the dtype of `value`.
   ValueId scalar_like(ValueId value, double number) { return scalar(dtype(value), number); }
   // An int64 scalar, and a 1-D int64 constant.
   ValueId index(int64_t number);
   ValueId list(const std::vector<int64_t>& numbers) { return builder_.integers(numbers); }
 
-  // Adds no node where the dtype is right already.
+  // Adds no node where the dtype is right already. To or from a half type it is nominal
+  // (graph/half_precision.h). add("Cast") gives one that rounds, as a model's own does.
   ValueId cast(ValueId value, DType to);
-  // To float32 from the narrower floats, so that a composition rounds once; others stay as they are.
+  // To float32 from the narrower floats; others stay as they are.
   ValueId widen(ValueId value);
+  // The float32 numbers that `value` becomes when it is stored in `half`.
+  ValueId round_to(ValueId value, DType half);
   // The binary op on `value` and a scalar of its dtype.
   ValueId with_scalar(std::string_view op, ValueId value, double number);
   ValueId reduce(std::string_view op, ValueId value, const std::vector<int64_t>& axes, bool keepdims);
@@ -75,8 +79,13 @@ class Composer {
   // Cuts a padded result down to the first `count` (an int64 of one element) along `axis`.
   ValueId first(ValueId value, int64_t axis, ValueId count);
 
+ protected:
+  // For an op whose result depends on how half numbers are rounded: cast() and widen() then round.
+  void keep_roundings() { keeps_roundings_ = true; }
+
  private:
   GraphBuilder& builder_;
+  bool keeps_roundings_ = false;
 };
 
 }  // namespace npurt::onnx

@@ -1,6 +1,7 @@
 #include "importers/onnx/draft.h"
 
 #include "importers/onnx/composer.h"
+#include "importers/onnx/explicit_casts.h"
 
 namespace npurt::onnx {
 
@@ -58,6 +59,7 @@ std::shared_ptr<const Graph> Draft::finish(std::span<const ValueId> results,
   graph_.inputs = std::move(inputs);
   for (const ValueId result : results) builder_.output(graph_.values[result].name, result);
   remove_dead_code(graph_);
+  settle_explicit_casts(graph_, env_);
   return std::make_shared<const Graph>(std::move(graph_));
 }
 

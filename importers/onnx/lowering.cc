@@ -17,7 +17,10 @@ const AttributeProto& typed(const Lowering& node, std::string_view name, Type ty
 }  // namespace
 
 Lowering::Lowering(Scope& scope, const NodeProto& node, int opset)
-    : Composer(scope.draft().builder()), scope_(scope), node_(node), opset_(opset) {}
+    : Composer(scope.draft().builder()), scope_(scope), node_(node), opset_(opset) {
+  // Models ask IsInf whether a half type would overflow, and name a precision to have its roundings.
+  if (node.op == "IsInf" || (node.op == "QuantizeLinear" && integer("precision", 0) != 0)) keep_roundings();
+}
 
 Lowering::~Lowering() = default;
 

@@ -158,6 +158,27 @@ TEST_CASE("attention over a long sequence" * doctest::skip(tested_device() == "t
   c.check({c.op("Attention", {heads(), heads(), heads()}, {{"scale", 0.5}})});
 }
 
+TEST_CASE("a half model's products keep float32's range") {
+  for (const DType half : {DType::kF16, DType::kBF16}) {
+    for (const double size : {1e-4, 1.0, 1e4}) {
+      INFO(std::string(dtype_name(half)), " by ", size);
+      DeviceCase c;
+      const ValueId factor = c.builder.scalar(half, size);
+      const auto twice = [&](const char* op, ValueId x) { return c.op(op, {c.op(op, {x, factor}), factor}); };
+      const ValueId x = c.input({1, 16, 8, 16}, half);
+      const ValueId normed = c.op("LayerNorm", {x});
+      const ValueId weights = c.weights({16, 16}, half);
+      const ValueId filters = c.weights({16, 16, 3, 3}, half);
+      c.set_outputs({twice("Div", c.op("MatMul", {twice("Mul", x), weights})),
+                     twice("Div", c.op("Conv", {twice("Mul", x), filters})),
+                     twice("Div", c.op("Attention", {x, x, twice("Mul", x)})),
+                     c.op("Add", {c.op("MatMul", {normed, weights}), c.weights({16}, half)}),
+                     c.op("Attention", {normed, normed, normed}, {{"scale", 0.25}})});
+      c.check_in(Precision::kF32, half == DType::kF16 ? 5e-3 : 4e-2);
+    }
+  }
+}
+
 TEST_CASE("lower precision leaves fused arithmetic and masks their range") {
   DeviceCase c;
   const ValueId y = c.op("Mul", {c.linear(c.input({4, 16}), 16), c.number(1e4)});

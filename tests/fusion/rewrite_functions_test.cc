@@ -77,10 +77,11 @@ TEST_CASE_FIXTURE(FunctionCase, "softmax is recognised") {
   SUBCASE("not along two") { CHECK_FALSE(becomes("Softmax", {share(e, 2)})); }
   SUBCASE("not without the maximum") { CHECK_FALSE(becomes("Softmax", {share(op("Exp", {x}), 1)})); }
   SUBCASE("not where Exp is needed") { CHECK_FALSE(becomes("Softmax", {share(e, 1), e})); }
-  const ValueId widened = op("Softmax", {cast(input({3, 4}, DType::kF16), DType::kF32)});
-  SUBCASE("between casts") { CHECK(rewritten_ops({cast(widened, DType::kF16)}) == "Softmax"); }
+  const ValueId halves = input({4, 4}, DType::kF16);
+  const ValueId widened = op("Softmax", {cast(op("MatMul", {halves, halves}), DType::kF32)});
+  SUBCASE("between casts") { CHECK(rewritten_ops({cast(widened, DType::kF16)}) == "MatMul Softmax"); }
   SUBCASE("not between other casts") {
-    CHECK(rewritten_ops({cast(widened, DType::kBF16)}) == "Cast Softmax Cast");
+    CHECK(rewritten_ops({cast(widened, DType::kBF16)}) == "MatMul Cast Softmax Cast");
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "formats/element.h"
 #include "graph/evaluate.h"
+#include "graph/half_precision.h"
 
 namespace npurt {
 namespace {
@@ -19,8 +20,6 @@ constexpr double kMaxMagnitude = 1e4;
 bool is_among(const Node& node, std::initializer_list<std::string_view> ops) {
   return std::find(ops.begin(), ops.end(), node.op->name) != ops.end();
 }
-
-bool is_half(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
 
 // The largest finite magnitude, with a floor, since Tanh, Erf and the like err absolutely near zero.
 double scale_of(const std::vector<double>& numbers) {
@@ -42,6 +41,16 @@ int64_t first_difference(const std::vector<double>& got, const std::vector<doubl
     if (!same) return static_cast<int64_t>(i);
   }
   return -1;
+}
+
+// Whether a half result has lost bits, which a run hands on to the next op.
+bool is_rounding(const Node& node, std::vector<Tensor> operands, const Tensor& result) {
+  if (!is_half(result.dtype) || node.op->name == "Cast" || moves_elements(node)) return false;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (node.inputs[i] != kNoValue && is_half(operands[i].dtype))
+      operands[i] = to_float32(as_stored(operands[i]));
+  }
+  return first_difference(to_doubles(result), to_doubles(evaluate_node(node, operands)[0]), 0, 0) >= 0;
 }
 
 std::string attribute_text(const Attribute& attribute) {
@@ -96,6 +105,7 @@ ValueId TracedGraph::add(std::string_view op, std::vector<ValueId> inputs, Attri
       operands.push_back(input == kNoValue ? Tensor{} : sample(input, run));
     const Tensor result = trace.samples.emplace_back(evaluate_node(node, operands)[0]);
     refuse_unless(result.count() > 0 && result.count() <= max_elements_);
+    if (is_rounding(node, operands, result)) trace.accuracy = Accuracy::kRounded;
     const std::vector<double> numbers = to_doubles(result);
     const double scale = scale_of(numbers);
     refuse_unless(scale <= kMaxMagnitude || result.dtype == DType::kI64);

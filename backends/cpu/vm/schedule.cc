@@ -94,11 +94,10 @@ class Lowering {
                forms.wide >= 0 ? forms.wide : cast(forms.stored, wide_type(program_.code[value].dtype));
   }
 
-  // A half is rounded before anything uses it.
   Forms computed(VmOp op, DType dtype) {
     op.dtype = wide_type(dtype);
     const int result = add(op);
-    return is_float(dtype) ? Forms{.stored = cast(result, dtype)} : Forms{.wide = result};
+    return is_float(dtype) ? Forms{.stored = result} : Forms{.wide = result};
   }
 
   Forms lower(const dvm::Instruction& instruction) {

@@ -11,6 +11,7 @@
 #include "base/aligned_buffer.h"
 #include "fenced_memory.h"
 #include "formats/element.h"
+#include "fusion/half_products.h"
 #include "graph/evaluate.h"
 #include "graph/op_def.h"
 #include "simulator.h"
@@ -107,10 +108,10 @@ class BoundStep : public BoundKernel {
       add(simt::copy_program(input.sizes, input.place, operands.back().place));
     }
     const Shape sizes = evaluate(plan.graph.dims(node.outputs[0]), symbols);
-    const DType dtype = plan.graph.dtype(node.outputs[0]);
-    const simt::SplitEpilogue split =
-        simt::split_epilogue(simt::bind_program(plan, step, symbols), sizes,
-                             {dtype == DType::kF32 ? storage : dtype, true, true, true}, workspace_);
+    const DType dtype = step.kernel == "matmul" ? matmul_result_dtype(plan, step, storage)
+                                                : factor_dtype(plan, step, storage);
+    const simt::SplitEpilogue split = simt::split_epilogue(simt::bind_program(plan, step, symbols), sizes,
+                                                           {dtype, true, true, true}, workspace_);
     operands.push_back(workspace_.add(DType::kF32, plain(split.target).sizes));
     add_reference(node, evaluate(node.resolved, symbols), operands);
 
@@ -167,7 +168,7 @@ class TestDevice : public Device {
   std::optional<KernelTraits> kernel_for(const Graph& graph, const Node& node) const override {
     const DType dtype = graph.dtype(node.outputs[0]);
     const std::string_view op = node.op->name;
-    if (dtype != DType::kF32 && dtype != DType::kF16 && dtype != DType::kBF16) return std::nullopt;
+    if (dtype != DType::kF32) return std::nullopt;
     if (op == "MatMul") return {{.name = "matmul", .strided_inputs = true, .epilogue = true, .factors = 2}};
     if (op == "Attention")
       return {{.name = "attention", .strided_inputs = true, .epilogue = true, .factors = 3}};
