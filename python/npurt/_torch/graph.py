@@ -41,6 +41,11 @@ def fixed_size(size: int | torch.SymInt) -> int | None:
     return int(size.node.expr) if size.node.expr.is_Integer else None
 
 
+def example_size(size: int | torch.SymInt) -> int | None:
+    """What a size or stride was in the traced call, unless it depends on data."""
+    return size if isinstance(size, int) else size.node.hint
+
+
 def product(sizes: Sequence[Size]) -> Size:
     return functools.reduce(operator.mul, sizes, 1)
 

@@ -4,6 +4,7 @@ Calls are exchanged for an op of npurt's own, which the registry knows and PyTor
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -34,6 +35,25 @@ _library.impl("interpolate", _in_pytorch, "CPU")
 torch.library.register_fake("npurt::interpolate", _in_pytorch, lib=_library)
 
 
+def _remember(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:  # noqa: ANN401
+    x, _, ctx.scales, ctx.mode, ctx.aligned, ctx.antialias = inputs
+    ctx.sizes = list(x.shape)
+
+
+def _gradient(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # noqa: ANN401
+    axes = gradient.dim() - 2
+    name = f"upsample_{ctx.mode.replace('-', '_')}{axes}d{'_aa' * ctx.antialias}_backward"
+    backward = getattr(torch.ops.aten, "_" * (ctx.antialias or ctx.mode == "nearest-exact") + name)
+    aligned = [] if ctx.mode.startswith("nearest") else [bool(ctx.aligned)]
+    result = backward(gradient, gradient.shape[2:], ctx.sizes, *aligned, *(ctx.scales or []))
+    return result, None, None, None, None, None
+
+
+torch.library.register_autograd(
+    "npurt::interpolate", _gradient, setup_context=_remember, lib=_library
+)
+
+
 def _interpolate(
     input: Tensor,
     size: Sequence[int] | int | None = None,
@@ -43,17 +63,20 @@ def _interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Tensor:
-    def by_axis(given: object, kinds: tuple[type, ...]) -> list[object] | None:
+    def by_axis(given: object, kinds: tuple[type, ...]) -> list[Any] | None:
         numbers = list(given) if isinstance(given, Sequence) else [given] * (input.dim() - 2)
         return numbers if all(isinstance(number, kinds) for number in numbers) else None
 
-    sizes, scales = by_axis(size, (int, torch.SymInt)), by_axis(scale_factor, (int, float))
-    is_plain = input.device.type == "cpu" and input.is_floating_point() and mode in _MODES
-    needs_gradient = input.requires_grad and torch.is_grad_enabled()
-    # The op has no rules for derivatives or vmap.
+    sizes = by_axis(size, (int, torch.SymInt))
+    scales = by_axis(scale_factor, (int, float, torch.SymInt, torch.SymFloat))
+    scales = scales and list(map(float, scales))  # PyTorch fixes a symbolic scale too.
+    if scales and recompute_scale_factor:
+        sizes = [torch.sym_int(n * scale) for n, scale in zip(input.shape[2:], scales, strict=True)]
+        scales = None
+    is_plain = input.device.type == "cpu" and mode in _MODES
+    # The op has no rules for forward derivatives or vmap.
     is_transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-    is_plain = is_plain and not (needs_gradient or is_transformed or recompute_scale_factor)
-    if is_plain and (sizes or scales):
+    if is_plain and not is_transformed and (sizes or scales):
         return torch.ops.npurt.interpolate(input, sizes, scales, mode, align_corners, antialias)
     return functional.interpolate(
         input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
