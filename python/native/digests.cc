@@ -1,12 +1,12 @@
-// Hashes of memory, by which the torch.compile backend tells whether weights have changed.
+// Hashes of memory and the kernel's record of writes to it, by which the torch.compile backend tells whether
+// weights have changed.
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
-#include <array>
-
 #include "base/thread_pool.h"
 #include "python/native/bindings.h"
+#include "python/native/gil.h"
+#include "python/native/page_writes.h"
 #include "runtime/model_file_checksum.h"
 
 namespace npurt::python {
@@ -14,43 +14,30 @@ namespace {
 
 using Spans = std::vector<std::pair<uintptr_t, size_t>>;  // Addresses and lengths in bytes.
 
-// Spread evenly from the first byte to the last.
-uint64_t sample_digest(std::span<const std::byte> bytes) {
-  constexpr size_t kSamples = 4;
-  constexpr size_t kSampleBytes = 32;
-  std::array<std::byte, kSamples * kSampleBytes> samples{};
-  if (bytes.size() <= samples.size()) return weight_checksum(bytes);
-  for (size_t i = 0; i < kSamples; ++i) {
-    const size_t first = (bytes.size() - kSampleBytes) / (kSamples - 1) * i;
-    std::ranges::copy(bytes.subspan(first, kSampleBytes), samples.data() + i * kSampleBytes);
-  }
-  return weight_checksum(samples);
-}
-
 std::span<const std::byte> bytes_of(const Spans::value_type& span) {
   return {reinterpret_cast<const std::byte*>(span.first), span.second};  // NOLINT(performance-no-int-to-ptr)
 }
 
-std::vector<uint64_t> sample_digests(const Spans& spans) {
-  std::vector<uint64_t> results;
-  results.reserve(spans.size());
-  for (const auto& span : spans) results.push_back(sample_digest(bytes_of(span)));
-  return results;
-}
-
 std::vector<uint64_t> digests(const Spans& spans, int threads) {
+  constexpr size_t kBytesWorthThreads = size_t{4} << 20;
+  size_t bytes = 0;
+  for (const auto& span : spans) bytes += span.second;
+  const WithoutGil released;
   std::vector<uint64_t> results(spans.size());
-  ThreadPool(threads).run(std::ssize(spans), [&](int64_t index, int /*worker*/) {
-    results[index] = weight_checksum(bytes_of(spans[index]));
-  });
+  ThreadPool(bytes < kBytesWorthThreads ? 1 : threads)
+      .run(std::ssize(spans),
+           [&](int64_t index, int /*worker*/) { results[index] = weight_checksum(bytes_of(spans[index])); });
   return results;
 }
 
 }  // namespace
 
+// The GIL lets one thread at a time into page_writes.h.
 void bind_digests(nb::module_& module) {
-  module.def("sample_digests", sample_digests);
   module.def("digests", digests);
+  module.def("protect_pages", protect_pages);
+  module.def("are_pages_untouched", are_pages_untouched);
+  module.def("release_pages", release_pages);
 }
 
 }  // namespace npurt::python

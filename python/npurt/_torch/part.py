@@ -22,7 +22,7 @@ from npurt._arrays import Array
 from npurt._error import Error
 from npurt._model import Model
 from npurt._options import OptionValue, option_texts
-from npurt._torch.graph import fixed_size
+from npurt._torch.graph import example_size, fixed_size
 from npurt._torch.lowering import Lowering, describe_refusals, traced
 from npurt._torch.weight_watch import WeightWatch, addresses_of
 
@@ -32,7 +32,7 @@ _PATIENCE = 3
 
 def _memory_order(tensor: Tensor) -> list[int]:
     """Its axes from the outermost to the innermost."""
-    strides = [s if isinstance(s, int) else s.node.hint for s in tensor.stride()]
+    strides = [example_size(stride) for stride in tensor.stride()]
     order = list(range(tensor.dim()))
     if None in strides:
         return order
@@ -107,7 +107,7 @@ class Part:
         self._lock = threading.Lock()
         self._builds: dict[tuple[int, ...], _Build] = {}  # By the addresses of the frozen weights.
         self._thawed: list[int] = []  # The weights that are inputs of the models.
-        self._last_digests: list[int] = []
+        self._last_digests: list[tuple[int, ...]] = []
         self._has_lost_a_build = False
         self._rebuilds_in_a_row = 0
 
@@ -125,7 +125,7 @@ class Part:
         frozen = [weights[index] for index in self._frozen()] if self._thawed else weights
         key = addresses_of(frozen)
         build = self._builds.get(key)
-        if build is not None and not build.watch.has_changed(frozen):
+        if build is not None and not build.watch.has_changed():
             self._rebuilds_in_a_row = 0
             return build.model
 
@@ -148,7 +148,7 @@ class Part:
         self._builds[key] = _Build(model, watch, storages)
         return model
 
-    def _thaw(self, digests: Sequence[int]) -> None:
+    def _thaw(self, digests: Sequence[tuple[int, ...]]) -> None:
         pairs = zip(self._frozen(), digests, self._last_digests, strict=True)
         self._thawed += [index for index, now, before in pairs if now != before]
         self._builds.clear()

@@ -1,27 +1,25 @@
-"""Tells cheaply whether any of a list of weights has been written to.
+"""Tells whether any of a list of weights has changed, whoever wrote to it and by whatever way.
 
-A tensor's version counter misses too much: writes through `.data`, batch norm's updates of its
-statistics, and all writes in inference mode. So each storage is marked copy-on-write. With no
-second owner that copies nothing, and PyTorch removes the mark whenever it hands out a pointer
-that can write. A lost mark only raises suspicion, which a hash of the elements settles.
-
-Memory that PyTorch did not allocate cannot be marked, and an older NumPy view writes past the mark.
-For those there remain the version counter and a few sampled bytes.
+PyTorch's version counters miss writes through `.data`, NumPy and pointers, so only the memory
+itself counts: its hashes are compared at each call. Where the kernel records writes to a weight's
+pages, those pages are hashed only after one.
 """
 
+import mmap
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import torch
 from torch import Tensor
 
 from npurt import _native
-from npurt._torch.weight_memory import checked_span
+from npurt._torch.weight_memory import Span, checked_span, overlapping, trackable
 
-_is_marked = torch._C._is_cow_tensor
+# Less is hashed as quickly as the kernel is asked.
+_LEAST_TRACKED_BYTES = 1 << 15
 
-# A mark is shared by all who watch a storage, so one who renews it must tell the others.
+# A page's record of writes is shared by all who watch it, so one who clears it tells the others.
 _watches: weakref.WeakSet["WeightWatch"] = weakref.WeakSet()
 _lock = threading.Lock()
 
@@ -30,55 +28,62 @@ def addresses_of(weights: Iterable[Tensor]) -> tuple[int, ...]:
     return tuple(map(Tensor.const_data_ptr, weights))
 
 
-def _storage_address(weight: Tensor) -> int:
-    return weight.const_data_ptr() - weight.storage_offset() * weight.itemsize
+def _pieces(weight: Tensor) -> tuple[Span, Span, Span]:
+    """What lies before its whole pages, those pages, and the rest."""
+    address, length = checked_span(weight)
+    head = min(-address % mmap.PAGESIZE, length)
+    pages = (length - head) // mmap.PAGESIZE * mmap.PAGESIZE
+    return (address, head), (address + head, pages), (address + head + pages, length - head - pages)
+
+
+def _release(spans: Iterable[Span]) -> None:
+    for span in spans:
+        _native.release_pages(*span)
 
 
 class WeightWatch:
-    """Later calls must bring weights with the same addresses, sizes and strides."""
+    """The weights must keep their addresses for as long as it is asked."""
 
     def __init__(self, weights: Sequence[Tensor], threads: int) -> None:
-        self._spans = [checked_span(weight) for weight in weights]
-        self._storages = [_storage_address(weight) for weight in weights]
-        self._suspects: set[int] = set()  # Storages whose marks have been renewed.
+        self._threads = threads
+        pieces = [_pieces(weight) for weight in weights]
+        spans = list(dict.fromkeys(span for each in pieces for span in each))
+        # A GPU writes to pinned memory without the kernel's knowledge.
+        pinned = [checked_span(w) for w in weights if torch.cuda.is_initialized() and w.is_pinned()]
+        large = {pages for _, pages, _ in pieces if pages[1] >= _LEAST_TRACKED_BYTES}
+        self._suspects: set[Span] = set()  # Those whose record of writes has been cleared.
         with _lock:
-            self._mark(weights)
+            self._tracked = _protect(large - overlapping(large, pinned))
             _watches.add(self)
-            self._signs = self._read_signs(weights)
-        self.digests = _native.digests(self._spans, threads)
+        weakref.finalize(self, _release, self._tracked)
+        self._untracked = sorted(set(spans) - set(self._tracked))
+        self._digests = dict(zip(spans, _native.digests(spans, threads), strict=True))
+        self.digests = [tuple(self._digests[span] for span in each) for each in pieces]
 
-    def has_changed(self, weights: Sequence[Tensor]) -> bool:
-        """Once it has, this watch is spent."""
+    def has_changed(self) -> bool:
         with _lock:
-            if self._read_signs(weights) == self._signs and not self._suspects:
-                return False
-            self._mark(weights)
-            before, self._signs = self._signs, self._read_signs(weights)
-            suspects, self._suspects = self._suspects, set()
-        for index, storage in enumerate(self._storages):
-            is_suspect = storage in suspects or any(
-                old[index] != new[index] for old, new in zip(before, self._signs, strict=True)
-            )
-            if is_suspect and _native.digests([self._spans[index]], 1) != [self.digests[index]]:
+            touched = {
+                span
+                for span, maps_file in self._tracked.items()
+                if not _native.are_pages_untouched(*span, maps_file)
+            }
+            if touched:
+                renewed = _protect(touched)
+                self._tracked.update(renewed)
+                for span in touched - renewed.keys():
+                    self._untracked.append(span)
+                    del self._tracked[span]
+            if self._differ(list(self._suspects)):
                 return True
-        return False
+            self._suspects.clear()
+        return self._differ(self._untracked)
 
-    def _read_signs(self, weights: Sequence[Tensor]) -> list[Sequence[int]]:
-        marks = list(map(_is_marked, weights))
-        versions = [
-            0 if marked or weight.is_inference() else weight._version
-            for weight, marked in zip(weights, marks, strict=True)
-        ]
-        return [marks, versions, _native.sample_digests(self._spans)]
+    def _differ(self, spans: Sequence[Span]) -> bool:
+        return _native.digests(spans, self._threads) != list(map(self._digests.get, spans))
 
-    def _mark(self, weights: Sequence[Tensor]) -> None:
-        renewed = set()
-        for weight, storage in zip(weights, self._storages, strict=True):
-            if not _is_marked(weight):
-                try:
-                    torch._lazy_clone(weight)
-                except RuntimeError:
-                    continue
-                renewed.add(storage)
-        for watch in _watches if renewed else ():
-            watch._suspects |= renewed.intersection(watch._storages)
+
+def _protect(spans: Collection[Span]) -> dict[Span, bool]:
+    """Gives those that the kernel tracks from now on. The caller holds the lock."""
+    for watch in _watches:
+        watch._suspects |= overlapping(watch._tracked, spans)
+    return {span: kind for span, kind in trackable(spans).items() if _native.protect_pages(*span)}
