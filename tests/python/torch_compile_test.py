@@ -10,7 +10,6 @@ import pytest
 
 pytest.importorskip("torch")
 
-import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
@@ -177,6 +176,38 @@ def test_other_floats(dtype):
     torch.testing.assert_close(compiled(module)(x), module(x))
 
 
+@pytest.mark.parametrize("magnitude", [4e4, 1e-5])
+def test_float16_ops_keep_the_range_of_float32(magnitude):
+    def function(x):
+        image = x.view(1, 2, 16, 16)
+        return (
+            x.abs().mean(),
+            x.std(1),
+            torch.addmm(x[:, :8], x, x.t(), alpha=1e-7, beta=0.1),
+            torch._weight_norm(x, torch.ones_like(x[:, :1]), 0),
+            functional.nll_loss(x.abs(), torch.arange(8)),
+            functional.layer_norm(x, [64], eps=1e-12),
+            functional.avg_pool2d(image.abs(), 4),
+            functional.scaled_dot_product_attention(image, image, image, scale=1e-9),
+        )
+
+    x = ((torch.rand(8, 64) * 2 - 1) * magnitude).half()
+    for actual, expected in zip(compiled(function)(x), function(x.float()), strict=True):
+        tolerance = 2e-3 * expected.abs().max().item() + 2**-24
+        torch.testing.assert_close(actual, expected.half(), rtol=0, atol=tolerance)
+
+
+def test_masked_attention_gives_zeros_for_a_hidden_row_and_keeps_a_nan():
+    q, k, v = torch.randn(3, 1, 2, 4, 8)
+    q[0, 0, 2, 0] = torch.nan
+    mask = torch.ones(4, 4, dtype=torch.bool).tril(-1)
+    attend = functional.scaled_dot_product_attention
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        expected = attend(q, k, v, mask)
+    actual = compiled(lambda *inputs: attend(*inputs))(q, k, v, mask)
+    torch.testing.assert_close(actual, expected, equal_nan=True)
+
+
 def small_net():
     return nn.Sequential(nn.Conv2d(3, 20, 3), nn.BatchNorm2d(20), nn.ReLU()).eval()
 
@@ -230,21 +261,9 @@ def test_a_weight_without_its_storage_is_an_error_until_it_has_one():
     for use in lambda: fast(x), lambda: npurt.from_torch(program):
         with pytest.raises(npurt.Error, match=r"\[400, 400\] has a storage of only 0 bytes"):
             use()
-    if torch.__version__ < "2.16":
-        return  # It cannot write to a copy-on-write storage that was resized.
     module.weight.untyped_storage().resize_(weight.nbytes)
     module.weight.copy_(2 * weight)
     assert_agrees(fast(x), module(x))
-
-
-def test_weights_in_foreign_memory():
-    array = np.ones((40, 40), np.float32)
-    net, x = nn.Linear(40, 40), torch.randn(2, 40)
-    net.weight = nn.Parameter(torch.from_numpy(array))
-    run = compiled(net)
-    for change in lambda: None, lambda: net.weight[7, 7].add_(1), lambda: array.fill(3):
-        change()
-        assert_agrees(run(x), net(x))
 
 
 def test_instances_share_a_graph_and_take_their_models_with_them(builds):

@@ -3,7 +3,6 @@
 import functools
 import math
 import operator
-import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import sympy
@@ -12,6 +11,7 @@ from torch._guards import detect_fake_mode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
+from npurt._error import Error
 from npurt._torch.graph import Refusal, Value
 
 # PyTorch lets a size's lower bound up to this one pass unchecked: it traces for sizes from 2, and
@@ -126,7 +126,7 @@ def _evaluate(expression: sympy.Basic, symbols: Mapping[sympy.Symbol, Value]) ->
         return graph.operand(float(expression), torch.float64)
     kind = type(expression).__name__
     if kind not in _UNARY and kind not in _BINARY:
-        raise Refusal(f"it cannot compute {expression}")
+        raise Refusal(f"npurt cannot compute {expression}")
     operands = [_evaluate(each, symbols) for each in expression.args]
     if kind in _UNARY:
         return _UNARY[kind](*operands)
@@ -153,11 +153,13 @@ def size_conditions(
             labels[symbol] = label
 
     def checked(condition: sympy.Basic, message: str) -> Iterator[tuple[Value, str]]:
+        if not condition.free_symbols <= symbols.keys():
+            return  # It is about a size that the run does not read from its inputs.
         try:
             holds = _evaluate(condition, symbols)
         except Refusal as reason:
-            warnings.warn(f"npurt: runs do not check that {message}, as {reason}", stacklevel=1)
-            return
+            problem = f"runs could not check that {message}, as {reason}; export with fixed sizes"
+            raise Error(f"cannot convert the program: {problem}", "unsupported") from None
         read = condition.free_symbols & labels.keys()
         sources = sorted(f"{names.get(each, each)} follows from {labels[each]}" for each in read)
         yield holds, f"{message}, as it was exported, where {', '.join(sources)}"
