@@ -51,6 +51,8 @@ class BoundByteMatMul : public BoundKernel {
   BoundByteMatMul(const PreparedStep& step, const BindContext& context, const Node& node)
       : a_(step.input(0, context)),
         a_scales_(is_integer_op(node) ? BoundInput() : step.input(quantized::kAScale, context)),
+        rotation_factors_(is_integer_op(node) ? BoundInput()
+                                              : step.input(quantized::kRotationFactors, context)),
         dtype_(step.plan.graph.dtype(node.inputs[0])),
         depth_(a_.sizes.back()),
         row_bytes_(round_up(depth_, kStepDepth)),
@@ -64,6 +66,8 @@ class BoundByteMatMul : public BoundKernel {
               dtype_ == DType::kF32 ? DType::kI8 : dtype_) {
     flops = gemm_.flops();
     scratch_bytes = gemm_.scratch_bytes();
+    if (rotation_factors_.buffer != kNoValue)
+      scratch_bytes = std::max(scratch_bytes, round_up(byte_size(DType::kF32, depth_), kAlignment));
     if (dtype_ == DType::kF32 || needs_flip(dtype_) || depth_ != row_bytes_)
       workspace_bytes = scale_bytes() + checked_mul(rows_, row_bytes_);
   }
@@ -90,12 +94,18 @@ class BoundByteMatMul : public BoundKernel {
     auto* scales = reinterpret_cast<float*>(context.workspace);
     auto* bytes = reinterpret_cast<uint8_t*>(context.workspace + scale_bytes());
     const int64_t tasks = std::clamp<int64_t>(rows_ * depth_ / kTaskElements, 1, rows_);
-    context.parallel(tasks, [&](int64_t task, std::byte* /*scratch*/) {
+    const float* factors = rotation_factors_.data(context.buffers);
+    context.parallel(tasks, [&](int64_t task, std::byte* scratch) {
       for (int64_t row = rows_ * task / tasks; row < rows_ * (task + 1) / tasks; ++row) {
         uint8_t* to = bytes + row * row_bytes_;
         if (dtype_ == DType::kF32) {
-          quantiser_.by_groups(a_.data(context.buffers) + row * depth_, depth_, depth_,
-                               needs_flip(DType::kI8) ? 0x80 : 0, to, scales + row, nullptr);
+          const float* floats = a_.data(context.buffers) + row * depth_;
+          if (factors != nullptr) {
+            quantiser_.rotate(floats, factors, depth_, reinterpret_cast<float*>(scratch));
+            floats = reinterpret_cast<const float*>(scratch);
+          }
+          quantiser_.by_groups(floats, depth_, depth_, needs_flip(DType::kI8) ? 0x80 : 0, to, scales + row,
+                               nullptr);
         } else if (const uint8_t* from = a_.data<uint8_t>(context.buffers) + row * depth_;
                    needs_flip(dtype_)) {
           kernels_.flip(from, depth_, to);
@@ -109,6 +119,7 @@ class BoundByteMatMul : public BoundKernel {
 
   BoundInput a_;
   BoundInput a_scales_;
+  BoundInput rotation_factors_;
   DType dtype_;
   int64_t depth_;
   int64_t row_bytes_;

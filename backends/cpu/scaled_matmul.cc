@@ -249,7 +249,8 @@ class BoundScaledMatMul : public BoundKernel {
 bool takes_scaled_matmul(const Graph& graph, const Node& node) {
   const Quantizer quantizer = quantizer_of(node);
   const bool stays_float = quantizer.mode() == QuantMode::kNone;
-  return (stays_float || graph.dtype(node.inputs[kA]) == DType::kF32) &&
+  return node.input(kRotationFactors) == kNoValue &&
+         (stays_float || graph.dtype(node.inputs[kA]) == DType::kF32) &&
          quantizer.group_size() % kGroupStep == 0 &&
          ((stays_float && node.input(kBZeroPoint) == kNoValue) || is_integer(graph.dtype(node.inputs[kB]))) &&
          ScaledWeights::takes(graph, node);

@@ -3,6 +3,7 @@
 
 #include "formats/element.h"
 #include "formats/group_sizes.h"
+#include "formats/hadamard.h"
 #include "formats/quantize.h"
 #include "graph/ops/doubles.h"
 #include "graph/ops/iteration.h"
@@ -139,6 +140,12 @@ void matmul_rule(RuleContext& node) {
   Dims dims = node.dims(kA);
   node.require(!dims.empty(), "a is a scalar");
   node.require(node.env().expect_equal(dims.back(), b[0]), "a's columns do not match b's rows");
+  if (node.has(kRotationFactors)) {
+    node.require(node.attributes().text("activations") == "per_token" && node.dtype(kA) == DType::kF32 &&
+                     node.dtype(kRotationFactors) == DType::kF32,
+                 "rotation factors are float32, and for a float32 `a` with `activations` of per_token");
+    require_dims(node, kRotationFactors, "the rotation factors", {b[0]});
+  }
   dims.back() = b[1];
   node.set_dims(0, std::move(dims));
   Dims resolved = resolve_b(node, b, sizes);
@@ -208,13 +215,25 @@ Scaled scaled_b(const ReferenceArgs& args) {
           args.resolved[kBGroupDepth], args.resolved[kBGroupColumns]};
 }
 
+Tensor rotated(const Tensor& a, const Tensor& factors) {
+  const Tensor rows = Tensor::allocate(DType::kF32, a.shape);
+  const int64_t depth = factors.count();
+  for (int64_t first = 0, count = a.count(); first < count; first += depth) {
+    float* row = rows.as<float>() + first;
+    for (int64_t k = 0; k < depth; ++k) row[k] = a.as<float>()[first + k] * factors.as<float>()[k];
+    hadamard_transform(row, depth);
+  }
+  return rows;
+}
+
 Scaled scaled_a(const ReferenceArgs& args) {
   const Quantizer quantizer = activation_quantizer(args.attributes);
   if (quantizer.mode() == QuantMode::kNone) {
     return {args.inputs[kA], optional_input(args, kAScale), optional_input(args, kAZeroPoint),
             args.resolved[kAGroupRows], args.resolved[kAGroupDepth]};
   }
-  const Quantizer::Result a = quantizer(args.inputs[kA]);
+  const Quantizer::Result a = quantizer(
+      args.has(kRotationFactors) ? rotated(args.inputs[kA], args.inputs[kRotationFactors]) : args.inputs[kA]);
   return {a.values, a.scales, {}, 1, quantizer.group_size()};
 }
 
@@ -259,7 +278,7 @@ std::vector<OpDef> quantized_ops() {
        .reference = gather_reference},
       {.name = "QuantMatMul",
        .min_inputs = 2,
-       .max_inputs = 6,
+       .max_inputs = 7,
        .defaults = {{"activation_group", int64_t{0}},
                     {"activations", std::string("none")},
                     {"group_sizes", int64_t{0}}},

@@ -7,8 +7,10 @@
 //   b's scales: one, [N], or [groups of K, groups of N].
 //   a's scales: one, [...], or [..., groups of K], where the last axis of "..." may be in groups too.
 //   group_sizes: packed, as in formats/group_sizes.h. An axis with a single scale is one group whatever it
-//   says. activations: "per_token" or "per_group" first quantises a float `a` to int8, as formats/quantize.h
-//   [-64, 63].
+//   says.
+//   activations: "per_token" or "per_group" first quantises a float `a` to int8, as formats/quantize.h does.
+//   rotation factors: float32 [K], with "per_token". Before it is quantised, each row of `a` is multiplied by
+//   them and goes through the transform of formats/hadamard.h.
 //
 // QuantGather gives float32 [..., K]: the columns of b that the indices [...] name. So an embedding table and
 // the output projection that is tied to it are one weight.
@@ -16,7 +18,7 @@
 
 namespace npurt::quantized {
 
-enum Input { kA, kIndices = kA, kB, kBScale, kBZeroPoint, kAScale, kAZeroPoint };
+enum Input { kA, kIndices = kA, kB, kBScale, kBZeroPoint, kAScale, kAZeroPoint, kRotationFactors };
 
 // Node::resolved: the elements that share a scale, or 0 where the whole axis does.
 enum Resolved { kBGroupDepth, kBGroupColumns, kAGroupRows, kAGroupDepth };

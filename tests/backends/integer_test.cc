@@ -153,6 +153,21 @@ TEST_CASE("the per-token product quantises as the reference does, with zero, NaN
   }
 }
 
+TEST_CASE("the per-token product rotates its rows as the reference does, in blocks of every size") {
+  for (const Shape& sizes : {Shape{1}, Shape{3, 255}, Shape{2, 4, 72}, Shape{40, 1408}}) {
+    INFO(shape_text(sizes));
+    ByteCase c;
+    const ValueId a = c.input(sizes);
+    if (sizes.size() > 1) c.poison(a);
+    c.check_tuned(
+        {c.op("QuantMatMul",
+              {a, c.int8_weights({sizes.back(), 40}, Spread::kPairs), c.scaled_weights({40}, 1 << 20),
+               kNoValue, kNoValue, kNoValue, c.weights({sizes.back()})},
+              {{"activations", std::string("per_token")}})});
+    CHECK(c.kernel_names() == "int8_matmul");
+  }
+}
+
 TEST_CASE("the quantised product takes bytes with one scale, or one for each row") {
   for (const Shape& scales : {Shape{}, Shape{2, 9}}) {
     ByteCase c;

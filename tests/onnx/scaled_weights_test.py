@@ -150,6 +150,10 @@ class Modes(ModelCase):
             self.assert_refused(model_of([op], {"x": floats(2, 8)}, {"f": floats(2)}), words)
 
 
+def sylvester(size):
+    return np.kron([[1, 1], [1, -1]], sylvester(size // 2)) if size > 1 else np.ones((1, 1))
+
+
 def spread(scales, sizes, groups):
     for axis in (-2, -1):
         scales = np.repeat(scales.astype(np.float64), groups[axis], axis)
@@ -218,6 +222,23 @@ class Products(ModelCase):
         model = model_of([op], {"x": x}, {"b": b, "t": t})
         self.assert_agrees(model, [x], oracle=giving(np.float32(y)))
         self.assert_tuned(model)
+
+    def test_activations_are_rotated_inside_the_product(self):
+        x, b, t, factors = floats(3, 293), codes(np.int8, 293, 20), floats(20), floats(293)
+        blocks = np.split(np.float64(x) * factors, [128, 256, 288, 292], axis=1)
+        rotated = np.hstack([block @ sylvester(block.shape[1]) for block in blocks])
+        a, s = quantise(np.float32(rotated), "per_group", np.int8, 293)
+        y = a * spread(s, a.shape, (1, 293)) @ (b * t)
+        constants = {"b": b, "t": t, "f": factors}
+        op = node("npurt.QuantMatMul", "x b t _ _ _ f", activations="per_token")
+        model = model_of([op], {"x": x}, constants)
+        self.assert_agrees(model, [x], oracle=giving(np.float32(y)))
+        self.assert_tuned(model, "int8_matmul")
+        self.assert_refused(
+            model_of([op], {"x": x}, constants | {"f": factors[1:]}), "rotation factors"
+        )
+        op = node("npurt.QuantMatMul", "x b t _ _ _ f")
+        self.assert_refused(model_of([op], {"x": x}, constants), "rotation factors")
 
     def test_bad_group_sizes_are_refused_by_name(self):
         constants = {"b": codes(np.int8, 70, 4), "t": floats(3, 4)}

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "formats/hadamard.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/row_quantiser.cc"
 #include <hwy/foreach_target.h>
@@ -71,9 +73,61 @@ void by_groups(const float* x, int64_t count, int64_t group, uint8_t flip, uint8
   }
 }
 
+// The butterflies between a vector's lanes that lie kStride apart. `partners` has those lanes swapped.
+template <int kStride>
+HWY_INLINE hn::Vec<D> butterflies(hn::Vec<D> x, hn::Vec<D> partners) {
+  const auto is_upper = hn::TestBit(hn::Iota(DI(), 0), hn::Set(DI(), kStride));
+  const auto signs = hn::IfThenElse(hn::RebindMask(D(), is_upper), splat(x, -1), splat(x, 1));
+  return hn::MulAdd(x, signs, partners);
+}
+
+HWY_INLINE hn::Vec<D> transform_lanes(hn::Vec<D> x) {
+  x = butterflies<1>(x, hn::Shuffle2301(x));
+  x = butterflies<2>(x, hn::Shuffle1032(x));
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  x = butterflies<4>(x, hn::SwapAdjacentBlocks(x));
+#endif
+#if HWY_TARGET == HWY_AVX3
+  x = butterflies<8>(x, hn::ConcatLowerUpper(D(), x, x));
+#endif
+  return x;
+}
+
+// All whole blocks of kBlock, then one of half that size if it fits, and so on.
+template <int64_t kBlock>
+HWY_INLINE void rotate_blocks(const float* x, const float* factors, int64_t count, float* out) {
+  constexpr int kVectors = kBlock / kLanes;
+  constexpr int kLevels = std::countr_zero(unsigned{kVectors});
+  for (; count >= kBlock; count -= kBlock, x += kBlock, factors += kBlock, out += kBlock) {
+    hn::Vec<D> block[kVectors];
+    NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) block[v] =
+        transform_lanes(hn::Mul(hn::LoadU(D(), x + v * kLanes), hn::LoadU(D(), factors + v * kLanes)));
+    NPURT_UNROLLED for (int level = 0; level < kLevels; ++level) {
+      const int stride = 1 << level;
+      NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) {
+        if ((v & stride) != 0) continue;
+        const auto difference = hn::Sub(block[v], block[v | stride]);
+        block[v] = hn::Add(block[v], block[v | stride]);
+        block[v | stride] = difference;
+      }
+    }
+    NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) hn::StoreU(block[v], D(), out + v * kLanes);
+  }
+  if constexpr (kVectors > 1) {
+    rotate_blocks<kBlock / 2>(x, factors, count, out);
+  } else if (count != 0) {
+    for (int64_t i = 0; i < count; ++i) out[i] = x[i] * factors[i];
+    hadamard_transform(out, count);
+  }
+}
+
+void rotate(const float* x, const float* factors, int64_t count, float* out) {
+  rotate_blocks<kHadamardBlock>(x, factors, count, out);
+}
+
 }  // namespace
 
-constexpr RowQuantiser kRowQuantiser{by_groups};
+constexpr RowQuantiser kRowQuantiser{by_groups, rotate};
 
 }  // namespace npurt::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

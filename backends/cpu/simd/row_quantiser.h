@@ -13,6 +13,8 @@ struct RowQuantiser {
   // makes it unsigned with the zero point 128. `sums`, unless null, gets each group's sum of int8 values.
   void (*by_groups)(const float* x, int64_t count, int64_t group, uint8_t flip, uint8_t* bytes, float* scales,
                     int32_t* sums);
+  // out = hadamard_transform() of x times the factors.
+  void (*rotate)(const float* x, const float* factors, int64_t count, float* out);
 };
 
 RowQuantiser row_quantiser(Isa isa);
