@@ -21,15 +21,19 @@ class Observer {
     const int64_t channels = image.shape[1];
     const int64_t pixels = element_count(std::span(image.shape).subspan(2));
     sums_.resize(channels);
+    squares_.resize(channels);
     pixels_ += image.shape[0] * pixels;
     for (int64_t plane = 0; plane < image.shape[0] * channels; ++plane) {
       double sum = 0;
+      double squares = 0;
       for (const float x : std::span(image.as<float>() + plane * pixels, pixels)) {
         sum += x;
+        squares += double{x} * x;
         lowest_ = std::min(lowest_, x);
         highest_ = std::max(highest_, x);
       }
       sums_[plane % channels] += sum;
+      squares_[plane % channels] += squares;
     }
   }
 
@@ -45,9 +49,10 @@ class Observer {
   }
 
   ActivationStatistics statistics() const {
-    ActivationStatistics found{.obstacle = obstacle(), .channel_means = sums_};
+    ActivationStatistics found{.obstacle = obstacle(), .channel_means = sums_, .channel_squares = squares_};
     if (!found.obstacle.empty()) return found;
     for (double& mean : found.channel_means) mean /= static_cast<double>(pixels_);
+    for (double& square : found.channel_squares) square /= static_cast<double>(pixels_);
     const double highest = best_end(highest_, lowest_);
     const double lowest = best_end(lowest_, highest);
     const auto scale = static_cast<float>((highest - lowest) / kLevels);
@@ -93,6 +98,7 @@ class Observer {
   float lowest_ = 0;
   float highest_ = 0;
   std::vector<double> sums_;  // Of each channel.
+  std::vector<double> squares_;
   int64_t pixels_ = 0;
   std::vector<int64_t> counts_ = std::vector<int64_t>(kBins);
 };

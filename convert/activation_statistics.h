@@ -22,6 +22,7 @@ struct ActivationStatistics {
   std::optional<rewrites::Grid> grid;  // Empty where the samples tell none.
   std::string obstacle;                // Why not.
   std::vector<double> channel_means;
+  std::vector<double> channel_squares;  // Their means.
 };
 
 // `images` are float32 values of the graph, with their channels on axis 1.

@@ -18,6 +18,8 @@ using namespace rewrites;
 // Below these, int8 measured little or no quicker than float. A first layer also loses the most accuracy.
 constexpr int64_t kLeastChannels = 8;
 constexpr int64_t kLeastDepth = 32;
+// The noise that rounding may add to a layer's output, over that output's own deviation.
+constexpr double kMostNoise = 0.1;
 
 bool is_finite(const Tensor& tensor) {
   return std::all_of(tensor.as<float>(), tensor.as<float>() + tensor.count(),
@@ -45,6 +47,33 @@ std::string obstacle_to(const Graph& graph, const Node& conv) {
   return is_finite(to_plain(weights)) ? "" : "its weights are not finite";
 }
 
+// All of an image's channels share one step, and so do all of a filter's weights. That drowns the small ones
+// where channels are in different units. The estimate takes the channels to be independent.
+bool is_too_noisy(const Tensor& weights, const ActivationStatistics& input, bool full_range) {
+  const int64_t filters = weights.shape[0];
+  const int64_t depth = weights.count() / filters;
+  const int64_t taps = depth / weights.shape[1];
+  const int64_t group_filters = filters / (std::ssize(input.channel_means) / weights.shape[1]);
+  // A number below the step is off by no more than itself.
+  const auto rounding_noise = [](double square, double step) { return std::min(square, step * step / 12); };
+  double signal = 0;
+  double noise = 0;
+  for (int64_t filter = 0; filter < filters; ++filter) {
+    const std::span row(weights.as<float>() + filter * depth, depth);
+    const auto [lowest, highest] = std::ranges::minmax(row);
+    const double step = std::max(-lowest, highest) / (full_range ? 127.0 : 63.0);
+    for (int64_t k = 0; k < depth; ++k) {
+      const int64_t channel = filter / group_filters * weights.shape[1] + k / taps;
+      const double square = double{row[k]} * row[k];
+      const double variance = input.channel_squares[channel] - std::pow(input.channel_means[channel], 2);
+      signal += variance * square;
+      noise += variance * rounding_noise(square, step) +
+               square * rounding_noise(input.channel_squares[channel], input.grid->scale);
+    }
+  }
+  return noise > kMostNoise * kMostNoise * signal;
+}
+
 class Calibrator {
  public:
   Calibrator(const Graph& graph, const Samples& samples, bool full_range) : full_range_(full_range) {
@@ -61,6 +90,9 @@ class Calibrator {
     for (const Node& node : graph.nodes) {
       if (!has_float_weights(graph, node)) continue;
       if (layer->reason.empty()) layer->reason = statistics_.at(node.inputs[0]).obstacle;
+      if (layer->reason.empty() && is_too_noisy(to_plain(*graph.values[node.inputs[1]].constant),
+                                                statistics_.at(node.inputs[0]), full_range))
+        layer->reason = "its input's channels differ too much in size to share a scale";
       if (layer->reason.empty()) {
         layer->stored = full_range ? "int8 per channel, static" : "int8 per channel, 7 bits, static";
         convs_.emplace(node.outputs[0], node.inputs[0]);

@@ -24,7 +24,8 @@ FilterCodes encode_filters(const Tensor& weights, std::span<const double> input_
   const auto* reals = weights.as<float>();
   for_each_weight(
       [&](int64_t, int64_t, int64_t index, int64_t place) { matrix.as<float>()[place] = reals[index]; });
-  const WeightCodes rounded = encode_weights(matrix, {WeightType::kInt8, 0, full_range}, pool);
+  const WeightCodes rounded =
+      encode_weights(matrix, {WeightType::kInt8, 0, full_range ? Int8Range::kFull : Int8Range::kQuads}, pool);
 
   FilterCodes codes{Tensor::allocate(DType::kI8, weights.shape), to_doubles(rounded.scales),
                     std::vector<double>(filters)};

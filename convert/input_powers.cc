@@ -11,8 +11,6 @@
 namespace npurt {
 namespace {
 
-// Not the seed of the inputs that measure the error.
-constexpr unsigned kSeed = 2;
 constexpr int64_t kLeastRows = 32;
 // A channel that is quiet on these inputs need not be on real ones.
 constexpr double kLeastPower = 0.1;
@@ -35,25 +33,31 @@ std::vector<float> powers_of(const Tensor& rows) {
 
 }  // namespace
 
-std::map<ValueId, std::vector<float>> observe_input_powers(const Graph& graph,
-                                                           std::span<const ValueId> values) {
+std::vector<InputPowers> observe_input_powers(const Graph& graph, std::span<const ValueId> values,
+                                              bool adds_short_texts) {
   Graph watched = graph;
   ShapeEnv env(ShapeEnv::Mode::kProve);
   infer_graph(watched, env);
   for (const ValueId value : values)
     watched.outputs.push_back({fmt::format("watched {}", value), value, watched.dtype(value)});
   Session session(std::make_shared<const Model>(std::move(watched), ModelOptions{}), 0);
+  bool is_from_tokens = false;
   try {
-    // Any token is a real one, but random floats resemble no real features, and would mislead.
-    const auto holds_floats = [](const Tensor& input) { return is_float(input.dtype) && input.count() != 0; };
-    if (std::ranges::any_of(run_on_probe(session, graph, kSeed), holds_floats)) return {};
+    is_from_tokens = holds_only_tokens(run_on_probe(session, graph, kTuningSeed));
   } catch (const Error&) {
     return {};  // The report says so, as the error cannot be measured either.
   }
-  std::map<ValueId, std::vector<float>> found;
+  std::vector<InputPowers> found;
   for (size_t i = 0; i < values.size(); ++i) {
-    if (std::vector<float> powers = powers_of(session.output(graph.outputs.size() + i)); !powers.empty())
-      found.emplace(values[i], std::move(powers));
+    const Tensor& rows = session.output(graph.outputs.size() + i);
+    found.push_back({rows.count() / rows.shape.back(), powers_of(rows), is_from_tokens});
+  }
+  if (!adds_short_texts || !is_from_tokens || !run_on_short_texts(session, graph, kTuningSeed)) return found;
+  for (size_t i = 0; i < values.size(); ++i) {
+    const std::vector<float> others = powers_of(session.output(graph.outputs.size() + i));
+    std::vector<float>& powers = found[i].powers;
+    powers.resize(std::max(powers.size(), others.size()));
+    for (size_t k = 0; k < others.size(); ++k) powers[k] = std::max(powers[k], others[k]);
   }
   return found;
 }

@@ -2,7 +2,6 @@
 // whatever its input, and the error of their weights counts that much more.
 #pragma once
 
-#include <map>
 #include <span>
 #include <vector>
 
@@ -10,9 +9,17 @@
 
 namespace npurt {
 
-// For each of the graph's float `values`, the mean square of each index of its last axis on generated inputs,
-// as a multiple of the median. None is 0. A value is left out where the inputs tell too little.
-std::map<ValueId, std::vector<float>> observe_input_powers(const Graph& graph,
-                                                           std::span<const ValueId> values);
+struct InputPowers {
+  int64_t rows = 0;
+  // The mean square of each index of the last axis, as a multiple of the median. None is 0. Empty where the
+  // rows tell too little.
+  std::vector<float> powers;
+  bool is_from_tokens = false;  // See holds_only_tokens().
+};
+
+// For each of the graph's float `values`, on generated inputs. Empty if the model does not run on them.
+// With `adds_short_texts`, a power is the larger of those on a long text and on short ones.
+std::vector<InputPowers> observe_input_powers(const Graph& graph, std::span<const ValueId> values,
+                                              bool adds_short_texts);
 
 }  // namespace npurt

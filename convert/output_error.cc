@@ -7,18 +7,17 @@
 #include "base/error.h"
 #include "convert/probe_inputs.h"
 #include "formats/element.h"
-#include "runtime/session.h"
 
 namespace npurt {
 namespace {
-
-constexpr unsigned kSeed = 1;
 
 struct Difference {
   double squares = 0;
   double original_squares = 0;
   double largest = 0;
   int64_t count = 0;
+
+  double relative() const { return squares == 0 ? 0 : std::sqrt(squares / original_squares); }
 
   void add(const Tensor& original, const Tensor& quantized) {
     if (!is_float(original.dtype) || original.shape != quantized.shape) return;
@@ -52,19 +51,27 @@ ErrorReport measure_output_error(const Graph& original, const Graph& quantized,
     compare(inputs);
   }
   try {
-    if (samples.empty()) compare(run_on_probe(before, original, kSeed));
+    if (samples.empty()) compare(run_on_probe(before, original, kReportSeed));
   } catch (const Error& error) {
     report.obstacle = fmt::format("the model does not run on generated inputs: {}", error.what());
     return report;
   }
   for (size_t i = 0; i < differences.size(); ++i) {
     const Difference& d = differences[i];
-    if (d.count != 0)
-      report.outputs.push_back({original.outputs[i].name,
-                                d.squares == 0 ? 0 : std::sqrt(d.squares / d.original_squares), d.largest});
+    if (d.count != 0) report.outputs.push_back({original.outputs[i].name, d.relative(), d.largest});
   }
   if (report.outputs.empty()) report.obstacle = "the model has no finite float output that keeps its shape";
   return report;
+}
+
+double worst_relative_error(const Session& original, const Session& quantized, size_t outputs) {
+  double worst = 0;
+  for (size_t i = 0; i < outputs; ++i) {
+    Difference difference;
+    difference.add(original.output(i), quantized.output(i));
+    worst = std::max(worst, difference.relative());
+  }
+  return worst;
 }
 
 }  // namespace npurt

@@ -5,9 +5,12 @@
 #include <string>
 #include <vector>
 
-#include "graph/graph.h"
+#include "runtime/session.h"
 
 namespace npurt {
+
+// The relative error within which int8 is meant to keep a model's outputs.
+inline constexpr double kInt8ErrorBound = 0.04;
 
 struct OutputError {
   std::string name;
@@ -24,5 +27,8 @@ struct ErrorReport {
 // Runs both on the samples, or without any on the inputs that run_on_probe() finds for the original.
 ErrorReport measure_output_error(const Graph& original, const Graph& quantized,
                                  std::span<const std::vector<Tensor>> samples = {});
+
+// The largest OutputError::relative among the outputs that the two sessions hold.
+double worst_relative_error(const Session& original, const Session& quantized, size_t outputs);
 
 }  // namespace npurt

@@ -24,6 +24,8 @@ constexpr OpenSizes kGuesses[] = {{128, 0, 128}, {32, 0, 32},  {32, 32, 32},    
                                   {256, 0, 256}, {64, 64, 64}, {128, 128, 128}, {8, 0, 8},
                                   {8, 8, 8},     {1, 1, 1}};
 constexpr int64_t kBatches[] = {1, 8};
+constexpr OpenSizes kShortText{4, 0, 4};
+constexpr int64_t kShortTexts = 32;
 
 // The rows of the smallest constant table that the value indexes; 0 where there is none.
 int64_t table_rows(const Graph& graph, const Uses& uses, ValueId indices) {
@@ -99,6 +101,23 @@ std::vector<Tensor> run_on_probe(Session& session, const Graph& graph, unsigned 
     }
   }
   fail(ErrorCode::kUnsupported, "{}", problem.empty() ? "its first output is empty" : problem);
+}
+
+bool holds_only_tokens(std::span<const Tensor> inputs) {
+  return std::ranges::none_of(
+      inputs, [](const Tensor& input) { return is_float(input.dtype) && input.count() != 0; });
+}
+
+bool run_on_short_texts(Session& session, const Graph& graph, unsigned seed) {
+  if (has_loop(graph)) return false;
+  std::vector<Shape> shapes;
+  for (const Port& port : graph.inputs) shapes.push_back(guessed_shape(port, kShortText, kShortTexts));
+  try {
+    session.run(random_inputs(graph, shapes, seed));
+  } catch (const Error&) {
+    return false;
+  }
+  return true;
 }
 
 }  // namespace npurt

@@ -2,15 +2,27 @@
 // that indexes a table is any of its rows, and other integers are 1, as in a mask.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "runtime/session.h"
 
 namespace npurt {
 
+// The error is reported on other inputs than those that the converter's choices were made on.
+inline constexpr unsigned kReportSeed = 1;
+inline constexpr unsigned kTuningSeed = 2;
+
 // Nothing says which sizes a model accepts, so this tries several. It returns the first inputs that run,
 // whose results the session then holds, or throws the first error. `graph` has the inputs of the session's
 // model.
 std::vector<Tensor> run_on_probe(Session& session, const Graph& graph, unsigned seed);
+
+// Whether no input has a float. Any token is a real one, but random floats resemble no real features.
+bool holds_only_tokens(std::span<const Tensor> inputs);
+
+// Runs a batch of very short texts, whose tokens are all near an end. Transformers treat such tokens as they
+// do separators, with their largest activations. False if the model does not take that.
+bool run_on_short_texts(Session& session, const Graph& graph, unsigned seed);
 
 }  // namespace npurt

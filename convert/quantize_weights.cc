@@ -2,14 +2,20 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <set>
 
+#include "convert/channel_balance.h"
 #include "convert/input_powers.h"
+#include "convert/sensitive_layers.h"
 #include "convert/weighted_nodes.h"
 #include "formats/group_sizes.h"
 #include "formats/quantize.h"
 #include "fusion/weight_layouts.h"
 #include "graph/half_precision.h"
 #include "graph/op_def.h"
+#include "graph/ops/integer_products.h"
+#include "graph/ops/quantized.h"
 #include "graph/subgraphs.h"
 
 namespace npurt {
@@ -17,55 +23,63 @@ namespace {
 
 constexpr int64_t kDefaultGroupSize = 32;
 constexpr int64_t kGroupMultiple = 8;  // What the kernels read at a time.
+// The layers that read raw features stay in float if they have at most this share of the products' weights.
+constexpr double kSmallShare = 0.125;
 
 bool is_mx(WeightType type) { return type == WeightType::kMxFp8 || type == WeightType::kMxFp4; }
 bool is_integer(WeightType type) { return type == WeightType::kInt8 || type == WeightType::kInt4; }
 
-std::string format_text(const WeightFormat& format) {
-  std::string name(weight_type_name(format.type));
-  if (!is_integer(format.type)) return name;
-  if (format.group_size != 0) return fmt::format("{} in groups of {}", name, format.group_size);
-  return name +
-         (format.type == WeightType::kInt8 && !format.full_range ? " per channel, 7 bits" : " per channel");
+// How a matrix is stored, and what its product does with the input.
+struct Form {
+  WeightFormat format;
+  bool is_rotated = false;
+  bool rounds_input = false;  // To int8, in the weights' groups.
+};
+
+std::string form_text(const Form& form, bool is_table) {
+  std::string text(weight_type_name(form.format.type));
+  if (!is_integer(form.format.type)) return text;
+  text +=
+      form.format.group_size == 0 ? " per channel" : fmt::format(" in groups of {}", form.format.group_size);
+  if (form.is_rotated) text += ", rotated";
+  return form.rounds_input || is_table ? text : text + ", with float activations";
+}
+
+std::span<const float> floats_of(const Tensor& matrix) {
+  return std::span(matrix.as<float>(), matrix.count());
+}
+
+// And not all zero.
+bool are_subnormal_halves(std::span<const float> weights) {
+  return std::ranges::all_of(weights, [](float w) { return std::abs(w) < 0x1p-14F; }) &&
+         std::ranges::any_of(weights, [](float w) { return w != 0; });
 }
 
 std::string range_obstacle(const Tensor& matrix, WeightType type) {
   const float limit = type == WeightType::kF16 ? 65504 : 0x1.fep127F;
-  const std::span weights(matrix.as<float>(), matrix.count());
+  const std::span weights = floats_of(matrix);
   if (!std::ranges::all_of(weights, [&](float w) { return std::abs(w) <= limit; }))
     return "its weights are not finite, or too large for the type";
-  const auto is_subnormal_half = [](float w) { return std::abs(w) < 0x1p-14F; };
-  if (type == WeightType::kF16 && std::ranges::all_of(weights, is_subnormal_half) &&
-      std::ranges::any_of(weights, [](float w) { return w != 0; }))
+  if (type == WeightType::kF16 && are_subnormal_halves(weights))
     return "its weights are too small for the type";
   return {};
+}
+
+bool has_subnormal_row(const Tensor& matrix) {
+  for (int64_t k = 0, columns = matrix.shape[1]; k < matrix.shape[0]; ++k) {
+    if (are_subnormal_halves(floats_of(matrix).subspan(k * columns, columns))) return true;
+  }
+  return false;
+}
+
+double weight_count(const WeightMatrix& matrix) {
+  return static_cast<double>(matrix.depth() * matrix.columns());
 }
 
 ValueId add_value(Graph& graph, Value value) {
   graph.values.push_back(std::move(value));
   return static_cast<ValueId>(graph.values.size()) - 1;
 }
-
-// Weights that meet strong inputs are enlarged, and the inputs reduced to match, so that they get more of
-// their group's few levels. Enlarging more would coarsen the rest of the group.
-struct Balanced {
-  Balanced(const Tensor& weights, const std::vector<float>& powers)
-      : matrix(Tensor::allocate(DType::kF32, weights.shape)),
-        input_factors(Tensor::allocate(DType::kF32, {weights.shape[0]})) {
-    const int64_t columns = weights.shape[1];
-    for (int64_t k = 0; k < weights.shape[0]; ++k) {
-      const float factor = std::pow(powers[k], -0.125F);
-      input_factors.as<float>()[k] = factor;
-      importance.push_back(powers[k] * factor * factor);
-      for (int64_t i = k * columns; i < (k + 1) * columns; ++i)
-        matrix.as<float>()[i] = weights.as<float>()[i] / factor;
-    }
-  }
-
-  Tensor matrix;
-  Tensor input_factors;
-  std::vector<float> importance;
-};
 
 std::shared_ptr<const StoredTensor> shared(const Tensor& tensor) {
   return tensor.data == nullptr ? nullptr : std::make_shared<const StoredTensor>(as_stored(tensor));
@@ -75,27 +89,37 @@ class WeightNarrower {
  public:
   WeightNarrower(const Graph& graph, const WeightOptions& options) : options_(options) {
     survey(graph);
-    const auto count = [](const WeightMatrix& table) { return table.depth() * table.columns(); };
-    const auto largest = std::ranges::max_element(tables_, {}, count);
+    const auto largest = std::ranges::max_element(tables_, {}, weight_count);
     if (largest != tables_.end() && largest->columns() > largest->depth() &&
         std::ranges::count(products_, largest->columns(), &WeightMatrix::columns) != 0) {
       vocabulary_ = largest->columns();
     }
-    if (options.type == WeightType::kInt4) observe_inputs(graph);
+    const auto holds_floats = [](const Port& input) { return is_float(input.dtype); };
+    is_decoder_ = vocabulary_ != 0 && std::ranges::any_of(graph.inputs, holds_floats);
+    for (const WeightMatrix& table : tables_) gathered_.emplace(table, tied_matrix(table));
+    if (is_integer(options.type)) observe_inputs(graph);
+    if (options.type == WeightType::kInt8 && !options.group_size) {
+      find_raw_readers(graph);
+      widen_sensitive_layers(graph);
+    }
   }
 
-  void narrow(Graph& graph) {
+  // With `only`, it is a trial of those products alone, and is not reported.
+  void narrow(Graph& graph, std::optional<std::span<const WeightMatrix>> only = {}) {
     const Uses uses(graph);
     std::vector<Node> nodes;
     for (Node node : graph.nodes) {
       for (const auto& [name, subgraph] : subgraphs_of(node)) {
         auto copy = std::make_shared<Graph>(*subgraph);
-        narrow(*copy);
+        narrow(*copy, only);
         node.attributes.set(name, std::shared_ptr<const Graph>(std::move(copy)));
       }
       const std::optional<WeightedNode> weighted = weights_of(graph, uses, node);
-      const Encoded* encoded = weighted ? encode_and_report(node, *weighted) : nullptr;
-      if (encoded == nullptr) {
+      const Encoded* encoded = nullptr;
+      if (weighted && !only) encoded = encode_and_report(node, *weighted);
+      if (weighted && only && std::ranges::count(*only, weighted->matrix) != 0 && weighted->obstacle.empty())
+        encoded = &encode(weighted->matrix);
+      if (encoded == nullptr || !encoded->values) {
         nodes.push_back(std::move(node));
       } else {
         append_narrow(graph, node, *weighted, *encoded, nodes);
@@ -108,8 +132,7 @@ class WeightNarrower {
 
  private:
   struct Encoded {
-    WeightMatrix source;
-    WeightFormat format;
+    Form form;
     std::string reason;
     std::shared_ptr<const StoredTensor> values;  // Null where the weights stay.
     std::shared_ptr<const StoredTensor> scales;
@@ -125,26 +148,73 @@ class WeightNarrower {
     }
   }
 
-  // Only for a matrix that one product of the main graph reads, and no Gather.
-  void observe_inputs(const Graph& graph) {
+  bool is_gathered(const WeightMatrix& matrix) const {
+    return std::ranges::any_of(gathered_, [&](const auto& table) { return table.second == matrix; });
+  }
+
+  // The main graph's products that can take narrow weights, each with its left operand.
+  static std::vector<std::pair<WeightMatrix, ValueId>> main_products(const Graph& graph) {
     const Uses uses(graph);
-    std::vector<WeightMatrix> gathered;
-    for (const WeightMatrix& table : tables_) gathered.push_back(tied_matrix(table));
-    std::vector<WeightMatrix> matrices;
-    std::vector<ValueId> inputs;
+    std::vector<std::pair<WeightMatrix, ValueId>> products;
     for (const Node& node : graph.nodes) {
       const std::optional<WeightedNode> found = weights_of(graph, uses, node);
-      if (!found || found->is_table || !found->obstacle.empty() ||
-          std::ranges::count(products_, found->matrix) != 1 ||
-          std::ranges::count(gathered, found->matrix) != 0)
-        continue;
-      matrices.push_back(found->matrix);
-      inputs.push_back(node.inputs[0]);
+      if (found && !found->is_table && found->obstacle.empty())
+        products.emplace_back(found->matrix, node.inputs[0]);
+    }
+    return products;
+  }
+
+  // Only for a matrix that one product of the main graph reads, and no Gather.
+  void observe_inputs(const Graph& graph) {
+    std::vector<WeightMatrix> matrices;
+    std::vector<ValueId> inputs;
+    for (const auto& [matrix, input] : main_products(graph)) {
+      if (std::ranges::count(products_, matrix) != 1 || is_gathered(matrix)) continue;
+      matrices.push_back(matrix);
+      inputs.push_back(input);
     }
     if (inputs.empty()) return;
-    const std::map<ValueId, std::vector<float>> powers = observe_input_powers(graph, inputs);
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (powers.contains(inputs[i])) powers_.emplace(matrices[i], powers.at(inputs[i]));
+    std::vector<InputPowers> observed =
+        observe_input_powers(graph, inputs, options_.type == WeightType::kInt8);
+    for (size_t i = 0; i < observed.size(); ++i) inputs_.emplace(matrices[i], std::move(observed[i]));
+  }
+
+  // Generated inputs say nothing about such a layer. Its features may lie far from 0, as years do, and the
+  // bias then cancels most of the product but none of its error.
+  void find_raw_readers(const Graph& graph) {
+    const std::vector<bool> is_raw = find_raw_features(graph);
+    double raw_weights = 0;
+    for (const auto& [matrix, input] : main_products(graph)) {
+      if (is_raw[input] && !is_gathered(matrix) && raw_readers_.insert(matrix).second)
+        raw_weights += weight_count(matrix);
+    }
+    double all_weights = 0;
+    for (const WeightMatrix& matrix : products_) all_weights += weight_count(matrix);
+    keeps_raw_readers_ = raw_weights <= kSmallShare * all_weights;
+  }
+
+  void widen_sensitive_layers(const Graph& graph) {
+    int64_t most_rows = 1;
+    for (const auto& [matrix, input] : inputs_) most_rows = std::max(most_rows, input.rows);
+    std::vector<WeightMatrix> matrices;
+    std::vector<double> work;
+    for (const WeightMatrix& matrix : products_) {
+      if (is_gathered(matrix) || std::ranges::count(matrices, matrix) != 0) continue;
+      matrices.push_back(matrix);
+      // A layer with few rows counts as much as any of its size, since its weights take as much memory.
+      work.push_back(weight_count(matrix) * static_cast<double>(most_rows));
+    }
+    const std::vector<bool> is_sensitive = find_sensitive_layers(graph, work, [&](size_t first, size_t end) {
+      if (options_.on_trial) options_.on_trial(first, matrices.size());
+      Graph trial = graph;
+      narrow(trial, std::span(matrices).subspan(first, end - first));
+      pack_weights(trial, &pool_);
+      return trial;
+    });
+    for (size_t i = 0; i < matrices.size(); ++i) {
+      if (!is_sensitive[i]) continue;
+      sensitive_.insert(matrices[i]);
+      encoded_.erase(matrices[i]);
     }
   }
 
@@ -158,61 +228,93 @@ class WeightNarrower {
     return table;
   }
 
-  // A language model has a few activations thousands of times the rest, which take a whole token's precision
-  // when it has one scale. Groups cost its decoding next to nothing, as that waits for memory.
-  Encoded choose_format(const WeightMatrix& matrix) const {
-    Encoded choice{matrix, {options_.type, options_.group_size.value_or(0), options_.full_range}};
-    WeightFormat& format = choice.format;
-    if (is_mx(format.type)) format.group_size = kMxGroupSize;
-    if (format.type == WeightType::kInt4 && !options_.group_size) format.group_size = kDefaultGroupSize;
-    if (format.type == WeightType::kInt8 && !options_.group_size && vocabulary_ != 0) {
-      format.group_size = kDefaultGroupSize;
-      choice.reason = "a language model loses too much with one scale for each token; --group-size 0 insists";
+  Encoded choose_int8_form(const WeightMatrix& matrix, const Tensor& elements) const {
+    const auto grouped = [](int64_t size) { return Form{{WeightType::kInt8, size}, false, true}; };
+    if (options_.group_size.value_or(0) != 0) return {grouped(*options_.group_size)};
+    if (sensitive_.contains(matrix))
+      return {{{WeightType::kF16}}, "the outputs are too sensitive to int8 here"};
+    // Where each output depends on a few features, the weights do not show which are in other units.
+    if (raw_readers_.contains(matrix) &&
+        std::ranges::count(floats_of(elements), 0.0F) * 4 >= elements.count())
+      return {{.format = {WeightType::kInt8, kDefaultGroupSize}},
+              "it reads the model's inputs through sparse weights"};
+    if (!options_.group_size) {
+      // Groups cost its decoding next to nothing, as that waits for memory.
+      if (is_decoder_)
+        return {grouped(kDefaultGroupSize),
+                "a decoder gains little from one scale for each token; --group-size 0 insists"};
+      if (is_gathered(matrix) || matrix.depth() > integer::kMaxSafeDepth) return {grouped(kDefaultGroupSize)};
     }
+    // A table's rows are read as they are stored.
+    const bool is_full = options_.full_range || std::ranges::count(products_, matrix) == 0;
+    const bool is_rotated = !is_gathered(matrix) && matrix.depth() <= integer::kMaxSafeDepth;
+    return {{{WeightType::kInt8, 0, is_full ? Int8Range::kFull : Int8Range::kPairs}, is_rotated, true}};
+  }
+
+  Encoded choose_form(const WeightMatrix& matrix, const Tensor& elements) const {
+    if (options_.type == WeightType::kInt8) return choose_int8_form(matrix, elements);
+    Encoded choice{{.format = {options_.type}, .rounds_input = is_integer(options_.type)}};
+    WeightFormat& format = choice.form.format;
+    if (is_mx(format.type)) format.group_size = kMxGroupSize;
+    if (format.type == WeightType::kInt4) format.group_size = options_.group_size.value_or(kDefaultGroupSize);
     const bool has_four_bits = format.type == WeightType::kInt4 || format.type == WeightType::kMxFp4;
     if (has_four_bits && matrix.columns() == vocabulary_) {
       format.type = format.type == WeightType::kInt4 ? WeightType::kInt8 : WeightType::kMxFp8;
       choice.reason = "a language model's vocabulary loses too much in 4 bits";
     }
-    // Only the product without groups is quicker on 7 bits.
-    format.full_range |= format.group_size != 0;
     return choice;
   }
 
+  BalancedWeights balance(const WeightMatrix& matrix, const Tensor& elements, const Form& form) const {
+    const auto found = inputs_.find(matrix);
+    const InputPowers input = found == inputs_.end() ? InputPowers() : found->second;
+    if (form.is_rotated) return balance_and_rotate(elements, input.powers);
+    if (form.format.type == WeightType::kInt4 && input.is_from_tokens)
+      return balance_outlying_rows(elements, input.powers);
+    // A 16-bit float has an exponent of its own, so only a row that float16 would flush needs a factor.
+    if (form.format.type == WeightType::kBF16 ||
+        (form.format.type == WeightType::kF16 && !has_subnormal_row(elements)))
+      return {elements};
+    return balance_outlying_rows(elements, {});
+  }
+
   const Encoded& encode(const WeightMatrix& matrix) {
-    const auto known = std::ranges::find(encoded_, matrix, &Encoded::source);
-    if (known != encoded_.end()) return *known;
-    Encoded& encoded = encoded_.emplace_back(choose_format(matrix));
-    Tensor elements = matrix.elements();
-    std::vector<float> importance;
-    if (const auto powers = powers_.find(matrix);
-        powers != powers_.end() && encoded.format.type == WeightType::kInt4) {
-      Balanced balanced(elements, powers->second);
-      elements = balanced.matrix;
-      importance = std::move(balanced.importance);
-      encoded.input_factors = shared(balanced.input_factors);
+    const auto [place, is_new] = encoded_.try_emplace(matrix);
+    Encoded& encoded = place->second;
+    if (!is_new) return encoded;
+    const auto stay = [&](std::string reason) -> const Encoded& {
+      return encoded = {.reason = std::move(reason)};
+    };
+    if (keeps_raw_readers_ && raw_readers_.contains(matrix))
+      return stay("it reads the model's inputs, whose units are unknown, and is a small part of the model");
+    const Tensor elements = matrix.elements();
+    encoded = choose_form(matrix, elements);
+    const WeightFormat format = encoded.form.format;
+    if (std::string obstacle = range_obstacle(elements, format.type); !obstacle.empty())
+      return stay(obstacle);
+    const BalancedWeights balanced = balance(matrix, elements, encoded.form);
+    if (balanced.factors.data != nullptr) {
+      if (std::string obstacle = range_obstacle(balanced.matrix, format.type); !obstacle.empty())
+        return stay(obstacle);
     }
-    if (std::string obstacle = range_obstacle(elements, encoded.format.type); !obstacle.empty()) {
-      encoded.reason = std::move(obstacle);
-      return encoded;
-    }
-    const WeightCodes codes = encode_weights(elements, encoded.format, pool_, importance);
+    const WeightCodes codes = encode_weights(balanced.matrix, format, pool_, balanced.importance);
     encoded.values = shared(codes.values);
     encoded.scales = shared(codes.scales);
+    encoded.input_factors = shared(balanced.factors);
     return encoded;
   }
 
-  // Null where the weights stay. The result lasts until the next call.
+  // Null where the weights stay.
   const Encoded* encode_and_report(const Node& node, const WeightedNode& weighted) {
     LayerReport& report =
         layers.emplace_back(LayerReport{node.name.empty() ? weighted.weight_name : node.name,
                                         std::string(node.op->name), "", weighted.obstacle});
     if (!weighted.obstacle.empty()) return nullptr;
     if (options_.on_progress) options_.on_progress(layers_done_++, tables_.size() + products_.size());
-    const Encoded& encoded = encode(weighted.is_table ? tied_matrix(weighted.matrix) : weighted.matrix);
+    const Encoded& encoded = encode(weighted.is_table ? gathered_.at(weighted.matrix) : weighted.matrix);
     report.reason = encoded.reason;
     if (!encoded.values) return nullptr;
-    report.stored = format_text(encoded.format);
+    report.stored = form_text(encoded.form, weighted.is_table);
     return &encoded;
   }
 
@@ -233,24 +335,33 @@ class WeightNarrower {
     std::vector<ValueId> inputs{node.inputs[weighted.is_table ? 1 : 0],
                                 add_value(graph, {weighted.weight_name, encoded.values})};
     if (encoded.scales) inputs.push_back(add_value(graph, {weighted.weight_name + ".scale", encoded.scales}));
-    if (dtype != DType::kF32 && !weighted.is_table) inputs[0] = cast(inputs[0], DType::kF32, false);
-    if (encoded.input_factors) {
-      inputs[0] = append(
-          "Mul",
-          {inputs[0], add_value(graph, {weighted.weight_name + ".input_scale", encoded.input_factors})}, {},
-          false);
-    }
-
-    const int64_t group = encoded.format.group_size;
+    const ValueId factors =
+        encoded.input_factors
+            ? add_value(graph, {weighted.weight_name + ".input_scale", encoded.input_factors})
+            : kNoValue;
+    const bool is_f32 = dtype == DType::kF32;
+    const int64_t group = encoded.form.format.group_size;
     Attributes attributes{{"group_sizes", pack_group_sizes({1, 1, group})}};
-    if (is_integer(encoded.format.type) && !weighted.is_table) {
-      attributes.set("activations",
-                     std::string(quant_mode_name(group == 0 ? QuantMode::kPerToken : QuantMode::kPerGroup)));
-      attributes.set("activation_group", group);
+    ValueId result = kNoValue;
+    if (weighted.is_table) {
+      result = append("QuantGather", inputs, attributes, is_f32 && factors == kNoValue);
+      if (factors != kNoValue) result = append("Mul", {result, factors}, {}, is_f32);
+    } else {
+      if (!is_f32) inputs[0] = cast(inputs[0], DType::kF32, false);
+      if (encoded.form.is_rotated) {
+        inputs.resize(quantized::kRotationFactors, kNoValue);
+        inputs.push_back(factors);
+      } else if (factors != kNoValue) {
+        inputs[0] = append("Mul", {inputs[0], factors}, {}, false);
+      }
+      if (encoded.form.rounds_input) {
+        attributes.set("activations", std::string(quant_mode_name(group == 0 ? QuantMode::kPerToken
+                                                                             : QuantMode::kPerGroup)));
+        attributes.set("activation_group", group);
+      }
+      result = append("QuantMatMul", inputs, attributes, is_f32);
     }
-    const ValueId result =
-        append(weighted.is_table ? "QuantGather" : "QuantMatMul", inputs, attributes, dtype == DType::kF32);
-    if (dtype != DType::kF32) cast(result, dtype, true);
+    if (!is_f32) cast(result, dtype, true);
   }
 
   WeightOptions options_;
@@ -260,8 +371,13 @@ class WeightNarrower {
   size_t layers_done_ = 0;  // Of the two lists above.
   // In a language model, some product has a column for each row of the largest table. Otherwise 0.
   int64_t vocabulary_ = 0;
-  std::map<WeightMatrix, std::vector<float>> powers_;
-  std::vector<Encoded> encoded_;
+  bool is_decoder_ = false;  // A language model that also takes floats: a cache, or an encoder's output.
+  std::map<WeightMatrix, WeightMatrix> gathered_;  // Each table, and the matrix that it is stored as.
+  std::map<WeightMatrix, InputPowers> inputs_;
+  std::set<WeightMatrix> raw_readers_;
+  bool keeps_raw_readers_ = false;
+  std::set<WeightMatrix> sensitive_;
+  std::map<WeightMatrix, Encoded> encoded_;
 };
 
 }  // namespace

@@ -34,7 +34,7 @@ struct Range {
 
 Range range_of(const WeightFormat& format) {
   if (format.type == WeightType::kInt4) return {-8, 7};
-  return format.full_range ? Range{-127, 127} : Range{-63, 63};
+  return format.range == Int8Range::kQuads ? Range{-63, 63} : Range{-127, 127};
 }
 
 // Each column's element of the largest magnitude.
@@ -101,6 +101,16 @@ Lanes quad_scales(std::span<const Lanes> group, Lanes scales) {
   return scales;
 }
 
+// Likewise for rows 2j and 2j + 1. Two levels of opposite signs always fit.
+Lanes pair_scales(std::span<const Lanes> group, Lanes scales) {
+  constexpr float kRoom = 127.5F;  // Rounding may add a half to each, and the sum is whole.
+  for (size_t row = 0; row + 1 < group.size(); row += 2) {
+    for (int i = 0; i < kLanes; ++i)
+      scales[i] = std::max(scales[i], std::abs(group[row][i] / kRoom + group[row + 1][i] / kRoom));
+  }
+  return scales;
+}
+
 // Halves keep their 11 bits only from 2^-14 to 65504, and a group may be far below the largest.
 bool scales_fit_halves(const Tensor& matrix, Range range) {
   float largest = 0;
@@ -144,7 +154,8 @@ WeightCodes encode_integers(const Tensor& matrix, const WeightFormat& format, Th
     Lanes steps = format.type == WeightType::kInt4
                       ? searched_scales(rows, range, importance.empty() ? nullptr : &importance[first_row])
                       : widest_scales(rows, range);
-    if (format.type == WeightType::kInt8 && !format.full_range) steps = quad_scales(rows, steps);
+    if (format.range == Int8Range::kQuads) steps = quad_scales(rows, steps);
+    if (format.range == Int8Range::kPairs) steps = pair_scales(rows, steps);
     for (int64_t i = 0; i < width; ++i) {
       const int64_t place = task / panels * columns + first + i;
       if (scale_dtype == DType::kF16) steps[i] = raised_if_subnormal_half(steps[i]);

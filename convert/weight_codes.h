@@ -15,10 +15,19 @@ enum class WeightType { kF32, kF16, kBF16, kInt8, kInt4, kMxFp8, kMxFp4 };
 WeightType weight_type_named(std::string_view name);
 std::string_view weight_type_name(WeightType type);
 
+// How much of a byte int8 weights use. Without a dot-product instruction, the kernel sums products in 16
+// bits, which is exact only where the weights in a sum are small enough. The more that share one, the quicker
+// it is.
+enum class Int8Range {
+  kQuads,  // 7 bits, and sums of four.
+  kPairs,  // Sums of two. That leaves about 7.6 bits to normally distributed weights.
+  kFull,
+};
+
 struct WeightFormat {
   WeightType type = WeightType::kF32;
-  int64_t group_size = 0;   // The rows that share a scale; 0 for all of them.
-  bool full_range = false;  // int8 uses 8 bits, not 7.
+  int64_t group_size = 0;  // The rows that share a scale; 0 for all of them.
+  Int8Range range = Int8Range::kFull;
 
   bool operator==(const WeightFormat&) const = default;
 };

@@ -76,6 +76,9 @@ void quantize(Graph& graph, const ConversionRequest& request, ConversionReport& 
   const SampleInputs compared = request.samples.empty() ? SampleInputs() : calibrate(graph, request, report);
   request.on_stage("surveying the weights");
   WeightOptions options = request.weights;
+  options.on_trial = [&](size_t done, size_t layers) {
+    request.on_stage(fmt::format("measuring sensitivity: layer {} of {}", done + 1, layers));
+  };
   options.on_progress = [&](size_t done, size_t layers) {
     request.on_stage(fmt::format("quantising: layer {} of {}", done + 1, layers));
   };

@@ -73,7 +73,8 @@ std::string report_warning(const ConversionReport& report) {
   if (!report.error) return "no layer was quantised";
   if (report.error->outputs.empty()) return "the output error was not measured, as " + report.error->obstacle;
   // A model's main output comes first.
-  const auto worries = [](const OutputError& output) { return output.relative > kWorryingError; };
+  const double bound = report.options.type == WeightType::kInt8 ? kInt8ErrorBound : kWorryingError;
+  const auto worries = [&](const OutputError& output) { return output.relative > bound; };
   const auto output = std::ranges::find_if(report.error->outputs, worries);
   if (output == report.error->outputs.end()) return {};
   return fmt::format("the output '{}' changes by {:.3g}%; check the model on real inputs, or use {}",

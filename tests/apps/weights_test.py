@@ -1,8 +1,8 @@
 """npu-convert --weights: what it stores, what it reports, and that the result runs."""
 
-from harness import CommandTest, np, onnx
+from harness import np, onnx
+from weights_harness import BOUNDS, ConversionTest, normal, relative_error
 
-TYPES = {"f16": 1e-3, "bf16": 1e-2, "int8": 0.04, "int4": 0.2, "mxfp8": 0.08, "mxfp4": 0.3}
 LANGUAGE_MODEL = """(int64[1, n] ids) => (float[1, n, 200] y) {
     [embed] e = Gather(table, ids)
     [mix] h = MatMul(e, w)
@@ -11,35 +11,10 @@ LANGUAGE_MODEL = """(int64[1, n] ids) => (float[1, n, 200] y) {
 PRODUCT = "(float[n, 72] x) => (float[n, 40] y) { [mix] y = MatMul(x, w) }"
 
 
-def normal(*sizes):
-    return np.random.default_rng(sizes).normal(size=sizes).astype(np.float32)
-
-
-def relative_error(got, wanted):
-    return np.linalg.norm(got - wanted) / np.linalg.norm(wanted)
-
-
-class WeightsTest(CommandTest):
-    def convert(self, text, weights, *flags):
-        model = onnx.load(self.folder / self.model(text))
-        model.graph.initializer.extend(
-            onnx.numpy_helper.from_array(a, n) for n, a in weights.items()
-        )
-        onnx.save(model, self.folder / "model.onnx")
-        report = self.json_of("npu-convert", "model.onnx", "-o", "m.fb", *flags)
-        self.assertEqual(report["file_bytes"], (self.folder / "m.fb").stat().st_size)
-        return report
-
-    def result(self, x, *flags):
-        self.call("npu-run", "m.fb", "-i", self.array("x.npy", x, x.dtype), "-o", "out", *flags)
-        return self.output()
-
-    def layers(self, report, key="stored"):
-        return {layer["name"]: layer[key] for layer in report["layers"]}
-
+class WeightsTest(ConversionTest):
     def test_each_type_is_near_the_original_and_reports_how_near(self):
         x, w = normal(50, 72), normal(72, 40)
-        for kind, bound in TYPES.items():
+        for kind, bound in BOUNDS.items():
             with self.subTest(kind):
                 report = self.convert(PRODUCT, {"w": w}, "--weights", kind)
                 self.assertLess(report["weight_bytes"], 0.61 * w.nbytes)
@@ -51,15 +26,21 @@ class WeightsTest(CommandTest):
                 self.assertEqual(report["warning"] is not None, reported > 0.14)
                 np.testing.assert_allclose(y, self.result(x, "--device", "reference"), atol=1e-4)
 
-    def test_int8_keeps_to_7_bits_unless_asked(self):
-        w = normal(72, 40)
-        for flags, most in (((), 63), (("--full-range",), 127)):
-            self.convert(PRODUCT, {"w": w}, "--weights", "int8", *flags)
-            stored = self.result(np.eye(72, dtype=np.float32))
-            steps = np.diff(np.sort(stored, 0), axis=0)
-            levels = stored / np.where(steps > 1e-4, steps, np.inf).min(0)
+    def test_int8_keeps_the_sums_of_pairs_to_a_byte_unless_asked(self):
+        # A product's matrix can be read back through a table that is tied to it.
+        text = """(int64[n] ids) => (float[n, 400] e, float[n, 40] y) {
+            e = Gather(table, ids) y = MatMul(e, head)
+        }"""
+        table = normal(40, 400)
+        for flags, fits in (((), True), (("--full-range",), False)):
+            weights = {"table": table, "head": table.T}
+            self.convert(text, weights, "--weights", "int8", "--group-size=0", *flags)
+            stored = self.result(np.arange(40))
+            steps = np.diff(np.sort(stored), axis=1)
+            levels = stored / np.where(steps > 1e-4, steps, np.inf).min(1, keepdims=True)
             np.testing.assert_allclose(levels, np.rint(levels), atol=0.05)
-            self.assertTrue(most / 2 + 1 < np.abs(levels).max() < most + 0.5)
+            self.assertEqual(np.abs(levels[:, ::2] + levels[:, 1::2]).max() < 128.5, fits)
+            self.assertGreater(np.abs(levels).max(), 100)
 
     def test_int4_beats_rounding_by_the_extreme_at_any_magnitude(self):
         w = normal(72, 40)
@@ -91,7 +72,7 @@ class WeightsTest(CommandTest):
     def test_a_tied_table_is_stored_once(self):
         table, w = normal(200, 64), normal(64, 64)
         ids = np.int64([[0, 199, -1, 17]])
-        for kind, bound in TYPES.items():
+        for kind, bound in BOUNDS.items():
             sizes = []
             for head in (normal(64, 200), table.T):
                 self.convert(
@@ -109,15 +90,23 @@ class WeightsTest(CommandTest):
             "index 200", "npu-run", "m.fb", "-i", self.array("x.npy", [[200]], np.int64)
         )
 
-    def test_a_language_model_gets_groups_and_a_wider_vocabulary(self):
+    def test_a_decoder_gets_groups_and_a_language_model_a_wider_vocabulary(self):
         weights = {"table": normal(200, 64), "w": normal(64, 64), "head": normal(64, 200)}
-        for flags, mix, head in (
-            (["int8"], "int8 in groups of 32", "int8 in groups of 32"),
-            (["int8", "--group-size=0"], "int8 per channel, 7 bits", "int8 per channel, 7 bits"),
-            (["int4", "--group-size=16"], "int4 in groups of 16", "int8 in groups of 16"),
+        decoder = LANGUAGE_MODEL.replace("ids) =>", "ids, float[1, 1, 64] past) =>")
+        decoder = decoder.replace("[mix] h = MatMul(e,", "f = Max(e, past) [mix] h = MatMul(f,")
+        grouped, rotated, wide = (
+            "int8 in groups of 32",
+            "int8 per channel, rotated",
+            "int8 in groups of 16",
+        )
+        for text, flags, stored in (
+            (LANGUAGE_MODEL, ["int8"], [grouped, rotated, rotated]),
+            (decoder, ["int8"], [grouped] * 3),
+            (decoder, ["int8", "--group-size=0"], ["int8 per channel", rotated, rotated]),
+            (decoder, ["int4", "--group-size=16"], [wide, "int4 in groups of 16", wide]),
         ):
-            report = self.convert(LANGUAGE_MODEL, weights, "--weights", *flags)
-            self.assertEqual(self.layers(report), {"embed": head, "mix": mix, "head": head})
+            report = self.convert(text, weights, "--weights", *flags)
+            self.assertEqual(list(self.layers(report).values()), stored)
         self.assertIn("vocabulary", self.layers(report, "reason")["head"])
 
     def test_inspect_shows_the_scales(self):
@@ -182,7 +171,7 @@ class WeightsTest(CommandTest):
             report = self.convert(text, {"w": weight}, "--weights", "int8", *flags)
             self.assertIn("int8", self.layers(report)["mix"])
             self.assertLess(report["weight_bytes"], 0.4 * w.nbytes)
-            self.assertLess(relative_error(self.result(inputs), x @ w), TYPES["int8"])
+            self.assertLess(relative_error(self.result(inputs), x @ w), BOUNDS["int8"])
 
     def test_an_error_that_cannot_be_measured_is_a_warning(self):
         text = """(float[n, m] x) => (float[n, 40] y) { y = MatMul(x, w) }"""
