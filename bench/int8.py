@@ -1,13 +1,14 @@
 #!/usr/bin/env python3
 """Times npurt's int8 beside the peers' fp32 and ONNX Runtime's int8, and measures its accuracy.
 
-A model that takes one image is calibrated on crops of photographs, by each quantiser; any other is
-quantised dynamically. ONNX Runtime's int8 runs in its default mode, which may saturate without
-VNNI, and in its exact one (session.x64quantprecision). npurt's 7-bit model is compared with the
+A convolutional network is calibrated on crops of photographs, by each quantiser; any other model is
+quantised without data. ONNX Runtime's int8 runs in its default mode, which may saturate without
+VNNI, and in its exact one (session.x64quantprecision). npurt's default model is compared with the
 first. Its --full-range model, and its run of ONNX Runtime's own file, are compared with the second.
 
-Accuracy is the least cosine to ONNX Runtime's fp32 result: of each held-out image's logits, or of
-each sentence's mean-pooled embedding in the model's data sets.
+The error is the norm of the difference from ONNX Runtime's fp32 result over that result's norm. It
+is that of the first output, without padding, on real inputs: held-out crops of photographs, the
+prose of the model's data sets, or the recordings in --speech. The worst input's is in brackets.
 
 Exit status: 0 if every model ran, 1 if not, 2 on wrong usage.
 """
@@ -36,6 +37,7 @@ RATIOS = {
     "ORT exact / its file": (["ORT exact"], "ORT's file"),
 }
 QUANTISED = ["int8", "full range", "ORT's file", "ORT int8", "ORT exact"]
+JUDGED = ["int8", "full range", "ORT exact"]
 
 Contenders = dict[str, tuple[str, Job]]
 Feeds = dict[str, np.ndarray]
@@ -43,13 +45,13 @@ Feeds = dict[str, np.ndarray]
 
 def contenders(case: Case, job: Job) -> Contenders:
     theirs = replace(job, model=in_new_process(int8_files.by_onnxruntime, case, job.cache))
-    seven, eight = (
+    default, full = (
         replace(job, model=int8_files.by_npurt(case, full_range, job.npurt_build, job.cache))
         for full_range in (False, True)
     )
     return {
-        "int8": ("npurt", seven),
-        "full range": ("npurt", eight),
+        "int8": ("npurt", default),
+        "full range": ("npurt", full),
         "ORT's file": ("npurt", theirs),
         "ORT int8": ("onnxruntime", theirs),
         "ORT exact": ("onnxruntime", replace(theirs, onnxruntime_settings=EXACT)),
@@ -59,33 +61,44 @@ def contenders(case: Case, job: Job) -> Contenders:
     }
 
 
-def held_out_inputs(case: Case, cache: Path) -> list[Feeds]:
+def real_inputs(case: Case, cache: Path, speech: Path | None) -> list[Feeds]:
     if int8_files.is_image_model(case):
         return list(int8_files.images(case, int8_files.TEST_IMAGES, cache))
+    if list(case.inputs) == ["input_features"]:
+        if speech is None:
+            raise ValueError("its data sets hold no real speech; give --speech FOLDER")
+        return in_new_process(int8_files.spectrograms, speech)
     return [
         Case(case.folder, index).inputs
         for index, _ in enumerate(case.folder.glob("test_data_set_*"))
     ]
 
 
-def embeddings(runtime: str, job: Job, samples: list[Feeds]) -> np.ndarray:
-    """Returns a unit vector for each image or sentence."""
+def results(runtime: str, job: Job, samples: list[Feeds]) -> list[np.ndarray]:
+    """Returns the first output for each image, text or recording."""
     running = (Npurt if runtime == "npurt" else OnnxRuntime)(replace(job, fix_shapes=False))
     rows = []
     for feeds in samples:
         output = running.outputs_for(feeds)[0]
         if output.ndim == 3 and "attention_mask" in feeds:
-            output = (output * feeds["attention_mask"][..., np.newaxis]).sum(axis=1)
-        rows += [row.ravel() / np.linalg.norm(row) for row in output]
-    return np.array(rows)
+            output = output * feeds["attention_mask"][..., np.newaxis].astype(output.dtype)
+        rows += list(output.copy())
+    return rows
 
 
-def least_cosines(case: Case, job: Job) -> list[float]:
-    everyone, samples = contenders(case, job), held_out_inputs(case, job.cache)
-    wanted, *others = (
-        in_new_process(embeddings, *everyone[name], samples) for name in ["ORT fp32", *QUANTISED]
-    )
-    return [float((wanted * other).sum(axis=1).min()) for other in others]
+def error_text(got: list[np.ndarray], wanted: list[np.ndarray]) -> str:
+    differences = np.array([np.linalg.norm(a - b) for a, b in zip(got, wanted, strict=True)])
+    norms = np.array([np.linalg.norm(row) for row in wanted])
+    overall = np.linalg.norm(differences) / np.linalg.norm(norms)
+    return f"{overall:.1%} ({max(differences / norms):.1%})"
+
+
+def errors(case: Case, job: Job, speech: Path | None) -> list[str]:
+    samples, everyone = real_inputs(case, job.cache, speech), contenders(case, job)
+    wanted = in_new_process(results, *everyone["ORT fp32"], samples)
+    return [
+        error_text(in_new_process(results, *everyone[name], samples), wanted) for name in JUDGED
+    ]
 
 
 def timings(case: Case, job: Job, seconds: float) -> dict[str, float]:
@@ -107,6 +120,7 @@ def main() -> int:
     parser.add_argument(
         "--cache", type=Path, default=EXPORTED / "int8_cache", help="keeps the quantised models"
     )
+    parser.add_argument("--speech", type=Path, help="a folder of 16-bit mono WAV files at 16 kHz")
     parser.add_argument("--only", choices=["speed", "accuracy"])
     args = parser.parse()
     args.cache.mkdir(parents=True, exist_ok=True)
@@ -128,13 +142,11 @@ def main() -> int:
                     )
         print()
     if args.only != "speed":
-        print_header("Least cosine to fp32", *QUANTISED)
+        print_header("Error on real inputs", *JUDGED)
         for case in args.cases:
             with failed.row(case):
-                cosines = least_cosines(
-                    case, Job.of(case, max(args.threads), args.build, args.cache)
-                )
-                print_cells(case, *(f"{cosine:.4f}" for cosine in cosines))
+                job = Job.of(case, max(args.threads), args.build, args.cache)
+                print_cells(case, *errors(case, job, args.speech))
     return failed.exit_status
 
 

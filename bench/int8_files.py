@@ -2,10 +2,12 @@
 
 import logging
 import tempfile
+import wave
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 import programs
 from cases import Case
@@ -17,6 +19,31 @@ TEST_IMAGES = 24
 
 def is_image_model(case: Case) -> bool:
     return [array.ndim for array in case.inputs.values()] == [4]
+
+
+def is_calibrated(case: Case) -> bool:
+    """Says whether the model takes an image, and is mostly convolutions."""
+    if not is_image_model(case):
+        return False
+    ops = [node.op_type for node in onnx.load(case.model, load_external_data=False).graph.node]
+    return ops.count("Conv") > ops.count("MatMul") + ops.count("Gemm")
+
+
+def spectrograms(folder: Path) -> list[dict[str, np.ndarray]]:
+    """Returns Whisper's input for each WAV file in the folder."""
+    from transformers import WhisperFeatureExtractor
+
+    extractor, samples = WhisperFeatureExtractor(), []
+    for path in sorted(folder.glob("*.wav")):
+        with wave.open(str(path)) as file:
+            if (file.getnchannels(), file.getsampwidth()) != (1, 2):
+                raise ValueError(f"{path} is not 16-bit mono")
+            sound = np.frombuffer(file.readframes(file.getnframes()), "<i2") / 2**15
+            features = extractor(sound, sampling_rate=file.getframerate(), return_tensors="np")
+        samples.append({"input_features": features.input_features})
+    if not samples:
+        raise ValueError(f"{folder} has no WAV file")
+    return samples
 
 
 def image_folder(case: Case, count: int, cache: Path) -> Path:
@@ -40,12 +67,12 @@ def images(case: Case, count: int, cache: Path) -> Iterator[dict[str, np.ndarray
 
 
 def by_npurt(case: Case, full_range: bool, build: Path, cache: Path) -> Path:
-    """Returns npu-convert's int8 model, calibrated if it takes images."""
-    path = programs.cached_path(cache, case.model, f".int8.{8 if full_range else 7}.fb")
+    """Returns npu-convert's int8 model, calibrated if it is a convolutional network."""
+    path = programs.cached_path(cache, case.model, ".int8.full.fb" if full_range else ".int8.fb")
     converter = build / "bin/npu-convert"
     if not path.exists() or path.stat().st_mtime < converter.stat().st_mtime:
         flags: list[object] = ["--full-range"] if full_range else []
-        if is_image_model(case):
+        if is_calibrated(case):
             flags += ["--calibrate", image_folder(case, CALIBRATION_IMAGES, cache)]
         programs.run(converter, case.model, "-o", path, "--weights", "int8", *flags)
     return path
@@ -62,7 +89,7 @@ class _Reader:
 
 
 def by_onnxruntime(case: Case, cache: Path) -> Path:
-    """Returns ONNX Runtime's model: static QDQ for images, else dynamic.
+    """Returns ONNX Runtime's model: static QDQ for a convolutional network, else dynamic.
 
     Both have uint8 activations and per-channel, full-range int8 weights, its quickest form on x86.
     """
@@ -74,7 +101,7 @@ def by_onnxruntime(case: Case, cache: Path) -> Path:
     logging.getLogger().setLevel(logging.ERROR)
     settings = {"per_channel": True, "weight_type": quantization.QuantType.QInt8}
     partial = path.with_suffix(".partial.onnx")
-    if is_image_model(case):
+    if is_calibrated(case):
         reader = _Reader(images(case, CALIBRATION_IMAGES, cache))
         unsigned = quantization.QuantType.QUInt8
         quantization.quantize_static(
