@@ -13,6 +13,8 @@ namespace {
 
 // Trained rows whose inputs share their units seldom differ from the median by more than this factor.
 constexpr double kOrdinarySpread = 4;
+// A row within this factor costs its group too little to be worth a pass over the input.
+constexpr double kHarmlessSpread = 8;
 // Keeps the factors normal numbers.
 constexpr double kWidestSpread = 1e30;
 constexpr double kMostGain = 128;
@@ -97,7 +99,7 @@ std::vector<double> bounded_gains(std::span<const float> powers, int64_t depth) 
 BalancedWeights balance_outlying_rows(const Tensor& weights, std::span<const float> powers) {
   std::vector<double> factors = row_sizes(weights);
   for (double& factor : factors) {
-    if (factor > 1 / kOrdinarySpread && factor < kOrdinarySpread) factor = 1;
+    if (factor > 1 / kHarmlessSpread && factor < kHarmlessSpread) factor = 1;
   }
   // Weights that meet strong inputs are enlarged, so that they get more of their group's few levels.
   // Enlarging more would coarsen the rest of the group.

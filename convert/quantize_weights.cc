@@ -7,15 +7,14 @@
 
 #include "convert/channel_balance.h"
 #include "convert/input_powers.h"
+#include "convert/narrow_nodes.h"
 #include "convert/sensitive_layers.h"
 #include "convert/weighted_nodes.h"
 #include "formats/group_sizes.h"
 #include "formats/quantize.h"
 #include "fusion/weight_layouts.h"
-#include "graph/half_precision.h"
 #include "graph/op_def.h"
 #include "graph/ops/integer_products.h"
-#include "graph/ops/quantized.h"
 #include "graph/subgraphs.h"
 
 namespace npurt {
@@ -28,13 +27,6 @@ constexpr double kSmallShare = 0.125;
 
 bool is_mx(WeightType type) { return type == WeightType::kMxFp8 || type == WeightType::kMxFp4; }
 bool is_integer(WeightType type) { return type == WeightType::kInt8 || type == WeightType::kInt4; }
-
-// How a matrix is stored, and what its product does with the input.
-struct Form {
-  WeightFormat format;
-  bool is_rotated = false;
-  bool rounds_input = false;  // To int8, in the weights' groups.
-};
 
 std::string form_text(const Form& form, bool is_table) {
   std::string text(weight_type_name(form.format.type));
@@ -76,11 +68,6 @@ double weight_count(const WeightMatrix& matrix) {
   return static_cast<double>(matrix.depth() * matrix.columns());
 }
 
-ValueId add_value(Graph& graph, Value value) {
-  graph.values.push_back(std::move(value));
-  return static_cast<ValueId>(graph.values.size()) - 1;
-}
-
 std::shared_ptr<const StoredTensor> shared(const Tensor& tensor) {
   return tensor.data == nullptr ? nullptr : std::make_shared<const StoredTensor>(as_stored(tensor));
 }
@@ -100,7 +87,7 @@ class WeightNarrower {
     if (is_integer(options.type)) observe_inputs(graph);
     if (options.type == WeightType::kInt8 && !options.group_size) {
       find_raw_readers(graph);
-      widen_sensitive_layers(graph);
+      if (!is_decoder_) widen_sensitive_layers(graph);
     }
   }
 
@@ -131,14 +118,6 @@ class WeightNarrower {
   std::vector<LayerReport> layers;
 
  private:
-  struct Encoded {
-    Form form;
-    std::string reason;
-    std::shared_ptr<const StoredTensor> values;  // Null where the weights stay.
-    std::shared_ptr<const StoredTensor> scales;
-    std::shared_ptr<const StoredTensor> input_factors;
-  };
-
   void survey(const Graph& graph) {
     const Uses uses(graph);
     for (const Node& node : graph.nodes) {
@@ -164,12 +143,12 @@ class WeightNarrower {
     return products;
   }
 
-  // Only for a matrix that one product of the main graph reads, and no Gather.
+  // Only for a matrix that one product of the main graph reads.
   void observe_inputs(const Graph& graph) {
     std::vector<WeightMatrix> matrices;
     std::vector<ValueId> inputs;
     for (const auto& [matrix, input] : main_products(graph)) {
-      if (std::ranges::count(products_, matrix) != 1 || is_gathered(matrix)) continue;
+      if (std::ranges::count(products_, matrix) != 1) continue;
       matrices.push_back(matrix);
       inputs.push_back(input);
     }
@@ -269,8 +248,10 @@ class WeightNarrower {
     const auto found = inputs_.find(matrix);
     const InputPowers input = found == inputs_.end() ? InputPowers() : found->second;
     if (form.is_rotated) return balance_and_rotate(elements, input.powers);
-    if (form.format.type == WeightType::kInt4 && input.is_from_tokens)
-      return balance_outlying_rows(elements, input.powers);
+    // The input of a vocabulary's projection has the strongest outliers, and a factor costs it next to
+    // nothing.
+    const bool is_needy = form.format.type == WeightType::kInt4 || matrix.columns() == vocabulary_;
+    if (is_needy && input.is_from_tokens) return balance_outlying_rows(elements, input.powers);
     // A 16-bit float has an exponent of its own, so only a row that float16 would flush needs a factor.
     if (form.format.type == WeightType::kBF16 ||
         (form.format.type == WeightType::kF16 && !has_subnormal_row(elements)))
@@ -316,52 +297,6 @@ class WeightNarrower {
     if (!encoded.values) return nullptr;
     report.stored = form_text(encoded.form, weighted.is_table);
     return &encoded;
-  }
-
-  // The ops compute in float32, so a model in a half type gets casts around them.
-  static void append_narrow(Graph& graph, const Node& node, const WeightedNode& weighted,
-                            const Encoded& encoded, std::vector<Node>& nodes) {
-    const auto append = [&](std::string_view op, std::vector<ValueId> inputs, Attributes attributes,
-                            bool is_last) {
-      const ValueId output = is_last ? node.outputs[0] : add_value(graph, {});
-      complete_node(nodes.emplace_back(
-          Node{find_op(op), node.name, std::move(inputs), std::vector{output}, std::move(attributes)}));
-      return output;
-    };
-    const auto cast = [&](ValueId value, DType to, bool is_last) {
-      return append("Cast", {value}, nominal_cast(to), is_last);
-    };
-    const DType dtype = weighted.matrix.stored->desc.dtype;
-    std::vector<ValueId> inputs{node.inputs[weighted.is_table ? 1 : 0],
-                                add_value(graph, {weighted.weight_name, encoded.values})};
-    if (encoded.scales) inputs.push_back(add_value(graph, {weighted.weight_name + ".scale", encoded.scales}));
-    const ValueId factors =
-        encoded.input_factors
-            ? add_value(graph, {weighted.weight_name + ".input_scale", encoded.input_factors})
-            : kNoValue;
-    const bool is_f32 = dtype == DType::kF32;
-    const int64_t group = encoded.form.format.group_size;
-    Attributes attributes{{"group_sizes", pack_group_sizes({1, 1, group})}};
-    ValueId result = kNoValue;
-    if (weighted.is_table) {
-      result = append("QuantGather", inputs, attributes, is_f32 && factors == kNoValue);
-      if (factors != kNoValue) result = append("Mul", {result, factors}, {}, is_f32);
-    } else {
-      if (!is_f32) inputs[0] = cast(inputs[0], DType::kF32, false);
-      if (encoded.form.is_rotated) {
-        inputs.resize(quantized::kRotationFactors, kNoValue);
-        inputs.push_back(factors);
-      } else if (factors != kNoValue) {
-        inputs[0] = append("Mul", {inputs[0], factors}, {}, false);
-      }
-      if (encoded.form.rounds_input) {
-        attributes.set("activations", std::string(quant_mode_name(group == 0 ? QuantMode::kPerToken
-                                                                             : QuantMode::kPerGroup)));
-        attributes.set("activation_group", group);
-      }
-      result = append("QuantMatMul", inputs, attributes, is_f32);
-    }
-    if (!is_f32) cast(result, dtype, true);
   }
 
   WeightOptions options_;

@@ -56,10 +56,8 @@ std::string_view remedy(const WeightOptions& options, const std::vector<LayerRep
   if (std::ranges::any_of(layers, is_static))
     return options.full_range ? "more samples, or no --calibrate"
                               : "--full-range, more samples, or no --calibrate";
-  const auto lacks_groups = [](const LayerReport& layer) {
-    return layer.stored.find("per channel") != std::string::npos;
-  };
-  if (std::ranges::any_of(layers, lacks_groups)) return "--group-size 32";
+  if (options.type == WeightType::kInt8 && options.group_size) return "no --group-size";
+  if (options.group_size == 0) return "--group-size 32";
   if (options.type == WeightType::kInt8 || options.type == WeightType::kBF16) return "--weights f16";
   return options.type == WeightType::kF16 ? "--weights f32" : "--weights int8";
 }
@@ -72,9 +70,12 @@ std::string report_warning(const ConversionReport& report) {
     return "no layer was quantised: the model has no weights, or they are narrow already";
   if (!report.error) return "no layer was quantised";
   if (report.error->outputs.empty()) return "the output error was not measured, as " + report.error->obstacle;
-  // A model's main output comes first.
-  const double bound = report.options.type == WeightType::kInt8 ? kInt8ErrorBound : kWorryingError;
-  const auto worries = [&](const OutputError& output) { return output.relative > bound; };
+  // A model's main output comes first. The others are often caches, which bear more.
+  const auto worries = [&](const OutputError& output) {
+    const bool is_main = &output == report.error->outputs.data();
+    return output.relative >
+           (is_main && report.options.type == WeightType::kInt8 ? kInt8ErrorBound : kWorryingError);
+  };
   const auto output = std::ranges::find_if(report.error->outputs, worries);
   if (output == report.error->outputs.end()) return {};
   return fmt::format("the output '{}' changes by {:.3g}%; check the model on real inputs, or use {}",
