@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/built_ops.h"
 #include "graph/half_precision.h"
 #include "graph/op_def.h"
 #include "importers/onnx/composer.h"
@@ -16,6 +17,7 @@ bool is_explicit_cast(const Node& node) { return node.op->name == "Cast" && !is_
 struct Readers {
   bool arithmetic = false;
   bool explicit_cast = false;
+  bool beyond_attention = false;  // Arithmetic that does not belong to the end of an attention.
 };
 
 std::vector<Readers> find_readers(const Graph& graph) {
@@ -23,18 +25,21 @@ std::vector<Readers> find_readers(const Graph& graph) {
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     if (node->op->name == "Shape" || reads_stored_bits(*node)) continue;
     const bool casts = is_explicit_cast(*node);
-    const Readers own = moves_elements(*node) ? readers[node->outputs[0]] : Readers{!casts, casts};
+    const Readers& later = readers[node->outputs[0]];
+    const bool is_beyond = casts ? later.beyond_attention : !has_word("IsNaN MatMul Where", node->op->name);
+    const Readers own = moves_elements(*node) ? later : Readers{!casts, casts, is_beyond};
     for (const ValueId input : node->inputs) {
       if (input == kNoValue) continue;
       readers[input].arithmetic |= own.arithmetic;
       readers[input].explicit_cast |= own.explicit_cast;
+      readers[input].beyond_attention |= own.beyond_attention;
     }
   }
   return readers;
 }
 
-// Weights are cast once and for all, and probabilities are in range.
-std::vector<bool> find_unbounded_values(const Graph& graph) {
+// Weights are cast once and for all. An attention's probabilities are in range, and it is to be recognised.
+std::vector<bool> find_unbounded_values(const Graph& graph, const std::vector<Readers>& readers) {
   std::vector<bool> varies(graph.values.size());
   for (const Port& port : graph.inputs) varies[port.value] = true;
   for (const Node& node : graph.nodes) {
@@ -43,7 +48,8 @@ std::vector<bool> find_unbounded_values(const Graph& graph) {
     for (const ValueId output : node.outputs) varies[output] = reads_varying;
   }
   for (const Node& node : graph.nodes) {
-    if (node.op->name == "Softmax") varies[node.outputs[0]] = false;
+    if (node.op->name == "Softmax" && !readers[node.outputs[0]].beyond_attention)
+      varies[node.outputs[0]] = false;
   }
   return varies;
 }
@@ -70,7 +76,7 @@ void settle_explicit_casts(Graph& graph, ShapeEnv& env) {
   };
   if (std::ranges::none_of(graph.nodes, narrows)) return;
   const std::vector<Readers> readers = find_readers(graph);
-  const std::vector<bool> is_unbounded = find_unbounded_values(graph);
+  const std::vector<bool> is_unbounded = find_unbounded_values(graph, readers);
   for (Node& node : std::exchange(graph.nodes, {})) {
     const Readers& own = readers[node.outputs[0]];
     if (narrows(node) && is_unbounded[node.inputs[0]] && own.arithmetic && !own.explicit_cast) {

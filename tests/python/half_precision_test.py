@@ -83,6 +83,8 @@ CASES = [
     's = Mul(x, x) a = Abs(x) t = ScatterND<reduction = "add">(a, rows, s) y = Sqrt(t)',
     "s = Mul(x, x) f = Cast<to = 1>(s) r = Sqrt(f) y = CastLike(r, x)",
     "f = Cast<to = 1>(x) s = Mul(f, f) t = CastLike(s, x) y = Sqrt(t)",
+    "a = Tanh(x) t = Add(a, a) s = Exp(t) u = Add(s, s) f = Cast<to = 1>(u) p = Softmax(f)"
+    " r = CastLike(p, x) y = Log(r)",
     "s = Mul(x, z) p = MatMul(s, w) y = LpNormalization(p)",
     "s = Mul(large, large) r = Sqrt(s) p = MatMul(x, r) y = LpNormalization(p)",
     "n = LayerNormalization(x, g) p = MatMul(n, large) y = LpNormalization(p)",
