@@ -68,8 +68,8 @@ class Tracer {
     return trace_.terms[term].dtype == dtype ? term : add({Opcode::kCast, dtype, {term, -1, -1}});
   }
 
-  int reduce(Opcode opcode, int term, const AxisList& axes, DType dtype = DType::kF32) {
-    return axes.empty() ? cast(term, dtype) : add({opcode, dtype, {term, -1, -1}, 0, axes});
+  int reduce(Opcode opcode, int term, const AxisList& axes) {
+    return axes.empty() ? term : add({opcode, DType::kF32, {term, -1, -1}, 0, axes});
   }
 
   // Gives loop axes to those axes of `ref` that have none.
@@ -219,7 +219,6 @@ class Tracer {
 
   Ref trace_reduction(const Node& node) {
     const Dims& dims = graph_.dims(node.inputs[0]);
-    const DType dtype = graph_.dtype(node.outputs[0]);
     std::array<int, 3> terms{-1, -1, -1};
     Ref ref = operands(node, dims, terms);
     trace_.tensors.push_back(ref.flat());
@@ -237,12 +236,11 @@ class Tracer {
     const bool is_masked = terms[1] >= 0;
     if (is_masked) terms[0] = mask(terms[0], terms[1], opcode.value_or(Opcode::kReduceMax));
     if (!opcode) {
-      ref.term = cast(is_norm ? normalise(node, terms[0], reduced) : softmax(terms[0], reduced), dtype);
+      ref.term = is_norm ? normalise(node, terms[0], reduced) : softmax(terms[0], reduced);
       return ref;
     }
-    ref.term = is_masked && opcode == Opcode::kReduceMean
-                   ? cast(masked_mean(terms[0], reduced, node.inputs[1]), dtype)
-                   : reduce(*opcode, terms[0], reduced, dtype);
+    ref.term = is_masked && opcode == Opcode::kReduceMean ? masked_mean(terms[0], reduced, node.inputs[1])
+                                                          : reduce(*opcode, terms[0], reduced);
     const bool drops_axes = graph_.dims(node.outputs[0]).size() < dims.size();
     for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
       ref.axes[*axis].clear();
@@ -257,7 +255,7 @@ class Tracer {
     constexpr double kInfinity = std::numeric_limits<double>::infinity();
     const double neutral =
         reduction == Opcode::kReduceMax ? -kInfinity : (reduction == Opcode::kReduceMin ? kInfinity : 0);
-    return add({Opcode::kSelect, DType::kF32, {is_real, cast(x, DType::kF32), full(DType::kF32, neutral)}});
+    return add({Opcode::kSelect, DType::kF32, {is_real, x, full(DType::kF32, neutral)}});
   }
 
   int masked_mean(int x, const AxisList& axes, ValueId is_real) {
