@@ -163,6 +163,8 @@ BRANCHES = {
     "rounding": lambda a, b, c: math.ceil(c / 4) % 2 == 1,
     "sum": lambda a, b, c: a + b == c,
     "bound": lambda a, b, c: c > 8,
+    "logarithm": lambda a, b, c: torch._sym_log2(c) > 3,
+    "bits": lambda a, b, c: a & 2 == 2,
 }
 
 
@@ -175,6 +177,14 @@ def test_branches_are_checked_though_no_input_is_read(name):
     assert model.run(*map(torch.ones, (7, 4, 11))) == [1]
     with pytest.raises(npurt.Error, match="as it was exported"):
         model.run(*map(torch.ones, (4, 5, 6)))
+
+
+def test_a_branch_that_runs_could_not_check_is_refused():
+    def function(x):
+        return x + 1 if round(x.size(0) / 7, 1) > 0.5 else x
+
+    with pytest.raises(npurt.Error, match="runs could not check"):
+        convert(function, torch.ones(5), shapes=([Dim.AUTO],))
 
 
 def test_a_broken_condition_is_named_before_the_op_that_it_breaks():

@@ -37,7 +37,7 @@ def _memory_order(tensor: Tensor) -> list[int]:
     if None in strides:
         return order
     places = [axis for axis in order if fixed_size(tensor.size(axis)) != 1]
-    for place, axis in zip(places, sorted(places, key=lambda a: -strides[a]), strict=True):
+    for place, axis in zip(places, sorted(places, key=lambda a: -(strides[a] or 0)), strict=True):
         order[place] = axis
     return order
 

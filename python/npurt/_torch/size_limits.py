@@ -13,14 +13,25 @@ from torch.utils import _pytree as pytree
 
 from npurt._error import Error
 from npurt._torch.graph import Refusal, Value
+from npurt._torch.ops.functions import logarithm
 
 # PyTorch lets a size's lower bound up to this one pass unchecked: it traces for sizes from 2, and
 # takes the result to hold for 0 and 1.
 _ASSUMED_LEAST = 2
 
+_REAL_FUNCTIONS = "Acos Asin Atan Cos Cosh Exp Log Sin Sinh Sqrt Tan Tanh"
+
 
 def _rounding(op: str) -> Callable[[Value], Value]:
     return lambda x: x.to(torch.float64).apply(op).to(torch.int64)
+
+
+def _real_function(op: str) -> Callable[[Value], Value]:
+    return lambda x: x.to(torch.float64).apply(op)
+
+
+def _bitwise(op: str) -> Callable[[Value, Value], Value]:
+    return lambda x, y: x.apply(f"Bitwise{op}", y)
 
 
 def _divide(x: Value, y: Value) -> Value:
@@ -37,7 +48,8 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "Identity": lambda x: x,
     "Not": operator.invert,
     "ToFloat": lambda x: x.to(torch.float64),
-    "OpaqueUnaryFn_sqrt": lambda x: x.to(torch.float64).apply("Sqrt"),
+    "OpaqueUnaryFn_log2": lambda x: logarithm(x.to(torch.float64), 2),
+    **{f"OpaqueUnaryFn_{op.lower()}": _real_function(op) for op in _REAL_FUNCTIONS.split()},
     "CeilToInt": _rounding("Ceil"),
     "FloorToInt": _rounding("Floor"),
     "RoundToInt": _rounding("Round"),
@@ -65,6 +77,7 @@ _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "GreaterThan": operator.ge,
     "And": operator.and_,
     "Or": operator.or_,
+    **{f"BitwiseFn_bitwise_{op.lower()}": _bitwise(op) for op in ("And", "Or", "Xor")},
 }
 
 

@@ -81,7 +81,7 @@ def log1p(g: Graph, x: Value) -> Value:
     return total.apply("Log") + lost.apply("IsFinite").where(lost, 0)
 
 
-def _logarithm(x: Value, base: int) -> Value:
+def logarithm(x: Value, base: int) -> Value:
     # Models floor these, so a power of the base must give its exponent exactly.
     estimate = x.apply("Log") / math.log(base)
     whole = estimate.apply("Round")
@@ -89,5 +89,5 @@ def _logarithm(x: Value, base: int) -> Value:
     return power.equals(x).where(whole, estimate)
 
 
-lowers("log2", Rule.WIDEN)(lambda g, x: _logarithm(x, 2))
-lowers("log10", Rule.WIDEN)(lambda g, x: _logarithm(x, 10))
+lowers("log2", Rule.WIDEN)(lambda g, x: logarithm(x, 2))
+lowers("log10", Rule.WIDEN)(lambda g, x: logarithm(x, 10))
