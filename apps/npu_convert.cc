@@ -57,7 +57,7 @@ int npu_convert(int argc, char** argv) {
   command.number("--group-size", "N", 0, flags.group_size,
                  "How many int8 or int4 weights share a scale; 0 is a whole channel");
   command.flag("--full-range", request.weights.full_range,
-               "Use all 8 bits of per-channel int8 weights, not 7");
+               "Use all 8 bits of per-channel int8 weights, which is slower without VNNI");
   command.text("--calibrate", "DIR", request.samples,
                "Sample inputs, with which convolutions become int8 too");
   add_image_flags(command, request.images);
