@@ -72,6 +72,8 @@ const Kind kImages[]{
      [](Draw& d, const Place& p) {
        return p.channel == 0 || (p.channel == 1 && d.chance(0.03)) ? 1e5 : d.normal();
      }},
+    {"sentinels in six channels",
+     [](Draw& d, const Place& p) { return p.channel < 6 && (p.y * 7 + p.x) % 29 == 0 ? 1e7 : d.normal(); }},
     {"squares of a wide range",
      [](Draw& d, const Place& p) { return std::pow(d.normal() * std::pow(4, p.x % 6), 2); }},
     {"a few spikes", [](Draw& d, const Place& /*p*/) { return d.chance(0.03) ? d.normal() : 0; }},
@@ -80,11 +82,17 @@ const Kind kImages[]{
 const Kind kFilters[]{
     {"noise", [](Draw& d, const Place& /*p*/) { return d.normal(); }},
     {"ones", [](Draw& /*d*/, const Place& /*p*/) { return 1.0; }, true},
-    {"whole numbers", [](Draw& d, const Place& /*p*/) { return std::round(d.normal() * 30); }, true},
+    {"whole numbers", [](Draw& d, const Place& /*p*/) { return std::round(d.normal() * 30) / 1024; }, true},
     {"means", [](Draw& /*d*/, const Place& /*p*/) { return 1.0 / 9; }},
     {"a few zeros", [](Draw& d, const Place& /*p*/) { return d.chance(0.03) ? 0 : d.normal(); }},
     {"mostly zeros", [](Draw& d, const Place& /*p*/) { return d.chance(0.9) ? 0 : d.normal(); }},
     {"a faint tap", [](Draw& d, const Place& p) { return d.normal() * (p.y == 0 && p.x == 2 ? 1e-6 : 1); }},
+    {"a faint centre in six channels",
+     [](Draw& d, const Place& p) { return d.normal() * (p.channel < 6 && p.y == 1 && p.x == 1 ? 1e-3 : 1); }},
+    {"one without a centre in six channels",
+     [](Draw& d, const Place& p) {
+       return p.outer == 3 && p.channel < 6 && p.y == 1 && p.x == 1 ? 0 : d.normal();
+     }},
     {"a faint channel", [](Draw& d, const Place& p) { return d.normal() * (p.channel == 0 ? 1e-5 : 1); }},
     {"one that passes a channel on", [](Draw& d, const Place& p) {
        if (p.outer != 17) return d.normal();

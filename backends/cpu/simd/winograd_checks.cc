@@ -22,17 +22,21 @@ constexpr int64_t kKernelFloats = int64_t{9} * 16;
 // ResNets, VGG and Inception have up to 23% of small ones, a largest one of 58, and a weakest tap of 0.24.
 constexpr float kSmallWeight = 1.0F / 32;
 constexpr float kMostSmall = 1.0F / 4;
-constexpr float kMostZeros = 1.0F / 16;
 constexpr float kLargestWeight = 64;
 constexpr float kWeakestTap = 1.0F / 8;
 // Multiples of its inverse count as whole numbers, as a binomial filter's weights do. A direct sum is exact
 // on them, and models compare or round such sums.
-constexpr float kWholeScale = 256;
+constexpr float kWholeScale = 4096;
+// A hole is a weight far smaller than its kernel's largest, as in a masked filter. A window's strong inputs
+// may all meet holes, so a tap may have only a few. Chance makes small weights too, but seldom in all filters
+// at once; in one filter alone the share is also divided by the number of channels.
+constexpr float kHoleShare = 1.0F / 64;
+constexpr float kMostHoles = 2;
 
 // A window passes if this many of the 16 lanes reach this share of the tile's largest. One strong lane is not
-// enough, since its weight may be small. In those networks, under one window in 1,000 fails on photographs.
+// enough, since its weight may be small. In those networks, few windows fail on photographs.
 constexpr int64_t kStrongLanes = 6;
-constexpr float kStrongShare = 1.0F / 16;
+constexpr float kStrongShare = 1.0F / 10;
 
 HWY_INLINE V magnitude_at(const float* place) { return hn::Abs(hn::LoadU(D(), place)); }
 
@@ -71,6 +75,29 @@ void find_channel_scales(const float* weights, int64_t filters, int64_t channels
     scales[c] = scales[c] > 0 ? std::max(scales[c] / largest, 1e-30F) : 0;
 }
 
+bool have_few_holes(const float* kernels, hn::Mask<D> is_unused, int64_t channels, const float* scales) {
+  const D d;
+  V holes[9];
+  NPURT_UNROLLED for (V& count : holes) count = hn::Zero(d);
+  for (int64_t c = 0; c < channels; ++c) {
+    if (scales[c] == 0) continue;
+    const float* kernel = kernels + c * kKernelFloats;
+    V largest = magnitude_at(kernel);
+    NPURT_UNROLLED for (int tap = 1; tap < 9; ++tap) largest =
+        hn::Max(largest, magnitude_at(kernel + tap * 16));
+    const V in_all = hn::Mul(largest, hn::Set(d, kHoleShare));
+    const V in_one = hn::Mul(in_all, hn::Set(d, 1 / static_cast<float>(channels)));
+    NPURT_UNROLLED for (int tap = 0; tap < 9; ++tap) {
+      const V weight = magnitude_at(kernel + tap * 16);
+      const V limit = hn::AllTrue(d, hn::Or(is_unused, hn::Le(weight, in_all))) ? in_all : in_one;
+      holes[tap] = hn::Add(holes[tap], hn::IfThenElseZero(hn::Le(weight, limit), hn::Set(d, 1)));
+    }
+  }
+  V most = holes[0];
+  NPURT_UNROLLED for (const V count : holes) most = hn::Max(most, count);
+  return hn::AllTrue(d, hn::Or(is_unused, hn::Le(most, hn::Set(d, kMostHoles))));
+}
+
 // For one vector of filters, of which the first `filters` are real.
 bool are_ordinary(const float* kernels, int64_t filters, int64_t channels, const float* scales) {
   const D d;
@@ -99,7 +126,6 @@ bool are_ordinary(const float* kernels, int64_t filters, int64_t channels, const
 
   const V mean = hn::Div(total, hn::Set(d, count));
   V small = zero;
-  V zeros = zero;
   V fractions = zero;
   auto is_even = hn::Ge(hn::Mul(weakest_tap, hn::Set(d, 9 / kWeakestTap)), total);
   for (int64_t c = 0; c < channels; ++c) {
@@ -110,7 +136,6 @@ bool are_ordinary(const float* kernels, int64_t filters, int64_t channels, const
     NPURT_UNROLLED for (int tap = 0; tap < 9; ++tap) {
       const V weight = magnitude_at(kernels + c * kKernelFloats + tap * 16);
       small = hn::Add(small, hn::IfThenElseZero(hn::Lt(weight, least), hn::Set(d, 1)));
-      zeros = hn::Add(zeros, hn::IfThenElseZero(hn::Eq(weight, zero), hn::Set(d, 1)));
       largest = hn::Max(largest, weight);
     }
     is_even = hn::And(is_even, hn::Le(largest, hn::Mul(usual, hn::Set(d, kLargestWeight))));
@@ -121,11 +146,11 @@ bool are_ordinary(const float* kernels, int64_t filters, int64_t channels, const
     const V scaled = hn::Mul(hn::LoadU(d, kernels + k * 16), hn::Set(d, kWholeScale));
     fractions = hn::Add(fractions, hn::Abs(hn::Sub(scaled, hn::Round(scaled))));
   }
-  const auto is_dense =
-      hn::And(hn::Le(small, hn::Set(d, count * kMostSmall)), hn::Le(zeros, hn::Set(d, count * kMostZeros)));
+  const auto is_dense = hn::Le(small, hn::Set(d, count * kMostSmall));
   const auto is_scaled = hn::And(hn::IsFinite(total), hn::Eq(unscaled, zero));
-  return hn::AllTrue(
-      d, hn::Or(is_unused, hn::And(hn::And(is_even, is_dense), hn::And(is_scaled, has_fractions()))));
+  return hn::AllTrue(d, hn::Or(is_unused,
+                               hn::And(hn::And(is_even, is_dense), hn::And(is_scaled, has_fractions())))) &&
+         have_few_holes(kernels, is_unused, channels, scales);
 }
 
 void survey(const float* weights, int64_t filters, int64_t channels, float* work, float* channel_scales,
