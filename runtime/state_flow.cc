@@ -13,6 +13,7 @@ namespace {
 struct Origin {
   int state = -1;
   int axis = 0;
+  bool is_whole = true;  // It certainly has the same size.
 };
 // For each axis of a value; empty where none has one.
 using Origins = std::vector<Origin>;
@@ -39,6 +40,13 @@ class Tracer {
       ties.push_back({state, input, graph.outputs[state].value});
     }
     trace(graph, origins, ties);
+    for (const Tied& tie : ties) {
+      const Origins& result = origins[tie.output];
+      for (int axis = 0; axis < std::ssize(origins[tie.input]); ++axis) {
+        flows_[tie.state].keeps_size.push_back(axis < std::ssize(result) && result[axis].state == tie.state &&
+                                               result[axis].axis == axis && result[axis].is_whole);
+      }
+    }
   }
 
   std::vector<StateFlow> finish() && {
@@ -87,7 +95,7 @@ class Tracer {
     }
     trace(branch, origins, ties);
     for (size_t i = 0; i < node.outputs.size(); ++i) {
-      if (outer[node.outputs[i]].empty()) outer[node.outputs[i]] = origins[branch.outputs[i].value];
+      if (outer[node.outputs[i]].empty()) outer[node.outputs[i]] = parts_of(origins[branch.outputs[i].value]);
     }
   }
 
@@ -108,7 +116,13 @@ class Tracer {
     }
   }
 
-  // An axis keeps its origin where it keeps its size, and where an op takes a part of it.
+  static Origins parts_of(Origins origins) {
+    for (Origin& origin : origins) origin.is_whole = false;
+    return origins;
+  }
+
+  // An axis keeps its origin where it keeps its size, is broadcast with another, is merged with another, or
+  // where an op takes a part of it.
   static Origins inherit(const Graph& graph, const Node& node, ValueId output,
                          const std::vector<Origins>& origins) {
     const std::optional<Dims>& sizes = graph.values[output].dims;
@@ -119,12 +133,23 @@ class Tracer {
       const std::optional<Dims>& from = graph.values[input].dims;
       if (!from || from->size() != origins[input].size()) continue;
       const bool selects = node.op->name == "Slice" || node.op->name == "Gather";
-      if (selects && input == node.inputs[0] && from->size() == sizes->size()) return origins[input];
+      if (selects && input == node.inputs[0] && from->size() == sizes->size())
+        return parts_of(origins[input]);
       for (size_t axis = 0; axis < from->size(); ++axis) {
-        const auto same = std::ranges::find(*sizes, (*from)[axis]);
-        if (origins[input][axis].state < 0 || (*from)[axis].is_constant() || same == sizes->end()) continue;
+        Origin origin = origins[input][axis];
+        const Dim& size = (*from)[axis];
+        if (origin.state < 0 || size.is_constant()) continue;
+        auto place = std::ranges::find(*sizes, size);
+        if (node.op->kind == OpKind::kElementwise) {
+          place = sizes->end() - static_cast<int64_t>(from->size() - axis);
+        } else if (place == sizes->end() && node.op->kind == OpKind::kReshape) {
+          place = std::ranges::find_if(
+              *sizes, [&](const Dim& merged) { return exact_div(merged, size).has_value(); });
+          origin.is_whole = false;
+        }
+        if (place == sizes->end()) continue;
         result.resize(sizes->size());
-        result[same - sizes->begin()] = origins[input][axis];
+        result[place - sizes->begin()] = origin;
       }
     }
     return result;

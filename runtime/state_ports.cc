@@ -76,6 +76,7 @@ void infer_first_sizes(const Graph& declared, std::vector<StatePort>& states) {
   ShapeEnv env(ShapeEnv::Mode::kProve);
   infer_graph(graph, env);
   const std::vector<StateFlow> flows = trace_states(graph, states.size());
+  const std::span<const Port> given = std::span(graph.inputs).subspan(states.size());
   for (size_t index = 0; index < states.size(); ++index) {
     StatePort& state = states[index];
     const bool is_cache = state.cache_axis >= 0;
@@ -89,7 +90,14 @@ void infer_first_sizes(const Graph& declared, std::vector<StatePort>& states) {
           result && result->size() == before.size() ? std::optional((*result)[axis]) : std::nullopt;
       if (is_cache && after && after->is_constant()) first = {after->constant()};
       if (after && (*after - before[axis]).lower_bound() > 0) first = {0};
-      if (!is_cache && flows[index].is_joined[axis]) first = {0};
+      if (!is_cache && flows[index].keeps_size[axis]) {
+        // However it is joined, it could never grow from an empty start.
+        first = size_named((*state.port.dims)[axis].name, given);
+      } else if (!is_cache && flows[index].is_joined[axis]) {
+        const bool is_as_named =
+            first.input >= 0 && after == graph.dims(given[first.input].value)[first.axis];
+        if (!is_as_named) first = {0};
+      }
       if (state.has_placeholder && first.is_guess) first.size = 0;
     }
   }

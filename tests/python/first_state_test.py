@@ -17,6 +17,8 @@ WINDOWS = {
     "transposed": """p = Transpose<perm = [0, 2, 1]>(past) t = Transpose<perm = [0, 2, 1]>(x)
         k = Slice(p, last, end, two) j = Concat<axis = 2>(k, t)
         seen = Transpose<perm = [0, 2, 1]>(j)""",
+    "flattened": """p = Flatten<axis = 0>(past) f = Flatten<axis = 0>(x) j = Concat<axis = 1>(p, f)
+        sizes = Constant<value_ints = [1, -1, 2]>() seen = Reshape(j, sizes)""",
     "in a branch": f"""m = ReduceMin<keepdims = 0>(x) c = Cast<to = 9>(m) seen = If(c) <
         then_branch = a () => (j) {{ {SLICED.replace("seen", "j")} }},
         else_branch = b () => (q) {{ q = Identity(x) }}>""",
@@ -57,6 +59,16 @@ def test_states_that_are_stacked_on_their_batch_axis_start_as_zeros():
         p = Neg(h) q = Neg(c) y = Concat<axis = 0>(p, q) h2 = Add(h, x) c2 = Sub(c, x) }}"""
     session = loaded(graph, state={"h": "h2", "c": "c2"}).session()
     assert_array_equal(session.run(np.ones((3, 2), np.float32))[0], np.zeros((6, 2)))
+
+
+@pytest.mark.parametrize(
+    ("stacked", "next_value"), [("t", "Add(h, x)"), ("h", "Add(h, x)"), ("t", "Abs(x)")]
+)
+def test_a_state_that_is_stacked_on_an_input_keeps_its_named_size(stacked, next_value):
+    graph = f"""(float[b,2] x, float[b,2] h) => (y, h2) {{
+        t = Tanh(h) y = Concat<axis = 0>({stacked}, x) h2 = {next_value} }}"""
+    x = np.ones((3, 2), np.float32)
+    assert_array_equal(loaded(graph, state={"h": "h2"}).session().run(x)[0], np.vstack([0 * x, x]))
 
 
 def merged_decoder(encoder, placeholder):
