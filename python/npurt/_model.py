@@ -1,5 +1,6 @@
 """Loaded models."""
 
+import itertools
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -15,6 +16,9 @@ from npurt._model_file import ModelFile
 from npurt._options import OptionValue, native_options, option_texts
 from npurt._paths import AnyPath, encoded
 from npurt._session import Session
+
+# Odd, and large so that the sessions of models with neighbouring seeds do not meet.
+_SEED_SPACING = 0x9E3779B97F4A7C15
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,7 @@ class Model:
         self._file = file
         # A run takes one of these, or makes another. The GIL guards the list.
         self._idle: list[_native.Session] = []
+        self._session_numbers = itertools.count()
 
     @cached_property
     def inputs(self) -> tuple[Port, ...]:
@@ -122,7 +127,12 @@ class Model:
     def _stateless_session(self) -> _native.Session:
         if self.states:
             raise Error("the model has state, which a session carries; run model.session()")
-        return _native.Session(self._native, native_options({}))
+        options = {}
+        if "seed" in self._options:
+            # With one seed, these sessions would all draw the same numbers.
+            step = next(self._session_numbers) * _SEED_SPACING
+            options["seed"] = (int(self._options["seed"]) + step) % 2**64
+        return _native.Session(self._native, native_options(options))
 
 
 def load(source: AnyPath | bytes, **options: OptionValue) -> Model:

@@ -49,6 +49,13 @@ def test_the_option_repeats_a_sequence_of_runs(op):
     assert not set(draws(model_of(OPS[op], seed=2**32 - 1))) & set(first)
 
 
+def test_the_sessions_behind_run_do_not_repeat_one_another():
+    model = model_of(OPS["normal"], seed=1)
+    first = draws(model)
+    model.trim()
+    assert not set(draws(model)) & set(first)
+
+
 def test_a_seed_of_the_op_decides_alone():
     seeded = "y = RandomUniformLike<seed = 3.0>(x)"
     wanted = np.random.RandomState(3).rand(1, 64).astype(np.float32).tobytes()
