@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Checks the device "cuda" on a GPU, and then times it beside torch.compile.
 
-It needs a build with the tests, PyTorch for CUDA, the rest of models/requirements.txt, the onnx of
-tests/requirements.txt, and compute-sanitizer. It downloads nothing.
+It needs a build with the tests, PyTorch for CUDA, the rest of models/requirements.txt, the onnx and
+ml_dtypes of tests/requirements.txt, and compute-sanitizer. It downloads nothing.
 """
 
 import argparse

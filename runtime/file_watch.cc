@@ -27,7 +27,8 @@ void FileWatch::check() const {
   // Plans may hold what was computed from the other weights, so it is no help to put the old ones back.
   has_changed_ = true;
   fail(ErrorCode::kIo,
-       "'{}' was changed in place while it was loaded; load it again, and replace a model that is in use by "
+       "'{}' was changed in place while it was loaded, or was damaged and loaded unchecked; load it again, "
+       "and replace a model that is in use by "
        "renaming a new file over it",
        path_);
 }
