@@ -35,3 +35,5 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
 endif()
 
 include(CPack)
+# Without this file there is no target package_source. `git archive` packs the source.
+file(REMOVE ${CPACK_SOURCE_OUTPUT_CONFIG_FILE})
