@@ -40,6 +40,7 @@ class BoundAttention : public BoundKernel {
         zero_rows_(step.node().attributes) {
     const Attributes& attributes = step.node().attributes;
     scale_ = static_cast<float>(attributes.real("scale"));
+    mask_selects_ = attributes.integer("mask_selects") != 0;
     first_visible_ = keys_seen_first(attributes, queries_, keys_);
     mask_.raise_rank(4);
     for (int64_t i = 0; i < depth_; ++i) query_depths_.push_back(i * q_.strides[3]);
@@ -152,7 +153,7 @@ class BoundAttention : public BoundKernel {
         work.mask == nullptr ? nullptr : work.mask + query * mask_.strides[2] + key * mask_.strides[3];
     softmax_.add_block({work.scores, score_stride(), rows, count, scale_, mask, mask_.strides[2],
                         mask_.strides[3], visible, key == 0, work.maxima + row, work.sums + row, result.data,
-                        result.row_stride});
+                        result.row_stride, mask_selects_});
 
     products_.product({.a = work.scores,
                        .rows = score_rows_.data(),
@@ -183,6 +184,7 @@ class BoundAttention : public BoundKernel {
   Epilogue epilogue_;
   ZeroRows zero_rows_;
   float scale_;
+  bool mask_selects_;
   int64_t first_visible_;  // The keys that query 0 sees; each later one sees one more.
   Shape query_depths_;
   std::array<int64_t, kTileQueries> query_rows_{};

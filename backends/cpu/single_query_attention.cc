@@ -38,6 +38,7 @@ class BoundSingleQuery : public BoundKernel {
         rows_(key_row_kernels(step.isa)),
         softmax_(softmax_kernels(step.isa)),
         scale_(static_cast<float>(step.node().attributes.real("scale"))),
+        mask_selects_(step.node().attributes.integer("mask_selects") != 0),
         zero_rows_(step.node().attributes),
         items_(output[0]),
         heads_(output[1]),
@@ -103,7 +104,7 @@ class BoundSingleQuery : public BoundKernel {
     rows_.scores({of_head(q_, key_head * group_), q_.strides[1], scores, score_stride_, group_},
                  of_chunk(k_, 0), of_chunk(v_, 0), task_heads_);
     softmax_.add_block({scores, score_stride_, queries, count, scale_, mask, mask_.strides[1],
-                        mask_.strides[3], count, true, own.maxima, own.sums, nullptr, 0});
+                        mask_.strides[3], count, true, own.maxima, own.sums, nullptr, 0, mask_selects_});
     for (int64_t head = 0; head < task_heads_; ++head) {
       const int64_t row = head * group_;
       rows_.weighted_sums(
@@ -153,6 +154,7 @@ class BoundSingleQuery : public BoundKernel {
   KeyRowKernels rows_;
   SoftmaxKernels softmax_;
   float scale_;
+  bool mask_selects_;
   ZeroRows zero_rows_;
   int64_t items_;
   int64_t heads_;

@@ -114,7 +114,8 @@ void add_own_kernel(StepLaunches& step, const Operands& operands, bool on_tensor
                            .scale = static_cast<float>(attributes.real("scale")),
                            .last_key = keys_seen_first(attributes, result[2], keys) - 1,
                            .zero_empty_rows = attributes.integer("zero_empty_rows") != 0,
-                           .keep_nan = attributes.integer("keep_nan") != 0};
+                           .keep_nan = attributes.integer("keep_nan") != 0,
+                           .mask_selects = attributes.integer("mask_selects") != 0};
   step.add([=](const RunContext& context, CudaQueue& queue) mutable {
     problem.q.data = as_chars(operands[kQueries].place.start(context));
     problem.k.data = as_chars(operands[kKeys].place.start(context));

@@ -3,7 +3,8 @@
 // Batches and heads of size 1 broadcast, and so does the mask, both ways. Neighbouring query heads share a
 // key head. With `causal`, query i sees the keys up to i + causal_offset, and with `causal_from_end` Sk - Sq
 // more. Kernels skip keys that `causal` hides, so a NaN or an infinity among their values may or may not
-// reach a result.
+// reach a result. With `mask_selects`, a score is -inf wherever the mask is, even if the product is NaN or
+// +inf.
 //
 // With `zero_empty_rows`, probabilities that are NaN count as 0, as behind Where(IsNaN(p), 0, p). With
 // `keep_nan` too, they do so only in a row whose scores, or whose entries of the mask, are all -inf.
@@ -20,6 +21,8 @@
 
 namespace npurt {
 namespace {
+
+constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
 // The batch and heads of a product whose right operand may share each of its heads among several.
 Dims leading_dims(const RuleContext& context, const Dims& left, const Dims& right) {
@@ -69,7 +72,6 @@ struct Operand {
 
 void to_probabilities(const ZeroRows& zero_rows, const double* mask, int64_t key_stride, int64_t seen,
                       std::span<double> row) {
-  constexpr double kHidden = -std::numeric_limits<double>::infinity();
   seen = std::clamp<int64_t>(seen, 0, std::ssize(row));
   std::fill(row.begin() + seen, row.end(), kHidden);
   const bool is_empty = std::ranges::count(row, kHidden) == std::ssize(row);
@@ -84,6 +86,7 @@ void attention_reference(const ReferenceArgs& args) {
   const Operand v(args.inputs[2]);
   const Operand mask(args.has(3) ? args.inputs[3] : from_doubles(DType::kF64, {}, {0}));
   const double scale = args.attributes.real("scale");
+  const bool mask_selects = args.attributes.integer("mask_selects") != 0;
   const ZeroRows zero_rows(args.attributes);
   const Shape& sizes = args.outputs[0].shape;
   const int64_t heads = sizes[1];
@@ -102,8 +105,9 @@ void attention_reference(const ReferenceArgs& args) {
       const std::span<double> row(scores.data() + i * keys, keys);
       const double* row_addends = addends + i % mask.sizes[2] * mask.sizes[3];
       for (int64_t j = 0; j < keys; ++j) {
-        row[j] =
-            scale * products[i % q.sizes[2] * k.sizes[2] + j % k.sizes[2]] + row_addends[j % mask.sizes[3]];
+        const double product = products[i % q.sizes[2] * k.sizes[2] + j % k.sizes[2]];
+        const double addend = row_addends[j % mask.sizes[3]];
+        row[j] = mask_selects && addend == kHidden ? kHidden : scale * product + addend;
       }
       to_probabilities(zero_rows, row_addends, mask.sizes[3] == 1 ? 0 : 1,
                        keys_seen_first(args.attributes, queries, keys) + i, row);
@@ -124,6 +128,7 @@ std::vector<OpDef> attention_ops() {
                     {"causal_from_end", int64_t{0}},
                     {"causal_offset", int64_t{0}},
                     {"keep_nan", int64_t{0}},
+                    {"mask_selects", int64_t{0}},
                     {"scale", 1.0},
                     {"zero_empty_rows", int64_t{0}}},
        .rule = attention_rule,

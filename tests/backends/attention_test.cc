@@ -115,6 +115,18 @@ TEST_CASE("attention with keep_nan gives zeros only where the mask hides every k
   }
 }
 
+TEST_CASE("attention with mask_selects ignores the keys that the mask hides") {
+  for (const int64_t queries : {1, 7}) {
+    AttentionCase c({queries, 270, 16, 16, 4, 2});
+    const ValueId mask = c.input({270});
+    for (int64_t key = 100; key < 270; ++key) {
+      c.poke(mask, key, -kInfinity);
+      c.poke(c.k, key * 16, key % 2 == 0 ? NAN : kInfinity);
+    }
+    c.check({{"mask_selects", int64_t{1}}}, mask);
+  }
+}
+
 TEST_CASE("causal attention ignores NaN and infinities in the keys that it hides") {
   AttentionCase c({300, 300, 8, 8});
   c.poison(c.k);

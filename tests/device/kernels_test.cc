@@ -151,6 +151,18 @@ TEST_CASE("attention with keep_nan gives zeros only where the mask hides every k
                 {{"keep_nan", int64_t{1}}, {"scale", 0.5}, {"zero_empty_rows", int64_t{1}}})});
 }
 
+TEST_CASE("attention with mask_selects ignores the keys that the mask hides") {
+  DeviceCase c;
+  const ValueId k = c.input({1, 2, 70, 64});
+  const ValueId mask = c.input({70});
+  for (int64_t key = 30; key < 70; ++key) {
+    c.poke(mask, key, -kInfinity);
+    c.poke(k, key * 64, key % 2 == 0 ? NAN : kInfinity);
+  }
+  c.check({c.op("Attention", {c.input({1, 4, 3, 64}), k, c.input({1, 2, 70, 64}), mask},
+                {{"mask_selects", int64_t{1}}, {"scale", 0.5}})});
+}
+
 // Only a GPU has a kernel of its own for it.
 TEST_CASE("attention over a long sequence" * doctest::skip(tested_device() == "test")) {
   DeviceCase c;

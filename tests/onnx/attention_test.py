@@ -359,6 +359,14 @@ class NotANumber(OpCase):
                     body = f"y = Attention{attributes}({operands})"
                     self.check(body, inputs, opset=23, oracle=by_reference)
 
+    def test_the_padding_of_a_cache_may_hold_any_keys(self):
+        for attributes in ["", "<is_causal = 1>", "<softcap = 2.0>"]:
+            for queries in [1, 3]:
+                q, (k, v) = floats(2, 2, queries, 16), floats(2, 2, 2, 37, 16)
+                k[0, :, 4:], k[1, 0, 20:], k[1, 1, 20:] = np.nan, np.inf, 3e38
+                inputs = {"q": np.abs(q), "k": k, "v": v, "n": ints([4, 20])}
+                self.check(f'y = Attention{attributes}(q, k, v, "", "", "", n)', inputs, opset=24)
+
     def test_group_query_attention_keeps_it(self):
         q, kv = floats(1, 2, 16), floats(1, 2, 16)
         q[0, 1, 0] = np.nan

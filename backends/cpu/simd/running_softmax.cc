@@ -32,13 +32,18 @@ HWY_INLINE float mask_row(const SoftmaxBlock& block, int64_t row, float* scores,
   V top = hn::Set(d, -kInfinity);
   for (int64_t key = 0; key < whole; key += kLanes) {
     V score = hn::Mul(hn::Load(d, scores + key), scale);
-    if (mask != nullptr) score = hn::Add(score, hn::LoadU(d, mask + key));
+    if (mask != nullptr) {
+      const V addend = hn::LoadU(d, mask + key);
+      score = hn::Add(score, addend);
+      if (block.mask_selects) score = hn::IfThenElse(hn::Eq(addend, hn::Set(d, -kInfinity)), addend, score);
+    }
     hn::Store(score, d, scores + key);
     top = hn::Max(top, score);
   }
   float largest = hn::GetLane(hn::MaxOfLanes(d, top));
   for (int64_t key = whole; key < seen; ++key) {
-    scores[key] = scores[key] * block.scale + (mask == nullptr ? 0 : mask[key * block.mask_key_stride]);
+    const float addend = mask == nullptr ? 0 : mask[key * block.mask_key_stride];
+    scores[key] = block.mask_selects && addend == -kInfinity ? addend : scores[key] * block.scale + addend;
     largest = std::max(largest, scores[key]);
   }
   std::fill(scores + seen, scores + padded, -kInfinity);

@@ -27,6 +27,8 @@ struct SoftmaxBlock {
   float* sums;
   float* values;  // Rows of value_stride, a multiple of 16.
   int64_t value_stride;
+
+  bool mask_selects = false;  // A score is then -inf wherever the mask is.
 };
 
 struct SoftmaxKernels {

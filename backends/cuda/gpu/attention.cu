@@ -63,8 +63,8 @@ __global__ void __launch_bounds__(kWarps* kWarp)
     NPURT_UNROLL for (int row = 0; row < kRows; ++row) {
       const int query = tile.first + first_row + row;
       const bool is_seen = query < problem.queries && sees(problem, query, key + lane);
-      float score = is_seen ? problem.scale * scores[row] : -INFINITY;
-      if (is_seen && problem.mask.data != nullptr) score += mask.get(query, key + lane);
+      const float addend = is_seen && problem.mask.data != nullptr ? mask.get(query, key + lane) : 0;
+      const float score = is_seen ? masked_score(problem, scores[row], addend) : -INFINITY;
       float most = score;
       for (int distance = kWarp / 2; distance > 0; distance /= 2)
         most = fmaxf(most, __shfl_xor_sync(~0U, most, distance));

@@ -51,6 +51,10 @@ NPURT_SIMT bool sees(const AttentionProblem& problem, int query, int key) {
   return key < problem.keys && key <= problem.last_key + query;
 }
 
+NPURT_SIMT float masked_score(const AttentionProblem& problem, float product, float addend) {
+  return problem.mask_selects && addend == -INFINITY ? addend : fmaf(problem.scale, product, addend);
+}
+
 // For x <= 0, to about 2^-22 of the largest weight.
 NPURT_SIMT float exponential(float x) {
   float result;

@@ -74,6 +74,7 @@ struct AttentionProblem {
   Long last_key;  // That the first query sees; each later one sees one more.
   bool zero_empty_rows;
   bool keep_nan;
+  bool mask_selects;
 };
 
 // Any float types and strides.

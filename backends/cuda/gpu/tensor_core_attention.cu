@@ -142,9 +142,8 @@ class QueryRows {
       const bool is_zero = softmax.gives_zeros(problem_, mask, query_ + row * 8);
       Word* target = reinterpret_cast<Word*>(result.at(query_ + row * 8, lane_ % 4 * 2));
       NPURT_UNROLL for (int part = 0; part < kDepth / 8; ++part) {
-        const Word pair =
-            simt::pack_pair(kType, softmax.normalised(results_[part][2 * row], is_zero),
-                            softmax.normalised(results_[part][2 * row + 1], is_zero));
+        const Word pair = simt::pack_pair(kType, softmax.normalised(results_[part][2 * row], is_zero),
+                                          softmax.normalised(results_[part][2 * row + 1], is_zero));
         if (query_ + row * 8 < problem_.queries && part * 8 < problem_.value_depth) target[part * 4] = pair;
       }
     }
@@ -179,8 +178,8 @@ class QueryRows {
     float most = -INFINITY;
     NPURT_UNROLL for (int i = 0; i < 2 * kParts; ++i) {
       float& score = scores[i / 2][2 * row + i % 2];
-      score =
-          i / 2 * 8 + i % 2 < seen ? fmaf(problem_.scale, score, addends[i / 2][2 * row + i % 2]) : -INFINITY;
+      score = i / 2 * 8 + i % 2 < seen ? masked_score(problem_, score, addends[i / 2][2 * row + i % 2])
+                                       : -INFINITY;
       most = fmaxf(most, score);
     }
     most = fmaxf(most, __shfl_xor_sync(~0U, most, 1));
@@ -229,7 +228,8 @@ __global__ void __launch_bounds__(kThreads, kDepth == 64 ? 3 : 2)
       rows.template absorb<kTile>(key, keys, values, await_values);
     }
   }
-  rows.store(HeadMatrix(problem.mask, tile.item, tile.head), HeadMatrix(problem.result, tile.item, tile.head));
+  rows.store(HeadMatrix(problem.mask, tile.item, tile.head),
+             HeadMatrix(problem.result, tile.item, tile.head));
 }
 
 }  // namespace

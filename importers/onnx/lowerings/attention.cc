@@ -47,6 +47,7 @@ ValueId hide_padding(Lowering& node, AttentionParts& parts) {
       expect_shape(node, parts.q, "nonpad_kv_seqlen", node.input(kLengths), {node.size_list(parts.q, 0)});
   const ValueId lengths = expect_up_to(node, node.input(kLengths), shared_size(node, parts.k, 2));
   parts.hide_unless(parts.keys_before(lengths));
+  parts.mask_selects = true;  // The padding may never have been written.
   const ValueId offsets = node.add("Sub", {lengths, node.size(parts.q, 2)});
   return node.add("Add", {node.unsqueeze(offsets, {1, 2, 3}), parts.query_positions()});
 }
@@ -107,7 +108,7 @@ std::vector<LoweringDef> attention_lowerings() {
       {"Attention",
        "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size scale "
        "softcap softmax_precision",
-       lower_attention},
+       lower_attention, "Keys beyond `nonpad_kv_seqlen` may hold anything; the values there must be finite."},
   };
 }
 

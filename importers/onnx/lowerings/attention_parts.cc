@@ -131,6 +131,7 @@ double AttentionParts::settle_scale(std::optional<double> given) {
 
 ValueId AttentionParts::attend(std::optional<double> scale, bool causal, bool zero_masked_rows) {
   Attributes attributes{{"keep_nan", int64_t{1}},
+                        {"mask_selects", int64_t{mask_selects}},
                         {"scale", settle_scale(scale)},
                         {"zero_empty_rows", int64_t{zero_masked_rows}}};
   const std::optional<int64_t> past = past_keys == kNoValue ? 0 : node.known_size(past_keys, 2);
@@ -153,7 +154,10 @@ AttentionParts::Stages AttentionParts::attend_in_steps(std::optional<double> sca
   ValueId capped = scaled;
   if (const double cap = extras.soft_cap; cap > 0)
     capped = node.with_scalar("Mul", node.add("Tanh", {node.with_scalar("Div", scaled, cap)}), cap);
-  const ValueId masked = mask == kNoValue ? capped : node.add("Add", {capped, node.widen(mask)});
+  ValueId masked = mask == kNoValue ? capped : node.add("Add", {capped, node.widen(mask)});
+  if (mask_selects)
+    masked = node.add("Where",
+                      {node.with_scalar("Equal", mask, kHidden), node.scalar_like(masked, kHidden), masked});
 
   const ValueId raw = softmax_with_sinks(
       node, extras.softmax_in_double ? node.cast(masked, DType::kF64) : masked, extras.sinks);

@@ -27,6 +27,7 @@ struct AttentionParts {
   ValueId mask = kNoValue;
   ValueId past_keys = kNoValue;
   bool ends_together = false;  // Whether the last query surely belongs to the last key.
+  bool mask_selects = false;   // Whether the mask hides even a key whose score is NaN or infinite.
 
   // Refuses operands that agree only by broadcasting.
   void check_operands();
