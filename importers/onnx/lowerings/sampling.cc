@@ -1,4 +1,7 @@
 // The ops that draw random numbers.
+#include <algorithm>
+#include <cmath>
+
 #include "formats/element.h"
 #include "importers/onnx/lowering.h"
 #include "importers/onnx/scope.h"
@@ -21,6 +24,18 @@ ValueId draw(Lowering& node, ValueId sizes, DType dtype, bool normal = false) {
                    {"seed", seed(node)}});
 }
 
+// Scaling, or rounding to the dtype, may take a number of [low, high) up to `high`. It gets the one before.
+ValueId keep_below(Lowering& node, ValueId y, double low, double high) {
+  const auto rounded = [&](double number) {
+    return to_doubles(from_doubles(node.dtype(y), {}, {number}))[0];
+  };
+  if (!std::isfinite(rounded(high))) return y;
+  double step = std::max(std::abs(high) * 0x1p-53, std::numeric_limits<double>::min());
+  while (rounded(high - step) >= high) step *= 2;
+  const double last = rounded(high - step);
+  return last >= low ? node.with_scalar("Min", y, last) : y;
+}
+
 void lower_random(Lowering& node) {
   const bool is_like = node.op().ends_with("Like");
   const bool normal = node.op().starts_with("RandomNormal");
@@ -30,7 +45,8 @@ void lower_random(Lowering& node) {
   const double scale = normal ? node.real("scale", 1) : node.real("high", 1) - offset;
   ValueId y = draw(node, sizes, dtype, normal);
   if (scale != 1) y = node.with_scalar("Mul", y, scale);
-  node.result(offset != 0 ? node.with_scalar("Add", y, offset) : y);
+  if (offset != 0) y = node.with_scalar("Add", y, offset);
+  node.result(normal || (scale == 1 && offset == 0) ? y : keep_below(node, y, offset, node.real("high", 1)));
 }
 
 void lower_bernoulli(Lowering& node) {
