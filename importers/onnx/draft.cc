@@ -1,7 +1,6 @@
 #include "importers/onnx/draft.h"
 
 #include "importers/onnx/composer.h"
-#include "importers/onnx/explicit_casts.h"
 
 namespace npurt::onnx {
 
@@ -45,6 +44,11 @@ ValueId Draft::iteration_key() {
   return builder_.add("Add", {Composer(builder_).with_scalar("Mul", key, kSpacing), iteration_});
 }
 
+void Draft::settle() {
+  lift_float16_limits(graph_, env_, float16_limits_);
+  remove_dead_code(graph_);
+}
+
 std::shared_ptr<const Graph> Draft::finish(std::span<const ValueId> results,
                                            std::span<const ValueId> captures) {
   const size_t own = graph_.inputs.size() - captures_.size();
@@ -58,8 +62,7 @@ std::shared_ptr<const Graph> Draft::finish(std::span<const ValueId> results,
   }
   graph_.inputs = std::move(inputs);
   for (const ValueId result : results) builder_.output(graph_.values[result].name, result);
-  remove_dead_code(graph_);
-  settle_explicit_casts(graph_, env_);
+  settle();
   return std::make_shared<const Graph>(std::move(graph_));
 }
 

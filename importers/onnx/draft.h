@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "graph/builder.h"
+#include "importers/onnx/float16_limits.h"
 
 namespace npurt::onnx {
 
@@ -41,6 +42,10 @@ class Draft {
   // Ends a subgraph. Its inputs are its own and then `captures`, which hold at least captures().
   std::shared_ptr<const Graph> finish(std::span<const ValueId> results, std::span<const ValueId> captures);
 
+  void note_float16_limit(ValueId result, Float16Limit limit) { float16_limits_[result] = limit; }
+  // The last step, once the graph has its outputs: lifts those limits, and removes dead code.
+  void settle();
+
  private:
   ValueId add_capture(ValueId outer_value);
 
@@ -52,6 +57,7 @@ class Draft {
   std::map<ValueId, ValueId> brought_;  // From the enclosing draft's values to this one's.
   std::vector<ValueId> captures_;
   ValueId iteration_ = kNoValue;
+  Float16Limits float16_limits_;
 };
 
 }  // namespace npurt::onnx

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "importers/onnx/explicit_casts.h"
 #include "importers/onnx/scope.h"
 
 namespace npurt {
@@ -119,8 +118,7 @@ Graph import_model(TensorReader& file, const ImportOptions& options) {
     });
   }
   if (!state.blockers.empty()) report_blockers(state.blockers);
-  remove_dead_code(draft.graph());
-  settle_explicit_casts(draft.graph(), draft.builder().env());
+  draft.settle();
   draft.graph().outputs.resize(own_outputs);
   return std::move(draft.graph());
 }

@@ -108,10 +108,11 @@ def make_model(text, dtype, feeds, constants):
     return model.SerializeToString()
 
 
-def by_onnxruntime(model, feeds):
+def by_onnxruntime(model, feeds, optimise=False):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(model, options).run(None, feeds)[0]
 
 
@@ -159,6 +160,11 @@ def test_results_in_range_agree_with_float32(text, half):
         "f = Cast<to = 1>(x) s = Mul(f, f) t = Cast<to = 10>(s) y = Cast<to = 1>(t)",
         "f = Cast<to = 1>(x) s = Mul(f, f) y = Cast<to = 10>(s)",
         "y = Mul(x, x)",
+        "s = Mul(x, x) y = Clip(s)",
+        "s = Mul(x, x) n = Neg(s) t = ReduceMax<keepdims = 0>(x) y = Clip(n, , t)",
+        "s = Mul(x, x) t = Clip(s) y = Reshape(t, flat)",
+        "s = Mul(x, x) t = Clip(s) f = Cast<to = 1>(t) y = ReduceMax(f)",
+        "s = Mul(x, x) t = Clip(s) y = Sqrt(t)",
     ],
 )
 def test_float16_rounds_where_onnxruntime_does(text, way):
@@ -166,3 +172,48 @@ def test_float16_rounds_where_onnxruntime_does(text, way):
     model = make_model(text, np.float16, feeds, constants)
     [actual] = npurt.load(model, **WAYS[way]).run(**feeds)
     assert_array_equal(actual, by_onnxruntime(model, feeds))
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "c = Constant<value_float = 1e-12>() k = CastLike(c, x) m = Max(x, k) y = Div(x, m)",
+        "c = Constant<value_float = -1e9>() k = CastLike(c, x) m = Mul(x, k) y = Softmax(m)",
+        "c = Constant<value_float = 0.1>() k = Cast<to = 10>(c) y = Equal(x, k)",
+        "c = Constant<value_ints = [2049, 4099, 9001]>() i = Cast<to = 7>(x) p = Add(c, i)"
+        " k = Cast<to = 10>(p) y = Cos(k)",
+        "c = Constant<value_float = 5000.1>() f = Cast<to = 1>(x) s = Add(f, c)"
+        " k = Cast<to = 10>(s) m = ReduceMin(k) y = Sub(k, m)",
+    ],
+)
+def test_casts_to_float16_are_dropped_where_onnxruntime_drops_them(text, way):
+    feeds = {"x": np.float16([0, 1, 0.1])}
+    model = make_model(text, np.float16, feeds, {})
+    [actual] = npurt.load(model, **WAYS[way]).run(**feeds)
+    assert_allclose(actual, by_onnxruntime(model, feeds, optimise=True), 1e-3, equal_nan=False)
+
+
+def test_a_cast_of_random_numbers_is_dropped_too():
+    text = "u = RandomNormal<shape = [1], mean = 1e6>() k = Cast<to = 10>(u) y = Sqrt(k)"
+    [y] = npurt.load(make_model(text, np.float16, {}, {})).run()
+    assert_array_equal(y, [1000])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "high"),
+    [
+        (np.float16, 1, 2),
+        (np.float16, -101, -100),
+        (ml_dtypes.bfloat16, 1, 2),
+        (np.float32, 2**20, 2**20 + 1),
+        (np.float64, 2**50, 2**50 + 2**27),
+    ],
+)
+def test_uniform_numbers_stay_below_their_upper_bound(dtype, low, high):
+    feeds = {"x": np.zeros(20000, dtype)}
+    text = f"y = RandomUniformLike<low = {low}.0, high = {high}.0, seed = 1.0>(x)"
+    [y] = npurt.load(make_model(text, dtype, feeds, {})).run(**feeds)
+    shares = (y.astype(np.float64) - low) / (high - low)
+    assert 0 <= shares.min() < 0.01
+    assert 0.87 < shares.max() < 1

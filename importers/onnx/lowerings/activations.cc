@@ -1,6 +1,7 @@
 // Activation functions, composed from elementwise ops that the planner fuses again.
 #include "importers/onnx/lowering.h"
 #include "importers/onnx/lowerings/expectations.h"
+#include "importers/onnx/scope.h"
 
 namespace npurt::onnx {
 namespace {
@@ -105,9 +106,9 @@ ValueId clip_infinities(Lowering& node, std::string_view op, ValueId x, double s
   const DType dtype = node.dtype(x);
   if (!is_float(dtype)) return x;
   if (dtype == DType::kF16) {
-    // Finite numbers beyond float16's range, which float32 arithmetic may hand on, must pass.
-    const ValueId is_infinite = node.with_scalar("Equal", x, sign * std::numeric_limits<double>::infinity());
-    return node.add("Where", {is_infinite, node.scalar_like(x, sign * 65504), x});
+    const ValueId y = node.with_scalar(op, x, sign * 65504);
+    node.scope().draft().note_float16_limit(y, Float16Limit::kDefaultBound);
+    return y;
   }
   double largest = dtype == DType::kBF16 ? 0x1.FEp127 : std::numeric_limits<float>::max();
   if (dtype == DType::kF64 && node.opset() >= 11) largest = std::numeric_limits<double>::max();

@@ -1,6 +1,7 @@
 // Elementwise arithmetic, comparisons, logic and casts.
 #include "formats/element.h"
 #include "importers/onnx/lowering.h"
+#include "importers/onnx/scope.h"
 
 namespace npurt::onnx {
 namespace {
@@ -63,19 +64,23 @@ void lower_bitwise_not(Lowering& node) {
   node.result(node.add("BitwiseXor", {x, node.constant(from_ints(node.dtype(x), {}, {-1}))}));
 }
 
-ValueId convert(Lowering& node, DType to) {
+ValueId convert(Lowering& node, DType to, Float16Limit limit) {
   ValueId x = node.input(0);
   if (node.dtype(x) == to) return x;
   if (to == DType::kF8E8M0) return node.add("CastE8M0", {x}, node.attributes_for("CastE8M0"));
   // ONNX Runtime keeps the low bits of a float's integer part for types below a byte, where the core op
   // saturates.
   if (is_float(node.dtype(x)) && is_integer(to) && dtype_bits(to) < 8) x = node.cast(x, DType::kI64);
-  return node.add("Cast", {x},
-                  {{"to", static_cast<int64_t>(to)}, {"saturate", int64_t{node.flag("saturate", true)}}});
+  const ValueId y = node.add(
+      "Cast", {x}, {{"to", static_cast<int64_t>(to)}, {"saturate", int64_t{node.flag("saturate", true)}}});
+  if (to == DType::kF16 && dtype_bits(node.dtype(x)) > 8) node.scope().draft().note_float16_limit(y, limit);
+  return y;
 }
 
-void lower_cast(Lowering& node) { node.result(convert(node, node.type("to"))); }
-void lower_cast_like(Lowering& node) { node.result(convert(node, node.dtype(node.input(1)))); }
+void lower_cast(Lowering& node) { node.result(convert(node, node.type("to"), Float16Limit::kCast)); }
+void lower_cast_like(Lowering& node) {
+  node.result(convert(node, node.dtype(node.input(1)), Float16Limit::kCastLike));
+}
 
 }  // namespace
 
