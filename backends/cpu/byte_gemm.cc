@@ -15,6 +15,7 @@ namespace {
 
 // A panel of b this deep stays in the first-level cache while the rows of a pass by from the second.
 constexpr int64_t kBlockSteps = 288;
+static_assert(kBlockSteps % kSegmentSteps == 0 && kSegmentSteps % 2 == 0);
 constexpr int64_t kBlockRows = 144;
 constexpr int64_t kBlockPanels = 8;
 constexpr int64_t kFewestRows = 24;
@@ -76,9 +77,10 @@ void ByteGemm::Parameter::read(std::byte* const* buffers, int64_t first, int64_t
 }
 
 ByteGemm::ByteGemm(const PreparedStep& step, const BindContext& context, ByteGemmShape shape,
-                   const ByteGemmInputs& inputs, DType a_dtype)
+                   const ByteGemmInputs& inputs, DType a_dtype, const SegmentKernels* segments)
     : shape_(std::move(shape)),
       kernels_(byte_panel_kernels(step.isa)),
+      segments_(segments),
       a_dtype_(a_dtype),
       is_scaled_(step.plan.graph.dtype(step.node().outputs[0]) == DType::kF32),
       b_(step.input(1, context)),
@@ -89,7 +91,8 @@ ByteGemm::ByteGemm(const PreparedStep& step, const BindContext& context, ByteGem
       steps_(std::ssize(shape_.a_steps) / shape_.groups),
       panels_(ceil_div(shape_.columns, kBlock)),
       epilogue_(*step.schedule, context.symbols, {shape_.rows, panels_, shape_.blocked_result}),
-      block_steps_(round_up(ceil_div(steps_, ceil_div(steps_, kBlockSteps)), 2)) {
+      block_steps_(round_up(ceil_div(steps_, ceil_div(steps_, kBlockSteps)),
+                            segments == nullptr ? 2 : kSegmentSteps)) {
   choose_blocks(context.threads);
   survey_weights(step);
   if (weight_zero_point_.input.buffer == kNoValue) return;
@@ -102,11 +105,11 @@ void ByteGemm::survey_weights(const PreparedStep& step) {
   const std::shared_ptr<const StoredTensor>& constant =
       step.plan.graph.values[step.node().inputs[1]].constant;
   if (!constant) {
-    survey_ = &own_survey_.emplace(step.isa, panels, steps_, block_steps_);
+    survey_ = &own_survey_.emplace(step.isa, panels, steps_, block_steps_, segments_);
     return;
   }
   std::call_once(step.weights.taken, [&] {
-    step.weights.survey.emplace(step.isa, panels, steps_, block_steps_)
+    step.weights.survey.emplace(step.isa, panels, steps_, block_steps_, segments_)
         .take(reinterpret_cast<const int8_t*>(constant->data));
   });
   survey_ = &*step.weights.survey;
@@ -144,6 +147,7 @@ ByteGemm::Scratch ByteGemm::carve(std::byte* scratch) const {
   };
   take(parts.columns, 1);
   take(parts.sorted, 1);
+  take(parts.segment_starts, segments_ == nullptr ? 0 : block_steps_ / kSegmentSteps * 2 * kBlock);
   take(parts.rows, block_rows_);
   take(parts.row_sums, ones_.empty() ? 0 : block_rows_ * kBlock);
   take(parts.sums, block_panels_ * block_rows_ * kBlock);
@@ -237,6 +241,27 @@ void ByteGemm::multiply_block(ByteProductArgs args, const WeightSurvey& survey, 
   }
 }
 
+// Likewise, for a block whose slowest form is kPairs. One that suits kQuads is as quick without them.
+void ByteGemm::multiply_by_segments(const Task& task, ByteProductArgs args, int64_t panel,
+                                    int64_t step) const {
+  const Panels<const int32_t> so_far{args.sums, kBlock, args.row_count * kBlock};
+  const int64_t count = std::min(block_steps_, steps_ - step);
+  if (step > 0) args.start = so_far;
+  args.steps += step;
+  args.step_count = count - count % kSegmentSteps;
+  args.b += step * kStepBytes;
+  segments_->product(args, {task.left.squares, survey_->segment_limits(panel) + step / kSegmentSteps,
+                            task.scratch.segment_starts});
+  if (args.step_count == count) return;
+  args.start = so_far;
+  args.steps += args.step_count;
+  args.b += args.step_count * kStepBytes;
+  args.ahead += args.step_count * kStepBytes;
+  args.step_count = count % kSegmentSteps;
+  args.form = DotForm::kPairs;
+  kernels_.product(args);
+}
+
 void ByteGemm::sum_rows(const Task& task, ByteProductArgs args) const {
   std::array<int32_t, kBlock> start{};
   start.fill(wrapped(-shape_.channels * shape_.taps * zero_point(task.buffers)));
@@ -278,7 +303,12 @@ void ByteGemm::multiply(const Task& task) const {
       // Sums that are finished at once all use the same place.
       args.sums = task.scratch.sums + (block_steps_ < steps_ ? panel * panel_sums : 0);
       args.start = {&task.scratch.columns->starts[panel * kBlock], 0, kBlock};
-      multiply_block(args, *survey_, first_b_panel + panel, step, *task.scratch.sorted);
+      if (task.left.squares != nullptr &&
+          survey_->block(first_b_panel + panel, step / block_steps_).slowest == DotForm::kPairs) {
+        multiply_by_segments(task, args, first_b_panel + panel, step);
+      } else {
+        multiply_block(args, *survey_, first_b_panel + panel, step, *task.scratch.sorted);
+      }
       for (int64_t i = 0; is_last && i < args.panels; ++i)
         finish_panel(task, panel + i, args.sums + i * panel_sums);
     }

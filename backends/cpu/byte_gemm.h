@@ -6,6 +6,7 @@
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/simd/byte_panels.h"
+#include "backends/cpu/simd/segment_sums.h"
 #include "backends/cpu/vm/epilogue.h"
 #include "graph/ops/integer_products.h"
 
@@ -43,9 +44,9 @@ inline bool needs_flip(DType dtype) { return (dtype == DType::kI8) != (kUnsigned
 
 class ByteGemm {
  public:
-  // `a_dtype` is that of a before any flip.
+  // `a_dtype` is that of a before any flip. `segments` needs int8 rows whose steps are consecutive words.
   ByteGemm(const PreparedStep& step, const BindContext& context, ByteGemmShape shape,
-           const ByteGemmInputs& inputs, DType a_dtype);
+           const ByteGemmInputs& inputs, DType a_dtype, const SegmentKernels* segments = nullptr);
 
   int64_t flops() const;
   int64_t scratch_bytes() const { return carve(nullptr).bytes; }
@@ -57,6 +58,7 @@ class ByteGemm {
     const uint8_t* a;                   // Flipped where need be.
     float scale = 1;                    // Of all of it.
     const float* row_scales = nullptr;  // Only where there is one item.
+    const uint16_t* squares = nullptr;  // Of its segments, where they are to be used.
   };
   void run(const Left& left, const RunContext& context);
 
@@ -77,6 +79,7 @@ class ByteGemm {
   struct Scratch {
     Columns* columns;
     SortedBlock* sorted;
+    int16_t* segment_starts;
     int64_t* rows;
     int32_t* row_sums;
     int32_t* sums;
@@ -96,12 +99,14 @@ class ByteGemm {
   void read_columns(const Task& task, int64_t first_b_panel) const;
   void multiply_block(ByteProductArgs args, const WeightSurvey& survey, int64_t panel, int64_t step,
                       SortedBlock& sorted) const;
+  void multiply_by_segments(const Task& task, ByteProductArgs args, int64_t panel, int64_t step) const;
   void sum_rows(const Task& task, ByteProductArgs args) const;
   void multiply(const Task& task) const;
   void finish_panel(const Task& task, int64_t panel, int32_t* sums) const;
 
   ByteGemmShape shape_;
   BytePanelKernels kernels_;
+  const SegmentKernels* segments_;
   DType a_dtype_;
   bool is_scaled_;
   BoundInput b_;

@@ -16,6 +16,8 @@ namespace npurt::cpu {
 namespace {
 
 constexpr int64_t kTaskElements = int64_t{1} << 13;
+// With fewer, preparing the weights of each segment costs more than it saves.
+constexpr int64_t kLeastRowsForSegments = 8;
 
 constexpr ByteGemmInputs kQuantInputs{-1, quantized::kBScale, quantized::kAZeroPoint, quantized::kBZeroPoint};
 
@@ -59,17 +61,18 @@ class BoundByteMatMul : public BoundKernel {
         rows_(element_count(a_.sizes) / depth_),
         quantiser_(row_quantiser(step.isa)),
         kernels_(byte_panel_kernels(step.isa)),
+        segments_(dtype_ == DType::kF32 ? segment_kernels(step.isa) : nullptr),
         gemm_(step, context,
               matmul_shape(step.base_sizes(node.outputs[0], context), a_.sizes,
                            step.base_sizes(node.inputs[1], context)),
               is_integer_op(node) ? kIntegerInputs : kQuantInputs,
-              dtype_ == DType::kF32 ? DType::kI8 : dtype_) {
+              dtype_ == DType::kF32 ? DType::kI8 : dtype_, segments_) {
     flops = gemm_.flops();
     scratch_bytes = gemm_.scratch_bytes();
     if (rotation_factors_.buffer != kNoValue)
       scratch_bytes = std::max(scratch_bytes, round_up(byte_size(DType::kF32, depth_), kAlignment));
     if (dtype_ == DType::kF32 || needs_flip(dtype_) || depth_ != row_bytes_)
-      workspace_bytes = scale_bytes() + checked_mul(rows_, row_bytes_);
+      workspace_bytes = scale_bytes() + square_bytes() + checked_mul(rows_, row_bytes_);
   }
 
   void run(const RunContext& context) override {
@@ -89,10 +92,21 @@ class BoundByteMatMul : public BoundKernel {
     return dtype_ == DType::kF32 ? round_up(byte_size(DType::kF32, rows_), kAlignment) : 0;
   }
 
+  int64_t square_bytes() const {
+    if (segments_ == nullptr || rows_ < kLeastRowsForSegments) return 0;
+    return round_up(byte_size(DType::kU16, first_square(rows_) + kSegmentPadding), kAlignment);
+  }
+
+  int64_t first_square(int64_t row) const {
+    return checked_mul(row, row_bytes_ / kStepDepth) / kSegmentSteps;
+  }
+
   // The bytes that fill a row's last word meet weights of zero.
   ByteGemm::Left prepare(const RunContext& context) const {
     auto* scales = reinterpret_cast<float*>(context.workspace);
-    auto* bytes = reinterpret_cast<uint8_t*>(context.workspace + scale_bytes());
+    auto* squares =
+        square_bytes() == 0 ? nullptr : reinterpret_cast<uint16_t*>(context.workspace + scale_bytes());
+    auto* bytes = reinterpret_cast<uint8_t*>(context.workspace + scale_bytes() + square_bytes());
     const int64_t tasks = std::clamp<int64_t>(rows_ * depth_ / kTaskElements, 1, rows_);
     const float* factors = rotation_factors_.data(context.buffers);
     context.parallel(tasks, [&](int64_t task, std::byte* scratch) {
@@ -106,6 +120,10 @@ class BoundByteMatMul : public BoundKernel {
           }
           quantiser_.by_groups(floats, depth_, depth_, needs_flip(DType::kI8) ? 0x80 : 0, to, scales + row,
                                nullptr);
+          if (squares != nullptr) {
+            std::fill(to + depth_, to + row_bytes_, 0x80);
+            segments_->measure_row(to, row_bytes_ / kStepDepth / kSegmentSteps, squares + first_square(row));
+          }
         } else if (const uint8_t* from = a_.data<uint8_t>(context.buffers) + row * depth_;
                    needs_flip(dtype_)) {
           kernels_.flip(from, depth_, to);
@@ -114,7 +132,7 @@ class BoundByteMatMul : public BoundKernel {
         }
       }
     });
-    return {.a = bytes, .row_scales = dtype_ == DType::kF32 ? scales : nullptr};
+    return {.a = bytes, .row_scales = dtype_ == DType::kF32 ? scales : nullptr, .squares = squares};
   }
 
   BoundInput a_;
@@ -126,6 +144,7 @@ class BoundByteMatMul : public BoundKernel {
   int64_t rows_;
   RowQuantiser quantiser_;
   BytePanelKernels kernels_;
+  const SegmentKernels* segments_;
   ByteGemm gemm_;
 };
 

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "backends/cpu/simd/segment_sums.h"
 #include "base/checked.h"
 
 namespace npurt::cpu {
 
-WeightSurvey::WeightSurvey(Isa isa, int64_t panels, int64_t steps, int64_t block_steps)
+WeightSurvey::WeightSurvey(Isa isa, int64_t panels, int64_t steps, int64_t block_steps,
+                           const SegmentKernels* segments)
     : kernels_(byte_panel_kernels(isa)),
       has_instruction_(has_byte_dot(isa)),
       steps_(steps),
@@ -15,12 +17,18 @@ WeightSurvey::WeightSurvey(Isa isa, int64_t panels, int64_t steps, int64_t block
       column_sums_(panels * 16),
       forms_(steps),
       orders_(has_instruction_ ? 0 : panels * steps),
-      blocks_(panels * panel_blocks_) {}
+      blocks_(panels * panel_blocks_),
+      segments_(segments),
+      panel_segments_(steps / kSegmentSteps),
+      segment_limits_(segments == nullptr ? 0 : panels * panel_segments_ + kSegmentPadding) {}
 
 void WeightSurvey::take(const int8_t* weights) {
   Block* block = blocks_.data();
   for (int64_t panel = 0; panel * 16 < std::ssize(column_sums_); ++panel) {
     kernels_.survey(weights + panel * steps_ * kStepBytes, steps_, &column_sums_[panel * 16], forms_.data());
+    if (segments_ != nullptr)
+      segments_->measure_panel(weights + panel * steps_ * kStepBytes, panel_segments_,
+                               &segment_limits_[panel * panel_segments_]);
     for (int64_t step = 0; step < steps_; step += block_steps_) {
       const std::span forms = std::span(forms_).subspan(step, std::min(block_steps_, steps_ - step));
       *block++ = has_instruction_ ? Block{DotForm::kInstruction}

@@ -12,6 +12,8 @@
 
 namespace npurt::cpu {
 
+struct SegmentKernels;
+
 class WeightSurvey {
  public:
   // The steps of one panel within one block of the depth. Even among full-range weights most steps suit a
@@ -23,13 +25,16 @@ class WeightSurvey {
   };
   static constexpr std::array kSortedForms{DotForm::kQuads, DotForm::kPairs, DotForm::kWidened};
 
-  // `block_steps` is even. It allocates, and take() does not.
-  WeightSurvey(Isa isa, int64_t panels, int64_t steps, int64_t block_steps);
+  // `block_steps` is even. It allocates, and take() does not. `segments` may be null.
+  WeightSurvey(Isa isa, int64_t panels, int64_t steps, int64_t block_steps,
+               const SegmentKernels* segments = nullptr);
 
   void take(const int8_t* weights);
 
   const int32_t* column_sums(int64_t panel) const { return &column_sums_[panel * 16]; }
   const Block& block(int64_t panel, int64_t index) const { return blocks_[panel * panel_blocks_ + index]; }
+  // Only with `segments`: see segment_sums.h.
+  const uint16_t* segment_limits(int64_t panel) const { return &segment_limits_[panel * panel_segments_]; }
 
  private:
   Block sort_steps(std::span<DotForm> forms, uint16_t* order) const;
@@ -43,6 +48,9 @@ class WeightSurvey {
   std::vector<DotForm> forms_;  // Of the panel in hand.
   std::vector<uint16_t> orders_;
   std::vector<Block> blocks_;
+  const SegmentKernels* segments_;
+  int64_t panel_segments_;
+  std::vector<uint16_t> segment_limits_;
 };
 
 // Of constant weights, for all the sessions and sizes of a plan.

@@ -153,6 +153,38 @@ TEST_CASE("the per-token product quantises as the reference does, with zero, NaN
   }
 }
 
+TEST_CASE("no segment's 16-bit sum wraps, on either side of its limit") {
+  // In each segment, one half of one column is all 64 or all -64. Eight activations of 64 then make 32768.
+  constexpr int64_t kColumns = 35;
+  for (const Shape& sizes : {Shape{8, 16}, Shape{61, 603}, Shape{149, 1331}}) {
+    INFO(shape_text(sizes));
+    ByteCase c;
+    const int64_t depth = sizes[1];
+    const int64_t segments = depth / 16;
+    const auto place = [](int64_t segment, int64_t i) {
+      return 16 * segment + segment % 2 * 2 + i / 2 * 4 + i % 2;
+    };
+    const Tensor b = c.levels(kI8, {depth, kColumns}, -9, 9);
+    for (int64_t segment = 0; segment < segments; ++segment) {
+      for (int64_t i = 0; i < 8; ++i)
+        b.as<int8_t>()[place(segment, i) * kColumns + segment * 11 % kColumns] = segment % 3 == 2 ? -64 : 64;
+    }
+    std::vector<ValueId> results;
+    for (const float level : {63.0F, 64.0F, -64.0F, -65.0F, 127.0F}) {
+      const Tensor a = from_doubles(kF32, sizes, to_doubles(c.levels(kI8, sizes, -9, 9)));
+      for (int64_t row = 0; row < sizes[0]; ++row) {
+        const int64_t segment = row * 7 % segments;
+        float* x = a.as<float>() + row * depth;
+        x[(place(segment, 0) + 18) % depth] = 127;  // So the row's scale is 1.
+        for (int64_t i = 0; i < 8; ++i) x[place(segment, i)] = level;
+      }
+      results.push_back(c.op("QuantMatMul", {c.input_of(a), c.builder.constant(b), c.number(1)},
+                             {{"activations", std::string("per_token")}}));
+    }
+    c.check_tuned(results, Accuracy::kExact);
+  }
+}
+
 TEST_CASE("the per-token product rotates its rows as the reference does, in blocks of every size") {
   for (const Shape& sizes : {Shape{1}, Shape{3, 255}, Shape{2, 4, 72}, Shape{40, 1408}}) {
     INFO(shape_text(sizes));

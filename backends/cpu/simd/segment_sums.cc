@@ -1,0 +1,211 @@
+#include "backends/cpu/simd/segment_sums.h"
+
+#include <algorithm>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/segment_sums.cc"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd/byte_dots.h"
+#include "backends/cpu/simd/vector_math.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace npurt::cpu::HWY_NAMESPACE {
+#if HWY_TARGET == HWY_AVX2
+namespace {
+
+constexpr int64_t kLanes = hn::MaxLanes(IntTag());
+constexpr int kVectors = 16 / kLanes;
+constexpr int kTileRows = 5;
+constexpr int64_t kSegmentBytes = kSegmentSteps * kStepBytes;
+constexpr int64_t kSaturated = 65535;
+
+// The sum of the squares of each lane's two int8 values, which is 32768 at most.
+template <typename D>
+HWY_INLINE hn::Vec<D> pair_squares(D d, hn::Vec<D> pairs) {
+  const auto both = hn::BitCast(hn::RebindToSigned<D>(), pairs);
+  const auto low = hn::ShiftRight<8>(hn::ShiftLeft<8>(both));
+  const auto high = hn::ShiftRight<8>(both);
+  return hn::Add(hn::BitCast(d, hn::Mul(low, low)), hn::BitCast(d, hn::Mul(high, high)));
+}
+
+// A segment is a 128-bit block, so a vector has two.
+void measure_row(const uint8_t* row, int64_t segments, uint16_t* squares) {
+  static_assert(kSegmentSteps * kStepDepth == 16);
+  const auto measure = [&](auto d, int64_t i) HWY_ATTR {
+    const hn::Repartition<uint8_t, decltype(d)> d8;
+    auto sums = pair_squares(d, hn::BitCast(d, hn::Xor(hn::LoadU(d8, row + 16 * i), hn::Set(d8, 0x80))));
+    sums = hn::SaturatedAdd(sums, hn::ShiftRightLanes<4>(d, sums));
+    sums = hn::SaturatedAdd(sums, hn::ShiftRightLanes<2>(d, sums));
+    return hn::Max(sums, hn::ShiftRightLanes<1>(d, sums));
+  };
+  const hn::FixedTag<uint16_t, 8> block;
+  int64_t i = 0;
+  for (; i + 2 <= segments; i += 2) {
+    const auto two = measure(hn::ScalableTag<uint16_t>(), i);
+    squares[i] = hn::GetLane(two);
+    squares[i + 1] = hn::GetLane(hn::UpperHalf(block, two));
+  }
+  if (i < segments) squares[i] = hn::GetLane(measure(block, i));
+}
+
+void measure_panel(const int8_t* panel, int64_t segments, uint16_t* limits) {
+  const hn::ScalableTag<uint16_t> d;
+  for (int64_t i = 0; i < segments; ++i, panel += kSegmentBytes) {
+    auto most = hn::Set(d, 1);
+    NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) {
+      auto sums = hn::Zero(d);
+      NPURT_UNROLLED for (int step = 0; step < kSegmentSteps; ++step) {
+        const Ints weights = load_bytes(panel + step * kStepBytes + v * kLanes * kStepDepth);
+        sums = hn::SaturatedAdd(sums, pair_squares(d, hn::BitCast(d, weights)));
+      }
+      most = hn::Max(most, sums);
+    }
+    const Ints halves = hn::BitCast(IntTag(), most);
+    const Ints mask = hn::Set(IntTag(), 0xffff);
+    const int32_t square = hn::GetLane(
+        hn::MaxOfLanes(IntTag(), hn::Max(hn::And(halves, mask), hn::And(hn::ShiftRight<16>(halves), mask))));
+    limits[i] = square == kSaturated ? 0 : std::min<int64_t>(32767 * 32767 / square, kSaturated - 1);
+  }
+}
+
+// The activations are stored with 128 added. A 16-bit sum starts at minus what that adds to it, so that its
+// total is small. Callers expect that part in the product, so `shifts` gets it for each column.
+void find_starts(const int8_t* b, int64_t segments, int16_t* starts, Ints (&shifts)[kVectors]) {
+  const Ints ones = hn::Set(IntTag(), 0x01010101);
+  for (int64_t i = 0; i < segments; ++i, b += kSegmentBytes, starts += 32) {
+    NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) {
+      Shorts sums = hn::Zero(ShortTag());
+      NPURT_UNROLLED for (int step = 0; step < kSegmentSteps; ++step) sums =
+          hn::Add(sums, pair_products(ones, load_bytes(b + step * kStepBytes + v * kLanes * kStepDepth)));
+      hn::StoreU(hn::Neg(hn::ShiftLeft<7>(sums)), ShortTag(), starts + v * 2 * kLanes);
+      add_products(shifts[v], sums, hn::Set(ShortTag(), 128));
+    }
+  }
+}
+
+// These two are in assembly, since GCC would regroup the additions and run out of registers.
+HWY_INLINE Shorts add_wrapping(Shorts totals, Ints word, Ints weights) {
+  Shorts result;
+  asm volatile("vpmaddubsw %2, %1, %0\n\tvpaddw %3, %0, %0"
+               : "=&x"(result.raw)
+               : "x"(word.raw), "x"(weights.raw), "x"(totals.raw));
+  return result;
+}
+
+HWY_INLINE void add_to_memory(int32_t* sums, Shorts totals) {
+  asm volatile("vpmaddwd %2, %1, %1\n\tvpaddd %0, %1, %1\n\tvmovdqu %1, %0"
+               : "+m"(*reinterpret_cast<__m256i_u*>(sums)), "+x"(totals.raw)
+               : "xm"(hn::Set(ShortTag(), 1).raw));
+}
+
+// One segment of one row, widened at every step, and likewise without what the 128 adds.
+HWY_NOINLINE void add_widened_segment(const uint8_t* a, const int8_t* b, int32_t* sums) {
+  const Ints shift = hn::Set(IntTag(), static_cast<int32_t>(0x80808080));
+  NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) {
+    Ints total = hn::LoadU(IntTag(), sums + v * kLanes);
+    NPURT_UNROLLED for (int step = 0; step < kSegmentSteps; ++step) {
+      const Ints weights = load_bytes(b + step * kStepBytes + v * kLanes * kStepDepth);
+      add_pairs(total, hn::Sub(pair_products(repeat_four_bytes(a + step * kStepDepth), weights),
+                               pair_products(shift, weights)));
+    }
+    hn::StoreU(total, IntTag(), sums + v * kLanes);
+  }
+}
+
+// All the tiles of kRows from `row` on. The 32-bit sums stay in memory.
+template <int kRows>
+HWY_NOINLINE void product_tiles(const ByteProductArgs& args, const SegmentBounds& bounds, int64_t row,
+                                const Ints (&shifts)[kVectors]) {
+  const int64_t segments = args.step_count / kSegmentSteps;
+  const int64_t tiles = std::max<int64_t>(args.row_count / kTileRows, 1);
+  const int64_t ahead_stride = row == 0 ? (kSegmentBytes + tiles - 1) / tiles : 0;
+  const int8_t* ahead = args.ahead;
+  const uint16_t* const limits = bounds.limits;
+  for (; row + kRows <= args.row_count; row += kRows) {
+    int32_t* const sums = args.sums + row * 16;
+    const uint8_t* rows[kRows];
+    const uint16_t* squares[kRows];
+    NPURT_UNROLLED for (int r = 0; r < kRows; ++r) {
+      const auto word = static_cast<uint64_t>(args.rows[row + r] + args.steps[0]);
+      rows[r] = args.a + word * kStepDepth;
+      squares[r] = bounds.squares + word / kSegmentSteps;
+      const int32_t* start = args.start.data + (row + r) * args.start.row_stride;
+      NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) hn::StoreU(
+          hn::Add(hn::LoadU(IntTag(), start + v * kLanes), shifts[v]), IntTag(), sums + r * 16 + v * kLanes);
+    }
+    // The test is made for a run of segments at once, and gives two bits for each.
+    const hn::ScalableTag<uint16_t> d;
+    constexpr int64_t kRun = hn::MaxLanes(d);
+    const int8_t* b = args.b;
+    const int16_t* starts = bounds.scratch;
+    int64_t place = 0;
+    for (int64_t first = 0; first < segments; first += kRun) {
+      auto most = hn::LoadU(d, squares[0] + first);
+      NPURT_UNROLLED for (int r = 1; r < kRows; ++r) most = hn::Max(most, hn::LoadU(d, squares[r] + first));
+      const auto excess = hn::SaturatedSub(most, hn::LoadU(d, limits + first));
+      uint32_t fits = _mm256_movemask_epi8(hn::VecFromMask(d, hn::Eq(excess, hn::Zero(d))).raw);
+      for (const int8_t* end = b + std::min(kRun, segments - first) * kSegmentBytes; b != end;
+           b += kSegmentBytes, starts += 32, place += kSegmentSteps * kStepDepth, fits >>= 2) {
+        __builtin_prefetch(ahead, 0, 2);
+        ahead += ahead_stride;
+        if (HWY_UNLIKELY((fits & 1) == 0)) {
+          NPURT_UNROLLED for (int r = 0; r < kRows; ++r)
+              add_widened_segment(rows[r] + place, b, sums + r * 16);
+          continue;
+        }
+        Shorts totals[kRows][kVectors];
+        NPURT_UNROLLED for (int step = 0; step < kSegmentSteps; ++step) {
+          Ints weights[kVectors];
+          NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) weights[v] =
+              load_bytes(b + step * kStepBytes + v * kLanes * kStepDepth);
+          NPURT_UNROLLED for (int r = 0; r < kRows; ++r) {
+            const Ints word = repeat_four_bytes(rows[r] + place + step * kStepDepth);
+            NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) {
+              totals[r][v] =
+                  add_wrapping(step == 0 ? hn::LoadU(ShortTag(), starts + v * 2 * kLanes) : totals[r][v],
+                               word, weights[v]);
+              if (step == kSegmentSteps - 1) add_to_memory(sums + r * 16 + v * kLanes, totals[r][v]);
+            }
+          }
+        }
+      }
+    }
+  }
+}
+
+template <int kRows = kTileRows>
+void product_rows(const ByteProductArgs& args, const SegmentBounds& bounds, int64_t row,
+                  const Ints (&shifts)[kVectors]) {
+  const int64_t tiles = (args.row_count - row) / kRows;
+  if (tiles > 0) product_tiles<kRows>(args, bounds, row, shifts);
+  if constexpr (kRows > 1) product_rows<kRows - 1>(args, bounds, row + tiles * kRows, shifts);
+}
+
+void product(const ByteProductArgs& args, const SegmentBounds& bounds) {
+  Ints shifts[kVectors];
+  NPURT_UNROLLED for (Ints& shift : shifts) shift = hn::Zero(IntTag());
+  find_starts(args.b, args.step_count / kSegmentSteps, bounds.scratch, shifts);
+  product_rows(args, bounds, 0, shifts);
+}
+
+}  // namespace
+
+constexpr SegmentKernels kSegmentKernels{measure_row, measure_panel, product};
+
+#endif
+}  // namespace npurt::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace npurt::cpu {
+
+const SegmentKernels* segment_kernels([[maybe_unused]] Isa isa) {
+#if defined(__x86_64__)
+  if (isa == Isa::kAvx2) return &N_AVX2::kSegmentKernels;
+#endif
+  return nullptr;
+}
+
+}  // namespace npurt::cpu
+#endif
