@@ -44,6 +44,14 @@ void append_narrow(Graph& graph, const Node& node, const WeightedNode& weighted,
     if (factors != kNoValue) result = append("Mul", {result, factors}, {}, is_f32);
   } else {
     if (!is_f32) inputs[0] = cast(inputs[0], DType::kF32, false);
+    ValueId outliers = kNoValue;
+    if (encoded.form.splits_outliers) {
+      const ValueId channels =
+          add_value(graph, {weighted.weight_name + ".outlier_channels", encoded.outlier_channels});
+      const ValueId rows = add_value(graph, {weighted.weight_name + ".outlier_rows", encoded.outlier_rows});
+      outliers = append("Gather", {inputs[0], channels}, {{"axis", int64_t{-1}}}, false);
+      outliers = append("MatMul", {outliers, rows}, {}, false);
+    }
     if (encoded.form.is_rotated) {
       inputs.resize(quantized::kRotationFactors, kNoValue);
       inputs.push_back(factors);
@@ -55,7 +63,8 @@ void append_narrow(Graph& graph, const Node& node, const WeightedNode& weighted,
                      std::string(quant_mode_name(group == 0 ? QuantMode::kPerToken : QuantMode::kPerGroup)));
       attributes.set("activation_group", group);
     }
-    result = append("QuantMatMul", inputs, attributes, is_f32);
+    result = append("QuantMatMul", inputs, attributes, is_f32 && outliers == kNoValue);
+    if (outliers != kNoValue) result = append("Add", {result, outliers}, {}, is_f32);
   }
   if (!is_f32) cast(result, dtype, true);
 }

@@ -14,7 +14,8 @@ namespace npurt {
 struct Form {
   WeightFormat format;
   bool is_rotated = false;
-  bool rounds_input = false;  // To int8, in the weights' groups.
+  bool rounds_input = false;     // To int8, in the weights' groups.
+  bool splits_outliers = false;  // See outlier_channels.h.
 };
 
 struct Encoded {
@@ -22,7 +23,9 @@ struct Encoded {
   std::string reason;                          // For the report.
   std::shared_ptr<const StoredTensor> values;  // Null where the weights stay.
   std::shared_ptr<const StoredTensor> scales;
-  std::shared_ptr<const StoredTensor> input_factors;  // See channel_balance.h. May be null.
+  std::shared_ptr<const StoredTensor> input_factors;     // See channel_balance.h. May be null.
+  std::shared_ptr<const StoredTensor> outlier_channels;  // Both are null unless the form splits them off.
+  std::shared_ptr<const StoredTensor> outlier_rows;
 };
 
 // Appends them to `nodes`, and their new values to `graph`. The ops compute in float32, so a model in a half

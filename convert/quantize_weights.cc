@@ -8,6 +8,7 @@
 #include "convert/channel_balance.h"
 #include "convert/input_powers.h"
 #include "convert/narrow_nodes.h"
+#include "convert/outlier_channels.h"
 #include "convert/sensitive_layers.h"
 #include "convert/weighted_nodes.h"
 #include "formats/group_sizes.h"
@@ -24,6 +25,8 @@ constexpr int64_t kDefaultGroupSize = 32;
 constexpr int64_t kGroupMultiple = 8;  // What the kernels read at a time.
 // The layers that read raw features stay in float if they have at most this share of the products' weights.
 constexpr double kSmallShare = 0.125;
+// In a shallower product, the channels in float would take much of the time.
+constexpr int64_t kLeastDepthToSplit = 8 * kOutlierChannels;
 
 bool is_mx(WeightType type) { return type == WeightType::kMxFp8 || type == WeightType::kMxFp4; }
 bool is_integer(WeightType type) { return type == WeightType::kInt8 || type == WeightType::kInt4; }
@@ -34,6 +37,7 @@ std::string form_text(const Form& form, bool is_table) {
   text +=
       form.format.group_size == 0 ? " per channel" : fmt::format(" in groups of {}", form.format.group_size);
   if (form.is_rotated) text += ", rotated";
+  if (form.splits_outliers) text += fmt::format(", with {} input channels in float", kOutlierChannels);
   return form.rounds_input || is_table ? text : text + ", with float activations";
 }
 
@@ -87,7 +91,7 @@ class WeightNarrower {
     if (is_integer(options.type)) observe_inputs(graph);
     if (options.type == WeightType::kInt8 && !options.group_size) {
       find_raw_readers(graph);
-      if (!is_decoder_) widen_sensitive_layers(graph);
+      if (!is_decoder_) treat_sensitive_layers(graph);
     }
   }
 
@@ -172,7 +176,7 @@ class WeightNarrower {
     keeps_raw_readers_ = raw_weights <= kSmallShare * all_weights;
   }
 
-  void widen_sensitive_layers(const Graph& graph) {
+  void treat_sensitive_layers(const Graph& graph) {
     int64_t most_rows = 1;
     for (const auto& [matrix, input] : inputs_) most_rows = std::max(most_rows, input.rows);
     std::vector<WeightMatrix> matrices;
@@ -183,18 +187,34 @@ class WeightNarrower {
       // A layer with few rows counts as much as any of its size, since its weights take as much memory.
       work.push_back(weight_count(matrix) * static_cast<double>(most_rows));
     }
-    const std::vector<bool> is_sensitive = find_sensitive_layers(graph, work, [&](size_t first, size_t end) {
-      if (options_.on_trial) options_.on_trial(first, matrices.size());
-      Graph trial = graph;
-      narrow(trial, std::span(matrices).subspan(first, end - first));
-      pack_weights(trial, &pool_);
-      return trial;
-    });
-    for (size_t i = 0; i < matrices.size(); ++i) {
-      if (!is_sensitive[i]) continue;
-      sensitive_.insert(matrices[i]);
-      encoded_.erase(matrices[i]);
-    }
+    size_t tried = 0;  // A second trial of a layer does not set the progress back.
+    const std::vector<Remedy> remedies =
+        choose_remedies(graph, work, [&](size_t first, size_t end, Remedy remedy) {
+          tried = std::max(tried, first);
+          if (options_.on_trial) options_.on_trial(tried, matrices.size());
+          const std::span chosen = std::span(matrices).subspan(first, end - first);
+          for (const WeightMatrix& matrix : chosen) set_remedy(matrix, remedy);
+          Graph trial = graph;
+          narrow(trial, chosen);
+          pack_weights(trial, &pool_);
+          return trial;
+        });
+    for (size_t i = 0; i < matrices.size(); ++i) set_remedy(matrices[i], remedies[i]);
+  }
+
+  Remedy remedy_of(const WeightMatrix& matrix) const {
+    const auto found = remedies_.find(matrix);
+    return found == remedies_.end() ? Remedy::kNone : found->second;
+  }
+
+  void set_remedy(const WeightMatrix& matrix, Remedy remedy) {
+    if (remedy != remedy_of(matrix)) encoded_.erase(matrix);
+    remedies_[matrix] = remedy;
+  }
+
+  InputPowers input_of(const WeightMatrix& matrix) const {
+    const auto found = inputs_.find(matrix);
+    return found == inputs_.end() ? InputPowers() : found->second;
   }
 
   // The product's matrix where a table is tied to one. Exporters write the two as separate tensors.
@@ -210,7 +230,7 @@ class WeightNarrower {
   Encoded choose_int8_form(const WeightMatrix& matrix, const Tensor& elements) const {
     const auto grouped = [](int64_t size) { return Form{{WeightType::kInt8, size}, false, true}; };
     if (options_.group_size.value_or(0) != 0) return {grouped(*options_.group_size)};
-    if (sensitive_.contains(matrix))
+    if (remedy_of(matrix) == Remedy::kFloat16)
       return {{{WeightType::kF16}}, "the outputs are too sensitive to int8 here"};
     // Where each output depends on a few features, the weights do not show which are in other units.
     if (raw_readers_.contains(matrix) &&
@@ -227,7 +247,10 @@ class WeightNarrower {
     // A table's rows are read as they are stored.
     const bool is_full = options_.full_range || std::ranges::count(products_, matrix) == 0;
     const bool is_rotated = !is_gathered(matrix) && matrix.depth() <= integer::kMaxSafeDepth;
-    return {{{WeightType::kInt8, 0, is_full ? Int8Range::kFull : Int8Range::kPairs}, is_rotated, true}};
+    const bool splits = is_rotated && remedy_of(matrix) == Remedy::kFloatOutliers &&
+                        matrix.depth() >= kLeastDepthToSplit && !input_of(matrix).powers.empty();
+    return {
+        {{WeightType::kInt8, 0, is_full ? Int8Range::kFull : Int8Range::kPairs}, is_rotated, true, splits}};
   }
 
   Encoded choose_form(const WeightMatrix& matrix, const Tensor& elements) const {
@@ -244,9 +267,8 @@ class WeightNarrower {
     return choice;
   }
 
-  BalancedWeights balance(const WeightMatrix& matrix, const Tensor& elements, const Form& form) const {
-    const auto found = inputs_.find(matrix);
-    const InputPowers input = found == inputs_.end() ? InputPowers() : found->second;
+  BalancedWeights balance(const WeightMatrix& matrix, const Tensor& elements, const InputPowers& input,
+                          const Form& form) const {
     if (form.is_rotated) return balance_and_rotate(elements, input.powers);
     // The input of a vocabulary's projection has the strongest outliers, and a factor costs it next to
     // nothing.
@@ -268,12 +290,20 @@ class WeightNarrower {
     };
     if (keeps_raw_readers_ && raw_readers_.contains(matrix))
       return stay("it reads the model's inputs, whose units are unknown, and is a small part of the model");
-    const Tensor elements = matrix.elements();
+    Tensor elements = matrix.elements();
     encoded = choose_form(matrix, elements);
     const WeightFormat format = encoded.form.format;
     if (std::string obstacle = range_obstacle(elements, format.type); !obstacle.empty())
       return stay(obstacle);
-    const BalancedWeights balanced = balance(matrix, elements, encoded.form);
+    InputPowers input = input_of(matrix);
+    if (encoded.form.splits_outliers) {
+      OutlierSplit split = split_outliers(elements, input.powers);
+      encoded.outlier_channels = shared(split.channels);
+      encoded.outlier_rows = shared(split.rows);
+      elements = split.rest;
+      input.powers = std::move(split.powers);
+    }
+    const BalancedWeights balanced = balance(matrix, elements, input, encoded.form);
     if (balanced.factors.data != nullptr) {
       if (std::string obstacle = range_obstacle(balanced.matrix, format.type); !obstacle.empty())
         return stay(obstacle);
@@ -311,7 +341,7 @@ class WeightNarrower {
   std::map<WeightMatrix, InputPowers> inputs_;
   std::set<WeightMatrix> raw_readers_;
   bool keeps_raw_readers_ = false;
-  std::set<WeightMatrix> sensitive_;
+  std::map<WeightMatrix, Remedy> remedies_;
   std::map<WeightMatrix, Encoded> encoded_;
 };
 

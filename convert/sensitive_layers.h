@@ -9,14 +9,21 @@
 
 namespace npurt {
 
-// The model with only the layers from `first` up to `end` quantised.
-using PartlyQuantized = std::function<Graph(size_t first, size_t end)>;
+// What a layer needs beyond plain int8, from the cheapest.
+enum class Remedy {
+  kNone,
+  kFloatOutliers,  // Its strongest input channels are multiplied in float. See split_outliers().
+  kFloat16,
+};
 
-// Quantises a layer at a time, or in a large model a few, and runs the result on generated inputs. It picks
-// the layers that add the most error for their work, until the rest are within kInt8ErrorBound and none
-// stands out. `work` has each layer's multiplications in one run. None is picked where the model does not
-// run.
-std::vector<bool> find_sensitive_layers(const Graph& original, std::span<const double> work,
-                                        const PartlyQuantized& quantized);
+// The model with only the layers from `first` up to `end` quantised.
+using PartlyQuantized = std::function<Graph(size_t first, size_t end, Remedy remedy)>;
+
+// Quantises a layer at a time, or in a large model a few, and runs the result on generated inputs. The layer
+// that adds the most error for its work gets the next remedy that helps, until the whole is within
+// kInt8ErrorBound and none stands out. `work` has each layer's multiplications in one run. No layer gets a
+// remedy where the model does not run.
+std::vector<Remedy> choose_remedies(const Graph& original, std::span<const double> work,
+                                    const PartlyQuantized& quantized);
 
 }  // namespace npurt

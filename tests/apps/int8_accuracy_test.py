@@ -92,6 +92,24 @@ class Int8AccuracyTest(ConversionTest):
             self.assertEqual((error < 0.04, report["warning"] is None), (is_near, is_near))
             self.assertAlmostEqual(reported / error, 1, delta=0.3)
 
+    def test_a_strong_channel_that_meets_large_weights_is_multiplied_in_float(self):
+        # Channel 5 makes a massive activation in column 0, which the output leaves out.
+        text = """(float[m, n, 128] x) => (float[m, n, 64] y) {
+            h = Tanh(x)
+            strong = Mul(h, gains)
+            [mix] g = MatMul(strong, w)
+            y = Mul(g, kept)
+        }"""
+        x, w = normal(3, 50, 128), normal(128, 64)
+        gains, kept = np.ones(128, np.float32), np.ones(64, np.float32)
+        gains[5], w[5], w[5, 0], kept[0] = 3000, 0, 100, 0
+        report = self.convert(text, {"w": w, "gains": gains, "kept": kept}, "--weights", "int8")
+        self.assertIn("8 input channels in float", self.layers(report)["mix"])
+        whole = self.result(x, "--threads", 1)
+        self.assertLess(relative_error(whole, np.tanh(x) * gains @ w * kept), 0.02)
+        np.testing.assert_array_equal(self.result(x, "--threads", 3), whole)
+        np.testing.assert_array_equal(self.result(x[1:2, 4:5]), whole[1:2, 4:5])
+
     def test_a_row_depends_on_neither_its_batch_nor_the_threads(self):
         x = normal(150, 200)
         x[::3, 7] = 1e3
