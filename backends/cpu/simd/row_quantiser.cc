@@ -23,9 +23,14 @@ constexpr int64_t kLanes = hn::MaxLanes(D());
 
 // Magnitudes are ordered as their bits are, with NaN above infinity.
 HWY_INLINE float largest_magnitude(const float* x, int64_t count) {
+  const auto at = [&](int64_t i) HWY_ATTR { return as_ints(hn::Abs(hn::LoadU(D(), x + i))); };
   auto most = hn::Zero(DI());
   int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) most = hn::Max(most, as_ints(hn::Abs(hn::LoadU(D(), x + i))));
+  // Four at a time, so that few wait for the one before.
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes)
+    most = hn::Max(most,
+                   hn::Max(hn::Max(at(i), at(i + kLanes)), hn::Max(at(i + 2 * kLanes), at(i + 3 * kLanes))));
+  for (; i + kLanes <= count; i += kLanes) most = hn::Max(most, at(i));
   int32_t bits = hn::GetLane(hn::MaxOfLanes(DI(), most));
   for (; i < count; ++i) bits = std::max(bits, std::bit_cast<int32_t>(std::fabs(x[i])));
   return std::bit_cast<float>(bits);

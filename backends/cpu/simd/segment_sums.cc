@@ -69,17 +69,31 @@ void measure_panel(const int8_t* panel, int64_t segments, uint16_t* limits) {
   }
 }
 
-// The activations are stored with 128 added. A 16-bit sum starts at minus what that adds to it, so that its
-// total is small. Callers expect that part in the product, so `shifts` gets it for each column.
-void find_starts(const int8_t* b, int64_t segments, int16_t* starts, Ints (&shifts)[kVectors]) {
+// Of each half of a segment, for one vector of columns.
+HWY_INLINE Shorts weight_sums(const int8_t* b, int vector) {
   const Ints ones = hn::Set(IntTag(), 0x01010101);
+  Shorts sums = hn::Zero(ShortTag());
+  NPURT_UNROLLED for (int step = 0; step < kSegmentSteps; ++step) sums =
+      hn::Add(sums, pair_products(ones, load_bytes(b + step * kStepBytes + vector * kLanes * kStepDepth)));
+  return sums;
+}
+
+// The activations are stored with 128 added. This is what that adds to each column's product.
+HWY_INLINE Ints shifts_of(Shorts weight_sums) {
+  Ints shifts = hn::Zero(IntTag());
+  add_products(shifts, weight_sums, hn::Set(ShortTag(), 128));
+  return shifts;
+}
+
+// A 16-bit sum starts at minus its shift, so that its total is small. Callers expect the shifts in the
+// product, so they are added up here.
+void find_starts(const int8_t* b, int64_t segments, int16_t* starts, Ints (&shifts)[kVectors]) {
+  NPURT_UNROLLED for (Ints& shift : shifts) shift = hn::Zero(IntTag());
   for (int64_t i = 0; i < segments; ++i, b += kSegmentBytes, starts += 32) {
     NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      Shorts sums = hn::Zero(ShortTag());
-      NPURT_UNROLLED for (int step = 0; step < kSegmentSteps; ++step) sums =
-          hn::Add(sums, pair_products(ones, load_bytes(b + step * kStepBytes + v * kLanes * kStepDepth)));
+      const Shorts sums = weight_sums(b, v);
       hn::StoreU(hn::Neg(hn::ShiftLeft<7>(sums)), ShortTag(), starts + v * 2 * kLanes);
-      add_products(shifts[v], sums, hn::Set(ShortTag(), 128));
+      shifts[v] = hn::Add(shifts[v], shifts_of(sums));
     }
   }
 }
@@ -99,29 +113,27 @@ HWY_INLINE void add_to_memory(int32_t* sums, Shorts totals) {
                : "xm"(hn::Set(ShortTag(), 1).raw));
 }
 
-// One segment of one row, widened at every step, and likewise without what the 128 adds.
-HWY_NOINLINE void add_widened_segment(const uint8_t* a, const int8_t* b, int32_t* sums) {
-  const Ints shift = hn::Set(IntTag(), static_cast<int32_t>(0x80808080));
+// One segment of one row. It too leaves out what the 128 adds, which is `shifts`.
+HWY_INLINE void add_widened_segment(const uint8_t* a, const int8_t* b, const Ints (&shifts)[kVectors],
+                                    int32_t* sums) {
   NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) {
-    Ints total = hn::LoadU(IntTag(), sums + v * kLanes);
-    NPURT_UNROLLED for (int step = 0; step < kSegmentSteps; ++step) {
-      const Ints weights = load_bytes(b + step * kStepBytes + v * kLanes * kStepDepth);
-      add_pairs(total, hn::Sub(pair_products(repeat_four_bytes(a + step * kStepDepth), weights),
-                               pair_products(shift, weights)));
-    }
+    Ints total = hn::Sub(hn::LoadU(IntTag(), sums + v * kLanes), shifts[v]);
+    NPURT_UNROLLED for (int step = 0; step < kSegmentSteps; ++step)
+        add_dots<DotForm::kPairs>(total, repeat_four_bytes(a + step * kStepDepth),
+                                  load_bytes(b + step * kStepBytes + v * kLanes * kStepDepth));
     hn::StoreU(total, IntTag(), sums + v * kLanes);
   }
 }
 
 // All the tiles of kRows from `row` on. The 32-bit sums stay in memory.
 template <int kRows>
-HWY_NOINLINE void product_tiles(const ByteProductArgs& args, const SegmentBounds& bounds, int64_t row,
+HWY_NOINLINE void product_tiles(const ByteProductArgs& shared, const SegmentBounds bounds, int64_t row,
                                 const Ints (&shifts)[kVectors]) {
+  const ByteProductArgs args = shared;  // A local copy, which the stores cannot alias.
   const int64_t segments = args.step_count / kSegmentSteps;
   const int64_t tiles = std::max<int64_t>(args.row_count / kTileRows, 1);
   const int64_t ahead_stride = row == 0 ? (kSegmentBytes + tiles - 1) / tiles : 0;
   const int8_t* ahead = args.ahead;
-  const uint16_t* const limits = bounds.limits;
   for (; row + kRows <= args.row_count; row += kRows) {
     int32_t* const sums = args.sums + row * 16;
     const uint8_t* rows[kRows];
@@ -143,15 +155,17 @@ HWY_NOINLINE void product_tiles(const ByteProductArgs& args, const SegmentBounds
     for (int64_t first = 0; first < segments; first += kRun) {
       auto most = hn::LoadU(d, squares[0] + first);
       NPURT_UNROLLED for (int r = 1; r < kRows; ++r) most = hn::Max(most, hn::LoadU(d, squares[r] + first));
-      const auto excess = hn::SaturatedSub(most, hn::LoadU(d, limits + first));
+      const auto excess = hn::SaturatedSub(most, hn::LoadU(d, bounds.limits + first));
       uint32_t fits = _mm256_movemask_epi8(hn::VecFromMask(d, hn::Eq(excess, hn::Zero(d))).raw);
       for (const int8_t* end = b + std::min(kRun, segments - first) * kSegmentBytes; b != end;
            b += kSegmentBytes, starts += 32, place += kSegmentSteps * kStepDepth, fits >>= 2) {
         __builtin_prefetch(ahead, 0, 2);
         ahead += ahead_stride;
         if (HWY_UNLIKELY((fits & 1) == 0)) {
+          Ints own_shifts[kVectors];
+          NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) own_shifts[v] = shifts_of(weight_sums(b, v));
           NPURT_UNROLLED for (int r = 0; r < kRows; ++r)
-              add_widened_segment(rows[r] + place, b, sums + r * 16);
+              add_widened_segment(rows[r] + place, b, own_shifts, sums + r * 16);
           continue;
         }
         Shorts totals[kRows][kVectors];
@@ -184,7 +198,6 @@ void product_rows(const ByteProductArgs& args, const SegmentBounds& bounds, int6
 
 void product(const ByteProductArgs& args, const SegmentBounds& bounds) {
   Ints shifts[kVectors];
-  NPURT_UNROLLED for (Ints& shift : shifts) shift = hn::Zero(IntTag());
   find_starts(args.b, args.step_count / kSegmentSteps, bounds.scratch, shifts);
   product_rows(args, bounds, 0, shifts);
 }
