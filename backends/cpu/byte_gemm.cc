@@ -15,7 +15,7 @@ namespace {
 
 // A panel of b this deep stays in the first-level cache while the rows of a pass by from the second.
 constexpr int64_t kBlockSteps = 288;
-static_assert(kBlockSteps % kSegmentSteps == 0 && kSegmentSteps % 2 == 0);
+static_assert(kBlockSteps == kMostSegments * kSegmentSteps);
 constexpr int64_t kBlockRows = 144;
 constexpr int64_t kBlockPanels = 8;
 constexpr int64_t kFewestRows = 24;

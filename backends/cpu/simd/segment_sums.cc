@@ -20,6 +20,10 @@ constexpr int kTileRows = 5;
 constexpr int64_t kSegmentBytes = kSegmentSteps * kStepBytes;
 constexpr int64_t kSaturated = 65535;
 
+HWY_INLINE Ints load_weights(const int8_t* segment, int step, int vector) {
+  return load_bytes(segment + step * kStepBytes + vector * kLanes * kStepDepth);
+}
+
 // The sum of the squares of each lane's two int8 values, which is 32768 at most.
 template <typename D>
 HWY_INLINE hn::Vec<D> pair_squares(D d, hn::Vec<D> pairs) {
@@ -56,7 +60,7 @@ void measure_panel(const int8_t* panel, int64_t segments, uint16_t* limits) {
     NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) {
       auto sums = hn::Zero(d);
       NPURT_UNROLLED for (int step = 0; step < kSegmentSteps; ++step) {
-        const Ints weights = load_bytes(panel + step * kStepBytes + v * kLanes * kStepDepth);
+        const Ints weights = load_weights(panel, step, v);
         sums = hn::SaturatedAdd(sums, pair_squares(d, hn::BitCast(d, weights)));
       }
       most = hn::Max(most, sums);
@@ -74,7 +78,7 @@ HWY_INLINE Shorts weight_sums(const int8_t* b, int vector) {
   const Ints ones = hn::Set(IntTag(), 0x01010101);
   Shorts sums = hn::Zero(ShortTag());
   NPURT_UNROLLED for (int step = 0; step < kSegmentSteps; ++step) sums =
-      hn::Add(sums, pair_products(ones, load_bytes(b + step * kStepBytes + vector * kLanes * kStepDepth)));
+      hn::Add(sums, pair_products(ones, load_weights(b, step, vector)));
   return sums;
 }
 
@@ -113,19 +117,56 @@ HWY_INLINE void add_to_memory(int32_t* sums, Shorts totals) {
                : "xm"(hn::Set(ShortTag(), 1).raw));
 }
 
-// One segment of one row. It too leaves out what the 128 adds, which is `shifts`.
-HWY_INLINE void add_widened_segment(const uint8_t* a, const int8_t* b, const Ints (&shifts)[kVectors],
-                                    int32_t* sums) {
-  NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) {
-    Ints total = hn::Sub(hn::LoadU(IntTag(), sums + v * kLanes), shifts[v]);
-    NPURT_UNROLLED for (int step = 0; step < kSegmentSteps; ++step)
-        add_dots<DotForm::kPairs>(total, repeat_four_bytes(a + step * kStepDepth),
-                                  load_bytes(b + step * kStepBytes + v * kLanes * kStepDepth));
-    hn::StoreU(total, IntTag(), sums + v * kLanes);
+// The 32-bit sums stay in memory, as the 16-bit ones fill the registers.
+template <int kRows>
+HWY_INLINE void add_segment(const uint8_t* const (&rows)[kRows], int64_t place, const int8_t* b,
+                            const int16_t* starts, int32_t* sums) {
+  asm volatile("" : "+r"(sums));  // GCC would keep each sum's address in a register of its own.
+  Shorts totals[kRows][kVectors];
+  NPURT_UNROLLED for (int step = 0; step < kSegmentSteps; ++step) {
+    Ints weights[kVectors];
+    NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) weights[v] = load_weights(b, step, v);
+    NPURT_UNROLLED for (int r = 0; r < kRows; ++r) {
+      const Ints word = repeat_four_bytes(rows[r] + place + step * kStepDepth);
+      NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) {
+        if (step == 0) totals[r][v] = hn::LoadU(ShortTag(), starts + v * 2 * kLanes);
+        totals[r][v] = add_wrapping(totals[r][v], word, weights[v]);
+        if (step == kSegmentSteps - 1) add_to_memory(sums + r * 16 + v * kLanes, totals[r][v]);
+      }
+    }
   }
 }
 
-// All the tiles of kRows from `row` on. The 32-bit sums stay in memory.
+// The same where the bound fails. It too leaves the shifts out.
+template <int kRows>
+HWY_INLINE void add_segment_by_pairs(const uint8_t* const (&rows)[kRows], int64_t place, const int8_t* b,
+                                     int32_t* sums) {
+  asm volatile("" : "+r"(sums));
+  NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) {
+    const Ints shifts = shifts_of(weight_sums(b, v));
+    NPURT_UNROLLED for (int r = 0; r < kRows; ++r) {
+      Ints total = hn::Sub(hn::LoadU(IntTag(), sums + r * 16 + v * kLanes), shifts);
+      NPURT_UNROLLED for (int step = 0; step < kSegmentSteps; ++step) add_dots<DotForm::kPairs>(
+          total, repeat_four_bytes(rows[r] + place + step * kStepDepth), load_weights(b, step, v));
+      hn::StoreU(total, IntTag(), sums + r * 16 + v * kLanes);
+    }
+  }
+}
+
+// For each segment, by how much the largest of the rows' squares passes the limit.
+template <int kRows>
+HWY_INLINE void find_excesses(const uint16_t* const (&squares)[kRows], const uint16_t* limits,
+                              int64_t segments, uint16_t* excesses) {
+  const hn::ScalableTag<uint16_t> d;
+  static_assert(hn::MaxLanes(d) <= kSegmentPadding);
+  for (int64_t i = 0; i < segments; i += hn::MaxLanes(d)) {
+    auto most = hn::LoadU(d, squares[0] + i);
+    NPURT_UNROLLED for (int r = 1; r < kRows; ++r) most = hn::Max(most, hn::LoadU(d, squares[r] + i));
+    hn::StoreU(hn::SaturatedSub(most, hn::LoadU(d, limits + i)), d, excesses + i);
+  }
+}
+
+// All the tiles of kRows from `row` on.
 template <int kRows>
 HWY_NOINLINE void product_tiles(const ByteProductArgs& shared, const SegmentBounds bounds, int64_t row,
                                 const Ints (&shifts)[kVectors]) {
@@ -146,44 +187,21 @@ HWY_NOINLINE void product_tiles(const ByteProductArgs& shared, const SegmentBoun
       NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) hn::StoreU(
           hn::Add(hn::LoadU(IntTag(), start + v * kLanes), shifts[v]), IntTag(), sums + r * 16 + v * kLanes);
     }
-    // The test is made for a run of segments at once, and gives two bits for each.
-    const hn::ScalableTag<uint16_t> d;
-    constexpr int64_t kRun = hn::MaxLanes(d);
+    HWY_ALIGN uint16_t excesses[kMostSegments + kSegmentPadding];
+    find_excesses(squares, bounds.limits, segments, excesses);
+    const uint16_t* excess = excesses;
     const int8_t* b = args.b;
     const int16_t* starts = bounds.scratch;
-    int64_t place = 0;
-    for (int64_t first = 0; first < segments; first += kRun) {
-      auto most = hn::LoadU(d, squares[0] + first);
-      NPURT_UNROLLED for (int r = 1; r < kRows; ++r) most = hn::Max(most, hn::LoadU(d, squares[r] + first));
-      const auto excess = hn::SaturatedSub(most, hn::LoadU(d, bounds.limits + first));
-      uint32_t fits = _mm256_movemask_epi8(hn::VecFromMask(d, hn::Eq(excess, hn::Zero(d))).raw);
-      for (const int8_t* end = b + std::min(kRun, segments - first) * kSegmentBytes; b != end;
-           b += kSegmentBytes, starts += 32, place += kSegmentSteps * kStepDepth, fits >>= 2) {
-        __builtin_prefetch(ahead, 0, 2);
-        ahead += ahead_stride;
-        if (HWY_UNLIKELY((fits & 1) == 0)) {
-          Ints own_shifts[kVectors];
-          NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) own_shifts[v] = shifts_of(weight_sums(b, v));
-          NPURT_UNROLLED for (int r = 0; r < kRows; ++r)
-              add_widened_segment(rows[r] + place, b, own_shifts, sums + r * 16);
-          continue;
-        }
-        Shorts totals[kRows][kVectors];
-        NPURT_UNROLLED for (int step = 0; step < kSegmentSteps; ++step) {
-          Ints weights[kVectors];
-          NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) weights[v] =
-              load_bytes(b + step * kStepBytes + v * kLanes * kStepDepth);
-          NPURT_UNROLLED for (int r = 0; r < kRows; ++r) {
-            const Ints word = repeat_four_bytes(rows[r] + place + step * kStepDepth);
-            NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) {
-              totals[r][v] =
-                  add_wrapping(step == 0 ? hn::LoadU(ShortTag(), starts + v * 2 * kLanes) : totals[r][v],
-                               word, weights[v]);
-              if (step == kSegmentSteps - 1) add_to_memory(sums + r * 16 + v * kLanes, totals[r][v]);
-            }
-          }
-        }
+    for (int64_t place = 0; place != args.step_count * kStepDepth; place += kSegmentSteps * kStepDepth) {
+      __builtin_prefetch(ahead, 0, 2);
+      if (HWY_LIKELY(*excess++ == 0)) {
+        add_segment(rows, place, b, starts, sums);
+      } else {
+        add_segment_by_pairs(rows, place, b, sums);
       }
+      ahead += ahead_stride;
+      b += kSegmentBytes;
+      starts += 32;
     }
   }
 }

@@ -17,6 +17,8 @@ namespace npurt::cpu {
 
 // With 6, rotated activations fail the test so often that the gain is lost.
 inline constexpr int64_t kSegmentSteps = 4;
+// In one call of the product.
+inline constexpr int64_t kMostSegments = 72;
 // So many squares and limits may be read beyond the last. Their values do not matter.
 inline constexpr int64_t kSegmentPadding = 16;
 
