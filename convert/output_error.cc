@@ -15,7 +15,6 @@ struct Difference {
   double squares = 0;
   double original_squares = 0;
   double largest = 0;
-  int64_t count = 0;
 
   double relative() const { return squares == 0 ? 0 : std::sqrt(squares / original_squares); }
 
@@ -29,7 +28,6 @@ struct Difference {
       squares += size * size;
       original_squares += wanted * wanted;
       largest = std::max(largest, size);
-      ++count;
     }
   }
 };
@@ -58,9 +56,11 @@ ErrorReport measure_output_error(const Graph& original, const Graph& quantized,
   }
   for (size_t i = 0; i < differences.size(); ++i) {
     const Difference& d = differences[i];
-    if (d.count != 0) report.outputs.push_back({original.outputs[i].name, d.relative(), d.largest});
+    if (d.original_squares > 0 || d.squares > 0)
+      report.outputs.push_back({original.outputs[i].name, d.relative(), d.largest});
   }
-  if (report.outputs.empty()) report.obstacle = "the model has no finite float output that keeps its shape";
+  if (report.outputs.empty())
+    report.obstacle = "the model has no finite float output that keeps its shape and is not all zeros";
   return report;
 }
 

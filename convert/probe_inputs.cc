@@ -1,6 +1,7 @@
 #include "convert/probe_inputs.h"
 
 #include <algorithm>
+#include <cmath>
 #include <random>
 #include <set>
 
@@ -26,6 +27,9 @@ constexpr OpenSizes kGuesses[] = {{128, 0, 128}, {32, 0, 32},  {32, 32, 32},    
 constexpr int64_t kBatches[] = {1, 8};
 constexpr OpenSizes kShortText{4, 0, 4};
 constexpr int64_t kShortTexts = 32;
+// One row of a table gives too few results to tell an error by, so small inputs come in a batch.
+constexpr int64_t kFewElements = 1024;
+constexpr int64_t kManyRows = 256;
 
 // The rows of the smallest constant table that the value indexes; 0 where there is none.
 int64_t table_rows(const Graph& graph, const Uses& uses, ValueId indices) {
@@ -57,7 +61,8 @@ Shape guessed_shape(const Port& port, const OpenSizes& guess, int64_t batch) {
   return shape;
 }
 
-std::vector<Tensor> random_inputs(const Graph& graph, const std::vector<Shape>& shapes, unsigned seed) {
+std::vector<Tensor> random_inputs(const Graph& graph, const std::vector<Shape>& shapes, unsigned seed,
+                                  bool truth = true) {
   const Uses uses(graph);
   std::mt19937 random(seed);  // Its sequence is fixed by the standard, unlike the distributions'.
   std::vector<Tensor> inputs;
@@ -66,11 +71,49 @@ std::vector<Tensor> random_inputs(const Graph& graph, const std::vector<Shape>& 
     const int64_t rows = table_rows(graph, uses, port.value);
     for (int64_t i = 0, count = input.count(); i < count; ++i) {
       const double fraction = static_cast<double>(random() >> 8) * 0x1p-24;
-      const double integer = rows == 0 ? 1 : fraction * static_cast<double>(rows);
+      const double integer =
+          rows == 0 ? (port.dtype != DType::kBool || truth ? 1 : 0) : fraction * static_cast<double>(rows);
       store_double(port.dtype, input.data, i, is_float(port.dtype) ? 2 * fraction - 1 : integer);
     }
   }
   return inputs;
+}
+
+std::vector<Shape> guessed_shapes(const Graph& graph, const OpenSizes& guess, int64_t batch) {
+  std::vector<Shape> shapes;
+  for (const Port& port : graph.inputs) shapes.push_back(guessed_shape(port, guess, batch));
+  return shapes;
+}
+
+bool gives_only_zeros(const Session& session, const Graph& graph) {
+  return !graph.outputs.empty() &&
+         std::ranges::none_of(to_doubles(session.output(0)), [](double x) { return std::abs(x) > 0; });
+}
+
+// Given inputs that have just run, finds others that tell more, if they run too.
+std::vector<Tensor> improve(Session& session, const Graph& graph, std::vector<Tensor> inputs,
+                            const OpenSizes& guess, unsigned seed) {
+  std::vector<Shape> shapes;
+  int64_t elements = 0;
+  for (const Tensor& input : inputs) {
+    shapes.push_back(input.shape);
+    elements += input.count();
+  }
+  const bool is_small = elements <= kFewElements && !holds_only_tokens(inputs) && !graph.outputs.empty() &&
+                        session.output(0).count() < kManyRows;
+  // In some masks, true means that an element is dropped.
+  const bool is_masked =
+      std::ranges::count(inputs, DType::kBool, &Tensor::dtype) > 0 && gives_only_zeros(session, graph);
+  if (!is_small && !is_masked) return inputs;
+  try {
+    std::vector<Tensor> better =
+        random_inputs(graph, is_small ? guessed_shapes(graph, guess, kManyRows) : shapes, seed, !is_masked);
+    session.run(better);
+    return better;
+  } catch (const Error&) {
+    session.run(inputs);
+    return inputs;
+  }
 }
 
 bool has_loop(const Graph& graph) {
@@ -88,13 +131,13 @@ std::vector<Tensor> run_on_probe(Session& session, const Graph& graph, unsigned 
   std::set<std::vector<Shape>> tried;
   for (const int64_t batch : kBatches) {
     for (const OpenSizes& guess : kGuesses) {
-      std::vector<Shape> shapes;
-      for (const Port& port : graph.inputs) shapes.push_back(guessed_shape(port, guess, batch));
+      const std::vector<Shape> shapes = guessed_shapes(graph, guess, batch);
       if (!tried.insert(shapes).second) continue;
       try {
         std::vector<Tensor> inputs = random_inputs(graph, shapes, seed);
         session.run(inputs);
-        if (graph.outputs.empty() || session.output(0).count() != 0) return inputs;
+        if (graph.outputs.empty() || session.output(0).count() != 0)
+          return improve(session, graph, std::move(inputs), guess, seed);
       } catch (const Error& error) {
         if (problem.empty()) problem = error.what();
       }
@@ -110,10 +153,8 @@ bool holds_only_tokens(std::span<const Tensor> inputs) {
 
 bool run_on_short_texts(Session& session, const Graph& graph, unsigned seed) {
   if (has_loop(graph)) return false;
-  std::vector<Shape> shapes;
-  for (const Port& port : graph.inputs) shapes.push_back(guessed_shape(port, kShortText, kShortTexts));
   try {
-    session.run(random_inputs(graph, shapes, seed));
+    session.run(random_inputs(graph, guessed_shapes(graph, kShortText, kShortTexts), seed));
   } catch (const Error&) {
     return false;
   }

@@ -9,6 +9,7 @@
 #include "convert/input_powers.h"
 #include "convert/narrow_nodes.h"
 #include "convert/outlier_channels.h"
+#include "convert/raw_readers.h"
 #include "convert/sensitive_layers.h"
 #include "convert/weighted_nodes.h"
 #include "formats/group_sizes.h"
@@ -23,7 +24,8 @@ namespace {
 
 constexpr int64_t kDefaultGroupSize = 32;
 constexpr int64_t kGroupMultiple = 8;  // What the kernels read at a time.
-// The layers that read raw features stay in float if they have at most this share of the products' weights.
+// The layers that read raw features stay in float, the smallest first, up to this share of the products'
+// weights.
 constexpr double kSmallShare = 0.125;
 // In a shallower product, the channels in float would take much of the time.
 constexpr int64_t kLeastDepthToSplit = 8 * kOutlierChannels;
@@ -89,10 +91,9 @@ class WeightNarrower {
     is_decoder_ = vocabulary_ != 0 && std::ranges::any_of(graph.inputs, holds_floats);
     for (const WeightMatrix& table : tables_) gathered_.emplace(table, tied_matrix(table));
     if (is_integer(options.type)) observe_inputs(graph);
-    if (options.type == WeightType::kInt8 && !options.group_size) {
-      find_raw_readers(graph);
-      if (!is_decoder_) treat_sensitive_layers(graph);
-    }
+    const bool chooses_forms = options.type == WeightType::kInt8 && !options.group_size;
+    spare_raw_readers(graph, chooses_forms);
+    if (chooses_forms && !is_decoder_) treat_sensitive_layers(graph);
   }
 
   // With `only`, it is a trial of those products alone, and is not reported.
@@ -162,18 +163,19 @@ class WeightNarrower {
     for (size_t i = 0; i < observed.size(); ++i) inputs_.emplace(matrices[i], std::move(observed[i]));
   }
 
-  // Generated inputs say nothing about such a layer. Its features may lie far from 0, as years do, and the
-  // bias then cancels most of the product but none of its error.
-  void find_raw_readers(const Graph& graph) {
-    const std::vector<bool> is_raw = find_raw_features(graph);
-    double raw_weights = 0;
-    for (const auto& [matrix, input] : main_products(graph)) {
-      if (is_raw[input] && !is_gathered(matrix) && raw_readers_.insert(matrix).second)
-        raw_weights += weight_count(matrix);
+  void spare_raw_readers(const Graph& graph, bool chooses_forms) {
+    double allowance = 0;
+    for (const WeightMatrix& matrix : products_) allowance += kSmallShare * weight_count(matrix);
+    for (const auto& [matrix, has_cancelling_bias] : find_raw_readers(graph)) {
+      if (is_gathered(matrix)) continue;
+      if (has_cancelling_bias) {
+        spared_[matrix] = "it reads the model's inputs, and its large bias shows that they lie far from 0";
+      } else if (chooses_forms && raw_readers_.insert(matrix).second &&
+                 (allowance -= weight_count(matrix)) >= 0) {
+        spared_[matrix] =
+            "it reads the model's inputs, whose units are unknown, and is a small part of the model";
+      }
     }
-    double all_weights = 0;
-    for (const WeightMatrix& matrix : products_) all_weights += weight_count(matrix);
-    keeps_raw_readers_ = raw_weights <= kSmallShare * all_weights;
   }
 
   void treat_sensitive_layers(const Graph& graph) {
@@ -288,8 +290,7 @@ class WeightNarrower {
     const auto stay = [&](std::string reason) -> const Encoded& {
       return encoded = {.reason = std::move(reason)};
     };
-    if (keeps_raw_readers_ && raw_readers_.contains(matrix))
-      return stay("it reads the model's inputs, whose units are unknown, and is a small part of the model");
+    if (const auto spared = spared_.find(matrix); spared != spared_.end()) return stay(spared->second);
     Tensor elements = matrix.elements();
     encoded = choose_form(matrix, elements);
     const WeightFormat format = encoded.form.format;
@@ -340,7 +341,7 @@ class WeightNarrower {
   std::map<WeightMatrix, WeightMatrix> gathered_;  // Each table, and the matrix that it is stored as.
   std::map<WeightMatrix, InputPowers> inputs_;
   std::set<WeightMatrix> raw_readers_;
-  bool keeps_raw_readers_ = false;
+  std::map<WeightMatrix, std::string> spared_;  // The raw readers that stay in float, and why.
   std::map<WeightMatrix, Remedy> remedies_;
   std::map<WeightMatrix, Encoded> encoded_;
 };

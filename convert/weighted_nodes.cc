@@ -104,18 +104,4 @@ std::optional<WeightedNode> weights_of(const Graph& graph, const Uses& uses, con
   return found;
 }
 
-std::vector<bool> find_raw_features(const Graph& graph) {
-  std::vector<bool> is_raw(graph.values.size());
-  for (const Port& input : graph.inputs) is_raw[input.value] = is_float(input.dtype);
-  for (const Node& node : graph.nodes) {
-    const bool keeps_units = node.op->kind == OpKind::kReshape ||
-                             is_among(node, {"Add", "Cast", "Concat", "Div", "Expand", "Expect", "Gather",
-                                             "Mul", "Pad", "Slice", "Sub", "Transpose", "Where"});
-    if (keeps_units &&
-        std::ranges::any_of(node.inputs, [&](ValueId in) { return in != kNoValue && is_raw[in]; }))
-      is_raw[node.outputs[0]] = true;
-  }
-  return is_raw;
-}
-
 }  // namespace npurt

@@ -31,8 +31,4 @@ struct WeightedNode {
 // Empty for a node without float weights.
 std::optional<WeightedNode> weights_of(const Graph& graph, const Uses& uses, const Node& node);
 
-// For each value, whether it holds the model's float inputs in the caller's own units: rearranged, shifted or
-// scaled, but not yet normalised or mixed.
-std::vector<bool> find_raw_features(const Graph& graph);
-
 }  // namespace npurt

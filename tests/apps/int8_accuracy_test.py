@@ -64,6 +64,40 @@ class Int8AccuracyTest(ConversionTest):
         self.convert(TWO_LAYERS, {"w": w, "b": -2000 * w[0], "v": v}, "--weights", "int8")
         self.assert_within(0.04, x, wanted)
 
+    def test_any_first_layer_takes_a_feature_far_from_zero(self):
+        x, w = normal(60, 20), normal(20, 64)
+        wanted = x @ w
+        x[:, 0] += 400
+        b, ones = -400 * w[0], np.ones(64, np.float32)
+        weights = {"w": w, "b": b, "mean": -b, "ones": ones, "zeros": 0 * ones}
+        for nodes in (
+            "y = Gemm(x, w, b)",
+            "a = Neg(x) c = Neg(a) p = MatMul(c, w) y = Sub(p, mean)",
+            "p = MatMul(x, w) y = BatchNormalization(p, ones, zeros, mean, ones)",
+            """m = ReduceMax<keepdims = 0>(x) c = Cast<to = 9>(m) y = If(c) <
+                then_branch = a () => (p) { p = Gemm(x, w, b) },
+                else_branch = e () => (q) { q = MatMul(x, w) }>""",
+        ):
+            for kind in ("int8", "int4", "bf16"):
+                with self.subTest(nodes=nodes, kind=kind):
+                    text = f"(float[n, 20] x) => (float[n, 64] y) {{ {nodes} }}"
+                    self.convert(text, weights, "--weights", kind)
+                    self.assert_within(1e-3, x, wanted)
+
+    def test_the_report_is_true_for_a_single_score_and_behind_a_mask(self):
+        text = """(float[n, 64] x, bool[n, 1] dropped) => (float[n, 1] y) {
+            t = Tanh(x) h = MatMul(t, w) r = Relu(h) s = MatMul(r, v) y = Where(dropped, zero, s)
+        }"""
+        x = np.random.default_rng(0).uniform(-1, 1, (500, 64)).astype(np.float32)
+        w, v = normal(64, 64), normal(64, 1)
+        report = self.convert(text, {"w": w, "v": v, "zero": np.float32(0)}, "--weights", "int8")
+        kept = self.array("kept.npy", np.zeros((500, 1)), bool)
+        got = self.result(x, "-i", kept)
+        error = relative_error(got, np.maximum(np.tanh(x) @ w, 0) @ v)
+        self.assertAlmostEqual(
+            report["output_error"]["outputs"][0]["relative"] / error, 1, delta=0.3
+        )
+
     def test_a_table_may_have_a_column_in_natural_units(self):
         table, ids = normal(100, 64), np.arange(100)
         units = np.where(np.arange(64) == 9, 5e3, 1).astype(np.float32)
