@@ -30,3 +30,10 @@ function(npurt_device name)
   target_link_libraries(npurt_${name} PRIVATE npurt_backends)
   target_link_options(npurt_${name} PRIVATE LINKER:--exclude-libs,ALL)
 endfunction()
+
+# npurt_cold(<source>...)
+#
+# Compiles for size the files whose code runs once, as a model is loaded or saved.
+function(npurt_cold)
+  set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+endfunction()

@@ -2,6 +2,7 @@ find_package(FlatBuffers REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 npurt_layer(runtime USES backends importers LINKS flatbuffers::flatbuffers)
+npurt_cold(model_file_reader.cc model_file_writer.cc state_flow.cc state_ports.cc)
 
 set(schema ${PROJECT_SOURCE_DIR}/models/npurt.fbs)
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
