@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the committed package into clean virtual environments outside the checkout, from a wheel and from a git
 # URL, and runs the sample in each. Arguments go to pip, such as -Ccmake.define.NPURT_CUDA=OFF.
-# It builds twice. With ccache, a TMPDIR under ccache's base_dir lets both reuse the objects of build/.
+# It builds twice. With ccache as the compiler's launcher, both reuse the objects of build/.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 root=$PWD
@@ -10,6 +10,7 @@ scripts/install_packages.sh build test
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
+export TMPDIR=$scratch CCACHE_BASEDIR=$scratch
 unset PYTHONPATH
 export PIP_DISABLE_PIP_VERSION_CHECK=1
 settings=(--config-settings=build-dir=build "$@")
