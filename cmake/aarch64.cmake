@@ -8,5 +8,7 @@ set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
 set(CMAKE_CXX_FLAGS_INIT -Wno-psabi)
 
 list(APPEND CMAKE_PREFIX_PATH ${NPURT_ARM_ROOT}/usr)
+# Where the linker finds what libnpurt.so itself needs.
+set(CMAKE_EXE_LINKER_FLAGS_INIT -Wl,-rpath-link,${NPURT_ARM_ROOT}/usr/lib/aarch64-linux-gnu)
 set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -L /usr/aarch64-linux-gnu
                                   -E LD_LIBRARY_PATH=${NPURT_ARM_ROOT}/usr/lib/aarch64-linux-gnu)

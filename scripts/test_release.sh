@@ -35,7 +35,8 @@ check_packages() {
   scripts/test_packages.sh
 }
 
-parts=(sanitizers arm emulated wheel packages)
+# The quickest come first.
+parts=(packages wheel emulated arm sanitizers)
 for part in "${@:-${parts[@]}}"; do
   if [[ " ${parts[*]} " != *" $part "* ]]; then
     echo "usage: $0 [PART...], where the parts are: ${parts[*]}" >&2
