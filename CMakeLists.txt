@@ -9,6 +9,7 @@ include(GNUInstallDirs)
 include(cmake/build_settings.cmake)
 include(cmake/layer.cmake)
 include(cmake/trimming.cmake)
+include(cmake/unity.cmake)
 
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(fmt REQUIRED)

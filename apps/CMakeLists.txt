@@ -2,17 +2,19 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_path(STB_INCLUDE_DIR stb/stb_image.h REQUIRED)
 
-# The commands' parts. Each command links only those that it calls.
-file(GLOB parts CONFIGURE_DEPENDS npu_*.cc npy.cc common/*.cc convert/*.cc image/*.cc inspect/*.cc run/*.cc)
-add_library(npurt_apps STATIC ${parts})
-target_include_directories(npurt_apps PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(npurt_apps PUBLIC npurt_convert PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
-target_include_directories(npurt_apps SYSTEM PRIVATE ${STB_INCLUDE_DIR})
 set_source_files_properties(common/command_line.cc
                             PROPERTIES COMPILE_DEFINITIONS NPURT_VERSION_TEXT="${PROJECT_VERSION}")
 # Optimising these header-only libraries triples their compile time, and they run once.
 set_source_files_properties(common/command_line.cc convert/report_json.cc inspect/inspection_json.cc run/run_json.cc
                             PROPERTIES COMPILE_OPTIONS -O0)
+
+# The commands' parts.
+file(GLOB parts CONFIGURE_DEPENDS npu_*.cc npy.cc common/*.cc convert/*.cc image/*.cc inspect/*.cc run/*.cc)
+npurt_sources(parts ${parts} COLD common convert inspect)
+add_library(npurt_apps STATIC ${parts})
+target_include_directories(npurt_apps PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(npurt_apps PUBLIC npurt_convert PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_include_directories(npurt_apps SYSTEM PRIVATE ${STB_INCLUDE_DIR})
 
 add_executable(classify examples/classify.c)
 set_target_properties(classify PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)

@@ -10,7 +10,7 @@
 namespace npurt {
 namespace {
 
-struct Flags {
+struct ConvertFlags {
   ConversionRequest request;
   std::string weights = "f32";
   int group_size = -1;  // Left out.
@@ -25,7 +25,7 @@ ConversionReport convert_with_progress(ConversionRequest request) {
   return convert_model(request);
 }
 
-bool convert(const Flags& flags) {
+bool convert(const ConvertFlags& flags) {
   ConversionRequest request = flags.request;
   request.rewrite = !flags.no_rewrite;
   request.weights.type = weight_type_named(flags.weights);
@@ -41,7 +41,7 @@ bool convert(const Flags& flags) {
 }  // namespace
 
 int npu_convert(int argc, char** argv) {
-  Flags flags;
+  ConvertFlags flags;
   ConversionRequest& request = flags.request;
   CommandLine command("npu-convert", "Converts an ONNX model to a .fb file, or quantises a .fb file.",
                       "  npu-convert model.onnx -o model.fb\n"

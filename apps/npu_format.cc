@@ -11,7 +11,7 @@
 namespace npurt {
 namespace {
 
-struct Flags {
+struct FormatFlags {
   std::string input;
   std::string output;
   std::string to;
@@ -51,7 +51,7 @@ Tensor from_storage(const Tensor& storage, const Shape& base_sizes, Format forma
   return to_plain({desc, storage.data, storage.owner});
 }
 
-bool reformat(const Flags& flags) {
+bool reformat(const FormatFlags& flags) {
   if (flags.to.empty() == flags.from.empty()) refuse_usage("give either --to or --from");
   const bool reverse = flags.to.empty();
   if (reverse && !flags.base_sizes) refuse_usage("--from needs --base-sizes, since padding hides the sizes");
@@ -68,7 +68,7 @@ bool reformat(const Flags& flags) {
 }  // namespace
 
 int npu_format(int argc, char** argv) {
-  Flags flags;
+  FormatFlags flags;
   CommandLine command("npu-format", "Moves a .npy array into an Ascend storage format, or back.",
                       "  npu-format matrix.npy --to FRACTAL_NZ -o blocked.npy\n"
                       "  npu-format blocked.npy --from FRACTAL_NZ --base-sizes 40,50 -o matrix.npy\n");

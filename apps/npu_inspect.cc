@@ -7,12 +7,12 @@
 #include "apps/common/output_path.h"
 #include "apps/inspect/dot.h"
 #include "apps/inspect/inspection.h"
-#include "base/atomic_file.h"
+#include "base/os/atomic_file.h"
 
 namespace npurt {
 namespace {
 
-struct Flags {
+struct InspectFlags {
   std::string model;
   bool plan = false;
   DeviceFlags on;
@@ -22,7 +22,7 @@ struct Flags {
   bool json = false;
 };
 
-bool inspect(const Flags& flags) {
+bool inspect(const InspectFlags& flags) {
   if (!flags.dot_path.empty()) check_output(flags.dot_path, flags.model);
   const ModelOptions options = flags.on.options();
   Inspection inspection{.file = open_model(flags.model, flags.verify), .verified = flags.verify.insists};
@@ -46,7 +46,7 @@ bool inspect(const Flags& flags) {
 }  // namespace
 
 int npu_inspect(int argc, char** argv) {
-  Flags flags;
+  InspectFlags flags;
   CommandLine command("npu-inspect", "Shows a model's inputs, outputs, weights and plan.",
                       "  npu-inspect model.fb\n"
                       "  npu-inspect model.fb --plan --shape image=1,3,224,224\n"

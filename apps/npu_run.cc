@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <random>
 
 #include "apps/commands.h"
 #include "apps/common/command_line.h"
@@ -17,19 +16,20 @@
 #include "apps/run/inputs.h"
 #include "apps/run/profile_table.h"
 #include "apps/run/run_json.h"
-#include "base/atomic_file.h"
 #include "base/error.h"
-#include "base/mapped_file.h"
+#include "base/os/atomic_file.h"
+#include "base/os/mapped_file.h"
+#include "base/os/process.h"
 #include "importers/onnx/tensor_proto.h"
 #include "runtime/load.h"
-#include "runtime/saved_state.h"
+#include "runtime/state/saved_state.h"
 
 namespace npurt {
 namespace {
 
 using DataSets = std::vector<std::filesystem::path>;
 
-struct Flags {
+struct RunFlags {
   std::string model;
   std::vector<std::string> inputs;
   std::map<std::string, Shape> shapes;
@@ -60,7 +60,7 @@ double milliseconds(FunctionRef<void()> work) {
   return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
 }
 
-std::vector<Tensor> first_inputs(const Flags& flags, const Model& model, const DataSets& data_sets) {
+std::vector<Tensor> first_inputs(const RunFlags& flags, const Model& model, const DataSets& data_sets) {
   if (!data_sets.empty()) return read_data_set_inputs(data_sets[0], model);
   if (!flags.inputs.empty()) return read_inputs(model.inputs(), flags.inputs, flags.images);
   std::vector<Tensor> inputs = random_inputs(model.inputs(), flags.shapes);
@@ -71,7 +71,7 @@ std::vector<Tensor> first_inputs(const Flags& flags, const Model& model, const D
   return inputs;
 }
 
-std::vector<Summary> summarise_outputs(const Flags& flags, const Session& session) {
+std::vector<Summary> summarise_outputs(const RunFlags& flags, const Session& session) {
   constexpr int kUsualTop = 5;
   const std::vector<std::string> labels =
       flags.labels.empty() ? std::vector<std::string>() : read_labels(flags.labels);
@@ -93,7 +93,7 @@ std::vector<Summary> summarise_outputs(const Flags& flags, const Session& sessio
 }
 
 // The outputs from `first_dump` on are not the model's own.
-void write_outputs(const Flags& flags, const Session& session, size_t first_dump) {
+void write_outputs(const RunFlags& flags, const Session& session, size_t first_dump) {
   make_folders(flags.output_folder);
   const std::vector<Port>& ports = session.model().outputs();
   for (size_t index = 0; index < ports.size(); ++index) {
@@ -109,7 +109,7 @@ void write_outputs(const Flags& flags, const Session& session, size_t first_dump
 }
 
 // The session has just run the first data set.
-void check(const Flags& flags, Session& session, size_t outputs, const DataSets& data_sets,
+void check(const RunFlags& flags, Session& session, size_t outputs, const DataSets& data_sets,
            RunReport& report) {
   for (const std::filesystem::path& data_set : data_sets) {
     std::vector<Tensor> inputs;  // An output may be an input, so they outlive the comparison.
@@ -122,7 +122,7 @@ void check(const Flags& flags, Session& session, size_t outputs, const DataSets&
   for (const std::string& line : report.mismatches) fmt::print(stderr, "mismatch: {}\n", printable(line));
 }
 
-Comparison compare(const Flags& flags, const ComparedRun& run) {
+Comparison compare(const RunFlags& flags, const ComparedRun& run) {
   // A saved state fits only the graph that it came from.
   const bool starts_anew = run.state.empty() && !holds_model_file(flags.model);
   Comparison comparison = compare_with_reference(
@@ -165,7 +165,7 @@ void profile(Session& session, const std::vector<Tensor>& inputs, const std::str
   trace.commit();
 }
 
-void print_report(const Flags& flags, const RunReport& report) {
+void print_report(const RunFlags& flags, const RunReport& report) {
   const bool has_other_use =
       !flags.output_folder.empty() || ((report.data_sets > 0 || flags.compare) && flags.dumps.empty());
   for (const Summary& summary : report.outputs) {
@@ -188,14 +188,14 @@ void print_report(const Flags& flags, const RunReport& report) {
   }
 }
 
-void check_flags(const Flags& flags) {
+void check_flags(const RunFlags& flags) {
   check_usage([&] { check_image_options(flags.images); });
   if (flags.inputs.empty() && flags.images != ImageOptions{}) refuse_usage("the image flags need -i IMAGE");
   if (flags.tolerance && (*flags.tolerance < 0 || (flags.check_folder.empty() && !flags.compare)))
     refuse_usage("--tolerance is 0 or more, and needs --check or --compare");
 }
 
-std::shared_ptr<const Model> load(const Flags& flags, const ModelOptions& options, size_t& dumps) {
+std::shared_ptr<const Model> load(const RunFlags& flags, const ModelOptions& options, size_t& dumps) {
   DumpedModel model =
       open_with_dumps(flags.model, flags.dumps, /*rewrite=*/true, flags.verify, flags.threads);
   dumps = model.dumps;
@@ -204,7 +204,7 @@ std::shared_ptr<const Model> load(const Flags& flags, const ModelOptions& option
   return make_model(std::move(model.file), flags.model, with_state);
 }
 
-bool run(const Flags& flags) {
+bool run(const RunFlags& flags) {
   check_flags(flags);
   for (const std::string& output : {flags.trace, flags.state_to_save}) {
     if (!output.empty()) check_output(output, flags.model);
@@ -216,7 +216,7 @@ bool run(const Flags& flags) {
   size_t dumps = 0;
   report.load_ms =
       milliseconds([&] { session = std::make_unique<Session>(load(flags, options, dumps), flags.threads); });
-  const uint64_t seed = flags.seed.value_or(std::random_device()());
+  const uint64_t seed = flags.seed.value_or(static_cast<uint32_t>(draw_seed()));
   session->set_seed(seed);
   const size_t own_outputs = session->model().outputs().size() - dumps;
   report.threads = session->pool().size();
@@ -255,7 +255,7 @@ bool run(const Flags& flags) {
 }  // namespace
 
 int npu_run(int argc, char** argv) {
-  Flags flags;
+  RunFlags flags;
   CommandLine command(
       "npu-run", "Runs, checks, times and profiles a model.",
       "  npu-run model.fb -i photo.jpg --resize 256 --mean 0.5 --std 0.5 --top 5 --labels names.txt\n"

@@ -6,16 +6,15 @@
 #include <charconv>
 
 #include "base/aligned_buffer.h"
-#include "base/atomic_file.h"
 #include "base/checked.h"
-#include "base/mapped_file.h"
+#include "base/os/atomic_file.h"
+#include "base/os/mapped_file.h"
 #include "formats/convert.h"
 #include "formats/element.h"
 
 namespace npurt {
 namespace {
 
-constexpr auto kInvalid = ErrorCode::kInvalidArgument;
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::string_view kBlanks = " \t\r\n";
 

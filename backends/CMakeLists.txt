@@ -1,4 +1,3 @@
-npurt_layer(backends USES fusion LINKS ${CMAKE_DL_LIBS} EXCEPT cuda)
 set_source_files_properties(make_backend.cc PROPERTIES COMPILE_DEFINITIONS
                             "NPURT_RELEASE=\"${PROJECT_VERSION}\";NPURT_LIBDIR=\"${CMAKE_INSTALL_LIBDIR}\"")
 set_source_files_properties(cpu/cpu_backend.cc PROPERTIES COMPILE_DEFINITIONS "${NPURT_OPS_DEFINITION}")
@@ -6,9 +5,11 @@ set_source_files_properties(cpu/cpu_backend.cc PROPERTIES COMPILE_DEFINITIONS "$
 # The vector functions are long chains of dependent instructions. The processor's window holds too few of
 # them to fill its pipes unless the compiler interleaves them, which GCC does on x86 only when asked.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  set_source_files_properties(cpu/simd/chain.cc cpu/simd/running_softmax.cc
+  set_source_files_properties(cpu/vm/simd/chain.cc cpu/attention/simd/running_softmax.cc
                               PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
 endif()
+
+npurt_layer(backends USES fusion EXCEPT cuda)
 
 # Highway's NEON code carries the attribute "+crypto", and the implicit constructors of structs of vectors do
 # not, so it could not be inlined into them. The flag adds no instruction that is not asked for by name.

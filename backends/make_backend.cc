@@ -1,8 +1,5 @@
 #include "backends/make_backend.h"
 
-#include <dlfcn.h>
-#include <link.h>
-
 #include <algorithm>
 #include <filesystem>
 #include <set>
@@ -11,26 +8,16 @@
 #include "backends/fallback_backend.h"
 #include "backends/reference/reference_backend.h"
 #include "base/error.h"
+#include "base/os/shared_library.h"
 
 namespace npurt {
 namespace {
 
 namespace fs = std::filesystem;
 
-// The shared library or the program that this code is in.
-fs::path own_file() {
-  Dl_info info{};
-  link_map* map = nullptr;
-  const bool is_library = dladdr1(reinterpret_cast<const void*>(&own_file), &info,
-                                  reinterpret_cast<void**>(&map), RTLD_DL_LINKMAP) != 0 &&
-                          map->l_name[0] != '\0';
-  std::error_code ignored;
-  return fs::canonical(is_library ? map->l_name : "/proc/self/exe", ignored);
-}
-
 // The loader's search path is not used, so a name can reach nothing but what was installed with this library.
 std::vector<fs::path> library_folders() {
-  const fs::path home = own_file().parent_path();
+  const fs::path home = fs::path(own_file()).parent_path();
   if (home.empty()) return {};
   return {home, home / "../" NPURT_LIBDIR, home / "../lib"};
 }
@@ -52,11 +39,10 @@ std::unique_ptr<Device> open_device(std::string_view name, Precision precision) 
     fail(ErrorCode::kUnsupported, "there is no device '{}' in this build: libnpurt_{}.so is missing{}", name,
          name, name == "cuda" ? "; build npurt where the CUDA toolkit and cuDNN are installed" : "");
   }
-  // Never closed: exceptions and deleters that it made may outlive every model.
-  void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
-  const auto* library =
-      handle != nullptr ? static_cast<const DeviceLibrary*>(dlsym(handle, "npurt_device")) : nullptr;
-  if (library == nullptr) fail(ErrorCode::kUnsupported, "cannot load the device '{}': {}", name, dlerror());
+  const SharedLibrary opened(file, SharedLibrary::Linking::kNow);
+  if (!opened.problem().empty())
+    fail(ErrorCode::kUnsupported, "cannot load the device '{}': {}", name, opened.problem());
+  const auto* library = static_cast<const DeviceLibrary*>(opened.symbol("npurt_device"));
   if (std::string_view(library->release) != NPURT_RELEASE) {
     fail(ErrorCode::kUnsupported, "'{}' belongs to npurt {}, and this is {}; install them together",
          file.string(), library->release, NPURT_RELEASE);

@@ -1,4 +1,4 @@
-npurt_layer(base LINKS TBB::tbb)
+npurt_layer(base LINKS TBB::tbb ${CMAKE_DL_LIBS})
 target_link_libraries(npurt_base PUBLIC fmt::fmt hwy::hwy)
 
 # The instruction sets that base/isa.h chooses among.

@@ -17,6 +17,9 @@ enum class ErrorCode {
   kInternal = 6,
 };
 
+// The commonest one.
+inline constexpr ErrorCode kInvalid = ErrorCode::kInvalidArgument;
+
 class Error : public std::runtime_error {
  public:
   Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}

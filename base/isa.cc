@@ -1,14 +1,13 @@
 #include "base/isa.h"
 
-#include <cstdlib>
 #include <string>
 
 #include "base/error.h"
+#include "base/os/process.h"
+#include "base/os/processor.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
-#else
-#include <sys/auxv.h>
 #endif
 
 namespace npurt {
@@ -44,7 +43,7 @@ void add_extensions(std::vector<Isa>& isas) {
 constexpr std::string_view kBaselineName = "neon";
 
 void add_extensions(std::vector<Isa>& isas) {
-  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) isas.push_back(Isa::kNeonDot);
+  if (has_arm_dot_product()) isas.push_back(Isa::kNeonDot);
 }
 #endif
 
@@ -75,8 +74,8 @@ std::vector<Isa> supported_isas() {
 
 Isa default_isa() {
   const std::vector<Isa> isas = supported_isas();
-  const char* wanted = std::getenv("NPURT_ISA");
-  if (wanted == nullptr || *wanted == '\0') return isas.back();
+  const std::string_view wanted = environment_variable("NPURT_ISA");
+  if (wanted.empty()) return isas.back();
   std::string names;
   for (const Isa isa : isas) {
     if (isa_name(isa) == wanted) return isa;

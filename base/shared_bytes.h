@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "base/mapped_file.h"
+#include "base/os/mapped_file.h"
 
 namespace npurt {
 

@@ -13,12 +13,12 @@
 #include <vector>
 
 #include "base/aligned_buffer.h"
-#include "base/cpu_limits.h"
 #include "base/error.h"
-#include "base/forks.h"
 #include "base/memory_budget.h"
+#include "base/os/cpu_limits.h"
+#include "base/os/forks.h"
+#include "base/os/thread_room.h"
 #include "base/stop_signal.h"
-#include "base/thread_room.h"
 
 namespace npurt {
 namespace {

@@ -1,15 +1,16 @@
-# npurt_layer(<name> [USES <layer>...] [LINKS <library>...] [EXCEPT <folder>...])
+# npurt_layer(<name> [USES <layer>...] [LINKS <library>...] [EXCEPT <folder>...] [COLD <folder>...])
 #
 # Makes the static library npurt_<name> from every .cc file under the current folder. Each layer
 # offers only its own folder as an include root, so an include that points up the layers fails to
-# compile.
+# compile. The sources' properties are set before it, and COLD is as for npurt_sources().
 function(npurt_layer name)
-  cmake_parse_arguments(ARG "" "" "USES;LINKS;EXCEPT" ${ARGN})
+  cmake_parse_arguments(ARG "" "" "USES;LINKS;EXCEPT;COLD" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
   foreach(folder ${ARG_EXCEPT})
     file(GLOB_RECURSE others ${folder}/*.cc)
     list(REMOVE_ITEM sources ${others})
   endforeach()
+  npurt_sources(sources ${sources} COLD ${ARG_COLD})
   add_library(npurt_${name} STATIC ${sources})
 
   set(root ${PROJECT_BINARY_DIR}/layers/${name})
@@ -29,11 +30,4 @@ function(npurt_device name)
   target_compile_definitions(npurt_${name} PRIVATE NPURT_RELEASE="${PROJECT_VERSION}")
   target_link_libraries(npurt_${name} PRIVATE npurt_backends)
   target_link_options(npurt_${name} PRIVATE LINKER:--exclude-libs,ALL)
-endfunction()
-
-# npurt_cold(<source>...)
-#
-# Compiles for size the files whose code runs once, as a model is loaded or saved.
-function(npurt_cold)
-  set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 endfunction()

@@ -8,24 +8,13 @@ add_compile_definitions(NPURT_SANITIZED)
 add_compile_options(${sanitizers} -O1 -gline-tables-only -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS
                     -fsanitize-coverage-ignorelist=${PROJECT_SOURCE_DIR}/tests/fuzz/unguided.txt)
 
-# Instrumented code is slow to compile. The quick instruction selector and precompiled headers shorten that. The quick
+# Instrumented code is slow to compile. The quick instruction selector shortens that. The quick
 # register allocator would too, but Clang 14's loses values on the way to an exception's cleanup.
 add_compile_options("SHELL:-mllvm -fast-isel")
-function(precompile_headers)
-  foreach(layer formats graph importers fusion backends runtime convert)
-    foreach(target npurt_${layer} ${layer}_test)
-      if(TARGET ${target})
-        target_precompile_headers(${target} PRIVATE <algorithm> <filesystem> <functional> <map> <memory> <optional>
-                                  <set> <span> <string> <unordered_map> <variant> <vector> <fmt/core.h>)
-      endif()
-    endforeach()
-  endforeach()
-endfunction()
-cmake_language(DEFER CALL precompile_headers)
 
 # The unrolled vector kernels would take minutes each, so only their memory accesses are checked.
 function(lighten_vector_kernels)
-  file(GLOB kernels backends/cpu/simd/*.cc)
+  file(GLOB kernels backends/cpu/*/simd/*.cc)
   set_property(SOURCE ${kernels} TARGET_DIRECTORY npurt_backends APPEND PROPERTY COMPILE_OPTIONS
                -fno-sanitize=undefined -fsanitize-address-outline-instrumentation -fno-sanitize-address-use-after-scope)
 endfunction()

@@ -3,132 +3,62 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/session.h"
+#include "base/error.h"
+#include "convert/probe_inputs.h"
+#include "formats/element.h"
+#include "graph/infer.h"
 
 namespace npurt {
 namespace {
 
-constexpr int kBins = 2048;
-constexpr int kLevels = 255;
-// A range is tried at each of these fractions of its extreme.
-constexpr int kFractions = 64;
+constexpr int64_t kLeastRows = 32;
+// A channel that is quiet on these inputs need not be on real ones.
+constexpr double kLeastPower = 0.1;
+constexpr double kMostPower = 1e8;
 
-// Sees the samples twice: for the extremes, and then for how the elements lie between them.
-class Observer {
- public:
-  void find_extremes(const Tensor& image) {
-    if (image.count() == 0) return;
-    const int64_t channels = image.shape[1];
-    const int64_t pixels = element_count(std::span(image.shape).subspan(2));
-    sums_.resize(channels);
-    squares_.resize(channels);
-    pixels_ += image.shape[0] * pixels;
-    for (int64_t plane = 0; plane < image.shape[0] * channels; ++plane) {
-      double sum = 0;
-      double squares = 0;
-      for (const float x : std::span(image.as<float>() + plane * pixels, pixels)) {
-        sum += x;
-        squares += double{x} * x;
-        lowest_ = std::min(lowest_, x);
-        highest_ = std::max(highest_, x);
-      }
-      sums_[plane % channels] += sum;
-      squares_[plane % channels] += squares;
-    }
-  }
-
-  // Zero is on every grid, so zeros are not counted.
-  void count(const Tensor& image) {
-    if (!obstacle().empty()) return;
-    const float factor = kBins / (highest_ - lowest_);
-    for (const float x : std::span(image.as<float>(), image.count())) {
-      // A model with random ops may pass its earlier extremes.
-      const float place = (x - lowest_) * factor;
-      counts_[place >= 0 ? static_cast<int>(std::min<float>(place, kBins - 1)) : 0] += x != 0 ? 1 : 0;
-    }
-  }
-
-  ActivationStatistics statistics() const {
-    ActivationStatistics found{.obstacle = obstacle(), .channel_means = sums_, .channel_squares = squares_};
-    if (!found.obstacle.empty()) return found;
-    for (double& mean : found.channel_means) mean /= static_cast<double>(pixels_);
-    for (double& square : found.channel_squares) square /= static_cast<double>(pixels_);
-    const double highest = best_end(highest_, lowest_);
-    const double lowest = best_end(lowest_, highest);
-    const auto scale = static_cast<float>((highest - lowest) / kLevels);
-    found.grid = {DType::kU8, scale, std::clamp<double>(std::round(-lowest / scale), 0, kLevels)};
-    return found;
-  }
-
- private:
-  std::string obstacle() const {
-    if (!std::ranges::all_of(sums_, [](double sum) { return std::isfinite(sum); }))
-      return "its input is not finite on the samples";
-    if (highest_ - lowest_ < 1e-6) return "its input is zero, or nearly so, on all the samples";
-    return highest_ - lowest_ > 1e12 ? "its input is too large on the samples" : "";
-  }
-
-  // The sum of the squared errors of rounding and clipping to the range between two ends.
-  double error(double one_end, double other_end) const {
-    const auto [low, high] = std::minmax(one_end, other_end);
-    const double step = (high - low) / kLevels;
-    double sum = 0;
-    for (int bin = 0; bin < kBins; ++bin) {
-      const double x = lowest_ + (bin + 0.5) * (highest_ - lowest_) / kBins;
-      const double clipped = x - std::clamp(x, low, high);
-      sum += static_cast<double>(counts_[bin]) * (clipped * clipped + step * step / 12);
-    }
-    return sum;
-  }
-
-  // Clipping a few outliers makes the steps finer for all the rest.
-  double best_end(double extreme, double other_end) const {
-    double best = extreme;
-    double least = error(extreme, other_end);
-    for (int fraction = kFractions - 1; extreme != 0 && fraction > 0; --fraction) {
-      const double end = extreme * fraction / kFractions;
-      if (const double sum = error(end, other_end); sum < least) {
-        best = end;
-        least = sum;
-      }
-    }
-    return best;
-  }
-
-  float lowest_ = 0;
-  float highest_ = 0;
-  std::vector<double> sums_;  // Of each channel.
-  std::vector<double> squares_;
-  int64_t pixels_ = 0;
-  std::vector<int64_t> counts_ = std::vector<int64_t>(kBins);
-};
+std::vector<float> powers_of(const Tensor& rows) {
+  if (rows.count() == 0 || rows.count() / rows.shape.back() < kLeastRows) return {};
+  std::vector<double> sums(rows.shape.back());
+  const std::vector<double> elements = to_doubles(rows);
+  for (size_t i = 0; i < elements.size(); ++i) sums[i % sums.size()] += elements[i] * elements[i];
+  if (!std::ranges::all_of(sums, [](double sum) { return std::isfinite(sum); })) return {};
+  std::vector<double> sorted = sums;
+  std::ranges::sort(sorted);
+  const double median = sorted[sorted.size() / 2];
+  std::vector<float> powers;
+  for (size_t i = 0; median > 0 && i < sums.size(); ++i)
+    powers.push_back(static_cast<float>(std::clamp(sums[i] / median, kLeastPower, kMostPower)));
+  return powers;
+}
 
 }  // namespace
 
-std::map<ValueId, ActivationStatistics> observe_activations(const Graph& graph,
-                                                            std::span<const ValueId> images,
-                                                            const Samples& samples) {
+std::vector<ActivationStatistics> observe_activations(const Graph& graph, std::span<const ValueId> values,
+                                                      bool adds_short_texts) {
   Graph watched = graph;
-  const size_t first = watched.outputs.size();
-  for (const ValueId image : images) watched.outputs.push_back({fmt::format("watched {}", image), image});
+  ShapeEnv env(ShapeEnv::Mode::kProve);
+  infer_graph(watched, env);
+  for (const ValueId value : values)
+    watched.outputs.push_back({fmt::format("watched {}", value), value, watched.dtype(value)});
   Session session(std::make_shared<const Model>(std::move(watched), ModelOptions{}), 0);
-
-  std::vector<Observer> observers(images.size());
-  for (const auto pass : {&Observer::find_extremes, &Observer::count}) {
-    for (size_t index = 0; index < samples.names.size(); ++index) {
-      const std::vector<Tensor> inputs = samples.read(index);
-      try {
-        session.run(inputs);
-      } catch (const Error& error) {
-        fail(error.code(), "the model does not run on the sample '{}': {}", samples.names[index],
-             error.what());
-      }
-      session.pool().run(std::ssize(images),
-                         [&](int64_t i, int /*worker*/) { (observers[i].*pass)(session.output(first + i)); });
-    }
+  bool is_from_tokens = false;
+  try {
+    is_from_tokens = holds_only_tokens(run_on_probe(session, graph, kTuningSeed));
+  } catch (const Error&) {
+    return {};  // The report says so, as the error cannot be measured either.
   }
-  std::map<ValueId, ActivationStatistics> found;
-  for (size_t i = 0; i < images.size(); ++i) found.emplace(images[i], observers[i].statistics());
+  std::vector<ActivationStatistics> found;
+  for (size_t i = 0; i < values.size(); ++i) {
+    const Tensor& rows = session.output(graph.outputs.size() + i);
+    found.push_back({rows.count() / rows.shape.back(), powers_of(rows), is_from_tokens});
+  }
+  if (!adds_short_texts || !is_from_tokens || !run_on_short_texts(session, graph, kTuningSeed)) return found;
+  for (size_t i = 0; i < values.size(); ++i) {
+    const std::vector<float> others = powers_of(session.output(graph.outputs.size() + i));
+    std::vector<float>& powers = found[i].powers;
+    powers.resize(std::max(powers.size(), others.size()));
+    for (size_t k = 0; k < others.size(); ++k) powers[k] = std::max(powers[k], others[k]);
+  }
   return found;
 }
 

@@ -1,33 +1,25 @@
-// Runs a float model on samples, and finds the 8-bit grid that suits each of some images inside it.
+// How strong each input channel of some products is. A transformer has a few channels far above the rest,
+// whatever its input, and the error of their weights counts that much more.
 #pragma once
 
-#include <map>
-#include <optional>
 #include <span>
-#include <string>
 #include <vector>
 
-#include "base/function_ref.h"
-#include "fusion/rewrites/quantised_forms.h"
+#include "graph/graph.h"
 
 namespace npurt {
 
-// Sample inputs are read when they are needed, as there may be more than memory holds.
-struct Samples {
-  std::span<const std::string> names;
-  FunctionRef<std::vector<Tensor>(size_t index)> read;
-};
-
 struct ActivationStatistics {
-  std::optional<rewrites::Grid> grid;  // Empty where the samples tell none.
-  std::string obstacle;                // Why not.
-  std::vector<double> channel_means;
-  std::vector<double> channel_squares;  // Their means.
+  int64_t rows = 0;
+  // The mean square of each index of the last axis, as a multiple of the median. None is 0. Empty where the
+  // rows tell too little.
+  std::vector<float> powers;
+  bool is_from_tokens = false;  // See holds_only_tokens().
 };
 
-// `images` are float32 values of the graph, with their channels on axis 1.
-std::map<ValueId, ActivationStatistics> observe_activations(const Graph& graph,
-                                                            std::span<const ValueId> images,
-                                                            const Samples& samples);
+// For each of the graph's float `values`, on generated inputs. Empty if the model does not run on them.
+// With `adds_short_texts`, a power is the larger of those on a long text and on short ones.
+std::vector<ActivationStatistics> observe_activations(const Graph& graph, std::span<const ValueId> values,
+                                                      bool adds_short_texts);
 
 }  // namespace npurt

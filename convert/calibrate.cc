@@ -6,9 +6,9 @@
 
 #include "convert/filter_codes.h"
 #include "formats/element.h"
+#include "fusion/layout/weight_layouts.h"
 #include "fusion/rewrites/match.h"
-#include "fusion/weight_layouts.h"
-#include "graph/ops/integer_products.h"
+#include "graph/ops/quantized/integer_products.h"
 
 namespace npurt {
 namespace {
@@ -49,7 +49,7 @@ std::string obstacle_to(const Graph& graph, const Node& conv) {
 
 // All of an image's channels share one step, and so do all of a filter's weights. That drowns the small ones
 // where channels are in different units. The estimate takes the channels to be independent.
-bool is_too_noisy(const Tensor& weights, const ActivationStatistics& input, bool full_range) {
+bool is_too_noisy(const Tensor& weights, const ActivationRange& input, bool full_range) {
   const int64_t filters = weights.shape[0];
   const int64_t depth = weights.count() / filters;
   const int64_t taps = depth / weights.shape[1];
@@ -110,7 +110,7 @@ class Calibrator {
     std::vector<ValueId> inputs = node.inputs;
     for (auto [reader, end] = readers_of_bytes_.equal_range(result); reader != end; ++reader) {
       const auto& [index, grid] = reader->second;
-      inputs[index] = dequantise(r, quantise(r, inputs[index], grid), grid);
+      inputs[index] = dequantize(r, quantize(r, inputs[index], grid), grid);
     }
     return inputs != node.inputs && r.replace(node, r.add_like(node, std::move(inputs)));
   }
@@ -143,7 +143,7 @@ class Calibrator {
     });
   }
 
-  ValueId integer_conv(Rewriter& r, const Node& conv, const ActivationStatistics& input) {
+  ValueId integer_conv(Rewriter& r, const Node& conv, const ActivationRange& input) {
     const Value weights = r.value(conv.inputs[1]);
     const Grid& grid = *input.grid;
     FilterCodes codes = encode_filters(to_plain(*weights.constant), input.channel_means, full_range_, pool_);
@@ -157,14 +157,14 @@ class Calibrator {
                         fmt::format("{}.{}", weights.name, role));
     };
     return r.add("IntegerConv",
-                 {quantise(r, conv.inputs[0], grid), r.constant(codes.values, weights.name),
+                 {quantize(r, conv.inputs[0], grid), r.constant(codes.values, weights.name),
                   list(bias, "bias"), list(codes.scales, "scale"), r.scalar(grid.dtype, grid.zero_point)},
                  conv.attributes);
   }
 
   bool full_range_;
   ThreadPool pool_{0};
-  std::map<ValueId, ActivationStatistics> statistics_;
+  std::map<ValueId, ActivationRange> statistics_;
   // These two go by a node's result: an int8 convolution's input, and the operands that become bytes.
   std::map<ValueId, ValueId> convs_;
   std::multimap<ValueId, std::pair<size_t, Grid>> readers_of_bytes_;
@@ -177,7 +177,7 @@ std::vector<LayerReport> calibrate_convolutions(Graph& graph, const Samples& sam
   rewriter.sweep([](Rewriter&, const Node&) { return false; });
   Calibrator calibrator(graph, samples, full_range);
   rewriter.sweep([&](Rewriter& r, const Node& node) { return calibrator.rewrite(r, node); });
-  keep_quantised(graph, FoldingBudget(graph));
+  keep_quantized(graph, FoldingBudget(graph));
   pack_weights(graph);
   return std::move(calibrator.layers);
 }

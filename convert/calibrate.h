@@ -1,7 +1,7 @@
 // Static int8 for convolutions: their inputs are rounded to grids that sample inputs suggest.
 #pragma once
 
-#include "convert/activation_statistics.h"
+#include "convert/activation_ranges.h"
 #include "convert/quantize_weights.h"
 
 namespace npurt {

@@ -20,7 +20,7 @@ struct BalancedWeights {
   std::vector<float> importance;  // For encode_weights(); may be empty.
 };
 
-// In both functions the weights are finite, and `powers` is empty or what observe_input_powers() found.
+// In both functions the weights are finite, and `powers` is empty or what observe_activations() found.
 
 // For formats with groups, and narrow floats: rows far from the median are brought to it.
 BalancedWeights balance_outlying_rows(const Tensor& weights, std::span<const float> powers);

@@ -4,7 +4,7 @@
 #include "formats/quantize.h"
 #include "graph/half_precision.h"
 #include "graph/op_def.h"
-#include "graph/ops/quantized.h"
+#include "graph/ops/quantized/quantized.h"
 
 namespace npurt {
 namespace {

@@ -21,7 +21,7 @@ struct OutlierSplit {
   std::vector<float> powers;  // With the median in those channels.
 };
 
-// `powers` is what observe_input_powers() found, and not empty. K is over kOutlierChannels.
+// `powers` is what observe_activations() found, and not empty. K is over kOutlierChannels.
 OutlierSplit split_outliers(const Tensor& weights, std::span<const float> powers);
 
 }  // namespace npurt

@@ -1,4 +1,4 @@
-// Measures how far quantisation moves a model's outputs.
+// Measures how far quantization moves a model's outputs.
 #pragma once
 
 #include <span>

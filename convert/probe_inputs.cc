@@ -40,9 +40,9 @@ int64_t table_rows(const Graph& graph, const Uses& uses, ValueId indices) {
     for (const int index : uses.consumers[value]) {
       const Node& node = graph.nodes[index];
       const bool passes_on =
-          node.op->kind == OpKind::kReshape || node.op->name == "Cast" || node.op->name == "Expect";
+          node.op->kind == OpKind::kReshape || is_cast(node) || node.op->kind == OpKind::kCheck;
       if (passes_on && node.inputs[0] == value) open.push_back(node.outputs[0]);
-      if (node.op->name != "Gather" || node.attributes.integer("axis") != 0) continue;
+      if (node.op->kind != OpKind::kGather || node.attributes.integer("axis") != 0) continue;
       const std::shared_ptr<const StoredTensor>& table = graph.values[node.inputs[0]].constant;
       if (!table) continue;
       rows = rows == 0 ? table->desc.base_sizes[0] : std::min(rows, table->desc.base_sizes[0]);
@@ -119,7 +119,7 @@ std::vector<Tensor> improve(Session& session, const Graph& graph, std::vector<Te
 bool has_loop(const Graph& graph) {
   return std::ranges::any_of(graph.nodes, [](const Node& node) {
     const auto holds_one = [](const auto& subgraph) { return has_loop(*subgraph.second); };
-    return node.op->name == "Loop" || std::ranges::any_of(subgraphs_of(node), holds_one);
+    return node.op->kind == OpKind::kLoop || std::ranges::any_of(subgraphs_of(node), holds_one);
   });
 }
 

@@ -5,8 +5,8 @@
 #include <map>
 #include <set>
 
+#include "convert/activation_statistics.h"
 #include "convert/channel_balance.h"
-#include "convert/input_powers.h"
 #include "convert/narrow_nodes.h"
 #include "convert/outlier_channels.h"
 #include "convert/raw_readers.h"
@@ -14,9 +14,9 @@
 #include "convert/weighted_nodes.h"
 #include "formats/group_sizes.h"
 #include "formats/quantize.h"
-#include "fusion/weight_layouts.h"
+#include "fusion/layout/weight_layouts.h"
 #include "graph/op_def.h"
-#include "graph/ops/integer_products.h"
+#include "graph/ops/quantized/integer_products.h"
 #include "graph/subgraphs.h"
 
 namespace npurt {
@@ -158,8 +158,8 @@ class WeightNarrower {
       inputs.push_back(input);
     }
     if (inputs.empty()) return;
-    std::vector<InputPowers> observed =
-        observe_input_powers(graph, inputs, options_.type == WeightType::kInt8);
+    std::vector<ActivationStatistics> observed =
+        observe_activations(graph, inputs, options_.type == WeightType::kInt8);
     for (size_t i = 0; i < observed.size(); ++i) inputs_.emplace(matrices[i], std::move(observed[i]));
   }
 
@@ -214,9 +214,9 @@ class WeightNarrower {
     remedies_[matrix] = remedy;
   }
 
-  InputPowers input_of(const WeightMatrix& matrix) const {
+  ActivationStatistics input_of(const WeightMatrix& matrix) const {
     const auto found = inputs_.find(matrix);
-    return found == inputs_.end() ? InputPowers() : found->second;
+    return found == inputs_.end() ? ActivationStatistics() : found->second;
   }
 
   // The product's matrix where a table is tied to one. Exporters write the two as separate tensors.
@@ -269,8 +269,8 @@ class WeightNarrower {
     return choice;
   }
 
-  BalancedWeights balance(const WeightMatrix& matrix, const Tensor& elements, const InputPowers& input,
-                          const Form& form) const {
+  BalancedWeights balance(const WeightMatrix& matrix, const Tensor& elements,
+                          const ActivationStatistics& input, const Form& form) const {
     if (form.is_rotated) return balance_and_rotate(elements, input.powers);
     // The input of a vocabulary's projection has the strongest outliers, and a factor costs it next to
     // nothing.
@@ -296,7 +296,7 @@ class WeightNarrower {
     const WeightFormat format = encoded.form.format;
     if (std::string obstacle = range_obstacle(elements, format.type); !obstacle.empty())
       return stay(obstacle);
-    InputPowers input = input_of(matrix);
+    ActivationStatistics input = input_of(matrix);
     if (encoded.form.splits_outliers) {
       OutlierSplit split = split_outliers(elements, input.powers);
       encoded.outlier_channels = shared(split.channels);
@@ -339,7 +339,7 @@ class WeightNarrower {
   int64_t vocabulary_ = 0;
   bool is_decoder_ = false;  // A language model that also takes floats: a cache, or an encoder's output.
   std::map<WeightMatrix, WeightMatrix> gathered_;  // Each table, and the matrix that it is stored as.
-  std::map<WeightMatrix, InputPowers> inputs_;
+  std::map<WeightMatrix, ActivationStatistics> inputs_;
   std::set<WeightMatrix> raw_readers_;
   std::map<WeightMatrix, std::string> spared_;  // The raw readers that stay in float, and why.
   std::map<WeightMatrix, Remedy> remedies_;

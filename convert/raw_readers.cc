@@ -16,11 +16,10 @@ constexpr double kCancellingBias = 3;
 
 // Whether the node's results are mixed, normalised, bounded or looked up, and so free of its inputs' units.
 bool ends_units(const Graph& graph, const Node& node) {
-  if (node.op->name == "Gather") return graph.values[node.inputs[0]].constant != nullptr;
-  return has_word(
-      "Attention Conv ConvTranspose Cos GroupedMatMul Gru IntegerConv IntegerMatMul LayerNorm Lstm MatMul "
-      "QuantGather QuantMatMul RmsNorm Rnn Shape Sigmoid Sin Softmax Tanh",
-      node.op->name);
+  const OpDef& op = *node.op;
+  if (op.kind == OpKind::kGather) return graph.values[node.inputs[0]].constant != nullptr;
+  return op.first_weight() >= 0 || op.factors() > 0 || op.is_norm() || op.bound == bound_by_one ||
+         op.role(0) == InputRole::kSizes;
 }
 
 // What the additions of constants after a product, also among multiplications, add to each of its columns.

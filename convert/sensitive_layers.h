@@ -16,10 +16,10 @@ enum class Remedy {
   kFloat16,
 };
 
-// The model with only the layers from `first` up to `end` quantised.
+// The model with only the layers from `first` up to `end` quantized.
 using PartlyQuantized = std::function<Graph(size_t first, size_t end, Remedy remedy)>;
 
-// Quantises a layer at a time, or in a large model a few, and runs the result on generated inputs. The layer
+// Quantizes a layer at a time, or in a large model a few, and runs the result on generated inputs. The layer
 // that adds the most error for its work gets the next remedy that helps, until the whole is within
 // kInt8ErrorBound and none stands out. `work` has each layer's multiplications in one run. No layer gets a
 // remedy where the model does not run.

@@ -21,7 +21,7 @@ std::optional<WeightedNode> constant_at(const Graph& graph, const Uses& uses, Va
   bool is_transposed = false;
   for (; uses.producer[id] >= 0; id = graph.nodes[uses.producer[id]].inputs[0]) {
     const Node& producer = graph.nodes[uses.producer[id]];
-    if (producer.op->name != "Transpose") return std::nullopt;
+    if (producer.op->kind != OpKind::kTranspose) return std::nullopt;
     is_transposed ^= producer.attributes.integers("perm") != Shape{0, 1};
   }
   const Value& value = graph.values[id];
@@ -89,12 +89,14 @@ std::optional<WeightedNode> weights_of(const Graph& graph, const Uses& uses, con
     if (found) found->obstacle = obstacle;
     return found;
   };
-  if (node.op->name == "Conv") return kept(1, "convolutions take int8 only, with --calibrate");
-  if (is_among(node, {"ConvTranspose", "GroupedMatMul", "Gru", "Lstm", "Rnn"}))
-    return kept(1, "the op has no kernel for narrow weights");
-  if (!is_among(node, {"Gather", "MatMul"})) return std::nullopt;
+  const OpDef& op = *node.op;
+  if (op.kind == OpKind::kConv) return kept(1, "convolutions take int8 only, with --calibrate");
+  const bool is_table = op.kind == OpKind::kGather;
+  if (!is_table && op.kind != OpKind::kMatMul) {
+    if (op.first_weight() < 0 || op.element_use == ElementUse::kStored) return std::nullopt;
+    return kept(op.first_weight(), "the op has no kernel for narrow weights");
+  }
 
-  const bool is_table = node.op->name == "Gather";
   std::optional<WeightedNode> found = constant_at(graph, uses, node.inputs[is_table ? 0 : 1]);
   if (!found) return is_table ? std::nullopt : kept(0, "its weights are the left operand");
   found->is_table = is_table;

@@ -1,1 +1,1 @@
-npurt_layer(formats USES base LINKS Eigen3::Eigen)
+npurt_layer(formats USES base)

@@ -1,4 +1,4 @@
-// How many elements share a scale along each axis of a quantised product [m, k] x [k, n].
+// How many elements share a scale along each axis of a quantized product [m, k] x [k, n].
 #pragma once
 
 #include <cstdint>

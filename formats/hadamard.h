@@ -1,4 +1,4 @@
-// The Walsh-Hadamard transform, which spreads an outlier over its block before a row is quantised.
+// The Walsh-Hadamard transform, which spreads an outlier over its block before a row is quantized.
 #pragma once
 
 #include <algorithm>

@@ -7,8 +7,6 @@
 namespace npurt {
 namespace {
 
-constexpr auto kInvalid = ErrorCode::kInvalidArgument;
-
 // For each axis, the position of its most significant part.
 Shape first_parts(const Layout& layout, std::span<const int64_t> sizes) {
   if (!layout.empty() && layout[0].merged) fail(kInvalid, "a layout's first part has nothing to merge with");

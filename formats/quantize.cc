@@ -12,7 +12,6 @@
 namespace npurt {
 namespace {
 
-constexpr auto kInvalid = ErrorCode::kInvalidArgument;
 constexpr std::array<std::string_view, 5> kModeNames{"none", "static", "per_token", "per_group", "mx"};
 constexpr int64_t kDefaultGroupSize = 128;
 constexpr int kLeastExponent = -127;  // Of an E8M0 scale.

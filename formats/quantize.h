@@ -1,4 +1,4 @@
-// Quantises the rows of a tensor: static, per-token, per-group and MX. docs/quantisation.md has the formulas.
+// Quantizes the rows of a tensor: static, per-token, per-group and MX. docs/quantisation.md has the formulas.
 #pragma once
 
 #include <cstdint>

@@ -9,8 +9,6 @@
 namespace npurt {
 namespace {
 
-constexpr auto kInvalid = ErrorCode::kInvalidArgument;
-
 int64_t rank_of(const StridedView& view) {
   if (view.sizes.size() != view.strides.size()) {
     fail(kInvalid, "the shape {} cannot have the strides {}: give one for each axis", shape_text(view.sizes),

@@ -1,2 +1,1 @@
-npurt_layer(fusion USES graph)
-npurt_cold(arrange_for_device.cc half_products.cc magnitude_bounds.cc narrow_buffers.cc widen_halves.cc)
+npurt_layer(fusion USES graph COLD placement rewrites)

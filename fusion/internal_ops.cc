@@ -7,8 +7,9 @@ namespace {
 
 void write_contents(const ReferenceArgs& args) {
   const Tensor& output = args.outputs[0];
-  for (int64_t i = 0; i < std::ssize(args.resolved); ++i)
-    store_int(output.dtype, output.data, i, args.resolved[i]);
+  const Dims& elements = args.parameters.as<Contents>().elements;
+  for (int64_t i = 0; i < std::ssize(elements); ++i)
+    store_int(output.dtype, output.data, i, elements[i].evaluate(args.symbols));
 }
 
 void copy_bytes(const ReferenceArgs& args) {
@@ -19,7 +20,7 @@ void copy_bytes(const ReferenceArgs& args) {
 
 const OpDef kContentsOp{.name = "Contents", .reference = write_contents};
 const OpDef kCopyOp{.name = "Copy", .kind = OpKind::kElementwise, .reference = copy_bytes};
-const OpDef kJoinOp{.name = "Concat"};
+const OpDef kJoinOp{.name = "Concat", .kind = OpKind::kConcat};
 const OpDef kConvertOp{.name = "Convert"};
 
 }  // namespace npurt

@@ -7,15 +7,15 @@
 #include <unordered_map>
 #include <vector>
 
-#include "fusion/access.h"
 #include "fusion/dvm/bytecode.h"
+#include "fusion/layout/access.h"
 #include "fusion/target.h"
 #include "graph/shape_env.h"
 
 namespace npurt {
 
 // A value that is not plain. Its dims in the plan's graph are the lengths of the layout's parts.
-struct Blocking {
+struct BlockedShape {
   Dims base;
   Layout layout;
   std::string_view name;
@@ -44,7 +44,7 @@ struct Step {
   bool is_fallback = false;  // The host does work on the inputs' elements that the device cannot do.
 
   // The step that computes input 0, which then has no buffer. Its reads are among this one's.
-  std::unique_ptr<const Step> feeder;
+  std::unique_ptr<const Step> producer;
 
   // For reports.
   std::vector<int> nodes;
@@ -55,7 +55,7 @@ struct Step {
 struct Plan {
   Graph graph;  // Each output is the buffer of a value of its own, which some step writes.
   std::vector<Dims> output_dims;
-  std::unordered_map<ValueId, Blocking> blocked;
+  std::unordered_map<ValueId, BlockedShape> blocked;
   std::vector<Step> steps;  // By stage.
 
   const Dims& base_dims(ValueId value) const {

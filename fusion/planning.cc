@@ -17,7 +17,7 @@ ValueId Planning::append(const std::string& origin, NewNode node) {
     node.output = add_value({.name = source.name, .dtype = source.dtype, .dims = std::move(node.dims)});
   }
   nodes.push_back(
-      {{node.op, origin, std::move(node.inputs), {node.output}, {}, std::move(node.resolved)}, node.role});
+      {{node.op, origin, std::move(node.inputs), {node.output}, {}, std::move(node.parameters)}, node.role});
   return node.output;
 }
 
@@ -28,17 +28,21 @@ ValueId Planning::reshape(const std::string& origin, ValueId input, Dims dims, V
 ValueId Planning::transpose(const std::string& origin, ValueId input, const std::vector<int>& order) {
   Dims dims;
   for (const int axis : order) dims.push_back(plan.graph.dims(input)[axis]);
-  return append(origin,
-                {find_op("Transpose"), Role::kView, {input}, std::move(dims), {order.begin(), order.end()}});
+  return append(origin, {find_op("Transpose"),
+                         Role::kView,
+                         {input},
+                         std::move(dims),
+                         Parameters(Permutation{{order.begin(), order.end()}})});
 }
 
 ValueId Planning::slice(const std::string& origin, ValueId input, int axis, const Dim& first,
                         const Dim& length) {
   Dims dims = plan.graph.dims(input);
   dims[axis] = length;
-  Dims resolved;
-  for (int i = 0; i < std::ssize(dims); ++i) resolved.insert(resolved.end(), {i == axis ? first : 0, 1});
-  return append(origin, {find_op("Slice"), Role::kView, {input}, std::move(dims), std::move(resolved)});
+  Slicing slicing = Slicing::whole(dims.size());
+  slicing.starts[axis] = first;
+  return append(origin,
+                {find_op("Slice"), Role::kView, {input}, std::move(dims), Parameters(std::move(slicing))});
 }
 
 std::vector<Stage> value_stages(const Planning& planning) {
@@ -53,15 +57,14 @@ std::vector<Stage> value_stages(const Planning& planning) {
 
   const auto is_constant = [](const Dim& dim) { return dim.is_constant(); };
   for (const PlannedNode& node : planning.nodes) {
-    Stage stage =
-        std::all_of(node.resolved.begin(), node.resolved.end(), is_constant) ? Stage::kOnce : Stage::kBind;
+    Stage stage = node.parameters.open_sizes().empty() ? Stage::kOnce : Stage::kBind;
     for (const ValueId input : node.inputs) {
       if (input != kNoValue) stage = std::max(stage, stages[input]);
     }
     for (const ValueId output : node.outputs) {
       const Dims& dims = graph.dims(output);
       if (!std::all_of(dims.begin(), dims.end(), is_constant)) stage = std::max(stage, Stage::kBind);
-      if (is_output[output] || node.op->kind == OpKind::kRandom) stage = Stage::kRun;
+      if (is_output[output] || node.op->is_impure()) stage = Stage::kRun;
     }
     for (const ValueId output : node.outputs) stages[output] = stage;
     // A buffer is written in one stage. The parts of a join are its own once views are resolved.
@@ -84,7 +87,7 @@ Plan make_plan(Graph head, const Target& target, const Shape& hints, const PlanO
     narrow_buffers(planning);
   }
   for (PlannedNode& node : planning.nodes) planning.plan.graph.nodes.push_back(std::move(node));
-  if (options.fusion) pipe_steps(planning.plan, target);
+  if (options.fusion) fuse_producers(planning.plan, target);
   return std::move(planning.plan);
 }
 

@@ -49,7 +49,7 @@ struct Planning {
     Role role;
     std::vector<ValueId> inputs;
     Dims dims;
-    Dims resolved;
+    Parameters parameters;
     ValueId output = kNoValue;
   };
   ValueId append(const std::string& origin, NewNode node);
@@ -69,8 +69,8 @@ void assign_layouts(Planning& planning);
 void resolve_views(Planning& planning);
 // Groups nodes into kernels and orders them.
 void form_steps(Planning& planning);
-// Makes a step the feeder of the next where the target can.
-void pipe_steps(Plan& plan, const Target& target);
+// Makes a step the producer of the next where the target can.
+void fuse_producers(Plan& plan, const Target& target);
 // Puts each step on the device or the host, and adds the transfers between them.
 void place_steps(Planning& planning);
 // Gives the target's storage dtype to the float32 buffers that its products and convolutions lead to. Where

@@ -41,7 +41,7 @@ class Target {
   virtual std::optional<KernelTraits> kernel_for(const Graph& graph, const Node& node) const = 0;
 
   // Whether `second` can compute its input 0, which is all that `first` writes, as it goes.
-  virtual bool can_pipe(const Plan& /*plan*/, const Step& /*first*/, const Step& /*second*/) const {
+  virtual bool can_fuse_producer(const Plan& /*plan*/, const Step& /*first*/, const Step& /*second*/) const {
     return false;
   }
 

@@ -153,7 +153,7 @@ bool CustomBindings::bind(Graph& graph, std::span<const CustomOp> ops, std::vect
       Graph copy = *subgraph;
       if (bind(copy, ops, missing)) node.attributes.set(name, std::make_shared<const Graph>(std::move(copy)));
     }
-    if (node.op->name != kCustomOpName || node.op->rule == bound_rule) continue;
+    if (node.op->kind != OpKind::kCustom || node.op->rule == bound_rule) continue;
     const CustomOp* op = find_custom_op(ops, node.attributes.text("op"));
     if (op == nullptr || !op->compute) {
       missing.push_back(node.attributes.text("op"));

@@ -22,16 +22,16 @@ std::vector<Tensor> evaluate_node(const Node& node, std::span<const Tensor> inpu
     outputs.push_back(Tensor::allocate(graph.dtype(output), evaluate(graph.dims(output), {})));
   }
   const Node& inferred = graph.nodes.back();
-  run_reference(inferred, evaluate(inferred.resolved, {}), inputs, outputs);
+  run_reference(inferred, {}, inputs, outputs);
   return outputs;
 }
 
-void run_reference(const Node& node, std::span<const int64_t> resolved, std::span<const Tensor> inputs,
+void run_reference(const Node& node, std::span<const int64_t> symbols, std::span<const Tensor> inputs,
                    std::span<const Tensor> outputs) {
   if (std::all_of(outputs.begin(), outputs.end(), [](const Tensor& output) { return output.count() == 0; }))
     return;
   try {
-    node.op->reference({node.attributes, resolved, inputs, outputs});
+    node.op->reference({*node.op, node.attributes, node.parameters, symbols, inputs, outputs});
   } catch (const Error& error) {
     fail(error.code(), "{}: {}", node_label(node), error.what());
   }

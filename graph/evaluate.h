@@ -12,7 +12,7 @@ namespace npurt {
 std::vector<Tensor> evaluate_node(const Node& node, std::span<const Tensor> inputs);
 
 // Calls the reference unless every output is empty, and adds the node to any error.
-void run_reference(const Node& node, std::span<const int64_t> resolved, std::span<const Tensor> inputs,
+void run_reference(const Node& node, std::span<const int64_t> symbols, std::span<const Tensor> inputs,
                    std::span<const Tensor> outputs);
 
 }  // namespace npurt

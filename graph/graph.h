@@ -9,6 +9,7 @@
 #include "formats/stored_tensor.h"
 #include "graph/attributes.h"
 #include "graph/dim.h"
+#include "graph/parameters.h"
 
 namespace npurt {
 
@@ -36,11 +37,11 @@ struct Node {
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
   Attributes attributes;
-  // What the shape rule worked out on the way (wrapped axes, clamped starts, automatic padding), so
-  // that no reference or kernel derives it again. Each op documents its own. Never saved.
-  Dims resolved;
+  Parameters parameters;  // From its rule.
 
   ValueId input(size_t index) const { return index < inputs.size() ? inputs[index] : kNoValue; }
+  // Of an op that works along one axis.
+  int axis() const { return static_cast<int>(parameters.as<Axis>().axis); }
 };
 
 struct DeclaredDim {

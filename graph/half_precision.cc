@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "formats/element.h"
-#include "graph/built_ops.h"
 #include "graph/op_def.h"
 
 namespace npurt {
@@ -36,21 +35,9 @@ Tensor to_float32(const StoredTensor& stored) {
 Attributes nominal_cast(DType to) { return {{"to", static_cast<int64_t>(to)}, {"saturate", int64_t{0}}}; }
 
 bool is_nominal_cast(const Node& node) {
-  if (node.op->name != "Cast" || node.attributes.integer("saturate") != 0) return false;
+  if (!is_cast(node) || node.attributes.integer("saturate") != 0) return false;
   const auto to = static_cast<DType>(node.attributes.integer("to"));
   return !is_float(to) || dtype_bits(to) > 8;
-}
-
-bool moves_elements(const Node& node) {
-  const std::string_view op = node.op->name;
-  if (op.starts_with("Scatter")) return node.attributes.text("reduction") == "none";
-  return node.op->kind == OpKind::kReshape || op.starts_with("Gather") ||
-         has_word("Concat Expand Expect Pad Slice Tile Transpose", op);
-}
-
-bool reads_stored_bits(const Node& node) {
-  return node.op->kind == OpKind::kControl ||
-         has_word("BitCast Custom QuantGather QuantMatMul", node.op->name);
 }
 
 }  // namespace npurt

@@ -2,12 +2,14 @@
 //
 // They are types for storage. Ops on them compute in float32, and hand their results on without rounding. A
 // number is rounded only at a port, in a Cast to a half type, and where it is appended to stored numbers that
-// leave through a port, as in a cache. fusion/widen_halves.h spells this out when a model is loaded.
+// leave through a port, as in a cache. fusion/rewrites/widen_halves.h spells this out when a model is loaded.
 #pragma once
 
 #include "graph/graph.h"
 
 namespace npurt {
+
+inline constexpr double kLargestFloat16 = 65504;
 
 inline bool is_half(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
 
@@ -19,10 +21,5 @@ Tensor to_float32(const StoredTensor& stored);
 // saturate = 0, which otherwise matters only to 8-bit floats.
 Attributes nominal_cast(DType to);
 bool is_nominal_cast(const Node& node);
-
-// Whether each float that the node gives is one that it was given, as in a view, a join or a gather.
-bool moves_elements(const Node& node);
-// Whether the node takes its half operands as they are stored, through the ports of a subgraph or as bits.
-bool reads_stored_bits(const Node& node);
 
 }  // namespace npurt

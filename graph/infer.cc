@@ -32,7 +32,7 @@ void check_sizes(const Dims& dims, ShapeEnv& env) {
 }  // namespace
 
 Inference infer_node(Graph& graph, Node& node, ShapeEnv& env) {
-  node.resolved.clear();
+  node.parameters = {};
   for (const ValueId output : node.outputs) {
     Value& value = graph.values[output];
     if (node.input(0) != kNoValue) value.dtype = graph.dtype(node.inputs[0]);

@@ -7,7 +7,7 @@
 namespace npurt {
 
 struct Inference {
-  bool complete = true;       // Whether the rule ran to its end, so that Node::resolved is valid.
+  bool complete = true;       // Whether the rule ran to its end, so that the node has its parameters.
   ValueId needed = kNoValue;  // The input whose elements it lacked, if that stopped it.
 };
 

@@ -86,6 +86,25 @@ Dims RuleContext::broadcast(const Dims& a, const Dims& b) const {
   return result;
 }
 
+int OpDef::first_weight() const {
+  const auto found = std::ranges::find(roles, InputRole::kWeight);
+  return found == roles.end() ? -1 : static_cast<int>(found - roles.begin());
+}
+
+bool moves_elements(const Node& node) {
+  const OpDef& op = *node.op;
+  if (op.element_use != ElementUse::kMoved)
+    return op.is_view() || op.kind == OpKind::kConcat || op.kind == OpKind::kGather;
+  return node.attributes.find("reduction") == nullptr || node.attributes.text("reduction") == "none";
+}
+
+void drop_parameter_inputs(Node& node) {
+  for (size_t input = 0; input < node.inputs.size(); ++input) {
+    if (node.op->role(input) == InputRole::kParameter) node.inputs[input] = kNoValue;
+  }
+  while (!node.inputs.empty() && node.inputs.back() == kNoValue) node.inputs.pop_back();
+}
+
 void complete_node(Node& node) {
   const OpDef& op = *node.op;
   while (!node.inputs.empty() && node.inputs.back() == kNoValue) node.inputs.pop_back();

@@ -2,7 +2,7 @@
 
 #include "graph/builder.h"
 #include "graph/op_def.h"
-#include "graph/ops/quantized.h"
+#include "graph/ops/quantized/quantized.h"
 #include "graph/subgraphs.h"
 
 namespace npurt {
@@ -23,9 +23,9 @@ Shape group_of(const Graph& graph, const Node& node) {
   builder.add("QuantGather", {builder.integers({}), copy(kB), copy(kBScale)},
               {{"group_sizes", node.attributes.integer("group_sizes")}});
   Shape group = graph.values[node.inputs[kB]].constant->desc.base_sizes;
-  for (const int axis : {kBGroupDepth, kBGroupColumns}) {
-    if (const Dim& length = alone.nodes.back().resolved[axis]; length != 0) group[axis] = length.constant();
-  }
+  const Group& shared = alone.nodes.back().parameters.as<ScaleGroups>().b;
+  if (shared.rows != 0) group[0] = shared.rows.constant();
+  if (shared.columns != 0) group[1] = shared.columns.constant();
   return group;
 }
 

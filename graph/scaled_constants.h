@@ -1,4 +1,4 @@
-// Which constants are quantised, and by which others, as the nodes that read them say.
+// Which constants are quantized, and by which others, as the nodes that read them say.
 #pragma once
 
 #include <unordered_map>

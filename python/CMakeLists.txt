@@ -23,6 +23,7 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/npurt)
 
 # The whole runtime is linked in, as the module needs more than the C API.
 file(GLOB sources CONFIGURE_DEPENDS native/*.cc)
+npurt_sources(sources ${sources})
 nanobind_add_module(npurt_python NB_SUPPRESS_WARNINGS NOSTRIP NB_DOMAIN npurt ${sources})
 target_link_libraries(npurt_python PRIVATE npurt_apps Python::NumPy)
 target_link_options(npurt_python PRIVATE LINKER:--exclude-libs,ALL)

@@ -1,22 +1,22 @@
 find_package(FlatBuffers REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
-npurt_layer(runtime USES backends importers LINKS flatbuffers::flatbuffers)
-npurt_cold(model_file_reader.cc model_file_writer.cc state_flow.cc state_ports.cc)
+set_source_files_properties(c_api/version.cc PROPERTIES COMPILE_DEFINITIONS NPURT_VERSION_TEXT="${PROJECT_VERSION}")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_source_files_properties(file/xxh3_avx2.cc PROPERTIES COMPILE_OPTIONS -mavx2 SKIP_PRECOMPILE_HEADERS ON)
+endif()
+if(NOT NPURT_IMPORTER)
+  set_source_files_properties(load.cc PROPERTIES COMPILE_DEFINITIONS NPURT_NO_IMPORTER)
+endif()
+npurt_layer(runtime USES backends importers LINKS flatbuffers::flatbuffers COLD file report)
 
 set(schema ${PROJECT_SOURCE_DIR}/models/npurt.fbs)
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 add_custom_command(OUTPUT ${generated}/npurt_generated.h DEPENDS ${schema}
                    COMMAND flatbuffers::flatc --cpp --scoped-enums -o ${generated} ${schema})
-target_sources(npurt_runtime PRIVATE ${generated}/npurt_generated.h)
+add_custom_target(npurt_schema DEPENDS ${generated}/npurt_generated.h)
+add_dependencies(npurt_runtime npurt_schema)
 target_include_directories(npurt_runtime SYSTEM PRIVATE ${generated} ${XXHASH_INCLUDE_DIR})
-set_source_files_properties(c_api/version.cc PROPERTIES COMPILE_DEFINITIONS NPURT_VERSION_TEXT="${PROJECT_VERSION}")
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set_source_files_properties(xxh3_avx2.cc PROPERTIES COMPILE_OPTIONS -mavx2 SKIP_PRECOMPILE_HEADERS ON)
-endif()
-if(NOT NPURT_IMPORTER)
-  set_source_files_properties(load.cc PROPERTIES COMPILE_DEFINITIONS NPURT_NO_IMPORTER)
-endif()
 
 # The ABI only grows, so the soname's number stays 1 whatever the release's is.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/c_api/exports.map)

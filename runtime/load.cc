@@ -4,10 +4,10 @@
 
 #include "base/aligned_buffer.h"
 #include "base/error.h"
-#include "fusion/rewrite.h"
-#include "fusion/weight_layouts.h"
+#include "fusion/layout/weight_layouts.h"
+#include "fusion/rewrites/rewrite.h"
 #include "graph/subgraphs.h"
-#include "runtime/model_file.h"
+#include "runtime/file/model_file.h"
 
 namespace npurt {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "base/function_ref.h"
 #include "importers/onnx/import.h"
+#include "runtime/file/model_file.h"
 #include "runtime/model.h"
-#include "runtime/model_file.h"
 
 namespace npurt {
 

@@ -1,17 +1,16 @@
 #include "runtime/model.h"
 
-#include <unistd.h>
-
 #include "backends/make_backend.h"
-#include "runtime/file_watch.h"
-#include "runtime/fingerprint.h"
-#include "runtime/program.h"
+#include "base/os/process.h"
+#include "runtime/file/file_watch.h"
+#include "runtime/plans/program.h"
+#include "runtime/state/fingerprint.h"
 
 namespace npurt {
 
 Model::Model(Graph graph, const ModelOptions& options, std::vector<Tie> ties,
              std::shared_ptr<const FileWatch> watch)
-    : watch_(std::move(watch)), process_(getpid()) {
+    : watch_(std::move(watch)), process_(process_id()) {
   if (!options.state.empty()) ties = parse_ties(graph, options.state);
   if (!ties.empty()) fingerprint_ = std::make_unique<Fingerprint>(graph);
   ties_ = ties;
@@ -35,7 +34,7 @@ Model::~Model() = default;
 
 const Graph& Model::graph() const { return program_->graph(); }
 
-bool Model::is_stranded() const { return program_->device() != nullptr && process_ != getpid(); }
+bool Model::is_stranded() const { return program_->device() != nullptr && process_ != process_id(); }
 
 void Model::check_file() const {
   if (watch_) watch_->check();

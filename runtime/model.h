@@ -8,7 +8,7 @@
 #include "backends/precision.h"
 #include "base/log.h"
 #include "graph/custom_op.h"
-#include "runtime/state_ports.h"
+#include "runtime/state/state_ports.h"
 
 namespace npurt {
 

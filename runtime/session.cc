@@ -1,16 +1,16 @@
 #include "runtime/session.h"
 
 #include <algorithm>
-#include <random>
 #include <utility>
 
 #include "base/current.h"
 #include "base/error.h"
+#include "base/os/process.h"
 #include "base/overlap.h"
-#include "graph/ops/random.h"
-#include "runtime/device_link.h"
-#include "runtime/executor.h"
-#include "runtime/state_store.h"
+#include "graph/ops/tensor/random.h"
+#include "runtime/execute/device_link.h"
+#include "runtime/execute/executor.h"
+#include "runtime/state/state_store.h"
 
 namespace npurt {
 namespace {
@@ -94,7 +94,7 @@ struct Session::State {
   }
 
   std::shared_ptr<const Model> model;
-  Workbench bench;
+  ExecutionContext bench;
   std::optional<Executor> executor;  // Never empty.
   StateStore states;
   std::vector<Tensor> inputs;  // The states, then the given ones.
@@ -120,12 +120,7 @@ void Session::keep_on_device(size_t index, bool keeps) {
 }
 
 void Session::set_seed(std::optional<uint64_t> seed) {
-  if (seed) {
-    state_->seed = {*seed};
-  } else {
-    std::random_device entropy;
-    state_->seed = {.seed = std::uniform_int_distribution<uint64_t>()(entropy), .is_drawn = true};
-  }
+  state_->seed = {.seed = seed ? *seed : draw_seed(), .is_drawn = !seed};
 }
 
 bool Session::prepare(std::span<const Tensor> inputs) {
@@ -162,7 +157,7 @@ void Session::trim(FunctionRef<bool(std::span<const std::byte>)> is_needed) {
 }
 
 std::vector<KernelReport> Session::profile(std::span<const Tensor> inputs) {
-  Workbench& bench = state_->bench;
+  ExecutionContext& bench = state_->bench;
   bench.profile.emplace();
   bench.profile_start = std::chrono::steady_clock::now();
   try {

@@ -8,7 +8,7 @@
 
 #include "base/thread_pool.h"
 #include "runtime/model.h"
-#include "runtime/step_report.h"
+#include "runtime/report/step_report.h"
 
 namespace npurt {
 

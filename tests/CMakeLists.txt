@@ -11,7 +11,8 @@ target_compile_definitions(test_settings INTERFACE DOCTEST_CONFIG_SUPER_FAST_ASS
 # Builds graphs and checks their results, for the tests of several layers.
 set(case_sources fusion/rewrite_case.cc runtime/model_case.cc runtime/small_nets.cc runtime/traced_graph.cc)
 list(TRANSFORM case_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
-add_library(test_cases STATIC ${case_sources})
+npurt_sources(cases ${case_sources})
+add_library(test_cases STATIC ${cases})
 target_link_libraries(test_cases PUBLIC npurt_runtime PRIVATE test_settings doctest::doctest)
 
 # One test program for each layer, from the folder of the same name.
@@ -19,6 +20,7 @@ add_custom_target(layer_tests)
 function(npurt_layer_test layer)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cc)
   list(REMOVE_ITEM sources ${case_sources})
+  npurt_sources(sources ${sources})
   add_executable(${layer}_test ${sources})
   target_link_libraries(${layer}_test PRIVATE test_main test_settings npurt_${layer} ${ARGN})
   add_test(NAME ${layer} COMMAND ${layer}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

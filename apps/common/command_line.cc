@@ -6,13 +6,13 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <csignal>
 #include <cstdio>
 #include <limits>
 
 #include "apps/common/printable.h"
 #include "apps/common/version.h"
 #include "base/error.h"
+#include "base/os/process.h"
 
 namespace npurt {
 namespace {
@@ -182,8 +182,7 @@ int CommandLine::run(int argc, char** argv, FunctionRef<bool()> body) {
   const auto complain = [&](std::string_view message) {
     std::fputs(fmt::format("{}: {}\n", app_->get_name(), printable_lines(message)).c_str(), stderr);
   };
-  // A limit on file sizes is then an error like a full disk.
-  std::signal(SIGXFSZ, SIG_IGN);
+  survive_file_size_limit();
   try {
     app_->parse(argc, argv);
     const bool succeeded = body();

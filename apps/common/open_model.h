@@ -4,8 +4,8 @@
 #include <string>
 
 #include "apps/common/command_line.h"
+#include "runtime/file/model_file.h"
 #include "runtime/load.h"
-#include "runtime/model_file.h"
 
 namespace npurt {
 

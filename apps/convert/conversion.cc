@@ -9,12 +9,12 @@
 #include "apps/common/output_path.h"
 #include "apps/common/sample_folder.h"
 #include "apps/inspect/inspection.h"
-#include "base/atomic_file.h"
 #include "base/error.h"
+#include "base/os/atomic_file.h"
 #include "convert/calibrate.h"
 #include "graph/infer.h"
+#include "runtime/file/model_file.h"
 #include "runtime/load.h"
-#include "runtime/model_file.h"
 
 namespace npurt {
 namespace {

@@ -18,7 +18,7 @@ struct ConversionReport {
   int64_t weight_bytes = 0;
   int64_t original_weight_bytes = 0;
   std::vector<LayerReport> layers;
-  std::optional<ErrorReport> error;  // Where some layer was quantised.
+  std::optional<ErrorReport> error;  // Where some layer was quantized.
 };
 
 // Empty where the result gives no cause for concern.

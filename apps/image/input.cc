@@ -7,12 +7,11 @@
 #include "apps/image/picture.h"
 #include "base/error.h"
 #include "formats/element.h"
-#include "graph/ops/resize_map.h"
+#include "graph/ops/nn/resize_map.h"
 
 namespace npurt {
 namespace {
 
-constexpr auto kInvalid = ErrorCode::kInvalidArgument;
 constexpr int64_t kOpen = -1;
 
 struct Extent {

@@ -7,7 +7,7 @@
 #include "apps/common/printable.h"
 #include "graph/infer.h"
 #include "graph/op_def.h"
-#include "runtime/describe_step.h"
+#include "runtime/report/describe_step.h"
 
 namespace npurt {
 namespace {

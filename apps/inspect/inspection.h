@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/model_file.h"
-#include "runtime/step_report.h"
+#include "runtime/file/model_file.h"
+#include "runtime/report/step_report.h"
 
 namespace npurt {
 

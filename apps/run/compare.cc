@@ -5,7 +5,7 @@
 #include "apps/run/difference.h"
 #include "apps/run/dump.h"
 #include "graph/op_def.h"
-#include "runtime/saved_state.h"
+#include "runtime/state/saved_state.h"
 
 namespace npurt {
 namespace {

@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "apps/common/open_model.h"
-#include "runtime/model_file.h"
+#include "runtime/file/model_file.h"
 
 namespace npurt {
 

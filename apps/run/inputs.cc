@@ -11,7 +11,7 @@
 #include "apps/npy.h"
 #include "apps/run/summary.h"
 #include "base/error.h"
-#include "base/mapped_file.h"
+#include "base/os/mapped_file.h"
 #include "formats/element.h"
 #include "importers/onnx/tensor_proto.h"
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/step_report.h"
+#include "runtime/report/step_report.h"
 
 namespace npurt {
 

@@ -6,7 +6,7 @@
 
 #include "apps/run/compare.h"
 #include "apps/run/summary.h"
-#include "runtime/step_report.h"
+#include "runtime/report/step_report.h"
 
 namespace npurt {
 

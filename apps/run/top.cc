@@ -7,7 +7,7 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "base/mapped_file.h"
+#include "base/os/mapped_file.h"
 #include "formats/element.h"
 
 namespace npurt {

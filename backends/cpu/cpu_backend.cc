@@ -2,16 +2,17 @@
 
 #include <algorithm>
 
-#include "backends/cpu/byte_kernels.h"
+#include "backends/cpu/attention/rotary.h"
+#include "backends/cpu/conv/winograd.h"
+#include "backends/cpu/gemm/int8_kernels.h"
+#include "backends/cpu/gemm/quantized_weights.h"
 #include "backends/cpu/kernels.h"
-#include "backends/cpu/rotary.h"
-#include "backends/cpu/scaled_weights.h"
-#include "backends/cpu/winograd.h"
 #include "backends/reference/reference_backend.h"
 #include "fusion/dvm/registry.h"
-#include "fusion/weight_layouts.h"
+#include "fusion/layout/weight_layouts.h"
 #include "graph/built_ops.h"
 #include "graph/op_def.h"
+#include "graph/ops/nn/window.h"
 
 namespace npurt::cpu {
 namespace {
@@ -57,12 +58,12 @@ bool moves_whole_bytes(const Graph& graph, const Node& node) {
 }
 
 bool pads_whole_bytes(const Graph& graph, const Node& node) {
-  return dvm::is_addressable(graph.dtype(node.inputs[0])) && !node.resolved.empty();
+  return dvm::is_addressable(graph.dtype(node.inputs[0])) && !graph.dims(node.inputs[0]).empty();
 }
 
 bool pads_no_channels(const Graph& graph, const Node& node) {
-  const size_t rank = node.resolved.size() / 2;
-  return pads_whole_bytes(graph, node) && rank >= 3 && node.resolved[1] == 0 && node.resolved[rank + 1] == 0;
+  const auto& [before, after] = node.parameters.as<Padding>();
+  return pads_whole_bytes(graph, node) && before.size() >= 3 && before[1] == 0 && after[1] == 0;
 }
 
 // Whether an epilogue's only store is dense in the order of the result.
@@ -95,8 +96,8 @@ constexpr KernelTraits on_blocks(std::string_view name, Input input = Input::kBl
   return {.name = name, .strided_batch = true, .input = input, .blocked_output = true, .epilogue = true};
 }
 
-constexpr KernelTraits kByteMatMul{.name = "int8_matmul", .epilogue = true};
-constexpr KernelTraits kBytePool{
+constexpr KernelTraits kInt8MatMul{.name = "int8_matmul", .epilogue = true};
+constexpr KernelTraits kInt8Pool{
     .name = "int8_pool", .strided_batch = true, .input = Input::kBlocked, .blocked_output = true};
 constexpr KernelTraits kRecurrence{.name = "recurrence", .strided_inputs = true};
 
@@ -112,24 +113,24 @@ consteval auto only_built(auto entries) {
 constexpr std::array kEntries = only_built(std::array{
     Entry{"MatMul", is_f32, on_strides("matmul"), bind_matmul, kTwins},
     Entry{"GroupedMatMul", takes_grouped_matmul, {.name = "grouped_matmul"}, bind_grouped_matmul},
-    Entry{"IntegerMatMul", takes_byte_matmul, kByteMatMul, bind_byte_matmul},
-    Entry{"QuantMatMul", takes_byte_matmul, kByteMatMul, bind_byte_matmul},
+    Entry{"IntegerMatMul", takes_int8_matmul, kInt8MatMul, bind_int8_matmul},
+    Entry{"QuantMatMul", takes_int8_matmul, kInt8MatMul, bind_int8_matmul},
     Entry{"QuantMatMul",
-          takes_scaled_matmul,
+          takes_weight_only_matmul,
           {.name = "scaled_matmul", .epilogue = true},
-          bind_scaled_matmul,
+          bind_weight_only_matmul,
           kTwins},
-    Entry{"QuantGather", ScaledWeights::takes, {.name = "scaled_gather"}, bind_scaled_gather},
+    Entry{"QuantGather", QuantizedWeights::takes, {.name = "scaled_gather"}, bind_quantized_gather},
     Entry{"Attention", is_f32, on_strides("attention"), bind_attention, kTwins},
     Entry{"Rotary", is_f32, on_strides("rotary"), bind_rotary},
     Entry{"Conv", is_depthwise, on_blocks("depthwise"), bind_window, kTwins},
     Entry{"Conv", has_few_channels, on_blocks("conv", Input::kEither), bind_conv, kTwins},
     Entry{"Conv", is_image_op, on_blocks("conv"), bind_conv, kTwins},
-    Entry{"IntegerConv", takes_byte_conv, on_blocks("int8_conv"), bind_byte_conv},
+    Entry{"IntegerConv", takes_int8_conv, on_blocks("int8_conv"), bind_int8_conv},
     Entry{"ConvTranspose", is_ungrouped, on_blocks("conv_transpose", Input::kEither), bind_conv_transpose},
     Entry{"ConvTranspose", is_narrowly_grouped, on_blocks("conv_transpose"), bind_conv_transpose},
     Entry{"MaxPool", is_image_op, on_blocks("pool"), bind_window, kTwins},
-    Entry{"MaxPool", takes_byte_pool, kBytePool, bind_byte_pool},
+    Entry{"MaxPool", takes_int8_pool, kInt8Pool, bind_int8_pool},
     Entry{"AveragePool", is_image_op, on_blocks("pool"), bind_window, kTwins},
     Entry{"Gather", moves_whole_bytes, {.name = "gather"}, bind_gather},
     Entry{"Pad", pads_no_channels, {.name = "pad", .input = Input::kAsOutput}, bind_pad},
@@ -173,11 +174,11 @@ std::optional<KernelTraits> CpuBackend::kernel_for(const Graph& graph, const Nod
 
 // A pointwise convolution that widens, and then a two-dimensional depthwise one. A narrowing one would read
 // its larger input again for each block of channels.
-bool CpuBackend::can_pipe(const Plan& plan, const Step& first, const Step& second) const {
+bool CpuBackend::can_fuse_producer(const Plan& plan, const Step& first, const Step& second) const {
   if (first.kernel != "conv" || second.kernel != "depthwise") return false;
   const Node& pointwise = plan.graph.nodes[first.node];
   const Dims& result = plan.base_dims(pointwise.outputs[0]);
-  return pointwise.resolved == Dims{1, 1, 1, 1, 1, 1, 0, 0, 0, 0} &&
+  return pointwise.parameters.equals(WindowDims{{1, 1}, {1, 1}, {1, 1}, {0, 0}, {0, 0}}) &&
          pointwise.attributes.integer("group") == 1 &&
          result[1].constant() >= plan.base_dims(pointwise.inputs[0])[1].constant() &&
          stores_in_order(*first.program) && second.inputs[0].offset == 0 && is_dense(second.inputs[0]) &&

@@ -5,26 +5,26 @@
 #include <optional>
 
 #include "backends/backend.h"
-#include "backends/cpu/filter_survey.h"
+#include "backends/cpu/conv/filter_analysis.h"
+#include "backends/cpu/gemm/saturation_analysis.h"
 #include "backends/cpu/vm/schedule.h"
 #include "backends/cpu/walk.h"
-#include "backends/cpu/weight_survey.h"
 
 namespace npurt::cpu {
 
 struct PreparedStep {
   PreparedStep(const Plan& plan, const Step& step, Isa isa) : plan(plan), step(step), isa(isa) {
     if (step.program) schedule.emplace(*step.program, isa);
-    if (step.feeder) feeder = std::make_unique<PreparedStep>(plan, *step.feeder, isa);
+    if (step.producer) producer = std::make_unique<PreparedStep>(plan, *step.producer, isa);
   }
 
   const Plan& plan;
   const Step& step;
   Isa isa;
   std::optional<Schedule> schedule;
-  std::unique_ptr<PreparedStep> feeder;
-  mutable SharedSurvey weights;
-  mutable SharedFilterSurvey filters;
+  std::unique_ptr<PreparedStep> producer;
+  mutable SharedSaturationAnalysis weights;
+  mutable SharedFilterAnalysis filters;
 
   const Node& node() const { return plan.graph.nodes[step.node]; }
   bool is_blocked(size_t input) const { return plan.blocked.contains(node().inputs[input]); }

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/isa.h"
-#include "fusion/access.h"
+#include "fusion/layout/access.h"
 
 namespace npurt::cpu {
 

@@ -8,7 +8,7 @@
 #include "backends/cuda/status.h"
 #include "backends/cuda/step_launches.h"
 #include "graph/op_def.h"
-#include "graph/ops/attention.h"
+#include "graph/ops/nn/attention.h"
 
 namespace npurt::cuda {
 namespace {

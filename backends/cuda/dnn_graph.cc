@@ -11,7 +11,8 @@ namespace {
 constexpr int64_t kMaxWorkspace = int64_t{1} << 30;
 
 const SharedLibrary& library() {
-  static const SharedLibrary opened(fmt::format("libcudnn.so.{}", CUDNN_MAJOR));
+  static const SharedLibrary opened(fmt::format("libcudnn.so.{}", CUDNN_MAJOR),
+                                    SharedLibrary::Linking::kLazy);
   return opened;
 }
 #define CUDNN(function) NPURT_IMPORT(library(), function)

@@ -4,7 +4,7 @@
 #include "backends/cuda/status.h"
 #include "backends/cuda/step_launches.h"
 #include "graph/op_def.h"
-#include "graph/ops/indexing.h"
+#include "graph/ops/tensor/indexing.h"
 
 namespace npurt::cuda {
 namespace {
@@ -51,7 +51,7 @@ void bind_gather(StepLaunches& step) {
                         .wraps_negative_indices = wraps_negative_indices(step.node().attributes),
                         .fault = step.queue().fault()};
   problem.slice_bytes =
-      byte_size(data.place.dtype, pick(problem, data.sizes, indices.sizes, step.resolved()[0]));
+      byte_size(data.place.dtype, pick(problem, data.sizes, indices.sizes, step.node().axis()));
   step.add([=, label = node_label(step.node()), result = step.node().outputs[0]](const RunContext& context,
                                                                                  CudaQueue& queue) mutable {
     problem.data = as_chars(data.place.start(context));

@@ -14,7 +14,8 @@ namespace {
 constexpr uint64_t kMaxWorkspace = uint64_t{32} << 20;
 
 const SharedLibrary& library() {
-  static const SharedLibrary opened(fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR));
+  static const SharedLibrary opened(fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR),
+                                    SharedLibrary::Linking::kLazy);
   return opened;
 }
 #define CUBLAS(function) NPURT_IMPORT(library(), function)

@@ -1,7 +1,6 @@
 #include "backends/cuda/specialiser.h"
 
 #include <nvrtc.h>
-#include <unistd.h>
 
 #include <array>
 #include <cstdlib>
@@ -12,6 +11,7 @@
 
 #include "backends/cuda/shared_library.h"
 #include "backends/cuda/status.h"
+#include "base/os/process.h"
 
 namespace npurt::cuda {
 namespace {
@@ -48,7 +48,8 @@ extern "C" __global__ void __launch_bounds__(kMaxThreads) specialised(const __gr
 )";
 
 const SharedLibrary& nvrtc() {
-  static const SharedLibrary library(fmt::format("libnvrtc.so.{}", CUDART_VERSION / 1000));
+  static const SharedLibrary library(fmt::format("libnvrtc.so.{}", CUDART_VERSION / 1000),
+                                     SharedLibrary::Linking::kLazy);
   return library;
 }
 #define NVRTC(function) NPURT_IMPORT(nvrtc(), function)
@@ -169,7 +170,7 @@ class KernelCache {
 
   void stop_building() {
     // A forked child may have the lock, without the thread that would release it.
-    if (getpid() != process_) return;
+    if (process_id() != process_) return;
     is_exiting_ = true;
     const std::lock_guard lock(building_);
   }
@@ -183,7 +184,7 @@ class KernelCache {
   int64_t builds_ = 0;
   std::atomic<bool> is_exiting_ = false;
   std::atomic<bool> is_guarded_ = false;
-  const pid_t process_ = getpid();
+  const int process_ = process_id();
 };
 
 }  // namespace
@@ -220,8 +221,7 @@ std::string compile_to_cubin(const std::string& source, int capability) {
 }
 
 Specialiser::Specialiser(int gpu, int capability) : gpu_(gpu), capability_(capability) {
-  const char* mode = std::getenv("NPURT_CUDA_SPECIALISE");
-  mode_ = mode != nullptr ? mode : "";
+  mode_ = environment_variable("NPURT_CUDA_SPECIALISE");
   if (!mode_.empty() && mode_ != "never" && mode_ != "at_once")
     fail(ErrorCode::kInvalidArgument, "NPURT_CUDA_SPECIALISE is '{}'; it takes 'never' or 'at_once'", mode_);
   KernelCache::get().guard_exit();

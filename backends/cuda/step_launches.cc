@@ -1,7 +1,7 @@
 #include "backends/cuda/step_launches.h"
 
 #include "backends/cuda/status.h"
-#include "fusion/half_products.h"
+#include "fusion/placement/half_products.h"
 
 namespace npurt::cuda {
 namespace {

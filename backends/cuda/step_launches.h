@@ -6,6 +6,7 @@
 
 #include "backends/cuda/cuda_queue.h"
 #include "backends/simt/split_epilogue.h"
+#include "graph/ops/nn/window.h"
 
 namespace npurt::cuda {
 
@@ -24,7 +25,7 @@ class StepLaunches : public BoundKernel {
   // The rest is for binding.
   CudaQueue& queue() const { return queue_; }
   const Node& node() const { return plan_.graph.nodes[step_.node]; }
-  Shape resolved() const { return evaluate(node().resolved, symbols_); }
+  Window window() const { return read_window(node().parameters, symbols_); }
   Operand input(size_t index) const { return simt::bind_input(plan_, step_, index, symbols_); }
   Shape result_sizes() const { return evaluate(plan_.graph.dims(node().outputs[0]), symbols_); }
   simt::BoundProgram program() const { return simt::bind_program(plan_, step_, symbols_); }

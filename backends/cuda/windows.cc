@@ -1,5 +1,5 @@
 // Convolutions, through cuDNN where it has an engine, and pools. Images and weights have their channels last.
-#include "graph/ops/window.h"
+#include "graph/ops/nn/window.h"
 
 #include "backends/cuda/nan_probe.h"
 #include "backends/cuda/status.h"
@@ -187,12 +187,9 @@ class ConvolutionAdder {
       : step_(step),
         input_(step.make_dense(step.input(0), dtype)),
         weights_(step.make_dense(step.input(1), dtype)),
-        conv_{dtype,
-              input_.sizes,
-              weights_.sizes,
-              step.result_sizes(),
-              read_window(step.resolved()),
-              step.node().op->name == "ConvTranspose"},
+        conv_{dtype,          input_.sizes,
+              weights_.sizes, step.result_sizes(),
+              step.window(),  step.node().op->kind == OpKind::kConvTranspose},
         allows_tf32_(allows_tf32) {
     step.flops = 2 * element_count(conv_.is_transposed ? conv_.input : conv_.result) *
                  (element_count(conv_.weights) / conv_.weights[0]);
@@ -289,7 +286,7 @@ void bind_pool(StepLaunches& step) {
                                                      : (node.attributes.integer("count_include_pad") != 0
                                                             ? Pooling::kAverageWithPadding
                                                             : Pooling::kAverage);
-  WindowProblem problem = window_problem(read_window(step.resolved()), input, step.result_sizes());
+  WindowProblem problem = window_problem(step.window(), input, step.result_sizes());
   step.add_with_epilogue({input.place.dtype}, [&](const simt::SplitEpilogue& split) {
     step.add([=, target = split.target.place](const RunContext& context, CudaQueue& queue) mutable {
       problem.input = as_chars(input.place.start(context));

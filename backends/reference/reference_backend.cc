@@ -8,7 +8,7 @@ namespace {
 class BoundReference : public BoundKernel {
  public:
   BoundReference(const Graph& graph, const Step& step, std::span<const int64_t> symbols)
-      : step_(step), node_(graph.nodes[step.node]), resolved_(evaluate(node_.resolved, symbols)) {
+      : step_(step), node_(graph.nodes[step.node]), symbols_(symbols.begin(), symbols.end()) {
     const auto tensor = [&](ValueId value) {
       return value == kNoValue ? Tensor{} : Tensor{graph.dtype(value), evaluate(graph.dims(value), symbols)};
     };
@@ -30,13 +30,13 @@ class BoundReference : public BoundKernel {
       const std::span<std::byte> bytes = outputs_[i].bytes();
       if (dtype_bits(outputs_[i].dtype) < 8 && !bytes.empty()) bytes.back() = std::byte{0};
     }
-    run_reference(node_, resolved_, inputs_, outputs_);
+    run_reference(node_, symbols_, inputs_, outputs_);
   }
 
  private:
   const Step& step_;
   const Node& node_;
-  Shape resolved_;
+  Shape symbols_;
   Shape offsets_;
   std::vector<Tensor> inputs_;
   std::vector<Tensor> outputs_;

@@ -29,22 +29,14 @@ constexpr std::array kSpellings{
     Spelling{Opcode::kMinimum, Op::kMin, Op::kIntMin},
     Spelling{Opcode::kNeg, Op::kNeg, Op::kIntNeg},
     Spelling{Opcode::kAbs, Op::kAbs, Op::kIntAbs},
-    Spelling{Opcode::kSqrt, Op::kSqrt},
-    Spelling{Opcode::kReciprocal, Op::kReciprocal},
     Spelling{Opcode::kExp, Op::kExp},
-    Spelling{Opcode::kLog, Op::kLog},
-    Spelling{Opcode::kRound, Op::kRound},
-    Spelling{Opcode::kFloor, Op::kFloor},
-    Spelling{Opcode::kCeil, Op::kCeil},
-    Spelling{Opcode::kTrunc, Op::kTrunc},
     Spelling{Opcode::kSin, Op::kSin},
     Spelling{Opcode::kCos, Op::kCos},
-    Spelling{Opcode::kSigmoid, Op::kSigmoid},
-    Spelling{Opcode::kTanh, Op::kTanh},
-    Spelling{Opcode::kErf, Op::kErf},
-    Spelling{Opcode::kGelu, Op::kGelu},
-    Spelling{Opcode::kGeluTanh, Op::kGeluTanh},
-    Spelling{Opcode::kSilu, Op::kSilu},
+// clang-format off
+#define NPURT_ROW(Name, name) Spelling{Opcode::k##Name, Op::k##Name},
+    NPURT_DVM_FUNCTIONS(NPURT_ROW)
+#undef NPURT_ROW
+    // clang-format on
     Spelling{Opcode::kLess, Op::kLess, Op::kIntLess},
     Spelling{Opcode::kLessEqual, Op::kLessEqual, Op::kIntLessEqual},
     Spelling{Opcode::kGreater, Op::kLess, Op::kIntLess, true},

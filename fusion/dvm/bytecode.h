@@ -12,6 +12,7 @@
 #include <string_view>
 #include <vector>
 
+#include "fusion/dvm/functions.h"
 #include "graph/graph.h"
 
 namespace npurt::dvm {
@@ -32,22 +33,14 @@ enum class Opcode : uint8_t {
   kMinimum,
   kNeg,
   kAbs,
-  kSqrt,
-  kReciprocal,
   kExp,
-  kLog,
-  kRound,
-  kFloor,
-  kCeil,
-  kTrunc,
   kSin,
   kCos,
-  kSigmoid,
-  kTanh,
-  kErf,
-  kGelu,
-  kGeluTanh,
-  kSilu,
+// clang-format off
+#define NPURT_ROW(Name, name) k##Name,
+  NPURT_DVM_FUNCTIONS(NPURT_ROW)
+#undef NPURT_ROW
+  // clang-format on
   kLess,
   kLessEqual,
   kGreater,

@@ -41,22 +41,14 @@ constexpr std::array kEntries{
     Entry{"Min", kNumbers, Opcode::kMinimum, "minimum"},
     Entry{"Neg", kNumbers, Opcode::kNeg, "neg"},
     Entry{"Abs", kNumbers, Opcode::kAbs, "abs"},
-    Entry{"Sqrt", kFloats, Opcode::kSqrt, "sqrt"},
-    Entry{"Reciprocal", kFloats, Opcode::kReciprocal, "reciprocal"},
     Entry{"Exp", kFloats, Opcode::kExp, "exp"},
-    Entry{"Log", kFloats, Opcode::kLog, "log"},
-    Entry{"Round", kFloats, Opcode::kRound, "round"},
-    Entry{"Floor", kFloats, Opcode::kFloor, "floor"},
-    Entry{"Ceil", kFloats, Opcode::kCeil, "ceil"},
-    Entry{"Trunc", kFloats, Opcode::kTrunc, "trunc"},
     Entry{"Sin", kFloats, Opcode::kSin, "sin"},
     Entry{"Cos", kFloats, Opcode::kCos, "cos"},
-    Entry{"Sigmoid", kFloats, Opcode::kSigmoid, "sigmoid"},
-    Entry{"Tanh", kFloats, Opcode::kTanh, "tanh"},
-    Entry{"Erf", kFloats, Opcode::kErf, "erf"},
-    Entry{"Gelu", kFloats, Opcode::kGelu, "gelu"},
-    Entry{"GeluTanh", kFloats, Opcode::kGeluTanh, "gelu_tanh"},
-    Entry{"Silu", kFloats, Opcode::kSilu, "silu"},
+// clang-format off
+#define NPURT_ROW(Name, name) Entry{#Name, kFloats, Opcode::k##Name, #name},
+    NPURT_DVM_FUNCTIONS(NPURT_ROW)
+#undef NPURT_ROW
+    // clang-format on
     Entry{"Less", kNumbers, Opcode::kLess, "less"},
     Entry{"LessOrEqual", kNumbers, Opcode::kLessEqual, "less_equal"},
     Entry{"Greater", kNumbers, Opcode::kGreater, "greater"},
@@ -89,7 +81,7 @@ const Entry* find_entry(const Node& node) {
 // Models square with an integer exponent, which kFull holds as well as a float one.
 bool is_small_whole_exponent(const Graph& graph, const Node& node, size_t input) {
   const Value& value = graph.values[node.inputs[input]];
-  return node.op->name == "Pow" && input == 1 && value.constant && value.contents &&
+  return opcode_of(node) == Opcode::kPow && input == 1 && value.constant && value.contents &&
          value.contents->size() == 1 && (*value.contents)[0].constant() >= -(1 << 24) &&
          (*value.contents)[0].constant() <= (1 << 24);
 }

@@ -103,10 +103,10 @@ class Tracer {
       ref.axes.clear();
       fill_axes(ref, dims, false);
       unify(source.flat(), ref.flat());
-    } else if (view.op->name == "Transpose") {
+    } else if (view.op->kind == OpKind::kTranspose) {
       for (size_t axis = 0; axis < dims.size(); ++axis)
-        ref.axes[axis] = source.axes[view.resolved[axis].constant()];
-    } else if (view.op->name == "Expand") {
+        ref.axes[axis] = source.axes[view.parameters.as<Permutation>().order[axis]];
+    } else if (view.op->kind == OpKind::kExpand) {
       fill_axes(ref, dims, true);
     } else if (!keeps_everything(view)) {
       refusal_ = "it reads only a slice of that result";
@@ -116,10 +116,8 @@ class Tracer {
   }
 
   bool keeps_everything(const Node& slice) const {
-    for (size_t axis = 0; 2 * axis < slice.resolved.size(); ++axis) {
-      if (slice.resolved[2 * axis] != 0 || slice.resolved[2 * axis + 1] != 1) return false;
-    }
-    return graph_.dims(slice.inputs[0]) == graph_.dims(slice.outputs[0]);
+    const Dims& dims = graph_.dims(slice.inputs[0]);
+    return slice.parameters.equals(Slicing::whole(dims.size())) && dims == graph_.dims(slice.outputs[0]);
   }
 
   // `axes` may have more leading axes than the value.
@@ -151,12 +149,13 @@ class Tracer {
   int load(const Node& node, size_t input, const std::vector<AxisList>& axes) {
     const ValueId value = node.inputs[input];
     const DType dtype = graph_.dtype(value);
+    const bool is_power = opcode_of(node) == Opcode::kPow;
     if (const std::optional<double> number = scalar(value)) {
-      if (node.op->name == "Pow" && input == 1) return full(DType::kF32, *number);
+      if (is_power && input == 1) return full(DType::kF32, *number);
       if (dtype == DType::kF32 || dtype == DType::kI32) return full(dtype, *number);
     }
     const int term = add_transfer({Opcode::kLoad, dtype}, value, axes);
-    return node.op->name == "Pow" && !is_float(dtype) ? cast(term, DType::kF32) : term;
+    return is_power && !is_float(dtype) ? cast(term, DType::kF32) : term;
   }
 
   // The terms of the node's inputs, broadcast to `dims`. Returns the loop axes of `dims`.
@@ -223,9 +222,7 @@ class Tracer {
     Ref ref = operands(node, dims, terms);
     trace_.tensors.push_back(ref.flat());
 
-    Shape axes = evaluate(node.resolved, {});
-    const bool is_norm = node.op->name.ends_with("Norm");
-    while (is_norm && axes.back() + 1 < std::ssize(dims)) axes.push_back(axes.back() + 1);
+    const Shape& axes = node.parameters.as<ReducedAxes>().axes;
     AxisList reduced;
     for (const int64_t axis : axes) {
       reduced.insert(reduced.end(), ref.axes[axis].begin(), ref.axes[axis].end());
@@ -236,7 +233,7 @@ class Tracer {
     const bool is_masked = terms[1] >= 0;
     if (is_masked) terms[0] = mask(terms[0], terms[1], opcode.value_or(Opcode::kReduceMax));
     if (!opcode) {
-      ref.term = is_norm ? normalise(node, terms[0], reduced) : softmax(terms[0], reduced);
+      ref.term = node.op->is_norm() ? normalise(node, terms[0], reduced) : softmax(terms[0], reduced);
       return ref;
     }
     ref.term = is_masked && opcode == Opcode::kReduceMean ? masked_mean(terms[0], reduced, node.inputs[1])
@@ -273,7 +270,7 @@ class Tracer {
 
   // The variance comes from the centred values: E[x^2] - E[x]^2 loses it where the mean is large.
   int normalise(const Node& node, int x, const AxisList& axes) {
-    if (node.op->name == "LayerNorm") x = apply(Opcode::kSub, x, reduce(Opcode::kReduceMean, x, axes));
+    if (node.op->kind == OpKind::kLayerNorm) x = apply(Opcode::kSub, x, reduce(Opcode::kReduceMean, x, axes));
     const int variance = reduce(Opcode::kReduceMean, apply(Opcode::kMul, x, x), axes);
     const int shifted = apply(Opcode::kAdd, variance, full(DType::kF32, node.attributes.real("epsilon")));
     return apply(Opcode::kMul, x, apply(Opcode::kReciprocal, apply(Opcode::kSqrt, shifted)));

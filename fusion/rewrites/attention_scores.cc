@@ -12,7 +12,7 @@ namespace {
 constexpr size_t kMaxStages = 8;
 
 // A node on the way from the product to Softmax, and the operand through which the scores enter it.
-struct Stage {
+struct ScoreStage {
   const Node* node;
   int entry;
 };
@@ -45,7 +45,7 @@ std::optional<int64_t> diagonal_of(const Rewriter& r, ValueId condition, bool se
 
 // A Where discards a score that is NaN or infinite, and adding -inf does not. So only two kinds are taken: a
 // causal one, which Attention applies last, and one that hides whole keys, which can be zeroed beforehand.
-bool take_where(const Rewriter& r, const Stage& stage, AttentionScores& scores) {
+bool take_where(const Rewriter& r, const ScoreStage& stage, AttentionScores& scores) {
   const ValueId condition = stage.node->inputs[0];
   const ValueId entering = stage.node->inputs[stage.entry];
   const ValueId fill = stage.node->inputs[3 - stage.entry];
@@ -61,7 +61,7 @@ bool take_where(const Rewriter& r, const Stage& stage, AttentionScores& scores) 
 
 // `stages` run from Softmax back to `product`.
 std::optional<AttentionScores> interpret(const Rewriter& r, const Node& product,
-                                         std::span<const Stage> stages, ValueId probabilities) {
+                                         std::span<const ScoreStage> stages, ValueId probabilities) {
   const ValueId raw = product.outputs[0];
   AttentionScores scores{&product};
   std::optional<Dims> regrouped;
@@ -90,7 +90,7 @@ std::optional<AttentionScores> interpret(const Rewriter& r, const Node& product,
 }
 
 // Either operand of an Add may be the scores, so this searches.
-std::optional<AttentionScores> trace(const Rewriter& r, ValueId id, std::vector<Stage>& stages,
+std::optional<AttentionScores> trace(const Rewriter& r, ValueId id, std::vector<ScoreStage>& stages,
                                      ValueId probabilities) {
   const Node* node = r.readers(id) == 1 ? r.producer(id) : nullptr;
   if (node == nullptr || stages.size() > kMaxStages) return std::nullopt;
@@ -121,7 +121,7 @@ bool is_movable_scale(double scale) {
 }
 
 std::optional<AttentionScores> match_attention_scores(const Rewriter& r, ValueId probabilities) {
-  std::vector<Stage> stages;
+  std::vector<ScoreStage> stages;
   ValueId p = probabilities;
   while (reshaped(r, p) != nullptr && r.readers(p) == 1 && stages.size() < kMaxStages) {
     stages.push_back({r.producer(p), 0});
@@ -129,7 +129,7 @@ std::optional<AttentionScores> match_attention_scores(const Rewriter& r, ValueId
   }
   const ValueId guarded = under_nan_guard(r, p);
   const Node* softmax = guarded != kNoValue ? inner(r, guarded, "Softmax", 2) : inner(r, p, "Softmax");
-  if (softmax == nullptr || softmax->resolved != Dims{r.rank(p) - 1}) return std::nullopt;
+  if (softmax == nullptr || !softmax->parameters.equals(ReducedAxes{{r.rank(p) - 1}})) return std::nullopt;
   std::optional<AttentionScores> scores = trace(r, softmax->inputs[0], stages, probabilities);
   if (scores) scores->zero_empty_rows = guarded != kNoValue;
   return scores;

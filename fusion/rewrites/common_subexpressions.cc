@@ -44,8 +44,7 @@ std::string constant_key(const StoredTensor& stored) {
 
 void CommonSubexpressions::remember(const Node& node) {
   // A subgraph may hold a random op.
-  if (node.op->kind != OpKind::kRandom && node.op->kind != OpKind::kControl)
-    nodes_.emplace(hash_node(node), &node);
+  if (!node.op->is_impure() && !node.op->is_control()) nodes_.emplace(hash_node(node), &node);
 }
 
 const Node* CommonSubexpressions::find_equal(const Node& node) const {

@@ -40,10 +40,10 @@ bool contents_hold(const Graph& graph, const Node& node, std::span<const int64_t
 
 void allow_for_empty_axes(Graph& graph, const Node& node, ShapeEnv& env, std::span<const int64_t> zeros) {
   Value& result = graph.values[node.outputs[0]];
-  if (result.contents && node.op->kind != OpKind::kControl && !contents_hold(graph, node, zeros)) {
+  if (result.contents && !node.op->is_control() && !contents_hold(graph, node, zeros)) {
     result.contents.reset();
   }
-  if (node.op->name != "Slice" || !result.dims || !graph.values[node.inputs[0]].dims) return;
+  if (node.op->kind != OpKind::kSlice || !result.dims || !graph.values[node.inputs[0]].dims) return;
   for (size_t axis = 0; axis < result.dims->size(); ++axis) {
     Dim& size = (*result.dims)[axis];
     const Dim& whole = graph.dims(node.inputs[0])[axis];

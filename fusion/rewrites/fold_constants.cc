@@ -7,14 +7,14 @@ namespace npurt::rewrites {
 namespace {
 
 // A result may take twice the bytes of its operands (halves cast to fp32), and this many more. Anything
-// larger is a broadcast or a dequantised weight, which the file is better without.
-constexpr double kFreeBytes = 1 << 16;
+// larger is a broadcast or a dequantized weight, which the file is better without.
+constexpr double kAlwaysFoldedBytes = 1 << 16;
 
 bool is_worth_storing(const Rewriter& r, const Node& node) {
   const auto bytes = [&](ValueId id) {
     return static_cast<double>(product(r.dims(id)).constant()) * dtype_bits(r.dtype(id)) / 8;
   };
-  double allowance = kFreeBytes;
+  double allowance = kAlwaysFoldedBytes;
   for (const ValueId input : node.inputs) {
     if (input != kNoValue) allowance += 2 * bytes(input);
   }
@@ -46,8 +46,7 @@ bool fold_known_contents(Rewriter& r, const Node& node) {
 // Most weights of products are transposed, and packing is about to move them anyway. Several readers are
 // better off with a plain matrix, as each that is folded would make its own.
 bool relabel_transposed_matrix(Rewriter& r, const Node& node) {
-  if (node.op->name != "Transpose" || node.resolved != Dims{1, 0} || r.readers(node.outputs[0]) > 1)
-    return false;
+  if (!node.parameters.equals(Permutation{{1, 0}}) || r.readers(node.outputs[0]) > 1) return false;
   const std::shared_ptr<const StoredTensor> matrix = r.value(node.inputs[0]).constant;
   if (!matrix || !(is_plain(matrix->desc) || is_column_major(matrix->desc))) return false;
   return r.replace(
@@ -55,9 +54,9 @@ bool relabel_transposed_matrix(Rewriter& r, const Node& node) {
 }
 
 bool fold_constants(Rewriter& r, const Node& node) {
-  if (node.op->kind == OpKind::kRandom || node.op->kind == OpKind::kControl) return false;
-  // It may stand for quantised weights that a later node can read as they are.
-  if (node.op->name == "QuantGather") return false;
+  if (node.op->is_impure() || node.op->is_control()) return false;
+  // It may stand for quantized weights that a later node can read as they are.
+  if (node.op->selects_weights && node.op->element_use == ElementUse::kStored) return false;
   for (const ValueId input : node.inputs) {
     if (input != kNoValue && !r.value(input).constant) return false;
   }

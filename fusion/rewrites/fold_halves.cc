@@ -27,7 +27,7 @@ bool fits(const Tensor& tensor, DType half) {
   return error <= (is_weight ? largest * (half == DType::kF16 ? 0x1p-11 : 0x1p-8) : 0);
 }
 
-ValueId cast(Rewriter& r, ValueId id, DType to) {
+ValueId cast_half(Rewriter& r, ValueId id, DType to) {
   return r.add("Cast", {id}, {{"to", static_cast<int64_t>(to)}});
 }
 
@@ -35,7 +35,7 @@ bool fold_nominal_cast(Rewriter& r, const Node& node) {
   const ValueId x = node.inputs[0];
   const DType half = r.dtype(node.outputs[0]);
   if (r.dtype(x) == DType::kF32) return fits(to_plain(*r.value(x).constant), half) && fold_constants(r, node);
-  const ValueId wide = cast(r, x, DType::kF32);
+  const ValueId wide = cast_half(r, x, DType::kF32);
   return r.value(wide).constant && r.replace(node, r.add_like(node, {wide}));
 }
 
@@ -43,7 +43,7 @@ bool fold_in_float32(Rewriter& r, const Node& node) {
   std::vector<ValueId> inputs = node.inputs;
   for (ValueId& input : inputs) {
     if (input == kNoValue || !is_half(r.dtype(input))) continue;
-    input = r.value(input).constant ? cast(r, input, DType::kF32) : constant_behind(r, input);
+    input = r.value(input).constant ? cast_half(r, input, DType::kF32) : constant_behind(r, input);
   }
   std::vector<ValueId> results = r.add_like(node, std::move(inputs));
   if (!std::ranges::all_of(results, [&](ValueId id) { return r.value(id).constant != nullptr; }))
@@ -66,7 +66,7 @@ bool fold_without_rounding(Rewriter& r, const Node& node) {
     reads_halves |= is_half(r.dtype(input));
     reads_unrounded |= !r.value(input).constant;
   }
-  if (reads_stored_bits(node)) return fold_constants(r, node);
+  if (node.op->element_use == ElementUse::kStored) return fold_constants(r, node);
   if (is(node, "Cast") && !reads_unrounded) {
     const bool is_nominal = is_half(r.dtype(node.outputs[0])) && is_nominal_cast(node);
     return is_nominal ? fold_nominal_cast(r, node) : fold_constants(r, node);

@@ -10,7 +10,8 @@ namespace {
 
 // The begins and then the ends of the spatial axes, where the node adds zeros there and does nothing else.
 std::optional<Shape> spatial_zero_padding(const Rewriter& r, const Node& pad) {
-  const std::optional<Shape> pads = constant_shape(pad.resolved);
+  const auto* padding = pad.parameters.find<Padding>();
+  const std::optional<Shape> pads = padding != nullptr ? constant_shape(padding->sizes()) : std::nullopt;
   if (!pads || pads->empty() || pad.attributes.text("mode") != "constant") return std::nullopt;
   if (pad.input(2) != kNoValue && scalar_beside(r, pad.inputs[2], pad.inputs[0]) != 0.0) return std::nullopt;
   Shape spatial;

@@ -84,7 +84,8 @@ bool same_matrix_dims(const Rewriter& r, ValueId a, ValueId b) {
 Dims reduced_axes(const Rewriter& r, ValueId id, std::string_view op, ValueId operand) {
   const Node* node = inner(r, id, op);
   if (node == nullptr || node->inputs[0] != operand || node->attributes.integer("keepdims") == 0) return {};
-  return node->resolved;
+  const auto* reduced = node->parameters.find<ReducedAxes>();
+  return reduced != nullptr ? to_dims(reduced->axes) : Dims();
 }
 
 std::vector<int64_t> matrix_transposition(int rank) {

@@ -9,9 +9,11 @@ namespace npurt::rewrites {
 // Transpose(Transpose(x))
 bool merge_transposes(Rewriter& r, const Node& node) {
   const Node* first = is(node, "Transpose") ? made_by(r, node.inputs[0], "Transpose") : nullptr;
-  if (first == nullptr || first->resolved.empty() || node.resolved.empty()) return false;
+  const auto* before = first != nullptr ? first->parameters.find<Permutation>() : nullptr;
+  const auto* after = node.parameters.find<Permutation>();
+  if (before == nullptr || after == nullptr || after->order.empty()) return false;
   std::vector<int64_t> perm;
-  for (const Dim& axis : node.resolved) perm.push_back(first->resolved[axis.constant()].constant());
+  for (const int64_t axis : after->order) perm.push_back(before->order[axis]);
   return r.replace(node, {r.add("Transpose", {first->inputs[0]}, {{"perm", perm}})});
 }
 
@@ -23,7 +25,7 @@ bool unflatten_batched_transpose(Rewriter& r, const Node& node) {
   const ValueId x = flatten->inputs[0];
   const ValueId flat = flatten->outputs[0];
   if (!same_matrix_dims(r, x, flat)) return false;
-  if (transpose->resolved != to_dims(matrix_transposition(r.rank(flat)))) return false;
+  if (!transpose->parameters.equals(Permutation{matrix_transposition(r.rank(flat))})) return false;
 
   Dims swapped = r.dims(x);
   std::iter_swap(swapped.end() - 2, swapped.end() - 1);

@@ -1,11 +1,11 @@
-// A MatMul or Conv of two dequantised operands becomes an IntegerMatMul or IntegerConv of their bytes, and an
+// A MatMul or Conv of two dequantized operands becomes an IntegerMatMul or IntegerConv of their bytes, and an
 // integer product takes in the bias and the scale that follow it.
 #include <algorithm>
 
 #include "formats/element.h"
 #include "fusion/rewrites/match.h"
-#include "fusion/rewrites/quantised_forms.h"
-#include "graph/ops/integer_products.h"
+#include "fusion/rewrites/quantized_forms.h"
+#include "graph/ops/quantized/integer_products.h"
 
 namespace npurt::rewrites {
 namespace {
@@ -22,7 +22,7 @@ ValueId shifted_to_int8(Rewriter& r, ValueId constant) {
 
 // The bytes behind a float32 zero point that is constant or comes from a Cast.
 struct ZeroPoint {
-  ZeroPoint(const Rewriter& r, const Dequantised& operand) : dtype(r.dtype(operand.bytes)) {
+  ZeroPoint(const Rewriter& r, const Dequantized& operand) : dtype(r.dtype(operand.bytes)) {
     numbers = operand.zero_point == kNoValue ? std::vector{0.0} : elements_in(r, operand.zero_point, dtype);
     const Node* cast = made_by(r, operand.zero_point, "Cast");
     if (cast != nullptr && r.dtype(cast->inputs[0]) == dtype) computed = cast->inputs[0];
@@ -67,8 +67,8 @@ bool recognise_integer_product(Rewriter& r, const Node& node) {
   const bool is_conv = is(node, "Conv");
   if (!is_conv && !is(node, "MatMul")) return false;
   const Node* transpose = is_conv ? nullptr : made_by(r, node.inputs[1], "Transpose");
-  const Dequantised x = as_dequantised(r, node.inputs[0]);
-  const Dequantised w = as_dequantised(r, transpose != nullptr ? transpose->inputs[0] : node.inputs[1]);
+  const Dequantized x = as_dequantized(r, node.inputs[0]);
+  const Dequantized w = as_dequantized(r, transpose != nullptr ? transpose->inputs[0] : node.inputs[1]);
   if (x.bytes == kNoValue || w.bytes == kNoValue || !r.value(w.bytes).constant || r.rank(x.bytes) < 2 ||
       r.rank(w.bytes) < 2)
     return false;

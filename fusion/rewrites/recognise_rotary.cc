@@ -2,7 +2,7 @@
 // first negated. Rotary broadcasts as the products do, so only x's last axis needs a proof.
 #include "fusion/rewrites/match.h"
 #include "fusion/rewrites/rules.h"
-#include "graph/ops/rotary.h"
+#include "graph/ops/nn/rotary.h"
 
 namespace npurt::rewrites {
 namespace {
@@ -10,18 +10,18 @@ namespace {
 // Whether `id` is `length` elements of x's last axis, from `start` on and `step` apart.
 bool is_part(const Rewriter& r, ValueId id, ValueId x, int64_t start, int64_t step, int64_t length) {
   const Node* slice = made_by(r, id, "Slice");
-  if (slice == nullptr || slice->inputs[0] != x || slice->resolved.empty()) return false;
+  if (slice == nullptr || slice->inputs[0] != x || slice->parameters.find<Slicing>() == nullptr) return false;
   Dims dims = r.dims(x);
   dims.back() = length;
-  Dims resolved;
-  for (size_t axis = 1; axis < dims.size(); ++axis) resolved.insert(resolved.end(), {0, 1});
-  resolved.insert(resolved.end(), {start, step});
-  return r.dims(id) == dims && slice->resolved == resolved;
+  Slicing slicing = Slicing::whole(dims.size());
+  slicing.starts.back() = start;
+  slicing.steps.back() = step;
+  return r.dims(id) == dims && slice->parameters.equals(slicing);
 }
 
 const Node* joined_on_last_axis(const Rewriter& r, ValueId id) {
   const Node* concat = made_by(r, id, "Concat");
-  return concat != nullptr && concat->resolved == Dims{r.rank(id) - 1} ? concat : nullptr;
+  return concat != nullptr && concat->parameters.equals(Axis{r.rank(id) - 1}) ? concat : nullptr;
 }
 
 // Concat(-b, a) or Concat(-b, a, -d, c)

@@ -9,13 +9,12 @@ namespace npurt::rewrites {
 namespace {
 
 // Whether a few ops lead from a MatMul to `id`, none of which is a Cast.
-bool follows_product(const Rewriter& r, ValueId id, int depth = 8) {
+bool holds_scores(const Rewriter& r, ValueId id, int depth = 8) {
   const Node* node = id != kNoValue && depth > 0 ? r.producer(id) : nullptr;
   if (node == nullptr || is(*node, "Cast")) return false;
   if (is(*node, "MatMul")) return true;
   return (node->op->kind == OpKind::kElementwise || node->op->kind == OpKind::kReshape) &&
-         std::ranges::any_of(node->inputs,
-                             [&](ValueId input) { return follows_product(r, input, depth - 1); });
+         std::ranges::any_of(node->inputs, [&](ValueId input) { return holds_scores(r, input, depth - 1); });
 }
 
 }  // namespace
@@ -42,7 +41,7 @@ bool narrow_softmax(Rewriter& r, const Node& node) {
   if (widen == nullptr || r.dtype(widen->outputs[0]) != DType::kF32) return false;
   const ValueId x = widen->inputs[0];
   const DType half = r.dtype(x);
-  if (!is_half(half) || r.dtype(node.outputs[0]) != half || !follows_product(r, x)) return false;
+  if (!is_half(half) || r.dtype(node.outputs[0]) != half || !holds_scores(r, x)) return false;
   return r.replace(node, r.add_like(*softmax, {x}));
 }
 

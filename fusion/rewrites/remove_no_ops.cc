@@ -1,18 +1,10 @@
 // Removes nodes whose result is one of their operands, bit for bit.
 #include "fusion/rewrites/match.h"
 #include "fusion/rewrites/rules.h"
-#include "graph/ops/expect.h"
+#include "graph/ops/control/expect.h"
 
 namespace npurt::rewrites {
 namespace {
-
-// Whether a node has been resolved to `expected(i)` at every position i.
-bool resolved_to(const Node& node, FunctionRef<int64_t(int64_t)> expected) {
-  for (int64_t i = 0; i < std::ssize(node.resolved); ++i) {
-    if (node.resolved[i] != expected(i)) return false;
-  }
-  return !node.resolved.empty();
-}
 
 bool returns_first_operand(const Rewriter& r, const Node& node) {
   const ValueId x = node.inputs[0];
@@ -22,9 +14,11 @@ bool returns_first_operand(const Rewriter& r, const Node& node) {
   if (is(node, "Concat")) return node.inputs.size() == 1;
   // A saturating cast clamps the infinities of an 8-bit float.
   if (is(node, "Cast")) return r.dtype(x) == r.dtype(y) && r.dtype(x) != DType::kF8E5M2;
-  if (is(node, "Transpose")) return resolved_to(node, [](int64_t axis) { return axis; });
-  if (is(node, "Pad")) return resolved_to(node, [](int64_t) { return 0; });
-  if (is(node, "Slice")) return same_dims(r, x, y) && resolved_to(node, [](int64_t i) { return i % 2; });
+  if (const auto* permutation = node.parameters.find<Permutation>()) return permutation->is_identity();
+  if (const auto* padding = node.parameters.find<Padding>())
+    return padding->before == Dims(padding->before.size(), 0) && padding->after == padding->before;
+  if (const auto* slicing = node.parameters.find<Slicing>())
+    return same_dims(r, x, y) && *slicing == Slicing::whole(slicing->steps.size());
   return (node.op->kind == OpKind::kReshape || is(node, "Expand")) && same_dims(r, x, y);
 }
 

@@ -10,7 +10,7 @@
 namespace npurt::rewrites {
 namespace {
 
-int reads_elements(const Node& node) { return node.op->name == "Shape" ? 0 : 1; }
+int reads_elements(const Node& node) { return node.op->role(0) == InputRole::kSizes ? 0 : 1; }
 
 }  // namespace
 

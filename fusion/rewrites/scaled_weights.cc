@@ -1,7 +1,7 @@
-// Lets a product or a Gather read quantised weights as they are, where the model dequantises them all first.
+// Lets a product or a Gather read quantized weights as they are, where the model dequantizes them all first.
 #include "formats/element.h"
 #include "fusion/rewrites/match.h"
-#include "fusion/rewrites/quantised_forms.h"
+#include "fusion/rewrites/quantized_forms.h"
 #include "fusion/rewrites/rules.h"
 #include "graph/half_precision.h"
 
@@ -17,7 +17,7 @@ const Node* whole_table(const Rewriter& r, ValueId id, bool transposed) {
        node = r.producer(node->inputs[0])) {
     // Only the rounding to the result's own dtype may be left out.
     if (const DType dtype = r.dtype(node->inputs[0]); dtype != result && dtype != DType::kF32) return nullptr;
-    transposed ^= is(*node, "Transpose") && node->resolved == Dims{1, 0};
+    transposed ^= node->parameters.equals(Permutation{{1, 0}});
   }
   if (node == nullptr || !is(*node, "QuantGather") || transposed || !r.value(node->inputs[0]).constant)
     return nullptr;
@@ -28,7 +28,7 @@ const Node* whole_table(const Rewriter& r, ValueId id, bool transposed) {
   return r.rank(node->inputs[1]) == 2 && r.dims(node->inputs[1])[1] == std::ssize(columns) ? node : nullptr;
 }
 
-ValueId cast(Rewriter& r, ValueId id, DType to) {
+ValueId cast_to(Rewriter& r, ValueId id, DType to) {
   return r.dtype(id) == to ? id : r.add("Cast", {id}, nominal_cast(to));
 }
 
@@ -36,21 +36,21 @@ ValueId cast(Rewriter& r, ValueId id, DType to) {
 
 bool read_scaled_weights(Rewriter& r, const Node& node) {
   const bool is_product = is(node, "MatMul");
-  if (!is_product && !(is(node, "Gather") && node.resolved == Dims{0})) return false;
+  if (!is_product && !(is(node, "Gather") && node.parameters.equals(Axis{0}))) return false;
   const Node* table = whole_table(r, node.inputs[is_product ? 1 : 0], is_product);
   if (table == nullptr) return false;
   std::vector<ValueId> inputs = table->inputs;
-  inputs[0] = is_product ? cast(r, node.inputs[0], DType::kF32) : node.inputs[1];
+  inputs[0] = is_product ? cast_to(r, node.inputs[0], DType::kF32) : node.inputs[1];
   const ValueId result = r.add(is_product ? "QuantMatMul" : "QuantGather", inputs, table->attributes);
-  return r.replace(node, {cast(r, result, r.dtype(node.outputs[0]))});
+  return r.replace(node, {cast_to(r, result, r.dtype(node.outputs[0]))});
 }
 
-// Bytes with a scale for each column, or one for all, times activations that are not quantised.
+// Bytes with a scale for each column, or one for all, times activations that are not quantized.
 bool read_scaled_bytes(Rewriter& r, const Node& node) {
   if (!is(node, "MatMul")) return false;
   const Node* transpose = made_by(r, node.inputs[1], "Transpose");
-  if (transpose != nullptr && transpose->resolved != Dims{1, 0}) return false;
-  const Dequantised w = as_dequantised(r, transpose != nullptr ? transpose->inputs[0] : node.inputs[1]);
+  if (transpose != nullptr && !transpose->parameters.equals(Permutation{{1, 0}})) return false;
+  const Dequantized w = as_dequantized(r, transpose != nullptr ? transpose->inputs[0] : node.inputs[1]);
   if (w.scale == kNoValue || !r.value(w.bytes).constant || r.rank(w.bytes) != 2) return false;
   const int axis = transpose != nullptr ? 0 : 1;
   if (!varies_only_along(r, w.scale, w.bytes, axis) || !varies_only_along(r, w.zero_point, w.bytes, axis) ||

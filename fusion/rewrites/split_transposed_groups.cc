@@ -1,7 +1,7 @@
 // A ConvTranspose with wide groups becomes one for each group, between slices and a join.
+#include "fusion/layout/weight_layouts.h"
 #include "fusion/rewrites/match.h"
 #include "fusion/rewrites/rules.h"
-#include "fusion/weight_layouts.h"
 
 namespace npurt::rewrites {
 namespace {

@@ -19,12 +19,12 @@ std::vector<OpDef> random_ops();
 std::vector<OpDef> rearrange_ops();
 std::vector<OpDef> reduce_ops();
 std::vector<OpDef> reshape_ops();
-std::vector<OpDef> search_ops();
+std::vector<OpDef> topk_argmax_ops();
 std::vector<OpDef> slice_ops();
 
 // Neural-network ops.
-std::vector<OpDef> suppression_ops();
-std::vector<OpDef> spectrum_ops();
+std::vector<OpDef> nms_ops();
+std::vector<OpDef> dft_ops();
 std::vector<OpDef> roi_pooling_ops();
 std::vector<OpDef> recurrent_ops();
 std::vector<OpDef> grid_sample_ops();
@@ -33,7 +33,6 @@ std::vector<OpDef> resize_ops();
 std::vector<OpDef> pooling_ops();
 std::vector<OpDef> normalization_ops();
 std::vector<OpDef> matmul_ops();
-std::vector<OpDef> grouped_matmul_ops();
 std::vector<OpDef> quantized_ops();
 std::vector<OpDef> convolution_ops();
 std::vector<OpDef> integer_product_ops();
@@ -68,7 +67,6 @@ constexpr std::array kFamilies{
     optional_family(determinant_ops, "Det"),
     optional_family(expect_ops, "Expect ExpectSizes"),
     optional_family(grid_sample_ops, "GridSample"),
-    optional_family(grouped_matmul_ops, "GroupedMatMul"),
     optional_family(integer_product_ops, "IntegerConv IntegerMatMul"),
     optional_family(ngram_ops, "NGramCounts"),
     optional_family(normalization_ops, "LayerNorm RmsNorm Softmax"),
@@ -81,9 +79,9 @@ constexpr std::array kFamilies{
     optional_family(resize_ops, "Resize"),
     optional_family(roi_pooling_ops, "MaxRoiPool RoiAlign"),
     optional_family(rotary_ops, "Rotary"),
-    optional_family(search_ops, "ArgMax ArgMin NonZero TopK Unique"),
-    optional_family(spectrum_ops, "DFT MelWeightMatrix"),
-    optional_family(suppression_ops, "NonMaxSuppression"),
+    optional_family(topk_argmax_ops, "ArgMax ArgMin NonZero TopK Unique"),
+    optional_family(dft_ops, "DFT MelWeightMatrix"),
+    optional_family(nms_ops, "NonMaxSuppression"),
 };
 
 std::vector<OpDef> sorted_ops() {

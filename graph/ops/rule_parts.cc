@@ -8,7 +8,7 @@
 namespace npurt {
 namespace {
 
-std::optional<Dims> moved_contents(RuleContext& node, const Shape& shape, const Shape& resolved,
+std::optional<Dims> moved_contents(RuleContext& node, const Shape& shape, const Parameters& parameters,
                                    void (*reference)(const ReferenceArgs&), int data_inputs, int inputs) {
   Dims pool;
   std::vector<Tensor> operands;
@@ -25,7 +25,8 @@ std::optional<Dims> moved_contents(RuleContext& node, const Shape& shape, const 
     operands.push_back(Tensor::of(DType::kI64, *sizes, *numbers));
   }
   const Tensor positions = Tensor::allocate(DType::kI64, shape);
-  if (positions.count() > 0) reference({node.attributes(), resolved, operands, {&positions, 1}});
+  if (positions.count() > 0)
+    reference({node.op(), node.attributes(), parameters, {}, operands, {&positions, 1}});
   Dims moved;
   for (const int64_t position : to_ints(positions)) moved.push_back(pool[position]);
   return moved;
@@ -136,16 +137,15 @@ void try_contents(RuleContext& node, FunctionRef<Dims()> compute) {
   }
 }
 
-void finish_moving(RuleContext& node, Dims dims, Dims resolved, void (*reference)(const ReferenceArgs&),
-                   int data_inputs, int index_inputs) {
+void finish_moving(RuleContext& node, Dims dims, const Parameters& parameters,
+                   void (*reference)(const ReferenceArgs&), int data_inputs, int index_inputs) {
   node.set_dims(0, dims);
-  node.set_resolved(resolved);
+  node.set_parameters(parameters);
   if (!node.value(0).contents) return;
   const std::optional<Shape> shape = small_shape(dims);
-  const std::optional<Shape> numbers = constant_shape(resolved);
-  if (!shape || !numbers) return;
+  if (!shape || !parameters.open_sizes().empty()) return;
   if (std::optional<Dims> moved =
-          moved_contents(node, *shape, *numbers, reference, data_inputs, data_inputs + index_inputs)) {
+          moved_contents(node, *shape, parameters, reference, data_inputs, data_inputs + index_inputs)) {
     node.set_contents(0, std::move(*moved));
   }
 }

@@ -41,9 +41,9 @@ std::optional<Shape> tracked_shape(RuleContext& node, int input);
 void try_contents(RuleContext& node, FunctionRef<Dims()> compute);
 
 // Ends the rule of an op that only moves the elements of its first `data_inputs` inputs: sets output 0's
-// sizes and `resolved`, and tracks contents by running `reference` on the elements' positions. The
+// sizes and parameters, and tracks contents by running `reference` on the elements' positions. The
 // reference may also read the next `index_inputs` inputs.
-void finish_moving(RuleContext& node, Dims dims, Dims resolved, void (*reference)(const ReferenceArgs&),
-                   int data_inputs = 1, int index_inputs = 0);
+void finish_moving(RuleContext& node, Dims dims, const Parameters& parameters,
+                   void (*reference)(const ReferenceArgs&), int data_inputs = 1, int index_inputs = 0);
 
 }  // namespace npurt

@@ -20,8 +20,8 @@ struct Readers {
 };
 
 Readers as_reader(const Node& node, const Readers& later) {
-  if (node.op->name == "Shape") return {.any = true};
-  if (reads_stored_bits(node)) return {.any = true, .storage = true};
+  if (node.op->role(0) == InputRole::kSizes) return {.any = true};
+  if (node.op->element_use == ElementUse::kStored) return {.any = true, .storage = true};
   if (moves_elements(node)) return later;
   if (node.op->name == "Cast" && !is_nominal_cast(node))
     return {.any = true, .explicit_cast = true, .storage = true};
@@ -53,7 +53,7 @@ std::vector<bool> find_varying_values(const Graph& graph, const Float16Limits& l
   for (const auto& [value, limit] : limits) varies[value] = limit == Float16Limit::kCastLike;
   for (const Node& node : graph.nodes) {
     const bool is_folded =
-        node.op->kind != OpKind::kRandom && node.op->kind != OpKind::kControl &&
+        !node.op->is_impure() && !node.op->is_control() &&
         std::ranges::none_of(node.inputs, [&](ValueId input) { return input != kNoValue && varies[input]; });
     for (const ValueId output : node.outputs) varies[output] = varies[output] || !is_folded;
   }

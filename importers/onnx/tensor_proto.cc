@@ -2,8 +2,8 @@
 
 #include <protozero/pbf_writer.hpp>
 
-#include "base/atomic_file.h"
 #include "base/error.h"
+#include "base/os/atomic_file.h"
 #include "importers/onnx/tensor_reader.h"
 
 namespace npurt {

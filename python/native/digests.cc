@@ -3,11 +3,11 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/os/page_writes.h"
 #include "base/thread_pool.h"
 #include "python/native/bindings.h"
 #include "python/native/gil.h"
-#include "python/native/page_writes.h"
-#include "runtime/model_file_checksum.h"
+#include "runtime/file/model_file_checksum.h"
 
 namespace npurt::python {
 namespace {
@@ -32,7 +32,7 @@ std::vector<uint64_t> digests(const Spans& spans, int threads) {
 
 }  // namespace
 
-// The GIL lets one thread at a time into page_writes.h.
+// The GIL lets one thread at a time into base/os/page_writes.h.
 void bind_digests(nb::module_& module) {
   module.def("digests", digests);
   module.def("protect_pages", protect_pages);

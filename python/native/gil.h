@@ -4,7 +4,8 @@
 
 #include <Python.h>
 #include <cxxabi.h>
-#include <unistd.h>
+
+#include "base/os/process.h"
 
 namespace npurt::python {
 
@@ -13,7 +14,7 @@ auto take_gil_or_sleep(Take take) {
   try {
     return take();
   } catch (const abi::__forced_unwind&) {
-    for (;;) pause();
+    sleep_for_ever();
   }
 }
 

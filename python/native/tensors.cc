@@ -1,4 +1,4 @@
-// Storage formats and quantisation of single arrays.
+// Storage formats and quantization of single arrays.
 #include <fmt/ranges.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>

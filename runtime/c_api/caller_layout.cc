@@ -7,8 +7,6 @@
 namespace npurt {
 namespace {
 
-constexpr auto kInvalid = ErrorCode::kInvalidArgument;
-
 StorageDesc plain_of(const CallerLayout& layout) {
   return describe(layout.desc.dtype, layout.desc.base_sizes);
 }

@@ -8,8 +8,6 @@
 namespace npurt {
 namespace {
 
-constexpr auto kInvalid = ErrorCode::kInvalidArgument;
-
 // What the host is given, and what stands behind it.
 struct Call : npurt_op_call {
   Call(const CustomNode& use, std::span<const Tensor> inputs, std::span<const Tensor> outputs)

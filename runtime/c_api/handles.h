@@ -10,7 +10,7 @@
 #include "base/function_ref.h"
 #include "runtime/include/npurt.h"
 #include "runtime/model.h"
-#include "runtime/step_report.h"
+#include "runtime/report/step_report.h"
 
 // Each is empty until it is set.
 struct npurt_options {

@@ -1,4 +1,4 @@
-// The C API's functions that quantise tensors. They work on plain copies, so any strides or format will do.
+// The C API's functions that quantize tensors. They work on plain copies, so any strides or format will do.
 #include <algorithm>
 #include <array>
 
@@ -10,8 +10,6 @@
 
 namespace npurt {
 namespace {
-
-constexpr auto kInvalid = ErrorCode::kInvalidArgument;
 
 static_assert(NPURT_QUANT_NONE == static_cast<int>(QuantMode::kNone) &&
               NPURT_QUANT_MX == static_cast<int>(QuantMode::kMx));

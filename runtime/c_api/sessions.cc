@@ -10,10 +10,10 @@
 #include "runtime/c_api/handles.h"
 #include "runtime/c_api/occupancy.h"
 #include "runtime/c_api/staging.h"
-#include "runtime/program.h"
-#include "runtime/saved_state.h"
+#include "runtime/plans/program.h"
 #include "runtime/session.h"
-#include "runtime/state_store.h"
+#include "runtime/state/saved_state.h"
+#include "runtime/state/state_store.h"
 
 using namespace npurt;
 

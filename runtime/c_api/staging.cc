@@ -7,8 +7,6 @@
 namespace npurt {
 namespace {
 
-constexpr auto kInvalid = ErrorCode::kInvalidArgument;
-
 bool is_aligned(const void* data, DType dtype) {
   return reinterpret_cast<uintptr_t>(data) % byte_size(dtype, 1) == 0;
 }

@@ -145,7 +145,7 @@ NPURT_API npurt_status* npurt_tensor_storage_sizes(const npurt_tensor* tensor, i
  * padding. Each `byte_size` is exactly what the format needs or, with strides, at least their reach. */
 NPURT_API npurt_status* npurt_tensor_convert(const npurt_tensor* source, const npurt_tensor* target);
 
-/* ---- Quantisation ---- */
+/* ---- Quantization ---- */
 
 /* Each works along the last axis. z is the source in float32, times the factors if there are any, and Q is
  * the largest number of the values' dtype. Results round to even and saturate. */
@@ -184,7 +184,7 @@ NPURT_API npurt_status* npurt_quantize(const npurt_quantization* quantization, c
 NPURT_API npurt_status* npurt_dequantize(const npurt_quantization* quantization, const npurt_tensor* values,
                                          const npurt_tensor* scales, const npurt_tensor* target);
 
-/* A quantised product's group sizes {m, n, k}, each from 0 to 65535, as the one number that a model gives. */
+/* A quantized product's group sizes {m, n, k}, each from 0 to 65535, as the one number that a model gives. */
 NPURT_API npurt_status* npurt_group_sizes_pack(const int64_t sizes[3], int64_t* packed);
 NPURT_API npurt_status* npurt_group_sizes_unpack(int64_t packed, int64_t sizes[3]);
 

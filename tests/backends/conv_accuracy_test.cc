@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "backends/cpu/filter_survey.h"
+#include "backends/cpu/conv/filter_analysis.h"
 #include "formats/element.h"
 #include "runtime/model_case.h"
 
@@ -13,7 +13,7 @@ namespace {
 // Some tens of last places. A direct sum of these lengths stays under a tenth of it.
 constexpr double kBound = 4e-6;
 
-struct Layer {
+struct ConvLayer {
   const char* path;
   const char* op;
   Shape image;
@@ -23,16 +23,16 @@ struct Layer {
   int64_t groups = 1;
 };
 
-const Layer kLayers[]{{"Winograd", "Conv", {1, 32, 18, 21}, 32, 3},
-                      {"Winograd, with partial blocks", "Conv", {2, 21, 13, 15}, 35, 3},
-                      {"Winograd, in slices", "Conv", {1, 83, 12, 12}, 32, 3},
-                      {"strided", "Conv", {1, 24, 13, 15}, 20, 3, 2},
-                      {"pointwise", "Conv", {1, 40, 9, 11}, 24, 1},
-                      {"first layer", "Conv", {1, 3, 14, 15}, 20, 5},
-                      {"grouped", "Conv", {1, 24, 9, 11}, 24, 3, 1, 3},
-                      {"depthwise", "Conv", {1, 20, 14, 15}, 20, 3, 1, 20},
-                      {"transposed", "ConvTranspose", {1, 20, 7, 8}, 20, 3, 2},
-                      {"transposed, in narrow groups", "ConvTranspose", {1, 20, 7, 8}, 20, 4, 2, 10}};
+const ConvLayer kLayers[]{{"Winograd", "Conv", {1, 32, 18, 21}, 32, 3},
+                          {"Winograd, with partial blocks", "Conv", {2, 21, 13, 15}, 35, 3},
+                          {"Winograd, in slices", "Conv", {1, 83, 12, 12}, 32, 3},
+                          {"strided", "Conv", {1, 24, 13, 15}, 20, 3, 2},
+                          {"pointwise", "Conv", {1, 40, 9, 11}, 24, 1},
+                          {"first layer", "Conv", {1, 3, 14, 15}, 20, 5},
+                          {"grouped", "Conv", {1, 24, 9, 11}, 24, 3, 1, 3},
+                          {"depthwise", "Conv", {1, 20, 14, 15}, 20, 3, 1, 20},
+                          {"transposed", "ConvTranspose", {1, 20, 7, 8}, 20, 3, 2},
+                          {"transposed, in narrow groups", "ConvTranspose", {1, 20, 7, 8}, 20, 4, 2, 10}};
 
 // An element of an image, or a weight. `outer` is its item or its filter.
 struct Place {
@@ -112,7 +112,7 @@ Tensor fill(const Shape& sizes, const Kind& kind, Draw& draw) {
 
 // The layer, with a bias of -1, 0 or 1. `magnitudes` sums the magnitudes of its terms.
 struct LayerCase : ModelCase {
-  LayerCase(const Layer& layer, const Kind& filters, bool are_constant, Draw& draw) {
+  LayerCase(const ConvLayer& layer, const Kind& filters, bool are_constant, Draw& draw) {
     const bool is_transposed = layer.op != std::string("Conv");
     const Shape sizes{is_transposed ? layer.image[1] : layer.filters,
                       (is_transposed ? layer.filters : layer.image[1]) / layer.groups, layer.side,
@@ -151,7 +151,7 @@ void check_bound(const Tensor& got, const Tensor& wanted, const Tensor& terms, b
 
 TEST_CASE("a convolution's error is small beside the terms of each output's own window") {
   unsigned seed = 0;
-  for (const Layer& layer : kLayers) {
+  for (const ConvLayer& layer : kLayers) {
     for (const Kind& filters : kFilters) {
       Draw draw(++seed);
       LayerCase c(layer, filters, /*are_constant=*/seed % 4 != 0, draw);
@@ -184,7 +184,7 @@ TEST_CASE("ordinary filters and activations keep Winograd's algorithm") {
     image[i] = static_cast<float>(is_padding ? kNaN : std::max(draw.normal(), 0.0));
   }
   for (const Isa isa : supported_isas()) {
-    cpu::FilterSurvey survey(isa, 20, kChannels);
+    cpu::FilterAnalysis survey(isa, 20, kChannels);
     survey.take(weights.data());
     CHECK((survey.is_ordinary(0) && survey.is_ordinary(1)));
     std::array<uint16_t, 2> faint{1, 1};

@@ -40,16 +40,16 @@ class ByteCase : public ModelCase {
   }
 
   // As the importer writes them.
-  ValueId dequantised(ValueId x, double scale, double zero_point = 0) {
+  ValueId dequantized(ValueId x, double scale, double zero_point = 0) {
     return op("Mul", {op("Sub", {cast(x, kF32), number(zero_point)}), number(scale)});
   }
-  ValueId quantised(ValueId x, double scale, double zero_point, DType dtype) {
+  ValueId quantized(ValueId x, double scale, double zero_point, DType dtype) {
     return cast(op("Add", {op("Round", {op("Div", {x, number(scale)})}), number(zero_point)}), dtype);
   }
   // With scales that are powers of two, so that every order of its sums gives the same.
-  ValueId quantised_conv(ValueId x, int64_t channels, int64_t width = 1) {
+  ValueId quantized_conv(ValueId x, int64_t channels, int64_t width = 1) {
     const ValueId w = int8_weights({channels, graph.dims(x)[1].constant(), width, width}, Spread::kQuads);
-    return op("Conv", {x, dequantised(w, 0x1p-7), dequantised(constant(kI8, {channels}, -99, 99), 0.25)},
+    return op("Conv", {x, dequantized(w, 0x1p-7), dequantized(constant(kI8, {channels}, -99, 99), 0.25)},
               {{"pads", Shape(4, width / 2)}});
   }
 
@@ -261,16 +261,16 @@ TEST_CASE("a quantised residual block stays in bytes from its pool to its end") 
     ByteCase c;
     const double lowest = dtype == kI8 ? -128 : 0;
     const auto rounded = [&](ValueId x, double scale, double zero_point) {
-      return c.dequantised(c.quantised(x, scale, lowest + zero_point, dtype), scale, lowest + zero_point);
+      return c.dequantized(c.quantized(x, scale, lowest + zero_point, dtype), scale, lowest + zero_point);
     };
-    const ValueId image = c.dequantised(c.bytes({2, 24, 12, 10}, dtype), 0.125, lowest + 101);
-    const ValueId stem = c.op("Max", {c.quantised_conv(image, 32), c.number(0)});
+    const ValueId image = c.dequantized(c.bytes({2, 24, 12, 10}, dtype), 0.125, lowest + 101);
+    const ValueId stem = c.op("Max", {c.quantized_conv(image, 32), c.number(0)});
     const ValueId skip = rounded(c.op("MaxPool", {stem}, {{"kernel_shape", Shape{2, 2}}}), 0.125, 0);
     const ValueId inner =
-        c.op("Min", {c.op("Max", {c.quantised_conv(skip, 20, 3), c.number(-3)}), c.number(40)});
-    const ValueId branch = rounded(c.quantised_conv(rounded(inner, 0.25, 33), 32), 0.5, 131);
+        c.op("Min", {c.op("Max", {c.quantized_conv(skip, 20, 3), c.number(-3)}), c.number(40)});
+    const ValueId branch = rounded(c.quantized_conv(rounded(inner, 0.25, 33), 32), 0.5, 131);
     const ValueId block = rounded(c.op("Add", {branch, skip}), 0.25, 77);
-    c.check_tuned({rounded(c.op("Add", {block, c.quantised_conv(block, 32)}), 1, 128)}, Accuracy::kExact);
+    c.check_tuned({rounded(c.op("Add", {block, c.quantized_conv(block, 32)}), 1, 128)}, Accuracy::kExact);
     CHECK(c.kernel_names() == "int8_conv int8_pool int8_conv int8_conv int8_conv");
   }
 }
@@ -284,8 +284,8 @@ TEST_CASE("a float kernel's result is quantised as bytecode would, at ties, NaN 
       return c.op("AveragePool", {x}, {{"kernel_shape", Shape{1, width}}});
     };
     const ValueId sum = c.op("Add", {pooled(2), c.input_of(c.levels(kF32, {1, 16, 6, 5}, -9, 9))});
-    c.check_tuned({c.quantised(pooled(1), 2, 3, dtype), c.quantised(sum, 3, 100, dtype),
-                   c.dequantised(c.quantised(pooled(4), 1, 1, dtype), 0.3, 1)},
+    c.check_tuned({c.quantized(pooled(1), 2, 3, dtype), c.quantized(sum, 3, 100, dtype),
+                   c.dequantized(c.quantized(pooled(4), 1, 1, dtype), 0.3, 1)},
                   Accuracy::kExact);
   }
 }

@@ -1,5 +1,5 @@
 // The DVM's reductions of one tile against plain loops in double.
-#include "backends/cpu/simd/reductions.h"
+#include "backends/cpu/vm/simd/reductions.h"
 
 #include <doctest/doctest.h>
 

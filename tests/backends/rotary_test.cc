@@ -3,7 +3,7 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "graph/op_def.h"
-#include "runtime/executor.h"
+#include "runtime/execute/executor.h"
 #include "runtime/model_case.h"
 
 namespace npurt {
@@ -54,7 +54,7 @@ TEST_CASE("a target without a rotary kernel gets one step of bytecode") {
       ModelCase c;
       c.set_outputs({rotary(c, sizes, mode)});
       const Program program(c.graph, std::make_shared<WithoutRotary>(default_isa()), {});
-      Workbench bench(1);
+      ExecutionContext bench(1);
       OutputStore outputs(1);
       Executor(program, bench).run(c.inputs, outputs);
       CHECK(bench.kernel_count == 1);

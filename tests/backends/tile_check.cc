@@ -7,7 +7,7 @@
 #include <limits>
 #include <random>
 
-#include "backends/cpu/simd/chain.h"
+#include "backends/cpu/vm/simd/chain.h"
 #include "formats/element.h"
 
 namespace npurt {
@@ -17,14 +17,14 @@ constexpr int64_t kRows = 9;
 constexpr int64_t kMargin = 16;
 constexpr int64_t kOperandStride = 19;
 constexpr int64_t kReach = kRows * kOperandStride + 200;
-constexpr std::byte kUntouched{0xa5};
+constexpr std::byte kUntouchedByte{0xa5};
 
 // Each operand has two bits of `broadcasts`: whether it is the same along a row, and in all rows.
 bool tile_agrees(const TileFunction& function, const std::vector<Tensor>& operands, DType result,
                  int64_t length, int broadcasts) {
   const int64_t stride = length + kMargin;
   const Tensor got = Tensor::allocate(result, {kMargin + kRows * stride});
-  std::fill_n(got.data, got.bytes().size(), kUntouched);
+  std::fill_n(got.data, got.bytes().size(), kUntouchedByte);
   const Tensor wanted = Tensor::copy_of(result, got.shape, got.bytes());
 
   TileArgs args{{{}, got.data + byte_size(result, kMargin), stride, kRows, length, operands[0].dtype, result},

@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "backends/cpu/simd/maps.h"
+#include "backends/cpu/vm/simd/maps.h"
 #include "formats/tensor.h"
 
 namespace npurt {

@@ -1,5 +1,5 @@
 // The files are as the kernel's cgroup-v1, cgroup-v2 and proc manuals describe them.
-#include "base/cpu_limits.h"
+#include "base/os/cpu_limits.h"
 
 #include <doctest/doctest.h>
 #include <sched.h>

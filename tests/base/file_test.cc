@@ -4,9 +4,9 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "base/atomic_file.h"
 #include "base/error.h"
-#include "base/mapped_file.h"
+#include "base/os/atomic_file.h"
+#include "base/os/mapped_file.h"
 
 namespace npurt {
 namespace {

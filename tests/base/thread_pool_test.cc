@@ -17,9 +17,9 @@
 #include <vector>
 
 #include "base/aligned_buffer.h"
-#include "base/cpu_limits.h"
 #include "base/error.h"
 #include "base/memory_budget.h"
+#include "base/os/cpu_limits.h"
 #include "base/stop_signal.h"
 
 namespace npurt {

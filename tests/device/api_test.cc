@@ -2,8 +2,8 @@
 #include <doctest/doctest.h>
 
 #include "device/device_case.h"
+#include "runtime/file/model_file.h"
 #include "runtime/include/npurt.hpp"
-#include "runtime/model_file.h"
 #include "runtime/temporary_file.h"
 
 namespace npurt {

@@ -1,5 +1,5 @@
 // Accesses against the references of the view ops, run on a tensor whose elements are their own addresses.
-#include "fusion/access.h"
+#include "fusion/layout/access.h"
 
 #include <doctest/doctest.h>
 

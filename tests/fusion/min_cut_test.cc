@@ -1,4 +1,4 @@
-#include "fusion/min_cut.h"
+#include "fusion/layout/min_cut.h"
 
 #include <doctest/doctest.h>
 

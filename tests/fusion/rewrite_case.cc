@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "formats/element.h"
-#include "fusion/rewrite.h"
+#include "fusion/rewrites/rewrite.h"
 #include "graph/evaluate.h"
 #include "graph/infer.h"
 

@@ -1,8 +1,8 @@
 #include <doctest/doctest.h>
 
 #include "formats/element.h"
-#include "fusion/rewrite.h"
 #include "fusion/rewrite_case.h"
+#include "fusion/rewrites/rewrite.h"
 
 namespace npurt {
 namespace {

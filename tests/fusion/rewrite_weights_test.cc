@@ -2,8 +2,8 @@
 #include <fmt/format.h>
 
 #include "formats/element.h"
+#include "fusion/layout/weight_layouts.h"
 #include "fusion/rewrite_case.h"
-#include "fusion/weight_layouts.h"
 
 namespace npurt {
 namespace {

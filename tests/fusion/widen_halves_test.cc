@@ -1,11 +1,11 @@
-#include "fusion/widen_halves.h"
+#include "fusion/rewrites/widen_halves.h"
 
 #include <doctest/doctest.h>
 
 #include <cmath>
 
-#include "fusion/half_products.h"
-#include "fusion/magnitude_bounds.h"
+#include "fusion/placement/half_products.h"
+#include "fusion/placement/magnitude_bounds.h"
 #include "fusion/rewrite_case.h"
 #include "graph/op_def.h"
 

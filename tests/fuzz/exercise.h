@@ -7,7 +7,7 @@
 
 #include "base/function_ref.h"
 #include "base/shared_bytes.h"
-#include "runtime/model_file.h"
+#include "runtime/file/model_file.h"
 #include "runtime/session.h"
 
 namespace npurt::fuzz {

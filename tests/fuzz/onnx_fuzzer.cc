@@ -1,6 +1,6 @@
 // Converts an ONNX model, plans it and runs it.
-#include "fusion/rewrite.h"
-#include "fusion/weight_layouts.h"
+#include "fusion/layout/weight_layouts.h"
+#include "fusion/rewrites/rewrite.h"
 #include "fuzz/entry_points.h"
 #include "importers/onnx/import.h"
 

@@ -3,10 +3,10 @@
 #include <cstring>
 
 #include "fuzz/entry_points.h"
+#include "runtime/file/model_file_checksum.h"
 #include "runtime/load.h"
-#include "runtime/model_file_checksum.h"
-#include "runtime/saved_state.h"
-#include "runtime/state_store.h"
+#include "runtime/state/saved_state.h"
+#include "runtime/state/state_store.h"
 
 namespace npurt::fuzz {
 namespace {

@@ -9,7 +9,7 @@
 #include "formats/refusal.h"
 #include "graph/builder.h"
 #include "graph/evaluate.h"
-#include "graph/ops/window.h"
+#include "graph/ops/nn/window.h"
 
 namespace npurt {
 namespace {
@@ -84,7 +84,7 @@ TEST_CASE("SAME padding is symbolic and never negative") {
     proof.infer("Conv", {proof.input({1, 1, kOpen}), proof.input({1, 1, kernel})},
                 {{"auto_pad", "SAME_LOWER"}, {"strides", Shape{4}}});
     for (int64_t image = 1; image < 10; ++image) {
-      const Window window = read_window(evaluate(proof.graph.nodes.back().resolved, Shape{image}));
+      const Window window = read_window(proof.graph.nodes.back().parameters, Shape{image});
       const int64_t total = std::max<int64_t>((image - 1) / 4 * 4 + kernel - image, 0);
       CHECK(window.pads_begin == Shape{total - total / 2});
       CHECK(window.pads_end == Shape{total / 2});

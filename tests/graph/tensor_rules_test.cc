@@ -61,7 +61,7 @@ TEST_CASE("a slice that an empty axis would change is open when proving, and nee
 
   OpenGraph g(ShapeEnv::Mode::kAssume);
   CHECK(g.text(g.slice(g.x, 1, g.list({-1}), g.list({kEnd}))) == "[b,1,384]");
-  CHECK(g.graph.nodes.back().resolved == Dims{0, 1, g.s - 1, 1, 0, 1});
+  CHECK(g.graph.nodes.back().parameters.equals(Slicing{{0, g.s - 1, 0}, {1, 1, 1}}));
   CHECK(g.text(g.slice(g.x, 1, g.list({-1}), g.list({-kEnd}), -1)) == "[b,s,384]");
   CHECK(g.env.guards().empty());
 }

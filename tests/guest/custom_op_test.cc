@@ -1,7 +1,7 @@
 #include "guest/example_ops.h"
 #include "guest/hosting.h"
+#include "runtime/file/model_file.h"
 #include "runtime/load.h"
-#include "runtime/model_file.h"
 #include "runtime/temporary_file.h"
 
 namespace npurt {

@@ -2,8 +2,8 @@
 #include <optional>
 
 #include "guest/hosting.h"
+#include "runtime/file/model_file.h"
 #include "runtime/load.h"
-#include "runtime/model_file.h"
 #include "runtime/temporary_file.h"
 
 namespace npurt {

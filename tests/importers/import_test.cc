@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/mapped_file.h"
+#include "base/os/mapped_file.h"
 #include "importers/onnx/proto.h"
 
 namespace npurt::onnx {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "base/atomic_file.h"
-#include "base/mapped_file.h"
+#include "base/os/atomic_file.h"
+#include "base/os/mapped_file.h"
 #include "graph/op_def.h"
 #include "importers/onnx/lowering.h"
 #include "importers/onnx/npurt_domain.h"

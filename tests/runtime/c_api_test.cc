@@ -7,8 +7,8 @@
 
 #include "allocations.h"
 #include "graph/builder.h"
+#include "runtime/file/model_file.h"
 #include "runtime/include/npurt.hpp"
-#include "runtime/model_file.h"
 #include "temporary_file.h"
 
 namespace npurt {

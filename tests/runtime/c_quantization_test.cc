@@ -1,4 +1,4 @@
-// Quantisation through the C API's C++ wrapper. tests/onnx/scaled_weights_test.py checks the arithmetic.
+// Quantization through the C API's C++ wrapper. tests/onnx/scaled_weights_test.py checks the arithmetic.
 #include <doctest/doctest.h>
 
 #include "runtime/include/npurt.hpp"
@@ -6,28 +6,28 @@
 namespace npurt {
 namespace {
 
-using Sizes = std::vector<int64_t>;
+using CaseSizes = std::vector<int64_t>;
 
 template <typename T>
-npurt_tensor over(int32_t dtype, const Sizes& sizes, const std::vector<T>& elements) {
+npurt_tensor over(int32_t dtype, const CaseSizes& sizes, const std::vector<T>& elements) {
   return npu::tensor(dtype, sizes, elements.data(), elements.size() * sizeof(T));
 }
 
 struct Rows {
-  const Sizes sizes{2, 3};
+  const CaseSizes sizes{2, 3};
   const std::vector<float> x{254, -5, 3, 0, 0, 0};
   const npurt_tensor source = over(NPURT_FLOAT32, sizes, x);
   std::vector<int8_t> bytes = std::vector<int8_t>(6, 9);
   const npurt_tensor values = over(NPURT_INT8, sizes, bytes);
   std::vector<float> restored = std::vector<float>(6);
   const npurt_tensor target = over(NPURT_FLOAT32, sizes, restored);
-  Sizes scale_sizes;
+  CaseSizes scale_sizes;
 };
 
 TEST_CASE_FIXTURE(Rows, "the C API quantises rows and restores them") {
   const npurt_quantization how = npu::quantization(NPURT_QUANT_PER_GROUP, NPURT_INT8, 2);
   npurt_tensor scales = npu::describe_scales(how, source, scale_sizes);
-  CHECK(scale_sizes == Sizes{2, 2});
+  CHECK(scale_sizes == CaseSizes{2, 2});
   std::vector<float> steps(scales.byte_size / sizeof(float));
   scales.data = steps.data();
   npu::quantize(how, source, nullptr, values, &scales);
@@ -39,10 +39,10 @@ TEST_CASE_FIXTURE(Rows, "the C API quantises rows and restores them") {
 
 TEST_CASE_FIXTURE(Rows, "the C API takes static scales and strides") {
   const npurt_quantization how = npu::quantization(NPURT_QUANT_STATIC);
-  const Sizes columns{3};
+  const CaseSizes columns{3};
   const std::vector<float> given{1, 0.5, 2};
   const npurt_tensor factors = over(NPURT_FLOAT32, columns, given);
-  const Sizes strides{1, 2};
+  const CaseSizes strides{1, 2};
   npurt_tensor by_columns = values;
   by_columns.strides = strides.data();
   npu::quantize(how, source, &factors, by_columns, nullptr);

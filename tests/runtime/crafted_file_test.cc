@@ -2,7 +2,7 @@
 #include <doctest/doctest.h>
 
 #include "npurt_generated.h"
-#include "runtime/model_file.h"
+#include "runtime/file/model_file.h"
 #include "temporary_file.h"
 
 namespace npurt {

@@ -7,7 +7,7 @@
 
 #include "base/isa.h"
 #include "formats/element.h"
-#include "fusion/weight_layouts.h"
+#include "fusion/layout/weight_layouts.h"
 #include "runtime/allocations.h"
 #include "runtime/session.h"
 

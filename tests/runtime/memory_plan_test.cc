@@ -1,4 +1,4 @@
-#include "runtime/memory_plan.h"
+#include "runtime/execute/memory_plan.h"
 
 #include <doctest/doctest.h>
 

@@ -7,8 +7,8 @@
 
 #include "base/error.h"
 #include "base/isa.h"
-#include "fusion/rewrite.h"
-#include "fusion/weight_layouts.h"
+#include "fusion/layout/weight_layouts.h"
+#include "fusion/rewrites/rewrite.h"
 
 namespace npurt {
 namespace {

@@ -1,4 +1,4 @@
-#include "runtime/model_file.h"
+#include "runtime/file/model_file.h"
 
 #include <doctest/doctest.h>
 

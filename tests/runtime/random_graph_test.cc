@@ -6,8 +6,8 @@
 #include <cstdlib>
 #include <set>
 
-#include "fusion/rewrite.h"
-#include "fusion/weight_layouts.h"
+#include "fusion/layout/weight_layouts.h"
+#include "fusion/rewrites/rewrite.h"
 #include "graph/op_def.h"
 #include "runtime/model_case.h"
 

@@ -5,9 +5,9 @@
 
 #include "allocations.h"
 #include "graph/builder.h"
+#include "runtime/file/model_file.h"
+#include "runtime/file/model_file_checksum.h"
 #include "runtime/include/npurt.hpp"
-#include "runtime/model_file.h"
-#include "runtime/model_file_checksum.h"
 #include "temporary_file.h"
 
 namespace npurt {

@@ -1,12 +1,12 @@
 // Steps that share a kernel still compute on their own buffers, and steps that differ in any way share none.
-#include "runtime/twins.h"
+#include "runtime/plans/shared_kernels.h"
 
 #include <doctest/doctest.h>
 
 #include <algorithm>
 
 #include "runtime/model_case.h"
-#include "runtime/program.h"
+#include "runtime/plans/program.h"
 
 namespace npurt {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backends/cpu/vm/match_requantisation.h"
-#include "fusion/weight_layouts.h"
+#include "backends/cpu/vm/match_requantization.h"
+#include "fusion/layout/weight_layouts.h"
 
 namespace npurt::cpu {
 namespace {
@@ -22,7 +22,7 @@ Epilogue::Epilogue(const Schedule& schedule, std::span<const int64_t> symbols, G
   shape_.rows = tile_capacity(schedule) / shape_.columns / 4 * 4;
   interpreter_bytes_ = Interpreter::scratch_bytes(schedule, shape_);
   if (may_be_direct) direct_ = match_direct();
-  if (!direct_) requantising_ = match_requantising();
+  if (!direct_) requantizing_ = match_requantizing();
   // A blocked result is written in sequence, which the hardware prefetches well.
   auto* cold = cold_.begin();
   for (int op = static_cast<int>(schedule.ops.size()) - 1;
@@ -88,15 +88,15 @@ std::optional<Epilogue::Direct> Epilogue::match_direct() const {
   return direct;
 }
 
-std::optional<Epilogue::Requantising> Epilogue::match_requantising() const {
-  const std::optional<RequantisingProgram> found = match_requantisation(schedule_.program);
+std::optional<Epilogue::Requantizing> Epilogue::match_requantizing() const {
+  const std::optional<RequantizingProgram> found = match_requantization(schedule_.program);
   if (!found || nest_.columns.back() % kBlock != 0) return std::nullopt;
   const auto op_at = [&](int address) {
     return address < 0 ? -1
                        : static_cast<int>(std::ranges::find(schedule_.ops, address, &VmOp::address) -
                                           schedule_.ops.begin());
   };
-  const Requantising made{found->steps, requantise_function(schedule_.isa), op_at(found->residual),
+  const Requantizing made{found->steps, requantize_function(schedule_.isa), op_at(found->residual),
                           op_at(found->target)};
   const bool fits = has_panel_strides(made.store) && (made.residual < 0 || has_panel_strides(made.residual));
   return fits ? std::optional(made) : std::nullopt;
@@ -136,18 +136,18 @@ PanelOutput Epilogue::output(const Region& region, std::byte* const* buffers, st
   return output;
 }
 
-void Epilogue::requantise(const Region& region, std::byte* const* buffers, std::byte* scratch) const {
-  const Panels<std::byte> residual = locate<std::byte>(requantising_->residual, region, buffers);
-  const Panels<std::byte> target = locate<std::byte>(requantising_->store, region, buffers);
+void Epilogue::requantize(const Region& region, std::byte* const* buffers, std::byte* scratch) const {
+  const Panels<std::byte> residual = locate<std::byte>(requantizing_->residual, region, buffers);
+  const Panels<std::byte> target = locate<std::byte>(requantizing_->store, region, buffers);
   for (int64_t panel = 0; panel < region.panels; ++panel) {
-    requantising_->function({requantising_->steps, region.rows, staging(region, scratch).at(0, panel),
+    requantizing_->function({requantizing_->steps, region.rows, staging(region, scratch).at(0, panel),
                              residual.at(0, panel), target.at(0, panel)});
   }
 }
 
 void Epilogue::finish(const Region& region, std::byte* const* buffers, std::byte* scratch) const {
   if (direct_) return;
-  if (requantising_) return requantise(region, buffers, scratch);
+  if (requantizing_) return requantize(region, buffers, scratch);
   Interpreter interpreter(schedule_, nest_, shape_, buffers, scratch);
   const Panels<float> staged = staging(region, scratch);
   const int64_t first_column = geometry_.blocked ? 0 : region.first_panel * kBlock;

@@ -1,13 +1,13 @@
 // Takes a tuned kernel's results, tile by tile while they are in the cache, through its bytecode to memory.
 //
 // The result is a matrix whose columns are its last axis. Where the bytecode only adds operands and clamps,
-// the kernel does that in its registers and stores straight to the output. A requantisation takes one pass.
+// the kernel does that in its registers and stores straight to the output. A requantization takes one pass.
 #pragma once
 
 #include <optional>
 
-#include "backends/cpu/simd/panel_kernels.h"
-#include "backends/cpu/simd/requantise.h"
+#include "backends/cpu/gemm/simd/panel_kernels.h"
+#include "backends/cpu/gemm/simd/requantize.h"
 #include "backends/cpu/vm/interpreter.h"
 
 namespace npurt::cpu {
@@ -47,16 +47,16 @@ class Epilogue {
     PanelOutput bounds;
   };
 
-  struct Requantising {
-    Requantisation steps;
-    RequantiseFunction function;
+  struct Requantizing {
+    Requantization steps;
+    RequantizeFunction function;
     int residual;
     int store;
   };
 
   std::optional<Direct> match_direct() const;
-  std::optional<Requantising> match_requantising() const;
-  void requantise(const Region& region, std::byte* const* buffers, std::byte* scratch) const;
+  std::optional<Requantizing> match_requantizing() const;
+  void requantize(const Region& region, std::byte* const* buffers, std::byte* scratch) const;
   bool has_panel_strides(int op) const;
   int64_t result_row(int64_t item, int64_t panel, int64_t row) const;
   // T is the element's type, or std::byte.
@@ -70,7 +70,7 @@ class Epilogue {
   TileShape shape_;
   int64_t interpreter_bytes_;
   std::optional<Direct> direct_;
-  std::optional<Requantising> requantising_;
+  std::optional<Requantizing> requantizing_;
   std::array<int, 2> cold_{-1, -1};  // Loads and stores that are worth prefetching.
 };
 

@@ -1,12 +1,11 @@
 #include "backends/cpu/vm/interpreter.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 
-#include "backends/cpu/tile_copy.h"
+#include "backends/cpu/movement/tile_copy.h"
 #include "base/aligned_buffer.h"
 #include "base/checked.h"
+#include "base/os/processor.h"
 
 namespace npurt::cpu {
 namespace {
@@ -30,7 +29,7 @@ TileOperand operand_at(const std::byte* data, int64_t outer, int64_t stride, int
 }  // namespace
 
 int64_t tile_capacity(const Schedule& schedule) {
-  static const int64_t cache_bytes = std::max<int64_t>(sysconf(_SC_LEVEL1_DCACHE_SIZE), 32 << 10);
+  static const int64_t cache_bytes = std::max<int64_t>(l1_cache_bytes(), 32 << 10);
   const int64_t elements = cache_bytes / (int64_t{schedule.hot_registers + 1} * schedule.widest_element);
   return std::clamp<int64_t>(elements / 256 * 256, 512, 4096);
 }

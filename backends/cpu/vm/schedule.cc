@@ -50,7 +50,7 @@ class Lowering {
   }
 
   // Such a cast needs no stop at i32.
-  bool dequantises(const dvm::Instruction& cast) const {
+  bool dequantizes(const dvm::Instruction& cast) const {
     const DType from = program_.code[cast.operands[0]].dtype;
     return cast.dtype == DType::kF32 && (from == DType::kI8 || from == DType::kU8);
   }
@@ -119,7 +119,7 @@ class Lowering {
         op.in[0] = stored(first);
         return {.stored = add(op)};
       case Opcode::kCast:
-        return {.stored = cast(dequantises(instruction) ? stored(first) : wide(first), instruction.dtype)};
+        return {.stored = cast(dequantizes(instruction) ? stored(first) : wide(first), instruction.dtype)};
       default:
         break;
     }

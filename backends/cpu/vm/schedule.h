@@ -4,8 +4,8 @@
 #include <array>
 #include <vector>
 
-#include "backends/cpu/simd/chain.h"
-#include "backends/cpu/simd/reductions.h"
+#include "backends/cpu/vm/simd/chain.h"
+#include "backends/cpu/vm/simd/reductions.h"
 #include "backends/cpu/vm/spill.h"
 #include "fusion/dvm/bytecode.h"
 

@@ -81,8 +81,8 @@ class RunningSoftmax {
     return result;
   }
 
-  // Whether the query's result is zeros, as ZeroRows in graph/ops/attention.h decides it. `sum` must be the
-  // whole row's by now.
+  // Whether the query's result is zeros, as ZeroRows in graph/ops/nn/attention.h decides it. `sum` must be
+  // the whole row's by now.
   NPURT_SIMT bool gives_zeros(const AttentionProblem& problem, const HeadMatrix& mask, int query) const {
     if (!problem.zero_empty_rows || sum > 0) return false;
     if (sum == 0 || !problem.keep_nan || query >= problem.queries) return true;

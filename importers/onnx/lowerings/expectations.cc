@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "formats/element.h"
-#include "graph/ops/expect.h"
+#include "graph/ops/control/expect.h"
 
 namespace npurt::onnx {
 namespace {

@@ -7,6 +7,7 @@
 #include "importers/onnx/lowerings/rotary.h"
 
 namespace npurt::onnx {
+namespace group_query {
 namespace {
 
 enum Input {
@@ -150,6 +151,7 @@ void lower_group_query_attention(Lowering& node) {
 }
 
 }  // namespace
+}  // namespace group_query
 
 std::vector<LoweringDef> group_query_attention_lowerings() {
   return {{"GroupQueryAttention",
@@ -157,8 +159,8 @@ std::vector<LoweringDef> group_query_attention_lowerings() {
            "num_heads "
            "q_norm_epsilon qk_norm_epsilon qk_output rotary_interleaved scale sliding_window_cache "
            "smooth_softmax softcap v_quant_type",
-           lower_group_query_attention, "No quantised or windowed cache, query_seqlens or qk output.",
-           kMicrosoftDomain}};
+           group_query::lower_group_query_attention,
+           "No quantised or windowed cache, query_seqlens or qk output.", kMicrosoftDomain}};
 }
 
 }  // namespace npurt::onnx

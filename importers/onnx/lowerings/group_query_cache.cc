@@ -8,10 +8,10 @@ namespace npurt::onnx {
 namespace {
 
 using Operands = std::vector<ValueId>;
-using Branch = std::function<ValueId(Composer&, const Operands&)>;
+using BranchBody = std::function<ValueId(Composer&, const Operands&)>;
 
 std::shared_ptr<const Graph> branch_graph(const Composer& outer, const Operands& operands,
-                                          const Branch& branch) {
+                                          const BranchBody& branch) {
   auto graph = std::make_shared<Graph>();
   ShapeEnv env(ShapeEnv::Mode::kProve);
   GraphBuilder builder(*graph, env);
@@ -24,8 +24,8 @@ std::shared_ptr<const Graph> branch_graph(const Composer& outer, const Operands&
   return graph;
 }
 
-ValueId either(Composer& graph, ValueId condition, Operands operands, const Branch& taken,
-               const Branch& other) {
+ValueId either(Composer& graph, ValueId condition, Operands operands, const BranchBody& taken,
+               const BranchBody& other) {
   Attributes branches{{"then_branch", branch_graph(graph, operands, taken)},
                       {"else_branch", branch_graph(graph, operands, other)}};
   operands.insert(operands.begin(), condition);

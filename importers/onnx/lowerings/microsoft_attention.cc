@@ -80,7 +80,7 @@ void finish(Lowering& node, AttentionParts& parts, int mask_input, int bias_inpu
   node.result(merge_heads(node, node.reshape(y, sizes)));
 }
 
-void lower_attention(Lowering& node) {
+void lower_packed_attention(Lowering& node) {
   if (node.flag("do_rotary") || node.flag("past_present_share_buffer")) {
     node.refuse(
         "do_rotary and past_present_share_buffer are not supported; use the model as it was before "
@@ -166,7 +166,7 @@ std::vector<LoweringDef> microsoft_attention_lowerings() {
       {"Attention",
        "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "
        "rotary_embedding_dim scale unidirectional",
-       lower_attention, "No do_rotary, shared cache buffer or mask of rank 4.", kMicrosoftDomain},
+       lower_packed_attention, "No do_rotary, shared cache buffer or mask of rank 4.", kMicrosoftDomain},
       {"MultiHeadAttention", "mask_filter_value num_heads scale unidirectional", lower_multi_head_attention,
        "No shared cache buffer, cache indirection or qk output.", kMicrosoftDomain},
   };

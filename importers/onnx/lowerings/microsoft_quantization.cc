@@ -1,4 +1,4 @@
-// The ops that ONNX Runtime's quantiser writes. Each is a float op between DequantizeLinear and
+// The ops that ONNX Runtime's quantizer writes. Each is a float op between DequantizeLinear and
 // QuantizeLinear.
 #include "importers/onnx/lowerings/quantization.h"
 
@@ -48,7 +48,7 @@ void lower_where(Lowering& node) {
   quantized_result(node, node.add("Where", {node.input(0), real_input(node, 1), real_input(node, 4)}), 7, 1);
 }
 
-void lower_concat(Lowering& node) {
+void lower_quantized_concat(Lowering& node) {
   std::vector<ValueId> parts;
   for (int input = 2; input < node.input_count(); input += 3) parts.push_back(real_input(node, input));
   quantized_result(node, node.concat(std::move(parts), node.integer("axis")), 0, 2);
@@ -59,7 +59,7 @@ ValueId scaled_sums(Lowering& node, ValueId sums, ValueId left_scale, ValueId ri
   return dequantized(node, sums, node.add("Mul", {left_scale, right_scale}), kNoValue);
 }
 
-void lower_gemm(Lowering& node) {
+void lower_quantized_gemm(Lowering& node) {
   const auto operand = [&](int input, std::string_view transposed) {
     return node.flag(transposed) ? node.transpose(node.input(input), {1, 0}) : node.input(input);
   };
@@ -90,13 +90,13 @@ void lower_dynamic_quantize_matmul(Lowering& node) {
   product_to_float(node, a.values, a.scale, a.zero_point, 2, 3);
 }
 
-void lower_attention(Lowering& node) {
+void lower_quantized_attention(Lowering& node) {
   const std::vector<ValueId> operands{real_input(node, 0, 3, 6), real_input(node, 1, 4, 7), node.input(2),
                                       node.optional_input(5), node.optional_input(8)};
   node.set_outputs(node.lower_as("Attention", operands, kMicrosoftDomain));
 }
 
-void lower_embed_layer_norm(Lowering& node) {
+void lower_quantized_embedding(Lowering& node) {
   std::vector<ValueId> operands{node.input(0), node.optional_input(1)};
   for (int table = 0; table < 5; ++table)
     operands.push_back(real_input(node, 2 + table, 8 + table, 13 + table));
@@ -130,13 +130,13 @@ std::vector<LoweringDef> microsoft_quantization_lowerings() {
       {"DynamicQuantizeMatMul", "", lower_dynamic_quantize_matmul},
       {"MatMulIntegerToFloat", "", lower_matmul_integer_to_float},
       {"QAttention", "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional",
-       lower_attention, "As for Attention."},
-      {"QEmbedLayerNormalization", "epsilon", lower_embed_layer_norm},
-      {"QGemm", "alpha transA transB", lower_gemm},
+       lower_quantized_attention, "As for Attention."},
+      {"QEmbedLayerNormalization", "epsilon", lower_quantized_embedding},
+      {"QGemm", "alpha transA transB", lower_quantized_gemm},
       {"QLinearAdd", "", lower_binary},
       {"QLinearAveragePool", "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides",
        lower_unary, kChannelsFirst},
-      {"QLinearConcat", "axis", lower_concat},
+      {"QLinearConcat", "axis", lower_quantized_concat},
       {"QLinearGlobalAveragePool", "channels_last", lower_unary, kChannelsFirst},
       {"QLinearLeakyRelu", "alpha", lower_unary},
       {"QLinearMul", "", lower_binary},

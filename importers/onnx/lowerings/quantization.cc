@@ -1,4 +1,4 @@
-// The quantisation ops. A Cast from a float saturates, and integer products are exact.
+// The quantization ops. A Cast from a float saturates, and integer products are exact.
 #include "importers/onnx/lowerings/quantization.h"
 
 #include <algorithm>
@@ -6,7 +6,7 @@
 
 #include "base/checked.h"
 #include "formats/element.h"
-#include "graph/ops/integer_products.h"
+#include "graph/ops/quantized/integer_products.h"
 #include "importers/onnx/lowerings/along_axes.h"
 #include "importers/onnx/lowerings/expectations.h"
 #include "importers/onnx/lowerings/scaled_weights.h"

@@ -2,7 +2,7 @@
 #include "importers/onnx/lowerings/rotary.h"
 
 #include "base/checked.h"
-#include "graph/ops/rotary.h"
+#include "graph/ops/nn/rotary.h"
 #include "importers/onnx/lowerings/attention_parts.h"
 #include "importers/onnx/lowerings/expectations.h"
 #include "importers/onnx/npurt_domain.h"

@@ -1,4 +1,4 @@
-// MatMulNBits, GatherBlockQuantized, DequantizeLinear in blocks, and npurt's own quantisation ops.
+// MatMulNBits, GatherBlockQuantized, DequantizeLinear in blocks, and npurt's own quantization ops.
 #include "importers/onnx/lowerings/scaled_weights.h"
 
 #include <algorithm>
@@ -12,7 +12,7 @@
 namespace npurt::onnx {
 namespace {
 
-// What ONNX Runtime takes as leave to quantise the activations to int8.
+// What ONNX Runtime takes as leave to quantize the activations to int8.
 constexpr int64_t kInt8Accuracy = 4;
 
 // The transpose of the first `length` elements of each row. Only the descriptor is new.
@@ -155,7 +155,7 @@ ValueId dequantized_blocks(Lowering& node) {
   const std::optional<Tensor> values = node.known_tensor(node.input(0));
   if (!values || values->rank() != 2 || values->count() == 0 || dtype_bits(values->dtype) > 8)
     return kNoValue;
-  // Bytes without blocks may meet quantised activations, which a rewrite finds in the composed form.
+  // Bytes without blocks may meet quantized activations, which a rewrite finds in the composed form.
   if (block == 0 && is_integer(values->dtype) && dtype_bits(values->dtype) == 8) return kNoValue;
   // `axis` is the one along which the blocks lie, or without them the other.
   const bool along_rows = (axis % 2 != 0) == (block != 0);

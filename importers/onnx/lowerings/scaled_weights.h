@@ -1,4 +1,4 @@
-// Weights with scales for blocks of one axis, kept as they are for the quantised kernels.
+// Weights with scales for blocks of one axis, kept as they are for the quantized kernels.
 #pragma once
 
 #include "importers/onnx/lowering.h"

@@ -11,7 +11,7 @@
 #include "base/aligned_buffer.h"
 #include "fenced_memory.h"
 #include "formats/element.h"
-#include "fusion/half_products.h"
+#include "fusion/placement/half_products.h"
 #include "graph/evaluate.h"
 #include "graph/op_def.h"
 #include "simulator.h"
@@ -113,7 +113,7 @@ class BoundStep : public BoundKernel {
     const simt::SplitEpilogue split = simt::split_epilogue(simt::bind_program(plan, step, symbols), sizes,
                                                            {dtype, true, true, true}, workspace_);
     operands.push_back(workspace_.add(DType::kF32, plain(split.target).sizes));
-    add_reference(node, evaluate(node.resolved, symbols), operands);
+    add_reference(node, Shape(symbols.begin(), symbols.end()), operands);
 
     Place result = operands.back().place;
     if (is_image) std::rotate(result.strides.begin() + 1, result.strides.begin() + 2, result.strides.end());
@@ -122,14 +122,14 @@ class BoundStep : public BoundKernel {
   }
 
   // The last operand is the result.
-  void add_reference(const Node& node, const Shape& resolved, const std::vector<Operand>& operands) {
+  void add_reference(const Node& node, const Shape& symbols, const std::vector<Operand>& operands) {
     Action& action = actions_.emplace_back();
     for (const Operand& operand : operands) action.places.push_back(operand.place);
     action.work = [=, &node](const std::vector<std::byte*>& starts) {
       std::vector<Tensor> tensors;
       for (const Operand& operand : operands)
         tensors.push_back({DType::kF32, operand.sizes, starts[tensors.size()]});
-      run_reference(node, resolved, std::span(tensors).first(tensors.size() - 1), {&tensors.back(), 1});
+      run_reference(node, symbols, std::span(tensors).first(tensors.size() - 1), {&tensors.back(), 1});
     };
   }
 

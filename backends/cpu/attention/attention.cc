@@ -1,0 +1,204 @@
+// Attention in tiles, with a running softmax, so that the score matrix never exists. A task takes a block of
+// one head's queries past all keys, packing each block of keys and values once.
+#include <algorithm>
+
+#include "backends/cpu/attention/simd/running_softmax.h"
+#include "backends/cpu/attention/single_query_attention.h"
+#include "backends/cpu/gemm/gemm.h"
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/movement/tile_copy.h"
+#include "base/checked.h"
+#include "fusion/layout/weight_layouts.h"
+#include "graph/ops/nn/attention.h"
+
+namespace npurt::cpu {
+namespace {
+
+constexpr int64_t kMaxKeys = 256;
+constexpr int64_t kMaxQueries = 384;
+// Their scores stay in the first-level cache between the two products.
+constexpr int64_t kTileQueries = 24;
+constexpr int64_t kTaskFlops = int64_t{1} << 18;
+
+class BoundAttention : public BoundKernel {
+ public:
+  BoundAttention(const PreparedStep& step, const BindContext& context, const Shape& output)
+      : q_(step.input(0, context)),
+        k_(step.input(1, context)),
+        v_(step.input(2, context)),
+        mask_(step.input(3, context)),
+        products_(panel_kernels(step.isa)),
+        softmax_(softmax_kernels(step.isa)),
+        heads_(output[1]),
+        all_heads_(output[0] * output[1]),
+        queries_(output[2]),
+        keys_(v_.sizes[2]),
+        depth_(q_.sizes[3]),
+        value_panels_(ceil_div(output[3], kBlock)),
+        block_keys_(round_up(ceil_div(keys_, ceil_div(keys_, kMaxKeys)), kBlock)),
+        epilogue_(*step.schedule, context.symbols, {queries_, value_panels_, false}, false),
+        zero_rows_(step.node().attributes) {
+    const Attributes& attributes = step.node().attributes;
+    scale_ = static_cast<float>(attributes.real("scale"));
+    mask_selects_ = attributes.integer("mask_selects") != 0;
+    first_visible_ = keys_seen_first(attributes, queries_, keys_);
+    mask_.raise_rank(4);
+    for (int64_t i = 0; i < depth_; ++i) query_depths_.push_back(i * q_.strides[3]);
+    for (int64_t row = 0; row < kTileQueries; ++row) {
+      query_rows_[row] = row * q_.strides[2];
+      score_rows_[row] = row * score_stride();
+    }
+
+    flops = checked_mul(checked_mul(2 * all_heads_ * queries_, keys_), depth_ + output[3]);
+    const int64_t for_threads =
+        std::min(ceil_div(int64_t{2} * context.threads, all_heads_), ceil_div(queries_, kTileQueries));
+    // Whole tiles, so that the keys a tile skips do not depend on the thread count.
+    block_queries_ =
+        round_up(ceil_div(queries_, std::max(ceil_div(queries_, kMaxQueries), for_threads)), kTileQueries);
+    own_floats_ = block_keys_ * (depth_ + value_panels_ * kBlock) + kTileQueries * score_stride() +
+                  2 * round_up(block_queries_, kBlock);
+    scratch_bytes =
+        byte_size(DType::kF32, own_floats_) + epilogue_.scratch_bytes(block_queries_, value_panels_);
+  }
+
+  void run(const RunContext& context) override {
+    const int64_t blocks = ceil_div(queries_, block_queries_);
+    (flops < kTaskFlops ? context.serial() : context)
+        .parallel(all_heads_ * blocks, [&](int64_t task, std::byte* scratch) {
+          const int64_t first = task % blocks * block_queries_;
+          run_queries({task / blocks, first, std::min(block_queries_, queries_ - first), 0, value_panels_},
+                      context.buffers, scratch);
+        });
+  }
+
+ private:
+  // One task's operands and memory.
+  struct Work {
+    const float* q;
+    const float* mask;
+    float* keys;
+    float* values;
+    float* scores;
+    float* maxima;
+    float* sums;
+    Panels<float> result;
+  };
+
+  // Not a power of two, which would put the rows in the same cache sets.
+  int64_t score_stride() const { return block_keys_ + kBlock; }
+
+  const float* matrix(const BoundInput& input, int64_t index, std::byte* const* buffers) const {
+    if (input.buffer == kNoValue) return nullptr;
+    return input.data(buffers) + index / heads_ * input.strides[0] +
+           index % heads_ / (heads_ / input.sizes[1]) * input.strides[1];
+  }
+
+  void run_queries(const Epilogue::Region& region, std::byte* const* buffers, std::byte* scratch) const {
+    std::byte* epilogue_scratch = scratch + own_floats_ * sizeof(float);
+    Work work{matrix(q_, region.item, buffers), matrix(mask_, region.item, buffers),
+              reinterpret_cast<float*>(scratch)};
+    work.values = work.keys + block_keys_ * depth_;
+    work.scores = work.values + block_keys_ * value_panels_ * kBlock;
+    work.maxima = work.scores + kTileQueries * score_stride();
+    work.sums = work.maxima + round_up(block_queries_, kBlock);
+    work.result = epilogue_.output(region, buffers, epilogue_scratch).target;
+
+    const int64_t tiles = ceil_div(region.rows, kTileQueries);
+    for (int64_t key = 0;
+         key == 0 || key < std::min(keys_, first_visible_ + region.first_row + region.rows - 1);
+         key += block_keys_) {
+      const int64_t count = std::min(block_keys_, keys_ - key);
+      pack_panels(matrix(k_, region.item, buffers) + key * k_.strides[2], depth_, k_.strides[3], count,
+                  k_.strides[2], work.keys);
+      pack_panels(matrix(v_, region.item, buffers) + key * v_.strides[2], count, v_.strides[2], v_.sizes[3],
+                  v_.strides[3], work.values);
+      for (int64_t tile = 0; tile < tiles; ++tile) {
+        const int64_t row = tile * kTileQueries;
+        add_keys(work, region.first_row + row, row, std::min(kTileQueries, region.rows - row), key, count);
+      }
+    }
+    for (int64_t row = 0; row < region.rows; ++row) finish_row(work, region.first_row + row, row);
+    epilogue_.finish(region, buffers, epilogue_scratch);
+  }
+
+  void finish_row(const Work& work, int64_t query, int64_t row) const {
+    float* values = work.result.at(row, 0).data;
+    const float* mask = work.mask == nullptr ? nullptr : work.mask + query * mask_.strides[2];
+    if (zero_rows_.include(work.sums[row], mask, mask_.strides[3], std::min(keys_, first_visible_ + query))) {
+      std::fill_n(values, work.result.row_stride, 0.0F);
+    } else {
+      softmax_.normalise(values, work.result.row_stride, work.sums[row]);
+    }
+  }
+
+  // `row` is the place of `query` in the task's block.
+  void add_keys(const Work& work, int64_t query, int64_t row, int64_t rows, int64_t key,
+                int64_t packed) const {
+    const int64_t visible = first_visible_ + query - key;
+    const int64_t count = std::clamp<int64_t>(visible + rows - 1, key == 0 ? 1 : 0, packed);
+    if (count == 0) return;
+    products_.product({.a = work.q + query * q_.strides[2],
+                       .rows = query_rows_.data(),
+                       .row_count = rows,
+                       .depths = query_depths_.data(),
+                       .depth = depth_,
+                       .b = work.keys,
+                       .b_panel_stride = depth_ * kBlock,
+                       .panels = ceil_div(count, kBlock),
+                       .out = {{work.scores, score_stride(), kBlock}},
+                       .depths_in_runs = q_.strides[3] == 1});
+
+    const Panels<float> result = work.result.at(row, 0);
+    const float* mask =
+        work.mask == nullptr ? nullptr : work.mask + query * mask_.strides[2] + key * mask_.strides[3];
+    softmax_.add_block({work.scores, score_stride(), rows, count, scale_, mask, mask_.strides[2],
+                        mask_.strides[3], visible, key == 0, work.maxima + row, work.sums + row, result.data,
+                        result.row_stride, mask_selects_});
+
+    products_.product({.a = work.scores,
+                       .rows = score_rows_.data(),
+                       .row_count = rows,
+                       .depths = consecutive_offsets(),
+                       .depth = count,
+                       .b = work.values,
+                       .b_panel_stride = packed * kBlock,
+                       .panels = value_panels_,
+                       .start = {key == 0 ? nullptr : result.data, result.row_stride, kBlock},
+                       .out = {result},
+                       .depths_in_runs = true});
+  }
+
+  BoundInput q_;
+  BoundInput k_;
+  BoundInput v_;
+  BoundInput mask_;
+  PanelKernels products_;
+  SoftmaxKernels softmax_;
+  int64_t heads_;
+  int64_t all_heads_;
+  int64_t queries_;
+  int64_t keys_;
+  int64_t depth_;
+  int64_t value_panels_;
+  int64_t block_keys_;
+  Epilogue epilogue_;
+  ZeroRows zero_rows_;
+  float scale_;
+  bool mask_selects_;
+  int64_t first_visible_;  // The keys that query 0 sees; each later one sees one more.
+  Shape query_depths_;
+  std::array<int64_t, kTileQueries> query_rows_{};
+  std::array<int64_t, kTileQueries> score_rows_{};
+  int64_t block_queries_;
+  int64_t own_floats_;
+};
+
+}  // namespace
+
+Bound bind_attention(const PreparedStep& step, const BindContext& context) {
+  const Shape output = step.base_sizes(step.node().outputs[0], context);
+  if (Bound single = bind_single_query_attention(step, context, output)) return single;
+  return std::make_unique<BoundAttention>(step, context, output);
+}
+
+}  // namespace npurt::cpu

@@ -1,0 +1,191 @@
+// A task takes queries past a chunk of keys, and a second softmax over the chunks' maxima then weighs their
+// results. The chunks depend on the number of keys alone, never on the threads.
+#include "backends/cpu/attention/single_query_attention.h"
+
+#include <algorithm>
+#include <array>
+
+#include "backends/cpu/attention/simd/key_rows.h"
+#include "backends/cpu/attention/simd/running_softmax.h"
+#include "backends/cpu/vm/epilogue.h"
+#include "base/aligned_buffer.h"
+#include "base/checked.h"
+#include "fusion/layout/weight_layouts.h"
+#include "graph/ops/nn/attention.h"
+
+namespace npurt::cpu {
+namespace {
+
+// Short enough for its values, prefetched beside its keys, to stay in the cache.
+constexpr int64_t kChunkKeys = 64;
+constexpr int64_t kMaxChunks = 64;
+// Between tokens the weights push the cache out to memory, so even a few keys are worth a second thread.
+constexpr int64_t kParallelBytes = int64_t{1} << 15;
+
+// An even number, which two threads share equally.
+int64_t chunk_count(int64_t keys) {
+  return keys <= kBlock ? 1 : std::min(kMaxChunks, round_up(ceil_div(keys, kChunkKeys), 2));
+}
+
+class BoundSingleQuery : public BoundKernel {
+ public:
+  BoundSingleQuery(const PreparedStep& step, const BindContext& context, const Shape& output,
+                   std::array<BoundInput, 3> operands, int64_t keys)
+      : q_(std::move(operands[0])),
+        k_(std::move(operands[1])),
+        v_(std::move(operands[2])),
+        mask_(step.input(3, context)),
+        rows_(key_row_kernels(step.isa)),
+        softmax_(softmax_kernels(step.isa)),
+        scale_(static_cast<float>(step.node().attributes.real("scale"))),
+        mask_selects_(step.node().attributes.integer("mask_selects") != 0),
+        zero_rows_(step.node().attributes),
+        items_(output[0]),
+        heads_(output[1]),
+        group_(heads_ / k_.sizes[1]),
+        task_heads_(k_.strides[1] < k_.strides[2] ? k_.sizes[1] : 1),
+        width_(output[3]),
+        keys_(keys),
+        chunks_(chunk_count(keys_)),
+        score_stride_(round_up(ceil_div(keys_, chunks_), kBlock)),
+        chunk_stride_(round_up(chunks_, kBlock)),
+        partials_(checked_mul(items_ * heads_, chunks_)),
+        own_bytes_(round_up(byte_size(DType::kF32, std::max(checked_mul(task_heads_ * group_, score_stride_),
+                                                            heads_ * (chunk_stride_ + 2))),
+                            kAlignment)),
+        epilogue_(*step.schedule, context.symbols, {heads_, width_ / kBlock, false}, false) {
+    mask_.raise_rank(4);
+    flops = checked_mul(checked_mul(2 * items_ * heads_, keys_), q_.sizes[3] + width_);
+    workspace_bytes = byte_size(DType::kF32, checked_mul(partials_, width_ + 2));
+    scratch_bytes = own_bytes_ + epilogue_.scratch_bytes(heads_, width_ / kBlock);
+  }
+
+  void run(const RunContext& context) override {
+    const RunContext team = 2 * flops / group_ < kParallelBytes ? context.serial() : context;
+    team.parallel(partials_ / group_ / task_heads_,
+                  [&](int64_t task, std::byte* scratch) { attend(task, context, scratch); });
+    team.parallel(items_, [&](int64_t item, std::byte* scratch) { merge(item, context, scratch); });
+  }
+
+ private:
+  // Each as [item][chunk][head].
+  struct Partials {
+    float* values;
+    float* maxima;
+    float* sums;
+  };
+
+  Partials partials(const RunContext& context, int64_t first) const {
+    auto* values = reinterpret_cast<float*>(context.workspace);
+    float* maxima = values + partials_ * width_;
+    return {values + first * width_, maxima + first, maxima + partials_ + first};
+  }
+
+  void attend(int64_t task, const RunContext& context, std::byte* scratch) const {
+    const int64_t parts = k_.sizes[1] / task_heads_;
+    const int64_t key_head = task % parts * task_heads_;
+    const int64_t chunk = task / parts % chunks_;
+    const int64_t item = task / parts / chunks_;
+    const int64_t first = keys_ * chunk / chunks_;
+    const int64_t count = keys_ * (chunk + 1) / chunks_ - first;
+    const int64_t queries = task_heads_ * group_;
+    const auto of_head = [&](const BoundInput& input, int64_t head) {
+      return input.data(context.buffers) + item * input.strides[0] + head * input.strides[1];
+    };
+    const auto of_chunk = [&](const BoundInput& input, int64_t head) {
+      return KeyRows{of_head(input, key_head + head) + first * input.strides[2], input.strides[2], count,
+                     input.sizes[3], input.strides[1]};
+    };
+    const float* mask =
+        mask_.buffer == kNoValue ? nullptr : of_head(mask_, key_head * group_) + first * mask_.strides[3];
+    const Partials own = partials(context, task * queries);
+    auto* scores = reinterpret_cast<float*>(scratch);
+
+    rows_.scores({of_head(q_, key_head * group_), q_.strides[1], scores, score_stride_, group_},
+                 of_chunk(k_, 0), of_chunk(v_, 0), task_heads_);
+    softmax_.add_block({scores, score_stride_, queries, count, scale_, mask, mask_.strides[1],
+                        mask_.strides[3], count, true, own.maxima, own.sums, nullptr, 0, mask_selects_});
+    for (int64_t head = 0; head < task_heads_; ++head) {
+      const int64_t row = head * group_;
+      rows_.weighted_sums(
+          {scores + row * score_stride_, score_stride_, own.values + row * width_, width_, group_},
+          of_chunk(v_, head));
+    }
+  }
+
+  void merge(int64_t item, const RunContext& context, std::byte* scratch) const {
+    const Partials all = partials(context, item * chunks_ * heads_);
+    auto* weights = reinterpret_cast<float*>(scratch);
+    float* maxima = weights + heads_ * chunk_stride_;
+    float* sums = maxima + heads_;
+    for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
+      for (int64_t head = 0; head < heads_; ++head)
+        weights[head * chunk_stride_ + chunk] = all.maxima[chunk * heads_ + head];
+    }
+    softmax_.add_block(
+        {weights, chunk_stride_, heads_, chunks_, 1, nullptr, 0, 0, chunks_, true, maxima, sums, nullptr, 0});
+
+    const Epilogue::Region region{item, 0, heads_, 0, width_ / kBlock};
+    const Panels<float> result = epilogue_.output(region, context.buffers, scratch + own_bytes_).target;
+    for (int64_t head = 0; head < heads_; ++head) {
+      const float* own = weights + head * chunk_stride_;
+      sums[head] = 0;
+      for (int64_t chunk = 0; chunk < chunks_; ++chunk)
+        sums[head] += own[chunk] * all.sums[chunk * heads_ + head];
+      float* values = result.at(head, 0).data;
+      const float* mask = mask_.buffer == kNoValue ? nullptr
+                                                   : mask_.data(context.buffers) + item * mask_.strides[0] +
+                                                         head * mask_.strides[1];
+      if (zero_rows_.include(sums[head], mask, mask_.strides[3], keys_)) {
+        std::fill_n(values, width_, 0.0F);
+        continue;
+      }
+      rows_.weighted_sums({own, 0, values, 0, 1},
+                          {all.values + head * width_, heads_ * width_, chunks_, width_});
+      softmax_.normalise(values, width_, sums[head]);
+    }
+    epilogue_.finish(region, context.buffers, scratch + own_bytes_);
+  }
+
+  BoundInput q_;
+  BoundInput k_;
+  BoundInput v_;
+  BoundInput mask_;
+  KeyRowKernels rows_;
+  SoftmaxKernels softmax_;
+  float scale_;
+  bool mask_selects_;
+  ZeroRows zero_rows_;
+  int64_t items_;
+  int64_t heads_;
+  int64_t group_;
+  int64_t task_heads_;  // All key heads where they lie side by side, so that a task reads memory in order.
+  int64_t width_;
+  int64_t keys_;
+  int64_t chunks_;
+  int64_t score_stride_;
+  int64_t chunk_stride_;
+  int64_t partials_;
+  int64_t own_bytes_;
+  Epilogue epilogue_;
+};
+
+}  // namespace
+
+Bound bind_single_query_attention(const PreparedStep& step, const BindContext& context, const Shape& output) {
+  if (output[2] != 1) return nullptr;
+  std::array operands{step.input(0, context), step.input(1, context), step.input(2, context)};
+  const auto has_whole_rows = [](const BoundInput& input) {
+    return input.strides[3] == 1 && input.sizes[3] % kBlock == 0;
+  };
+  const int64_t length = operands[2].sizes[2];
+  const int64_t keys = std::min(length, keys_seen_first(step.node().attributes, 1, length));
+  const int64_t query_heads = operands[0].sizes[1];
+  if (!std::ranges::all_of(operands, has_whole_rows) || keys < 1 ||
+      operands[1].sizes[1] != operands[2].sizes[1] || (query_heads != 1 && query_heads != output[1])) {
+    return nullptr;
+  }
+  return std::make_unique<BoundSingleQuery>(step, context, output, std::move(operands), keys);
+}
+
+}  // namespace npurt::cpu

@@ -1,0 +1,186 @@
+// Depthwise convolution and pooling on blocked images. Each task finishes all taps of 16 channels over a band
+// of rows, which it pads in its own scratch unless the kernel minds the borders itself.
+#include <algorithm>
+#include <limits>
+
+#include "backends/cpu/conv/fused_producer.h"
+#include "backends/cpu/conv/padded_image.h"
+#include "backends/cpu/conv/simd/depthwise_rows.h"
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/vm/epilogue.h"
+#include "base/checked.h"
+#include "fusion/layout/weight_layouts.h"
+#include "graph/op_def.h"
+
+namespace npurt::cpu {
+namespace {
+
+// The padded band and its results should both stay near the first-level cache.
+constexpr int64_t kBandFloats = int64_t{1} << 14;
+// A producer computes the rows between two bands twice, so its bands fill much of the second-level cache.
+constexpr int64_t kFedBandFloats = 52 << 10;
+constexpr int64_t kTaskFlops = int64_t{1} << 17;
+
+// One over the number of elements that each position averages.
+std::vector<float> average_scales(const Window& window, const Shape& image, const Shape& positions,
+                                  bool counts_padding) {
+  std::vector<float> counts{1};
+  for (size_t axis = 0; axis < image.size(); ++axis) {
+    const int64_t begin = counts_padding ? 0 : window.pads_begin[axis];
+    const int64_t end = window.pads_begin[axis] + image[axis] + (counts_padding ? window.pads_end[axis] : 0);
+    std::vector<float> more;
+    for (const float outer : counts) {
+      for (int64_t position = 0; position < positions[axis]; ++position) {
+        const auto taps_before = [&](int64_t edge) {
+          return std::min(
+              window.kernel[axis],
+              ceil_div(std::max<int64_t>(edge - position * window.strides[axis], 0), window.dilations[axis]));
+        };
+        more.push_back(outer * static_cast<float>(taps_before(end) - taps_before(begin)));
+      }
+    }
+    counts = std::move(more);
+  }
+  for (float& count : counts) count = 1 / std::max(count, 1.0F);
+  return counts;
+}
+
+class BoundWindow : public BoundKernel {
+ public:
+  BoundWindow(const PreparedStep& step, const BindContext& context, const Window& window, const Shape& input,
+              const Shape& output)
+      : x_(step.input(0, context)),
+        w_(step.input(1, context)),
+        bias_(step.input(2, context)),
+        kernels_(panel_kernels(step.isa)),
+        window_(window),
+        image_(window, spatial_sizes(input), spatial_sizes(output), kBlock),
+        blocks_(ceil_div(output[1], kBlock)),
+        rows_(output[2]),
+        row_pixels_(element_count(spatial_sizes(output)) / rows_),
+        epilogue_(*step.schedule, context.symbols, {rows_ * row_pixels_, blocks_, true}) {
+    const std::string_view op = step.node().op->name;
+    op_ = op == "Conv" ? WindowOp::kWeightedSum : (op == "MaxPool" ? WindowOp::kMax : WindowOp::kScaledSum);
+    if (op_ == WindowOp::kScaledSum) {
+      scales_ = average_scales(window, spatial_sizes(input), spatial_sizes(output),
+                               step.node().attributes.integer("count_include_pad") != 0);
+    }
+    if (op_ == WindowOp::kWeightedSum) depthwise_ = depthwise_function(window, row_pixels_, step.isa);
+    if (step.producer) producer_.emplace(*step.producer, context);
+    is_fed_ = producer_ && producer_->is_piecewise();
+    if (producer_) workspace_bytes = producer_->workspace_bytes();
+    // A band is at least as tall as what it shares with its neighbours.
+    const int64_t tallest =
+        std::max((is_fed_ ? kFedBandFloats : kBandFloats) / (image_.row_floats() * window.strides[0]),
+                 image_.rows_for(1) / window.strides[0] + 1);
+    bands_ = ceil_div(rows_, tallest);
+    band_rows_ = ceil_div(rows_, bands_);
+    bands_ = ceil_div(rows_, band_rows_);
+    Walk walk;
+    image_.push_positions(walk);
+    pixels_ = walk.offsets(band_rows_ * row_pixels_);
+    image_.push_taps(walk = {});
+    taps_ = walk.offsets(image_.tap_count());
+
+    flops = checked_mul(element_count(output), 2 * image_.tap_count()) + (producer_ ? producer_->flops() : 0);
+    units_ = output[0] * blocks_ * bands_;
+    tasks_ = std::clamp<int64_t>(flops / kTaskFlops, 1, std::min(units_, int64_t{8} * context.threads));
+    band_bytes_ = image_.needs_copy() && depthwise_ == nullptr
+                      ? byte_size(DType::kF32, image_.rows_for(band_rows_) * image_.row_floats())
+                      : 0;
+    own_bytes_ = band_bytes_ + epilogue_.scratch_bytes(band_rows_ * row_pixels_, 1);
+    scratch_bytes =
+        own_bytes_ +
+        (producer_ ? producer_->scratch_bytes(std::min(image_.rows_for(band_rows_), input[2]) * input[3])
+                   : 0);
+  }
+
+  void run(const RunContext& context) override {
+    const float* images =
+        !producer_ ? x_.data(context.buffers) : (is_fed_ ? nullptr : producer_->compute_whole(context));
+    context.parallel(tasks_, [&](int64_t task, std::byte* scratch) {
+      if (is_fed_) producer_->begin(context.buffers, scratch + own_bytes_);
+      for (int64_t unit = units_ * task / tasks_; unit < units_ * (task + 1) / tasks_; ++unit) {
+        // Memory is read in order, and a producer's input band serves all blocks while it is in the cache.
+        const int64_t plane = is_fed_ ? unit / (blocks_ * bands_) * blocks_ + unit % blocks_ : unit / bands_;
+        run_band(images, plane, (is_fed_ ? unit / blocks_ : unit) % bands_ * band_rows_, context.buffers,
+                 scratch);
+      }
+    });
+  }
+
+ private:
+  void run_band(const float* images, int64_t plane, int64_t first_row, std::byte* const* buffers,
+                std::byte* scratch) const {
+    const int64_t rows = std::min(band_rows_, rows_ - first_row);
+    const int64_t block = plane % blocks_;
+    const Epilogue::Region region{plane / blocks_, first_row * row_pixels_, rows * row_pixels_, block, 1};
+    const PanelOutput out = epilogue_.output(region, buffers, scratch + band_bytes_);
+    const float* image = is_fed_ ? feed(plane, first_row, rows, scratch)
+                                 : images + region.item * x_.strides[0] + block * x_.strides[1];
+    const float* bias = bias_.buffer == kNoValue ? nullptr : bias_.data(buffers) + block * kBlock;
+    const float* weights = nullptr;
+    if (op_ == WindowOp::kScaledSum) weights = scales_.data() + region.first_row;
+    if (op_ == WindowOp::kWeightedSum) weights = w_.data(buffers) + block * std::ssize(taps_) * kBlock;
+
+    if (depthwise_ != nullptr) {
+      depthwise_(
+          {&window_, image, x_.sizes[2], x_.sizes[3], weights, bias, first_row, rows, row_pixels_, out});
+    } else {
+      kernels_.window({op_, padded_band(image, first_row, rows, scratch), pixels_.data(), region.rows,
+                       taps_.data(), std::ssize(taps_), weights, bias, out});
+    }
+    epilogue_.finish(region, buffers, scratch + band_bytes_);
+  }
+
+  const float* feed(int64_t plane, int64_t first_row, int64_t rows, std::byte* scratch) const {
+    const int64_t top = image_.first_row_for(first_row) - window_.pads_begin[0];
+    const int64_t first = std::clamp<int64_t>(top, 0, x_.sizes[2]);
+    const int64_t end = std::clamp(top + image_.rows_for(rows), first, x_.sizes[2]);
+    return producer_->compute(plane / blocks_, plane % blocks_, first * x_.sizes[3],
+                              (end - first) * x_.sizes[3], scratch + own_bytes_);
+  }
+
+  const float* padded_band(const float* image, int64_t first_row, int64_t rows, std::byte* scratch) const {
+    if (!image_.needs_copy()) return image + image_.first_row_for(first_row) * image_.row_floats();
+    auto* band = reinterpret_cast<float*>(scratch);
+    const float fill = op_ == WindowOp::kMax ? -std::numeric_limits<float>::infinity() : 0;
+    image_.copy_rows(image, image_.first_row_for(first_row), image_.rows_for(rows), fill, band);
+    return band;
+  }
+
+  BoundInput x_;
+  BoundInput w_;
+  BoundInput bias_;
+  PanelKernels kernels_;
+  Window window_;
+  PaddedImage image_;
+  int64_t blocks_;
+  int64_t rows_;
+  int64_t row_pixels_;
+  Epilogue epilogue_;
+  WindowOp op_;
+  DepthwiseFunction depthwise_ = nullptr;
+  std::vector<float> scales_;
+  Shape pixels_;  // Of a band.
+  Shape taps_;
+  int64_t bands_;
+  int64_t band_rows_;
+  int64_t band_bytes_;
+  int64_t own_bytes_;  // Of the scratch; the rest is the producer's.
+  std::optional<FusedProducer> producer_;
+  bool is_fed_;    // Band by band.
+  int64_t units_;  // Bands of all planes.
+  int64_t tasks_;
+};
+
+}  // namespace
+
+Bound bind_window(const PreparedStep& step, const BindContext& context) {
+  const Node& node = step.node();
+  return std::make_unique<BoundWindow>(step, context, read_window(node.parameters, context.symbols),
+                                       step.base_sizes(node.inputs[0], context),
+                                       step.base_sizes(node.outputs[0], context));
+}
+
+}  // namespace npurt::cpu

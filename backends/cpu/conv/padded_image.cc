@@ -1,0 +1,80 @@
+#include "backends/cpu/conv/padded_image.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/checked.h"
+
+namespace npurt::cpu {
+namespace {
+
+int64_t span_of(const Window& window, size_t axis, int64_t positions) {
+  return checked_add(checked_mul(positions - 1, window.strides[axis]),
+                     checked_mul(window.kernel[axis] - 1, window.dilations[axis]) + 1);
+}
+
+Shape pixel_strides(Shape sizes, int64_t lanes) {
+  sizes.push_back(lanes);
+  byte_size(DType::kF32, element_count(sizes));  // Throws if offsets could overflow.
+  Shape strides = dense_strides(sizes);
+  strides.pop_back();
+  return strides;
+}
+
+void fill_floats(float* first, int64_t count, float value) {
+  if (value == 0) {
+    std::memset(first, 0, count * sizeof(float));
+  } else {
+    std::fill_n(first, count, value);
+  }
+}
+
+}  // namespace
+
+PaddedImage::PaddedImage(Window window, Shape image, Shape positions, int64_t lanes)
+    : window_(std::move(window)), image_(std::move(image)), positions_(std::move(positions)) {
+  for (size_t axis = 0; axis < image_.size(); ++axis) {
+    padded_.push_back(span_of(window_, axis, positions_[axis]));
+    needs_copy_ |= window_.pads_begin[axis] != 0 || padded_[axis] > image_[axis];
+  }
+  if (!needs_copy_) padded_ = image_;
+  image_strides_ = pixel_strides(image_, lanes);
+  padded_strides_ = pixel_strides(padded_, lanes);
+}
+
+int64_t PaddedImage::rows_for(int64_t count) const { return span_of(window_, 0, count); }
+
+void PaddedImage::push_positions(Walk& walk) const {
+  for (size_t axis = 0; axis < image_.size(); ++axis)
+    walk.push(positions_[axis], window_.strides[axis] * padded_strides_[axis]);
+}
+
+void PaddedImage::push_taps(Walk& walk) const {
+  for (size_t axis = 0; axis < image_.size(); ++axis)
+    walk.push(window_.kernel[axis], window_.dilations[axis] * padded_strides_[axis]);
+}
+
+void PaddedImage::copy_rows(const float* image, int64_t first, int64_t count, float fill,
+                            float* padded) const {
+  copy_axis(0, image, first, count, fill, padded);
+}
+
+void PaddedImage::copy_axis(size_t axis, const float* image, int64_t first, int64_t count, float fill,
+                            float* padded) const {
+  const int64_t shift = first - window_.pads_begin[axis];
+  const int64_t begin = std::clamp<int64_t>(-shift, 0, count);
+  const int64_t end = std::clamp(image_[axis] - shift, begin, count);
+  const int64_t stride = padded_strides_[axis];
+  fill_floats(padded, begin * stride, fill);
+  if (axis + 1 < image_.size()) {
+    for (int64_t i = begin; i < end; ++i)
+      copy_axis(axis + 1, image + (i + shift) * image_strides_[axis], 0, padded_[axis + 1], fill,
+                padded + i * stride);
+  } else if (end > begin) {
+    std::memcpy(padded + begin * stride, image + (begin + shift) * stride,
+                (end - begin) * stride * sizeof(float));
+  }
+  fill_floats(padded + end * stride, (count - end) * stride, fill);
+}
+
+}  // namespace npurt::cpu

@@ -1,0 +1,47 @@
+// A window's view of one image plane. With the padding written out, every output pixel reads the same
+// offsets, so no kernel has a border case.
+#pragma once
+
+#include "backends/cpu/walk.h"
+#include "graph/ops/nn/window.h"
+
+namespace npurt::cpu {
+
+class PaddedImage {
+ public:
+  // A pixel is `lanes` floats. Rows are the first spatial axis.
+  PaddedImage(Window window, Shape image, Shape positions, int64_t lanes);
+
+  // If not, kernels read the image itself and the sizes below are its own.
+  bool needs_copy() const { return needs_copy_; }
+  int64_t row_floats() const { return padded_strides_[0]; }
+  int64_t plane_floats() const { return padded_[0] * row_floats(); }
+
+  // The padded rows that `count` output rows read, and the first of them for an output row.
+  int64_t rows_for(int64_t count) const;
+  int64_t first_row_for(int64_t position) const { return position * window_.strides[0]; }
+
+  // Appends the loops over all output pixels, or over the kernel's elements.
+  void push_positions(Walk& walk) const;
+  void push_taps(Walk& walk) const;
+  int64_t tap_count() const { return element_count(window_.kernel); }
+
+  void copy_rows(const float* image, int64_t first, int64_t count, float fill, float* padded) const;
+  void copy_plane(const float* image, float fill, float* padded) const {
+    copy_rows(image, 0, padded_[0], fill, padded);
+  }
+
+ private:
+  void copy_axis(size_t axis, const float* image, int64_t first, int64_t count, float fill,
+                 float* padded) const;
+
+  Window window_;
+  Shape image_;
+  Shape positions_;
+  Shape padded_;
+  Shape image_strides_;
+  Shape padded_strides_;
+  bool needs_copy_ = false;
+};
+
+}  // namespace npurt::cpu

@@ -1,0 +1,270 @@
+#include "backends/cpu/conv/simd/winograd_checks.h"
+
+#include <algorithm>
+#include <cmath>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/conv/simd/winograd_checks.cc"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/vector_math.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace npurt::cpu::HWY_NAMESPACE {
+namespace {
+
+using D = hn::ScalableTag<float>;
+using V = hn::Vec<D>;
+constexpr int kLanes = hn::MaxLanes(D());
+constexpr int64_t kKernelFloats = int64_t{9} * 16;
+
+// Limits on a filter's weights, each taken over its channel's scale and then over the filter's mean. Trained
+// ResNets, VGG and Inception have up to 23% of small ones, a largest one of 58, and a weakest tap of 0.24.
+constexpr float kSmallWeight = 1.0F / 32;
+constexpr float kMostSmall = 1.0F / 4;
+constexpr float kLargestWeight = 64;
+constexpr float kWeakestTap = 1.0F / 8;
+// Multiples of its inverse count as whole numbers, as a binomial filter's weights do. A direct sum is exact
+// on them, and models compare or round such sums.
+constexpr float kWholeScale = 4096;
+// A hole is a weight far smaller than its kernel's largest, as in a masked filter. A window's strong inputs
+// may all meet holes, so a tap may have only a few. Chance makes small weights too, but seldom in all filters
+// at once; in one filter alone the share is also divided by the number of channels.
+constexpr float kHoleShare = 1.0F / 64;
+constexpr float kMostHoles = 2;
+
+// A window passes if this many of the 16 lanes reach this share of the tile's largest. One strong lane is not
+// enough, since its weight may be small. In those networks, few windows fail on photographs.
+constexpr int64_t kStrongLanes = 6;
+constexpr float kStrongShare = 1.0F / 10;
+
+HWY_INLINE V magnitude_at(const float* place) { return hn::Abs(hn::LoadU(D(), place)); }
+
+HWY_INLINE V kernel_magnitude(const float* kernel) {
+  V sum = magnitude_at(kernel);
+  NPURT_UNROLLED for (int tap = 1; tap < 9; ++tap) sum = hn::Add(sum, magnitude_at(kernel + tap * 16));
+  return sum;
+}
+
+// Every filter has an equal say, whatever its own magnitude.
+void find_channel_scales(const float* weights, int64_t filters, int64_t channels, float* shares,
+                         float* scales) {
+  const D d;
+  std::fill_n(shares, channels * 16, 0.0F);
+  for (int64_t filter = 0; filter < filters; filter += kLanes) {
+    const float* kernels = weights + filter / 16 * channels * kKernelFloats + filter % 16;
+    V total = hn::Zero(d);
+    for (int64_t c = 0; c < channels; ++c)
+      total = hn::Add(total, kernel_magnitude(kernels + c * kKernelFloats));
+    const V inverse = hn::Div(hn::Set(d, 1), total);
+    const auto counts =
+        hn::And(hn::FirstN(d, filters - filter), hn::And(hn::IsFinite(total), hn::IsFinite(inverse)));
+    for (int64_t c = 0; c < channels; ++c) {
+      const V share =
+          hn::IfThenElseZero(counts, hn::Mul(kernel_magnitude(kernels + c * kKernelFloats), inverse));
+      hn::StoreU(hn::Add(hn::LoadU(d, shares + c * 16), share), d, shares + c * 16);
+    }
+  }
+  float largest = 0;
+  for (int64_t c = 0; c < channels; ++c) {
+    scales[c] = hn::GetLane(hn::SumOfLanes(d, hn::LoadU(d, shares + c * 16)));
+    largest = std::max(largest, scales[c]);
+  }
+  // The least scale has a finite inverse.
+  for (int64_t c = 0; c < channels; ++c)
+    scales[c] = scales[c] > 0 ? std::max(scales[c] / largest, 1e-30F) : 0;
+}
+
+bool have_few_holes(const float* kernels, hn::Mask<D> is_unused, int64_t channels, const float* scales) {
+  const D d;
+  V holes[9];
+  NPURT_UNROLLED for (V& count : holes) count = hn::Zero(d);
+  for (int64_t c = 0; c < channels; ++c) {
+    if (scales[c] == 0) continue;
+    const float* kernel = kernels + c * kKernelFloats;
+    V largest = magnitude_at(kernel);
+    NPURT_UNROLLED for (int tap = 1; tap < 9; ++tap) largest =
+        hn::Max(largest, magnitude_at(kernel + tap * 16));
+    const V in_all = hn::Mul(largest, hn::Set(d, kHoleShare));
+    const V in_one = hn::Mul(in_all, hn::Set(d, 1 / static_cast<float>(channels)));
+    NPURT_UNROLLED for (int tap = 0; tap < 9; ++tap) {
+      const V weight = magnitude_at(kernel + tap * 16);
+      const V limit = hn::AllTrue(d, hn::Or(is_unused, hn::Le(weight, in_all))) ? in_all : in_one;
+      holes[tap] = hn::Add(holes[tap], hn::IfThenElseZero(hn::Le(weight, limit), hn::Set(d, 1)));
+    }
+  }
+  V most = holes[0];
+  NPURT_UNROLLED for (const V count : holes) most = hn::Max(most, count);
+  return hn::AllTrue(d, hn::Or(is_unused, hn::Le(most, hn::Set(d, kMostHoles))));
+}
+
+// For one vector of filters, of which the first `filters` are real.
+bool are_ordinary(const float* kernels, int64_t filters, int64_t channels, const float* scales) {
+  const D d;
+  const V zero = hn::Zero(d);
+  V taps[9];
+  NPURT_UNROLLED for (V& tap : taps) tap = zero;
+  V unscaled = zero;  // The weights of channels that no other filter reads.
+  float count = 0;
+  for (int64_t c = 0; c < channels; ++c) {
+    const float* kernel = kernels + c * kKernelFloats;
+    if (scales[c] == 0) {
+      unscaled = hn::Add(unscaled, kernel_magnitude(kernel));
+      continue;
+    }
+    count += 9;
+    const V inverse = hn::Set(d, 1 / scales[c]);
+    NPURT_UNROLLED for (int tap = 0; tap < 9; ++tap) taps[tap] =
+        hn::MulAdd(magnitude_at(kernel + tap * 16), inverse, taps[tap]);
+  }
+  V total = zero;
+  V weakest_tap = taps[0];
+  NPURT_UNROLLED for (const V tap : taps) {
+    total = hn::Add(total, tap);
+    weakest_tap = hn::Min(weakest_tap, tap);
+  }
+
+  const V mean = hn::Div(total, hn::Set(d, count));
+  V small = zero;
+  V fractions = zero;
+  auto is_even = hn::Ge(hn::Mul(weakest_tap, hn::Set(d, 9 / kWeakestTap)), total);
+  for (int64_t c = 0; c < channels; ++c) {
+    if (scales[c] == 0) continue;
+    const V usual = hn::Mul(mean, hn::Set(d, scales[c]));
+    const V least = hn::Mul(usual, hn::Set(d, kSmallWeight));
+    V largest = zero;
+    NPURT_UNROLLED for (int tap = 0; tap < 9; ++tap) {
+      const V weight = magnitude_at(kernels + c * kKernelFloats + tap * 16);
+      small = hn::Add(small, hn::IfThenElseZero(hn::Lt(weight, least), hn::Set(d, 1)));
+      largest = hn::Max(largest, weight);
+    }
+    is_even = hn::And(is_even, hn::Le(largest, hn::Mul(usual, hn::Set(d, kLargestWeight))));
+  }
+  const auto is_unused = hn::Or(hn::Not(hn::FirstN(d, filters)), hn::Eq(hn::Add(total, unscaled), zero));
+  const auto has_fractions = [&]() HWY_ATTR { return hn::Gt(fractions, zero); };
+  for (int64_t k = 0; k < channels * 9 && !hn::AllTrue(d, hn::Or(is_unused, has_fractions())); ++k) {
+    const V scaled = hn::Mul(hn::LoadU(d, kernels + k * 16), hn::Set(d, kWholeScale));
+    fractions = hn::Add(fractions, hn::Abs(hn::Sub(scaled, hn::Round(scaled))));
+  }
+  const auto is_dense = hn::Le(small, hn::Set(d, count * kMostSmall));
+  const auto is_scaled = hn::And(hn::IsFinite(total), hn::Eq(unscaled, zero));
+  return hn::AllTrue(d, hn::Or(is_unused,
+                               hn::And(hn::And(is_even, is_dense), hn::And(is_scaled, has_fractions())))) &&
+         have_few_holes(kernels, is_unused, channels, scales);
+}
+
+void survey(const float* weights, int64_t filters, int64_t channels, float* work, float* channel_scales,
+            uint8_t* is_ordinary) {
+  find_channel_scales(weights, filters, channels, work, channel_scales);
+  for (int64_t filter = 0; filter < filters; filter += kLanes) {
+    const int64_t panel = filter / 16;
+    is_ordinary[panel] = (filter % 16 == 0 || is_ordinary[panel] != 0) &&
+                         are_ordinary(weights + panel * channels * kKernelFloats + filter % 16,
+                                      filters - filter, channels, channel_scales);
+  }
+}
+
+// One column of a tile. A pixel's lanes are its channels' scaled magnitudes, summed over the blocks.
+struct Column {
+  HWY_ALIGN float sums[4][16];  // Of the three pixels from each row down.
+  HWY_ALIGN float largest[16];
+};
+
+HWY_INLINE void measure_column(const TileRow& row, const int64_t (&row_offsets)[6], const float* scales,
+                               int64_t x, Column& column) {
+  const D d;
+  if (x < 0 || x >= row.width) {
+    column = {};
+    return;
+  }
+  NPURT_UNROLLED for (int lane = 0; lane < 16; lane += kLanes) {
+    V pixels[6];
+    NPURT_UNROLLED for (V& pixel : pixels) pixel = hn::Zero(d);
+    const float* block = row.image + x * 16 + lane;
+    for (int64_t c = lane; c < row.channels; c += 16, block += row.block_stride) {
+      const V scale = hn::LoadU(d, scales + c);
+      // It drops the sign, and a block's padding, which may hold anything.
+      const V bits = hn::IfThenElseZero(hn::Gt(scale, hn::Zero(d)), hn::Not(hn::SignBit(d)));
+      NPURT_UNROLLED for (int y = 0; y < 6; ++y) pixels[y] =
+          hn::MulAdd(hn::And(hn::LoadU(d, block + row_offsets[y]), bits), scale, pixels[y]);
+    }
+    if (row.top < 0 || row.top + 6 > row.height) {
+      NPURT_UNROLLED for (int y = 0; y < 6; ++y) {
+        if (row.top + y < 0 || row.top + y >= row.height) pixels[y] = hn::Zero(d);
+      }
+    }
+    const V upper = hn::Add(pixels[1], pixels[2]);
+    const V lower = hn::Add(pixels[3], pixels[4]);
+    hn::Store(hn::Add(pixels[0], upper), d, column.sums[0] + lane);
+    hn::Store(hn::Add(upper, pixels[3]), d, column.sums[1] + lane);
+    hn::Store(hn::Add(pixels[2], lower), d, column.sums[2] + lane);
+    hn::Store(hn::Add(lower, pixels[5]), d, column.sums[3] + lane);
+    hn::Store(hn::Max(hn::Max(hn::Max(pixels[0], pixels[1]), hn::Max(pixels[2], pixels[3])),
+                      hn::Max(pixels[4], pixels[5])),
+              d, column.largest + lane);
+  }
+}
+
+HWY_INLINE uint16_t faint_windows(const Column (&columns)[6]) {
+  const D d;
+  V largest = hn::Zero(d);
+  NPURT_UNROLLED for (const Column& column : columns) {
+    NPURT_UNROLLED for (int lane = 0; lane < 16; lane += kLanes) largest =
+        hn::Max(largest, hn::Load(d, column.largest + lane));
+  }
+  const V strong = hn::Mul(hn::MaxOfLanes(d, largest), hn::Set(d, kStrongShare));
+  // Most tiles pass on the least of their windows, lane by lane.
+  HWY_ALIGN float windows[16][16];
+  int64_t strong_in_all = 0;
+  NPURT_UNROLLED for (int lane = 0; lane < 16; lane += kLanes) {
+    V least = strong;
+    NPURT_UNROLLED for (int y = 0; y < 4; ++y) {
+      const auto sum = [&](int x) HWY_ATTR { return hn::Load(d, columns[x].sums[y] + lane); };
+      const V left = hn::Add(sum(1), sum(2));
+      const V right = hn::Add(sum(3), sum(4));
+      const V row[4]{hn::Add(sum(0), left), hn::Add(left, sum(3)), hn::Add(sum(2), right),
+                     hn::Add(right, sum(5))};
+      NPURT_UNROLLED for (int x = 0; x < 4; ++x) hn::Store(row[x], d, windows[y * 4 + x] + lane);
+      least = hn::Min(least, hn::Min(hn::Min(row[0], row[1]), hn::Min(row[2], row[3])));
+    }
+    strong_in_all += static_cast<int64_t>(hn::CountTrue(d, hn::Ge(least, strong)));
+  }
+  if (strong_in_all >= kStrongLanes) return 0;
+  unsigned faint = 0;
+  for (int window = 0; window < 16; ++window) {
+    int64_t count = 0;
+    NPURT_UNROLLED for (int lane = 0; lane < 16; lane += kLanes) count +=
+        static_cast<int64_t>(hn::CountTrue(d, hn::Ge(hn::Load(d, windows[window] + lane), strong)));
+    faint |= static_cast<unsigned>(count < kStrongLanes) << window;
+  }
+  return faint;
+}
+
+void find_faint_windows(const TileRow& row, const float* channel_scales, uint16_t* faint) {
+  int64_t row_offsets[6];  // A row of the padding reads the nearest real one, and is then cleared.
+  for (int y = 0; y < 6; ++y)
+    row_offsets[y] = std::clamp<int64_t>(row.top + y, 0, row.height - 1) * row.width * 16;
+  Column columns[6];
+  for (int64_t tile = 0; tile < row.tiles; ++tile) {
+    for (int x = tile == 0 ? 0 : 2; x < 6; ++x)
+      measure_column(row, row_offsets, channel_scales, row.left + tile * 4 + x, columns[x]);
+    faint[tile] = faint_windows(columns);
+    columns[0] = columns[4];
+    columns[1] = columns[5];
+  }
+}
+
+}  // namespace
+
+constexpr WinogradChecks kWinogradChecks{survey, find_faint_windows};
+
+}  // namespace npurt::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace npurt::cpu {
+
+WinogradChecks winograd_checks(Isa isa) { return NPURT_FOR_ISA(isa, kWinogradChecks); }
+
+}  // namespace npurt::cpu
+#endif

@@ -1,0 +1,307 @@
+#include "backends/cpu/conv/winograd.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstring>
+
+#include "backends/cpu/carver.h"
+#include "base/checked.h"
+#include "fusion/layout/weight_layouts.h"
+#include "graph/ops/nn/window.h"
+
+namespace npurt::cpu {
+namespace {
+
+constexpr int64_t kIn = kWinogradInputSide;
+constexpr int64_t kOut = kWinogradOutputSide;
+
+// A band's sums for one panel stay in the second-level cache. Each band transforms the weights anew.
+constexpr int64_t kBandTiles = 64;
+// Blocks of channels whose kernels are transformed at a time.
+constexpr int64_t kSliceBlocks = 4;
+
+// In units of one 16-wide multiply-add.
+constexpr double kWeightTransformCost = 110;
+constexpr double kTileTransformCost = 260;
+constexpr double kShortDepthPenalty = 1.15;
+
+// With fewer channels, most windows would be too faint.
+constexpr int64_t kLeastChannels = 12;
+
+// Direct sums read copies of their windows, [pixel][block][tap][16], this many pixels and channels at a time.
+constexpr int64_t kDirectPixels = 12;
+constexpr int64_t kDirectChannels = 64;
+constexpr int64_t kWindowFloats = 9 * kDirectChannels;
+
+constexpr auto kWindowOffsets = [] {
+  std::array<int64_t, kDirectPixels> offsets{};
+  for (int64_t pixel = 0; pixel < kDirectPixels; ++pixel) offsets[pixel] = pixel * kWindowFloats;
+  return offsets;
+}();
+
+// In the order of the weights, [channel][tap].
+constexpr auto kTermOffsets = [] {
+  std::array<int64_t, kWindowFloats> offsets{};
+  for (int64_t k = 0; k < kWindowFloats; ++k)
+    offsets[k] = (k / 9 / kBlock * 9 + k % 9) * kBlock + k / 9 % kBlock;
+  return offsets;
+}();
+
+// Copies `side` x `side` pixels of a plane, with zeros for those outside it.
+void copy_square(const float* plane, const Shape& sizes, int64_t top, int64_t left, int64_t side,
+                 float* square) {
+  for (int64_t y = top; y < top + side; ++y) {
+    for (int64_t x = left; x < left + side; ++x, square += kBlock) {
+      if (y >= 0 && y < sizes[2] && x >= 0 && x < sizes[3]) {
+        std::memcpy(square, plane + (y * sizes[3] + x) * kBlock, kBlock * sizeof(float));
+      } else {
+        std::memset(square, 0, kBlock * sizeof(float));
+      }
+    }
+  }
+}
+
+}  // namespace
+
+bool Winograd::may_apply(const Node& node) {
+  const auto& window = node.parameters.as<WindowDims>();
+  return window.kernel == Dims{3, 3} && window.strides == Dims{1, 1} && window.dilations == Dims{1, 1} &&
+         node.attributes.integer("group") == 1;
+}
+
+bool Winograd::pays(const Shape& input, const Shape& output) {
+  if (input[1] < kLeastChannels || input[2] == 0 || input[3] == 0) return false;
+  const auto tiles = static_cast<double>(output[0] * ceil_div(output[2], kOut) * ceil_div(output[3], kOut));
+  const auto blocks = static_cast<double>(ceil_div(input[1], kBlock));
+  const auto panels = static_cast<double>(ceil_div(output[1], kBlock));
+  const double products = static_cast<double>(input[1]) * panels;
+  const double cost = products * (tiles * kWinogradPoints * kShortDepthPenalty +
+                                  kWeightTransformCost * (1 + tiles / kBandTiles)) +
+                      tiles * (blocks + panels) * kTileTransformCost;
+  return cost < 0.9 * products * 9 * static_cast<double>(output[0] * output[2] * output[3]);
+}
+
+Winograd::Winograd(const Window& window, const Shape& input, const Shape& output, const Epilogue& epilogue,
+                   Isa isa, int threads)
+    : epilogue_(epilogue),
+      products_(panel_kernels(isa)),
+      transforms_(winograd_transforms(isa)),
+      checks_(winograd_checks(isa)),
+      input_(input),
+      output_(output),
+      pad_top_(window.pads_begin[0]),
+      pad_left_(window.pads_begin[1]),
+      blocks_(ceil_div(input[1], kBlock)),
+      panels_(ceil_div(output[1], kBlock)),
+      tiles_down_(ceil_div(output[2], kOut)),
+      tiles_across_(ceil_div(output[3], kOut)),
+      slice_blocks_(ceil_div(blocks_, ceil_div(blocks_, kSliceBlocks))) {
+  const int64_t rows = output[0] * tiles_down_;
+  bands_ = ceil_div(rows, std::max<int64_t>(kBandTiles / tiles_across_, 1));
+  band_tiles_ = ceil_div(rows, bands_) * tiles_across_;
+  bands_at_once_ = std::min(bands_, threads == 1 ? 1 : ceil_div(int64_t{4} * threads, panels_));
+  for (int64_t tile = 0; tile < band_tiles_; ++tile) tile_offsets_.push_back(tile * kBlock);
+  for (int64_t channel = 0; channel < slice_blocks_ * kBlock; ++channel)
+    channel_offsets_.push_back(channel / kBlock * band_tiles_ * kBlock + channel % kBlock);
+}
+
+// A band's points are [slice][point][block][tile][16], and its sums [point][tile][16]. A spare line between
+// points keeps them in different cache sets.
+int64_t Winograd::point_stride() const { return (band_tiles_ * slice_blocks_ | 1) * kBlock; }
+int64_t Winograd::sum_stride() const { return (band_tiles_ | 1) * kBlock; }
+int64_t Winograd::band_floats() const {
+  return checked_mul(ceil_div(blocks_, slice_blocks_) * kWinogradPoints, point_stride());
+}
+
+// The bands' points, and then each of their tiles' faint windows.
+int64_t Winograd::workspace_bytes() const {
+  return byte_size(DType::kF32, bands_at_once_ * band_floats()) +
+         byte_size(DType::kU16, bands_at_once_ * band_tiles_);
+}
+
+Winograd::Scratch Winograd::carve(std::byte* scratch) const {
+  Carver carver(scratch);
+  const int64_t pixels = band_tiles_ * kOut * kOut;
+  return {carver.take<float>(kWinogradPoints * sum_stride()),
+          carver.take<float>(kIn * (slice_blocks_ * kBlock + 1) * kBlock),
+          carver.take<Pixel>(pixels),
+          carver.take<float>(pixels * kBlock),
+          carver.take<float>(kDirectPixels * kWindowFloats),
+          carver.take<std::byte>(epilogue_.scratch_bytes(kOut * output_[3], 1)),
+          carver.bytes()};
+}
+
+int64_t Winograd::scratch_bytes() const { return carve(nullptr).bytes; }
+
+Winograd::Rows Winograd::band(int64_t index) const {
+  const int64_t rows = output_[0] * tiles_down_;
+  return {rows * index / bands_, rows * (index + 1) / bands_ - rows * index / bands_};
+}
+
+bool Winograd::run(const Operands& operands, const RunContext& context) const {
+  auto* points = reinterpret_cast<float*>(context.workspace);
+  auto* faint = reinterpret_cast<uint16_t*>(points + bands_at_once_ * band_floats());
+  std::atomic<bool> is_finite = true;
+  for (int64_t first = 0; first < bands_ && is_finite; first += bands_at_once_) {
+    const int64_t count = std::min(bands_at_once_, bands_ - first);
+    // A band's blocks are transformed, and then its rows are checked while they are in the cache.
+    const int64_t band_tasks = blocks_ + band_tiles_ / tiles_across_;
+    context.parallel(count * band_tasks, [&](int64_t task, std::byte* /*scratch*/) {
+      const int64_t index = task / band_tasks;
+      const Rows rows = band(first + index);
+      if (const int64_t row = task % band_tasks - blocks_; row < 0) {
+        transform_band(operands.image, context.buffers, rows, task % band_tasks,
+                       points + index * band_floats());
+      } else if (row < rows.count) {
+        check_row(operands, context.buffers, rows.first + row,
+                  faint + index * band_tiles_ + row * tiles_across_);
+      }
+    });
+    context.parallel(count * panels_, [&](int64_t task, std::byte* scratch) {
+      const int64_t index = task / panels_;
+      if (!run_panel(operands, context.buffers, band(first + index), task % panels_,
+                     points + index * band_floats(), faint + index * band_tiles_, carve(scratch)))
+        is_finite = false;
+    });
+  }
+  return is_finite;
+}
+
+void Winograd::check_row(const Operands& operands, std::byte* const* buffers, int64_t row,
+                         uint16_t* faint) const {
+  checks_.find_faint_windows({.image = operands.image.plane(buffers, row / tiles_down_ * blocks_),
+                              .block_stride = operands.image.strides[1],
+                              .channels = input_[1],
+                              .height = input_[2],
+                              .width = input_[3],
+                              .top = row % tiles_down_ * kOut - pad_top_,
+                              .left = -pad_left_,
+                              .tiles = tiles_across_},
+                             operands.filters.channel_scales(), faint);
+}
+
+void Winograd::transform_band(const BoundInput& image, std::byte* const* buffers, Rows rows, int64_t block,
+                              float* points) const {
+  const int64_t height = input_[2];
+  const int64_t width = input_[3];
+  const int64_t stride = point_stride();
+  points += block / slice_blocks_ * kWinogradPoints * stride + block % slice_blocks_ * band_tiles_ * kBlock;
+  for (int64_t row = rows.first; row < rows.first + rows.count; ++row) {
+    const float* plane = image.plane(buffers, row / tiles_down_ * blocks_ + block);
+    const int64_t top = row % tiles_down_ * kOut - pad_top_;
+    for (int64_t left = -pad_left_; left < tiles_across_ * kOut - pad_left_; left += kOut, points += kBlock) {
+      if (top >= 0 && left >= 0 && top + kIn <= height && left + kIn <= width) {
+        transforms_.input(plane + (top * width + left) * kBlock, width * kBlock, points, stride);
+        continue;
+      }
+      alignas(kAlignment) float padded[kIn * kIn * kBlock];
+      copy_square(plane, input_, top, left, kIn, padded);
+      transforms_.input(padded, kIn * kBlock, points, stride);
+    }
+  }
+}
+
+void Winograd::multiply(const float* points, const float* weights, int64_t tiles, float* kernel_points,
+                        float* sums) const {
+  const int64_t slice = slice_blocks_ * kBlock;
+  const int64_t kernel_stride = (slice + 1) * kBlock;
+  ProductArgs args{.rows = tile_offsets_.data(),
+                   .row_count = tiles,
+                   .depths = channel_offsets_.data(),
+                   .b = kernel_points,
+                   .b_panel_stride = kernel_stride,
+                   .panels = kIn,
+                   .a_panel_stride = point_stride(),
+                   .depths_in_runs = true,
+                   .rows_are_blocked = true};
+  for (int64_t channel = 0; channel < input_[1]; channel += slice) {
+    args.depth = std::min(slice, input_[1] - channel);
+    const float* kernels = weights + channel * 9 * kBlock;
+    for (int row = 0; row < kIn; ++row, points += kIn * point_stride()) {
+      transforms_.weights(kernels, args.depth, row, kernel_points, kernel_stride);
+      args.a = points;
+      args.out.target = {sums + row * kIn * sum_stride(), kBlock, sum_stride()};
+      args.start = {channel == 0 ? nullptr : args.out.target.data, kBlock, sum_stride()};
+      // The next slice's kernels come from memory meanwhile, a share with each row.
+      args.ahead_floats = args.depth * 9 * kBlock / kIn;
+      args.ahead = kernels + (kIn + row) * args.ahead_floats;
+      products_.product(args);
+    }
+  }
+}
+
+// Those that have a bit in `chosen`, or all where that is null.
+std::span<const Winograd::Pixel> Winograd::list_pixels(Rows rows, const uint16_t* chosen,
+                                                       Pixel* pixels) const {
+  Pixel* end = pixels;
+  for (int64_t row = rows.first, tile = 0; row < rows.first + rows.count; ++row) {
+    const int64_t tall = output_[2] - row % tiles_down_ * kOut;
+    for (int64_t left = 0; left < output_[3]; left += kOut, ++tile) {
+      for (unsigned bits = chosen != nullptr ? chosen[tile] : 0xFFFF; bits != 0; bits &= bits - 1) {
+        const int bit = std::countr_zero(bits);
+        const Pixel pixel{row, bit / kOut, left + bit % kOut};
+        if (pixel.y < tall && pixel.x < output_[3]) *end++ = pixel;
+      }
+    }
+  }
+  return {pixels, end};
+}
+
+void Winograd::sum_directly(const BoundInput& image, std::byte* const* buffers, const float* weights,
+                            std::span<const Pixel> pixels, const Scratch& scratch) const {
+  ProductArgs args{
+      .a = scratch.windows, .rows = kWindowOffsets.data(), .depths = kTermOffsets.data(), .panels = 1};
+  for (int64_t channel = 0; channel < input_[1]; channel += kDirectChannels) {
+    const int64_t channels = std::min(kDirectChannels, input_[1] - channel);
+    args.depth = channels * 9;
+    args.b = weights + channel * 9 * kBlock;
+    for (int64_t first = 0; first < std::ssize(pixels); first += kDirectPixels) {
+      args.row_count = std::min(kDirectPixels, std::ssize(pixels) - first);
+      for (int64_t i = 0; i < args.row_count; ++i) {
+        const Pixel& pixel = pixels[first + i];
+        const float* plane = image.plane(buffers, pixel.row / tiles_down_ * blocks_ + channel / kBlock);
+        const int64_t top = pixel.row % tiles_down_ * kOut + pixel.y - pad_top_;
+        for (int64_t block = 0; block * kBlock < channels; ++block) {
+          copy_square(plane + block * image.strides[1], input_, top, pixel.x - pad_left_, 3,
+                      scratch.windows + kWindowOffsets[i] + block * 9 * kBlock);
+        }
+      }
+      args.out.target = {scratch.direct_sums + first * kBlock, kBlock, 0};
+      args.start = {channel == 0 ? nullptr : args.out.target.data, kBlock, 0};
+      products_.product(args);
+    }
+  }
+}
+
+bool Winograd::run_panel(const Operands& operands, std::byte* const* buffers, Rows rows, int64_t panel,
+                         const float* points, const uint16_t* faint, const Scratch& scratch) const {
+  const float* weights = operands.weights + panel * input_[1] * 9 * kBlock;
+  const float* bias = operands.bias == nullptr ? nullptr : operands.bias + panel * kBlock;
+  const bool is_ordinary = operands.filters.is_ordinary(panel);
+  if (is_ordinary) multiply(points, weights, rows.count * tiles_across_, scratch.kernel_points, scratch.sums);
+  const std::span<const Pixel> direct = list_pixels(rows, is_ordinary ? faint : nullptr, scratch.pixels);
+  sum_directly(operands.image, buffers, weights, direct, scratch);
+
+  const int64_t width = output_[3];
+  const float* sums = scratch.sums;
+  bool is_finite = true;
+  for (int64_t row = rows.first, next = 0; row < rows.first + rows.count; ++row) {
+    const int64_t top = row % tiles_down_ * kOut;
+    const int64_t tall = std::min(kOut, output_[2] - top);
+    const Epilogue::Region region{row / tiles_down_, top * width, tall * width, panel, 1};
+    const PanelOutput out = epilogue_.output(region, buffers, scratch.epilogue);
+    for (int64_t left = 0; is_ordinary && left < width; left += kOut, sums += kBlock) {
+      is_finite &= transforms_.output(sums, sum_stride(), bias, out.at(left, 0), width, tall,
+                                      std::min(kOut, width - left));
+    }
+    for (; next < std::ssize(direct) && direct[next].row == row; ++next)
+      transforms_.replace(scratch.direct_sums + next * kBlock, bias, out,
+                          direct[next].y * width + direct[next].x);
+    epilogue_.finish(region, buffers, scratch.epilogue);
+  }
+  return is_finite;
+}
+
+}  // namespace npurt::cpu

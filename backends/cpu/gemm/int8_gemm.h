@@ -1,0 +1,132 @@
+// A product of bytes cut into cache blocks and tasks: the body of the integer matmul and convolution.
+//
+// The tile multiplies the bytes as they are, and zero points are taken out of the sums afterwards:
+// sum (a - za)(b - zb) = sum a b - za sum b - zb sum (a - za).
+#pragma once
+
+#include "backends/cpu/gemm/simd/int8_panels.h"
+#include "backends/cpu/gemm/simd/segment_sums.h"
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/vm/epilogue.h"
+#include "graph/ops/quantized/integer_products.h"
+
+namespace npurt::cpu {
+
+// For each item, c[rows, columns] = a[rows, depth] x b[depth, columns]. The depth runs over fours of
+// channels, and within each over taps.
+struct Int8GemmShape {
+  int64_t items = 1;
+  int64_t rows = 1;
+  int64_t channels = 1;  // Of one group.
+  int64_t taps = 1;
+  int64_t columns = 1;
+  int64_t groups = 1;  // Each has whole panels.
+  bool blocked_result = false;
+
+  Walk a_rows;    // Over all items, in words.
+  Shape a_steps;  // [groups][steps]
+  Walk b_items;   // In panels.
+};
+
+// Which of the node's inputs are what; -1 where the op has no such input. Input 1 is the weights.
+struct Int8GemmInputs {
+  int bias;
+  int scale;
+  int zero_point;
+  int weight_zero_point;
+};
+
+inline constexpr Int8GemmInputs kIntegerInputs{integer::kBias, integer::kScale, integer::kZeroPoint,
+                                               integer::kWeightZeroPoint};
+
+// Whether the tile takes bytes of this dtype only with their top bits flipped.
+inline bool needs_flip(DType dtype) { return (dtype == DType::kI8) != (kUnsignedShift != 0); }
+
+class Int8Gemm {
+ public:
+  // `a_dtype` is that of a before any flip. `segments` needs int8 rows whose steps are consecutive words.
+  Int8Gemm(const PreparedStep& step, const BindContext& context, Int8GemmShape shape,
+           const Int8GemmInputs& inputs, DType a_dtype, const SegmentKernels* segments = nullptr);
+
+  int64_t flops() const;
+  int64_t scratch_bytes() const { return carve(nullptr).bytes; }
+
+  // As the tile reads it.
+  int32_t zero_point(std::byte* const* buffers) const;
+
+  struct Left {
+    const uint8_t* a;                   // Flipped where need be.
+    float scale = 1;                    // Of all of it.
+    const float* row_scales = nullptr;  // Only where there is one item.
+    const uint16_t* squares = nullptr;  // Of its segments, where they are to be used.
+  };
+  void run(const Left& left, const RunContext& context);
+
+ private:
+  // An optional input with one element, or one for each column.
+  struct Parameter {
+    Parameter(const PreparedStep& step, const BindContext& context, int index);
+
+    template <typename T>
+    void read(std::byte* const* buffers, int64_t first, int64_t count, T absent, T* numbers) const;
+
+    BoundInput input;
+    DType dtype = DType::kF32;
+    int64_t stride = 0;
+  };
+  struct Columns;
+  struct SortedBlock;
+  struct Scratch {
+    Columns* columns;
+    SortedBlock* sorted;
+    int16_t* segment_starts;
+    int64_t* rows;
+    int32_t* row_sums;
+    int32_t* sums;
+    std::byte* epilogue;
+    int64_t bytes;
+  };
+  struct Task {
+    const Left& left;
+    Epilogue::Region region;
+    std::byte* const* buffers;
+    Scratch scratch;
+  };
+
+  void choose_blocks(int threads);
+  void analyze_saturation(const PreparedStep& step);
+  Scratch carve(std::byte* scratch) const;
+  void read_columns(const Task& task, int64_t first_b_panel) const;
+  void multiply_block(Int8ProductArgs args, const SaturationAnalysis& survey, int64_t panel, int64_t step,
+                      SortedBlock& sorted) const;
+  void multiply_by_segments(const Task& task, Int8ProductArgs args, int64_t panel, int64_t step) const;
+  void sum_rows(const Task& task, Int8ProductArgs args) const;
+  void multiply(const Task& task) const;
+  void finish_panel(const Task& task, int64_t panel, int32_t* sums) const;
+
+  Int8GemmShape shape_;
+  Int8PanelKernels kernels_;
+  const SegmentKernels* segments_;
+  DType a_dtype_;
+  bool is_scaled_;
+  BoundInput b_;
+  Parameter bias_;
+  Parameter scale_;
+  Parameter zero_point_;
+  Parameter weight_zero_point_;
+  int64_t steps_;
+  int64_t panels_;
+  Epilogue epilogue_;
+  int64_t block_steps_;
+  std::optional<SaturationAnalysis> own_analysis_;  // Of weights that may change from run to run.
+  const SaturationAnalysis* analysis_ = nullptr;
+  std::vector<int8_t> ones_;  // A panel whose product with a row is the row's sum.
+  std::optional<SaturationAnalysis> ones_analysis_;
+
+  int64_t block_rows_ = 0;
+  int64_t block_panels_ = 0;
+  int64_t row_blocks_ = 0;
+  int64_t column_blocks_ = 0;  // Of one group.
+};
+
+}  // namespace npurt::cpu

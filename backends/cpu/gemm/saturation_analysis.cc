@@ -1,0 +1,64 @@
+#include "backends/cpu/gemm/saturation_analysis.h"
+
+#include <algorithm>
+
+#include "backends/cpu/gemm/simd/segment_sums.h"
+#include "base/checked.h"
+
+namespace npurt::cpu {
+
+SaturationAnalysis::SaturationAnalysis(Isa isa, int64_t panels, int64_t steps, int64_t block_steps,
+                                       const SegmentKernels* segments)
+    : kernels_(int8_panel_kernels(isa)),
+      has_instruction_(has_byte_dot(isa)),
+      steps_(steps),
+      block_steps_(block_steps),
+      panel_blocks_(ceil_div(steps, block_steps)),
+      column_sums_(panels * 16),
+      forms_(steps),
+      orders_(has_instruction_ ? 0 : panels * steps),
+      blocks_(panels * panel_blocks_),
+      segments_(segments),
+      panel_segments_(steps / kSegmentSteps),
+      segment_limits_(segments == nullptr ? 0 : panels * panel_segments_ + kSegmentPadding) {}
+
+void SaturationAnalysis::take(const int8_t* weights) {
+  Block* block = blocks_.data();
+  for (int64_t panel = 0; panel * 16 < std::ssize(column_sums_); ++panel) {
+    kernels_.survey(weights + panel * steps_ * kStepBytes, steps_, &column_sums_[panel * 16], forms_.data());
+    if (segments_ != nullptr)
+      segments_->measure_panel(weights + panel * steps_ * kStepBytes, panel_segments_,
+                               &segment_limits_[panel * panel_segments_]);
+    for (int64_t step = 0; step < steps_; step += block_steps_) {
+      const std::span forms = std::span(forms_).subspan(step, std::min(block_steps_, steps_ - step));
+      *block++ = has_instruction_ ? Block{DotForm::kInstruction}
+                                  : sort_steps(forms, &orders_[panel * steps_ + step]);
+    }
+  }
+}
+
+SaturationAnalysis::Block SaturationAnalysis::sort_steps(std::span<DotForm> forms, uint16_t* order) const {
+  // Each form is a pass over the sums, which takes this many quicker steps to pay for.
+  constexpr std::array<int64_t, 2> kLeastSteps{40, 6};
+  Block block{std::ranges::max(forms)};
+  // The panels of a wide tile go through their steps together.
+  if (block.slowest == DotForm::kQuads || kernels_.tile_panels > 1) return block;
+  for (size_t i = 0; i < kLeastSteps.size() && kSortedForms[i] != block.slowest; ++i) {
+    if (std::ranges::count(forms, kSortedForms[i]) < kLeastSteps[i]) {
+      std::ranges::replace(forms, kSortedForms[i], kSortedForms[i + 1]);
+    } else {
+      block.order = order;
+    }
+  }
+  // The order within a form stays, and with it the couples of kQuads.
+  for (size_t i = 0; block.order != nullptr && i < kSortedForms.size(); ++i) {
+    for (size_t step = 0; step < forms.size(); ++step) {
+      if (forms[step] != kSortedForms[i]) continue;
+      *order++ = step;
+      ++block.counts[i];
+    }
+  }
+  return block;
+}
+
+}  // namespace npurt::cpu

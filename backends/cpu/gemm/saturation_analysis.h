@@ -1,0 +1,62 @@
+// What the integer kernels must know of int8 weights. It is read off the very bytes that they multiply, and
+// never from a file's word, so no model can make a 16-bit sum saturate.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "backends/cpu/gemm/simd/int8_panels.h"
+
+namespace npurt::cpu {
+
+struct SegmentKernels;
+
+class SaturationAnalysis {
+ public:
+  // The steps of one panel within one block of the depth. Even among full-range weights most steps suit a
+  // quick form, so it pays to sort them.
+  struct Block {
+    DotForm slowest;
+    const uint16_t* order;          // Null where sorting gains nothing.
+    std::array<int16_t, 3> counts;  // How many steps in that order take each of kSortedForms.
+  };
+  static constexpr std::array kSortedForms{DotForm::kQuads, DotForm::kPairs, DotForm::kWidened};
+
+  // `block_steps` is even. It allocates, and take() does not. `segments` may be null.
+  SaturationAnalysis(Isa isa, int64_t panels, int64_t steps, int64_t block_steps,
+                     const SegmentKernels* segments = nullptr);
+
+  void take(const int8_t* weights);
+
+  const int32_t* column_sums(int64_t panel) const { return &column_sums_[panel * 16]; }
+  const Block& block(int64_t panel, int64_t index) const { return blocks_[panel * panel_blocks_ + index]; }
+  // Only with `segments`: see segment_sums.h.
+  const uint16_t* segment_limits(int64_t panel) const { return &segment_limits_[panel * panel_segments_]; }
+
+ private:
+  Block sort_steps(std::span<DotForm> forms, uint16_t* order) const;
+
+  Int8PanelKernels kernels_;
+  bool has_instruction_;
+  int64_t steps_;
+  int64_t block_steps_;
+  int64_t panel_blocks_;
+  std::vector<int32_t> column_sums_;
+  std::vector<DotForm> forms_;  // Of the panel in hand.
+  std::vector<uint16_t> orders_;
+  std::vector<Block> blocks_;
+  const SegmentKernels* segments_;
+  int64_t panel_segments_;
+  std::vector<uint16_t> segment_limits_;
+};
+
+// Of constant weights, for all the sessions and sizes of a plan.
+struct SharedSaturationAnalysis {
+  std::once_flag taken;
+  std::optional<SaturationAnalysis> survey;
+};
+
+}  // namespace npurt::cpu

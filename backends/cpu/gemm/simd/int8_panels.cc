@@ -1,0 +1,262 @@
+#include "backends/cpu/gemm/simd/int8_panels.h"
+
+#include <algorithm>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/gemm/simd/int8_panels.cc"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/gemm/simd/int8_dots.h"
+#include "backends/cpu/vector_math.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace npurt::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t kLanes = hn::MaxLanes(IntTag());
+constexpr int kPerPanel = 16 / kLanes;
+constexpr int kTilePanels = HWY_TARGET == HWY_AVX3 ? 4 : 1;
+
+// The forms that take several instructions need registers for two steps of weights and for products.
+constexpr int rows_for(DotForm form) {
+  return HWY_TARGET == HWY_SSSE3 ? 2 : (form == DotForm::kInstruction ? 6 : 4);
+}
+
+// Products with ones are the sums of the weights, and those of their positive and negative parts bound every
+// 16-bit sum.
+void survey(const int8_t* panel, int64_t steps, int32_t* column_sums, DotForm* forms) {
+  const hn::ScalableTag<int8_t> d8;
+  const Ints ones = hn::Set(IntTag(), 0x01010101);
+  const auto fits = [](Shorts bound) HWY_ATTR {
+    return hn::AllFalse(ShortTag(), hn::Gt(bound, hn::Set(ShortTag(), 128)));
+  };
+  Ints sums[kPerPanel];
+  NPURT_UNROLLED for (Ints& sum : sums) sum = hn::Zero(IntTag());
+  for (int64_t step = 0; step < steps; step += 2) {
+    const int64_t last = std::min(step + 1, steps - 1);
+    Shorts quad_bound = hn::Zero(ShortTag());
+    Shorts pair_bounds[] = {quad_bound, quad_bound};
+    NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) {
+      Shorts totals = hn::Zero(ShortTag());
+      Shorts positives = totals;
+      NPURT_UNROLLED for (int64_t i = 0; i < 2; ++i) {
+        if (step + i > last) break;
+        const auto weights = hn::LoadU(d8, panel + (step + i) * kStepBytes + v * kLanes * kStepDepth);
+        const Shorts total = pair_products(ones, hn::BitCast(IntTag(), weights));
+        const Shorts positive = pair_products(ones, hn::BitCast(IntTag(), hn::Max(weights, hn::Zero(d8))));
+        pair_bounds[i] = hn::Max(pair_bounds[i], hn::Max(positive, hn::Sub(positive, total)));
+        totals = hn::Add(totals, total);
+        positives = hn::Add(positives, positive);
+      }
+      quad_bound = hn::Max(quad_bound, hn::Max(positives, hn::Sub(positives, totals)));
+      add_pairs(sums[v], totals);
+    }
+    const auto form_of = [&](Shorts pair_bound) HWY_ATTR {
+      return fits(quad_bound) ? DotForm::kQuads : (fits(pair_bound) ? DotForm::kPairs : DotForm::kWidened);
+    };
+    forms[last] = form_of(pair_bounds[1]);
+    forms[step] = form_of(pair_bounds[0]);
+  }
+  NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) hn::StoreU(sums[v], IntTag(), column_sums + v * kLanes);
+}
+
+HWY_INLINE void add_quads(Ints& sums, Ints word, Ints weights, Ints next_word, const int8_t* next_weights) {
+#if HWY_TARGET == HWY_AVX2
+  // GCC would keep these weights in registers too, and spill a sum.
+  Shorts products;
+  asm("vpmaddubsw %2, %1, %0"
+      : "=x"(products.raw)
+      : "x"(next_word.raw), "m"(*reinterpret_cast<const __m256i_u*>(next_weights)));
+  add_pairs(sums, hn::Add(products, pair_products(word, weights)));
+#else
+  add_dots<DotForm::kQuads>(sums, word, weights, next_word, load_bytes(next_weights));
+#endif
+}
+
+template <DotForm kForm, int kRows, int kVectors>
+struct Int8Tile {
+  Ints sums[kRows][kVectors];
+  const uint8_t* rows[kRows];
+
+  static HWY_INLINE int64_t place(int vector, int64_t panel_stride, int64_t lane_stride = 1) {
+    return vector / kPerPanel * panel_stride + vector % kPerPanel * kLanes * lane_stride;
+  }
+
+  HWY_INLINE void one_step(int64_t step, const int8_t* b, int64_t panel_stride) {
+    Ints weights[kVectors];
+    NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) weights[v] =
+        load_bytes(b + place(v, panel_stride, kStepDepth));
+    NPURT_UNROLLED for (int r = 0; r < kRows; ++r) {
+      const Ints word = repeat_four_bytes(rows[r] + step * kStepDepth);
+      NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) add_dots<kForm>(sums[r][v], word, weights[v]);
+    }
+  }
+
+  HWY_INLINE void two_steps(int64_t first, int64_t second, const int8_t* b, int64_t panel_stride) {
+    if constexpr (kForm != DotForm::kQuads) {
+      one_step(first, b, panel_stride);
+      one_step(second, b + kStepBytes, panel_stride);
+    } else {
+      NPURT_UNROLLED for (int r = 0; r < kRows; ++r) {
+        const Ints word = repeat_four_bytes(rows[r] + first * kStepDepth);
+        const Ints next = repeat_four_bytes(rows[r] + second * kStepDepth);
+        NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) {
+          const int8_t* weights = b + place(v, panel_stride, kStepDepth);
+          add_quads(sums[r][v], word, load_bytes(weights), next, weights + kStepBytes);
+        }
+      }
+    }
+  }
+};
+
+// What is needed next comes from memory a little in each step.
+struct Prefetcher {
+  const int8_t* next;
+  int64_t stride;  // For every four steps.
+};
+
+// All the tiles of kRows from `row` on.
+template <DotForm kForm, int kRows, int kPanels>
+HWY_NOINLINE void product_tiles(const Int8ProductArgs& args, int64_t row, Prefetcher ahead) {
+  constexpr int kVectors = kPanels * kPerPanel;
+  // A tile of few rows is the only one, so it must fetch all that it reads.
+  constexpr int kLines = kRows == rows_for(kForm) ? 1 : 4;
+  const int64_t panel_stride = args.b_panel_stride;
+  for (; row + kRows <= args.row_count; row += kRows) {
+    Int8Tile<kForm, kRows, kVectors> tile;
+    NPURT_UNROLLED for (int r = 0; r < kRows; ++r) {
+      tile.rows[r] = args.a + args.rows[row + r] * kStepDepth;
+      const int32_t* start = args.start.data + (row + r) * args.start.row_stride;
+      NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) tile.sums[r][v] =
+          hn::LoadU(IntTag(), start + tile.place(v, args.start.panel_stride));
+    }
+    // Where two threads share a core's decoder, every instruction counts, so this loop has next to none of
+    // its own.
+    const int8_t* b = args.b;
+    const int64_t* step = args.steps;
+    for (const int64_t* end = step + (args.step_count & -4); step != end; step += 4, b += 4 * kStepBytes) {
+      NPURT_UNROLLED for (int i = 0; i < kPanels * kLines; ++i)
+          __builtin_prefetch(ahead.next + i / kLines * panel_stride + i % kLines * kStepBytes, 0, 2);
+      ahead.next += ahead.stride;
+      tile.two_steps(step[0], step[1], b, panel_stride);
+      tile.two_steps(step[2], step[3], b + 2 * kStepBytes, panel_stride);
+    }
+    for (const int64_t* end = args.steps + args.step_count; step != end; ++step, b += kStepBytes)
+      tile.one_step(*step, b, panel_stride);
+    const Panels<int32_t> out{args.sums + row * 16, 16, args.row_count * 16};
+    NPURT_UNROLLED for (int i = 0; i < kRows * kVectors; ++i) {
+      hn::StoreU(tile.sums[i / kVectors][i % kVectors], IntTag(),
+                 out.data + i / kVectors * out.row_stride + tile.place(i % kVectors, out.panel_stride));
+    }
+  }
+}
+
+template <DotForm kForm, int kPanels, int kRows = rows_for(kForm)>
+void product_rows(const Int8ProductArgs& args, int64_t row, Prefetcher ahead) {
+  if (const int64_t tiles = (args.row_count - row) / kRows; tiles > 0) {
+    product_tiles<kForm, kRows, kPanels>(args, row, ahead);
+    row += tiles * kRows;
+    ahead.stride = 0;
+  }
+  if constexpr (kRows > 1) product_rows<kForm, kPanels, kRows - 1>(args, row, ahead);
+}
+
+template <DotForm kForm>
+void product_as(const Int8ProductArgs& args) {
+  const int64_t tiles = std::max<int64_t>(args.row_count / rows_for(kForm), 1);
+  const Prefetcher ahead{args.ahead, (4 * kStepBytes + tiles - 1) / tiles};
+  if (args.panels == 1) return product_rows<kForm, 1>(args, 0, ahead);
+  product_rows<kForm, kTilePanels>(args, 0, ahead);
+}
+
+void product(const Int8ProductArgs& args) {
+  if constexpr (kMayHaveByteDot) {
+    if (args.form == DotForm::kInstruction) return product_as<DotForm::kInstruction>(args);
+  }
+  if (args.form == DotForm::kQuads) return product_as<DotForm::kQuads>(args);
+  if (args.form == DotForm::kPairs) return product_as<DotForm::kPairs>(args);
+  product_as<DotForm::kWidened>(args);
+}
+
+void subtract_outer_product(int32_t* sums, int64_t rows, const int32_t* row_factors,
+                            const int32_t* column_factors) {
+  const IntTag d;
+  for (int64_t i = 0; i < rows * 16; i += kLanes) {
+    const Ints term = hn::Mul(hn::Set(d, row_factors[i & -16]), hn::LoadU(d, column_factors + (i & 15)));
+    hn::StoreU(hn::Sub(hn::LoadU(d, sums + i), term), d, sums + i);
+  }
+}
+
+// Without kFinishes there are no row scales, addends or bounds.
+template <bool kFinishes>
+void scale_rows(const ScaleArgs& shared) {
+  const ScaleArgs args = shared;  // A local copy, which the stores cannot alias.
+  const hn::ScalableTag<float> d;
+  hn::Vec<decltype(d)> scales[kPerPanel];
+  hn::Vec<decltype(d)> biases[kPerPanel];
+  NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) {
+    scales[v] = hn::LoadU(d, args.scales + v * kLanes);
+    biases[v] = hn::LoadU(d, args.biases + v * kLanes);
+  }
+  for (int64_t row = 0; row < args.row_count; ++row) {
+    NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) {
+      auto x = hn::Mul(hn::ConvertTo(d, hn::LoadU(IntTag(), args.sums + row * 16 + v * kLanes)), scales[v]);
+      if (kFinishes && args.row_scales != nullptr) x = hn::Mul(x, hn::Set(d, args.row_scales[row]));
+      x = hn::Add(x, biases[v]);
+      if constexpr (kFinishes) {
+        NPURT_UNROLLED for (const Panels<const float>& addend : args.out.addends) {
+          if (addend.data != nullptr)
+            x = hn::Add(x, hn::LoadU(d, addend.data + row * addend.row_stride + v * kLanes));
+        }
+        x = at_most(at_least(x, hn::Set(d, args.out.lowest)), hn::Set(d, args.out.highest));
+      }
+      hn::StoreU(x, d, args.out.target.data + row * args.out.target.row_stride + v * kLanes);
+    }
+  }
+}
+
+void scale(const ScaleArgs& args) {
+  const PanelOutput& out = args.out;
+  const bool finishes = args.row_scales != nullptr || out.addends[0].data != nullptr ||
+                        out.addends[1].data != nullptr || out.lowest != -kInfinity ||
+                        out.highest != kInfinity;
+  finishes ? scale_rows<true>(args) : scale_rows<false>(args);
+}
+
+void flip(const uint8_t* from, int64_t count, uint8_t* to) {
+  const hn::ScalableTag<uint8_t> d;
+  constexpr int64_t kBytes = hn::MaxLanes(d);
+  int64_t i = 0;
+  for (; i + kBytes <= count; i += kBytes)
+    hn::StoreU(hn::Xor(hn::LoadU(d, from + i), hn::Set(d, 0x80)), d, to + i);
+  for (; i < count; ++i) to[i] = from[i] ^ 0x80;
+}
+
+void window_maximum(const uint8_t* image, bool is_signed, std::span<const int64_t> pixels,
+                    std::span<const int64_t> taps, uint8_t* out) {
+  const hn::FixedTag<uint8_t, 16> d;
+  const auto flips = hn::Set(d, is_signed ? 0x80 : 0);
+  for (const int64_t pixel : pixels) {
+    auto most = hn::Zero(d);
+    for (const int64_t tap : taps)
+      most = hn::Max(most, hn::Xor(hn::LoadU(d, image + (pixel + tap) * kStepDepth), flips));
+    hn::StoreU(hn::Xor(most, flips), d, out);
+    out += 16;
+  }
+}
+
+}  // namespace
+
+constexpr Int8PanelKernels kInt8PanelKernels{kTilePanels, survey, product,       subtract_outer_product,
+                                             scale,       flip,   window_maximum};
+
+}  // namespace npurt::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace npurt::cpu {
+
+Int8PanelKernels int8_panel_kernels(Isa isa) { return NPURT_FOR_ISA(isa, kInt8PanelKernels); }
+
+}  // namespace npurt::cpu
+#endif

@@ -1,0 +1,63 @@
+// The register tile of integer products and convolutions, and what goes before and after it.
+//
+// Weights are panels [step][16 columns][4 depths] of int8. A step's four activations are one word, reached
+// through tables of offsets as in panel_kernels.h. They are uint8 on x86 and int8 on Arm. Sums wrap.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "backends/cpu/gemm/simd/dot_form.h"
+#include "backends/cpu/gemm/simd/panel_kernels.h"
+
+namespace npurt::cpu {
+
+inline constexpr int64_t kStepDepth = 4;
+inline constexpr int64_t kStepBytes = 16 * kStepDepth;
+
+// sums[p][r][l] = start + the sum over k of the dot product of word rows[r] + steps[k] of a with b[p][k][l]
+struct Int8ProductArgs {
+  const uint8_t* a;
+  const int64_t* rows;
+  int64_t row_count;
+  const int64_t* steps;
+  int64_t step_count;
+  const int8_t* b;
+  int64_t b_panel_stride;
+  int64_t panels;  // 1, or Int8PanelKernels::tile_panels.
+  DotForm form;
+  Panels<const int32_t> start;
+  int32_t* sums;
+  const int8_t* ahead;  // As much as the product reads of one panel is prefetched from here.
+};
+
+// out[r][l] = sums[r][l] * scales[l] * row_scales[r] + biases[l], for one panel. Each operation rounds.
+struct ScaleArgs {
+  const int32_t* sums;
+  int64_t row_count;
+  const float* scales;
+  const float* row_scales;  // May be null.
+  const float* biases;
+  PanelOutput out;
+};
+
+struct Int8PanelKernels {
+  int64_t tile_panels;
+  // Sums each column of a panel, and finds for each step the quickest form without kInstruction that is
+  // exact. Steps 2 i and 2 i + 1 take kQuads both or neither.
+  void (*survey)(const int8_t* panel, int64_t steps, int32_t* column_sums, DotForm* forms);
+  void (*product)(const Int8ProductArgs&);
+  // sums[r][l] -= row_factors[16 r] * column_factors[l]
+  void (*subtract_outer_product)(int32_t* sums, int64_t rows, const int32_t* row_factors,
+                                 const int32_t* column_factors);
+  void (*scale)(const ScaleArgs&);
+  // Flips the top bit of each byte, which turns int8 into uint8 with 128 added, and back.
+  void (*flip)(const uint8_t* from, int64_t count, uint8_t* to);
+  // out[r][l] = the largest of image[4 (pixels[r] + taps[k]) + l] over k, for 16 lanes.
+  void (*window_maximum)(const uint8_t* image, bool is_signed, std::span<const int64_t> pixels,
+                         std::span<const int64_t> taps, uint8_t* out);
+};
+
+Int8PanelKernels int8_panel_kernels(Isa isa);
+
+}  // namespace npurt::cpu

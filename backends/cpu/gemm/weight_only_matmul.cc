@@ -1,0 +1,265 @@
+// QuantMatMul on panels of narrow weights. The rows are floats, or are first quantized or dequantized.
+// Threads share out panels, so that one row streams each weight once and many rows meet it in the cache.
+#include <algorithm>
+#include <numeric>
+
+#include "backends/cpu/gemm/quantized_weights.h"
+#include "backends/cpu/gemm/simd/row_quantizer.h"
+#include "backends/cpu/vm/epilogue.h"
+#include "base/aligned_buffer.h"
+#include "base/checked.h"
+#include "formats/element.h"
+#include "formats/quantize.h"
+#include "fusion/layout/weight_layouts.h"
+#include "graph/ops/quantized/quantized.h"
+
+namespace npurt::cpu {
+namespace {
+
+using namespace quantized;
+
+// A block of rows stays in the second-level cache. Its height suits every kernel's tile.
+constexpr int64_t kRowBlockBytes = int64_t{256} << 10;
+constexpr int64_t kRowMultiple = 60;
+constexpr int64_t kMaxBlockRows = 120;
+// An epilogue's region has up to so many rows times panels.
+constexpr int64_t kRegionSize = 512;
+constexpr int64_t kMaxRegionPanels = 64;
+constexpr int64_t kTaskProducts = int64_t{1} << 16;
+constexpr int64_t kRowTaskElements = int64_t{1} << 13;
+// Sums of so many products of bytes are exact as floats.
+constexpr int64_t kMaxBlockDepth = 512;
+
+Quantizer quantizer_of(const Node& node) {
+  return {quant_mode_named(node.attributes.text("activations")), DType::kI8,
+          node.attributes.integer("activation_group")};
+}
+
+// The rows as int8 in the workspace: all bytes, then all scales, then all sums.
+class Int8Rows {
+ public:
+  // A `group` of 0 is the whole row.
+  Int8Rows(int64_t rows, int64_t group, const QuantizedWeights& weights, Isa isa)
+      : rows_(rows),
+        depth_(weights.depth),
+        group_(group == 0 ? depth_ : std::min(group, depth_)),
+        block_(block_depth(group_, weights)),
+        blocks_(ceil_div(depth_, block_)),
+        stride_(round_up(depth_, kAlignment)),
+        quantizer_(row_quantizer(isa)),
+        split_(dtype_bits(weights.dtype) == 4 ? split_parities(isa) : nullptr) {}
+
+  int64_t workspace_bytes() const {
+    return checked_mul(rows_, stride_ + 2 * blocks_ * int64_t{sizeof(float)});
+  }
+  int64_t scratch_bytes() const { return round_up(blocks_ * int64_t{sizeof(int32_t)}, kAlignment); }
+
+  void quantize(const float* a, int64_t row, std::byte* workspace, std::byte* scratch) const {
+    auto* bytes = reinterpret_cast<uint8_t*>(workspace + row * stride_);
+    float* scales = numbers(workspace, row);
+    auto* sums = reinterpret_cast<int32_t*>(scratch);
+    quantizer_.by_groups(a + row * depth_, depth_, group_, 0, bytes, scales, sums);
+    std::fill(bytes + depth_, bytes + stride_, 0);
+    // Backwards, since each block takes the scale of a group at or before its own index.
+    for (int64_t i = blocks_ - 1; block_ < group_ && i >= 0; --i) {
+      scales[i] = scales[i * block_ / group_];
+      const auto* values = reinterpret_cast<const int8_t*>(bytes);
+      sums[i] = std::accumulate(values + i * block_, values + std::min((i + 1) * block_, depth_), 0);
+    }
+    std::copy_n(sums, blocks_, numbers(workspace, rows_ + row));
+    if (split_ != nullptr) split_(bytes, stride_);
+  }
+
+  ScaledRows rows(std::byte* workspace, int64_t first, int64_t count) const {
+    return {workspace + first * stride_,      stride_, count, block_, blocks_, numbers(workspace, first),
+            numbers(workspace, rows_ + first)};
+  }
+
+ private:
+  // A block lies within one group of each operand.
+  static int64_t block_depth(int64_t group, const QuantizedWeights& weights) {
+    const auto boundary = [&](int64_t length) { return length >= weights.depth ? 0 : length; };
+    const int64_t common = std::gcd(boundary(group), boundary(weights.group));
+    return common != 0 && common <= kMaxBlockDepth ? common : std::gcd(common, kMaxBlockDepth);
+  }
+
+  float* numbers(std::byte* workspace, int64_t row) const {
+    return reinterpret_cast<float*>(workspace + rows_ * stride_) + row * blocks_;
+  }
+
+  int64_t rows_;
+  int64_t depth_;
+  int64_t group_;
+  int64_t block_;
+  int64_t blocks_;
+  int64_t stride_;
+  RowQuantizer quantizer_;
+  SplitParities split_;
+};
+
+// An `a` that is quantized already, as floats in the workspace. It is small beside the product.
+class RestoredRows {
+ public:
+  static bool are_needed(const Graph& graph, const Node& node) {
+    return graph.dtype(node.inputs[kA]) != DType::kF32 || node.input(kAScale) != kNoValue ||
+           node.input(kAZeroPoint) != kNoValue;
+  }
+
+  RestoredRows(const PreparedStep& step, const BindContext& context)
+      : values_(step, kA, context),
+        scales_(step, kAScale, context),
+        zero_points_(step, kAZeroPoint, context) {
+    const Shape& sizes = values_.input.sizes;
+    const Group& group = step.node().parameters.as<ScaleGroups>().a;
+    const int64_t rows = group.rows.evaluate(context.symbols);
+    const int64_t depths = group.columns.evaluate(context.symbols);
+    depth_ = sizes.back();
+    item_rows_ = sizes.size() > 1 ? sizes[sizes.size() - 2] : 1;
+    group_rows_ = rows == 0 ? item_rows_ : rows;
+    group_depth_ = depths == 0 ? depth_ : depths;
+    row_scales_ = depths == 0 ? 1 : scales_.input.sizes.back();
+    item_scales_ = scales_.count / (values_.count / (item_rows_ * depth_));
+  }
+
+  void restore(int64_t row, std::byte* const* buffers, std::byte* workspace) const {
+    float* out = reinterpret_cast<float*>(workspace) + row * depth_;
+    int64_t group = row / item_rows_ * item_scales_ + row % item_rows_ / group_rows_ * row_scales_;
+    for (int64_t first = 0; first < depth_; first += group_depth_, ++group) {
+      const double scale = scales_.at(buffers, group, 1);
+      const double zero_point = zero_points_.at(buffers, group, 0);
+      for (int64_t k = first; k < std::min(first + group_depth_, depth_); ++k)
+        out[k] = static_cast<float>((values_.at(buffers, row * depth_ + k, 0) - zero_point) * scale);
+    }
+  }
+
+ private:
+  struct Operand {
+    Operand(const PreparedStep& step, int index, const BindContext& context)
+        : input(step.input(index, context)),
+          dtype(input.buffer == kNoValue ? DType::kF32 : step.plan.graph.dtype(step.node().inputs[index])),
+          count(element_count(input.sizes)) {}
+
+    double at(std::byte* const* buffers, int64_t index, double absent) const {
+      return input.buffer == kNoValue
+                 ? absent
+                 : load_double(dtype, buffers[input.buffer], input.offset + (count == 1 ? 0 : index));
+    }
+
+    BoundInput input;
+    DType dtype;
+    int64_t count;
+  };
+
+  Operand values_;
+  Operand scales_;
+  Operand zero_points_;
+  int64_t depth_;
+  int64_t item_rows_;
+  int64_t group_rows_;
+  int64_t group_depth_;
+  int64_t row_scales_;
+  int64_t item_scales_;
+};
+
+class BoundWeightOnlyMatMul : public BoundKernel {
+ public:
+  BoundWeightOnlyMatMul(const PreparedStep& step, const BindContext& context)
+      : a_(step.input(kA, context)),
+        weights_(step, context),
+        rows_(element_count(a_.sizes) / weights_.depth),
+        panels_(ceil_div(weights_.columns, kBlock)),
+        epilogue_(*step.schedule, context.symbols, {rows_, panels_, false}) {
+    if (const Quantizer quantizer = quantizer_of(step.node()); quantizer.mode() != QuantMode::kNone)
+      bytes_.emplace(rows_, quantizer.group_size(), weights_, step.isa);
+    if (RestoredRows::are_needed(step.plan.graph, step.node())) restored_.emplace(step, context);
+    product_ = (bytes_ ? grouped_product : widening_product)(weights_.dtype, step.isa);
+    flops = checked_mul(checked_mul(2 * rows_, weights_.depth), weights_.columns);
+    choose_blocks(context.threads);
+    if (bytes_) workspace_bytes = bytes_->workspace_bytes();
+    if (restored_) workspace_bytes = byte_size(DType::kF32, rows_ * weights_.depth);
+    scratch_bytes = std::max(
+        weights_.scratch_bytes() + epilogue_.scratch_bytes(block_rows_, ceil_div(panels_, column_blocks_)),
+        bytes_ ? bytes_->scratch_bytes() : 0);
+  }
+
+  void run(const RunContext& context) override {
+    const RunContext team = flops < 4 * kTaskProducts ? context.serial() : context;
+    if (bytes_ || restored_) prepare_rows(team);
+    team.parallel(ceil_div(rows_, block_rows_) * column_blocks_, [&](int64_t task, std::byte* scratch) {
+      const int64_t first_row = task / column_blocks_ * block_rows_;
+      const int64_t first = panels_ * (task % column_blocks_) / column_blocks_;
+      const int64_t end = panels_ * (task % column_blocks_ + 1) / column_blocks_;
+      run_region({0, first_row, std::min(block_rows_, rows_ - first_row), first, end - first}, context,
+                 scratch);
+    });
+  }
+
+ private:
+  // The rows are cut alike for any number of threads, since a tile's height decides the order of its sums.
+  void choose_blocks(int threads) {
+    const int64_t fitting = kRowBlockBytes / (weights_.depth * (bytes_ ? 1 : int64_t{sizeof(float)}));
+    const int64_t most = std::clamp(fitting / kRowMultiple * kRowMultiple, kRowMultiple, kMaxBlockRows);
+    // A few rows beyond a block are not worth another pass over the weights.
+    block_rows_ = rows_ < most + most / 2 ? rows_ : most;
+    const int64_t region_panels = std::clamp<int64_t>(kRegionSize / block_rows_, 1, kMaxRegionPanels);
+    const int64_t wanted = threads == 1 ? 1 : std::min(int64_t{4} * threads, flops / (2 * kTaskProducts));
+    column_blocks_ = std::min(panels_, round_up(std::max(ceil_div(panels_, region_panels), wanted), threads));
+  }
+
+  void prepare_rows(const RunContext& context) const {
+    const int64_t tasks = std::clamp<int64_t>(rows_ * weights_.depth / kRowTaskElements, 1, rows_);
+    context.parallel(tasks, [&](int64_t task, std::byte* scratch) {
+      for (int64_t row = rows_ * task / tasks; row < rows_ * (task + 1) / tasks; ++row) {
+        if (bytes_) bytes_->quantize(a_.data(context.buffers), row, context.workspace, scratch);
+        if (restored_) restored_->restore(row, context.buffers, context.workspace);
+      }
+    });
+  }
+
+  void run_region(const Epilogue::Region& region, const RunContext& context, std::byte* scratch) const {
+    const auto* floats =
+        restored_ ? context.workspace : reinterpret_cast<const std::byte*>(a_.data(context.buffers));
+    const int64_t row_bytes = weights_.depth * int64_t{sizeof(float)};
+    const ScaledRows rows = bytes_
+                                ? bytes_->rows(context.workspace, region.first_row, region.rows)
+                                : ScaledRows{floats + region.first_row * row_bytes, row_bytes, region.rows};
+    std::byte* epilogue_scratch = scratch + weights_.scratch_bytes();
+    const PanelOutput out = epilogue_.output(region, context.buffers, epilogue_scratch);
+    for (int64_t i = 0; i < region.panels; ++i) {
+      product_.run(
+          rows,
+          weights_.panel(context.buffers, region.first_panel + i, i == 0, product_.level_offset, scratch),
+          out.at(0, i));
+    }
+    epilogue_.finish(region, context.buffers, epilogue_scratch);
+  }
+
+  BoundInput a_;
+  QuantizedWeights weights_;
+  int64_t rows_;
+  int64_t panels_;
+  Epilogue epilogue_;
+  std::optional<Int8Rows> bytes_;
+  std::optional<RestoredRows> restored_;
+  PanelProduct product_;
+  int64_t block_rows_ = 0;
+  int64_t column_blocks_ = 0;
+};
+
+}  // namespace
+
+bool takes_weight_only_matmul(const Graph& graph, const Node& node) {
+  const Quantizer quantizer = quantizer_of(node);
+  const bool stays_float = quantizer.mode() == QuantMode::kNone;
+  return node.input(kRotationFactors) == kNoValue &&
+         (stays_float || graph.dtype(node.inputs[kA]) == DType::kF32) &&
+         quantizer.group_size() % kGroupStep == 0 &&
+         ((stays_float && node.input(kBZeroPoint) == kNoValue) || is_integer(graph.dtype(node.inputs[kB]))) &&
+         QuantizedWeights::takes(graph, node);
+}
+
+Bound bind_weight_only_matmul(const PreparedStep& step, const BindContext& context) {
+  return std::make_unique<BoundWeightOnlyMatMul>(step, context);
+}
+
+}  // namespace npurt::cpu

@@ -1,0 +1,93 @@
+// QuantGather: columns of a table in panels, widened and scaled.
+#include <algorithm>
+#include <array>
+
+#include "backends/cpu/gemm/quantized_weights.h"
+#include "backends/cpu/select/indices.h"
+#include "base/checked.h"
+#include "formats/element.h"
+#include "fusion/layout/weight_layouts.h"
+#include "graph/ops/quantized/quantized.h"
+
+namespace npurt::cpu {
+namespace {
+
+constexpr int64_t kWideningTaskElements = int64_t{1} << 13;
+
+class BoundQuantizedGather : public BoundKernel {
+ public:
+  BoundQuantizedGather(const PreparedStep& step, const BindContext& context)
+      : table_(step, context),
+        indices_(step, quantized::kIndices, context, table_.columns),
+        output_(step.node().outputs[0]),
+        bits_(dtype_bits(table_.dtype)),
+        run_length_(step.input(quantized::kB, context).sizes.size() == 4 ? 32 / bits_ : 1),
+        widen_(widen_numbers(step.isa)),
+        tasks_(std::clamp<int64_t>(indices_.count() * table_.depth / kWideningTaskElements, 1,
+                                   indices_.count())) {
+    for (int code = 0; bits_ <= 8 && code < 1 << bits_; ++code) {
+      const auto byte = static_cast<std::byte>(code);
+      levels_[code] = static_cast<float>(load_double(table_.dtype, &byte, 0));
+    }
+  }
+
+  void run(const RunContext& context) override {
+    indices_.check(context.buffers);
+    auto* out = reinterpret_cast<float*>(context.buffers[output_]);
+    const int64_t count = indices_.count();
+    context.parallel(tasks_, [&](int64_t task, std::byte* /*scratch*/) {
+      for (int64_t i = count * task / tasks_; i < count * (task + 1) / tasks_; ++i)
+        gather(context.buffers, indices_.at(context.buffers, i), out + i * table_.depth);
+    });
+  }
+
+ private:
+  void gather(std::byte* const* buffers, int64_t column, float* out) const {
+    const std::byte* panel = table_.values(buffers, column / kBlock);
+    bits_ == 16 ? read_halves(panel, column % kBlock, out) : read_codes(panel, column % kBlock, out);
+    for (int64_t first = 0; first < table_.depth; first += table_.group) {
+      const float scale = table_.scales.at(buffers, first / table_.group, column);
+      const float zero_point = table_.zero_points.at(buffers, first / table_.group, column);
+      for (int64_t k = first, end = std::min(first + table_.group, table_.depth); k < end; ++k)
+        out[k] = (out[k] - zero_point) * scale;
+    }
+  }
+
+  void read_halves(const std::byte* panel, int64_t lane, float* out) const {
+    std::array<uint16_t, kBlock> halves{};
+    std::array<float, kBlock> floats{};
+    for (int64_t first = 0; first < table_.depth; first += kBlock) {
+      const int64_t count = std::min(kBlock, table_.depth - first);
+      for (int64_t k = 0; k < count; ++k)
+        halves[k] = reinterpret_cast<const uint16_t*>(panel)[(first + k) * kBlock + lane];
+      widen_(table_.dtype, reinterpret_cast<const std::byte*>(halves.data()), kBlock, 0, floats.data());
+      std::copy_n(floats.begin(), count, out + first);
+    }
+  }
+
+  void read_codes(const std::byte* panel, int64_t lane, float* out) const {
+    const int64_t run_bytes = run_length_ * bits_ / 8;
+    const auto* run = reinterpret_cast<const uint8_t*>(panel) + lane * run_bytes;
+    for (int64_t first = 0; first < table_.depth; first += run_length_, run += kBlock * run_bytes) {
+      for (int64_t k = 0, count = std::min(run_length_, table_.depth - first); k < count; ++k)
+        out[first + k] = levels_[bits_ == 8 ? run[k] : run[k / 2] >> k % 2 * 4 & 15];
+    }
+  }
+
+  QuantizedWeights table_;
+  Indices indices_;
+  ValueId output_;
+  int bits_;
+  int64_t run_length_;  // The depths of a column that lie together.
+  WidenNumbers widen_;
+  int64_t tasks_;
+  std::array<float, 256> levels_{};
+};
+
+}  // namespace
+
+Bound bind_quantized_gather(const PreparedStep& step, const BindContext& context) {
+  return std::make_unique<BoundQuantizedGather>(step, context);
+}
+
+}  // namespace npurt::cpu

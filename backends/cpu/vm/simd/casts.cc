@@ -1,0 +1,225 @@
+// Casts between dtypes: the common pairs on vectors, the rest one element at a time.
+#include <algorithm>
+
+#include "backends/cpu/vm/simd/maps.h"
+#include "formats/element.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/vm/simd/casts.cc"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/vector_math.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace npurt::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class T, class V>
+using Like = hn::Rebind<T, hn::DFromV<V>>;
+
+struct Widen {
+  template <class V>
+  static HWY_INLINE auto apply(V x) {
+    return hn::PromoteTo(Like<int32_t, V>(), x);
+  }
+};
+
+struct IntToFloat {
+  template <class V>
+  static HWY_INLINE auto apply(V x) {
+    return hn::ConvertTo(Like<float, V>(), x);
+  }
+};
+
+struct ByteToFloat {
+  template <class V>
+  static HWY_INLINE auto apply(V x) {
+    return IntToFloat::apply(Widen::apply(x));
+  }
+};
+
+struct FloatToInt {
+  template <class V>
+  static HWY_INLINE auto apply(V x) {
+    return hn::ConvertTo(Like<int32_t, V>(), hn::IfThenZeroElse(hn::IsNaN(x), x));
+  }
+};
+
+template <class Byte>
+struct FloatToByte {
+  template <class V>
+  static HWY_INLINE auto apply(V x) {
+    // x86's Max takes NaN to its second operand, and a conversion that underflows saturates as it should.
+    if constexpr (HWY_ARCH_X86 && !hwy::IsSigned<Byte>()) {
+      x = hn::Max(x, splat(x, 0));
+    } else {
+      x = hn::IfThenZeroElse(hn::IsNaN(x), x);
+    }
+    const V bounded = at_most(x, splat(x, std::numeric_limits<Byte>::max()));
+    return hn::DemoteTo(Like<Byte, V>(), hn::ConvertTo(Like<int32_t, V>(), bounded));
+  }
+};
+
+struct IntToByte {
+  template <class V>
+  static HWY_INLINE auto apply(V x) {
+    return hn::DemoteTo(Like<uint8_t, V>(), hn::And(x, hn::Set(hn::DFromV<V>(), 255)));
+  }
+};
+
+struct NonZero {
+  template <class V>
+  static HWY_INLINE auto apply(V x) {
+    const Like<int32_t, V> di;
+    const auto is_zero = hn::RebindMask(di, hn::Eq(x, hn::Zero(hn::DFromV<V>())));
+    return hn::DemoteTo(Like<uint8_t, V>(), hn::IfThenZeroElse(is_zero, hn::Set(di, 1)));
+  }
+};
+
+// A caller's bool may be any byte.
+struct BoolToInt {
+  template <class V>
+  static HWY_INLINE auto apply(V x) {
+    return hn::Min(Widen::apply(x), hn::Set(Like<int32_t, V>(), 1));
+  }
+};
+
+struct Bf16ToFloat {
+  template <class V>
+  static HWY_INLINE auto apply(V x) {
+    return as_floats(hn::ShiftLeft<16>(Widen::apply(x)));
+  }
+};
+
+struct FloatToBf16 {
+  template <class V>
+  static HWY_INLINE auto apply(V x) {
+    const Like<uint32_t, V> du;
+    const auto bits = hn::BitCast(du, x);
+    const auto to_even = hn::Add(hn::And(hn::ShiftRight<16>(bits), hn::Set(du, 1)), hn::Set(du, 0x7fff));
+    const auto rounded = hn::IfThenElse(hn::RebindMask(du, hn::IsNaN(x)), hn::Or(bits, hn::Set(du, 0x400000)),
+                                        hn::Add(bits, to_even));
+    return hn::DemoteTo(Like<uint16_t, V>(), as_ints(hn::ShiftRight<16>(rounded)));
+  }
+};
+
+// Highway's emulation of these two knows neither infinity nor NaN.
+struct F16ToFloat {
+  template <class V>
+  static HWY_INLINE auto apply(V x) {
+    const Like<int32_t, V> di;
+    const auto bits = Widen::apply(x);
+    const auto size = hn::And(bits, hn::Set(di, 0x7fff));
+    const auto rebias = hn::IfThenElse(hn::Gt(size, hn::Set(di, 0x7bff)), hn::Set(di, (255 - 31) << 23),
+                                       hn::Set(di, (127 - 15) << 23));
+    const auto whole = IntToFloat::apply(size);
+    const auto magnitude =
+        hn::IfThenElse(hn::Lt(size, hn::Set(di, 0x400)), as_ints(hn::Mul(whole, splat(whole, 0x1p-24F))),
+                       hn::Add(hn::ShiftLeft<13>(size), rebias));
+    return as_floats(hn::Or(magnitude, hn::ShiftLeft<16>(hn::Xor(bits, size))));
+  }
+};
+
+struct FloatToF16 {
+  template <class V>
+  static HWY_INLINE auto apply(V x) {
+    const Like<int32_t, V> di;
+    const V size = hn::Abs(x);
+    const auto bits = as_ints(at_most(size, splat(x, 65536)));
+    const auto to_even =
+        hn::Add(hn::And(hn::ShiftRight<13>(bits), hn::Set(di, 1)), hn::Set(di, 0xfff - ((127 - 15) << 23)));
+    // The last place of 0.5 is that of a denormal half, so the addition rounds as needed.
+    const auto denormal = hn::Sub(as_ints(hn::Add(size, splat(x, 0.5F))), as_ints(splat(x, 0.5F)));
+    auto half = hn::IfThenElse(hn::RebindMask(di, hn::Lt(size, splat(x, 0x1p-14F))), denormal,
+                               hn::ShiftRight<13>(hn::Add(bits, to_even)));
+    half = hn::IfThenElse(hn::RebindMask(di, hn::IsNaN(x)), hn::Set(di, 0x7e00), half);
+    return hn::DemoteTo(Like<uint16_t, V>(),
+                        hn::Or(half, hn::And(hn::ShiftRight<16>(as_ints(x)), hn::Set(di, 0x8000))));
+  }
+};
+
+template <class Cast, class In, class Out, class D>
+HWY_INLINE void cast_row(D /*d*/, const In* in, Out* out, int64_t count) {
+  constexpr int64_t kLanes = hn::MaxLanes(D());
+  for (int64_t i = 0; i < count; i += kLanes) {
+    // The last vector overlaps the one before it.
+    const int64_t at = std::min(i, count - kLanes);
+    hn::StoreU(Cast::apply(hn::LoadU(hn::Rebind<In, D>(), in + at)), hn::Rebind<Out, D>(), out + at);
+  }
+}
+
+template <class Cast, class In, class Out>
+void cast_tile(const MapArgs& args) {
+  const hn::ScalableTag<float> d;
+  for (int64_t o = 0; o < args.outer; ++o) {
+    const In* in = reinterpret_cast<const In*>(args.in[0].data) + o * args.in[0].stride;
+    Out* out = reinterpret_cast<Out*>(args.out) + o * args.out_stride;
+    if (args.inner >= hn::MaxLanes(d)) {
+      cast_row<Cast>(d, in, out, args.inner);
+    } else {
+      cast_row<Cast>(hn::CappedTag<float, 1>(), in, out, args.inner);
+    }
+  }
+}
+
+void cast_elements(const MapArgs& args) {
+  const TileOperand& in = args.in[0];
+  const bool wraps = !is_float(args.from) && is_integer(args.to);
+  for (int64_t o = 0; o < args.outer; ++o) {
+    for (int64_t i = 0; i < args.inner; ++i) {
+      if (wraps) {
+        store_int(args.to, args.out, o * args.out_stride + i,
+                  load_int(args.from, in.data, o * in.stride + i));
+      } else {
+        store_double(args.to, args.out, o * args.out_stride + i,
+                     load_double(args.from, in.data, o * in.stride + i));
+      }
+    }
+  }
+}
+
+struct Entry {
+  DType from;
+  DType to;
+  MapFunction function;
+};
+
+constexpr Entry kCasts[] = {
+    {DType::kF16, DType::kF32, cast_tile<F16ToFloat, uint16_t, float>},
+    {DType::kF32, DType::kF16, cast_tile<FloatToF16, float, uint16_t>},
+    {DType::kBF16, DType::kF32, cast_tile<Bf16ToFloat, uint16_t, float>},
+    {DType::kF32, DType::kBF16, cast_tile<FloatToBf16, float, uint16_t>},
+    {DType::kI32, DType::kF32, cast_tile<IntToFloat, int32_t, float>},
+    {DType::kF32, DType::kI32, cast_tile<FloatToInt, float, int32_t>},
+    {DType::kBool, DType::kI32, cast_tile<BoolToInt, uint8_t, int32_t>},
+    {DType::kU8, DType::kI32, cast_tile<Widen, uint8_t, int32_t>},
+    {DType::kI8, DType::kI32, cast_tile<Widen, int8_t, int32_t>},
+    {DType::kU8, DType::kF32, cast_tile<ByteToFloat, uint8_t, float>},
+    {DType::kI8, DType::kF32, cast_tile<ByteToFloat, int8_t, float>},
+    {DType::kF32, DType::kU8, cast_tile<FloatToByte<uint8_t>, float, uint8_t>},
+    {DType::kF32, DType::kI8, cast_tile<FloatToByte<int8_t>, float, int8_t>},
+    {DType::kI32, DType::kU8, cast_tile<IntToByte, int32_t, uint8_t>},
+    {DType::kI32, DType::kI8, cast_tile<IntToByte, int32_t, uint8_t>},
+    {DType::kI32, DType::kBool, cast_tile<NonZero, int32_t, uint8_t>},
+    {DType::kF32, DType::kBool, cast_tile<NonZero, float, uint8_t>},
+};
+
+}  // namespace
+
+MapFunction find_cast(DType from, DType to) {
+  for (const Entry& entry : kCasts) {
+    if (entry.from == from && entry.to == to) return entry.function;
+  }
+  return cast_elements;
+}
+
+}  // namespace npurt::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace npurt::cpu {
+
+MapFunction cast_function(DType from, DType to, Isa isa) { return NPURT_FOR_ISA(isa, find_cast)(from, to); }
+
+}  // namespace npurt::cpu
+#endif

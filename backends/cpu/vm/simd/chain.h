@@ -1,0 +1,59 @@
+// A run of elementwise instructions, interpreted on an accumulator of eight vectors that never leaves the
+// registers. An instruction costs one jump for the eight, and memory is read and written while it computes.
+//
+// Values are f32 or i32. A bool is an i32 that is 0 or 1.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "backends/cpu/vm/simd/maps.h"
+
+namespace npurt::cpu {
+
+// accumulator = opcode(accumulator, operand, second). kLoad and kStore move the accumulator.
+struct Link {
+  // As the operand of a kMul.
+  static constexpr uint8_t kAccumulator = 255;
+
+  dvm::Opcode opcode;
+  bool floats = true;
+  bool reversed = false;  // The operand comes first.
+  uint8_t operand = 0;
+  uint8_t second = 0;      // Of kSelect.
+  bool is_number = false;  // The operand is a float constant other than NaN.
+};
+
+// Memory that the next tile needs. It is prefetched a few lines with each block of a chain.
+struct Lookahead {
+  struct Range {
+    const std::byte* next;
+    const std::byte* end;
+  };
+  std::array<Range, 16> ranges;
+  int count = 0;
+  int lines_per_64 = 0;  // For every 64 elements that a chain computes.
+};
+
+// Of links too, where a select counts twice. A quarter of them may be temporaries.
+inline constexpr int kMaxChainOperands = 96;
+
+struct ChainArgs {
+  std::span<const Link> links;
+  // Inputs, then outputs, which have a step of 1 and overlap no other. Links number temporaries after them.
+  std::span<const TileOperand> operands;
+  size_t inputs = 0;
+  int64_t outer = 1;
+  int64_t inner = 1;
+  Lookahead* lookahead = nullptr;
+  // Whether the last link's store may pass by the cache. The caller then ends with hwy::FlushStream().
+  bool streams = false;
+};
+
+using ChainFunction = void (*)(const ChainArgs&);
+
+// For every elementwise opcode but kCast and those that have a library_function().
+ChainFunction chain_function(Isa isa);
+
+}  // namespace npurt::cpu

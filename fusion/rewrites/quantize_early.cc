@@ -1,0 +1,112 @@
+// Keeps activations in 8 bits between quantized layers, and takes the division out of their quantization.
+#include <algorithm>
+
+#include "fusion/rewrites/match.h"
+#include "fusion/rewrites/quantized_forms.h"
+#include "graph/ops/quantized/integer_products.h"
+
+namespace npurt::rewrites {
+namespace {
+
+// How many ops are looked through.
+constexpr int kReach = 6;
+
+// A window of padding alone gives minus infinity, which no byte stands for.
+bool always_sees_image(const Node& pool) {
+  const Shape& pads = pool.attributes.integers("pads");
+  const Shape& kernel = pool.attributes.integers("kernel_shape");
+  for (size_t i = 0; i < pads.size(); ++i) {
+    if (kernel.empty() || pads[i] >= kernel[i % kernel.size()]) return false;
+  }
+  return std::ranges::all_of(pool.attributes.integers("dilations"), [](int64_t step) { return step == 1; });
+}
+
+const Node* sole_source(const Rewriter& r, ValueId id) {
+  return r.readers(id) == 1 ? r.producer(id) : nullptr;
+}
+
+bool is_bound(const Rewriter& r, const Node& node) {
+  return (is(node, "Max") || is(node, "Min")) && with_scalar(r, &node).value != kNoValue;
+}
+
+bool is_integer_product(const Node& node) { return is(node, "IntegerConv") || is(node, "IntegerMatMul"); }
+
+// Whether `id` is a product's result, after additions and bounds. The order of a product's sum is open, so
+// dividing earlier changes no more than choosing another order would.
+bool follows_product(const Rewriter& r, ValueId id, int reach) {
+  const Node* node = reach == 0 ? nullptr : sole_source(r, id);
+  if (node == nullptr) return false;
+  if (is_bound(r, *node)) return follows_product(r, node->inputs[0], reach - 1);
+  if (is(*node, "Add"))
+    return follows_product(r, node->inputs[0], reach - 1) || follows_product(r, node->inputs[1], reach - 1);
+  return is_integer_product(*node) || is(*node, "Conv");
+}
+
+// id / divisor. What is done to constants here is folded.
+ValueId divided(Rewriter& r, ValueId id, ValueId divisor, int reach) {
+  const auto over = [&](ValueId value) { return r.add("Div", {value, divisor}); };
+  if (r.value(id).constant) return over(id);
+  const Node* node = follows_product(r, id, reach) ? r.producer(id) : nullptr;
+  if (node == nullptr || is(*node, "Conv")) {
+    const WithScalar scaled = with_scalar(r, made_by(r, id, "Mul"));
+    const bool is_scaled = scaled.value != kNoValue;
+    return r.add("Mul",
+                 {is_scaled ? scaled.value : id, over(r.scalar(DType::kF32, is_scaled ? scaled.scalar : 1))});
+  }
+  std::vector<ValueId> inputs = node->inputs;
+  if (!is_integer_product(*node)) {
+    for (ValueId& input : inputs) input = divided(r, input, divisor, reach - 1);
+  } else {
+    inputs[integer::kScale] = over(inputs[integer::kScale]);
+    ValueId& bias = inputs[integer::kBias];
+    if (bias != kNoValue && r.dtype(bias) == DType::kF32) bias = over(bias);
+  }
+  return r.add_like(*node, std::move(inputs))[0];
+}
+
+// Whether the bound at `id` does nothing that saturation would not.
+bool is_implied_bound(const Rewriter& r, ValueId id, const Grid& grid) {
+  const Node* node = sole_source(r, id);
+  if (node == nullptr || !is_bound(r, *node)) return false;
+  const double level =
+      with_scalar(r, node).scalar / grid.scale + grid.zero_point + (grid.dtype == DType::kI8 ? 128 : 0);
+  return is(*node, "Max") ? level <= 0.25 : level >= 254.75;
+}
+
+// quantize(x) in fewer or narrower steps; kNoValue where there is no better way.
+ValueId requantized(Rewriter& r, ValueId x, const Grid& grid, int reach) {
+  if (const OnGrid source = as_dequantization(r, x); source.value != kNoValue && source.grid == grid)
+    return source.value;
+  const Node* node = reach == 0 ? nullptr : sole_source(r, x);
+  if (node == nullptr) return kNoValue;
+  const auto part = [&](ValueId value) {
+    const ValueId better = requantized(r, value, grid, reach - 1);
+    return better != kNoValue ? better : quantize(r, value, grid);
+  };
+  if (is_implied_bound(r, x, grid)) return part(node->inputs[0]);
+  if (is(*node, "Concat") || (is(*node, "MaxPool") && always_sees_image(*node))) {
+    std::vector<ValueId> inputs = node->inputs;
+    std::ranges::transform(inputs, inputs.begin(), part);
+    return r.add_like(*node, std::move(inputs))[0];
+  }
+  if (grid.scale == 1 || !follows_product(r, x, kReach)) return kNoValue;
+  return quantize(r, divided(r, x, r.scalar(DType::kF32, grid.scale), kReach),
+                  {grid.dtype, 1, grid.zero_point});
+}
+
+}  // namespace
+
+bool pool_bytes(Rewriter& r, const Node& node) {
+  if (!is(node, "MaxPool") || !always_sees_image(node)) return false;
+  const OnGrid source = as_dequantization(r, node.inputs[0]);
+  return source.value != kNoValue &&
+         r.replace(node, {dequantize(r, r.add_like(node, {source.value})[0], source.grid)});
+}
+
+bool quantize_early(Rewriter& r, const Node& node) {
+  const OnGrid reals = as_quantization(r, node);
+  const ValueId bytes = reals.value == kNoValue ? kNoValue : requantized(r, reals.value, reals.grid, kReach);
+  return bytes != kNoValue && r.replace(node, {bytes});
+}
+
+}  // namespace npurt::rewrites

@@ -1,0 +1,147 @@
+// Ops that reorder, repeat or join whole axes.
+#include "graph/ops/iteration.h"
+#include "graph/ops/rule_parts.h"
+
+namespace npurt {
+namespace {
+
+void transpose_reference(const ReferenceArgs& args) {
+  const Shape dense = dense_strides(args.inputs[0].shape);
+  Shape strides;
+  for (const int64_t axis : args.parameters.as<Permutation>().order) strides.push_back(dense[axis]);
+  copy_strided(args.outputs[0].shape, {args.inputs[0], 0, strides}, whole(args.outputs[0]));
+}
+
+void transpose_rule(RuleContext& node) {
+  std::vector<int64_t> perm = node.attributes().integers("perm");
+  if (!node.value(0).dims && !perm.empty()) node.set_rank(0, static_cast<int>(perm.size()));
+  const int rank = node.rank(0);
+  if (perm.empty()) {
+    for (int axis = rank; axis-- > 0;) perm.push_back(axis);
+  }
+  node.require(std::ssize(perm) == rank, "perm lists {} axes", perm.size());
+  perm = distinct_axes(node, perm, rank);
+  Dims dims;
+  for (const int64_t axis : perm) dims.push_back(node.dims(0)[axis]);
+  finish_moving(node, std::move(dims), Parameters(Permutation{perm}), transpose_reference);
+}
+
+void expand_reference(const ReferenceArgs& args) {
+  const Tensor& x = args.inputs[0];
+  const Tensor& y = args.outputs[0];
+  copy_strided(y.shape, {x, 0, broadcast_strides(x.shape, y.rank())}, whole(y));
+}
+
+// The sizes or counts that input 1 lists; when proving, new symbols where they are not known.
+Dims listed_sizes(RuleContext& node) {
+  require_indices(node, 1);
+  std::optional<Dims> sizes = contents_if_known(node, 1);
+  if (!sizes) {
+    sizes.emplace(list_length(node, 1));
+    for (Dim& size : *sizes) size = node.env().new_symbol("?");
+  }
+  for (const Dim& size : *sizes) node.require(node.env().expect_at_least(size, 0), "input 1 is negative");
+  return *sizes;
+}
+
+void expand_rule(RuleContext& node) {
+  finish_moving(node, node.broadcast(node.dims(0), listed_sizes(node)), {}, expand_reference);
+}
+
+// Each axis of the output is a pair: which copy, and where in it.
+void tile_reference(const ReferenceArgs& args) {
+  const Tensor& x = args.inputs[0];
+  const Tensor& y = args.outputs[0];
+  const Shape dense = dense_strides(x.shape);
+  Shape sizes;
+  Shape strides;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    sizes.insert(sizes.end(), {y.shape[axis] / x.shape[axis], x.shape[axis]});
+    strides.insert(strides.end(), {0, dense[axis]});
+  }
+  copy_strided(sizes, {x, 0, strides}, {y, 0, dense_strides(sizes)});
+}
+
+void tile_rule(RuleContext& node) {
+  Dims dims = listed_sizes(node);
+  if (!node.value(0).dims) node.set_rank(0, static_cast<int>(dims.size()));
+  node.require(std::ssize(dims) == node.rank(0), "there are {} repeats", dims.size());
+  for (size_t axis = 0; axis < dims.size(); ++axis) dims[axis] = dims[axis] * node.dims(0)[axis];
+  finish_moving(node, std::move(dims), {}, tile_reference);
+}
+
+void concat_reference(const ReferenceArgs& args) {
+  const Tensor& y = args.outputs[0];
+  const Shape strides = dense_strides(y.shape);
+  const int64_t axis = args.axis();
+  int64_t offset = 0;
+  for (const Tensor& part : args.inputs) {
+    copy_strided(part.shape, whole(part), {y, offset, strides});
+    offset += part.shape[axis] * strides[axis];
+  }
+}
+
+void join(RuleContext& node, Dims& joined, const Dims& part) {
+  node.require(part.size() == joined.size(), "the inputs differ in rank");
+  const int axis = node.wrap_axis(node.attributes().integer("axis"), static_cast<int>(joined.size()));
+  for (int other = 0; other < std::ssize(joined); ++other) {
+    if (other == axis) continue;
+    node.require(node.env().expect_equal(joined[other], part[other]), "the inputs differ on axis {}", other);
+    if (part[other].is_constant()) joined[other] = part[other];
+  }
+  joined[axis] = joined[axis] + part[axis];
+}
+
+void concat_rule(RuleContext& node) {
+  std::optional<Dims> dims;
+  bool all_ranked = true;
+  for (int input = 0; input < node.input_count(); ++input) {
+    require_same_dtype(node, 0, input);
+    const std::optional<Dims>& part = node.value(input).dims;
+    if (!part) {
+      all_ranked = false;
+    } else if (dims) {
+      join(node, *dims, *part);
+    } else {
+      dims = part;
+    }
+  }
+  if (!dims) throw Undecided{};
+  const int axis = node.wrap_axis(node.attributes().integer("axis"), static_cast<int>(dims->size()));
+  if (!all_ranked) (*dims)[axis] = size_or_unknown(node, []() -> Dim { throw Undecided{}; });
+  finish_moving(node, std::move(*dims), Parameters(Axis{axis}), concat_reference, node.input_count());
+}
+
+}  // namespace
+
+std::vector<OpDef> rearrange_ops() {
+  return {
+      {.name = "Transpose",
+       .kind = OpKind::kTranspose,
+       .defaults = {{"perm", Shape{}}},
+       .rule = transpose_rule,
+       .reference = transpose_reference},
+      {.name = "Expand",
+       .kind = OpKind::kExpand,
+       .min_inputs = 2,
+       .max_inputs = 2,
+       .roles = {kDataInput, kParameterInput},
+       .rule = expand_rule,
+       .reference = expand_reference},
+      {.name = "Tile",
+       .min_inputs = 2,
+       .max_inputs = 2,
+       .roles = {kDataInput, kParameterInput},
+       .rule = tile_rule,
+       .reference = tile_reference,
+       .element_use = ElementUse::kMoved},
+      {.name = "Concat",
+       .kind = OpKind::kConcat,
+       .max_inputs = OpDef::kAny,
+       .defaults = {{"axis", int64_t{0}}},
+       .rule = concat_rule,
+       .reference = concat_reference},
+  };
+}
+
+}  // namespace npurt
