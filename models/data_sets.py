@@ -14,7 +14,7 @@ import onnxruntime
 
 Tensors = dict[str, np.ndarray]
 
-EXPORTED = Path(__file__).resolve().parent / "exported"
+EXPORTED = Path(os.environ.get("NPURT_EXPORTED", Path(__file__).parent / "exported")).resolve()
 MODEL_FILE = "model.onnx"
 
 

@@ -14,13 +14,13 @@ import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path[:0] = [str(ROOT / "tests/onnx"), str(ROOT / "bench")]
+sys.path[:0] = [str(ROOT / "tests/onnx"), str(ROOT)]
 
 import commands  # noqa: E402
 import node_tests  # noqa: E402
 from model_case import ModelCase, as_tensor, np  # noqa: E402
 
-import large_graphs  # noqa: E402
+from bench.models import large_graphs  # noqa: E402
 
 MAX_BYTES = 1 << 14
 SEEDS_OF_A_KIND = 2

@@ -13,13 +13,13 @@ pytest.importorskip("torch")
 pytest.importorskip("torchvision")
 pytest.importorskip("transformers")
 
-sys.path.append(str(Path(__file__).parents[2] / "bench"))
+sys.path.append(str(Path(__file__).parents[2]))
 
 import torch
 from torch_agreement import assert_agrees
 
 import npurt
-import torch_models
+from bench.models import torch_models
 
 SMALL = "NPURT_TEST_THOROUGH" not in os.environ
 

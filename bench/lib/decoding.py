@@ -5,9 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from npurt_ctypes import Session, load_library
+from bench.lib.npurt_ctypes import Session, load_library
+from bench.lib.runtimes import Job, Npurt
 
 KV_CACHE = "past_key_values.*=present.*"
+PROMPT_TOKENS = 128
+DECODED_TOKENS = 64
 
 
 class Decoder:
@@ -43,3 +46,33 @@ class Decoder:
         while len(tokens) < count:
             tokens.append(int(self.step(tokens[-1:] or prompt)[-1].argmax()))
         return tokens
+
+
+class DecodingSteps:
+    """A workload whose every run appends `step` tokens, after a context of that many.
+
+    It goes back to the context once it has appended DECODED_TOKENS, so lengths change as they do in
+    generation. The job's input "tokens" supplies the text, and is repeated as needed.
+    """
+
+    def __init__(self, job: Job, context: int, step: int) -> None:
+        self.version = Npurt.load_binding(job).npurt_version().decode()
+        library = job.npurt_build / "lib/libnpurt.so"
+        self._decoder = Decoder(library, job.model, threads=str(job.threads))
+        self._tokens = np.resize(job.inputs["tokens"], context + DECODED_TOKENS + step).tolist()
+        self._context, self._step = context, step
+        while (missing := context - self._decoder.length) > 0:
+            self._append(min(missing, PROMPT_TOKENS))
+
+    def _append(self, count: int) -> None:
+        start = self._decoder.length
+        self._logits = self._decoder.step(self._tokens[start : start + count])
+
+    def run(self) -> float:
+        if self._decoder.length >= self._context + DECODED_TOKENS:
+            self._decoder.rewind(self._context)
+        self._append(self._step)
+        return self._decoder.seconds
+
+    def outputs(self) -> list[np.ndarray]:
+        return [self._logits[-1]]

@@ -23,9 +23,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-import large_graphs
-from cases import ROOT
-from table import FailedRows, megabytes, number, print_cells, print_header, ratio
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+from bench import ROOT
+from bench.lib.table import FailedRows, megabytes, number, print_cells, print_header, ratio
+from bench.models import large_graphs
 
 LAYER_WIDTH = 4096
 LAYER_BYTES = 4 * LAYER_WIDTH**2

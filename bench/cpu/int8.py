@@ -20,11 +20,12 @@ from pathlib import Path
 
 import numpy as np
 
-import int8_files
-from cases import EXPORTED, Case, CommandLine
-from runtimes import Job, Npurt, OnnxRuntime
-from table import FailedRows, number, print_cells, print_header, ratio
-from timing import Worker, in_new_process, median_milliseconds
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+from bench.lib.cases import CACHE, Case, CommandLine
+from bench.lib.runtimes import RUNTIMES, Job, Npurt, OnnxRuntime
+from bench.lib.table import FailedRows, number, print_cells, print_header, ratio
+from bench.lib.timing import Worker, in_new_process, median_milliseconds
+from bench.models import int8_files
 
 EXACT = {"session.x64quantprecision": "1"}
 FLOAT_PEERS = ["ORT fp32", "OpenVINO fp32"]
@@ -104,8 +105,8 @@ def errors(case: Case, job: Job, speech: Path | None) -> list[str]:
 def timings(case: Case, job: Job, seconds: float) -> dict[str, float]:
     with ExitStack() as stack:
         workers = {
-            name: stack.enter_context(closing(Worker(*contender)))
-            for name, contender in contenders(case, job).items()
+            name: stack.enter_context(closing(Worker(RUNTIMES[runtime], its_job)))
+            for name, (runtime, its_job) in contenders(case, job).items()
         }
         for worker in workers.values():
             worker.wait()
@@ -113,13 +114,11 @@ def timings(case: Case, job: Job, seconds: float) -> dict[str, float]:
 
 
 def main() -> int:
-    parser = CommandLine(__doc__, "1,2", "minilm bert_base resnet50")
+    parser = CommandLine(__doc__, "1,2", " ".join(int8_files.MODELS))
     parser.add_argument(
         "--seconds", type=float, default=8, help="for each row; default: %(default)s"
     )
-    parser.add_argument(
-        "--cache", type=Path, default=EXPORTED / "int8_cache", help="keeps the quantised models"
-    )
+    parser.add_argument("--cache", type=Path, default=CACHE, help="keeps the quantised models")
     parser.add_argument("--speech", type=Path, help="a folder of 16-bit mono WAV files at 16 kHz")
     parser.add_argument("--only", choices=["speed", "accuracy"])
     args = parser.parse()

@@ -1,6 +1,6 @@
 """Compares torch.compile's backends "npurt" and "inductor" on the CPU: run time and compile time.
 
-    PYTHONPATH=build/python python bench/torch_compile.py [MODEL...]
+    PYTHONPATH=build/python python bench/cpu/torch_compile.py [MODEL...]
 
 Runs are interleaved in bursts, and each burst waits for the other's threads to stop spinning.
 
@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -25,10 +26,11 @@ from torch._functorch import aot_autograd
 from torch._inductor import config
 from torch.utils import _pytree as pytree
 
-import table
-import torch_models
-from agreement import assert_agreement
-from timing import burst_of, median_milliseconds
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+from bench.lib import table
+from bench.lib.agreement import assert_agreement
+from bench.lib.timing import burst_of, median_milliseconds
+from bench.models import torch_models
 
 Clock = Callable[[], float]
 

@@ -14,12 +14,13 @@ from pathlib import Path
 
 import numpy as np
 
-import programs
-from agreement import assert_agreement
-from cases import CommandLine, positive
-from runtimes import Job
-from table import FailedRows, number, print_cells, print_header, ratio, verdict
-from timing import Worker, median_milliseconds
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+from bench.lib import programs
+from bench.lib.agreement import assert_agreement
+from bench.lib.cases import CommandLine, positive
+from bench.lib.runtimes import Job, Npurt
+from bench.lib.table import FailedRows, number, print_cells, print_header, ratio, verdict
+from bench.lib.timing import Worker, median_milliseconds
 
 MAX_RATIO = 1.1
 
@@ -33,7 +34,7 @@ def milliseconds_per_item(job: Job, batch: int, budget_seconds: float) -> tuple[
     # Converted here, or both workers would do it.
     programs.converted(job.npurt_build, job.model, job.cache)
     batched = replace(job, inputs={name: repeat(array) for name, array in job.inputs.items()})
-    with closing(Worker("npurt", job)) as one, closing(Worker("npurt", batched)) as many:
+    with closing(Worker(Npurt, job)) as one, closing(Worker(Npurt, batched)) as many:
         assert_agreement(many.wait()[1], [repeat(output) for output in one.wait()[1]])
         times = median_milliseconds({"one": one, "many": many}, budget_seconds)
     return times["one"], times["many"] / batch

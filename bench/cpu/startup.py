@@ -22,12 +22,13 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import programs
-from cases import Case, CommandLine, positive
-from memory import MemoryMeter
-from runtimes import RUNTIMES, Job
-from table import FailedRows, megabytes, number, print_cells, print_header, verdict
-from timing import in_new_process
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+from bench.lib import programs
+from bench.lib.cases import Case, CommandLine, positive
+from bench.lib.memory import MemoryMeter
+from bench.lib.runtimes import RUNTIMES, Job
+from bench.lib.table import FailedRows, megabytes, number, print_cells, print_header, verdict
+from bench.lib.timing import in_new_process
 
 PEERS = ("onnxruntime", "openvino")
 STEADY_RUNS = 5

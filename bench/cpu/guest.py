@@ -16,11 +16,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-import programs
-from cases import CommandLine, positive
-from memory import MemoryMeter
-from npurt_ctypes import Session, load_library
-from table import FailedRows, megabytes, number, print_cells, print_header, verdict
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+from bench.lib import programs
+from bench.lib.cases import CommandLine, positive
+from bench.lib.memory import MemoryMeter
+from bench.lib.npurt_ctypes import Session, load_library
+from bench.lib.table import FailedRows, megabytes, number, print_cells, print_header, verdict
 
 MAX_IDLE_MS = 2
 TRIES = 8

@@ -22,13 +22,14 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-import programs
-from agreement import assert_agreement
-from cases import Case, CommandLine
-from ncnn_files import CONVOLUTIONAL
-from runtimes import RUNTIMES, Job
-from table import number, percent, print_cells, print_header, ratio
-from timing import Worker, median_milliseconds
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+from bench.lib import programs
+from bench.lib.agreement import assert_agreement
+from bench.lib.cases import Case, CommandLine
+from bench.lib.ncnn_files import CONVOLUTIONAL
+from bench.lib.runtimes import RUNTIMES, Job
+from bench.lib.table import number, percent, print_cells, print_header, ratio
+from bench.lib.timing import Worker, median_milliseconds
 
 SUBJECT = "npurt"
 ORACLE = "onnxruntime"
@@ -60,7 +61,9 @@ def measure(case: Case, job: Job, runtimes: Iterable[str], budget_seconds: float
         print(f"{case}: {name} {fault}: {str(error).strip()[:500]}", file=sys.stderr)
 
     with ExitStack() as stack:
-        workers = {name: stack.enter_context(closing(Worker(name, job))) for name in runtimes}
+        workers = {
+            name: stack.enter_context(closing(Worker(RUNTIMES[name], job))) for name in runtimes
+        }
         outputs = {}
         for name, worker in workers.items():
             try:

@@ -16,10 +16,8 @@ from typing import Protocol, Self
 
 import numpy as np
 
-import ncnn_files
-import npurt_ctypes
-import programs
-from cases import Case
+from bench.lib import ncnn_files, npurt_ctypes, programs
+from bench.lib.cases import Case
 
 
 @dataclass(frozen=True)
@@ -43,20 +41,22 @@ class Job:
         return cls(case.model, case.inputs, threads, build, cache, case.open_sizes)
 
 
-class Runtime(Protocol):
+class Workload(Protocol):
     version: str
-
-    @staticmethod
-    def load_binding(job: Job) -> object:
-        """Loads the library without opening the model."""
-
-    def __init__(self, job: Job) -> None: ...
 
     def run(self) -> float:
         """Returns the seconds that the run took."""
 
     def outputs(self) -> list[np.ndarray]:
         """Returns the results of the last run, in the model's order."""
+
+
+class Runtime(Workload, Protocol):
+    @staticmethod
+    def load_binding(job: Job) -> object:
+        """Loads the library without opening the model."""
+
+    def __init__(self, job: Job) -> None: ...
 
 
 def _seconds(call: Callable[[], object]) -> float:

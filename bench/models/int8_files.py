@@ -1,5 +1,6 @@
 """Prepares the quantised models and the sample inputs of int8.py, each the first time only."""
 
+import functools
 import logging
 import tempfile
 import wave
@@ -9,9 +10,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-import programs
-from cases import Case
+from bench.lib import programs
+from bench.lib.cases import Case
 
+MODELS = ("minilm", "bert_base", "resnet50")
 CALIBRATION_IMAGES = 16
 # Held-out inputs, on which accuracy is measured.
 TEST_IMAGES = 24
@@ -21,6 +23,7 @@ def is_image_model(case: Case) -> bool:
     return [array.ndim for array in case.inputs.values()] == [4]
 
 
+@functools.cache
 def is_calibrated(case: Case) -> bool:
     """Says whether the model takes an image, and is mostly convolutions."""
     if not is_image_model(case):
@@ -68,14 +71,10 @@ def images(case: Case, count: int, cache: Path) -> Iterator[dict[str, np.ndarray
 
 def by_npurt(case: Case, full_range: bool, build: Path, cache: Path) -> Path:
     """Returns npu-convert's int8 model, calibrated if it is a convolutional network."""
-    path = programs.cached_path(cache, case.model, ".int8.full.fb" if full_range else ".int8.fb")
-    converter = build / "bin/npu-convert"
-    if not path.exists() or path.stat().st_mtime < converter.stat().st_mtime:
-        flags: list[object] = ["--full-range"] if full_range else []
-        if is_calibrated(case):
-            flags += ["--calibrate", image_folder(case, CALIBRATION_IMAGES, cache)]
-        programs.run(converter, case.model, "-o", path, "--weights", "int8", *flags)
-    return path
+    flags: list[object] = ["--full-range"] if full_range else []
+    if is_calibrated(case):
+        flags += ["--calibrate", image_folder(case, CALIBRATION_IMAGES, cache)]
+    return programs.converted(build, case.model, cache, "--weights", "int8", *flags)
 
 
 class _Reader:

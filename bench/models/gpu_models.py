@@ -1,6 +1,5 @@
 """The benchmark's architectures with random weights, so that nothing has to be downloaded."""
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -9,7 +8,6 @@ import numpy as np
 import torch
 import transformers
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "models"))
 import vision
 from data_sets import MODEL_FILE, Tensors, write_data_sets
 from exporters import Network, torchscript

@@ -9,11 +9,12 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from itertools import chain
 from typing import Protocol, TypeVar
 
 import numpy as np
 
-from runtimes import RUNTIMES, Job, Runtime
+from bench.lib.runtimes import Job, Workload
 
 BURST_SECONDS = 0.12
 MIN_ROUNDS = 3
@@ -24,7 +25,7 @@ Result = TypeVar("Result")
 
 # Set in worker processes only. The job owns the inputs, which the runtime reads in place.
 _job: Job
-_runtime: Runtime
+_runtime: Workload
 
 
 def _wait_until_idle() -> None:
@@ -37,9 +38,9 @@ def _wait_until_idle() -> None:
     raise RuntimeError("its threads keep spinning between runs, which would slow the others")
 
 
-def _start(name: str, job: Job) -> tuple[str, list[np.ndarray]]:
+def _start(runtime: Callable[[Job], Workload], job: Job) -> tuple[str, list[np.ndarray]]:
     global _job, _runtime
-    _job, _runtime = job, RUNTIMES[name](job)
+    _job, _runtime = job, runtime(job)
     # The second run is the one checked: like the timed ones, it reuses plans and buffers.
     _runtime.run()
     _runtime.run()
@@ -77,9 +78,9 @@ def _new_process() -> ProcessPoolExecutor:
 class Worker:
     """A process in which one runtime runs one model. Several may be loading at once."""
 
-    def __init__(self, name: str, job: Job) -> None:
+    def __init__(self, runtime: Callable[[Job], Workload], job: Job) -> None:
         self._process = _new_process()
-        self._started = self._process.submit(_start, name, job)
+        self._started = self._process.submit(_start, runtime, job)
 
     def wait(self) -> tuple[str, list[np.ndarray]]:
         """Returns the runtime's version and its outputs, or raises what stopped it."""
@@ -96,15 +97,24 @@ class Bursts(Protocol):
     def burst(self) -> list[float]: ...
 
 
-def median_milliseconds(workers: Mapping[str, Bursts], budget_seconds: float) -> dict[str, float]:
-    """Gives the workers bursts in a rotating order until the budget is spent."""
+def take_turns(
+    workers: Mapping[str, Bursts], budget_seconds: float
+) -> dict[str, list[list[float]]]:
+    """Gives the workers bursts in a rotating order until the budget is spent, and returns them."""
     names = list(workers)
-    seconds: dict[str, list[float]] = {name: [] for name in names}
+    bursts: dict[str, list[list[float]]] = {name: [] for name in names}
     deadline = time.perf_counter() + budget_seconds
     rounds = 0
     while names and (rounds < MIN_ROUNDS or time.perf_counter() < deadline):
         for name in names:
-            seconds[name] += workers[name].burst()
+            bursts[name].append(workers[name].burst())
         names.append(names.pop(0))
         rounds += 1
-    return {name: 1000 * statistics.median(runs) for name, runs in seconds.items()}
+    return bursts
+
+
+def median_milliseconds(workers: Mapping[str, Bursts], budget_seconds: float) -> dict[str, float]:
+    return {
+        name: 1000 * statistics.median(chain.from_iterable(bursts))
+        for name, bursts in take_turns(workers, budget_seconds).items()
+    }

@@ -25,20 +25,19 @@ from pathlib import Path
 
 import numpy as np
 
-import programs
-from cases import positive
-from decoding import Decoder
-from table import FailedRows, megabytes, number, print_cells, print_header, ratio, verdict
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+from bench import ROOT
+from bench.lib import programs
+from bench.lib.cases import EXPORTED, positive
+from bench.lib.decoding import DECODED_TOKENS, PROMPT_TOKENS, Decoder
+from bench.lib.table import FailedRows, megabytes, number, print_cells, print_header, ratio, verdict
 
-ROOT = Path(__file__).resolve().parents[1]
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WEIGHTS = ("f32", "f16", "bf16", "int8", "int4", "mxfp8", "mxfp4")
 PEERS = {"f32": "F32", "int8": "Q8_0", "int4": "Q4_0"}
 TARGETED = ("int8", "int4")
 MAX_PERPLEXITY_RATIO = 1.02
 WINDOW = 512
-DECODED_TOKENS = 64
-PROMPT_TOKENS = 128
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,8 @@ class LlamaCpp:
         if not path.exists():
             unfinished = path.with_suffix(".part")
             if kind == "F32":
-                from gguf_file import write_gguf  # Its packages are needed only once.
+                # Its packages are needed only once.
+                from bench.models.gguf_file import write_gguf
 
                 write_gguf(REPOSITORY, "smollm", unfinished)
             else:
@@ -100,11 +100,7 @@ class Npurt:
     cache: Path
 
     def model(self, weights: str) -> Path:
-        path = self.cache / f"{weights}.fb"
-        converter = self.build / "bin/npu-convert"
-        if not path.exists() or path.stat().st_mtime < converter.stat().st_mtime:
-            programs.run(converter, self.onnx, "-o", path, "--weights", weights)
-        return path
+        return programs.converted(self.build, self.onnx, self.cache, "--weights", weights)
 
     def decoder(self, weights: str, threads: int) -> Decoder:
         return Decoder(self.build / "lib/libnpurt.so", self.model(weights), threads=str(threads))
@@ -177,7 +173,7 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("--llama-cpp", type=Path, required=True, help="the folder with llama.cpp's programs")
     add("--text", type=Path, required=True, help="plain text, such as a book")
-    add("--model", type=Path, default=ROOT / "models/exported/smollm2/model.onnx")
+    add("--model", type=Path, default=EXPORTED / "smollm2/model.onnx")
     add("--build", type=Path, default=ROOT / "build")
     add("--cache", type=Path, default=Path(tempfile.gettempdir(), "npurt-language-model"))
     add("--weights", nargs="+", choices=WEIGHTS, default=WEIGHTS)

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 import onnx
 
-import programs
+from bench.lib import programs
 
 # The models that ncnn is compared on.
 CONVOLUTIONAL = {

@@ -21,12 +21,21 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-import programs
-from cases import CommandLine, positive
-from memory import Memory, MemoryMeter
-from runtimes import Job, Npurt
-from table import FailedRows, megabytes, number, percent, print_cells, print_header, verdict
-from timing import in_new_process
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+from bench.lib import programs
+from bench.lib.cases import CommandLine, positive
+from bench.lib.memory import Memory, MemoryMeter
+from bench.lib.runtimes import Job, Npurt
+from bench.lib.table import (
+    FailedRows,
+    megabytes,
+    number,
+    percent,
+    print_cells,
+    print_header,
+    verdict,
+)
+from bench.lib.timing import in_new_process
 
 SHORT = 16
 MAX_BIND_SHARE = 0.05

@@ -3,13 +3,13 @@
 import argparse
 import functools
 import os
-import sys
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "models"))
+from bench import ROOT
 from data_sets import (
     EXPORTED,
     MODEL_FILE,
@@ -19,7 +19,7 @@ from data_sets import (
     read_inputs,
 )
 
-ROOT = Path(__file__).resolve().parents[1]
+CACHE = EXPORTED / "cache"
 SHARED = Path(os.environ.get("NPURT_SHARED", ROOT.parent / "shared"))
 
 SUITES = {
@@ -113,9 +113,20 @@ def thread_counts(text: str) -> list[int]:
 
 
 class CommandLine(argparse.ArgumentParser):
-    """A benchmark's parser, with the flags that all of them take."""
+    """A benchmark's parser, with the flags that all of them take.
 
-    def __init__(self, description: str, threads: str, models: str, several: bool = True) -> None:
+    `own_suites` are names that stay in `models`, for the benchmark to resolve.
+    """
+
+    def __init__(
+        self,
+        description: str,
+        threads: str,
+        models: str,
+        several: bool = True,
+        own_suites: Collection[str] = (),
+    ) -> None:
+        self._own_suites = own_suites
         suites = "".join(f"\n  {name}: {' '.join(members)}" for name, members in SUITES.items())
         super().__init__(
             description=description,
@@ -143,16 +154,21 @@ class CommandLine(argparse.ArgumentParser):
             "--build", type=Path, default=ROOT / "build", help="holds bin/ and lib/; default: build"
         )
 
+    def require_build(self, build: Path, flag: str) -> None:
+        for file in ("lib/libnpurt.so", "bin/npu-convert", "bin/npu-run"):
+            if not (build / file).exists():
+                self.error(f"no {file} in {build}: build npurt, or give {flag} DIR")
+
     def parse(self) -> argparse.Namespace:
         """Returns the flags, with the models resolved as `groups` and, all together, `cases`."""
         args = self.parse_args()
-        needs_build = "npurt" not in getattr(args, "skip", [])
-        for file in ("lib/libnpurt.so", "bin/npu-convert", "bin/npu-run"):
-            if needs_build and not (args.build / file).exists():
-                self.error(f"no {file} in {args.build}: build npurt, or give --build DIR")
+        if "npurt" not in getattr(args, "skip", []):
+            self.require_build(args.build, "--build")
         args.build = args.build.resolve()
         try:
-            args.groups = find_groups(args.models)
+            args.groups = find_groups(
+                [name for name in args.models if name not in self._own_suites]
+            )
         except ValueError as error:
             self.error(str(error))
         args.cases = [case for group in args.groups.values() for case in group]

@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-import gpu_models
-import programs
-from npurt_ctypes import Session, load_library
+from bench.lib import programs
+from bench.lib.npurt_ctypes import Session, load_library
+from bench.models import gpu_models
 
 ROUNDS = 7
 BURST_SECONDS = 0.05

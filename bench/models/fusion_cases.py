@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "models"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "models"))
 from data_sets import EXPORTED, MODEL_FILE, write_data_sets
 
 SHAPE = (8, 512, 1024)

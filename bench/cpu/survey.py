@@ -15,10 +15,11 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-import programs
-from cases import Case, CommandLine
-from programs import Step
-from table import FailedRows, number, percent, print_cells, print_header, verdict
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+from bench.lib import programs
+from bench.lib.cases import Case, CommandLine
+from bench.lib.programs import Step
+from bench.lib.table import FailedRows, number, percent, print_cells, print_header, verdict
 
 LISTED_OPS = 4
 

@@ -19,15 +19,26 @@ def run(program: Path, *arguments: object, may_fail: bool = False) -> str:
     return result.stdout
 
 
+def _digest(*parts: object) -> str:
+    return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()[:16]
+
+
 def cached_path(cache: Path, model: Path, suffix: str) -> Path:
-    return cache / (hashlib.sha256(bytes(model)).hexdigest()[:16] + suffix)
+    return cache / (_digest(model, model.stat().st_mtime_ns) + suffix)
 
 
-def converted(build: Path, model: Path, cache: Path) -> Path:
-    """Returns the model's .fb file, which is written the first time."""
-    path = model if model.suffix == ".fb" else cached_path(cache, model, ".fb")
+def converted(build: Path, model: Path, cache: Path, *flags: object) -> Path:
+    """Returns the .fb file that this build writes, which is kept until it or the model changes."""
+    if model.suffix == ".fb" and not flags:
+        return model
+    converter = build / "bin/npu-convert"
+    name = _digest(build, model, *flags)
+    sources = converter, build / "lib/libnpurt.so", model
+    path = cache / f"{name}.{_digest(*(source.stat().st_mtime_ns for source in sources))}.fb"
     if not path.exists():
-        run(build / "bin/npu-convert", model, "-o", path)
+        for outdated in cache.glob(f"{name}.*.fb"):
+            outdated.unlink()
+        run(converter, model, "-o", path, *flags)
     return path
 
 

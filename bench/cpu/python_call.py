@@ -19,10 +19,11 @@ from pathlib import Path
 import numpy as np
 import onnx.parser
 
-import programs
-from table import print_cells, print_header, verdict
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+from bench import ROOT
+from bench.lib import programs
+from bench.lib.table import print_cells, print_header, verdict
 
-ROOT = Path(__file__).resolve().parents[1]
 BUDGET_MICROSECONDS = 5
 TURNS, ROUNDS, CALLS = 10, 20, 50
 GRAPHS = {

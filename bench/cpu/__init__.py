@@ -1,0 +1,1 @@
+"""The CPU's benchmarks, each a script with --help."""

@@ -1,0 +1,1 @@
+"""The checks and timings that bench/gpu.py runs."""

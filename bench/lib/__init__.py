@@ -1,0 +1,1 @@
+"""What the benchmarks share: cases, runtimes, timing and tables."""

@@ -1,0 +1,1 @@
+"""The models that benchmarks generate, and quantised forms of the exported ones."""
