@@ -18,9 +18,11 @@ void FileWatch::trust(const FileStamp& stamp) const {
 }
 
 void FileWatch::check() const {
-  const FileStamp stamp = file_->stamp();
-  if (!has_changed_ && stamp.bytes >= std::ssize(file_->bytes())) {
-    if (stamp.changed_ns == trusted_ns_) return;
+  const auto is_whole = [&](const FileStamp& stamp) {
+    return !has_changed_ && stamp.bytes >= std::ssize(file_->bytes());
+  };
+  if (const FileStamp now = file_->peek_stamp(); is_whole(now) && now.changed_ns == trusted_ns_) return;
+  if (const FileStamp stamp = file_->stamp(); is_whole(stamp)) {
     // Renaming a new file over this one changes its stamp too, as does touching it.
     if (weight_checksums(weights_, 1, file_.get()) == checksums_) return trust(stamp);
   }

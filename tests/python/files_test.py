@@ -5,6 +5,8 @@ import pickle
 import shutil
 import subprocess
 import sys
+import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -114,6 +116,33 @@ def test_nothing_reads_a_mapped_file_that_has_changed(tmp_path, change, verify):
     path.write_bytes(whole)
     with pytest.raises(npurt.Error, match="load it again"):
         session.run([0])
+
+
+def last_row_or_refusal(model):
+    try:
+        return last_row(model, LARGE)
+    except npurt.Error as error:
+        return error.code
+
+
+@pytest.mark.parametrize("verify", [True, False])
+@pytest.mark.parametrize("dirtied", ["before the load", "after the load"])
+@pytest.mark.parametrize("in_memory", [False, True], ids=["disk", "tmpfs"])
+def test_a_write_through_a_dirty_mapping_gives_no_other_numbers(
+    tmp_path, in_memory, dirtied, verify
+):
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if in_memory else tmp_path) as folder:
+        path = save(Path(folder) / "m.fb", 1, LARGE)
+        if dirtied == "after the load":
+            model = npurt.load(path, verify=verify)
+        numbers = np.memmap(path, np.float32, "r+")
+        numbers[-1] = 1
+        time.sleep(0.05)  # A newer stamp would not be trusted in any case.
+        if dirtied == "before the load":
+            model = npurt.load(path, verify=verify)
+        assert last_row(model, LARGE) == {1}
+        numbers[-1] = 7
+        assert last_row_or_refusal(model) in ({1}, "io_error")
 
 
 def test_a_mapped_file_may_be_touched_copied_again_replaced_and_removed(tmp_path):
