@@ -5,21 +5,22 @@
 #include <span>
 #include <vector>
 
-#include "graph/graph.h"
+#include "convert/probe_inputs.h"
 
 namespace npurt {
 
 struct ActivationStatistics {
-  int64_t rows = 0;
+  int64_t rows = 0;  // In one run.
   // The mean square of each index of the last axis, as a multiple of the median. None is 0. Empty where the
   // rows tell too little.
   std::vector<float> powers;
   bool is_from_tokens = false;  // See holds_only_tokens().
 };
 
-// For each of the graph's float `values`, on generated inputs. Empty if the model does not run on them.
-// With `adds_short_texts`, a power is the larger of those on a long text and on short ones.
+// For each of the graph's float `values`, on the samples or else on generated inputs. Empty if the model does
+// not run on those. With `adds_short_texts`, a power is the larger of those on a long generated text and on
+// short ones.
 std::vector<ActivationStatistics> observe_activations(const Graph& graph, std::span<const ValueId> values,
-                                                      bool adds_short_texts);
+                                                      SampleInputs samples, bool adds_short_texts);
 
 }  // namespace npurt

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "convert/filter_codes.h"
+#include "convert/non_finite_inputs.h"
 #include "formats/element.h"
 #include "fusion/layout/weight_layouts.h"
 #include "fusion/rewrites/match.h"
@@ -76,12 +77,16 @@ bool is_too_noisy(const Tensor& weights, const ActivationRange& input, bool full
 
 class Calibrator {
  public:
-  Calibrator(const Graph& graph, const Samples& samples, bool full_range) : full_range_(full_range) {
+  Calibrator(const Graph& graph, const Samples& samples, const States& states, bool full_range)
+      : full_range_(full_range) {
+    const auto fed_back = find_fed_back_weights(graph, states);
     std::set<ValueId> images;
     for (const Node& node : graph.nodes) {
       if (!has_float_weights(graph, node)) continue;
       const std::string& name = node.name.empty() ? graph.values[node.inputs[1]].name : node.name;
       layers.push_back({name, "Conv", "", obstacle_to(graph, node)});
+      const auto cycle = fed_back.find(graph.values[node.inputs[1]].constant);
+      if (layers.back().reason.empty() && cycle != fed_back.end()) layers.back().reason = cycle->second;
       if (layers.back().reason.empty()) images.insert(node.inputs[0]);
     }
     statistics_ = observe_activations(graph, std::vector(images.begin(), images.end()), samples);
@@ -113,6 +118,12 @@ class Calibrator {
       inputs[index] = dequantize(r, quantize(r, inputs[index], grid), grid);
     }
     return inputs != node.inputs && r.replace(node, r.add_like(node, std::move(inputs)));
+  }
+
+  std::set<ValueId> int8_results() const {
+    std::set<ValueId> results;
+    for (const auto& [result, input] : convs_) results.insert(result);
+    return results;
   }
 
   std::vector<LayerReport> layers;
@@ -172,11 +183,12 @@ class Calibrator {
 
 }  // namespace
 
-std::vector<LayerReport> calibrate_convolutions(Graph& graph, const Samples& samples, bool full_range) {
-  Rewriter rewriter(graph, {});
-  rewriter.sweep([](Rewriter&, const Node&) { return false; });
-  Calibrator calibrator(graph, samples, full_range);
-  rewriter.sweep([&](Rewriter& r, const Node& node) { return calibrator.rewrite(r, node); });
+std::vector<LayerReport> calibrate_convolutions(Graph& graph, const Samples& samples, const States& states,
+                                                bool full_range) {
+  Rewriter(graph, {}).sweep([](Rewriter&, const Node&) { return false; });
+  Calibrator calibrator(graph, samples, states, full_range);
+  propagate_non_finite_inputs(graph, calibrator.int8_results());
+  Rewriter(graph, {}).sweep([&](Rewriter& r, const Node& node) { return calibrator.rewrite(r, node); });
   keep_quantized(graph, FoldingBudget(graph));
   pack_weights(graph);
   return std::move(calibrator.layers);

@@ -8,7 +8,8 @@ namespace npurt {
 
 // `graph` comes from convert_onnx(), and goes on to quantize_weights(). Reports each Conv with constant
 // float32 weights, outside subgraphs.
-std::vector<LayerReport> calibrate_convolutions(Graph& graph, const Samples& samples, bool full_range);
+std::vector<LayerReport> calibrate_convolutions(Graph& graph, const Samples& samples, const States& states,
+                                                bool full_range);
 
 // Appends to those reports what quantize_weights() says of the other nodes.
 void add_unreported(std::vector<LayerReport>& calibrated, const std::vector<LayerReport>& others);

@@ -7,7 +7,6 @@
 
 #include "formats/element.h"
 #include "graph/op_def.h"
-#include "graph/subgraphs.h"
 
 namespace npurt {
 namespace {
@@ -116,17 +115,9 @@ std::vector<Tensor> improve(Session& session, const Graph& graph, std::vector<Te
   }
 }
 
-bool has_loop(const Graph& graph) {
-  return std::ranges::any_of(graph.nodes, [](const Node& node) {
-    const auto holds_one = [](const auto& subgraph) { return has_loop(*subgraph.second); };
-    return node.op->kind == OpKind::kLoop || std::ranges::any_of(subgraphs_of(node), holds_one);
-  });
-}
-
 }  // namespace
 
 std::vector<Tensor> run_on_probe(Session& session, const Graph& graph, unsigned seed) {
-  if (has_loop(graph)) fail(ErrorCode::kUnsupported, "its Loop might never end on them");
   std::string problem;
   std::set<std::vector<Shape>> tried;
   for (const int64_t batch : kBatches) {
@@ -152,7 +143,6 @@ bool holds_only_tokens(std::span<const Tensor> inputs) {
 }
 
 bool run_on_short_texts(Session& session, const Graph& graph, unsigned seed) {
-  if (has_loop(graph)) return false;
   try {
     session.run(random_inputs(graph, guessed_shapes(graph, kShortText, kShortTexts), seed));
   } catch (const Error&) {

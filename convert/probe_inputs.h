@@ -9,13 +9,16 @@
 
 namespace npurt {
 
+// Real inputs, each in the order of the model's ports. Where there are any, none are generated.
+using SampleInputs = std::span<const std::vector<Tensor>>;
+
 // The error is reported on other inputs than those that the converter's choices were made on.
 inline constexpr unsigned kReportSeed = 1;
 inline constexpr unsigned kTuningSeed = 2;
 
 // Nothing says which sizes a model accepts, so this tries several. It returns the first inputs that run,
 // whose results the session then holds, or throws the first error. `graph` has the inputs of the session's
-// model.
+// model, whose Loops must be bounded: see routes.h.
 std::vector<Tensor> run_on_probe(Session& session, const Graph& graph, unsigned seed);
 
 // Whether no input has a float. Any token is a real one, but random floats resemble no real features.

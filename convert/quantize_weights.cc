@@ -10,6 +10,7 @@
 #include "convert/narrow_nodes.h"
 #include "convert/outlier_channels.h"
 #include "convert/raw_readers.h"
+#include "convert/routes.h"
 #include "convert/sensitive_layers.h"
 #include "convert/weighted_nodes.h"
 #include "formats/group_sizes.h"
@@ -78,9 +79,34 @@ std::shared_ptr<const StoredTensor> shared(const Tensor& tensor) {
   return tensor.data == nullptr ? nullptr : std::make_shared<const StoredTensor>(as_stored(tensor));
 }
 
+// Whether the graph or a subgraph has attention, and a product with that many columns which feeds no other.
+// A hidden layer may be as wide as a table is long by chance.
+bool ends_in_vocabulary(const Graph& graph, int64_t vocabulary, bool has_attention = false) {
+  const Uses uses(graph);
+  std::vector<bool> feeds_layer(graph.values.size());
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    has_attention |= is_attention(graph, uses, *node);
+    if (node->op->factors() == 0 &&
+        std::ranges::none_of(node->outputs, [&](ValueId out) { return feeds_layer[out]; }))
+      continue;
+    for (const ValueId input : node->inputs) {
+      if (input != kNoValue) feeds_layer[input] = true;
+    }
+  }
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    for (const auto& [name, subgraph] : subgraphs_of(node)) {
+      if (ends_in_vocabulary(*subgraph, vocabulary, has_attention)) return true;
+    }
+    const std::optional<WeightedNode> found = weights_of(graph, uses, node);
+    return has_attention && found && !found->is_table && found->obstacle.empty() &&
+           found->matrix.columns() == vocabulary && !feeds_layer[node.outputs[0]];
+  });
+}
+
 class WeightNarrower {
  public:
-  WeightNarrower(const Graph& graph, const WeightOptions& options) : options_(options) {
+  WeightNarrower(const Graph& graph, const WeightOptions& options, const States& states, SampleInputs samples)
+      : options_(options), samples_(samples) {
     survey(graph);
     const auto largest = std::ranges::max_element(tables_, {}, weight_count);
     if (largest != tables_.end() && largest->columns() > largest->depth() &&
@@ -88,11 +114,13 @@ class WeightNarrower {
       vocabulary_ = largest->columns();
     }
     const auto holds_floats = [](const Port& input) { return is_float(input.dtype); };
-    is_decoder_ = vocabulary_ != 0 && std::ranges::any_of(graph.inputs, holds_floats);
+    is_decoder_ = vocabulary_ != 0 && std::ranges::any_of(graph.inputs, holds_floats) &&
+                  ends_in_vocabulary(graph, vocabulary_);
     for (const WeightMatrix& table : tables_) gathered_.emplace(table, tied_matrix(table));
     if (is_integer(options.type)) observe_inputs(graph);
     const bool chooses_forms = options.type == WeightType::kInt8 && !options.group_size;
     spare_raw_readers(graph, chooses_forms);
+    spare_fed_back_layers(graph, states);
     if (chooses_forms && !is_decoder_) treat_sensitive_layers(graph);
   }
 
@@ -136,7 +164,7 @@ class WeightNarrower {
     return std::ranges::any_of(gathered_, [&](const auto& table) { return table.second == matrix; });
   }
 
-  // The main graph's products that can take narrow weights, each with its left operand.
+  // The products outside subgraphs that can take narrow weights, each with its left operand.
   static std::vector<std::pair<WeightMatrix, ValueId>> main_products(const Graph& graph) {
     const Uses uses(graph);
     std::vector<std::pair<WeightMatrix, ValueId>> products;
@@ -159,7 +187,7 @@ class WeightNarrower {
     }
     if (inputs.empty()) return;
     std::vector<ActivationStatistics> observed =
-        observe_activations(graph, inputs, options_.type == WeightType::kInt8);
+        observe_activations(graph, inputs, samples_, options_.type == WeightType::kInt8);
     for (size_t i = 0; i < observed.size(); ++i) inputs_.emplace(matrices[i], std::move(observed[i]));
   }
 
@@ -178,6 +206,14 @@ class WeightNarrower {
     }
   }
 
+  void spare_fed_back_layers(const Graph& graph, const States& states) {
+    const auto reasons = find_fed_back_weights(graph, states);
+    for (const WeightMatrix& matrix : products_) {
+      if (const auto found = reasons.find(matrix.stored); found != reasons.end())
+        spared_[matrix] = found->second;
+    }
+  }
+
   void treat_sensitive_layers(const Graph& graph) {
     int64_t most_rows = 1;
     for (const auto& [matrix, input] : inputs_) most_rows = std::max(most_rows, input.rows);
@@ -189,9 +225,11 @@ class WeightNarrower {
       // A layer with few rows counts as much as any of its size, since its weights take as much memory.
       work.push_back(weight_count(matrix) * static_cast<double>(most_rows));
     }
+    if (matrices.empty()) return;
+    const Baseline baseline(graph, samples_, kTuningSeed);
     size_t tried = 0;  // A second trial of a layer does not set the progress back.
     const std::vector<Remedy> remedies =
-        choose_remedies(graph, work, [&](size_t first, size_t end, Remedy remedy) {
+        choose_remedies(baseline, work, [&](size_t first, size_t end, Remedy remedy) {
           tried = std::max(tried, first);
           if (options_.on_trial) options_.on_trial(tried, matrices.size());
           const std::span chosen = std::span(matrices).subspan(first, end - first);
@@ -202,6 +240,19 @@ class WeightNarrower {
           return trial;
         });
     for (size_t i = 0; i < matrices.size(); ++i) set_remedy(matrices[i], remedies[i]);
+    for (const int route : baseline.failed_routes()) {
+      if (route >= 0) distrust_subgraphs(on_route(graph, route));
+    }
+  }
+
+  // Another route may have tried the same weights, but not in these nodes.
+  void distrust_subgraphs(const Graph& graph) {
+    for (const Node& node : graph.nodes) {
+      for (const auto& [name, subgraph] : subgraphs_of(node)) {
+        for (const auto& [matrix, input] : main_products(*subgraph)) set_remedy(matrix, Remedy::kUntried);
+        distrust_subgraphs(*subgraph);
+      }
+    }
   }
 
   Remedy remedy_of(const WeightMatrix& matrix) const {
@@ -234,6 +285,9 @@ class WeightNarrower {
     if (options_.group_size.value_or(0) != 0) return {grouped(*options_.group_size)};
     if (remedy_of(matrix) == Remedy::kFloat16)
       return {{{WeightType::kF16}}, "the outputs are too sensitive to int8 here"};
+    if (remedy_of(matrix) == Remedy::kUntried)
+      return {{{WeightType::kF16}},
+              "no trial showed its error; --calibrate gives inputs, and --group-size insists"};
     // Where each output depends on a few features, the weights do not show which are in other units.
     if (raw_readers_.contains(matrix) &&
         std::ranges::count(floats_of(elements), 0.0F) * 4 >= elements.count())
@@ -331,17 +385,19 @@ class WeightNarrower {
   }
 
   WeightOptions options_;
+  SampleInputs samples_;
   ThreadPool pool_{0};
   std::vector<WeightMatrix> tables_;
   std::vector<WeightMatrix> products_;
   size_t layers_done_ = 0;  // Of the two lists above.
   // In a language model, some product has a column for each row of the largest table. Otherwise 0.
   int64_t vocabulary_ = 0;
-  bool is_decoder_ = false;  // A language model that also takes floats: a cache, or an encoder's output.
+  // A language model with attention that also takes floats: a cache, or an encoder's output.
+  bool is_decoder_ = false;
   std::map<WeightMatrix, WeightMatrix> gathered_;  // Each table, and the matrix that it is stored as.
   std::map<WeightMatrix, ActivationStatistics> inputs_;
   std::set<WeightMatrix> raw_readers_;
-  std::map<WeightMatrix, std::string> spared_;  // The raw readers that stay in float, and why.
+  std::map<WeightMatrix, std::string> spared_;  // The products that stay in float, and why.
   std::map<WeightMatrix, Remedy> remedies_;
   std::map<WeightMatrix, Encoded> encoded_;
 };
@@ -364,11 +420,12 @@ void check_weight_options(const WeightOptions& options) {
     fail(kInvalid, "the group size {} is not a multiple of {}", size, kGroupMultiple);
 }
 
-std::vector<LayerReport> quantize_weights(Graph& graph, const WeightOptions& options) {
+std::vector<LayerReport> quantize_weights(Graph& graph, const WeightOptions& options, const States& states,
+                                          SampleInputs samples) {
   check_weight_options(options);
   if (options.type == WeightType::kF32) return {};
   std::vector<LayerReport> layers = [&] {
-    WeightNarrower narrower(graph, options);
+    WeightNarrower narrower(graph, options, states, samples);
     narrower.narrow(graph);
     return std::move(narrower.layers);
   }();

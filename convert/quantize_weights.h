@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "convert/feedback_cycles.h"
+#include "convert/probe_inputs.h"
 #include "convert/weight_codes.h"
 #include "graph/graph.h"
 
@@ -32,6 +34,7 @@ struct LayerReport {
 };
 
 // `graph` comes from convert_onnx(). Afterwards its weights are in their storage formats again.
-std::vector<LayerReport> quantize_weights(Graph& graph, const WeightOptions& options);
+std::vector<LayerReport> quantize_weights(Graph& graph, const WeightOptions& options, const States& states,
+                                          SampleInputs samples);
 
 }  // namespace npurt

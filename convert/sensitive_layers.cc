@@ -4,14 +4,10 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/error.h"
-#include "convert/output_error.h"
-#include "convert/probe_inputs.h"
-
 namespace npurt {
 namespace {
 
-// Below this error of the whole model, no trials are made.
+// Below this error of the whole model, no layer that moves the outputs gets a remedy.
 constexpr double kHarmlessError = 0.015;
 // The trials together do about so many multiplications.
 constexpr double kTrialsWork = 6e11;
@@ -33,26 +29,21 @@ struct Trial {
 
 }  // namespace
 
-std::vector<Remedy> choose_remedies(const Graph& original, std::span<const double> work,
+std::vector<Remedy> choose_remedies(const Baseline& baseline, std::span<const double> work,
                                     const PartlyQuantized& quantized) {
-  std::vector<Remedy> remedies(work.size(), Remedy::kNone);
-  if (work.empty()) return remedies;
-  Session before(std::make_shared<const Model>(original, ModelOptions{}), 0);
-  std::vector<Tensor> inputs;
-  try {
-    inputs = run_on_probe(before, original, kTuningSeed);
-  } catch (const Error&) {
-    return remedies;  // The report says so, as the error cannot be measured either.
-  }
+  std::vector<Remedy> remedies(work.size(), baseline.runs() == 0 ? Remedy::kUntried : Remedy::kNone);
+  if (work.empty() || baseline.runs() == 0) return remedies;
   const auto error_of = [&](size_t first, size_t end, Remedy remedy) {
-    Session after(std::make_shared<const Model>(quantized(first, end, remedy), ModelOptions{}), 0);
-    after.run(inputs);
-    return worst_relative_error(before, after, original.outputs.size());
+    double worst = 0;
+    for (const OutputError& error : baseline.errors_of(quantized(first, end, remedy)))
+      worst = std::max(worst, error.relative);
+    return worst;
   };
-  if (error_of(0, work.size(), Remedy::kNone) <= kHarmlessError) return remedies;
+  const bool is_harmless = error_of(0, work.size(), Remedy::kNone) <= kHarmlessError;
 
   const double total = std::accumulate(work.begin(), work.end(), 0.0);
-  const auto most = static_cast<size_t>(std::clamp(kTrialsWork / total, kFewestTrials, kMostTrials));
+  const double affordable = kTrialsWork / total / static_cast<double>(baseline.runs());
+  const auto most = static_cast<size_t>(std::clamp(affordable, kFewestTrials, kMostTrials));
   const size_t count = std::min(work.size(), most);
   std::vector<Trial> trials;
   double squares = 0;  // The layers' errors are independent, so their squares add up.
@@ -61,12 +52,19 @@ std::vector<Remedy> choose_remedies(const Graph& original, std::span<const doubl
     const size_t end = work.size() * (i + 1) / count;
     const std::span tried = work.subspan(first, end - first);
     const double error = std::min(error_of(first, end, Remedy::kNone), 1.0);
+    // Rounding always shows, unless these inputs leave the layers out or mask their results.
+    if (error == 0) {
+      std::ranges::fill(std::span(remedies).subspan(first, end - first), Remedy::kUntried);
+      continue;
+    }
     trials.push_back(
         {first, end, error, error / std::sqrt(std::accumulate(tried.begin(), tried.end(), 0.0) / total)});
     squares += error * error;
   }
 
-  const double most_harm = holds_only_tokens(inputs) ? kMostHarmOnTokens : kInt8ErrorBound;
+  if (is_harmless) return remedies;
+
+  const double most_harm = baseline.is_on_tokens() ? kMostHarmOnTokens : kInt8ErrorBound;
   while (!trials.empty()) {
     const auto worst = std::ranges::max_element(trials, {}, &Trial::harm);
     if (worst->harm <= most_harm && squares <= kWantedError * kWantedError) break;

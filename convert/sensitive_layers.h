@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "graph/graph.h"
+#include "convert/output_error.h"
 
 namespace npurt {
 
@@ -14,16 +14,16 @@ enum class Remedy {
   kNone,
   kFloatOutliers,  // Its strongest input channels are multiplied in float. See split_outliers().
   kFloat16,
+  kUntried,  // Float16 too, since no trial shows what it needs.
 };
 
 // The model with only the layers from `first` up to `end` quantized.
 using PartlyQuantized = std::function<Graph(size_t first, size_t end, Remedy remedy)>;
 
-// Quantizes a layer at a time, or in a large model a few, and runs the result on generated inputs. The layer
-// that adds the most error for its work gets the next remedy that helps, until the whole is within
-// kInt8ErrorBound and none stands out. `work` has each layer's multiplications in one run. No layer gets a
-// remedy where the model does not run.
-std::vector<Remedy> choose_remedies(const Graph& original, std::span<const double> work,
+// Quantizes a layer at a time, or in a large model a few, and runs the result on the baseline's inputs. The
+// layer that adds the most error for its work gets the next remedy that helps, until the whole is within
+// kInt8ErrorBound and none stands out. `work` has each layer's multiplications in one run.
+std::vector<Remedy> choose_remedies(const Baseline& baseline, std::span<const double> work,
                                     const PartlyQuantized& quantized);
 
 }  // namespace npurt

@@ -106,4 +106,9 @@ std::optional<WeightedNode> weights_of(const Graph& graph, const Uses& uses, con
   return found;
 }
 
+bool is_attention(const Graph& graph, const Uses& uses, const Node& node) {
+  return node.op->kind == OpKind::kAttention ||
+         (node.op->kind == OpKind::kMatMul && !weights_of(graph, uses, node));
+}
+
 }  // namespace npurt

@@ -31,4 +31,7 @@ struct WeightedNode {
 // Empty for a node without float weights.
 std::optional<WeightedNode> weights_of(const Graph& graph, const Uses& uses, const Node& node);
 
+// The op, or a product of two activations, as attention has where it is spelled out.
+bool is_attention(const Graph& graph, const Uses& uses, const Node& node);
+
 }  // namespace npurt

@@ -19,7 +19,7 @@
 namespace npurt {
 namespace {
 
-using SampleInputs = std::vector<std::vector<Tensor>>;
+using ReadSamples = std::vector<std::vector<Tensor>>;
 
 int64_t weight_bytes(const Graph& graph) {
   int64_t bytes = 0;
@@ -54,7 +54,8 @@ ModelFile read_converted(const ConversionRequest& request) {
 }
 
 // Gives the first few samples.
-SampleInputs calibrate(Graph& graph, const ConversionRequest& request, ConversionReport& report) {
+ReadSamples calibrate(Graph& graph, const States& states, const ConversionRequest& request,
+                      ConversionReport& report) {
   constexpr size_t kSamplesCompared = 8;
   const std::vector<Port> ports = graph.inputs;
   const std::vector<std::string> paths = find_samples(request.samples, ports);
@@ -64,16 +65,19 @@ SampleInputs calibrate(Graph& graph, const ConversionRequest& request, Conversio
     request.on_stage(fmt::format("calibrating, pass {}: sample {} of {}", pass, index + 1, paths.size()));
     return read_sample(paths[index], ports, request.images);
   };
-  report.layers = calibrate_convolutions(graph, {paths, read}, request.weights.full_range);
-  SampleInputs first;
+  report.layers = calibrate_convolutions(graph, {paths, read}, states, request.weights.full_range);
+  ReadSamples first;
   while (first.size() < std::min(paths.size(), kSamplesCompared))
     first.push_back(read_sample(paths[first.size()], ports, request.images));
   return first;
 }
 
-void quantize(Graph& graph, const ConversionRequest& request, ConversionReport& report) {
+void quantize(Graph& graph, const std::vector<Tie>& ties, const ConversionRequest& request,
+              ConversionReport& report) {
   const Graph original = graph;
-  const SampleInputs compared = request.samples.empty() ? SampleInputs() : calibrate(graph, request, report);
+  const States states{.ties = ties, .may_have_more = request.ties.empty() || !ties.empty()};
+  const ReadSamples compared =
+      request.samples.empty() ? ReadSamples() : calibrate(graph, states, request, report);
   request.on_stage("surveying the weights");
   WeightOptions options = request.weights;
   options.on_trial = [&](size_t done, size_t layers) {
@@ -83,9 +87,9 @@ void quantize(Graph& graph, const ConversionRequest& request, ConversionReport& 
     request.on_stage(fmt::format("quantising: layer {} of {}", done + 1, layers));
   };
   if (request.samples.empty()) {
-    report.layers = quantize_weights(graph, options);
+    report.layers = quantize_weights(graph, options, states, compared);
   } else {
-    add_unreported(report.layers, quantize_weights(graph, options));
+    add_unreported(report.layers, quantize_weights(graph, options, states, compared));
   }
   request.on_stage("measuring the outputs' error");
   const auto is_quantized = [](const LayerReport& layer) { return !layer.stored.empty(); };
@@ -118,7 +122,7 @@ ConversionReport convert_model(const ConversionRequest& request) {
   if (!request.ties.empty()) source.ties = parse_ties(graph, fmt::to_string(fmt::join(request.ties, ",")));
   ConversionReport report{
       .path = request.output, .options = request.weights, .original_weight_bytes = weight_bytes(graph)};
-  if (request.weights.type != WeightType::kF32) quantize(graph, request, report);
+  if (request.weights.type != WeightType::kF32) quantize(graph, source.ties, request, report);
   report.nodes = std::ssize(graph.nodes);
   report.weight_bytes = weight_bytes(graph);
   request.on_stage(fmt::format("writing {} MB to {}", report.weight_bytes / 1'000'000, request.output));

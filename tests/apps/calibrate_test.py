@@ -79,9 +79,10 @@ class Calibrate(CommandTest):
         plan = self.call("npu-inspect", "model.fb", "--plan").stdout
         self.assertEqual(plan.count("int8_conv:"), 4)
         self.assertIn("int8_pool:", plan)
-        # The block's result has float readers.
+        # The block's result has float readers. The third is the last layer's, in blocks.
         floats = set(re.findall(r"store.float32 .*?%\d+ (\S+)", plan))
-        self.assertEqual(floats, {"'block'", "'y'"})
+        self.assertEqual(len(floats), 3)
+        self.assertLess({"'block'", "'y'"}, floats)
 
     def test_takes_onnx_test_folders_as_it_takes_files(self):
         self.call("npu-convert", *CALIBRATE, "samples")
@@ -96,6 +97,20 @@ class Calibrate(CommandTest):
         layers = self.json_of("npu-convert", *CALIBRATE, "samples")["layers"]
         self.assertEqual({layer["stored"] for layer in layers}, {None})
         self.assertIn("not finite", layers[1]["reason"])
+
+    def test_an_input_that_is_not_finite_gives_nan_for_its_item(self):
+        self.call("npu-convert", *CALIBRATE, "samples")
+        x = images(7, 4, 3, 14, 10)
+        for device in ["cpu", "reference"]:
+            results = []
+            for numbers in ([0, 0, 0], [np.nan, np.inf, -np.inf]):
+                x[1:, 2, 5, 5] = numbers
+                flags = ["-i", self.array("x.npy", x), "-o", "out", "--device", device]
+                self.call("npu-run", "model.fb", *flags)
+                results.append(self.output())
+            self.assertTrue(np.isfinite(results[0]).all())
+            np.testing.assert_array_equal(results[1][0], results[0][0])
+            self.assertTrue(np.isnan(results[1][1:]).all())
 
     def test_does_not_advise_calibration_where_it_was_asked_for(self):
         model = self.model("""(float[1, 3, H, W] x) => (float16[1, 1, H, W] y)

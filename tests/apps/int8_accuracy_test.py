@@ -9,10 +9,17 @@ TWO_LAYERS = """(float[n, 16] x) => (float[n, 128] y) {
     [second] y = MatMul(h, v)
 }"""
 
+ROTATION = np.float32(0.999 * np.linalg.qr(normal(64, 64))[0])
+
 
 class Int8AccuracyTest(ConversionTest):
     def assert_within(self, bound, x, wanted):
         self.assertLess(relative_error(self.result(x), wanted), bound)
+
+    def samples(self, x):
+        (self.folder / "samples").mkdir(exist_ok=True)
+        self.array("samples/0.npy", x)
+        return "samples"
 
     def test_every_type_takes_features_in_any_units(self):
         x, w = normal(60, 72), normal(72, 64) / 8
@@ -152,13 +159,151 @@ class Int8AccuracyTest(ConversionTest):
         np.testing.assert_array_equal(self.result(x, "--threads", 3), whole)
         np.testing.assert_array_equal(self.result(x[4:5]), whole[4:5])
 
+    def test_a_model_may_replace_its_nans_before_a_calibrated_convolution(self):
+        text = """(float[1, 32, 200] x) => (float[1, 16, 200] y) {
+            gap = IsNaN(x) filled = Where(gap, zero, x) [mix] y = Conv(filled, w)
+        }"""
+        x, w = normal(1, 32, 200), normal(16, 32)
+        weights = {"w": w[..., None], "zero": np.float32(0)}
+        report = self.convert(text, weights, "--weights", "int8", "--calibrate", self.samples(x))
+        self.assertIn("static", self.layers(report)["mix"])
+        x[0, 3, 4] = np.nan
+        self.assert_within(0.04, x, w @ np.nan_to_num(x))
+        x[0, 3, 4] = np.inf
+        self.assertTrue(np.isnan(self.result(x)[0, :, 4]).all())
+
+    def test_layers_that_generated_inputs_leave_out_are_accurate_too(self):
+        x, w = normal(50, 64), normal(64, 64)
+        v = w + normal(64, 65)[:, :64] / 20
+        close = "a = MatMul(t, w) b = MatMul(t, v) d = Sub(a, b)"
+        branches = "then_branch = g () => (u) {{ {} }}, else_branch = e () => (d) {{ {} }}".format
+        choice = branches("u = MatMul(t, w)", close)
+        lookup = "i = Sub(n, three) j = Mul(i, three) z = Gather(zeros, j) d = Add(c, z)"
+        unrunnable = branches("u = MatMul(t, w)", f"{close.replace('d =', 'c =')} {lookup}")
+        # Each is for n = 3, where generated inputs have 1.
+        for nodes in (
+            f"y = If(p) <{choice}>",
+            f"""y = If(q) <then_branch = h () => (k) {{ k = If(p) <{choice}> }},
+                else_branch = f () => (l) {{ l = Neg(t) }}>""",
+            f"y = If(p) <{unrunnable}>",
+            f"""m = Sub(n, one) y = Loop(m, "", t) <body = c (int64 i, bool k, float[50, 64] s)
+                => (bool more, float[50, 64] d) {{ more = Identity(k) {close} }}>""",
+            f"{close} y = Where(p, t, d)",
+        ):
+            with self.subTest(nodes):
+                text = f"""(float[50, 64] x, int64 n) => (float[50, 64] y) {{
+                    t = Tanh(x) p = Equal(n, one) q = Not(p) {nodes} }}"""
+                numbers = {
+                    "one": np.int64(1),
+                    "three": np.int64(3),
+                    "zeros": np.zeros(2, np.float32),
+                }
+                report = self.convert(text, {"w": w, "v": v, **numbers}, "--weights", "int8")
+                self.assertIn("f16", self.layers(report).values())
+                got = self.result(x, "-i", self.array("n.npy", 3, np.int64))
+                self.assertLess(relative_error(got, np.tanh(x) @ (w - v)), 0.04)
+
+    def test_the_report_covers_both_sides_of_a_flag(self):
+        x, w = normal(50, 64), normal(64, 64)
+        v = w + normal(64, 65)[:, :64] / 20
+        close = "a = MatMul(t, w) b = MatMul(t, v) d = Sub(a, b)"
+        for nodes in (
+            f"""y = If(p) <then_branch = g () => (u) {{ u = Neg(t) }},
+                else_branch = e () => (d) {{ {close} }}>""",
+            f"{close} y = Where(p, a, d)",
+        ):
+            text = f"(float[50, 64] x, bool p) => (float[50, 64] y) {{ t = Tanh(x) {nodes} }}"
+            for flags, is_near in (([], True), (["--group-size=0"], False)):
+                report = self.convert(text, {"w": w, "v": v}, "--weights", "int8", *flags)
+                got = self.result(x, "-i", self.array("p.npy", False, bool))
+                error = relative_error(got, np.tanh(x) @ (w - v))
+                reported = report["output_error"]["outputs"][0]["relative"]
+                self.assertEqual(error < 0.04, is_near)
+                self.assertAlmostEqual(reported / error, 1, delta=0.3)
+
+    def test_samples_steer_the_trials(self):
+        # The product cancels only on inputs whose halves are alike.
+        text = """(float[50, 128] x) => (float[50, 64] y) { t = Tanh(x) y = MatMul(t, w) }"""
+        half, w = normal(2, 50, 64), normal(64, 64)
+        x = np.concatenate([half, half + normal(50, 64) / 20], -1)
+        w = np.vstack([w, -w])
+        self.convert(text, {"w": w}, "--weights", "int8", "--calibrate", self.samples(x[0]))
+        self.assert_within(0.04, x[1], np.tanh(x[1]) @ w)
+
+    def test_error_does_not_build_up_in_a_state(self):
+        text = """(float[n, 48] x, float[n, 64] h) => (float[n, 64] h2) {
+            t = Tanh(x) [in] a = MatMul(t, wx) [back] b = MatMul(h, wh) h2 = Add(a, b)
+        }"""
+        weights = {"wx": normal(48, 64), "wh": ROTATION}
+        # The tie may also come at load.
+        for flags in (["--state", "h=h2"], []):
+            report = self.convert(text, weights, "--weights", "int8", *flags)
+            self.assertIn("int8", self.layers(report)["in"])
+            self.assertIn("build up", self.layers(report, "reason")["back"])
+            # What a step does to any state, taken to 100 steps.
+            self.call("npu-convert", "m.fb", "-o", "untied.fb", "--state", "none")
+            zeros, units = self.array("x.npy", np.zeros((64, 48))), self.array("h.npy", np.eye(64))
+            self.call("npu-run", "untied.fb", "-i", zeros, "-i", units, "-o", "out")
+            got, wanted = (np.linalg.matrix_power(m, 100) for m in (self.output(), ROTATION))
+            self.assertLess(relative_error(got, wanted), 1e-3)
+        report = self.convert(text, weights, "--weights", "int8", "--state", "none")
+        self.assertIn("int8", self.layers(report)["back"])
+
+    def test_error_does_not_build_up_in_a_loop(self):
+        text = """(float[8, 64] x) => (float[8, 64] y) {
+            y = Loop(trips, "", x) <body = c (int64 i, bool k, float[8, 64] s)
+                => (bool more, float[8, 64] t) { more = Identity(k) t = MatMul(s, w) }>
+        }"""
+        x = normal(8, 64)
+        for kind in BOUNDS:
+            self.convert(text, {"w": ROTATION, "trips": np.int64(300)}, "--weights", kind)
+            self.assert_within(1e-3, x, x @ np.linalg.matrix_power(np.float64(ROTATION), 300))
+
+    def test_a_cycle_may_pass_through_two_states_or_a_convolution(self):
+        text = """(float[1, 32, 32] x, float[1, 32, 32] g, float[1, 32, 32] h)
+            => (float[1, 32, 32] y, float[1, 32, 32] g2, float[1, 32, 32] h2) {
+            [conv] c = Conv(h, k) g2 = Add(c, x) [product] h2 = MatMul(g, w) [out] y = Conv(h2, l)
+        }"""
+        for name in "xgh":
+            (self.folder / "samples/0").mkdir(parents=True, exist_ok=True)
+            self.array(f"samples/0/{name}.npy", normal(1, 32, 32))
+        weights = {"k": normal(32, 32, 1), "l": -normal(32, 32, 1), "w": normal(32, 32)}
+        for flags in (["--state", "g=g2,h=h2"], []):
+            report = self.convert(
+                text, weights, "--weights", "int8", "--calibrate", "samples", *flags
+            )
+            reasons = self.layers(report, "reason")
+            self.assertIn("build up", reasons["conv"])
+            self.assertIn("build up", reasons["product"])
+            self.assertIn("static", self.layers(report)["out"])
+
+    def test_a_merged_decoder_with_caches_stays_int8(self):
+        def layers(past):
+            text = "e0 = Gather(table, ids)"
+            for i in range(2):
+                new = f"Concat<axis = 1>(past{i}, n{i})" if past else f"Identity(n{i})"
+                text += f""" n{i} = MatMul(e{i}, w{i}) k{i} = {new}
+                    t{i} = Transpose<perm = [0, 2, 1]>(k{i}) s{i} = MatMul(e{i}, t{i})
+                    p{i} = Softmax(s{i}) e{i + 1} = MatMul(p{i}, k{i})"""
+            return f"() => (z, k0, k1) {{ {text} z = MatMul(e2, head) }}"
+
+        text = f"""(int64[1, n] ids, float[1, p, 64] past0, float[1, p, 64] past1, bool use_cache)
+            => (float[1, n, 200] y, float[1, q, 64] present0, float[1, q, 64] present1) {{
+            y, present0, present1 = If(use_cache) <then_branch = a {layers(True)},
+                else_branch = b {layers(False)}>
+        }}"""
+        w = normal(2, 64, 64) / 8
+        weights = {"table": normal(200, 64) / 4, "w0": w[0], "w1": w[1], "head": normal(64, 200)}
+        for flags in (["--state", "past*=present*"], []):
+            report = self.convert(text, weights, "--weights", "int8", *flags)
+            self.assertEqual([x["stored"] for x in report["layers"]], ["int8 in groups of 32"] * 8)
+
     def test_a_calibrated_convolution_takes_a_channel_in_natural_units(self):
         text = "(float[1, 32, 200] x) => (float[1, 16, 200] y) { [mix] y = Conv(x, w) }"
         x, w = normal(2, 32, 200), normal(16, 32)
-        (self.folder / "samples").mkdir()
         for unit in (1, 5e4):
             units = np.where(np.arange(32) == 0, unit, 1).astype(np.float32)
-            self.array("samples/0.npy", x[:1] * units[:, None])
+            self.samples(x[:1] * units[:, None])
             weights = {"w": (w / units)[..., None]}
             report = self.convert(text, weights, "--weights", "int8", "--calibrate", "samples")
             self.assertEqual(self.layers(report)["mix"] is None, unit != 1)

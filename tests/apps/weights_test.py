@@ -8,6 +8,8 @@ LANGUAGE_MODEL = """(int64[1, n] ids) => (float[1, n, 200] y) {
     [mix] h = MatMul(e, w)
     [head] y = MatMul(h, head)
 }"""
+ATTENTION = """k = Max(e, past) t = Transpose<perm = [0, 2, 1]>(k) s = MatMul(e, t)
+    p = Softmax(s) f = MatMul(p, k)"""
 PRODUCT = "(float[n, 72] x) => (float[n, 40] y) { [mix] y = MatMul(x, w) }"
 
 
@@ -94,6 +96,14 @@ class WeightsTest(ConversionTest):
         weights = {"table": normal(200, 64), "w": normal(64, 64), "head": normal(64, 200)}
         decoder = LANGUAGE_MODEL.replace("ids) =>", "ids, float[1, 1, 64] past) =>")
         decoder = decoder.replace("[mix] h = MatMul(e,", "f = Max(e, past) [mix] h = MatMul(f,")
+        # Neither of these is a decoder: one has no attention, and the other's wide layer is hidden.
+        tabular = decoder
+        decoder = decoder.replace("f = Max(e, past)", ATTENTION)
+        hidden = decoder.replace(
+            "y = MatMul(h, head)", "g = MatMul(h, head) [out] y = MatMul(g, v)"
+        )
+        hidden = hidden.replace("200] y", "40] y")
+        weights["v"] = normal(200, 40)
         grouped, rotated, wide = (
             "int8 in groups of 32",
             "int8 per channel, rotated",
@@ -102,6 +112,8 @@ class WeightsTest(ConversionTest):
         for text, flags, stored in (
             (LANGUAGE_MODEL, ["int8"], [grouped, rotated, rotated]),
             (decoder, ["int8"], [grouped] * 3),
+            (tabular, ["int8"], [grouped, rotated, rotated]),
+            (hidden, ["int8"], [grouped, rotated, rotated, rotated]),
             (decoder, ["int8", "--group-size=0"], ["int8 per channel", rotated, rotated]),
             (decoder, ["int4", "--group-size=16"], [wide, "int4 in groups of 16", wide]),
         ):
@@ -176,10 +188,11 @@ class WeightsTest(ConversionTest):
     def test_an_error_that_cannot_be_measured_is_a_warning(self):
         text = """(float[n, m] x) => (float[n, 40] y) { y = MatMul(x, w) }"""
         report = self.convert(text, {"w": normal(72, 40)}, "--weights", "int8")
+        self.assertEqual(list(self.layers(report).values()), ["f16"])
         self.assertIsNone(report["output_error"])
         self.assertIn("was not measured", report["warning"])
 
-    def test_no_loop_runs_on_generated_inputs(self):
+    def test_a_loop_ends_on_generated_inputs(self):
         # Generated, n is 1, for which the loop never ends.
         text = """(float[1, 72] x, int64 n) => (float[1, 40] y) {
             h = MatMul(x, w)
@@ -193,7 +206,8 @@ class WeightsTest(ConversionTest):
         }"""
         for kind in ("int8", "int4"):
             report = self.convert(text, {"w": normal(72, 40)}, "--weights", kind)
-            self.assertIn("Loop might never end", report["warning"])
+            error = report["output_error"]["outputs"][0]["relative"]
+            self.assertTrue(BOUNDS[kind] / 10 < error < BOUNDS[kind], error)
 
     def test_weights_that_halves_would_lose_stay_in_float(self):
         x, w = normal(5, 72), normal(72, 40) * np.float32(1e-8)
