@@ -1,5 +1,6 @@
 #include "base/isa.h"
 
+#include <array>
 #include <string>
 
 #include "base/error.h"
@@ -13,8 +14,26 @@
 namespace npurt {
 namespace {
 
+struct Feature {
+  std::string_view name;
+  Isa bit;
+  Isa builds_on;
+  bool (*is_present)();
+
+  Isa set() const { return bit | builds_on; }
+};
+
 #if defined(__x86_64__)
-constexpr std::string_view kBaselineName = "ssse3";
+bool has_avx2() {
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
+}
+
+bool has_avx512() {
+  return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
+}
+
+bool has_avx512_vnni() { return __builtin_cpu_supports("avx512vnni"); }
 
 // Clang 14's __builtin_cpu_supports lacks this one. A virtual machine traps CPUID, so it is asked once.
 bool has_avx_vnni() {
@@ -28,56 +47,55 @@ bool has_avx_vnni() {
   return found;
 }
 
-void add_extensions(std::vector<Isa>& isas) {
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !__builtin_cpu_supports("bmi2"))
-    return;
-  isas.push_back(Isa::kAvx2);
-  if (has_avx_vnni()) isas.push_back(Isa::kAvx2Vnni);
-  if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512vl") ||
-      !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512bw"))
-    return;
-  isas.push_back(Isa::kAvx512);
-  if (__builtin_cpu_supports("avx512vnni")) isas.push_back(Isa::kAvx512Vnni);
-}
+constexpr std::string_view kBaselineName = "ssse3";
+
+// The best last, and each after those that it builds on.
+constexpr std::array kFeatures{
+    Feature{"avx2", Isa::kAvx2, Isa::kBaseline, has_avx2},
+    Feature{"avx2_vnni", Isa::kAvxVnni, Isa::kAvx2, has_avx_vnni},
+    Feature{"avx512", Isa::kAvx512, Isa::kAvx2, has_avx512},
+    Feature{"avx512_vnni", Isa::kAvx512Vnni, Isa::kAvx2 | Isa::kAvx512, has_avx512_vnni},
+};
 #else
 constexpr std::string_view kBaselineName = "neon";
 
-void add_extensions(std::vector<Isa>& isas) {
-  if (has_arm_dot_product()) isas.push_back(Isa::kNeonDot);
-}
+constexpr std::array kFeatures{
+    Feature{"neon_dot", Isa::kNeonDot, Isa::kBaseline, has_arm_dot_product},
+};
 #endif
+
+Isa processor_features() {
+  Isa found = Isa::kBaseline;
+  for (const Feature& feature : kFeatures) {
+    if (has_features(found, feature.builds_on) && feature.is_present()) found = found | feature.bit;
+  }
+  return found;
+}
 
 }  // namespace
 
 std::string_view isa_name(Isa isa) {
-  switch (isa) {
-    case Isa::kAvx2:
-      return "avx2";
-    case Isa::kAvx512:
-      return "avx512";
-    case Isa::kNeonDot:
-      return "neon_dot";
-    case Isa::kAvx2Vnni:
-      return "avx2_vnni";
-    case Isa::kAvx512Vnni:
-      return "avx512_vnni";
-    default:
-      return kBaselineName;
+  std::string_view name = kBaselineName;
+  for (const Feature& feature : kFeatures) {
+    if (has_features(isa, feature.set())) name = feature.name;
   }
+  return name;
 }
 
 std::vector<Isa> supported_isas() {
+  const Isa present = processor_features();
   std::vector<Isa> isas{Isa::kBaseline};
-  add_extensions(isas);
+  for (const Feature& feature : kFeatures) {
+    if (has_features(present, feature.bit)) isas.push_back(feature.set());
+  }
   return isas;
 }
 
 Isa default_isa() {
-  const std::vector<Isa> isas = supported_isas();
   const std::string_view wanted = environment_variable("NPURT_ISA");
-  if (wanted.empty()) return isas.back();
+  if (wanted.empty()) return processor_features();
   std::string names;
-  for (const Isa isa : isas) {
+  for (const Isa isa : supported_isas()) {
     if (isa_name(isa) == wanted) return isa;
     names += fmt::format(" {}", isa_name(isa));
   }

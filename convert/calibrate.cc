@@ -4,10 +4,10 @@
 #include <cmath>
 #include <set>
 
+#include "backends/cpu/pack_weights.h"
 #include "convert/filter_codes.h"
 #include "convert/non_finite_inputs.h"
 #include "formats/element.h"
-#include "fusion/layout/weight_layouts.h"
 #include "fusion/rewrites/match.h"
 #include "graph/ops/quantized/integer_products.h"
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "backends/cpu/pack_weights.h"
 #include "convert/activation_statistics.h"
 #include "convert/channel_balance.h"
 #include "convert/narrow_nodes.h"
@@ -15,7 +16,6 @@
 #include "convert/weighted_nodes.h"
 #include "formats/group_sizes.h"
 #include "formats/quantize.h"
-#include "fusion/layout/weight_layouts.h"
 #include "graph/op_def.h"
 #include "graph/ops/quantized/integer_products.h"
 #include "graph/subgraphs.h"

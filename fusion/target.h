@@ -9,6 +9,17 @@
 
 namespace npurt {
 
+struct WeightLayout {
+  Layout layout;
+  std::string_view name;            // For reports. No two layouts of one weight share it.
+  Format format = Format::kCustom;  // What a model file calls it.
+};
+
+// The layout in which a kernel takes an input; empty where that stays plain. Conversion asks too, before any
+// shape is inferred, so it may read only the node's attributes.
+using WeightLayoutRule = std::optional<WeightLayout> (*)(const Node& node, size_t input, DType dtype,
+                                                         int rank);
+
 // A tuned kernel for one node.
 struct KernelTraits {
   // With kAsOutput the planner chooses one layout for both the input and the output.
@@ -20,6 +31,9 @@ struct KernelTraits {
   Input input = Input::kPlain;  // The layouts it takes for input 0.
   bool blocked_output = false;  // Channels in blocks of 16, as in NC1HWC0.
   bool epilogue = false;        // Its result leaves through bytecode, which other ops may join.
+
+  WeightLayoutRule weight_layout = nullptr;  // Without one, all its weights are plain.
+  bool packs_changing_weights = false;       // It takes those plain that may differ from run to run.
 
   // For a target with memory of its own.
   bool on_device = false;      // Otherwise it is the CPU's kernel, standing in.
@@ -39,6 +53,9 @@ class Target {
 
   // Asked on plain sizes. No operand is empty.
   virtual std::optional<KernelTraits> kernel_for(const Graph& graph, const Node& node) const = 0;
+
+  // The rule of the kernels for this op, by which pack_weights_for() stores constants. May be null.
+  virtual WeightLayoutRule weight_layout_for(const OpDef& /*op*/) const { return nullptr; }
 
   // Whether `second` can compute its input 0, which is all that `first` writes, as it goes.
   virtual bool can_fuse_producer(const Plan& /*plan*/, const Step& /*first*/, const Step& /*second*/) const {

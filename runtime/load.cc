@@ -2,9 +2,9 @@
 
 #include <map>
 
+#include "backends/cpu/pack_weights.h"
 #include "base/aligned_buffer.h"
 #include "base/error.h"
-#include "fusion/layout/weight_layouts.h"
 #include "fusion/rewrites/rewrite.h"
 #include "graph/subgraphs.h"
 #include "runtime/file/model_file.h"

@@ -12,6 +12,7 @@ class CpuBackend : public Backend {
 
   bool runs_bytecode() const override { return true; }
   std::optional<KernelTraits> kernel_for(const Graph& graph, const Node& node) const override;
+  WeightLayoutRule weight_layout_for(const OpDef& op) const override;
   bool can_fuse_producer(const Plan& plan, const Step& first, const Step& second) const override;
   std::unique_ptr<Kernel> prepare(const Plan& plan, const Step& step) const override;
 

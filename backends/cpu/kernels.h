@@ -1,12 +1,12 @@
-// The CPU's kernels: for each, which nodes it takes and how it binds. cpu_backend.cc lists them.
+// What a tuned kernel of the CPU is, and what it is given. Each is defined in its own file, and has a row in
+// cpu_backend.cc.
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <optional>
 
 #include "backends/backend.h"
-#include "backends/cpu/conv/filter_analysis.h"
-#include "backends/cpu/gemm/saturation_analysis.h"
 #include "backends/cpu/vm/schedule.h"
 #include "backends/cpu/walk.h"
 
@@ -23,8 +23,9 @@ struct PreparedStep {
   Isa isa;
   std::optional<Schedule> schedule;
   std::unique_ptr<PreparedStep> producer;
-  mutable SharedSaturationAnalysis weights;
-  mutable SharedFilterAnalysis filters;
+  // See weight_analysis.h.
+  mutable std::once_flag analyzed;
+  mutable std::shared_ptr<const void> analysis;
 
   const Node& node() const { return plan.graph.nodes[step.node]; }
   bool is_blocked(size_t input) const { return plan.blocked.contains(node().inputs[input]); }
@@ -39,22 +40,31 @@ struct PreparedStep {
 
 using Bound = std::unique_ptr<BoundKernel>;
 
-Bound bind_vector(const PreparedStep& step, const BindContext& context);
-Bound bind_convert(const PreparedStep& step, const BindContext& context);
-Bound bind_matmul(const PreparedStep& step, const BindContext& context);
-bool takes_grouped_matmul(const Graph& graph, const Node& node);
-Bound bind_grouped_matmul(const PreparedStep& step, const BindContext& context);
-Bound bind_conv(const PreparedStep& step, const BindContext& context);
-Bound bind_conv_transpose(const PreparedStep& step, const BindContext& context);
-// Depthwise convolution and pooling.
-Bound bind_window(const PreparedStep& step, const BindContext& context);
-Bound bind_attention(const PreparedStep& step, const BindContext& context);
-Bound bind_gather(const PreparedStep& step, const BindContext& context);
-Bound bind_pad(const PreparedStep& step, const BindContext& context);
-bool takes_resize(const Graph& graph, const Node& node);
-Bound bind_resize(const PreparedStep& step, const BindContext& context);
-// Rnn, Gru and Lstm.
-bool takes_recurrence(const Graph& graph, const Node& node);
-Bound bind_recurrence(const PreparedStep& step, const BindContext& context);
+struct TunedKernel {
+  KernelTraits traits;
+  bool (*takes)(const Graph&, const Node&);
+  // The same for all of an op's kernels that have one name.
+  Bound (*bind)(const PreparedStep&, const BindContext&);
+  // Whether this node's kernel may be shared by steps that differ in their buffers alone. Null for never.
+  bool (*is_shareable)(const Node&) = nullptr;
+  // As in Target, for a `second` that this kernel runs. Null for never.
+  bool (*can_fuse_producer)(const Plan&, const Step& first, const Step& second) = nullptr;
+};
+
+// The rest is for the kernels' definitions.
+
+template <typename Kernel>
+Bound bind_as(const PreparedStep& step, const BindContext& context) {
+  return std::make_unique<Kernel>(step, context);
+}
+
+inline bool always_shareable(const Node& /*node*/) { return true; }
+
+// Whether the result and all inputs are float32.
+bool is_f32(const Graph& graph, const Node& node);
+
+constexpr KernelTraits on_strides(std::string_view name) {
+  return {.name = name, .strided_inputs = true, .epilogue = true};
+}
 
 }  // namespace npurt::cpu

@@ -17,19 +17,19 @@ namespace {
 using Role = PlannedNode::Role;
 
 BlockedShape channel_blocks(const Dims& base) {
-  BlockedShape blocking{base, {}, base.size() == 4 ? "NC1HWC0" : (base.size() == 3 ? "NC1WC0" : "NC1DHWC0")};
-  for (int axis = 0; axis < std::ssize(base); ++axis) blocking.layout.push_back({axis});
-  blocking.layout.push_back({1, kBlock});
-  return blocking;
+  BlockedShape shape{base, {}, base.size() == 4 ? "NC1HWC0" : (base.size() == 3 ? "NC1WC0" : "NC1DHWC0")};
+  for (int axis = 0; axis < std::ssize(base); ++axis) shape.layout.push_back({axis});
+  shape.layout.push_back({1, kBlock});
+  return shape;
 }
 
-Dims part_sizes(const BlockedShape& blocking) {
-  Dims outer = blocking.base;
-  for (const LayoutPart& part : blocking.layout) {
+Dims part_sizes(const BlockedShape& shape) {
+  Dims outer = shape.base;
+  for (const LayoutPart& part : shape.layout) {
     if (part.block != 0) outer[part.axis] = ceil_div(outer[part.axis], part.block);
   }
   Dims sizes;
-  for (const LayoutPart& part : blocking.layout)
+  for (const LayoutPart& part : shape.layout)
     sizes.push_back(part.block != 0 ? part.block : outer[part.axis]);
   return sizes;
 }
@@ -108,6 +108,15 @@ class LayoutAssigner {
     planning_.reshape(node.name, kept, {}, node.outputs[0]);
   }
 
+  std::optional<WeightLayout> named_layout(const PlannedNode& node, size_t index) const {
+    const ValueId input = node.inputs[index];
+    const KernelTraits& traits = node.traits;
+    if (traits.weight_layout == nullptr || (traits.packs_changing_weights && stages_[input] != Stage::kOnce))
+      return std::nullopt;
+    return traits.weight_layout(node, index, graph_.dtype(input),
+                                static_cast<int>(graph_.dims(input).size()));
+  }
+
   ValueId tuned_input(const PlannedNode& node, size_t index, bool blocked, const std::string& consumer) {
     const ValueId input = node.inputs[index];
     const KernelTraits::Input wanted = node.traits.input;
@@ -116,25 +125,20 @@ class LayoutAssigner {
          (wanted == KernelTraits::Input::kEither && blocked_.contains(input)))) {
       return as_blocked(input, node.name, consumer);
     }
-    const std::optional<WeightLayout> layout =
-        weight_layout(node, index, graph_.dtype(input), static_cast<int>(graph_.dims(input).size()));
-    // A product packs an operand that changes from run to run itself, tile by tile. A device has its own
-    // layouts.
-    if (!layout || node.traits.on_device ||
-        (node.op->kind == OpKind::kMatMul && stages_[input] != Stage::kOnce))
-      return plain(input, node.name, consumer);
+    const std::optional<WeightLayout> layout = named_layout(node, index);
+    if (!layout) return plain(input, node.name, consumer);
 
     const auto [weight, is_new] = weights_.try_emplace({input, layout->name});
     if (!is_new) return weight->second;
-    const BlockedShape blocking{graph_.dims(input), layout->layout, layout->name};
+    const BlockedShape shape{graph_.dims(input), layout->layout, layout->name};
     const std::shared_ptr<const StoredTensor> stored = graph_.values[input].constant;
     if (stored && stored->desc.layout == layout->layout) {
-      weight->second = add_blocked(input, blocking);
+      weight->second = add_blocked(input, shape);
       graph_.values[weight->second].constant = stored;
     } else {
       const ValueId source = plain(input, node.name, consumer);
       weight->second =
-          convert(source, add_blocked(input, blocking), node.name,
+          convert(source, add_blocked(input, shape), node.name,
                   fmt::format("{} takes {}, and the file does not hold it so", consumer, layout->name));
     }
     return weight->second;
@@ -155,10 +159,10 @@ class LayoutAssigner {
     return as_blocked(input, node.name, consumer);
   }
 
-  ValueId add_blocked(ValueId value, const BlockedShape& blocking) {
+  ValueId add_blocked(ValueId value, const BlockedShape& shape) {
     const ValueId stored = planning_.add_value(
-        {.name = graph_.values[value].name, .dtype = graph_.dtype(value), .dims = part_sizes(blocking)});
-    planning_.plan.blocked.emplace(stored, blocking);
+        {.name = graph_.values[value].name, .dtype = graph_.dtype(value), .dims = part_sizes(shape)});
+    planning_.plan.blocked.emplace(stored, shape);
     return stored;
   }
 
@@ -177,12 +181,12 @@ class LayoutAssigner {
   ValueId as_blocked(ValueId value, const std::string& origin, const std::string& consumer) {
     if (const auto found = blocked_.find(value); found != blocked_.end()) return found->second;
     const ValueId source = plain(value, origin, consumer);
-    const BlockedShape blocking = channel_blocks(graph_.dims(value));
-    const ValueId result = blocked_[value] = add_blocked(value, blocking);
-    std::string reason = fmt::format("{} takes {}, and its input is plain", consumer, blocking.name);
-    if (blocking.base[1].constant() % kBlock != 0) return convert(source, result, origin, std::move(reason));
+    const BlockedShape shape = channel_blocks(graph_.dims(value));
+    const ValueId result = blocked_[value] = add_blocked(value, shape);
+    std::string reason = fmt::format("{} takes {}, and its input is plain", consumer, shape.name);
+    if (shape.base[1].constant() % kBlock != 0) return convert(source, result, origin, std::move(reason));
 
-    Dims split = blocking.base;
+    Dims split = shape.base;
     split[1] = split[1].constant() / kBlock;
     split.insert(split.begin() + 2, kBlock);
     std::vector<int> order(split.size());

@@ -195,7 +195,7 @@ std::optional<Graph> widen_halves(const Graph& graph, const Target& target) {
   infer_graph(widened, env);
   Widener(widened, target).run();
   if (target.has_own_memory()) choose_half_factors(widened, env);
-  if (is_cpu(target)) pack_weights(widened);
+  if (is_cpu(target)) pack_weights_for(target, widened);
   return widened;
 }
 

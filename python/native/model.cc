@@ -2,10 +2,10 @@
 
 #include <nanobind/stl/string.h>
 
+#include "backends/cpu/pack_weights.h"
 #include "backends/make_backend.h"
 #include "base/aligned_buffer.h"
 #include "base/thread_pool.h"
-#include "fusion/layout/weight_layouts.h"
 #include "fusion/rewrites/rewrite.h"
 #include "python/native/arrays.h"
 #include "runtime/c_api/handles.h"

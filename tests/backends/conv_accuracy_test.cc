@@ -184,12 +184,12 @@ TEST_CASE("ordinary filters and activations keep Winograd's algorithm") {
     image[i] = static_cast<float>(is_padding ? kNaN : std::max(draw.normal(), 0.0));
   }
   for (const Isa isa : supported_isas()) {
-    cpu::FilterAnalysis survey(isa, 20, kChannels);
-    survey.take(weights.data());
-    CHECK((survey.is_ordinary(0) && survey.is_ordinary(1)));
+    cpu::FilterAnalysis analysis(isa, 20, kChannels);
+    analysis.analyze(weights.data());
+    CHECK((analysis.is_ordinary(0) && analysis.is_ordinary(1)));
     std::array<uint16_t, 2> faint{1, 1};
     cpu::winograd_checks(isa).find_faint_windows(
-        {image.data(), kSide * kSide * 16, kChannels, kSide, kSide, -1, -1, 2}, survey.channel_scales(),
+        {image.data(), kSide * kSide * 16, kChannels, kSide, kSide, -1, -1, 2}, analysis.channel_scales(),
         faint.data());
     CHECK(faint == std::array<uint16_t, 2>{});
   }

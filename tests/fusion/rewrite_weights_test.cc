@@ -1,8 +1,8 @@
 #include <doctest/doctest.h>
 #include <fmt/format.h>
 
+#include "backends/cpu/pack_weights.h"
 #include "formats/element.h"
-#include "fusion/layout/weight_layouts.h"
 #include "fusion/rewrite_case.h"
 
 namespace npurt {

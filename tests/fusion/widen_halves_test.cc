@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "backends/cpu/cpu_backend.h"
 #include "fusion/placement/half_products.h"
 #include "fusion/placement/magnitude_bounds.h"
 #include "fusion/rewrite_case.h"
@@ -32,6 +33,9 @@ class WidenCase : public RewriteCase, Target {
   bool has_own_memory() const override { return is_device; }
   std::optional<KernelTraits> kernel_for(const Graph& /*graph*/, const Node& /*node*/) const override {
     return std::nullopt;
+  }
+  WeightLayoutRule weight_layout_for(const OpDef& op) const override {
+    return cpu::CpuBackend(Isa::kBaseline).weight_layout_for(op);
   }
 };
 

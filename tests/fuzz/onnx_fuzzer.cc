@@ -1,5 +1,5 @@
 // Converts an ONNX model, plans it and runs it.
-#include "fusion/layout/weight_layouts.h"
+#include "backends/cpu/pack_weights.h"
 #include "fusion/rewrites/rewrite.h"
 #include "fuzz/entry_points.h"
 #include "importers/onnx/import.h"

@@ -5,9 +5,9 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "backends/cpu/pack_weights.h"
 #include "base/isa.h"
 #include "formats/element.h"
-#include "fusion/layout/weight_layouts.h"
 #include "runtime/allocations.h"
 #include "runtime/session.h"
 

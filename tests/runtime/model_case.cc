@@ -5,9 +5,9 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "backends/cpu/pack_weights.h"
 #include "base/error.h"
 #include "base/isa.h"
-#include "fusion/layout/weight_layouts.h"
 #include "fusion/rewrites/rewrite.h"
 
 namespace npurt {

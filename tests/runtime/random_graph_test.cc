@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <set>
 
-#include "fusion/layout/weight_layouts.h"
+#include "backends/cpu/pack_weights.h"
 #include "fusion/rewrites/rewrite.h"
 #include "graph/op_def.h"
 #include "runtime/model_case.h"

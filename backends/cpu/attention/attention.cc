@@ -193,12 +193,17 @@ class BoundAttention : public BoundKernel {
   int64_t own_floats_;
 };
 
-}  // namespace
-
 Bound bind_attention(const PreparedStep& step, const BindContext& context) {
   const Shape output = step.base_sizes(step.node().outputs[0], context);
   if (Bound single = bind_single_query_attention(step, context, output)) return single;
   return std::make_unique<BoundAttention>(step, context, output);
 }
+
+}  // namespace
+
+extern constexpr TunedKernel kAttentionKernel{.traits = on_strides("attention"),
+                                              .takes = is_f32,
+                                              .bind = bind_attention,
+                                              .is_shareable = always_shareable};
 
 }  // namespace npurt::cpu

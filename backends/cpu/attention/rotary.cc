@@ -1,8 +1,8 @@
-#include "backends/cpu/attention/rotary.h"
-
+// Rotary embedding in every mode, on any strides.
 #include <algorithm>
 #include <array>
 
+#include "backends/cpu/kernels.h"
 #include "backends/cpu/vm/epilogue.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
@@ -92,10 +92,13 @@ class BoundRotary : public BoundKernel {
   std::array<Operand, 3> operands_;
 };
 
-}  // namespace
-
 Bound bind_rotary(const PreparedStep& step, const BindContext& context) {
   return std::make_unique<BoundRotary>(step, context, step.base_sizes(step.node().outputs[0], context));
 }
+
+}  // namespace
+
+extern constexpr TunedKernel kRotaryKernel{
+    .traits = on_strides("rotary"), .takes = is_f32, .bind = bind_rotary};
 
 }  // namespace npurt::cpu

@@ -2,10 +2,11 @@
 // whose depth runs over channels and taps. Where Winograd pays, it goes first.
 #include <algorithm>
 
+#include "backends/cpu/conv/image_traits.h"
 #include "backends/cpu/conv/padded_image.h"
 #include "backends/cpu/conv/winograd.h"
 #include "backends/cpu/gemm/gemm.h"
-#include "backends/cpu/kernels.h"
+#include "backends/cpu/weight_analysis.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
 
@@ -37,7 +38,7 @@ class BoundConv : public BoundKernel {
     if (image_.needs_copy())
       workspace_bytes = byte_size(DType::kF32, checked_mul(planes_, image_.plane_floats()));
     if (step.is_blocked(0) && Winograd::may_apply(step.node()) && Winograd::pays(input, output)) {
-      analyze_filters(step, output[1], input[1]);
+      filters_.emplace(step, w_, step.isa, output[1], input[1]);
       winograd_.emplace(window, input, output, *epilogue_, step.isa, context.threads);
       scratch_bytes = std::max(scratch_bytes, winograd_->scratch_bytes());
       workspace_bytes = std::max(workspace_bytes, winograd_->workspace_bytes());
@@ -46,9 +47,9 @@ class BoundConv : public BoundKernel {
 
   void run(const RunContext& context) override {
     const float* x = x_.data(context.buffers);
-    if (own_filters_) own_filters_->take(w_.data(context.buffers));
-    if (winograd_ && filters_->is_mostly_ordinary() &&
-        winograd_->run({x_, w_.data(context.buffers), bias_.data(context.buffers), *filters_},
+    if (filters_) filters_->refresh(context.buffers);
+    if (winograd_ && filters_->get().is_mostly_ordinary() &&
+        winograd_->run({x_, w_.data(context.buffers), bias_.data(context.buffers), filters_->get()},
                        flops < kParallelWinogradFlops ? context.serial() : context))
       return;
     auto* padded = reinterpret_cast<float*>(context.workspace);
@@ -65,20 +66,6 @@ class BoundConv : public BoundKernel {
   }
 
  private:
-  // Constant ones are surveyed once for all sessions and sizes, and others in each run.
-  void analyze_filters(const PreparedStep& step, int64_t filters, int64_t channels) {
-    const std::shared_ptr<const StoredTensor>& constant = step.plan.graph.values[w_.buffer].constant;
-    if (!constant) {
-      filters_ = &own_filters_.emplace(step.isa, filters, channels);
-      return;
-    }
-    std::call_once(step.filters.taken, [&] {
-      step.filters.survey.emplace(step.isa, filters, channels)
-          .take(reinterpret_cast<const float*>(constant->data) + w_.offset);
-    });
-    filters_ = &*step.filters.survey;
-  }
-
   GemmShape product_shape(const Shape& input, const Shape& output, int64_t groups) const {
     GemmShape shape{.items = output[0],
                     .rows = element_count(spatial_sizes(output)),
@@ -108,16 +95,33 @@ class BoundConv : public BoundKernel {
   std::optional<Epilogue> epilogue_;
   std::optional<Gemm> gemm_;
   std::optional<Winograd> winograd_;
-  std::optional<FilterAnalysis> own_filters_;
-  const FilterAnalysis* filters_ = nullptr;
+  std::optional<WeightAnalysis<FilterAnalysis>> filters_;
 };
-
-}  // namespace
 
 Bound bind_conv(const PreparedStep& step, const BindContext& context) {
   return std::make_unique<BoundConv>(step, context, read_window(step.node().parameters, context.symbols),
                                      step.base_sizes(step.node().inputs[0], context),
                                      step.base_sizes(step.node().outputs[0], context));
 }
+
+// A plain image spreads a pixel's channels over as many cache lines, which is too slow beyond a few.
+bool has_few_channels(const Graph& graph, const Node& node) {
+  return is_image_op(graph, node) && graph.dims(node.inputs[0])[1].constant() <= 8;
+}
+
+bool never_analyzes_filters(const Node& node) { return !Winograd::may_apply(node); }
+
+}  // namespace
+
+extern constexpr TunedKernel kFewChannelConvKernel{
+    .traits = on_blocks("conv", filter_layout, KernelTraits::Input::kEither),
+    .takes = has_few_channels,
+    .bind = bind_conv,
+    .is_shareable = never_analyzes_filters};
+
+extern constexpr TunedKernel kConvKernel{.traits = on_blocks("conv", filter_layout),
+                                         .takes = is_image_op,
+                                         .bind = bind_conv,
+                                         .is_shareable = never_analyzes_filters};
 
 }  // namespace npurt::cpu

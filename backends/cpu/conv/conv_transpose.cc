@@ -6,8 +6,8 @@
 #include <array>
 #include <cstring>
 
+#include "backends/cpu/conv/image_traits.h"
 #include "backends/cpu/gemm/gemm.h"
-#include "backends/cpu/kernels.h"
 #include "base/aligned_buffer.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
@@ -199,11 +199,36 @@ class BoundConvTranspose : public BoundKernel {
   bool is_small_;
 };
 
-}  // namespace
-
 Bound bind_conv_transpose(const PreparedStep& step, const BindContext& context) {
   return std::make_unique<BoundConvTranspose>(step, context, step.base_sizes(step.node().inputs[0], context),
                                               step.base_sizes(step.node().outputs[0], context));
 }
+
+bool has_one_group(const Graph& graph, const Node& node) {
+  return is_image_op(graph, node) && node.attributes.integer("group") == 1;
+}
+
+bool takes_narrow_groups(const Graph& graph, const Node& node) {
+  return is_image_op(graph, node) && has_narrow_groups(graph, node);
+}
+
+// Each tap has its own panels. With groups, the weights are as those of a depthwise Conv.
+std::optional<WeightLayout> transposed_filter_layout(const Node& node, size_t input, DType dtype, int rank) {
+  std::optional<WeightLayout> layout = filter_layout(node, input, dtype, rank);
+  if (!layout || input != 1 || node.attributes.integer("group") != 1) return layout;
+  return WeightLayout{axes_then(2, rank, {{1}, {0}, {1, kBlock}}), "HWO1IO0"};
+}
+
+}  // namespace
+
+extern constexpr TunedKernel kConvTransposeKernel{
+    .traits = on_blocks("conv_transpose", transposed_filter_layout, KernelTraits::Input::kEither),
+    .takes = has_one_group,
+    .bind = bind_conv_transpose};
+
+extern constexpr TunedKernel kNarrowGroupConvTransposeKernel{
+    .traits = on_blocks("conv_transpose", transposed_filter_layout),
+    .takes = takes_narrow_groups,
+    .bind = bind_conv_transpose};
 
 }  // namespace npurt::cpu

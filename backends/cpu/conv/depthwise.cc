@@ -4,13 +4,12 @@
 #include <limits>
 
 #include "backends/cpu/conv/fused_producer.h"
+#include "backends/cpu/conv/image_traits.h"
 #include "backends/cpu/conv/padded_image.h"
 #include "backends/cpu/conv/simd/depthwise_rows.h"
-#include "backends/cpu/kernels.h"
 #include "backends/cpu/vm/epilogue.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
-#include "graph/op_def.h"
 
 namespace npurt::cpu {
 namespace {
@@ -18,7 +17,7 @@ namespace {
 // The padded band and its results should both stay near the first-level cache.
 constexpr int64_t kBandFloats = int64_t{1} << 14;
 // A producer computes the rows between two bands twice, so its bands fill much of the second-level cache.
-constexpr int64_t kFedBandFloats = 52 << 10;
+constexpr int64_t kProducedBandFloats = 52 << 10;
 constexpr int64_t kTaskFlops = int64_t{1} << 17;
 
 // One over the number of elements that each position averages.
@@ -47,8 +46,8 @@ std::vector<float> average_scales(const Window& window, const Shape& image, cons
 
 class BoundWindow : public BoundKernel {
  public:
-  BoundWindow(const PreparedStep& step, const BindContext& context, const Window& window, const Shape& input,
-              const Shape& output)
+  BoundWindow(const PreparedStep& step, const BindContext& context, WindowOp op, const Window& window,
+              const Shape& input, const Shape& output)
       : x_(step.input(0, context)),
         w_(step.input(1, context)),
         bias_(step.input(2, context)),
@@ -58,21 +57,20 @@ class BoundWindow : public BoundKernel {
         blocks_(ceil_div(output[1], kBlock)),
         rows_(output[2]),
         row_pixels_(element_count(spatial_sizes(output)) / rows_),
-        epilogue_(*step.schedule, context.symbols, {rows_ * row_pixels_, blocks_, true}) {
-    const std::string_view op = step.node().op->name;
-    op_ = op == "Conv" ? WindowOp::kWeightedSum : (op == "MaxPool" ? WindowOp::kMax : WindowOp::kScaledSum);
+        epilogue_(*step.schedule, context.symbols, {rows_ * row_pixels_, blocks_, true}),
+        op_(op) {
     if (op_ == WindowOp::kScaledSum) {
       scales_ = average_scales(window, spatial_sizes(input), spatial_sizes(output),
                                step.node().attributes.integer("count_include_pad") != 0);
     }
     if (op_ == WindowOp::kWeightedSum) depthwise_ = depthwise_function(window, row_pixels_, step.isa);
     if (step.producer) producer_.emplace(*step.producer, context);
-    is_fed_ = producer_ && producer_->is_piecewise();
+    produces_bands_ = producer_ && producer_->is_piecewise();
     if (producer_) workspace_bytes = producer_->workspace_bytes();
     // A band is at least as tall as what it shares with its neighbours.
-    const int64_t tallest =
-        std::max((is_fed_ ? kFedBandFloats : kBandFloats) / (image_.row_floats() * window.strides[0]),
-                 image_.rows_for(1) / window.strides[0] + 1);
+    const int64_t tallest = std::max(
+        (produces_bands_ ? kProducedBandFloats : kBandFloats) / (image_.row_floats() * window.strides[0]),
+        image_.rows_for(1) / window.strides[0] + 1);
     bands_ = ceil_div(rows_, tallest);
     band_rows_ = ceil_div(rows_, bands_);
     bands_ = ceil_div(rows_, band_rows_);
@@ -96,15 +94,16 @@ class BoundWindow : public BoundKernel {
   }
 
   void run(const RunContext& context) override {
-    const float* images =
-        !producer_ ? x_.data(context.buffers) : (is_fed_ ? nullptr : producer_->compute_whole(context));
+    const float* images = !producer_ ? x_.data(context.buffers)
+                                     : (produces_bands_ ? nullptr : producer_->compute_whole(context));
     context.parallel(tasks_, [&](int64_t task, std::byte* scratch) {
-      if (is_fed_) producer_->begin(context.buffers, scratch + own_bytes_);
+      if (produces_bands_) producer_->begin(context.buffers, scratch + own_bytes_);
       for (int64_t unit = units_ * task / tasks_; unit < units_ * (task + 1) / tasks_; ++unit) {
         // Memory is read in order, and a producer's input band serves all blocks while it is in the cache.
-        const int64_t plane = is_fed_ ? unit / (blocks_ * bands_) * blocks_ + unit % blocks_ : unit / bands_;
-        run_band(images, plane, (is_fed_ ? unit / blocks_ : unit) % bands_ * band_rows_, context.buffers,
-                 scratch);
+        const int64_t plane =
+            produces_bands_ ? unit / (blocks_ * bands_) * blocks_ + unit % blocks_ : unit / bands_;
+        run_band(images, plane, (produces_bands_ ? unit / blocks_ : unit) % bands_ * band_rows_,
+                 context.buffers, scratch);
       }
     });
   }
@@ -116,8 +115,8 @@ class BoundWindow : public BoundKernel {
     const int64_t block = plane % blocks_;
     const Epilogue::Region region{plane / blocks_, first_row * row_pixels_, rows * row_pixels_, block, 1};
     const PanelOutput out = epilogue_.output(region, buffers, scratch + band_bytes_);
-    const float* image = is_fed_ ? feed(plane, first_row, rows, scratch)
-                                 : images + region.item * x_.strides[0] + block * x_.strides[1];
+    const float* image = produces_bands_ ? produce_band(plane, first_row, rows, scratch)
+                                         : images + region.item * x_.strides[0] + block * x_.strides[1];
     const float* bias = bias_.buffer == kNoValue ? nullptr : bias_.data(buffers) + block * kBlock;
     const float* weights = nullptr;
     if (op_ == WindowOp::kScaledSum) weights = scales_.data() + region.first_row;
@@ -133,7 +132,7 @@ class BoundWindow : public BoundKernel {
     epilogue_.finish(region, buffers, scratch + band_bytes_);
   }
 
-  const float* feed(int64_t plane, int64_t first_row, int64_t rows, std::byte* scratch) const {
+  const float* produce_band(int64_t plane, int64_t first_row, int64_t rows, std::byte* scratch) const {
     const int64_t top = image_.first_row_for(first_row) - window_.pads_begin[0];
     const int64_t first = std::clamp<int64_t>(top, 0, x_.sizes[2]);
     const int64_t end = std::clamp(top + image_.rows_for(rows), first, x_.sizes[2]);
@@ -169,18 +168,66 @@ class BoundWindow : public BoundKernel {
   int64_t band_bytes_;
   int64_t own_bytes_;  // Of the scratch; the rest is the producer's.
   std::optional<FusedProducer> producer_;
-  bool is_fed_;    // Band by band.
-  int64_t units_;  // Bands of all planes.
+  bool produces_bands_;  // Otherwise a producer computes its whole result first.
+  int64_t units_;        // Bands of all planes.
   int64_t tasks_;
 };
 
-}  // namespace
-
+template <WindowOp kOp>
 Bound bind_window(const PreparedStep& step, const BindContext& context) {
   const Node& node = step.node();
-  return std::make_unique<BoundWindow>(step, context, read_window(node.parameters, context.symbols),
+  return std::make_unique<BoundWindow>(step, context, kOp, read_window(node.parameters, context.symbols),
                                        step.base_sizes(node.inputs[0], context),
                                        step.base_sizes(node.outputs[0], context));
 }
+
+bool is_depthwise(const Graph& graph, const Node& node) {
+  const int64_t groups = node.attributes.integer("group");
+  return is_image_op(graph, node) && groups > 1 && graph.dims(node.inputs[0])[1] == groups &&
+         graph.dims(node.outputs[0])[1] == groups;
+}
+
+// Whether an epilogue's only store is dense in the order of the result.
+bool stores_in_order(const dvm::Program& program) {
+  Dims dense(program.axes.size(), 1);
+  for (auto axis = std::ssize(dense) - 1; axis > 0; --axis)
+    dense[axis - 1] = dense[axis] * program.axes[axis];
+  return std::all_of(program.code.begin(), program.code.end(), [&](const dvm::Instruction& instruction) {
+    if (instruction.opcode != dvm::Opcode::kStore) return true;
+    const dvm::Address& address = program.addresses[instruction.address];
+    return address.offset == 0 && address.strides == dense;
+  });
+}
+
+// A pointwise convolution that widens, before a two-dimensional depthwise one. A narrowing one would read
+// its larger input again for each block of channels.
+bool fuses_pointwise(const Plan& plan, const Step& first, const Step& second) {
+  if (first.kernel != "conv") return false;
+  const Node& pointwise = plan.graph.nodes[first.node];
+  const Dims& result = plan.base_dims(pointwise.outputs[0]);
+  return pointwise.parameters.equals(WindowDims{{1, 1}, {1, 1}, {1, 1}, {0, 0}, {0, 0}}) &&
+         pointwise.attributes.integer("group") == 1 &&
+         result[1].constant() >= plan.base_dims(pointwise.inputs[0])[1].constant() &&
+         stores_in_order(*first.program) && second.inputs[0].offset == 0 && is_dense(second.inputs[0]) &&
+         plan.base_dims(plan.graph.nodes[second.node].inputs[0]) == result;
+}
+
+}  // namespace
+
+extern constexpr TunedKernel kDepthwiseKernel{.traits = on_blocks("depthwise", filter_layout),
+                                              .takes = is_depthwise,
+                                              .bind = bind_window<WindowOp::kWeightedSum>,
+                                              .is_shareable = always_shareable,
+                                              .can_fuse_producer = fuses_pointwise};
+
+extern constexpr TunedKernel kMaxPoolKernel{.traits = on_blocks("pool"),
+                                            .takes = is_image_op,
+                                            .bind = bind_window<WindowOp::kMax>,
+                                            .is_shareable = always_shareable};
+
+extern constexpr TunedKernel kAveragePoolKernel{.traits = on_blocks("pool"),
+                                                .takes = is_image_op,
+                                                .bind = bind_window<WindowOp::kScaledSum>,
+                                                .is_shareable = always_shareable};
 
 }  // namespace npurt::cpu

@@ -2,8 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <mutex>
-#include <optional>
 #include <vector>
 
 #include "backends/cpu/conv/simd/winograd_checks.h"
@@ -13,7 +11,8 @@ namespace npurt::cpu {
 
 class FilterAnalysis {
  public:
-  // It allocates, and take() does not.
+  using Weight = float;
+
   FilterAnalysis(Isa isa, int64_t filters, int64_t channels)
       : checks_(winograd_checks(isa)),
         filters_(filters),
@@ -22,8 +21,9 @@ class FilterAnalysis {
         channel_scales_(round_up(channels, 16)),
         is_ordinary_(ceil_div(filters, 16)) {}
 
-  void take(const float* weights) {
-    checks_.survey(weights, filters_, channels_, work_.data(), channel_scales_.data(), is_ordinary_.data());
+  void analyze(const float* weights) {
+    checks_.analyze_filters(weights, filters_, channels_, work_.data(), channel_scales_.data(),
+                            is_ordinary_.data());
   }
 
   const float* channel_scales() const { return channel_scales_.data(); }
@@ -39,12 +39,6 @@ class FilterAnalysis {
   std::vector<float> work_;
   std::vector<float> channel_scales_;
   std::vector<uint8_t> is_ordinary_;
-};
-
-// Of constant filters, for all the sessions and sizes of a plan.
-struct SharedFilterAnalysis {
-  std::once_flag taken;
-  std::optional<FilterAnalysis> survey;
 };
 
 }  // namespace npurt::cpu

@@ -2,9 +2,9 @@
 // PaddedImage moves as if they were floats.
 #include <bit>
 
+#include "backends/cpu/conv/image_traits.h"
 #include "backends/cpu/conv/padded_image.h"
 #include "backends/cpu/gemm/int8_gemm.h"
-#include "backends/cpu/gemm/int8_kernels.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
 
@@ -134,8 +134,6 @@ class BoundInt8Pool : public BoundKernel {
   Shape taps_;
 };
 
-}  // namespace
-
 bool takes_int8_pool(const Graph& graph, const Node& node) {
   const DType dtype = graph.dtype(node.inputs[0]);
   return (dtype == DType::kI8 || dtype == DType::kU8) && graph.dims(node.inputs[0])[1].is_constant();
@@ -147,12 +145,24 @@ bool takes_int8_conv(const Graph& graph, const Node& node) {
          integer::has_wide_groups(*weights, node.attributes.integer("group"));
 }
 
-Bound bind_int8_conv(const PreparedStep& step, const BindContext& context) {
-  return std::make_unique<BoundInt8Conv>(step, context);
+// A step is four channels of 16 filters, and the steps run over the taps within those channels.
+std::optional<WeightLayout> int8_filter_layout(const Node& /*node*/, size_t input, DType /*dtype*/,
+                                               int rank) {
+  if (input != 1 || rank < 2) return std::nullopt;
+  return WeightLayout{axes_then(0, rank, {{0, kBlock}, {1, kStepDepth}}), "O1I1HWO0I0"};
 }
 
-Bound bind_int8_pool(const PreparedStep& step, const BindContext& context) {
-  return std::make_unique<BoundInt8Pool>(step, context);
-}
+}  // namespace
+
+extern constexpr TunedKernel kInt8ConvKernel{.traits = on_blocks("int8_conv", int8_filter_layout),
+                                             .takes = takes_int8_conv,
+                                             .bind = bind_as<BoundInt8Conv>};
+
+extern constexpr TunedKernel kInt8PoolKernel{.traits = {.name = "int8_pool",
+                                                        .strided_batch = true,
+                                                        .input = KernelTraits::Input::kBlocked,
+                                                        .blocked_output = true},
+                                             .takes = takes_int8_pool,
+                                             .bind = bind_as<BoundInt8Pool>};
 
 }  // namespace npurt::cpu

@@ -23,7 +23,7 @@ struct Blocking {
 
 // Cores with AVX-512 have twice the second-level cache, and need longer blocks to hide the wait for b.
 Blocking blocking_for(Isa isa) {
-  return without_byte_dot(isa) == Isa::kAvx512 ? Blocking{204, 16, 4} : Blocking{102, 8, 1};
+  return has_features(isa, Isa::kAvx512) ? Blocking{204, 16, 4} : Blocking{102, 8, 1};
 }
 
 constexpr auto kConsecutive = [] {

@@ -125,14 +125,15 @@ class BoundGroupedMatMul : public BoundKernel {
   int64_t row_parts_;
 };
 
-}  // namespace
-
 bool takes_grouped_matmul(const Graph& graph, const Node& node) {
   return graph.dtype(node.outputs[0]) == DType::kF32;
 }
 
-Bound bind_grouped_matmul(const PreparedStep& step, const BindContext& context) {
-  return std::make_unique<BoundGroupedMatMul>(step, context);
-}
+}  // namespace
+
+extern constexpr TunedKernel kGroupedMatMulKernel{
+    .traits = {.name = "grouped_matmul", .weight_layout = matrices_in_fractal_nz},
+    .takes = takes_grouped_matmul,
+    .bind = bind_as<BoundGroupedMatMul>};
 
 }  // namespace npurt::cpu

@@ -45,7 +45,7 @@ struct Int8Gemm::Columns {
   bool has_zero_points;
 };
 
-// One panel's block of the depth, with its steps in the survey's order.
+// One panel's block of the depth, with its steps in the analysis' order.
 struct Int8Gemm::SortedBlock {
   std::array<int8_t, kBlockSteps * kStepBytes> weights;
   std::array<int64_t, kBlockSteps> steps;
@@ -91,28 +91,14 @@ Int8Gemm::Int8Gemm(const PreparedStep& step, const BindContext& context, Int8Gem
       steps_(std::ssize(shape_.a_steps) / shape_.groups),
       panels_(ceil_div(shape_.columns, kBlock)),
       epilogue_(*step.schedule, context.symbols, {shape_.rows, panels_, shape_.blocked_result}),
-      block_steps_(round_up(ceil_div(steps_, ceil_div(steps_, kBlockSteps)),
-                            segments == nullptr ? 2 : kSegmentSteps)) {
+      block_steps_(
+          round_up(ceil_div(steps_, ceil_div(steps_, kBlockSteps)), segments == nullptr ? 2 : kSegmentSteps)),
+      analysis_(step, b_, step.isa, element_count(b_.sizes) / (steps_ * kStepBytes), steps_, block_steps_,
+                segments_) {
   choose_blocks(context.threads);
-  analyze_saturation(step);
   if (weight_zero_point_.input.buffer == kNoValue) return;
   ones_ = panel_of_ones(steps_, shape_.channels, shape_.taps);
-  ones_analysis_.emplace(step.isa, 1, steps_, block_steps_).take(ones_.data());
-}
-
-void Int8Gemm::analyze_saturation(const PreparedStep& step) {
-  const int64_t panels = element_count(b_.sizes) / (steps_ * kStepBytes);
-  const std::shared_ptr<const StoredTensor>& constant =
-      step.plan.graph.values[step.node().inputs[1]].constant;
-  if (!constant) {
-    analysis_ = &own_analysis_.emplace(step.isa, panels, steps_, block_steps_, segments_);
-    return;
-  }
-  std::call_once(step.weights.taken, [&] {
-    step.weights.survey.emplace(step.isa, panels, steps_, block_steps_, segments_)
-        .take(reinterpret_cast<const int8_t*>(constant->data));
-  });
-  analysis_ = &*step.weights.survey;
+  ones_analysis_.emplace(step.isa, 1, steps_, block_steps_).analyze(ones_.data());
 }
 
 void Int8Gemm::choose_blocks(int threads) {
@@ -162,7 +148,7 @@ int32_t Int8Gemm::zero_point(std::byte* const* buffers) const {
 }
 
 void Int8Gemm::run(const Left& left, const RunContext& context) {
-  if (own_analysis_) own_analysis_->take(b_.data<int8_t>(context.buffers));
+  analysis_.refresh(context.buffers);
   const int64_t strips = shape_.items * row_blocks_;
   const int64_t blocks = shape_.groups * column_blocks_;
   const int64_t panels = panels_ / shape_.groups;
@@ -195,7 +181,7 @@ void Int8Gemm::read_columns(const Task& task, int64_t first_b_panel) const {
   bias_.read(task.buffers, first, count, -0.0F, columns.biases.data());
   scale_.read(task.buffers, first, count, 1.0F, columns.scales.data());
   const int64_t zero = zero_point(task.buffers);
-  const int32_t* column_sums = analysis_->column_sums(first_b_panel);
+  const int32_t* column_sums = analysis_.get().column_sums(first_b_panel);
   for (int64_t i = 0; i < count; ++i) {
     columns.starts[i] = wrapped(columns.starts[i] - zero * column_sums[i]);
     columns.scales[i] *= task.left.scale;
@@ -209,9 +195,9 @@ void Int8Gemm::read_columns(const Task& task, int64_t first_b_panel) const {
 
 // The block of the depth that begins at `step`, which `args` do not count in yet. They start the sums at step
 // 0.
-void Int8Gemm::multiply_block(Int8ProductArgs args, const SaturationAnalysis& survey, int64_t panel,
+void Int8Gemm::multiply_block(Int8ProductArgs args, const SaturationAnalysis& analysis, int64_t panel,
                               int64_t step, SortedBlock& sorted) const {
-  const SaturationAnalysis::Block& block = survey.block(panel, step / block_steps_);
+  const SaturationAnalysis::Block& block = analysis.block(panel, step / block_steps_);
   const Panels<const int32_t> so_far{args.sums, kBlock, args.row_count * kBlock};
   if (step > 0) args.start = so_far;
   args.steps += step;
@@ -220,7 +206,7 @@ void Int8Gemm::multiply_block(Int8ProductArgs args, const SaturationAnalysis& su
   if (block.order == nullptr || args.row_count < kLeastRowsToSort) {
     args.form = block.slowest;
     for (int64_t i = 1; i < args.panels; ++i)
-      args.form = std::max(args.form, survey.block(panel + i, step / block_steps_).slowest);
+      args.form = std::max(args.form, analysis.block(panel + i, step / block_steps_).slowest);
     return kernels_.product(args);
   }
   for (int64_t i = 0; i < args.step_count; ++i) {
@@ -250,7 +236,7 @@ void Int8Gemm::multiply_by_segments(const Task& task, Int8ProductArgs args, int6
   args.steps += step;
   args.step_count = count - count % kSegmentSteps;
   args.b += step * kStepBytes;
-  segments_->product(args, {task.left.squares, analysis_->segment_limits(panel) + step / kSegmentSteps,
+  segments_->product(args, {task.left.squares, analysis_.get().segment_limits(panel) + step / kSegmentSteps,
                             task.scratch.segment_starts});
   if (args.step_count == count) return;
   args.start = so_far;
@@ -304,10 +290,10 @@ void Int8Gemm::multiply(const Task& task) const {
       args.sums = task.scratch.sums + (block_steps_ < steps_ ? panel * panel_sums : 0);
       args.start = {&task.scratch.columns->starts[panel * kBlock], 0, kBlock};
       if (task.left.squares != nullptr &&
-          analysis_->block(first_b_panel + panel, step / block_steps_).slowest == DotForm::kPairs) {
+          analysis_.get().block(first_b_panel + panel, step / block_steps_).slowest == DotForm::kPairs) {
         multiply_by_segments(task, args, first_b_panel + panel, step);
       } else {
-        multiply_block(args, *analysis_, first_b_panel + panel, step, *task.scratch.sorted);
+        multiply_block(args, analysis_.get(), first_b_panel + panel, step, *task.scratch.sorted);
       }
       for (int64_t i = 0; is_last && i < args.panels; ++i)
         finish_panel(task, panel + i, args.sums + i * panel_sums);

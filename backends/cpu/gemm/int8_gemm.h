@@ -4,10 +4,12 @@
 // sum (a - za)(b - zb) = sum a b - za sum b - zb sum (a - za).
 #pragma once
 
+#include "backends/cpu/gemm/saturation_analysis.h"
 #include "backends/cpu/gemm/simd/int8_panels.h"
 #include "backends/cpu/gemm/simd/segment_sums.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/vm/epilogue.h"
+#include "backends/cpu/weight_analysis.h"
 #include "graph/ops/quantized/integer_products.h"
 
 namespace npurt::cpu {
@@ -34,6 +36,8 @@ struct Int8GemmInputs {
   int scale;
   int zero_point;
   int weight_zero_point;
+  int a_scale = -1;
+  int rotation_factors = -1;
 };
 
 inline constexpr Int8GemmInputs kIntegerInputs{integer::kBias, integer::kScale, integer::kZeroPoint,
@@ -94,10 +98,9 @@ class Int8Gemm {
   };
 
   void choose_blocks(int threads);
-  void analyze_saturation(const PreparedStep& step);
   Scratch carve(std::byte* scratch) const;
   void read_columns(const Task& task, int64_t first_b_panel) const;
-  void multiply_block(Int8ProductArgs args, const SaturationAnalysis& survey, int64_t panel, int64_t step,
+  void multiply_block(Int8ProductArgs args, const SaturationAnalysis& analysis, int64_t panel, int64_t step,
                       SortedBlock& sorted) const;
   void multiply_by_segments(const Task& task, Int8ProductArgs args, int64_t panel, int64_t step) const;
   void sum_rows(const Task& task, Int8ProductArgs args) const;
@@ -118,8 +121,7 @@ class Int8Gemm {
   int64_t panels_;
   Epilogue epilogue_;
   int64_t block_steps_;
-  std::optional<SaturationAnalysis> own_analysis_;  // Of weights that may change from run to run.
-  const SaturationAnalysis* analysis_ = nullptr;
+  WeightAnalysis<SaturationAnalysis> analysis_;
   std::vector<int8_t> ones_;  // A panel whose product with a row is the row's sum.
   std::optional<SaturationAnalysis> ones_analysis_;
 

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "backends/cpu/gemm/int8_gemm.h"
-#include "backends/cpu/gemm/int8_kernels.h"
+#include "backends/cpu/gemm/quantized_weights.h"
 #include "backends/cpu/gemm/simd/row_quantizer.h"
 #include "base/aligned_buffer.h"
 #include "base/checked.h"
@@ -19,9 +19,12 @@ constexpr int64_t kTaskElements = int64_t{1} << 13;
 // With fewer, preparing the weights of each segment costs more than it saves.
 constexpr int64_t kLeastRowsForSegments = 8;
 
-constexpr Int8GemmInputs kQuantInputs{-1, quantized::kBScale, quantized::kAZeroPoint, quantized::kBZeroPoint};
-
-bool is_integer_op(const Node& node) { return node.op->name == "IntegerMatMul"; }
+constexpr Int8GemmInputs kQuantInputs{-1,
+                                      quantized::kBScale,
+                                      quantized::kAZeroPoint,
+                                      quantized::kBZeroPoint,
+                                      quantized::kAScale,
+                                      quantized::kRotationFactors};
 
 // `a` is dense, with rows of whole words.
 Int8GemmShape matmul_shape(Shape result, Shape a, Shape b) {
@@ -50,12 +53,12 @@ Int8GemmShape matmul_shape(Shape result, Shape a, Shape b) {
 
 class BoundInt8MatMul : public BoundKernel {
  public:
-  BoundInt8MatMul(const PreparedStep& step, const BindContext& context, const Node& node)
+  BoundInt8MatMul(const PreparedStep& step, const BindContext& context, const Int8GemmInputs& inputs)
       : a_(step.input(0, context)),
-        a_scales_(is_integer_op(node) ? BoundInput() : step.input(quantized::kAScale, context)),
-        rotation_factors_(is_integer_op(node) ? BoundInput()
-                                              : step.input(quantized::kRotationFactors, context)),
-        dtype_(step.plan.graph.dtype(node.inputs[0])),
+        a_scales_(inputs.a_scale < 0 ? BoundInput() : step.input(inputs.a_scale, context)),
+        rotation_factors_(inputs.rotation_factors < 0 ? BoundInput()
+                                                      : step.input(inputs.rotation_factors, context)),
+        dtype_(step.plan.graph.dtype(step.node().inputs[0])),
         depth_(a_.sizes.back()),
         row_bytes_(round_up(depth_, kStepDepth)),
         rows_(element_count(a_.sizes) / depth_),
@@ -63,10 +66,9 @@ class BoundInt8MatMul : public BoundKernel {
         kernels_(int8_panel_kernels(step.isa)),
         segments_(dtype_ == DType::kF32 ? segment_kernels(step.isa) : nullptr),
         gemm_(step, context,
-              matmul_shape(step.base_sizes(node.outputs[0], context), a_.sizes,
-                           step.base_sizes(node.inputs[1], context)),
-              is_integer_op(node) ? kIntegerInputs : kQuantInputs,
-              dtype_ == DType::kF32 ? DType::kI8 : dtype_, segments_) {
+              matmul_shape(step.base_sizes(step.node().outputs[0], context), a_.sizes,
+                           step.base_sizes(step.node().inputs[1], context)),
+              inputs, dtype_ == DType::kF32 ? DType::kI8 : dtype_, segments_) {
     flops = gemm_.flops();
     scratch_bytes = gemm_.scratch_bytes();
     if (rotation_factors_.buffer != kNoValue)
@@ -148,21 +150,19 @@ class BoundInt8MatMul : public BoundKernel {
   Int8Gemm gemm_;
 };
 
-}  // namespace
-
+// Int8 weights without groups along the depth.
 bool takes_int8_matmul(const Graph& graph, const Node& node) {
   using namespace quantized;
-  if (is_integer_op(node)) return true;
   const auto is = [&](int input, DType dtype) {
     return node.input(input) == kNoValue || graph.dtype(node.inputs[input]) == dtype;
   };
   const auto& groups = node.parameters.as<ScaleGroups>();
-  const auto is_ungrouped = [](const Dim& depth, const Dim& across) {
+  const auto spans_depth = [](const Dim& depth, const Dim& across) {
     return depth == 0 && (across == 0 || across == 1);
   };
   const Dim& depth = graph.dims(node.inputs[kB])[0];
   if (!is(kB, DType::kI8) || !is(kBZeroPoint, DType::kI8) || !is(kBScale, DType::kF32) ||
-      !is_ungrouped(groups.b.rows, groups.b.columns) || !depth.is_constant() ||
+      !spans_depth(groups.b.rows, groups.b.columns) || !depth.is_constant() ||
       depth.constant() > integer::kMaxSafeDepth)
     return false;
   const DType dtype = graph.dtype(node.inputs[kA]);
@@ -172,12 +172,34 @@ bool takes_int8_matmul(const Graph& graph, const Node& node) {
     return node.input(input) == kNoValue ? 1 : product(graph.dims(node.inputs[input]));
   };
   return (dtype == DType::kI8 || dtype == DType::kU8) && is(kAZeroPoint, dtype) && count(kAZeroPoint) == 1 &&
-         is(kAScale, DType::kF32) && is_ungrouped(groups.a.columns, groups.a.rows) &&
+         is(kAScale, DType::kF32) && spans_depth(groups.a.columns, groups.a.rows) &&
          (count(kAScale) == 1 || count(kAScale) * depth == count(kA));
 }
 
+template <const Int8GemmInputs& kInputs>
 Bound bind_int8_matmul(const PreparedStep& step, const BindContext& context) {
-  return std::make_unique<BoundInt8MatMul>(step, context, step.node());
+  return std::make_unique<BoundInt8MatMul>(step, context, kInputs);
 }
+
+// A step is four depths of 16 columns.
+std::optional<WeightLayout> integer_matrix_layout(const Node& /*node*/, size_t input, DType /*dtype*/,
+                                                  int rank) {
+  if (input != 1 || rank < 2) return std::nullopt;
+  return WeightLayout{
+      axes_then(0, rank - 2, {{rank - 1}, {rank - 2}, {rank - 1, kBlock}, {rank - 2, kStepDepth}}),
+      "N1K1N0K0"};
+}
+
+}  // namespace
+
+extern constexpr TunedKernel kIntegerMatMulKernel{
+    .traits = {.name = "int8_matmul", .epilogue = true, .weight_layout = integer_matrix_layout},
+    .takes = [](const Graph&, const Node&) { return true; },
+    .bind = bind_int8_matmul<kIntegerInputs>};
+
+extern constexpr TunedKernel kInt8MatMulKernel{
+    .traits = {.name = "int8_matmul", .epilogue = true, .weight_layout = QuantizedWeights::layout},
+    .takes = takes_int8_matmul,
+    .bind = bind_int8_matmul<kQuantInputs>};
 
 }  // namespace npurt::cpu

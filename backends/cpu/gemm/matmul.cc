@@ -62,13 +62,22 @@ class BoundMatMul : public BoundKernel {
   Gemm gemm_;
 };
 
-}  // namespace
-
 Bound bind_matmul(const PreparedStep& step, const BindContext& context) {
   BoundInput a = step.input(0, context);
   BoundInput b = step.input(1, context);
   GemmShape shape = matmul_shape(step.base_sizes(step.node().outputs[0], context), a, b, step.is_blocked(1));
   return std::make_unique<BoundMatMul>(step, context, std::move(a), std::move(b), std::move(shape));
 }
+
+}  // namespace
+
+extern constexpr TunedKernel kMatMulKernel{.traits = {.name = "matmul",
+                                                      .strided_inputs = true,
+                                                      .epilogue = true,
+                                                      .weight_layout = matrices_in_fractal_nz,
+                                                      .packs_changing_weights = true},
+                                           .takes = is_f32,
+                                           .bind = bind_matmul,
+                                           .is_shareable = always_shareable};
 
 }  // namespace npurt::cpu

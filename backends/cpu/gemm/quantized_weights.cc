@@ -44,6 +44,16 @@ bool QuantizedWeights::takes(const Graph& graph, const Node& node) {
          widening_product(graph.dtype(node.inputs[kB]), Isa::kBaseline).run != nullptr;
 }
 
+std::optional<WeightLayout> QuantizedWeights::layout(const Node& /*node*/, size_t input, DType dtype,
+                                                     int rank) {
+  if (input < kB || input > kBZeroPoint || rank == 0 || rank > 2) return std::nullopt;
+  if (rank == 1) return WeightLayout{{{0}, {0, kBlock}}, "N1N0"};
+  const int bits = dtype_bits(dtype);
+  if (input != kB || bits > 8 || (bits == 8 && is_float(dtype)))
+    return WeightLayout{{{1}, {0}, {1, kBlock}}, "N1KN0"};
+  return WeightLayout{{{1}, {0}, {1, kBlock}, {0, 32 / bits}}, "N1K1N0K0"};
+}
+
 QuantizedWeights::QuantizedWeights(const PreparedStep& step, const BindContext& context)
     : dtype(step.plan.graph.dtype(step.node().inputs[kB])),
       depth(step.plan.base_dims(step.node().inputs[kB])[0].constant()),

@@ -10,6 +10,10 @@ class QuantizedWeights {
  public:
   // Whether its sizes are fixed, its dtype has kernels, and each column has its own scales or all share one.
   static bool takes(const Graph& graph, const Node& node);
+  // A WeightLayoutRule. The weight, its scales and its zero points have a panel [depth][16] for every 16
+  // columns. Where elements are integers or smaller than a byte, a column has four bytes of consecutive
+  // depths at a time.
+  static std::optional<WeightLayout> layout(const Node& node, size_t input, DType dtype, int rank);
 
   QuantizedWeights(const PreparedStep& step, const BindContext& context);
 
@@ -49,9 +53,5 @@ class QuantizedWeights {
   int64_t groups_;
   WidenNumbers widen_;
 };
-
-bool takes_weight_only_matmul(const Graph& graph, const Node& node);
-Bound bind_weight_only_matmul(const PreparedStep& step, const BindContext& context);
-Bound bind_quantized_gather(const PreparedStep& step, const BindContext& context);
 
 }  // namespace npurt::cpu

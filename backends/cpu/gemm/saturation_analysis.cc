@@ -22,7 +22,7 @@ SaturationAnalysis::SaturationAnalysis(Isa isa, int64_t panels, int64_t steps, i
       panel_segments_(steps / kSegmentSteps),
       segment_limits_(segments == nullptr ? 0 : panels * panel_segments_ + kSegmentPadding) {}
 
-void SaturationAnalysis::take(const int8_t* weights) {
+void SaturationAnalysis::analyze(const int8_t* weights) {
   Block* block = blocks_.data();
   for (int64_t panel = 0; panel * 16 < std::ssize(column_sums_); ++panel) {
     kernels_.survey(weights + panel * steps_ * kStepBytes, steps_, &column_sums_[panel * 16], forms_.data());

@@ -4,8 +4,6 @@
 
 #include <array>
 #include <cstdint>
-#include <mutex>
-#include <optional>
 #include <vector>
 
 #include "backends/cpu/gemm/simd/int8_panels.h"
@@ -16,6 +14,8 @@ struct SegmentKernels;
 
 class SaturationAnalysis {
  public:
+  using Weight = int8_t;
+
   // The steps of one panel within one block of the depth. Even among full-range weights most steps suit a
   // quick form, so it pays to sort them.
   struct Block {
@@ -25,11 +25,11 @@ class SaturationAnalysis {
   };
   static constexpr std::array kSortedForms{DotForm::kQuads, DotForm::kPairs, DotForm::kWidened};
 
-  // `block_steps` is even. It allocates, and take() does not. `segments` may be null.
+  // `block_steps` is even. `segments` may be null.
   SaturationAnalysis(Isa isa, int64_t panels, int64_t steps, int64_t block_steps,
                      const SegmentKernels* segments = nullptr);
 
-  void take(const int8_t* weights);
+  void analyze(const int8_t* weights);
 
   const int32_t* column_sums(int64_t panel) const { return &column_sums_[panel * 16]; }
   const Block& block(int64_t panel, int64_t index) const { return blocks_[panel * panel_blocks_ + index]; }
@@ -51,12 +51,6 @@ class SaturationAnalysis {
   const SegmentKernels* segments_;
   int64_t panel_segments_;
   std::vector<uint16_t> segment_limits_;
-};
-
-// Of constant weights, for all the sessions and sizes of a plan.
-struct SharedSaturationAnalysis {
-  std::once_flag taken;
-  std::optional<SaturationAnalysis> survey;
 };
 
 }  // namespace npurt::cpu

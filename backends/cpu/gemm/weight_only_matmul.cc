@@ -246,8 +246,6 @@ class BoundWeightOnlyMatMul : public BoundKernel {
   int64_t column_blocks_ = 0;
 };
 
-}  // namespace
-
 bool takes_weight_only_matmul(const Graph& graph, const Node& node) {
   const Quantizer quantizer = quantizer_of(node);
   const bool stays_float = quantizer.mode() == QuantMode::kNone;
@@ -258,8 +256,12 @@ bool takes_weight_only_matmul(const Graph& graph, const Node& node) {
          QuantizedWeights::takes(graph, node);
 }
 
-Bound bind_weight_only_matmul(const PreparedStep& step, const BindContext& context) {
-  return std::make_unique<BoundWeightOnlyMatMul>(step, context);
-}
+}  // namespace
+
+extern constexpr TunedKernel kWeightOnlyMatMulKernel{
+    .traits = {.name = "scaled_matmul", .epilogue = true, .weight_layout = QuantizedWeights::layout},
+    .takes = takes_weight_only_matmul,
+    .bind = bind_as<BoundWeightOnlyMatMul>,
+    .is_shareable = always_shareable};
 
 }  // namespace npurt::cpu

@@ -1,17 +1,16 @@
-// A stand-alone change of layout, through the format manager.
-#include "formats/convert.h"
+#include "backends/cpu/movement/convert.h"
 
-#include "backends/cpu/kernels.h"
+#include "formats/convert.h"
 
 namespace npurt::cpu {
 namespace {
 
 StorageDesc descriptor(const PreparedStep& step, ValueId value, const BindContext& context) {
-  const auto blocking = step.plan.blocked.find(value);
+  const auto blocked = step.plan.blocked.find(value);
   const DType dtype = step.plan.graph.dtype(value);
-  return blocking == step.plan.blocked.end()
+  return blocked == step.plan.blocked.end()
              ? describe(dtype, step.base_sizes(value, context))
-             : describe(dtype, step.base_sizes(value, context), blocking->second.layout);
+             : describe(dtype, step.base_sizes(value, context), blocked->second.layout);
 }
 
 class BoundConvert : public BoundKernel {

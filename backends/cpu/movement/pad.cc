@@ -5,6 +5,7 @@
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/movement/tile_copy.h"
+#include "fusion/dvm/registry.h"
 #include "graph/ops/tensor/pad_map.h"
 
 namespace npurt::cpu {
@@ -98,10 +99,23 @@ class BoundPad : public BoundKernel {
   int64_t tasks_;
 };
 
+bool pads_whole_bytes(const Graph& graph, const Node& node) {
+  return dvm::is_addressable(graph.dtype(node.inputs[0])) && !graph.dims(node.inputs[0]).empty();
+}
+
+bool pads_no_channels(const Graph& graph, const Node& node) {
+  const auto& [before, after] = node.parameters.as<Padding>();
+  return pads_whole_bytes(graph, node) && before.size() >= 3 && before[1] == 0 && after[1] == 0;
+}
+
 }  // namespace
 
-Bound bind_pad(const PreparedStep& step, const BindContext& context) {
-  return std::make_unique<BoundPad>(step, context);
-}
+extern constexpr TunedKernel kImagePadKernel{
+    .traits = {.name = "pad", .input = KernelTraits::Input::kAsOutput},
+    .takes = pads_no_channels,
+    .bind = bind_as<BoundPad>};
+
+extern constexpr TunedKernel kPadKernel{
+    .traits = {.name = "pad"}, .takes = pads_whole_bytes, .bind = bind_as<BoundPad>};
 
 }  // namespace npurt::cpu

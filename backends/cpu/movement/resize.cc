@@ -192,8 +192,6 @@ class BoundResize : public BoundKernel {
   std::vector<float> row_weights_;  // [rows][taps][16]
 };
 
-}  // namespace
-
 bool takes_resize(const Graph& graph, const Node& node) {
   const Dims& input = graph.dims(node.inputs[0]);
   const auto& scales = node.parameters.as<ResizeScales>();
@@ -224,5 +222,12 @@ Bound bind_resize(const PreparedStep& step, const BindContext& context) {
   const ResizeAxis width = axis(input.size() - 1);
   return std::make_unique<BoundResize>(step, context, std::move(rows), map_axis(settings, width), width);
 }
+
+}  // namespace
+
+extern constexpr TunedKernel kResizeKernel{
+    .traits = {.name = "resize", .input = KernelTraits::Input::kAsOutput, .epilogue = true},
+    .takes = takes_resize,
+    .bind = bind_resize};
 
 }  // namespace npurt::cpu

@@ -26,6 +26,8 @@ constexpr int64_t kTaskGates = int64_t{1} << 13;
 // As many panels as the widest register tile takes.
 constexpr int64_t kChunkPanels = 4;
 
+enum class Cell { kRnn, kGru, kLstm };
+
 void copy_floats(int64_t count, const float* from, int64_t step, float* to) {
   copy_tile(sizeof(float), 1, count, {reinterpret_cast<const std::byte*>(from), 0, step},
             {reinterpret_cast<std::byte*>(to), 0, 1});
@@ -33,7 +35,7 @@ void copy_floats(int64_t count, const float* from, int64_t step, float* to) {
 
 class BoundRecurrence : public BoundKernel {
  public:
-  BoundRecurrence(const PreparedStep& step, const BindContext& context)
+  BoundRecurrence(const PreparedStep& step, const BindContext& context, Cell cell)
       : node_(step.node()),
         x_(step.input(0, context)),
         weight_(step.input(1, context)),
@@ -49,7 +51,7 @@ class BoundRecurrence : public BoundKernel {
         state_stride_(round_up(size_, kBlock)),
         gate_stride_(round_up(width_, kBlock) + kBlock),
         item_lengths_(batch_, steps_) {
-    choose_cell(step, context);
+    choose_gates(step, context, cell);
     has_wide_lengths_ =
         lengths_.buffer != kNoValue && step.plan.graph.dtype(node_.inputs[kLengths]) == DType::kI64;
     for (int64_t item = 0; item < batch_; ++item) state_offsets_.push_back(item * state_stride_);
@@ -84,11 +86,11 @@ class BoundRecurrence : public BoundKernel {
     float* bias;
   };
 
-  void choose_cell(const PreparedStep& step, const BindContext& context) {
+  void choose_gates(const PreparedStep& step, const BindContext& context, Cell cell) {
     const GateKernels kernels = gate_kernels(step.isa);
-    if (node_.op->name == "Rnn") {
+    if (cell == Cell::kRnn) {
       gates_ = node_.attributes.text("f") == "relu" ? kernels.rnn_relu : kernels.rnn_tanh;
-    } else if (node_.op->name == "Lstm") {
+    } else if (cell == Cell::kLstm) {
       gates_ = kernels.lstm;
       initial_cell_ = step.input(kCell, context);
     } else {
@@ -221,23 +223,37 @@ class BoundRecurrence : public BoundKernel {
   Shape unit_offsets_;
 };
 
-}  // namespace
-
-bool takes_recurrence(const Graph& graph, const Node& node) {
+bool takes_recurrence(const Graph& graph, const Node& node, Cell cell) {
   const Attributes& attributes = node.attributes;
   const std::string& f = attributes.text("f");
-  const bool usual_activations = node.op->name == "Rnn" ? f == "tanh" || f == "relu"
-                                                        : f == "sigmoid" && attributes.text("g") == "tanh" &&
-                                                              attributes.text("h") == "tanh";
-  const bool is_coupled = node.op->name == "Lstm" && attributes.integer("input_forget") != 0;
+  const bool usual_activations =
+      cell == Cell::kRnn ? f == "tanh" || f == "relu"
+                         : f == "sigmoid" && attributes.text("g") == "tanh" && attributes.text("h") == "tanh";
+  const bool is_coupled = cell == Cell::kLstm && attributes.integer("input_forget") != 0;
   const ValueId lengths = node.input(kLengths);
   return graph.dtype(node.inputs[0]) == DType::kF32 && usual_activations && !is_coupled &&
          std::isinf(attributes.real("clip")) && node.input(kPeepholes) == kNoValue &&
          (lengths == kNoValue || graph.dtype(lengths) == DType::kI32 || graph.dtype(lengths) == DType::kI64);
 }
 
-Bound bind_recurrence(const PreparedStep& step, const BindContext& context) {
-  return std::make_unique<BoundRecurrence>(step, context);
+std::optional<WeightLayout> recurrent_layout(const Node& /*node*/, size_t input, DType dtype, int rank) {
+  if (input != 1 || dtype != DType::kF32 || rank != 2) return std::nullopt;
+  return WeightLayout{{{0}, {1}, {0, kBlock}}, "O1IO0"};
 }
+
+template <Cell kKind>
+constexpr TunedKernel recurrence_kernel() {
+  return {.traits = {.name = "recurrence", .strided_inputs = true, .weight_layout = recurrent_layout},
+          .takes = [](const Graph& graph, const Node& node) { return takes_recurrence(graph, node, kKind); },
+          .bind = [](const PreparedStep& step, const BindContext& context) -> Bound {
+            return std::make_unique<BoundRecurrence>(step, context, kKind);
+          }};
+}
+
+}  // namespace
+
+extern constexpr TunedKernel kRnnKernel = recurrence_kernel<Cell::kRnn>();
+extern constexpr TunedKernel kGruKernel = recurrence_kernel<Cell::kGru>();
+extern constexpr TunedKernel kLstmKernel = recurrence_kernel<Cell::kLstm>();
 
 }  // namespace npurt::cpu

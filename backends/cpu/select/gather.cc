@@ -4,6 +4,7 @@
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/movement/tile_copy.h"
 #include "backends/cpu/select/indices.h"
+#include "fusion/dvm/registry.h"
 #include "graph/op_def.h"
 
 namespace npurt::cpu {
@@ -53,10 +54,15 @@ class BoundGather : public BoundKernel {
   int64_t tasks_;
 };
 
+bool moves_whole_bytes(const Graph& graph, const Node& node) {
+  const DType indices = graph.dtype(node.inputs[1]);
+  return dvm::is_addressable(graph.dtype(node.inputs[0])) &&
+         (indices == DType::kI64 || indices == DType::kI32);
+}
+
 }  // namespace
 
-Bound bind_gather(const PreparedStep& step, const BindContext& context) {
-  return std::make_unique<BoundGather>(step, context);
-}
+extern constexpr TunedKernel kGatherKernel{
+    .traits = {.name = "gather"}, .takes = moves_whole_bytes, .bind = bind_as<BoundGather>};
 
 }  // namespace npurt::cpu

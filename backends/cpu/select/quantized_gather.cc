@@ -86,8 +86,9 @@ class BoundQuantizedGather : public BoundKernel {
 
 }  // namespace
 
-Bound bind_quantized_gather(const PreparedStep& step, const BindContext& context) {
-  return std::make_unique<BoundQuantizedGather>(step, context);
-}
+extern constexpr TunedKernel kQuantizedGatherKernel{
+    .traits = {.name = "scaled_gather", .weight_layout = QuantizedWeights::layout},
+    .takes = QuantizedWeights::takes,
+    .bind = bind_as<BoundQuantizedGather>};
 
 }  // namespace npurt::cpu

@@ -1,9 +1,9 @@
-// A fused group of elementwise, broadcast and reduce ops: chooses the tiles, and shares them among threads.
+#include "backends/cpu/vm/vector_kernel.h"
+
 #include <hwy/cache_control.h>
 
 #include <algorithm>
 
-#include "backends/cpu/kernels.h"
 #include "backends/cpu/vm/interpreter.h"
 #include "base/aligned_buffer.h"
 #include "base/checked.h"

@@ -153,8 +153,8 @@ bool are_ordinary(const float* kernels, int64_t filters, int64_t channels, const
          have_few_holes(kernels, is_unused, channels, scales);
 }
 
-void survey(const float* weights, int64_t filters, int64_t channels, float* work, float* channel_scales,
-            uint8_t* is_ordinary) {
+void analyze_filters(const float* weights, int64_t filters, int64_t channels, float* work,
+                     float* channel_scales, uint8_t* is_ordinary) {
   find_channel_scales(weights, filters, channels, work, channel_scales);
   for (int64_t filter = 0; filter < filters; filter += kLanes) {
     const int64_t panel = filter / 16;
@@ -256,7 +256,7 @@ void find_faint_windows(const TileRow& row, const float* channel_scales, uint16_
 
 }  // namespace
 
-constexpr WinogradChecks kWinogradChecks{survey, find_faint_windows};
+constexpr WinogradChecks kWinogradChecks{analyze_filters, find_faint_windows};
 
 }  // namespace npurt::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -27,8 +27,8 @@ struct WinogradChecks {
   // Reads weights [panel][channel][3][3][16]. It gives each input channel's usual weight, relative to the
   // largest channel's, and for each panel whether all its filters are ordinary: finite, dense, of one order
   // of magnitude on that scale, and not whole numbers. `work` has room for 16 floats for each channel.
-  void (*survey)(const float* weights, int64_t filters, int64_t channels, float* work, float* channel_scales,
-                 uint8_t* is_ordinary);
+  void (*analyze_filters)(const float* weights, int64_t filters, int64_t channels, float* work,
+                          float* channel_scales, uint8_t* is_ordinary);
 
   // For each tile, sets bit 4y + x where the window of that output is faint beside the tile.
   // `channel_scales` is padded with zeros to whole blocks.

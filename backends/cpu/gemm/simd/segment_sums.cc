@@ -233,7 +233,8 @@ namespace npurt::cpu {
 
 const SegmentKernels* segment_kernels([[maybe_unused]] Isa isa) {
 #if defined(__x86_64__)
-  if (isa == Isa::kAvx2) return &N_AVX2::kSegmentKernels;
+  if (has_features(isa, Isa::kAvx2) && !has_features(isa, Isa::kAvx512) && !has_byte_dot(isa))
+    return &N_AVX2::kSegmentKernels;
 #endif
   return nullptr;
 }
