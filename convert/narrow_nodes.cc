@@ -40,6 +40,7 @@ void append_narrow(Graph& graph, const Node& node, const WeightedNode& weighted,
   Attributes attributes{{"group_sizes", pack_group_sizes({1, 1, group})}};
   ValueId result = kNoValue;
   if (weighted.is_table) {
+    attributes.set("non_negative", node.attributes.integer("non_negative"));
     result = append("QuantGather", inputs, attributes, is_f32 && factors == kNoValue);
     if (factors != kNoValue) result = append("Mul", {result, factors}, {}, is_f32);
   } else {

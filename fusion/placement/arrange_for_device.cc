@@ -122,8 +122,13 @@ class DeviceArranger {
     } else {
       const ValueId table = planning_.transpose(origin_, weights, {1, 0});
       const ValueId rows = like(output, graph_.dtype(table));
-      if (try_kernel(
-              {find_op("Gather"), origin_, {table, node.inputs[0]}, {rows}, {}, Parameters(Axis{0})})) {
+      const Attributes attributes{{"non_negative", node.attributes.integer("non_negative")}};
+      if (try_kernel({find_op("Gather"),
+                      origin_,
+                      {table, node.inputs[0]},
+                      {rows},
+                      attributes,
+                      Parameters(Axis{0})})) {
         cast(rows, output);
         return true;
       }

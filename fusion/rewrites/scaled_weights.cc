@@ -41,7 +41,9 @@ bool read_scaled_weights(Rewriter& r, const Node& node) {
   if (table == nullptr) return false;
   std::vector<ValueId> inputs = table->inputs;
   inputs[0] = is_product ? cast_to(r, node.inputs[0], DType::kF32) : node.inputs[1];
-  const ValueId result = r.add(is_product ? "QuantMatMul" : "QuantGather", inputs, table->attributes);
+  Attributes attributes{{"group_sizes", table->attributes.integer("group_sizes")}};
+  if (!is_product) attributes.set("non_negative", node.attributes.integer("non_negative"));
+  const ValueId result = r.add(is_product ? "QuantMatMul" : "QuantGather", inputs, attributes);
   return r.replace(node, {cast_to(r, result, r.dtype(node.outputs[0]))});
 }
 

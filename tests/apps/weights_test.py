@@ -92,6 +92,25 @@ class WeightsTest(ConversionTest):
             "index 200", "npu-run", "m.fb", "-i", self.array("x.npy", [[200]], np.int64)
         )
 
+    def test_a_table_that_refuses_negative_ids_does_so_in_every_type(self):
+        model = onnx.parser.parse_model("""
+            <ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
+            model (int32[1, 2] ids) => (float[1, 2, 64] y) {
+                y, m = com.microsoft.EmbedLayerNormalization(ids, "", words, places, "", gain, gain)
+            }""")
+        weights = {"words": normal(40, 64), "places": normal(2, 64), "gain": normal(64)}
+        model.graph.initializer.extend(
+            onnx.numpy_helper.from_array(a, n) for n, a in weights.items()
+        )
+        onnx.save(model, self.folder / "model.onnx")
+        ids = self.array("ids.npy", [[3, -1]], np.int32)
+        for kind in BOUNDS:
+            report = self.json_of("npu-convert", "model.onnx", "-o", "m.fb", "--weights", kind)
+            self.assertIn(kind, report["layers"][0]["stored"])
+            self.result(np.int32([[3, 39]]))
+            for device in ("cpu", "reference"):
+                self.assert_refused("index -1", "npu-run", "m.fb", "-i", ids, "--device", device)
+
     def test_a_decoder_gets_groups_and_a_language_model_a_wider_vocabulary(self):
         weights = {"table": normal(200, 64), "w": normal(64, 64), "head": normal(64, 200)}
         decoder = LANGUAGE_MODEL.replace("ids) =>", "ids, float[1, 1, 64] past) =>")

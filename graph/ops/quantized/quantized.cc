@@ -9,6 +9,7 @@
 #include "graph/ops/iteration.h"
 #include "graph/ops/operand_checks.h"
 #include "graph/ops/rule_parts.h"
+#include "graph/ops/tensor/indexing.h"
 
 namespace npurt {
 namespace {
@@ -249,7 +250,13 @@ void matmul_reference(const ReferenceArgs& args) {
 void gather_reference(const ReferenceArgs& args) {
   const Shape& sizes = args.inputs[kB].shape;
   std::vector<int64_t> columns = to_ints(args.inputs[kIndices]);
-  for (int64_t& column : columns) column = checked_index(column, sizes[1]);
+  const bool wraps = wraps_negative_indices(args.attributes);
+  for (int64_t& column : columns) {
+    if (column < 0 && !wraps)
+      fail(ErrorCode::kInvalidArgument, "the index {} is out of range for an axis of size {}", column,
+           sizes[1]);
+    column = checked_index(column, sizes[1]);
+  }
   const Scaled table = scaled_b(args);
   auto* out = args.outputs[0].as<float>();
   for (const int64_t column : columns) {
@@ -273,7 +280,7 @@ std::vector<OpDef> quantized_ops() {
        .min_inputs = 2,
        .max_inputs = 4,
        .roles = {kDataInput, kWeightInput, kWeightInput, kWeightInput},
-       .defaults = {{"group_sizes", int64_t{0}}},
+       .defaults = {{"group_sizes", int64_t{0}}, {"non_negative", int64_t{0}}},
        .rule = gather_rule,
        .reference = gather_reference,
        .element_use = ElementUse::kStored,
