@@ -5,27 +5,28 @@
 #include <cstring>
 #include <type_traits>
 
+#include "backends/cpu/carver.h"
 #include "backends/cpu/movement/tile_copy.h"
-#include "base/aligned_buffer.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
 
 namespace npurt::cpu {
 namespace {
 
-// A panel of b this deep stays in the first-level cache while the rows of a pass by from the second.
-constexpr int64_t kBlockSteps = 288;
-static_assert(kBlockSteps == kMostSegments * kSegmentSteps);
-constexpr int64_t kBlockRows = 144;
-constexpr int64_t kBlockPanels = 8;
-constexpr int64_t kFewestRows = 24;
+static_assert(kMostSteps == kMostSegments * kSegmentSteps);
 // With fewer, a sorted copy of the weights costs more than it saves.
 constexpr int64_t kLeastRowsToSort = 8;
-// Every tile's height divides it.
-constexpr int64_t kRowUnit = 12;
-constexpr int64_t kInt8TaskFlops = int64_t{1} << 19;
 
 int32_t wrapped(int64_t number) { return static_cast<int32_t>(number); }
+
+ProductSizes sizes_of(const Int8GemmShape& shape) {
+  return {.items = shape.items,
+          .rows = shape.rows,
+          .depth = std::ssize(shape.a_steps) / shape.groups * kStepDepth,
+          .columns = shape.columns,
+          .column_groups = shape.groups,
+          .items_share_b = shape.items == 1};
+}
 
 std::vector<int8_t> panel_of_ones(int64_t steps, int64_t channels, int64_t taps) {
   std::vector<int8_t> panel(steps * kStepBytes);
@@ -38,17 +39,17 @@ std::vector<int8_t> panel_of_ones(int64_t steps, int64_t channels, int64_t taps)
 
 // The parameters of a region's columns, padded to whole panels.
 struct Int8Gemm::Columns {
-  std::array<int32_t, kBlockPanels * kBlock> starts;
-  std::array<int32_t, kBlockPanels * kBlock> zero_points;
-  std::array<float, kBlockPanels * kBlock> scales;
-  std::array<float, kBlockPanels * kBlock> biases;
+  std::array<int32_t, kMostInt8Panels * kBlock> starts;
+  std::array<int32_t, kMostInt8Panels * kBlock> zero_points;
+  std::array<float, kMostInt8Panels * kBlock> scales;
+  std::array<float, kMostInt8Panels * kBlock> biases;
   bool has_zero_points;
 };
 
 // One panel's block of the depth, with its steps in the analysis' order.
 struct Int8Gemm::SortedBlock {
-  std::array<int8_t, kBlockSteps * kStepBytes> weights;
-  std::array<int64_t, kBlockSteps> steps;
+  std::array<int8_t, kMostSteps * kStepBytes> weights;
+  std::array<int64_t, kMostSteps> steps;
 };
 
 Int8Gemm::Parameter::Parameter(const PreparedStep& step, const BindContext& context, int index) {
@@ -77,10 +78,11 @@ void Int8Gemm::Parameter::read(std::byte* const* buffers, int64_t first, int64_t
 }
 
 Int8Gemm::Int8Gemm(const PreparedStep& step, const BindContext& context, Int8GemmShape shape,
-                   const Int8GemmInputs& inputs, DType a_dtype, const SegmentKernels* segments)
+                   const Int8GemmInputs& inputs, DType a_dtype, bool measures_segments)
     : shape_(std::move(shape)),
+      driver_(int8_micro_kernel(step.isa), sizes_of(shape_), context.threads),
       kernels_(int8_panel_kernels(step.isa)),
-      segments_(segments),
+      segments_(measures_segments ? driver_.tile().segments : nullptr),
       a_dtype_(a_dtype),
       is_scaled_(step.plan.graph.dtype(step.node().outputs[0]) == DType::kF32),
       b_(step.input(1, context)),
@@ -91,33 +93,12 @@ Int8Gemm::Int8Gemm(const PreparedStep& step, const BindContext& context, Int8Gem
       steps_(std::ssize(shape_.a_steps) / shape_.groups),
       panels_(ceil_div(shape_.columns, kBlock)),
       epilogue_(*step.schedule, context.symbols, {shape_.rows, panels_, shape_.blocked_result}),
-      block_steps_(
-          round_up(ceil_div(steps_, ceil_div(steps_, kBlockSteps)), segments == nullptr ? 2 : kSegmentSteps)),
+      block_steps_(driver_.block_depth(shape_.rows) / kStepDepth),
       analysis_(step, b_, step.isa, element_count(b_.sizes) / (steps_ * kStepBytes), steps_, block_steps_,
                 segments_) {
-  choose_blocks(context.threads);
   if (weight_zero_point_.input.buffer == kNoValue) return;
   ones_ = panel_of_ones(steps_, shape_.channels, shape_.taps);
   ones_analysis_.emplace(step.isa, 1, steps_, block_steps_).analyze(ones_.data());
-}
-
-void Int8Gemm::choose_blocks(int threads) {
-  const int64_t panels = panels_ / shape_.groups;
-  const int64_t units = ceil_div(panels, kernels_.tile_panels);
-  row_blocks_ = ceil_div(shape_.rows, kBlockRows);
-  column_blocks_ = ceil_div(panels, kBlockPanels);
-
-  // Enough tasks to even out the threads, and a multiple of their number. Cutting columns costs least.
-  const int64_t wanted = threads == 1 ? 1 : std::min(int64_t{4} * threads, flops() / kInt8TaskFlops);
-  for (;;) {
-    const int64_t tasks = shape_.items * row_blocks_ * shape_.groups * column_blocks_;
-    if (wanted <= 1 || tasks >= int64_t{16} * threads || (tasks >= wanted && tasks % threads == 0)) break;
-    if (column_blocks_ == units && shape_.rows / row_blocks_ <= kFewestRows) break;
-    ++(column_blocks_ < units ? column_blocks_ : row_blocks_);
-  }
-  block_rows_ = std::min(shape_.rows, round_up(ceil_div(shape_.rows, row_blocks_), kRowUnit));
-  row_blocks_ = ceil_div(shape_.rows, block_rows_);
-  block_panels_ = ceil_div(units, column_blocks_) * kernels_.tile_panels;
 }
 
 int64_t Int8Gemm::flops() const {
@@ -126,19 +107,17 @@ int64_t Int8Gemm::flops() const {
 }
 
 Int8Gemm::Scratch Int8Gemm::carve(std::byte* scratch) const {
-  Scratch parts{};
-  const auto take = [&]<typename T>(T*& part, int64_t count) {
-    if (scratch != nullptr) part = reinterpret_cast<T*>(scratch + parts.bytes);
-    parts.bytes += round_up(count * int64_t{sizeof(T)}, kAlignment);
-  };
-  take(parts.columns, 1);
-  take(parts.sorted, 1);
-  take(parts.segment_starts, segments_ == nullptr ? 0 : block_steps_ / kSegmentSteps * 2 * kBlock);
-  take(parts.rows, block_rows_);
-  take(parts.row_sums, ones_.empty() ? 0 : block_rows_ * kBlock);
-  take(parts.sums, block_panels_ * block_rows_ * kBlock);
-  take(parts.epilogue, epilogue_.scratch_bytes(block_rows_, block_panels_));
-  return parts;
+  Carver carver(scratch);
+  const int64_t rows = driver_.block_rows();
+  const int64_t panels = driver_.block_panels();
+  return {carver.take<Columns>(1),
+          carver.take<SortedBlock>(1),
+          carver.take<int16_t>(segments_ == nullptr ? 0 : block_steps_ / kSegmentSteps * 2 * kBlock),
+          carver.take<int64_t>(rows),
+          carver.take<int32_t>(ones_.empty() ? 0 : rows * kBlock),
+          carver.take<int32_t>(panels * rows * kBlock),
+          carver.take<std::byte>(epilogue_.scratch_bytes(rows, panels)),
+          carver.bytes()};
 }
 
 int32_t Int8Gemm::zero_point(std::byte* const* buffers) const {
@@ -149,26 +128,9 @@ int32_t Int8Gemm::zero_point(std::byte* const* buffers) const {
 
 void Int8Gemm::run(const Left& left, const RunContext& context) {
   analysis_.refresh(context.buffers);
-  const int64_t strips = shape_.items * row_blocks_;
-  const int64_t blocks = shape_.groups * column_blocks_;
-  const int64_t panels = panels_ / shape_.groups;
-  const auto first_panel = [&](int64_t block) {
-    return std::min(panels,
-                    ceil_div(panels, kernels_.tile_panels) * block / column_blocks_ * kernels_.tile_panels);
-  };
-  // Consecutive tasks share the larger operand's block.
-  const bool columns_outside = shape_.items == 1 && shape_.columns > shape_.rows;
-  (flops() < 2 * kInt8TaskFlops ? context.serial() : context)
-      .parallel(strips * blocks, [&](int64_t task, std::byte* scratch) {
-        const int64_t strip = columns_outside ? task % strips : task / blocks;
-        const int64_t block = columns_outside ? task / strips : task % blocks;
-        const int64_t row = strip % row_blocks_ * block_rows_;
-        const int64_t panel = first_panel(block % column_blocks_);
-        const Epilogue::Region region{strip / row_blocks_, row, std::min(block_rows_, shape_.rows - row),
-                                      block / column_blocks_ * panels + panel,
-                                      first_panel(block % column_blocks_ + 1) - panel};
-        multiply({left, region, context.buffers, carve(scratch)});
-      });
+  driver_.run(context, [&](const Epilogue::Region& region, std::byte* scratch) {
+    multiply({left, region, context.buffers, carve(scratch)});
+  });
 }
 
 void Int8Gemm::read_columns(const Task& task, int64_t first_b_panel) const {
@@ -207,7 +169,7 @@ void Int8Gemm::multiply_block(Int8ProductArgs args, const SaturationAnalysis& an
     args.form = block.slowest;
     for (int64_t i = 1; i < args.panels; ++i)
       args.form = std::max(args.form, analysis.block(panel + i, step / block_steps_).slowest);
-    return kernels_.product(args);
+    return driver_.tile().int8_product(args);
   }
   for (int64_t i = 0; i < args.step_count; ++i) {
     sorted.steps[i] = args.steps[block.order[i]];
@@ -219,7 +181,7 @@ void Int8Gemm::multiply_block(Int8ProductArgs args, const SaturationAnalysis& an
     if (block.counts[i] == 0) continue;
     args.form = SaturationAnalysis::kSortedForms[i];
     args.step_count = block.counts[i];
-    kernels_.product(args);
+    driver_.tile().int8_product(args);
     args.start = so_far;
     args.steps += args.step_count;
     args.b += args.step_count * kStepBytes;
@@ -245,7 +207,7 @@ void Int8Gemm::multiply_by_segments(const Task& task, Int8ProductArgs args, int6
   args.ahead += args.step_count * kStepBytes;
   args.step_count = count % kSegmentSteps;
   args.form = DotForm::kPairs;
-  kernels_.product(args);
+  driver_.tile().int8_product(args);
 }
 
 void Int8Gemm::sum_rows(const Task& task, Int8ProductArgs args) const {
@@ -263,6 +225,7 @@ void Int8Gemm::multiply(const Task& task) const {
   const Epilogue::Region& region = task.region;
   const int64_t first_b_panel = shape_.b_items.offset(region.item) + region.first_panel;
   const int64_t panel_bytes = steps_ * kStepBytes;
+  const int64_t tile_panels = driver_.tile().panels;
   const int64_t panel_sums = region.rows * kBlock;
   const int8_t* b = b_.data<int8_t>(task.buffers) + first_b_panel * panel_bytes;
   const int64_t* steps = &shape_.a_steps[region.first_panel / (panels_ / shape_.groups) * steps_];
@@ -281,7 +244,7 @@ void Int8Gemm::multiply(const Task& task) const {
         !is_last ? b + (step + block_steps_) * kStepBytes
                  : b + (region.first_panel + region.panels < panels_ ? region.panels * panel_bytes : 0);
     for (int64_t panel = 0; panel < region.panels; panel += args.panels) {
-      args.panels = panel + kernels_.tile_panels <= region.panels ? kernels_.tile_panels : 1;
+      args.panels = panel + tile_panels <= region.panels ? tile_panels : 1;
       args.b = b + panel * panel_bytes;
       args.ahead = panel + args.panels < region.panels
                        ? args.b + args.panels * panel_bytes + step * kStepBytes

@@ -1,14 +1,14 @@
-// A product of bytes cut into cache blocks and tasks: the body of the integer matmul and convolution.
+// The blocks of an int8 product: the body of the integer matmul and convolution.
 //
 // The tile multiplies the bytes as they are, and zero points are taken out of the sums afterwards:
 // sum (a - za)(b - zb) = sum a b - za sum b - zb sum (a - za).
 #pragma once
 
+#include "backends/cpu/gemm/product_driver.h"
 #include "backends/cpu/gemm/saturation_analysis.h"
 #include "backends/cpu/gemm/simd/int8_panels.h"
 #include "backends/cpu/gemm/simd/segment_sums.h"
 #include "backends/cpu/kernels.h"
-#include "backends/cpu/vm/epilogue.h"
 #include "backends/cpu/weight_analysis.h"
 #include "graph/ops/quantized/integer_products.h"
 
@@ -48,10 +48,13 @@ inline bool needs_flip(DType dtype) { return (dtype == DType::kI8) != (kUnsigned
 
 class Int8Gemm {
  public:
-  // `a_dtype` is that of a before any flip. `segments` needs int8 rows whose steps are consecutive words.
+  // `a_dtype` is that of a before any flip. `measures_segments` needs int8 rows whose steps are consecutive
+  // words.
   Int8Gemm(const PreparedStep& step, const BindContext& context, Int8GemmShape shape,
-           const Int8GemmInputs& inputs, DType a_dtype, const SegmentKernels* segments = nullptr);
+           const Int8GemmInputs& inputs, DType a_dtype, bool measures_segments = false);
 
+  // Null unless Left::squares would be of use.
+  const SegmentKernels* segments() const { return segments_; }
   int64_t flops() const;
   int64_t scratch_bytes() const { return carve(nullptr).bytes; }
 
@@ -97,7 +100,6 @@ class Int8Gemm {
     Scratch scratch;
   };
 
-  void choose_blocks(int threads);
   Scratch carve(std::byte* scratch) const;
   void read_columns(const Task& task, int64_t first_b_panel) const;
   void multiply_block(Int8ProductArgs args, const SaturationAnalysis& analysis, int64_t panel, int64_t step,
@@ -108,6 +110,7 @@ class Int8Gemm {
   void finish_panel(const Task& task, int64_t panel, int32_t* sums) const;
 
   Int8GemmShape shape_;
+  ProductDriver driver_;
   Int8PanelKernels kernels_;
   const SegmentKernels* segments_;
   DType a_dtype_;
@@ -124,11 +127,6 @@ class Int8Gemm {
   WeightAnalysis<SaturationAnalysis> analysis_;
   std::vector<int8_t> ones_;  // A panel whose product with a row is the row's sum.
   std::optional<SaturationAnalysis> ones_analysis_;
-
-  int64_t block_rows_ = 0;
-  int64_t block_panels_ = 0;
-  int64_t row_blocks_ = 0;
-  int64_t column_blocks_ = 0;  // Of one group.
 };
 
 }  // namespace npurt::cpu

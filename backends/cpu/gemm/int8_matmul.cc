@@ -15,7 +15,6 @@
 namespace npurt::cpu {
 namespace {
 
-constexpr int64_t kTaskElements = int64_t{1} << 13;
 // With fewer, preparing the weights of each segment costs more than it saves.
 constexpr int64_t kLeastRowsForSegments = 8;
 
@@ -64,11 +63,10 @@ class BoundInt8MatMul : public BoundKernel {
         rows_(element_count(a_.sizes) / depth_),
         quantizer_(row_quantizer(step.isa)),
         kernels_(int8_panel_kernels(step.isa)),
-        segments_(dtype_ == DType::kF32 ? segment_kernels(step.isa) : nullptr),
         gemm_(step, context,
               matmul_shape(step.base_sizes(step.node().outputs[0], context), a_.sizes,
                            step.base_sizes(step.node().inputs[1], context)),
-              inputs, dtype_ == DType::kF32 ? DType::kI8 : dtype_, segments_) {
+              inputs, dtype_ == DType::kF32 ? DType::kI8 : dtype_, dtype_ == DType::kF32) {
     flops = gemm_.flops();
     scratch_bytes = gemm_.scratch_bytes();
     if (rotation_factors_.buffer != kNoValue)
@@ -95,7 +93,7 @@ class BoundInt8MatMul : public BoundKernel {
   }
 
   int64_t square_bytes() const {
-    if (segments_ == nullptr || rows_ < kLeastRowsForSegments) return 0;
+    if (gemm_.segments() == nullptr || rows_ < kLeastRowsForSegments) return 0;
     return round_up(byte_size(DType::kU16, first_square(rows_) + kSegmentPadding), kAlignment);
   }
 
@@ -109,29 +107,26 @@ class BoundInt8MatMul : public BoundKernel {
     auto* squares =
         square_bytes() == 0 ? nullptr : reinterpret_cast<uint16_t*>(context.workspace + scale_bytes());
     auto* bytes = reinterpret_cast<uint8_t*>(context.workspace + scale_bytes() + square_bytes());
-    const int64_t tasks = std::clamp<int64_t>(rows_ * depth_ / kTaskElements, 1, rows_);
     const float* factors = rotation_factors_.data(context.buffers);
-    context.parallel(tasks, [&](int64_t task, std::byte* scratch) {
-      for (int64_t row = rows_ * task / tasks; row < rows_ * (task + 1) / tasks; ++row) {
-        uint8_t* to = bytes + row * row_bytes_;
-        if (dtype_ == DType::kF32) {
-          const float* floats = a_.data(context.buffers) + row * depth_;
-          if (factors != nullptr) {
-            quantizer_.rotate(floats, factors, depth_, reinterpret_cast<float*>(scratch));
-            floats = reinterpret_cast<const float*>(scratch);
-          }
-          quantizer_.by_groups(floats, depth_, depth_, needs_flip(DType::kI8) ? 0x80 : 0, to, scales + row,
-                               nullptr);
-          if (squares != nullptr) {
-            std::fill(to + depth_, to + row_bytes_, 0x80);
-            segments_->measure_row(to, row_bytes_ / kStepDepth / kSegmentSteps, squares + first_square(row));
-          }
-        } else if (const uint8_t* from = a_.data<uint8_t>(context.buffers) + row * depth_;
-                   needs_flip(dtype_)) {
-          kernels_.flip(from, depth_, to);
-        } else {
-          std::memcpy(to, from, depth_);
+    share_rows(rows_, depth_, context, [&](int64_t row, std::byte* scratch) {
+      uint8_t* to = bytes + row * row_bytes_;
+      if (dtype_ == DType::kF32) {
+        const float* floats = a_.data(context.buffers) + row * depth_;
+        if (factors != nullptr) {
+          quantizer_.rotate(floats, factors, depth_, reinterpret_cast<float*>(scratch));
+          floats = reinterpret_cast<const float*>(scratch);
         }
+        quantizer_.by_groups(floats, depth_, depth_, needs_flip(DType::kI8) ? 0x80 : 0, to, scales + row,
+                             nullptr);
+        if (squares != nullptr) {
+          std::fill(to + depth_, to + row_bytes_, 0x80);
+          gemm_.segments()->measure_row(to, row_bytes_ / kStepDepth / kSegmentSteps,
+                                        squares + first_square(row));
+        }
+      } else if (const uint8_t* from = a_.data<uint8_t>(context.buffers) + row * depth_; needs_flip(dtype_)) {
+        kernels_.flip(from, depth_, to);
+      } else {
+        std::memcpy(to, from, depth_);
       }
     });
     return {.a = bytes, .row_scales = dtype_ == DType::kF32 ? scales : nullptr, .squares = squares};
@@ -146,7 +141,6 @@ class BoundInt8MatMul : public BoundKernel {
   int64_t rows_;
   RowQuantizer quantizer_;
   Int8PanelKernels kernels_;
-  const SegmentKernels* segments_;
   Int8Gemm gemm_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/gemm/micro_kernels.h"
 #include "base/checked.h"
 #include "formats/element.h"
 #include "fusion/layout/weight_layouts.h"
@@ -41,7 +42,7 @@ bool QuantizedWeights::takes(const Graph& graph, const Node& node) {
   const bool is_per_column = across == 1 || graph.dims(node.inputs[kB])[1] == 1;
   const bool is_single = across == 0 && group == 0;
   return (is_per_column || is_single) && group.is_constant() && group.constant() % kGroupStep == 0 &&
-         widening_product(graph.dtype(node.inputs[kB]), Isa::kBaseline).run != nullptr;
+         weight_only_micro_kernel(DType::kF32, graph.dtype(node.inputs[kB]), Isa::kBaseline);
 }
 
 std::optional<WeightLayout> QuantizedWeights::layout(const Node& /*node*/, size_t input, DType dtype,
@@ -80,8 +81,8 @@ float QuantizedWeights::Numbers::at(std::byte* const* buffers, int64_t group, in
 
 int64_t QuantizedWeights::scratch_bytes() const { return 2 * groups_ * kBlock * int64_t{sizeof(float)}; }
 
-ScaledPanel QuantizedWeights::panel(std::byte* const* buffers, int64_t index, bool is_first,
-                                    float level_offset, std::byte* scratch) const {
+QuantizedPanel QuantizedWeights::panel(std::byte* const* buffers, int64_t index, bool is_first,
+                                       float level_offset, std::byte* scratch) const {
   const auto prepare = [&](const Numbers& numbers, float offset, float* out) {
     if (numbers.panel_bytes == 0) {
       if (is_first) std::fill_n(out, kBlock, numbers.at(buffers, 0, 0) + offset);

@@ -36,8 +36,8 @@ class QuantizedWeights {
   int64_t scratch_bytes() const;
   // Widens the panel's scales and zero points into `scratch`, which stays the same for a run of panels: what
   // they share is written only for the first.
-  ScaledPanel panel(std::byte* const* buffers, int64_t index, bool is_first, float level_offset,
-                    std::byte* scratch) const;
+  QuantizedPanel panel(std::byte* const* buffers, int64_t index, bool is_first, float level_offset,
+                       std::byte* scratch) const;
 
   DType dtype;
   int64_t depth;

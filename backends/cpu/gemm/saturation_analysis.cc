@@ -10,13 +10,13 @@ namespace npurt::cpu {
 SaturationAnalysis::SaturationAnalysis(Isa isa, int64_t panels, int64_t steps, int64_t block_steps,
                                        const SegmentKernels* segments)
     : kernels_(int8_panel_kernels(isa)),
-      has_instruction_(has_byte_dot(isa)),
+      tile_(int8_micro_kernel(isa).tile),
       steps_(steps),
       block_steps_(block_steps),
       panel_blocks_(ceil_div(steps, block_steps)),
       column_sums_(panels * 16),
       forms_(steps),
-      orders_(has_instruction_ ? 0 : panels * steps),
+      orders_(tile_.has_dot_instruction ? 0 : panels * steps),
       blocks_(panels * panel_blocks_),
       segments_(segments),
       panel_segments_(steps / kSegmentSteps),
@@ -25,14 +25,15 @@ SaturationAnalysis::SaturationAnalysis(Isa isa, int64_t panels, int64_t steps, i
 void SaturationAnalysis::analyze(const int8_t* weights) {
   Block* block = blocks_.data();
   for (int64_t panel = 0; panel * 16 < std::ssize(column_sums_); ++panel) {
-    kernels_.survey(weights + panel * steps_ * kStepBytes, steps_, &column_sums_[panel * 16], forms_.data());
+    kernels_.find_exact_forms(weights + panel * steps_ * kStepBytes, steps_, &column_sums_[panel * 16],
+                              forms_.data());
     if (segments_ != nullptr)
       segments_->measure_panel(weights + panel * steps_ * kStepBytes, panel_segments_,
                                &segment_limits_[panel * panel_segments_]);
     for (int64_t step = 0; step < steps_; step += block_steps_) {
       const std::span forms = std::span(forms_).subspan(step, std::min(block_steps_, steps_ - step));
-      *block++ = has_instruction_ ? Block{DotForm::kInstruction}
-                                  : sort_steps(forms, &orders_[panel * steps_ + step]);
+      *block++ = tile_.has_dot_instruction ? Block{DotForm::kInstruction}
+                                           : sort_steps(forms, &orders_[panel * steps_ + step]);
     }
   }
 }
@@ -42,7 +43,7 @@ SaturationAnalysis::Block SaturationAnalysis::sort_steps(std::span<DotForm> form
   constexpr std::array<int64_t, 2> kLeastSteps{40, 6};
   Block block{std::ranges::max(forms)};
   // The panels of a wide tile go through their steps together.
-  if (block.slowest == DotForm::kQuads || kernels_.tile_panels > 1) return block;
+  if (block.slowest == DotForm::kQuads || tile_.panels > 1) return block;
   for (size_t i = 0; i < kLeastSteps.size() && kSortedForms[i] != block.slowest; ++i) {
     if (std::ranges::count(forms, kSortedForms[i]) < kLeastSteps[i]) {
       std::ranges::replace(forms, kSortedForms[i], kSortedForms[i + 1]);

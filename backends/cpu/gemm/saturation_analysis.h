@@ -6,11 +6,10 @@
 #include <cstdint>
 #include <vector>
 
+#include "backends/cpu/gemm/micro_kernels.h"
 #include "backends/cpu/gemm/simd/int8_panels.h"
 
 namespace npurt::cpu {
-
-struct SegmentKernels;
 
 class SaturationAnalysis {
  public:
@@ -40,7 +39,7 @@ class SaturationAnalysis {
   Block sort_steps(std::span<DotForm> forms, uint16_t* order) const;
 
   Int8PanelKernels kernels_;
-  bool has_instruction_;
+  RegisterTile tile_;
   int64_t steps_;
   int64_t block_steps_;
   int64_t panel_blocks_;

@@ -1,11 +1,10 @@
-// QuantMatMul on panels of narrow weights. The rows are floats, or are first quantized or dequantized.
-// Threads share out panels, so that one row streams each weight once and many rows meet it in the cache.
+// QuantMatMul on panels of quantized weights. The rows are floats, or are first quantized or dequantized.
 #include <algorithm>
 #include <numeric>
 
+#include "backends/cpu/gemm/product_driver.h"
 #include "backends/cpu/gemm/quantized_weights.h"
 #include "backends/cpu/gemm/simd/row_quantizer.h"
-#include "backends/cpu/vm/epilogue.h"
 #include "base/aligned_buffer.h"
 #include "base/checked.h"
 #include "formats/element.h"
@@ -18,28 +17,24 @@ namespace {
 
 using namespace quantized;
 
-// A block of rows stays in the second-level cache. Its height suits every kernel's tile.
-constexpr int64_t kRowBlockBytes = int64_t{256} << 10;
-constexpr int64_t kRowMultiple = 60;
-constexpr int64_t kMaxBlockRows = 120;
-// An epilogue's region has up to so many rows times panels.
-constexpr int64_t kRegionSize = 512;
-constexpr int64_t kMaxRegionPanels = 64;
-constexpr int64_t kTaskProducts = int64_t{1} << 16;
-constexpr int64_t kRowTaskElements = int64_t{1} << 13;
 // Sums of so many products of bytes are exact as floats.
-constexpr int64_t kMaxBlockDepth = 512;
+constexpr int64_t kMaxExactDepth = 512;
 
 Quantizer quantizer_of(const Node& node) {
   return {quant_mode_named(node.attributes.text("activations")), DType::kI8,
           node.attributes.integer("activation_group")};
 }
 
+// As the micro-kernel reads them.
+DType row_dtype(const Node& node) {
+  return quantizer_of(node).mode() == QuantMode::kNone ? DType::kF32 : DType::kI8;
+}
+
 // The rows as int8 in the workspace: all bytes, then all scales, then all sums.
 class Int8Rows {
  public:
   // A `group` of 0 is the whole row.
-  Int8Rows(int64_t rows, int64_t group, const QuantizedWeights& weights, Isa isa)
+  Int8Rows(int64_t rows, int64_t group, const QuantizedWeights& weights, const RegisterTile& tile, Isa isa)
       : rows_(rows),
         depth_(weights.depth),
         group_(group == 0 ? depth_ : std::min(group, depth_)),
@@ -47,7 +42,7 @@ class Int8Rows {
         blocks_(ceil_div(depth_, block_)),
         stride_(round_up(depth_, kAlignment)),
         quantizer_(row_quantizer(isa)),
-        split_(dtype_bits(weights.dtype) == 4 ? split_parities(isa) : nullptr) {}
+        reorder_(tile.reorder_row) {}
 
   int64_t workspace_bytes() const {
     return checked_mul(rows_, stride_ + 2 * blocks_ * int64_t{sizeof(float)});
@@ -67,10 +62,10 @@ class Int8Rows {
       sums[i] = std::accumulate(values + i * block_, values + std::min((i + 1) * block_, depth_), 0);
     }
     std::copy_n(sums, blocks_, numbers(workspace, rows_ + row));
-    if (split_ != nullptr) split_(bytes, stride_);
+    if (reorder_ != nullptr) reorder_(bytes, stride_);
   }
 
-  ScaledRows rows(std::byte* workspace, int64_t first, int64_t count) const {
+  ActivationRows rows(std::byte* workspace, int64_t first, int64_t count) const {
     return {workspace + first * stride_,      stride_, count, block_, blocks_, numbers(workspace, first),
             numbers(workspace, rows_ + first)};
   }
@@ -80,7 +75,7 @@ class Int8Rows {
   static int64_t block_depth(int64_t group, const QuantizedWeights& weights) {
     const auto boundary = [&](int64_t length) { return length >= weights.depth ? 0 : length; };
     const int64_t common = std::gcd(boundary(group), boundary(weights.group));
-    return common != 0 && common <= kMaxBlockDepth ? common : std::gcd(common, kMaxBlockDepth);
+    return common != 0 && common <= kMaxExactDepth ? common : std::gcd(common, kMaxExactDepth);
   }
 
   float* numbers(std::byte* workspace, int64_t row) const {
@@ -94,7 +89,7 @@ class Int8Rows {
   int64_t blocks_;
   int64_t stride_;
   RowQuantizer quantizer_;
-  SplitParities split_;
+  decltype(RegisterTile::reorder_row) reorder_;
 };
 
 // An `a` that is quantized already, as floats in the workspace. It is small beside the product.
@@ -168,67 +163,46 @@ class BoundWeightOnlyMatMul : public BoundKernel {
         weights_(step, context),
         rows_(element_count(a_.sizes) / weights_.depth),
         panels_(ceil_div(weights_.columns, kBlock)),
-        epilogue_(*step.schedule, context.symbols, {rows_, panels_, false}) {
-    if (const Quantizer quantizer = quantizer_of(step.node()); quantizer.mode() != QuantMode::kNone)
-      bytes_.emplace(rows_, quantizer.group_size(), weights_, step.isa);
+        epilogue_(*step.schedule, context.symbols, {rows_, panels_, false}),
+        driver_(weight_only_micro_kernel(row_dtype(step.node()), weights_.dtype, step.isa).value(),
+                {.rows = rows_, .depth = weights_.depth, .columns = weights_.columns}, context.threads) {
+    if (row_dtype(step.node()) == DType::kI8)
+      int8_rows_.emplace(rows_, quantizer_of(step.node()).group_size(), weights_, driver_.tile(), step.isa);
     if (RestoredRows::are_needed(step.plan.graph, step.node())) restored_.emplace(step, context);
-    product_ = (bytes_ ? grouped_product : widening_product)(weights_.dtype, step.isa);
-    flops = checked_mul(checked_mul(2 * rows_, weights_.depth), weights_.columns);
-    choose_blocks(context.threads);
-    if (bytes_) workspace_bytes = bytes_->workspace_bytes();
+    flops = driver_.flops();
+    if (int8_rows_) workspace_bytes = int8_rows_->workspace_bytes();
     if (restored_) workspace_bytes = byte_size(DType::kF32, rows_ * weights_.depth);
     scratch_bytes = std::max(
-        weights_.scratch_bytes() + epilogue_.scratch_bytes(block_rows_, ceil_div(panels_, column_blocks_)),
-        bytes_ ? bytes_->scratch_bytes() : 0);
+        weights_.scratch_bytes() + epilogue_.scratch_bytes(driver_.block_rows(), driver_.block_panels()),
+        int8_rows_ ? int8_rows_->scratch_bytes() : 0);
   }
 
   void run(const RunContext& context) override {
-    const RunContext team = flops < 4 * kTaskProducts ? context.serial() : context;
-    if (bytes_ || restored_) prepare_rows(team);
-    team.parallel(ceil_div(rows_, block_rows_) * column_blocks_, [&](int64_t task, std::byte* scratch) {
-      const int64_t first_row = task / column_blocks_ * block_rows_;
-      const int64_t first = panels_ * (task % column_blocks_) / column_blocks_;
-      const int64_t end = panels_ * (task % column_blocks_ + 1) / column_blocks_;
-      run_region({0, first_row, std::min(block_rows_, rows_ - first_row), first, end - first}, context,
-                 scratch);
+    if (int8_rows_ || restored_) {
+      share_rows(rows_, weights_.depth, driver_.team(context), [&](int64_t row, std::byte* scratch) {
+        if (int8_rows_) int8_rows_->quantize(a_.data(context.buffers), row, context.workspace, scratch);
+        if (restored_) restored_->restore(row, context.buffers, context.workspace);
+      });
+    }
+    driver_.run(context, [&](const Epilogue::Region& region, std::byte* scratch) {
+      run_region(region, context, scratch);
     });
   }
 
  private:
-  // The rows are cut alike for any number of threads, since a tile's height decides the order of its sums.
-  void choose_blocks(int threads) {
-    const int64_t fitting = kRowBlockBytes / (weights_.depth * (bytes_ ? 1 : int64_t{sizeof(float)}));
-    const int64_t most = std::clamp(fitting / kRowMultiple * kRowMultiple, kRowMultiple, kMaxBlockRows);
-    // A few rows beyond a block are not worth another pass over the weights.
-    block_rows_ = rows_ < most + most / 2 ? rows_ : most;
-    const int64_t region_panels = std::clamp<int64_t>(kRegionSize / block_rows_, 1, kMaxRegionPanels);
-    const int64_t wanted = threads == 1 ? 1 : std::min(int64_t{4} * threads, flops / (2 * kTaskProducts));
-    column_blocks_ = std::min(panels_, round_up(std::max(ceil_div(panels_, region_panels), wanted), threads));
-  }
-
-  void prepare_rows(const RunContext& context) const {
-    const int64_t tasks = std::clamp<int64_t>(rows_ * weights_.depth / kRowTaskElements, 1, rows_);
-    context.parallel(tasks, [&](int64_t task, std::byte* scratch) {
-      for (int64_t row = rows_ * task / tasks; row < rows_ * (task + 1) / tasks; ++row) {
-        if (bytes_) bytes_->quantize(a_.data(context.buffers), row, context.workspace, scratch);
-        if (restored_) restored_->restore(row, context.buffers, context.workspace);
-      }
-    });
-  }
-
   void run_region(const Epilogue::Region& region, const RunContext& context, std::byte* scratch) const {
     const auto* floats =
         restored_ ? context.workspace : reinterpret_cast<const std::byte*>(a_.data(context.buffers));
     const int64_t row_bytes = weights_.depth * int64_t{sizeof(float)};
-    const ScaledRows rows = bytes_
-                                ? bytes_->rows(context.workspace, region.first_row, region.rows)
-                                : ScaledRows{floats + region.first_row * row_bytes, row_bytes, region.rows};
+    const ActivationRows rows =
+        int8_rows_ ? int8_rows_->rows(context.workspace, region.first_row, region.rows)
+                   : ActivationRows{floats + region.first_row * row_bytes, row_bytes, region.rows};
     std::byte* epilogue_scratch = scratch + weights_.scratch_bytes();
     const PanelOutput out = epilogue_.output(region, context.buffers, epilogue_scratch);
+    const RegisterTile& tile = driver_.tile();
     for (int64_t i = 0; i < region.panels; ++i) {
-      product_.run(
-          rows,
-          weights_.panel(context.buffers, region.first_panel + i, i == 0, product_.level_offset, scratch),
+      tile.weight_only_product(
+          rows, weights_.panel(context.buffers, region.first_panel + i, i == 0, tile.level_offset, scratch),
           out.at(0, i));
     }
     epilogue_.finish(region, context.buffers, epilogue_scratch);
@@ -239,11 +213,9 @@ class BoundWeightOnlyMatMul : public BoundKernel {
   int64_t rows_;
   int64_t panels_;
   Epilogue epilogue_;
-  std::optional<Int8Rows> bytes_;
+  ProductDriver driver_;
+  std::optional<Int8Rows> int8_rows_;
   std::optional<RestoredRows> restored_;
-  PanelProduct product_;
-  int64_t block_rows_ = 0;
-  int64_t column_blocks_ = 0;
 };
 
 bool takes_weight_only_matmul(const Graph& graph, const Node& node) {

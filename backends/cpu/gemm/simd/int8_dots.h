@@ -18,8 +18,8 @@ using Ints = hn::Vec<IntTag>;
 using ShortTag = hn::ScalableTag<int16_t>;
 using Shorts = hn::Vec<ShortTag>;
 
-// Whether some Isa of this target has DotForm::kInstruction.
-constexpr bool kMayHaveByteDot = HWY_TARGET != HWY_SSSE3;
+// Whether a processor that runs this target may have DotForm::kInstruction.
+constexpr bool kMayHaveInt8Dot = HWY_TARGET != HWY_SSSE3;
 
 HWY_INLINE Ints load_bytes(const void* bytes) {
   return hn::BitCast(IntTag(), hn::LoadU(hn::ScalableTag<uint8_t>(), static_cast<const uint8_t*>(bytes)));

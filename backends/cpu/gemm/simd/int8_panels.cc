@@ -24,7 +24,7 @@ constexpr int rows_for(DotForm form) {
 
 // Products with ones are the sums of the weights, and those of their positive and negative parts bound every
 // 16-bit sum.
-void survey(const int8_t* panel, int64_t steps, int32_t* column_sums, DotForm* forms) {
+void find_exact_forms(const int8_t* panel, int64_t steps, int32_t* column_sums, DotForm* forms) {
   const hn::ScalableTag<int8_t> d8;
   const Ints ones = hn::Set(IntTag(), 0x01010101);
   const auto fits = [](Shorts bound) HWY_ATTR {
@@ -170,7 +170,7 @@ void product_as(const Int8ProductArgs& args) {
 }
 
 void product(const Int8ProductArgs& args) {
-  if constexpr (kMayHaveByteDot) {
+  if constexpr (kMayHaveInt8Dot) {
     if (args.form == DotForm::kInstruction) return product_as<DotForm::kInstruction>(args);
   }
   if (args.form == DotForm::kQuads) return product_as<DotForm::kQuads>(args);
@@ -247,8 +247,22 @@ void window_maximum(const uint8_t* image, bool is_signed, std::span<const int64_
 
 }  // namespace
 
-constexpr Int8PanelKernels kInt8PanelKernels{kTilePanels, survey, product,       subtract_outer_product,
-                                             scale,       flip,   window_maximum};
+RegisterTile int8_tile(DType /*b*/) {
+  return {.rows = rows_for(DotForm::kPairs),
+          .panels = kTilePanels,
+          .packed_depths = kStepDepth,
+          .int8_product = product};
+}
+
+RegisterTile int8_dot_tile(DType b) {
+  RegisterTile tile = int8_tile(b);
+  tile.rows = rows_for(DotForm::kInstruction);
+  tile.has_dot_instruction = true;
+  return tile;
+}
+
+constexpr Int8PanelKernels kInt8PanelKernels{find_exact_forms, subtract_outer_product, scale, flip,
+                                             window_maximum};
 
 }  // namespace npurt::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

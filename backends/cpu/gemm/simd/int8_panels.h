@@ -9,11 +9,15 @@
 
 #include "backends/cpu/gemm/simd/dot_form.h"
 #include "backends/cpu/gemm/simd/panel_kernels.h"
+#include "backends/cpu/gemm/simd/register_tile.h"
 
 namespace npurt::cpu {
 
 inline constexpr int64_t kStepDepth = 4;
 inline constexpr int64_t kStepBytes = 16 * kStepDepth;
+// In a cache block.
+inline constexpr int64_t kMostSteps = 288;
+inline constexpr int64_t kMostInt8Panels = 8;
 
 // sums[p][r][l] = start + the sum over k of the dot product of word rows[r] + steps[k] of a with b[p][k][l]
 struct Int8ProductArgs {
@@ -24,7 +28,7 @@ struct Int8ProductArgs {
   int64_t step_count;
   const int8_t* b;
   int64_t b_panel_stride;
-  int64_t panels;  // 1, or Int8PanelKernels::tile_panels.
+  int64_t panels;  // 1, or as many as the tile has.
   DotForm form;
   Panels<const int32_t> start;
   int32_t* sums;
@@ -42,11 +46,9 @@ struct ScaleArgs {
 };
 
 struct Int8PanelKernels {
-  int64_t tile_panels;
   // Sums each column of a panel, and finds for each step the quickest form without kInstruction that is
   // exact. Steps 2 i and 2 i + 1 take kQuads both or neither.
-  void (*survey)(const int8_t* panel, int64_t steps, int32_t* column_sums, DotForm* forms);
-  void (*product)(const Int8ProductArgs&);
+  void (*find_exact_forms)(const int8_t* panel, int64_t steps, int32_t* column_sums, DotForm* forms);
   // sums[r][l] -= row_factors[16 r] * column_factors[l]
   void (*subtract_outer_product)(int32_t* sums, int64_t rows, const int32_t* row_factors,
                                  const int32_t* column_factors);

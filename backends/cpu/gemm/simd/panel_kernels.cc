@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backends/cpu/gemm/micro_kernels.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/gemm/simd/panel_kernels.cc"
 #include <hwy/foreach_target.h>
@@ -346,7 +348,9 @@ void window(const WindowArgs& args) {
 
 }  // namespace
 
-constexpr PanelKernels kPanelKernels{product, window};
+RegisterTile float_tile(DType /*b*/) {
+  return {.rows = kMaxRows, .panels = panels_for(kMaxRows), .float_product = product};
+}
 
 }  // namespace npurt::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -354,7 +358,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace npurt::cpu {
 
-PanelKernels panel_kernels(Isa isa) { return NPURT_FOR_ISA(isa, kPanelKernels); }
+PanelKernels panel_kernels(Isa isa) {
+  return {float_micro_kernel(isa).tile.float_product, NPURT_FOR_ISA(isa, window)};
+}
 
 }  // namespace npurt::cpu
 #endif

@@ -9,9 +9,9 @@
 #include "backends/cpu/gemm/simd/int8_dots.h"
 #include "backends/cpu/vector_math.h"
 
+#if HWY_TARGET == HWY_AVX2
 HWY_BEFORE_NAMESPACE();
 namespace npurt::cpu::HWY_NAMESPACE {
-#if HWY_TARGET == HWY_AVX2
 namespace {
 
 constexpr int64_t kLanes = hn::MaxLanes(IntTag());
@@ -224,20 +224,15 @@ void product(const Int8ProductArgs& args, const SegmentBounds& bounds) {
 
 constexpr SegmentKernels kSegmentKernels{measure_row, measure_panel, product};
 
-#endif
-}  // namespace npurt::cpu::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+RegisterTile int8_tile(DType b);
 
-#if HWY_ONCE
-namespace npurt::cpu {
-
-const SegmentKernels* segment_kernels([[maybe_unused]] Isa isa) {
-#if defined(__x86_64__)
-  if (has_features(isa, Isa::kAvx2) && !has_features(isa, Isa::kAvx512) && !has_byte_dot(isa))
-    return &N_AVX2::kSegmentKernels;
-#endif
-  return nullptr;
+// With any other target, or with the dot product instruction, another form is as quick.
+RegisterTile int8_segment_tile(DType b) {
+  RegisterTile tile = int8_tile(b);
+  tile.segments = &kSegmentKernels;
+  return tile;
 }
 
-}  // namespace npurt::cpu
+}  // namespace npurt::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
 #endif

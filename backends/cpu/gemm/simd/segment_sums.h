@@ -3,7 +3,7 @@
 //
 // Those sums wrap, so one is exact whenever its total fits, whatever happens on the way. By the
 // Cauchy-Schwarz inequality it does where the norm of its activations, taken as int8, times that of its
-// weights is at most 32767. The weights' norms are surveyed once, and the activations' as they are quantized.
+// weights is at most 32767. The weights' norms are measured once, and the activations' as they are quantized.
 // The few segments that fail the test are widened step by step, so the results are those of every other form.
 //
 // A segment has two 16-bit sums for each column: of the first two bytes of every step, and of the last two.
@@ -34,12 +34,9 @@ struct SegmentKernels {
   void (*measure_row)(const uint8_t* row, int64_t segments, uint16_t* squares);
   // The largest of those squares that suits all the columns, for each segment of a panel.
   void (*measure_panel)(const int8_t* panel, int64_t segments, uint16_t* limits);
-  // As Int8PanelKernels::product, for one panel that suits kPairs. The steps are consecutive words, and make
+  // As RegisterTile::int8_product, for one panel that suits kPairs. The steps are consecutive words, and make
   // whole segments.
   void (*product)(const Int8ProductArgs&, const SegmentBounds&);
 };
-
-// Null where another form is as quick.
-const SegmentKernels* segment_kernels(Isa isa);
 
 }  // namespace npurt::cpu

@@ -1,4 +1,5 @@
-// What the products of scaled_panels.h share: cutting rows into register tiles, prefetching, and storing.
+// What the products of weight_only_panels.h share: cutting rows into register tiles, prefetching, and
+// storing.
 //
 // Like the kernels that include it, it is compiled once for each target, so it has no include guard. It
 // follows vector_math.h.
@@ -42,7 +43,7 @@ HWY_INLINE void store_tile(const Floats (&totals)[kRows][kPerPanel], const Panel
 
 // Tiles of kRows, then of half as many, and so on. Product::tile<kRows>() computes one.
 template <typename Product, int kRows>
-HWY_INLINE void run_tiles_from(int64_t row, const ScaledRows& rows, const ScaledPanel& panel,
+HWY_INLINE void run_tiles_from(int64_t row, const ActivationRows& rows, const QuantizedPanel& panel,
                                const PanelOutput& out, NextPanel next) {
   for (; row + kRows <= rows.count; row += kRows) {
     Product::template tile<kRows>(rows, row, panel, out, next);
@@ -52,7 +53,7 @@ HWY_INLINE void run_tiles_from(int64_t row, const ScaledRows& rows, const Scaled
 }
 
 template <typename Product>
-void run_tiles(const ScaledRows& rows, const ScaledPanel& panel, const PanelOutput& out) {
+void run_tiles(const ActivationRows& rows, const QuantizedPanel& panel, const PanelOutput& out) {
   const int64_t tiles = (rows.count + Product::kMaxRows - 1) / Product::kMaxRows;
   run_tiles_from<Product, Product::kMaxRows>(0, rows, panel, out,
                                              {panel.values + panel.bytes, (64 + tiles - 1) / tiles});

@@ -1,4 +1,4 @@
-// Float rows times narrow weights, which become floats on their way into the multiply-adds.
+// Float rows times quantized weights, which become floats on their way into the multiply-adds.
 #include <algorithm>
 
 #include "backends/cpu/gemm/simd/weight_only_panels.h"
@@ -21,7 +21,7 @@ using Words = hn::Vec<WordTag>;
 using Row = Floats[kPerPanel];  // One depth of a panel.
 
 template <typename T>
-HWY_INLINE auto load_narrow(const std::byte* from, int64_t index) {
+HWY_INLINE auto load_lanes(const std::byte* from, int64_t index) {
   return hn::LoadU(hn::Rebind<T, FloatTag>(), reinterpret_cast<const T*>(from) + index);
 }
 
@@ -34,13 +34,14 @@ HWY_INLINE Floats from_halves(V bits) {
 }
 
 HWY_INLINE Floats from_bf16(const std::byte* from, int64_t index) {
-  return as_floats(hn::ShiftLeft<16>(hn::PromoteTo(WordTag(), load_narrow<uint16_t>(from, index))));
+  return as_floats(hn::ShiftLeft<16>(hn::PromoteTo(WordTag(), load_lanes<uint16_t>(from, index))));
 }
 
 // A decoder's row() gives depth k of the panel at `b`, divided by kFactor.
 template <int kWidth>
 struct Decoder {
   static constexpr int kBits = kWidth;
+  static constexpr int kPackedDepths = 1;
   static constexpr float kFactor = 1;
   static constexpr bool kHasZeroPoints = false;
 };
@@ -48,7 +49,7 @@ struct Decoder {
 struct F16 : Decoder<16> {
   static HWY_INLINE void row(const std::byte* b, int k, Row& w) {
     NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) w[v] =
-        from_halves(load_narrow<uint16_t>(b, (k * kPerPanel + v) * kLanes));
+        from_halves(load_lanes<uint16_t>(b, (k * kPerPanel + v) * kLanes));
   }
 };
 
@@ -85,11 +86,12 @@ struct Fp8 : Decoder<8> {
 // The four bytes of each column that hold depth k.
 template <int kBits>
 HWY_INLINE Words words_at(const std::byte* b, int k, int vector) {
-  return load_narrow<int32_t>(b, (k / (32 / kBits) * kPerPanel + vector) * kLanes);
+  return load_lanes<int32_t>(b, (k / (32 / kBits) * kPerPanel + vector) * kLanes);
 }
 
 // Twice an e2m1 number is a small integer, which a table gives.
 struct Fp4 : Decoder<4> {
+  static constexpr int kPackedDepths = 8;
   static constexpr float kFactor = 0.5;
 
   static HWY_INLINE void row(const std::byte* b, int k, Row& w) {
@@ -109,6 +111,7 @@ struct Fp4 : Decoder<4> {
 
 template <int kWidth, bool kSigned>
 struct Integers : Decoder<kWidth> {
+  static constexpr int kPackedDepths = 32 / kWidth;
   static constexpr bool kHasZeroPoints = true;
 
   static HWY_INLINE void row(const std::byte* b, int k, Row& w) {
@@ -147,7 +150,7 @@ struct Widening {
   }
 
   template <int kRows>
-  static HWY_NOINLINE void tile(const ScaledRows& rows, int64_t row, const ScaledPanel& panel,
+  static HWY_NOINLINE void tile(const ActivationRows& rows, int64_t row, const QuantizedPanel& panel,
                                 const PanelOutput& out, NextPanel next) {
     // A single row has too few sums to hide the latency of a multiply-add, so depths take turns.
     constexpr int kTurns = kRows == 1 ? 4 / std::max(kPerPanel / 2, 1) : 1;
@@ -194,19 +197,26 @@ HWY_INLINE Floats from_e8m0(Words code) {
   return as_floats(hn::Or(bits, hn::IfThenElseZero(hn::Eq(code, hn::Set(WordTag(), 255)), half)));
 }
 
+template <typename Weights>
+RegisterTile tile_of() {
+  return {.rows = Widening<Weights>::kMaxRows,
+          .panels = 1,
+          .packed_depths = Weights::kPackedDepths,
+          .weight_only_product = run_tiles<Widening<Weights>>};
+}
+
 }  // namespace
 
-PanelProduct find_widening(DType weights) {
-  if (weights == DType::kF16) return {run_tiles<Widening<F16>>};
-  if (weights == DType::kBF16) return {run_tiles<Widening<Bf16>>};
-  if (weights == DType::kF8E4M3FN) return {run_tiles<Widening<Fp8<true>>>};
-  if (weights == DType::kF8E5M2) return {run_tiles<Widening<Fp8<false>>>};
-  if (weights == DType::kF4E2M1) return {run_tiles<Widening<Fp4>>};
-  if (weights == DType::kI8) return {run_tiles<Widening<Integers<8, true>>>};
-  if (weights == DType::kU8) return {run_tiles<Widening<Integers<8, false>>>};
-  if (weights == DType::kI4) return {run_tiles<Widening<Integers<4, true>>>};
-  if (weights == DType::kU4) return {run_tiles<Widening<Integers<4, false>>>};
-  return {};
+RegisterTile widening_tile(DType b) {
+  if (b == DType::kF16) return tile_of<F16>();
+  if (b == DType::kBF16) return tile_of<Bf16>();
+  if (b == DType::kF8E4M3FN) return tile_of<Fp8<true>>();
+  if (b == DType::kF8E5M2) return tile_of<Fp8<false>>();
+  if (b == DType::kF4E2M1) return tile_of<Fp4>();
+  if (b == DType::kI8) return tile_of<Integers<8, true>>();
+  if (b == DType::kU8) return tile_of<Integers<8, false>>();
+  if (b == DType::kI4) return tile_of<Integers<4, true>>();
+  return tile_of<Integers<4, false>>();
 }
 
 void widen(DType dtype, const std::byte* from, int64_t count, float offset, float* out) {
@@ -215,10 +225,10 @@ void widen(DType dtype, const std::byte* from, int64_t count, float offset, floa
     for (int64_t i = 0; i < count; i += kLanes) hn::StoreU(hn::Add(load(i), hn::Set(d, offset)), d, out + i);
   };
   const auto bytes = [&](int64_t i)
-                         HWY_ATTR { return hn::PromoteTo(WordTag(), load_narrow<uint8_t>(from, i)); };
+                         HWY_ATTR { return hn::PromoteTo(WordTag(), load_lanes<uint8_t>(from, i)); };
   if (dtype == DType::kF16)
-    return fill([&](int64_t i) HWY_ATTR { return from_halves(load_narrow<uint16_t>(from, i)); });
-  if (dtype == DType::kF32) return fill([&](int64_t i) HWY_ATTR { return load_narrow<float>(from, i); });
+    return fill([&](int64_t i) HWY_ATTR { return from_halves(load_lanes<uint16_t>(from, i)); });
+  if (dtype == DType::kF32) return fill([&](int64_t i) HWY_ATTR { return load_lanes<float>(from, i); });
   if (dtype == DType::kBF16) return fill([&](int64_t i) HWY_ATTR { return from_bf16(from, i); });
   if (dtype == DType::kF8E8M0) return fill([&](int64_t i) HWY_ATTR { return from_e8m0(bytes(i)); });
   if (dtype == DType::kU8) return fill([&](int64_t i) HWY_ATTR { return hn::ConvertTo(d, bytes(i)); });
@@ -230,8 +240,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace npurt::cpu {
-
-PanelProduct widening_product(DType weights, Isa isa) { return NPURT_FOR_ISA(isa, find_widening)(weights); }
 
 WidenNumbers widen_numbers(Isa isa) { return NPURT_FOR_ISA(isa, widen); }
 

@@ -24,7 +24,7 @@ namespace {
 using D = hn::ScalableTag<float>;
 using V = hn::Vec<D>;
 
-// A block is a few lines of 16 elements, which lie along a row or, in a narrow tile, in consecutive rows.
+// A block is a few lines of 16 elements, which lie along a row or, where rows are short, in consecutive rows.
 constexpr int kLine = 16;
 constexpr int kPerLine = kLine / hn::MaxLanes(D());
 constexpr int kLines = 8 / kPerLine;
@@ -391,7 +391,7 @@ void run_blocks(const ChainArgs& args) {
 }
 
 // Rows shorter than a line go through buffers, a line of the tile's elements at a time.
-void run_narrow(const ChainArgs& args) {
+void run_short_rows(const ChainArgs& args) {
   std::array<TileOperand, kMaxChainOperands> operands;
   HWY_ALIGN uint32_t lines[kMaxChainOperands][kLine];
   for (size_t k = 0; k < args.operands.size(); ++k)
@@ -419,7 +419,7 @@ void run_narrow(const ChainArgs& args) {
 
 }  // namespace
 
-void run_chain(const ChainArgs& args) { (args.inner < kLine ? run_narrow : run_blocks)(args); }
+void run_chain(const ChainArgs& args) { (args.inner < kLine ? run_short_rows : run_blocks)(args); }
 
 }  // namespace npurt::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

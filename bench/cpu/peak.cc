@@ -1,16 +1,12 @@
-// Prints the fp32 multiply-add peak in GFLOP/s, on the instruction set that npurt's kernels would use.
-#include <fmt/core.h>
+#include "cpu/peak.h"
 
-#include <CLI/CLI.hpp>
 #include <algorithm>
 #include <chrono>
 #include <future>
 #include <utility>
 
-#include "base/isa.h"
-
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "fma_peak.cc"
+#define HWY_TARGET_INCLUDE "cpu/peak.cc"
 #include <hwy/foreach_target.h>
 // Highway wants this one after foreach_target.h.
 #include <hwy/highway.h>
@@ -64,21 +60,12 @@ double gflops(Isa isa, int threads) {
 }
 
 }  // namespace
-}  // namespace npurt
 
-int main(int argc, char** argv) try {
-  int threads = 1;
-  int rounds = 20;
-  CLI::App app("Prints the fp32 multiply-add peak in GFLOP/s. NPURT_ISA chooses the instruction set.");
-  app.add_option("--threads", threads, "Threads whose total is measured")->check(CLI::Range(1, 1024));
-  app.add_option("--rounds", rounds, "Timings to take the best of")->check(CLI::PositiveNumber);
-  CLI11_PARSE(app, argc, argv);
+double peak_gflops(Isa isa, int threads, int rounds) {
   double best = 0;
-  for (int round = 0; round < rounds; ++round)
-    best = std::max(best, npurt::gflops(npurt::default_isa(), threads));
-  fmt::print("{:.1f}\n", best);
-} catch (const std::exception& error) {
-  fmt::print(stderr, "fma_peak: {}\n", error.what());
-  return 1;
+  for (int round = 0; round < rounds; ++round) best = std::max(best, gflops(isa, threads));
+  return best;
 }
+
+}  // namespace npurt
 #endif

@@ -1,4 +1,4 @@
-// Products and gathers on narrow weights against the reference device.
+// Products and gathers on quantized weights against the reference device.
 #include <doctest/doctest.h>
 
 #include <cmath>
@@ -65,7 +65,7 @@ const Weights kFloatWeights[] = {{kF16, 0, {}},          {kBF16, 0, {}},        
 const Weights kIntegerWeights[] = {{kI8, 32, kF16},      {kI4, 32, kF16}, {kU8, 16, kF32, kU8},
                                    {kU4, 24, kF16, kU4}, {kI4, 0},        {kI8, 128, kF32, kI8}};
 
-TEST_CASE("narrow weights take any rows, and ragged depths and columns") {
+TEST_CASE("quantized weights take any rows, and ragged depths and columns") {
   for (const Shape& s : {Shape{1, 301, 35}, Shape{3, 7, 1}, Shape{23, 96, 17}, Shape{1, 1, 16}}) {
     for (const Weights& w : kFloatWeights) check_product({s[0], s[1]}, s[2], w);
     for (const Weights& w : kIntegerWeights) {
@@ -84,7 +84,7 @@ TEST_CASE("activations and weights may have different groups") {
   }
 }
 
-TEST_CASE("narrow weights take batches, vectors, and several blocks of rows and columns") {
+TEST_CASE("quantized weights take batches, vectors, and several blocks of rows and columns") {
   for (const Shape& a : {Shape{40}, Shape{-2, -3, 40}, Shape{250, 40}}) {
     check_product(a, 150, {kI4, 32}, 32);
     check_product(a, 150, {kBF16, 0, {}});
@@ -105,7 +105,7 @@ TEST_CASE("sums of the largest products do not saturate") {
   }
 }
 
-TEST_CASE("every code of a narrow float is widened to its value") {
+TEST_CASE("every code of a small float is widened to its value") {
   for (const DType dtype : {kF8E4M3FN, kF8E5M2, kF4E2M1, kF16, kBF16, kF8E8M0}) {
     INFO(std::string(dtype_name(dtype)));
     const Tensor codes = Tensor::allocate(dtype, {1, int64_t{1} << dtype_bits(dtype)});
@@ -120,7 +120,7 @@ TEST_CASE("every code of a narrow float is widened to its value") {
   }
 }
 
-TEST_CASE("a product on narrow weights has an epilogue, and carries NaN and infinity") {
+TEST_CASE("a product on quantized weights has an epilogue, and carries NaN and infinity") {
   for (const int64_t activation_group : {-1, 32}) {
     for (const int64_t columns : {32, 37}) {
       ModelCase c;
@@ -160,7 +160,7 @@ TEST_CASE("the rows may be quantised already") {
                  times(c.input({3, 20}, kF16), kNoValue, kNoValue)});
 }
 
-TEST_CASE("a gather reads the columns of any narrow table") {
+TEST_CASE("a gather reads the columns of any quantized table") {
   for (const std::span<const Weights> list : {std::span(kFloatWeights), std::span(kIntegerWeights)}) {
     for (const Weights& w : list) {
       INFO(std::string(dtype_name(w.dtype)));

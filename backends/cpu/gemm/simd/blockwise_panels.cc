@@ -4,7 +4,7 @@
 #include "backends/cpu/gemm/simd/weight_only_panels.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/gemm/simd/grouped_panels.cc"
+#define HWY_TARGET_INCLUDE "backends/cpu/gemm/simd/blockwise_panels.cc"
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/gemm/simd/int8_dots.h"
@@ -125,7 +125,7 @@ struct Bytes {
 };
 
 template <typename Weights>
-struct Grouped {
+struct Blockwise {
   static constexpr int kMaxRows = (HWY_ARCH_X86 ? 8 : 16) / kPerPanel;
 
   template <int kLines, int kRows>
@@ -137,7 +137,7 @@ struct Grouped {
   }
 
   template <int kRows>
-  static HWY_NOINLINE void tile(const ScaledRows& rows, int64_t row, const ScaledPanel& panel,
+  static HWY_NOINLINE void tile(const ActivationRows& rows, int64_t row, const QuantizedPanel& panel,
                                 const PanelOutput& out, NextPanel next) {
     const FloatTag d;
     Floats totals[kRows][kPerPanel];
@@ -175,24 +175,7 @@ struct Grouped {
   }
 };
 
-template <template <bool, bool> class Weights, bool kSigned>
-PanelProduct product_of(bool has_instruction) {
-  using Quick = Weights<kSigned, kMayHaveByteDot>;
-  using Plain = Weights<kSigned, false>;
-  return has_instruction ? PanelProduct{run_tiles<Grouped<Quick>>, Quick::kLevelOffset}
-                         : PanelProduct{run_tiles<Grouped<Plain>>, Plain::kLevelOffset};
-}
-
-}  // namespace
-
-PanelProduct find_grouped(DType weights, bool has_instruction) {
-  if (weights == DType::kI8) return product_of<Bytes, true>(has_instruction);
-  if (weights == DType::kU8) return product_of<Bytes, false>(has_instruction);
-  if (weights == DType::kI4) return product_of<Nibbles, true>(has_instruction);
-  if (weights == DType::kU4) return product_of<Nibbles, false>(has_instruction);
-  return {};
-}
-
+// Puts the even bytes of each 8 before the odd ones, as the nibbles of a line are read.
 void evens_first(uint8_t* bytes, int64_t count) {
   const hn::ScalableTag<uint8_t> d;
   alignas(16) constexpr uint8_t kOrder[16] = {0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15};
@@ -200,17 +183,28 @@ void evens_first(uint8_t* bytes, int64_t count) {
     hn::StoreU(hn::TableLookupBytes(hn::LoadU(d, bytes + i), hn::LoadDup128(d, kOrder)), d, bytes + i);
 }
 
-}  // namespace npurt::cpu::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace npurt::cpu {
-
-PanelProduct grouped_product(DType weights, Isa isa) {
-  return NPURT_FOR_ISA(isa, find_grouped)(weights, has_byte_dot(isa));
+template <typename Weights>
+RegisterTile tile_of() {
+  return {.rows = Blockwise<Weights>::kMaxRows,
+          .panels = 1,
+          .packed_depths = Weights::kLineDepth,
+          .reorder_row = Weights::kLineDepth == 8 ? evens_first : nullptr,
+          .weight_only_product = run_tiles<Blockwise<Weights>>,
+          .level_offset = Weights::kLevelOffset};
 }
 
-SplitParities split_parities(Isa isa) { return NPURT_FOR_ISA(isa, evens_first); }
+template <bool kInstruction>
+RegisterTile tile_for(DType b) {
+  if (b == DType::kI8) return tile_of<Bytes<true, kInstruction>>();
+  if (b == DType::kU8) return tile_of<Bytes<false, kInstruction>>();
+  if (b == DType::kI4) return tile_of<Nibbles<true, kInstruction>>();
+  return tile_of<Nibbles<false, kInstruction>>();
+}
 
-}  // namespace npurt::cpu
-#endif
+}  // namespace
+
+RegisterTile blockwise_tile(DType b) { return tile_for<false>(b); }
+RegisterTile blockwise_dot_tile(DType b) { return tile_for<kMayHaveInt8Dot>(b); }
+
+}  // namespace npurt::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,183 @@
+#include "backends/cpu/gemm/micro_kernels.h"
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <array>
+#include <span>
+
+#include "backends/cpu/gemm/simd/int8_panels.h"
+#include "backends/cpu/gemm/simd/segment_sums.h"
+
+namespace npurt::cpu {
+
+// What the files in simd/ define for each of Highway's targets. Those with "dot" use VNNI or sdot.
+#define NPURT_DECLARE_TILES(target)         \
+  namespace target {                        \
+  RegisterTile float_tile(DType b);         \
+  RegisterTile int8_tile(DType b);          \
+  RegisterTile int8_dot_tile(DType b);      \
+  RegisterTile widening_tile(DType b);      \
+  RegisterTile blockwise_tile(DType b);     \
+  RegisterTile blockwise_dot_tile(DType b); \
+  }
+
+NPURT_DECLARE_TILES(HWY_NAMESPACE)
+namespace baseline = HWY_NAMESPACE;
+#if defined(__x86_64__)
+NPURT_DECLARE_TILES(N_AVX2)
+NPURT_DECLARE_TILES(N_AVX3)
+namespace N_AVX2 {
+RegisterTile int8_segment_tile(DType b);
+}
+#endif
+
+namespace {
+
+// A panel of b stays in the first-level cache while the rows of a pass by from the second. With few rows, b
+// is read best in one sweep. Shallow blocks are taller, so that starting one stays a small part of its work.
+template <int64_t kRows, int64_t kPanels>
+CacheBlock float_block(int64_t rows, int64_t depth) {
+  return {.rows = std::max(kRows, 102 * std::min<int64_t>(64 / depth, 4)),
+          .panels = kPanels,
+          .depth = rows <= kFewRows ? kMaxBlockDepth : 384,
+          .depth_unit = kDepthRun,
+          .task_flops = 1 << 18};
+}
+
+// It uses the caches as a float block does. Every tile's height divides the unit of rows.
+CacheBlock int8_block(int64_t /*rows*/, int64_t /*depth*/) {
+  return {.rows = 144,
+          .panels = kMostInt8Panels,
+          .depth = kMostSteps * kStepDepth,
+          .row_unit = 12,
+          .depth_unit = kSegmentSteps * kStepDepth,
+          .task_flops = 1 << 19,
+          .whole_tiles = true};
+}
+
+// The rows stay in the second-level cache, 256 KiB of them, while the weights stream past. A tile's height
+// decides the order of its sums, so the rows are cut alike for any number of threads.
+template <typename Activation>
+CacheBlock weight_only_block(int64_t rows, int64_t depth) {
+  constexpr int64_t kRowMultiple = 60;  // It suits every tile.
+  constexpr int64_t kMostSums = 512;    // In rows times panels, which wait for the epilogue.
+  const int64_t fitting = (int64_t{256} << 10) / (depth * int64_t{sizeof(Activation)});
+  const int64_t most = fitting < 2 * kRowMultiple ? kRowMultiple : 2 * kRowMultiple;
+  // A few rows beyond a block are not worth another pass over the weights.
+  const int64_t height = rows < most + most / 2 ? rows : most;
+  return {.rows = height,
+          .panels = std::clamp<int64_t>(kMostSums / height, 1, 64),
+          .depth = depth,
+          .row_unit = height,
+          .task_flops = 1 << 17,
+          .keeps_rows = true};
+}
+
+struct RowTypes {
+  DType a;
+  std::span<const DType> b;
+  DType c;
+};
+
+constexpr std::array kOnlyF32{DType::kF32};
+constexpr std::array kOnlyI8{DType::kI8};
+constexpr std::array kIntegerWeights{DType::kI8, DType::kU8, DType::kI4, DType::kU4};
+constexpr std::array kAllWeights{DType::kF16, DType::kBF16, DType::kF8E4M3FN, DType::kF8E5M2, DType::kF4E2M1,
+                                 DType::kI8,  DType::kU8,   DType::kI4,       DType::kU4};
+
+constexpr RowTypes kFloat{DType::kF32, kOnlyF32, DType::kF32};
+constexpr RowTypes kInt8{kUnsignedShift == 0 ? DType::kU8 : DType::kI8, kOnlyI8, DType::kI32};
+constexpr RowTypes kWidening{DType::kF32, kAllWeights, DType::kF32};
+// The sums of a block are int32, until they are scaled.
+constexpr RowTypes kBlockwise{DType::kI8, kIntegerWeights, DType::kF32};
+
+struct TableRow {
+  std::string_view name;
+  Isa features;
+  const RowTypes* types;
+  RegisterTile (*tile)(DType b);
+  CacheBlock (*block)(int64_t rows, int64_t depth);
+
+  MicroKernel with_weights(DType b) const {
+    return {name, features, {types->a, b, types->c}, tile(b), block};
+  }
+};
+
+// For the same types, the best comes first, and the last needs no feature. Those rows must pack b alike,
+// since a model's file holds it for every processor.
+// clang-format off
+#if defined(__x86_64__)
+constexpr Isa kAvx2Vnni = Isa::kAvx2 | Isa::kAvxVnni;
+constexpr Isa kAvx512Vnni = Isa::kAvx512 | Isa::kAvx512Vnni;
+
+constexpr auto kTable = std::to_array<TableRow>({
+    // Cores with AVX-512 have twice the second-level cache, and need longer blocks to hide the wait for b.
+    {"float_avx512",          Isa::kAvx512,   &kFloat,     N_AVX3::float_tile,         float_block<204, 16>},
+    {"float_avx2",            Isa::kAvx2,     &kFloat,     N_AVX2::float_tile,         float_block<102, 8>},
+    {"float_ssse3",           Isa::kBaseline, &kFloat,     baseline::float_tile,       float_block<102, 8>},
+    {"int8_avx512_vnni",      kAvx512Vnni,    &kInt8,      N_AVX3::int8_dot_tile,      int8_block},
+    {"int8_avx512",           Isa::kAvx512,   &kInt8,      N_AVX3::int8_tile,          int8_block},
+    {"int8_avx2_vnni",        kAvx2Vnni,      &kInt8,      N_AVX2::int8_dot_tile,      int8_block},
+    {"int8_avx2",             Isa::kAvx2,     &kInt8,      N_AVX2::int8_segment_tile,  int8_block},
+    {"int8_ssse3",            Isa::kBaseline, &kInt8,      baseline::int8_tile,        int8_block},
+    {"widening_avx512",       Isa::kAvx512,   &kWidening,  N_AVX3::widening_tile,      weight_only_block<float>},
+    {"widening_avx2",         Isa::kAvx2,     &kWidening,  N_AVX2::widening_tile,      weight_only_block<float>},
+    {"widening_ssse3",        Isa::kBaseline, &kWidening,  baseline::widening_tile,    weight_only_block<float>},
+    {"blockwise_avx512_vnni", kAvx512Vnni,    &kBlockwise, N_AVX3::blockwise_dot_tile, weight_only_block<int8_t>},
+    {"blockwise_avx512",      Isa::kAvx512,   &kBlockwise, N_AVX3::blockwise_tile,     weight_only_block<int8_t>},
+    {"blockwise_avx2_vnni",   kAvx2Vnni,      &kBlockwise, N_AVX2::blockwise_dot_tile, weight_only_block<int8_t>},
+    {"blockwise_avx2",        Isa::kAvx2,     &kBlockwise, N_AVX2::blockwise_tile,     weight_only_block<int8_t>},
+    {"blockwise_ssse3",       Isa::kBaseline, &kBlockwise, baseline::blockwise_tile,   weight_only_block<int8_t>},
+});
+#else
+constexpr auto kTable = std::to_array<TableRow>({
+    {"float_neon",         Isa::kBaseline, &kFloat,     baseline::float_tile,         float_block<102, 8>},
+    {"int8_neon_dot",      Isa::kNeonDot,  &kInt8,      baseline::int8_dot_tile,      int8_block},
+    {"int8_neon",          Isa::kBaseline, &kInt8,      baseline::int8_tile,          int8_block},
+    {"widening_neon",      Isa::kBaseline, &kWidening,  baseline::widening_tile,      weight_only_block<float>},
+    {"blockwise_neon_dot", Isa::kNeonDot,  &kBlockwise, baseline::blockwise_dot_tile, weight_only_block<int8_t>},
+    {"blockwise_neon",     Isa::kBaseline, &kBlockwise, baseline::blockwise_tile,     weight_only_block<int8_t>},
+});
+#endif
+// clang-format on
+
+// The table with all other rows blank, so that naming it links none of their code.
+constexpr auto rows_of(const RowTypes* types) {
+  auto rows = kTable;
+  for (TableRow& row : rows) {
+    if (row.types != types) row = {};
+  }
+  return rows;
+}
+
+template <const RowTypes* kTypes>
+std::optional<MicroKernel> best_row(DType b, Isa isa) {
+  static constexpr auto kCandidates = rows_of(kTypes);
+  if (std::ranges::count(kTypes->b, b) == 0) return std::nullopt;
+  const auto runs = [&](const TableRow& row) {
+    return row.types != nullptr && has_features(isa, row.features);
+  };
+  return std::ranges::find_if(kCandidates, runs)->with_weights(b);
+}
+
+}  // namespace
+
+MicroKernel float_micro_kernel(Isa isa) { return best_row<&kFloat>(DType::kF32, isa).value(); }
+
+MicroKernel int8_micro_kernel(Isa isa) { return best_row<&kInt8>(DType::kI8, isa).value(); }
+
+std::optional<MicroKernel> weight_only_micro_kernel(DType a, DType b, Isa isa) {
+  return a == DType::kF32 ? best_row<&kWidening>(b, isa) : best_row<&kBlockwise>(b, isa);
+}
+
+std::vector<MicroKernel> micro_kernels(Isa isa) {
+  std::vector<MicroKernel> kernels;
+  for (const TableRow& row : kTable) {
+    if (!has_features(isa, row.features)) continue;
+    for (const DType b : row.types->b) kernels.push_back(row.with_weights(b));
+  }
+  return kernels;
+}
+
+}  // namespace npurt::cpu

@@ -1,0 +1,125 @@
+#include "backends/cpu/gemm/product_driver.h"
+
+#include "base/checked.h"
+#include "fusion/layout/weight_layouts.h"
+
+namespace npurt::cpu {
+namespace {
+
+// Enough to even out the threads.
+constexpr int64_t kTasksPerThread = 4;
+// With as many, it matters little whether the threads' number divides them.
+constexpr int64_t kManyTasksPerThread = 16;
+// Cutting columns costs least, until a block this tall is down to so few panels.
+constexpr int64_t kTallRows = 96;
+constexpr int64_t kFewPanels = 2;
+constexpr int64_t kRowTaskElements = int64_t{1} << 13;
+
+// Columns are cut between whole tiles, unless that leaves threads without work.
+int64_t panel_unit(const ProductSizes& sizes, const RegisterTile& tile, const CacheBlock& block,
+                   int threads) {
+  const int64_t tasks = sizes.items * (sizes.rows / kFewRows) * ceil_div(sizes.columns, tile.panels * kBlock);
+  return block.whole_tiles || threads == 1 || tasks >= int64_t{2} * threads ? tile.panels : 1;
+}
+
+}  // namespace
+
+ProductDriver::Cut::Cut(int64_t whole, int64_t multiple, int64_t most)
+    : length(whole), unit(multiple), units(ceil_div(whole, multiple)), blocks(ceil_div(whole, most)) {}
+
+int64_t ProductDriver::Cut::longest() const { return std::min(length, ceil_div(units, blocks) * unit); }
+
+ProductDriver::ProductDriver(const MicroKernel& kernel, const ProductSizes& sizes, int threads)
+    : ProductDriver(kernel, sizes, threads, kernel.block(sizes.rows, sizes.depth)) {}
+
+ProductDriver::ProductDriver(const MicroKernel& kernel, const ProductSizes& sizes, int threads,
+                             const CacheBlock& block)
+    : kernel_(kernel),
+      sizes_(sizes),
+      flops_(checked_mul(checked_mul(2 * sizes.items * sizes.rows, sizes.depth), sizes.columns)),
+      rows_(sizes.rows, block.row_unit, block.rows),
+      panels_(ceil_div(sizes.columns, kBlock) / sizes.column_groups,
+              panel_unit(sizes, kernel.tile, block, threads), block.panels),
+      is_small_(flops_ < 2 * block.task_flops),
+      // Consecutive tasks share the larger operand's block.
+      columns_outside_(!block.keeps_rows && !sizes.is_ragged && sizes.items_share_b &&
+                       sizes.columns > sizes.items * sizes.rows) {
+  const int64_t blocks_for_cache = rows_.blocks;
+  if (threads > 1 && !is_small_) cut_for_threads(threads, block.task_flops);
+  // A ragged item may fill a block, however the rows of all would have fallen.
+  block_rows_ = sizes.is_ragged && rows_.blocks == blocks_for_cache ? std::min(sizes.rows, block.rows)
+                                                                    : rows_.longest();
+}
+
+void ProductDriver::cut_for_threads(int threads, int64_t task_flops) {
+  const int64_t wanted = std::min(kTasksPerThread * threads, flops_ / task_flops);
+  for (;;) {
+    const int64_t tasks = sizes_.items * rows_.blocks * sizes_.column_groups * panels_.blocks;
+    if (tasks >= kManyTasksPerThread * threads || (tasks >= wanted && tasks % threads == 0)) return;
+    const int64_t height = rows_.length / rows_.blocks;
+    const bool can_cut_rows = rows_.blocks < rows_.units && height > kFewRows;
+    const bool is_slender = height >= kTallRows && panels_.length / panels_.blocks <= kFewPanels;
+    if (panels_.blocks < panels_.units && !(is_slender && can_cut_rows)) {
+      ++panels_.blocks;
+    } else if (can_cut_rows) {
+      ++rows_.blocks;
+    } else {
+      return;
+    }
+  }
+}
+
+int64_t ProductDriver::block_depth(int64_t rows) const {
+  const CacheBlock block = kernel_.block(rows, sizes_.depth);
+  return round_up(ceil_div(sizes_.depth, ceil_div(sizes_.depth, block.depth)), block.depth_unit);
+}
+
+template <typename RowsAt>
+void ProductDriver::share(int64_t row_blocks, const RowsAt& rows_at, const RunContext& context,
+                          Body body) const {
+  const int64_t column_blocks = sizes_.column_groups * panels_.blocks;
+  team(context).parallel(row_blocks * column_blocks, [&](int64_t task, std::byte* scratch) {
+    Epilogue::Region region = rows_at(columns_outside_ ? task % row_blocks : task / column_blocks);
+    const int64_t column_block = columns_outside_ ? task / row_blocks : task % column_blocks;
+    const int64_t within_group = column_block % panels_.blocks;
+    const int64_t first = panels_.first(within_group);
+    region.first_panel = column_block / panels_.blocks * panels_.length + first;
+    region.panels = panels_.first(within_group + 1) - first;
+    body(region, scratch);
+  });
+}
+
+void ProductDriver::run(const RunContext& context, Body body) const {
+  const auto rows_at = [&](int64_t index) -> Epilogue::Region {
+    const int64_t block = index % rows_.blocks;
+    const int64_t first = rows_.first(block);
+    return {index / rows_.blocks, first, rows_.first(block + 1) - first};
+  };
+  share(sizes_.items * rows_.blocks, rows_at, context, body);
+}
+
+void ProductDriver::run_ragged(std::span<const int64_t> ends, std::span<int64_t> block_ends,
+                               const RunContext& context, Body body) const {
+  const auto start = [&](int64_t item) { return item == 0 ? 0 : ends[item - 1]; };
+  const auto cut = [&](int64_t item) { return Cut(ends[item] - start(item), rows_.unit, block_rows_); };
+  int64_t blocks = 0;
+  for (int64_t item = 0; item < std::ssize(ends); ++item) block_ends[item] = blocks += cut(item).blocks;
+  const auto rows_at = [&](int64_t index) -> Epilogue::Region {
+    const int64_t item = std::ranges::upper_bound(block_ends, index) - block_ends.begin();
+    const Cut rows = cut(item);
+    const int64_t block = index - (block_ends[item] - rows.blocks);
+    return {item, start(item) + rows.first(block), rows.first(block + 1) - rows.first(block)};
+  };
+  if (blocks > 0) share(blocks, rows_at, context, body);
+}
+
+void share_rows(int64_t rows, int64_t depth, const RunContext& context,
+                FunctionRef<void(int64_t, std::byte*)> body) {
+  const int64_t tasks = std::clamp<int64_t>(rows * depth / kRowTaskElements, 1, rows);
+  context.parallel(tasks, [&](int64_t task, std::byte* scratch) {
+    for (int64_t row = rows * task / tasks, end = rows * (task + 1) / tasks; row < end; ++row)
+      body(row, scratch);
+  });
+}
+
+}  // namespace npurt::cpu
