@@ -35,8 +35,24 @@ check_packages() {
   scripts/test_packages.sh
 }
 
+# The last release's files, states and programs. NPURT_OLD_BUILD may name a finished build of that commit.
+check_upgrade() {
+  local release=e1ad2b1
+  local old=${NPURT_OLD_BUILD:-build/release-$release/build}
+  scripts/test.sh --show-only --quiet # It only builds.
+  if [[ -z ${NPURT_OLD_BUILD-} ]]; then
+    mkdir -p "$old"
+    git archive $release | tar -x -C "$old/.."
+    CMAKE_GENERATOR=Ninja cmake -S "$old/.." -B "$old" -DNPURT_TESTS=OFF -DNPURT_CUDA=OFF -DNPURT_PYTHON=OFF
+    cmake --build "$old" --parallel "$(nproc)"
+  fi
+  local torch
+  torch=${NPURT_TEST_PYTHON:-$(scripts/install_torch.sh)}
+  NPURT_TEST_PYTHON=$torch .venv/bin/python tests/upgrade/check_upgrade.py --old-build "$old" --build build
+}
+
 # The quickest come first.
-parts=(packages wheel emulated arm sanitizers)
+parts=(packages wheel upgrade emulated arm sanitizers)
 for part in "${@:-${parts[@]}}"; do
   if [[ " ${parts[*]} " != *" $part "* ]]; then
     echo "usage: $0 [PART...], where the parts are: ${parts[*]}" >&2
