@@ -146,14 +146,19 @@ HWY_INLINE V one_plus_exp(V x, float factor) {
   return hn::MulAdd(exp2_of_fraction(fraction), as_floats(hn::ShiftLeft<23>(as_ints(shifted))), splat(x, 1));
 }
 
+// x - n log 2 for the whole n that brings it nearest to 0. `shifted` holds n in its low bits.
+template <class V>
+HWY_INLINE V modulo_ln2(V x, V& shifted) {
+  shifted = hn::MulAdd(x, splat(x, kLog2E), splat(x, kRounder));
+  const V whole = hn::Sub(shifted, splat(x, kRounder));
+  return hn::NegMulAdd(whole, splat(x, kLn2Low), hn::NegMulAdd(whole, splat(x, kLn2High), x));
+}
+
 // e^x = power x 2^n, where `shifted` holds n in its low bits.
 template <class V>
 HWY_INLINE V split_exp(V x, V& shifted) {
-  shifted = hn::MulAdd(x, splat(x, kLog2E), splat(x, kRounder));
-  const V whole = hn::Sub(shifted, splat(x, kRounder));
-  const V rest = hn::NegMulAdd(whole, splat(x, kLn2Low), hn::NegMulAdd(whole, splat(x, kLn2High), x));
-  return polynomial(rest, 1.0F, 1.0F, 4.999999348e-1F, 1.666652076e-1F, 4.166838254e-2F, 8.368702868e-3F,
-                    1.381484262e-3F);
+  return polynomial(modulo_ln2(x, shifted), 1.0F, 1.0F, 4.999999348e-1F, 1.666652076e-1F, 4.166838254e-2F,
+                    8.368702868e-3F, 1.381484262e-3F);
 }
 
 constexpr float kNormalExpRange = 86;
@@ -179,6 +184,19 @@ HWY_INLINE V exp(V x) {
   return hn::IfThenZeroElse(vanishes, hn::Mul(hn::Mul(power, first), second));
 }
 
+// e^x - 1 = 2^n (e^r - 1) + (2^n - 1), with Taylor's series for e^r - 1. Below -20 it rounds to -1.
+template <class V>
+HWY_INLINE V expm1(V x) {
+  V shifted;
+  const V r = modulo_ln2(at_most(at_least(x, splat(x, -20)), splat(x, 89)), shifted);
+  const V series = polynomial(r, 1.0F / 2, 1.0F / 6, 1.0F / 24, 1.0F / 120, 1.0F / 720, 1.0F / 5040);
+  const V small = hn::MulAdd(hn::Mul(r, r), series, r);
+  // It is computed in halves, as 2^128 is no float. They would lose a denormal's last bit, where n is 0.
+  const V half_power = as_floats(hn::Add(as_ints(splat(x, 0.5F)), hn::ShiftLeft<23>(as_ints(shifted))));
+  const V half = hn::MulAdd(half_power, small, hn::Sub(half_power, splat(x, 0.5F)));
+  return hn::CopySign(hn::IfThenElse(hn::Eq(shifted, splat(x, kRounder)), small, hn::Add(half, half)), x);
+}
+
 template <class V>
 HWY_INLINE V log(V x) {
   const hn::DFromV<V> d;
@@ -196,6 +214,14 @@ HWY_INLINE V log(V x) {
   const V edge = hn::IfThenElse(hn::Eq(x, hn::Zero(d)), splat(x, -kInfinity), hn::NaN(d));
   return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), hn::IfThenElse(hn::Eq(x, splat(x, kInfinity)), x, result),
                         edge);
+}
+
+// What the sum rounded away is added back, to first order. At -1 and at infinity that term is NaN.
+template <class V>
+HWY_INLINE V log1p(V x) {
+  const V sum = hn::Add(x, splat(x, 1));
+  const V lost = hn::Div(hn::Sub(x, hn::Sub(sum, splat(x, 1))), sum);
+  return hn::CopySign(hn::Add(log(sum), hn::IfThenZeroElse(hn::IsNaN(lost), lost)), x);
 }
 
 template <class V>

@@ -11,7 +11,9 @@
   FLOATS(kSqrt, sqrtf(x))                          \
   FLOATS(kReciprocal, 1 / x)                       \
   FLOATS(kExp, expf(x))                            \
+  FLOATS(kExpm1, expm1f(x))                        \
   FLOATS(kLog, logf(x))                            \
+  FLOATS(kLog1p, log1pf(x))                        \
   FLOATS(kRound, rintf(x))                         \
   FLOATS(kFloor, floorf(x))                        \
   FLOATS(kCeil, ceilf(x))                          \

@@ -6,7 +6,9 @@
 #define NPURT_DVM_FUNCTIONS(X) \
   X(Sqrt, sqrt)                \
   X(Reciprocal, reciprocal)    \
+  X(Expm1, expm1)              \
   X(Log, log)                  \
+  X(Log1p, log1p)              \
   X(Round, round)              \
   X(Floor, floor)              \
   X(Ceil, ceil)                \

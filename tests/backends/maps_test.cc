@@ -51,6 +51,8 @@ constexpr FloatMap kFloatMaps[] = {
     {kTrunc, 1, [](double x, double) { return std::trunc(x); }},
     {kExp, 1, [](double x, double) { return std::exp(x); }, 2 * kUlp, kDenormal},
     {kLog, 1, [](double x, double) { return std::log(x); }, 3 * kUlp},
+    {kExpm1, 1, [](double x, double) { return std::expm1(x); }, 2 * kUlp},
+    {kLog1p, 1, [](double x, double) { return std::log1p(x); }, 3 * kUlp},
     {kSin, 1, [](double x, double) { return std::sin(x); }, kUlp, kDenormal},
     {kCos, 1, [](double x, double) { return std::cos(x); }, kUlp},
     {kTanh, 1, [](double x, double) { return std::tanh(x); }, 4 * kUlp, kDenormal},

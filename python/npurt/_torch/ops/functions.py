@@ -17,7 +17,9 @@ _CORE_OPS = {
     "cosh": "Cosh",
     "erf": "Erf",
     "exp": "Exp",
+    "expm1": "Expm1",
     "log": "Log",
+    "log1p": "Log1p",
     "neg operator:neg": "Neg",
     "reciprocal": "Reciprocal",
     "sigmoid": "Sigmoid",
@@ -67,18 +69,8 @@ def exp2(g: Graph, x: Value) -> Value:
     return g.operand(2, x.dtype).apply("Pow", x)
 
 
-@lowers("expm1", Rule.WIDEN)
 def expm1(g: Graph, x: Value) -> Value:
-    # Unlike exp(x) - 1, this does not cancel near 0.
-    return (x * 0.5).apply("Tanh") * (x.apply("Exp") + 1)
-
-
-@lowers("log1p", Rule.WIDEN)
-def log1p(g: Graph, x: Value) -> Value:
-    # What the sum rounded away is added back, to first order.
-    total = x + 1
-    lost = (x - (total - 1)) / total
-    return total.apply("Log") + lost.apply("IsFinite").where(lost, 0)
+    return x.apply("Expm1")
 
 
 def logarithm(x: Value, base: int) -> Value:
