@@ -70,17 +70,6 @@ class Lowering : public Composer {
   std::vector<ValueId> lower_as(std::string_view op, std::vector<ValueId> inputs,
                                 std::string_view domain = {}, int opset = kNewestOpset);
 
-  // For a model that breaks the op's definition.
-  template <typename... Args>
-  void require(bool condition, fmt::format_string<Args...> format, Args&&... args) const {
-    if (!condition) fail(ErrorCode::kInvalidModel, format, std::forward<Args>(args)...);
-  }
-  // For a valid use that npurt does not serve.
-  template <typename... Args>
-  [[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) const {
-    fail(ErrorCode::kUnsupported, format, std::forward<Args>(args)...);
-  }
-
   // For lowerings with subgraphs, sequences or optionals; see scope.h.
   Scope& scope() const { return scope_; }
   const AttributeProto& attribute(std::string_view name) const;

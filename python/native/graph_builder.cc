@@ -6,6 +6,7 @@
 
 #include "formats/element.h"
 #include "graph/builder.h"
+#include "graph/compose/named.h"
 #include "graph/op_def.h"
 #include "python/native/model.h"
 
@@ -22,17 +23,19 @@ Attribute attribute_like(const Attribute& fallback, nb::handle value) {
   return nb::cast<std::vector<int64_t>>(value);
 }
 
-Attributes attributes_for(const std::string& name, const nb::dict& given) {
-  const OpDef* op = find_op(name);
+Attributes attributes_for(const std::string& name, const Attributes& defaults, const nb::dict& given) {
   Attributes attributes;
   for (const auto& entry : given) {
     const auto key = nb::cast<std::string>(entry.first);
-    const Attribute* fallback = op == nullptr ? nullptr : op->defaults.find(key);
-    if (fallback == nullptr) fail(ErrorCode::kInternal, "the op '{}' has no attribute '{}'", name, key);
+    const Attribute* fallback = defaults.find(key);
+    if (fallback == nullptr) fail(ErrorCode::kInternal, "'{}' has no attribute '{}'", name, key);
     attributes.set(key, attribute_like(*fallback, entry.second));
   }
   return attributes;
 }
+
+// Values, each with its dtype.
+using TypedValues = std::vector<std::pair<ValueId, int>>;
 
 class Draft {
  public:
@@ -57,14 +60,20 @@ class Draft {
     return builder_.constant(from_ints(dtype_of(dtype), std::move(sizes), numbers));
   }
 
-  // Each result, with its dtype.
-  std::vector<std::pair<ValueId, int>> add(const std::string& op, std::vector<ValueId> inputs,
-                                           const nb::dict& attributes, int outputs) {
-    std::vector<std::pair<ValueId, int>> results;
-    for (const ValueId id :
-         builder_.add_multi(op, std::move(inputs), attributes_for(op, attributes), outputs))
-      results.emplace_back(id, static_cast<int>(graph_.dtype(id)));
-    return results;
+  TypedValues add(const std::string& name, std::vector<ValueId> inputs, const nb::dict& attributes,
+                  int outputs) {
+    const OpDef* op = find_op(name);
+    if (op == nullptr) fail(ErrorCode::kUnsupported, "there is no op '{}'", name);
+    return typed(
+        builder_.add_multi(name, std::move(inputs), attributes_for(name, op->defaults, attributes), outputs));
+  }
+
+  TypedValues add_composition(const std::string& name, std::vector<ValueId> inputs,
+                              const nb::dict& attributes) {
+    const compose::Composition& composition = compose::composition_named(name);
+    compose::Composer composer(builder_);
+    return typed(compose::add_composition(composer, composition, std::move(inputs),
+                                          attributes_for(name, composition.defaults, attributes)));
   }
 
   // An open size is -1.
@@ -95,6 +104,12 @@ class Draft {
   ModelHandle finish(const npu::Options& options) { return model_from_graph(std::move(graph_), options); }
 
  private:
+  TypedValues typed(const std::vector<ValueId>& ids) const {
+    TypedValues values;
+    for (const ValueId id : ids) values.emplace_back(id, static_cast<int>(graph_.dtype(id)));
+    return values;
+  }
+
   Graph graph_;
   ShapeEnv env_{ShapeEnv::Mode::kProve};
   GraphBuilder builder_{graph_, env_};
@@ -110,6 +125,7 @@ void bind_graph_builder(nb::module_& module) {
       .def("reals", &Draft::reals)
       .def("integers", &Draft::integers)
       .def("add", &Draft::add)
+      .def("compose", &Draft::add_composition)
       .def("sizes", &Draft::sizes)
       .def("set_origin", &Draft::set_origin)
       .def("name", &Draft::name)

@@ -199,6 +199,18 @@ class EdgeValues(OpCase):
         expected = np.log(np.log1p(np.exp(x.astype(np.float64)))).astype(np.float32)
         self.assert_agrees(model, [x], oracle=giving(expected))
 
+    def test_exponential_units_do_not_cancel_near_zero(self):
+        x = np.array([-1e-2, -1e-4, -1e-6, -1e-9, -1e-30], np.float32)
+        wide = x.astype(np.float64)
+        for op, expected in [
+            ("Elu", np.expm1(wide)),
+            ("Selu<alpha = 1.5, gamma = 2.0>", 3 * np.expm1(wide)),
+            ("Celu<alpha = 3.0>", 3 * np.expm1(wide / 3)),
+        ]:
+            with self.subTest(op=op):
+                model = parse(f"g (float[5] x) => (float[5] y) {{ u = {op}(x) y = Div(u, x) }}")
+                self.assert_agrees(model, [x], oracle=giving((expected / wide).astype(np.float32)))
+
     def test_log_sum_exp_neither_overflows_nor_makes_nan(self):
         x = np.array([[1000, 1000], [-np.inf, -np.inf], [np.inf, 0]], np.float32)
         text = "g (float[3, 2] x) => (float[3] y) { y = ReduceLogSumExp<axes=[1], keepdims=0>(x) }"

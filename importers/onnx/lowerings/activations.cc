@@ -1,4 +1,6 @@
-// Activation functions, composed from elementwise ops that the planner fuses again.
+// Activation functions.
+#include "graph/compose/activations.h"
+
 #include "importers/onnx/lowering.h"
 #include "importers/onnx/lowerings/expectations.h"
 #include "importers/onnx/scope.h"
@@ -7,87 +9,43 @@ namespace npurt::onnx {
 namespace {
 
 // Narrow floats are computed in float32, so that the result is rounded once.
-template <ValueId (*kFormula)(Lowering&, ValueId)>
+template <auto kFormula>
 void lower_formula(Lowering& node) {
   const ValueId x = node.input(0);
   node.result(node.cast(kFormula(node, node.widen(x)), node.dtype(x)));
 }
 
-ValueId scaled(Lowering& node, ValueId x, double factor) {
-  return factor == 1 ? x : node.with_scalar("Mul", x, factor);
+ValueId leaky_relu_of(Lowering& node, ValueId x) {
+  return compose::leaky_relu(node, x, node.scalar_like(x, node.real("alpha", 0.01F)));
 }
 
-ValueId where_negative(Lowering& node, ValueId x, ValueId replacement) {
-  return node.add("Where", {node.with_scalar("Less", x, 0), replacement, x});
+ValueId elu_of(Lowering& node, ValueId x) {
+  return compose::elu(node, x, node.scalar_like(x, node.real("alpha", 1)), kNoValue, kNoValue);
 }
 
-ValueId exp_minus_one(Lowering& node, ValueId x) { return node.with_scalar("Sub", node.add("Exp", {x}), 1); }
-
-ValueId leaky_relu(Lowering& node, ValueId x) {
-  return where_negative(node, x, scaled(node, x, node.real("alpha", 0.01F)));
+ValueId selu_of(Lowering& node, ValueId x) {
+  const ValueId alpha = node.scalar_like(x, node.real("alpha", 1.67326324F));
+  return compose::elu(node, x, alpha, node.scalar_like(x, node.real("gamma", 1.05070099F)), kNoValue);
 }
 
-ValueId elu(Lowering& node, ValueId x) {
-  return where_negative(node, x, scaled(node, exp_minus_one(node, x), node.real("alpha", 1)));
+ValueId celu_of(Lowering& node, ValueId x) {
+  const ValueId alpha = node.scalar_like(x, node.real("alpha", 1));
+  return compose::elu(node, x, alpha, kNoValue, node.scalar_like(x, 1 / node.real("alpha", 1)));
 }
 
-ValueId selu(Lowering& node, ValueId x) {
-  const ValueId tail = scaled(node, exp_minus_one(node, x), node.real("alpha", 1.67326324F));
-  return scaled(node, where_negative(node, x, tail), node.real("gamma", 1.05070099F));
+ValueId hard_sigmoid_of(Lowering& node, ValueId x) {
+  return compose::hard_sigmoid(node, x, node.real("alpha", 0.2F), node.real("beta", 0.5));
 }
 
-ValueId celu(Lowering& node, ValueId x) {
-  const double alpha = node.real("alpha", 1);
-  return where_negative(node, x, scaled(node, exp_minus_one(node, node.with_scalar("Div", x, alpha)), alpha));
+ValueId swish_of(Lowering& node, ValueId x) { return compose::swish(node, x, node.real("alpha", 1)); }
+
+ValueId thresholded_relu_of(Lowering& node, ValueId x) {
+  return compose::thresholded_relu(node, x, node.real("alpha", 1));
 }
 
-ValueId ramp(Lowering& node, ValueId x, double slope, double offset) {
-  const ValueId line = node.with_scalar("Add", scaled(node, x, slope), offset);
-  return node.with_scalar("Min", node.with_scalar("Max", line, 0), 1);
-}
-
-ValueId hard_sigmoid(Lowering& node, ValueId x) {
-  return ramp(node, x, node.real("alpha", 0.2F), node.real("beta", 0.5));
-}
-
-ValueId hard_swish(Lowering& node, ValueId x) { return node.add("Mul", {x, ramp(node, x, 1.0 / 6, 0.5)}); }
-
-// max(x, 0) + log(1 + exp(-|x|)), which cannot overflow.
-ValueId softplus(Lowering& node, ValueId x) {
-  const ValueId small = node.add("Exp", {node.add("Neg", {node.add("Abs", {x})})});
-  const ValueId sum = node.with_scalar("Add", small, 1);
-  // What the sum rounded away is added back, as it is all of the result far below zero.
-  const ValueId lost = node.add("Sub", {small, node.with_scalar("Sub", sum, 1)});
-  const ValueId bend = node.add("Add", {node.add("Log", {sum}), lost});
-  return node.add("Add", {node.with_scalar("Max", x, 0), bend});
-}
-
-ValueId mish(Lowering& node, ValueId x) {
-  return node.add("Mul", {x, node.add("Tanh", {softplus(node, x)})});
-}
-
-ValueId softsign(Lowering& node, ValueId x) {
-  return node.add("Div", {x, node.with_scalar("Add", node.add("Abs", {x}), 1)});
-}
-
-ValueId swish(Lowering& node, ValueId x) {
-  const double alpha = node.real("alpha", 1);
-  if (alpha == 1) return node.add("Silu", {x});
-  return node.add("Mul", {x, node.add("Sigmoid", {scaled(node, x, alpha)})});
-}
-
-ValueId thresholded_relu(Lowering& node, ValueId x) {
-  return node.add("Where",
-                  {node.with_scalar("Greater", x, node.real("alpha", 1)), x, node.scalar_like(x, 0)});
-}
-
-ValueId shrink(Lowering& node, ValueId input) {
-  const ValueId x = is_float(node.dtype(input)) ? input : node.cast(input, DType::kF64);
-  const double limit = node.real("lambd", 0.5);
-  const double bias = node.real("bias", 0);
-  const ValueId rest = node.add("Where", {node.with_scalar("Greater", x, limit),
-                                          node.with_scalar("Sub", x, bias), node.scalar_like(x, 0)});
-  return node.add("Where", {node.with_scalar("Less", x, -limit), node.with_scalar("Add", x, bias), rest});
+ValueId shrink_of(Lowering& node, ValueId x) {
+  return compose::shrink(node, is_float(node.dtype(x)) ? x : node.cast(x, DType::kF64),
+                         node.real("lambd", 0.5), node.real("bias", 0));
 }
 
 void lower_relu(Lowering& node) { node.result(node.with_scalar("Max", node.input(0), 0)); }
@@ -98,7 +56,7 @@ void lower_prelu(Lowering& node) {
         "its slope broadcasts differently before opset 7; move the model on with onnx.version_converter");
   }
   const ValueId x = node.input(0);
-  node.result(where_negative(node, x, node.add("Mul", {x, node.input(1)})));
+  node.result(compose::leaky_relu(node, x, node.input(1)));
 }
 
 // Clip's bound where it is left out is the end of the dtype's finite range, on the side of `sign`.
@@ -141,22 +99,22 @@ void lower_gelu(Lowering& node) {
 
 std::vector<LoweringDef> activation_lowerings() {
   return {
-      {"Celu", "alpha", lower_formula<celu>},
+      {"Celu", "alpha", lower_formula<celu_of>},
       {"Clip", "min max", lower_clip},
-      {"Elu", "alpha", lower_formula<elu>},
+      {"Elu", "alpha", lower_formula<elu_of>},
       {"Gelu", "approximate", lower_gelu},
-      {"HardSigmoid", "alpha beta", lower_formula<hard_sigmoid>},
-      {"HardSwish", "", lower_formula<hard_swish>},
-      {"LeakyRelu", "alpha", lower_formula<leaky_relu>},
-      {"Mish", "", lower_formula<mish>},
+      {"HardSigmoid", "alpha beta", lower_formula<hard_sigmoid_of>},
+      {"HardSwish", "", lower_formula<compose::hard_swish>},
+      {"LeakyRelu", "alpha", lower_formula<leaky_relu_of>},
+      {"Mish", "", lower_formula<compose::mish>},
       {"PRelu", "", lower_prelu},
       {"Relu", "", lower_relu},
-      {"Selu", "alpha gamma", lower_formula<selu>},
-      {"Shrink", "bias lambd", lower_formula<shrink>},
-      {"Softplus", "", lower_formula<softplus>},
-      {"Softsign", "", lower_formula<softsign>},
-      {"Swish", "alpha", lower_formula<swish>},
-      {"ThresholdedRelu", "alpha", lower_formula<thresholded_relu>},
+      {"Selu", "alpha gamma", lower_formula<selu_of>},
+      {"Shrink", "bias lambd", lower_formula<shrink_of>},
+      {"Softplus", "", lower_formula<compose::softplus>},
+      {"Softsign", "", lower_formula<compose::softsign>},
+      {"Swish", "alpha", lower_formula<swish_of>},
+      {"ThresholdedRelu", "alpha", lower_formula<thresholded_relu_of>},
   };
 }
 

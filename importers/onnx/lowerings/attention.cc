@@ -1,5 +1,5 @@
 // ONNX's Attention.
-#include "importers/onnx/lowerings/along_axes.h"
+#include "graph/compose/along_axes.h"
 #include "importers/onnx/lowerings/attention_parts.h"
 #include "importers/onnx/lowerings/expectations.h"
 
@@ -24,11 +24,7 @@ AttentionParts split_operands(Lowering& node, bool merged) {
 
 void add_given_mask(Lowering& node, AttentionParts& parts) {
   const ValueId given = node.input(kMask);
-  if (node.dtype(given) == DType::kBool) {
-    parts.hide_unless(given);
-  } else {
-    parts.add_mask(node.cast(given, node.dtype(parts.q)));
-  }
+  parts.add_mask(additive_mask(node, given, node.dtype(parts.q)));
   // Since opset 24, the keys beyond the mask's end are hidden.
   if (node.opset() >= 24 && node.known_rank(given) != 0 && !same_size(node, given, -1, parts.k, 2)) {
     const ValueId missing = node.add("Sub", {node.size_list(parts.k, 2), node.size_list(given, -1)});

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cctype>
 
+#include "graph/compose/along_axes.h"
 #include "importers/onnx/lowering.h"
-#include "importers/onnx/lowerings/along_axes.h"
 
 namespace npurt::onnx {
 namespace {

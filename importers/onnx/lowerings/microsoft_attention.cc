@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/checked.h"
-#include "importers/onnx/lowerings/along_axes.h"
+#include "graph/compose/along_axes.h"
 #include "importers/onnx/lowerings/attention_parts.h"
 #include "importers/onnx/lowerings/expectations.h"
 

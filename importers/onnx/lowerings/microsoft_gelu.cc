@@ -1,4 +1,5 @@
 // ONNX Runtime's forms of GELU.
+#include "graph/compose/activations.h"
 #include "importers/onnx/lowering.h"
 #include "importers/onnx/lowerings/expectations.h"
 
@@ -13,10 +14,7 @@ void lower_biased_gelu(Lowering& node) {
 }
 
 void lower_quick_gelu(Lowering& node) {
-  const ValueId x = node.input(0);
-  const double alpha = node.real("alpha", 1.702F);
-  if (alpha == 1) return node.result(node.add("Silu", {x}));
-  node.result(node.add("Mul", {x, node.add("Sigmoid", {node.with_scalar("Mul", x, alpha)})}));
+  node.result(compose::swish(node, node.input(0), node.real("alpha", 1.702F)));
 }
 
 }  // namespace

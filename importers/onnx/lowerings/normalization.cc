@@ -1,31 +1,17 @@
-// The normalisations. Scales and biases are plain Mul and Add nodes.
+// The normalisations.
+#include "graph/compose/along_axes.h"
+#include "graph/compose/norms.h"
 #include "importers/onnx/lowering.h"
-#include "importers/onnx/lowerings/along_axes.h"
 #include "importers/onnx/lowerings/expectations.h"
 
 namespace npurt::onnx {
 namespace {
 
+using compose::Moments;
+using compose::Norm;
+
 constexpr double kOnnxEpsilon = 1e-5F;
 constexpr double kMicrosoftEpsilon = 1e-12F;
-
-ValueId square(Lowering& node, ValueId x) { return node.add("Mul", {x, x}); }
-
-ValueId plus_optional(Lowering& node, ValueId x, int input) {
-  return node.has(input) ? node.add("Add", {x, node.input(input)}) : x;
-}
-
-struct Moments {
-  ValueId mean;
-  ValueId variance;
-};
-
-// Over the listed `axes`, which stay as axes of size 1.
-Moments moments(Lowering& node, ValueId x, ValueId axes, bool centred = true) {
-  const ValueId mean = node.add("ReduceMean", {x, axes});
-  const ValueId deviations = centred ? node.add("Sub", {x, mean}) : x;
-  return {mean, node.add("ReduceMean", {square(node, deviations), axes})};
-}
 
 // The batch's own moments for each channel. Sets the updated running ones as outputs.
 Moments training_moments(Lowering& node, ValueId x, const Moments& running) {
@@ -59,64 +45,38 @@ void lower_batch_normalization(Lowering& node) {
   };
   Moments used{parameter(3), parameter(4)};
   if (training) used = training_moments(node, x, used);
-  const ValueId deviation =
-      node.add("Sqrt", {node.with_scalar("Add", used.variance, node.real("epsilon", kOnnxEpsilon))});
-  const ValueId scale = node.add("Div", {parameter(1), deviation});
-  const ValueId shift = node.add("Sub", {parameter(2), node.add("Mul", {used.mean, scale})});
-  const bool per_channel = has_channels && !per_element;
-  const auto aligned = [&](ValueId value) { return per_channel ? along_axis(node, value, x, 1) : value; };
-  const ValueId y = node.add("Add", {node.add("Mul", {x, aligned(scale)}), aligned(shift)});
+  const ValueId scale = parameter(1);
+  const ValueId y = batch_norm(node, x, used, node.real("epsilon", kOnnxEpsilon), scale, parameter(2),
+                               has_channels && !per_element);
   node.result(node.cast(y, node.dtype(node.input(0))));
-}
-
-ValueId standardize_from_axis_2(Lowering& node, ValueId x) {
-  return node.add("LayerNorm", {x}, {{"axis", int64_t{2}}, {"epsilon", node.real("epsilon", kOnnxEpsilon)}});
-}
-
-ValueId scale_channels(Lowering& node, ValueId x) {
-  const ValueId scaled = node.add("Mul", {x, along_axis(node, node.input(1), x, 1)});
-  return node.add("Add", {scaled, along_axis(node, node.input(2), x, 1)});
 }
 
 void lower_instance_normalization(Lowering& node) {
   ValueId x = node.input(0);
   x = expect_shape(node, x, "the scale", node.input(1), {node.size_list(x, 1)});
   x = expect_shape(node, x, "the bias", node.input(2), {node.size_list(x, 1)});
-  node.result(scale_channels(node, standardize_from_axis_2(node, x)));
+  node.result(instance_norm(node, x, node.real("epsilon", kOnnxEpsilon), node.input(1), node.input(2)));
 }
 
 // Until opset 21 the scale and the bias have one entry for each group, not for each channel.
 void lower_group_normalization(Lowering& node) {
   const ValueId x = node.input(0);
   const int64_t groups = node.integer("num_groups");
-  node.require(groups > 0, "num_groups must be positive");
-  const ValueId channels = node.add("Div", {node.size_list(x, 1), node.index(groups)});
-  const ValueId sizes = node.concat({node.size_list(x, 0), node.list({groups}), channels, node.shape(x, 2)});
-  const ValueId y = standardize_from_axis_2(node, node.reshape(x, sizes));
-  node.result(node.opset() < 21 ? node.reshape(scale_channels(node, y), node.shape(x))
-                                : scale_channels(node, node.reshape(y, node.shape(x))));
-}
-
-struct Norm {
-  bool centred;
-  int64_t axis;
-  double epsilon;
-};
-
-ValueId normalize(Lowering& node, const Norm& norm, ValueId x, ValueId scale) {
-  const ValueId y =
-      node.add(norm.centred ? "LayerNorm" : "RmsNorm", {x}, {{"axis", norm.axis}, {"epsilon", norm.epsilon}});
-  return node.add("Mul", {node.cast(y, node.dtype(scale)), scale});
+  const double epsilon = node.real("epsilon", kOnnxEpsilon);
+  const ValueId scale = node.input(1);
+  const ValueId bias = node.input(2);
+  if (node.opset() >= 21) return node.result(group_norm(node, x, groups, epsilon, scale, bias));
+  const ValueId y = instance_norm(node, split_groups(node, x, groups), epsilon, scale, bias);
+  node.result(node.reshape(y, node.shape(x)));
 }
 
 // The reciprocal of the deviation is the output `last`, and the mean the one before it, unless that is 0.
 void set_statistics(Lowering& node, const Norm& norm, ValueId x, int last) {
   if (!node.wants(1) && !node.wants(last)) return;
   const DType stash = node.type("stash_type", DType::kF32);
-  const Moments stats = moments(node, node.widen(x), axes_from(node, x, norm.axis), norm.centred);
-  const ValueId deviation = node.add("Sqrt", {node.with_scalar("Add", stats.variance, norm.epsilon)});
-  if (last > 1) node.set_output(1, node.cast(stats.mean, stash));
-  node.set_output(last, node.cast(node.add("Reciprocal", {deviation}), stash));
+  const auto [mean, inverse_deviation] = norm_statistics(node, norm, x);
+  if (last > 1) node.set_output(1, node.cast(mean, stash));
+  node.set_output(last, node.cast(inverse_deviation, stash));
 }
 
 void lower_layer_norm(Lowering& node) {
@@ -125,7 +85,7 @@ void lower_layer_norm(Lowering& node) {
   ValueId x = node.input(0);
   x = expect_broadcast(node, x, "the scale", node.input(1), {node.shape(x)});
   x = expect_broadcast(node, x, "the bias", node.optional_input(2), {node.shape(x)});
-  node.result(plus_optional(node, normalize(node, norm, x, node.input(1)), 2));
+  node.result(normalize(node, norm, x, node.input(1), node.optional_input(2)));
   set_statistics(node, norm, node.input(0), norm.centred ? 2 : 1);
 }
 
@@ -146,9 +106,9 @@ void lower_skip_layer_norm(Lowering& node) {
   skip = expect_sizes(node, skip, "the last two sizes of skip", node.shape(skip, -2),
                       {node.shape(node.input(0), -2)});
   // The bias comes first, next to the matrix product that it belongs to.
-  const ValueId sum = node.add("Add", {plus_optional(node, node.input(0), norm.centred ? 4 : 3), skip});
-  const ValueId y = normalize(node, norm, sum, node.input(2));
-  node.result(norm.centred ? plus_optional(node, y, 3) : y);
+  const ValueId biased = node.shifted(node.input(0), node.optional_input(norm.centred ? 4 : 3));
+  const ValueId sum = node.add("Add", {biased, skip});
+  node.result(normalize(node, norm, sum, node.input(2), norm.centred ? node.optional_input(3) : kNoValue));
   set_statistics(node, norm, sum, 2);
   node.set_output(3, sum);
 }
@@ -172,7 +132,7 @@ void lower_embed_layer_norm(Lowering& node) {
   sum = expect_shape(node, expect_vectors(node, sum, 5, 6), "the mask", node.optional_input(7),
                      {node.shape(tokens)});
   const Norm norm{true, -1, node.real("epsilon", kMicrosoftEpsilon)};
-  node.result(plus_optional(node, normalize(node, norm, sum, node.input(5)), 6));
+  node.result(normalize(node, norm, sum, node.input(5), node.optional_input(6)));
   node.set_output(2, sum);
   if (!node.wants(1)) return;
   const ValueId mask = node.has(7) ? node.input(7) : node.with_scalar("Mul", tokens, 0);
@@ -181,14 +141,8 @@ void lower_embed_layer_norm(Lowering& node) {
 }
 
 void lower_lp_normalization(Lowering& node) {
-  const int64_t p = node.integer("p", 2);
-  node.require(p == 1 || p == 2, "p must be 1 or 2, not {}", p);
-  const ValueId x = node.widen(node.input(0));
-  const ValueId sum = node.reduce("ReduceSum", p == 1 ? node.add("Abs", {x}) : square(node, x),
-                                  {node.integer("axis", -1)}, true);
-  const ValueId norm = p == 1 ? sum : node.add("Sqrt", {sum});
-  const ValueId y = node.add(
-      "Where", {node.with_scalar("Equal", norm, 0), node.scalar_like(x, 0), node.add("Div", {x, norm})});
+  const ValueId y =
+      lp_normalize(node, node.widen(node.input(0)), node.integer("p", 2), node.integer("axis", -1));
   node.result(node.cast(y, node.dtype(node.input(0))));
 }
 
@@ -202,22 +156,11 @@ void lower_mean_variance_normalization(Lowering& node) {
       node.cast(node.add("Div", {node.add("Sub", {x, stats.mean}), deviation}), node.dtype(node.input(0))));
 }
 
-// The mean over neighbouring channels is a pool, once the channels are an image's rows.
 void lower_lrn(Lowering& node) {
-  const int64_t size = node.integer("size");
-  node.require(size > 0, "size must be positive");
-  const ValueId x = node.widen(node.input(0));
-  const ValueId rows = node.unsqueeze(
-      node.reshape(square(node, x), node.concat({node.shape(x, 0, 2), merged_size(node, x, 2)})), {1});
-  const ValueId means = node.add("AveragePool", {rows},
-                                 {{"count_include_pad", int64_t{1}},
-                                  {"kernel_shape", Shape{size, 1}},
-                                  {"pads", Shape{(size - 1) / 2, 0, size / 2, 0}}});
-  const ValueId scaled =
-      node.with_scalar("Mul", node.reshape(means, node.shape(x)), node.real("alpha", 1e-4F));
-  const ValueId divisor =
-      node.with_scalar("Pow", node.with_scalar("Add", scaled, node.real("bias", 1)), node.real("beta", 0.75));
-  node.result(node.cast(node.add("Div", {x, divisor}), node.dtype(node.input(0))));
+  const ValueId y =
+      local_response_norm(node, node.widen(node.input(0)), node.integer("size"), node.real("alpha", 1e-4F),
+                          node.real("beta", 0.75), node.real("bias", 1));
+  node.result(node.cast(y, node.dtype(node.input(0))));
 }
 
 }  // namespace

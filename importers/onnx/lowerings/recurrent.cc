@@ -1,24 +1,16 @@
-// RNN, GRU and LSTM. Each direction is one matrix product over all steps, and then the recurrence.
+// RNN, GRU and LSTM.
 #include <algorithm>
 #include <array>
 #include <cctype>
 
+#include "graph/compose/recurrence.h"
 #include "importers/onnx/lowering.h"
 #include "importers/onnx/lowerings/expectations.h"
 
 namespace npurt::onnx {
 namespace {
 
-struct Cell {
-  std::string_view op;
-  int64_t gates;
-  int states;
-  size_t activations;
-};
-
-constexpr Cell kRnn{"Rnn", 1, 1, 1};
-constexpr Cell kGru{"Gru", 3, 1, 2};
-constexpr Cell kLstm{"Lstm", 4, 2, 3};
+using compose::Cell;
 
 struct Parameters {
   std::string_view activation;
@@ -68,27 +60,26 @@ std::vector<ValueId> run_direction(Lowering& node, const Cell& cell, ValueId x, 
     return node.has(input) ? node.add("Gather", {node.input(input), node.index(direction)}, {{"axis", axis}})
                            : kNoValue;
   };
-  ValueId projected = node.add("MatMul", {x, node.transpose(own(1), {1, 0})});
-  ValueId candidate_bias = kNoValue;
-  if (node.has(3)) {
-    const ValueId biases = node.reshape_to(own(3), {2, cell.gates, -1});
-    ValueId recurrent = node.slice(biases, 0, 1, 2);
-    if (&cell == &kGru) {
-      // The reset gate may scale the candidate's recurrent bias, so that one stays in the recurrence.
-      candidate_bias = node.reshape_to(node.slice(recurrent, 1, 2, 3), {-1});
-      recurrent = node.add("Pad", {node.slice(recurrent, 1, 0, 2), node.list({0, 0, 0, 0, 1, 0})});
-    }
-    projected = node.add(
-        "Add", {projected, node.reshape_to(node.add("Add", {node.slice(biases, 0, 0, 1), recurrent}), {-1})});
-  }
+  // B holds the input's bias, and then the recurrent one.
+  const ValueId biases = node.has(3) ? node.reshape_to(own(3), {2, -1}) : kNoValue;
+  const auto bias = [&](int64_t row) {
+    return biases == kNoValue ? kNoValue : node.add("Gather", {biases, node.index(row)});
+  };
   Attributes attributes = node.attributes_for(cell.op);
   attributes.set("reverse", int64_t{reverse});
   set_activations(node, cell, direction, attributes);
   const int64_t state_axis = node.flag("layout") ? 1 : 0;
-  return node.add_multi(cell.op,
-                        {projected, own(2), own(5, state_axis), node.optional_input(4),
-                         &cell == &kGru ? candidate_bias : own(6, state_axis), own(7)},
-                        std::move(attributes), 1 + cell.states);
+  return compose::recurrence(node, cell,
+                             {.x = x,
+                              .input_weights = own(1),
+                              .recurrent_weights = own(2),
+                              .input_bias = bias(0),
+                              .recurrent_bias = bias(1),
+                              .hidden_state = own(5, state_axis),
+                              .cell_state = own(6, state_axis),
+                              .lengths = node.optional_input(4),
+                              .peepholes = own(7)},
+                             std::move(attributes));
 }
 
 // Input 0, provided that all inputs have the sizes that `directions` and hidden_size call for.
@@ -145,11 +136,11 @@ std::vector<LoweringDef> recurrent_lowerings() {
   return {
       {"GRU",
        "activation_alpha activation_beta activations clip direction hidden_size layout linear_before_reset",
-       lower_recurrence<kGru>},
+       lower_recurrence<compose::kGru>},
       {"LSTM", "activation_alpha activation_beta activations clip direction hidden_size input_forget layout",
-       lower_recurrence<kLstm>},
+       lower_recurrence<compose::kLstm>},
       {"RNN", "activation_alpha activation_beta activations clip direction hidden_size layout",
-       lower_recurrence<kRnn>},
+       lower_recurrence<compose::kRnn>},
   };
 }
 

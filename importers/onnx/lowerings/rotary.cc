@@ -2,21 +2,12 @@
 #include "importers/onnx/lowerings/rotary.h"
 
 #include "base/checked.h"
-#include "graph/ops/nn/rotary.h"
 #include "importers/onnx/lowerings/attention_parts.h"
 #include "importers/onnx/lowerings/expectations.h"
 #include "importers/onnx/npurt_domain.h"
 
 namespace npurt::onnx {
 namespace {
-
-// Each angle for both elements of its pair.
-ValueId for_both(Lowering& node, ValueId angles, bool interleaved) {
-  if (!interleaved) return node.concat({angles, angles}, -1);
-  const ValueId column = node.unsqueeze(angles, {-1});
-  const ValueId width = node.with_scalar("Mul", node.size_list(angles, -1), 2);
-  return node.reshape(node.concat({column, column}, -1), node.concat({node.shape(angles, 0, -1), width}));
-}
 
 int64_t rotated_size(Lowering& node) {
   const int64_t rotated = node.integer("rotary_embedding_dim", 0);
@@ -76,16 +67,6 @@ void lower_microsoft_rotary_embedding(Lowering& node) {
 }
 
 }  // namespace
-
-ValueId rotate(Lowering& node, ValueId x, Angles angles, int64_t rotated, bool interleaved) {
-  const bool whole = rotated == 0 || node.known_size(x, -1) == rotated;
-  const RotaryMode mode = interleaved ? RotaryMode::kInterleave : RotaryMode::kHalf;
-  const ValueId part = whole ? x : node.slice(x, -1, 0, rotated);
-  const ValueId cos = for_both(node, angles.cos, interleaved);
-  const ValueId sin = for_both(node, angles.sin, interleaved);
-  const ValueId y = node.add("Rotary", {part, cos, sin}, {{"mode", static_cast<int64_t>(mode)}});
-  return whole ? y : node.concat({y, node.slice(x, -1, rotated, kToEnd)}, -1);
-}
 
 Angles look_up_angles(Lowering& node, Angles tables, ValueId positions, int64_t head_axis) {
   tables.cos = expect_rank(node, tables.cos, "cos_cache", 2);

@@ -1,6 +1,6 @@
 // Convolutions and pools.
+#include "graph/compose/along_axes.h"
 #include "importers/onnx/lowering.h"
-#include "importers/onnx/lowerings/along_axes.h"
 #include "importers/onnx/lowerings/expectations.h"
 
 namespace npurt::onnx {

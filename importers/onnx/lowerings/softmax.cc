@@ -1,30 +1,14 @@
 // Softmax and its kin, and the losses built on them.
+#include "graph/compose/softmax.h"
+
 #include "importers/onnx/lowering.h"
-#include "importers/onnx/lowerings/along_axes.h"
 #include "importers/onnx/lowerings/expectations.h"
 
 namespace npurt::onnx {
 namespace {
 
-ValueId softmax(Lowering& node, ValueId x, int64_t axis) {
-  return node.add("Softmax", {x}, {{"axis", axis}});
-}
-
-// Not the logarithm of a Softmax, which would underflow to minus infinity.
-ValueId log_softmax(Lowering& node, ValueId x, int64_t axis) {
-  const ValueId wide = node.widen(x);
-  const ValueId shifted = node.add("Sub", {wide, node.reduce("ReduceMax", wide, {axis}, true)});
-  const ValueId sum = node.reduce("ReduceSum", node.add("Exp", {shifted}), {axis}, true);
-  return node.cast(node.add("Sub", {shifted, node.add("Log", {sum})}), node.dtype(x));
-}
-
-ValueId hardmax(Lowering& node, ValueId x, int64_t axis) {
-  const ValueId places = along_axis(node, node.iota(node.size(x, axis)), x, axis);
-  return node.cast(node.add("Equal", {node.add("ArgMax", {x}, {{"axis", axis}}), places}), node.dtype(x));
-}
-
 // Before opset 13, all the axes from `axis` on count as one.
-template <ValueId (*kCompose)(Lowering&, ValueId, int64_t)>
+template <ValueId (*kCompose)(Composer&, ValueId, int64_t)>
 void lower_along_axis(Lowering& node) {
   const ValueId x = node.input(0);
   const int64_t axis = node.integer("axis", node.opset() < 13 ? 1 : -1);
@@ -66,7 +50,7 @@ ValueId likelihood_loss(Lowering& node, ValueId log_probabilities) {
 void lower_likelihood_loss(Lowering& node) { node.result(likelihood_loss(node, node.input(0))); }
 
 void lower_cross_entropy_loss(Lowering& node) {
-  const ValueId log_probabilities = log_softmax(node, node.input(0), 1);
+  const ValueId log_probabilities = compose::log_softmax(node, node.input(0), 1);
   node.result(likelihood_loss(node, log_probabilities));
   node.set_output(1, log_probabilities);
 }
@@ -75,10 +59,10 @@ void lower_cross_entropy_loss(Lowering& node) {
 
 std::vector<LoweringDef> softmax_lowerings() {
   return {
-      {"Hardmax", "axis", lower_along_axis<hardmax>},
-      {"LogSoftmax", "axis", lower_along_axis<log_softmax>},
+      {"Hardmax", "axis", lower_along_axis<compose::hardmax>},
+      {"LogSoftmax", "axis", lower_along_axis<compose::log_softmax>},
       {"NegativeLogLikelihoodLoss", "ignore_index reduction", lower_likelihood_loss},
-      {"Softmax", "axis", lower_along_axis<softmax>},
+      {"Softmax", "axis", lower_along_axis<compose::softmax>},
       {"SoftmaxCrossEntropyLoss", "ignore_index reduction", lower_cross_entropy_loss},
   };
 }

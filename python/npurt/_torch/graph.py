@@ -122,6 +122,9 @@ class Value:
     def apply(self, op: str, *others: Value | None, **attributes: Attribute) -> Value:
         return self.graph.add(op, self, *others, **attributes)
 
+    def compose(self, name: str, *others: Value | None, **attributes: Attribute) -> Value:
+        return self.graph.compose(name, self, *others, **attributes)[0]
+
     def to(self, dtype: torch.dtype) -> Value:
         if dtype == self.dtype:
             return self
@@ -185,6 +188,10 @@ class Value:
 Size = int | Value
 Operand = float | Value
 Attribute = float | str | Sequence[int]
+
+
+def _indices(values: Sequence[Value | None]) -> list[int]:
+    return [_ABSENT if value is None else value.index for value in values]
 
 
 class Graph:
@@ -282,8 +289,13 @@ class Graph:
     def add_multi(
         self, op: str, outputs: int, *inputs: Value | None, **attributes: Attribute
     ) -> list[Value]:
-        indices = [_ABSENT if value is None else value.index for value in inputs]
-        results = self.native.add(op, indices, attributes, outputs)
+        return self._values(self.native.add(op, _indices(inputs), attributes, outputs))
+
+    def compose(self, name: str, *inputs: Value | None, **attributes: Attribute) -> list[Value]:
+        """Adds one of the compositions that graph/compose/named.cc lists."""
+        return self._values(self.native.compose(name, _indices(inputs), attributes))
+
+    def _values(self, results: Sequence[tuple[int, int]]) -> list[Value]:
         return [Value(self, index, _DTYPES[dtype]) for index, dtype in results]
 
     def inferred_sizes(self, value: Value) -> tuple[int | None, ...]:

@@ -1,8 +1,6 @@
 """Activations that are no single core op, or that PyTorch would spell out at greater cost."""
 
 from npurt._torch.graph import Graph, Value
-from npurt._torch.ops.arithmetic import scaled
-from npurt._torch.ops.functions import expm1
 from npurt._torch.registry import FLOATS, NUMBERS, Rule, lowers
 
 
@@ -18,19 +16,19 @@ def gelu(g: Graph, x: Value, approximate: str) -> Value:
 
 @lowers("leaky_relu _prelu_kernel", Rule.WIDEN, FLOATS)
 def leaky_relu(g: Graph, x: Value, slope: Value) -> Value:
-    return (x > 0).where(x, x * slope)
+    return x.compose("leaky_relu", slope)
 
 
 @lowers("elu", Rule.WIDEN, FLOATS)
 def elu(g: Graph, x: Value, alpha: Value, scale: Value, input_scale: Value) -> Value:
-    return scaled((x > 0).where(x, scaled(expm1(g, scaled(x, input_scale)), alpha)), scale)
+    return x.compose("elu", alpha, scale, input_scale)
 
 
 @lowers("hardsigmoid", Rule.WIDEN, FLOATS)
 def hardsigmoid(g: Graph, x: Value) -> Value:
-    return (x * (1 / 6) + 0.5).maximum(0).minimum(1)
+    return x.compose("hard_sigmoid", slope=1 / 6, offset=0.5)
 
 
 @lowers("hardswish", Rule.WIDEN, FLOATS)
 def hardswish(g: Graph, x: Value) -> Value:
-    return x * hardsigmoid(g, x)
+    return x.compose("hard_swish")

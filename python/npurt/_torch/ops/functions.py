@@ -69,10 +69,6 @@ def exp2(g: Graph, x: Value) -> Value:
     return g.operand(2, x.dtype).apply("Pow", x)
 
 
-def expm1(g: Graph, x: Value) -> Value:
-    return x.apply("Expm1")
-
-
 def logarithm(x: Value, base: int) -> Value:
     # Models floor these, so a power of the base must give its exponent exactly.
     estimate = x.apply("Log") / math.log(base)

@@ -10,37 +10,21 @@ from npurt._torch.registry import FLOATS, Rule, lowers
 WithStatistics = tuple[Value, Callable[[], Value], Callable[[], Value]]
 
 
-def _affine(x: Value, weight: Value | None, bias: Value | None) -> Value:
-    x = x if weight is None else x * weight
-    return x if bias is None else x + bias
-
-
-def _affine_by_channel(x: Value, weight: Value | None, bias: Value | None) -> Value:
-    return _affine(x, *(None if v is None else v.along(1, x.rank) for v in (weight, bias)))
-
-
-def _standardise(x: Value, axis: int, epsilon: float) -> WithStatistics:
-    """Over the axes from one on. The statistics are the mean and 1 over the deviation."""
-    axes = range(axis, x.rank)
-
-    def mean() -> Value:
-        return x.reduce("ReduceMean", axes, True)
-
-    def inverse_deviation() -> Value:
-        deviations = x - mean()
-        return 1 / ((deviations * deviations).reduce("ReduceMean", axes, True) + epsilon).apply(
-            "Sqrt"
-        )
-
-    return x.apply("LayerNorm", axis=axis, epsilon=epsilon), mean, inverse_deviation
+def _statistic(index: int, x: Value, axis: int, epsilon: float) -> Value:
+    """Over the axes from one on: the mean for index 0, and 1 over the deviation for 1."""
+    return x.graph.compose("norm_statistics", x, axis=axis, epsilon=epsilon)[index]
 
 
 @lowers("native_layer_norm", Rule.WIDEN, FLOATS)
 def layer_norm(
     g: Graph, x: Value, sizes: list[Size], weight: Value | None, bias: Value | None, epsilon: float
 ) -> WithStatistics:
-    y, mean, inverse_deviation = _standardise(x, x.rank - len(sizes), epsilon)
-    return _affine(y, weight, bias), mean, inverse_deviation
+    axis = x.rank - len(sizes)
+    return (
+        x.compose("normalize", weight, bias, axis=axis, epsilon=epsilon),
+        lambda: _statistic(0, x, axis, epsilon),
+        lambda: _statistic(1, x, axis, epsilon),
+    )
 
 
 @lowers("rms_norm", Rule.WIDEN, FLOATS)
@@ -48,7 +32,7 @@ def rms_norm(
     g: Graph, x: Value, sizes: list[Size], weight: Value | None, epsilon: float | None
 ) -> Value:
     epsilon = torch.finfo(x.dtype).eps if epsilon is None else epsilon
-    return _affine(x.apply("RmsNorm", axis=-len(sizes), epsilon=epsilon), weight, None)
+    return x.compose("normalize", weight, centred=False, axis=-len(sizes), epsilon=epsilon)
 
 
 @lowers("native_group_norm", Rule.WIDEN, FLOATS)
@@ -63,13 +47,12 @@ def group_norm(
     groups: int,
     epsilon: float,
 ) -> WithStatistics:
-    grouped = x.reshape([x.size(0), groups, channels // groups, *x.sizes()[2:]])
-    y, mean, inverse_deviation = _standardise(grouped, 2, epsilon)
-    return (
-        _affine_by_channel(y.reshape(x.sizes()), weight, bias),
-        lambda: mean().reshape([batch, groups]),
-        lambda: inverse_deviation().reshape([batch, groups]),
-    )
+    def statistic(index: int) -> Value:
+        grouped = x.compose("split_groups", groups=groups)
+        return _statistic(index, grouped, 2, epsilon).reshape([batch, groups])
+
+    y = x.compose("group_norm", weight, bias, groups=groups, epsilon=epsilon)
+    return y, lambda: statistic(0), lambda: statistic(1)
 
 
 @lowers("_native_batch_norm_legit_no_training", Rule.WIDEN, FLOATS)
@@ -83,11 +66,7 @@ def batch_norm(
     momentum: float,
     epsilon: float,
 ) -> WithStatistics:
-    deviation = (variance + epsilon).apply("Sqrt")
-    scale = (1 if weight is None else weight) / deviation
-    shift = (0 if bias is None else bias) - mean * scale
-
     def nothing() -> Value:
         return mean.slice(0, 0, 0)
 
-    return _affine_by_channel(x, scale, shift), nothing, nothing
+    return x.compose("batch_norm", mean, variance, weight, bias, epsilon=epsilon), nothing, nothing

@@ -1,7 +1,5 @@
 """Matrix products and attention."""
 
-import math
-
 import torch
 
 from npurt._torch.graph import Graph, Operand, Refusal, Size, Value, product
@@ -64,18 +62,8 @@ def attention(
 ) -> Value:
     if dropout:
         raise Refusal("it has dropout, as in training")
-    if mask is not None:
-        zero = g.operand(0, q.dtype)
-        mask = mask.where(zero, -math.inf) if mask.dtype == torch.bool else mask.to(q.dtype)
-    if scale is None:
-        width = q.size(-1)
-        if isinstance(width, int):
-            scale = max(width, 1) ** -0.5
-        else:
-            scale = 1 / width.to(q.dtype).apply("Sqrt")
-    if isinstance(scale, Value):
-        q, scale = q * scale, 1
-
+    mask = None if mask is None else mask.compose("additive_mask", q)
+    factor = None if scale is None else g.operand(scale, torch.float64)
     rank = g.result.dim()
     batch = _common_batch(q, k, v) if rank > 4 else []
 
@@ -86,9 +74,8 @@ def attention(
         return x.expand([*batch, 1, 1, 1]).reshape([product(batch), *x.sizes()[-3:]])
 
     operands = [None if x is None else with_four_axes(x) for x in (q, k, v, mask)]
-    masked = mask is not None
-    y = g.add(
-        "Attention", *operands, causal=causal, keep_nan=True, scale=scale, zero_empty_rows=masked
+    [y] = g.compose(
+        "attention", *operands, factor, causal=causal, zero_masked_rows=mask is not None
     )
     return y.squeeze(range(4 - rank)) if rank <= 4 else y.reshape([*batch, *y.sizes()[1:]])
 

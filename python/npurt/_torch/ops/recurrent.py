@@ -1,26 +1,25 @@
-"""LSTM, GRU and RNN. A direction of a layer is one product for all steps, then a recurrence."""
+"""LSTM, GRU and RNN: their layers and directions."""
 
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from npurt._torch.graph import Attribute, Graph, Refusal, Value
-from npurt._torch.ops.products import linear
 from npurt._torch.registry import FLOATS, Rule, lowers
 
 
 @dataclass(frozen=True)
 class Cell:
-    op: str
+    composition: str
     gates: list[int]  # PyTorch's, in the core op's order.
     attributes: Mapping[str, Attribute]
 
 
 _CELLS = {
-    "lstm": Cell("Lstm", [0, 3, 1, 2], {}),
-    "gru": Cell("Gru", [1, 0, 2], {"linear_before_reset": 1}),
-    "rnn_tanh": Cell("Rnn", [0], {"f": "tanh"}),
-    "rnn_relu": Cell("Rnn", [0], {"f": "relu"}),
+    "lstm": Cell("lstm", [0, 3, 1, 2], {}),
+    "gru": Cell("gru", [1, 0, 2], {"linear_before_reset": 1}),
+    "rnn_tanh": Cell("rnn", [0], {"f": "tanh"}),
+    "rnn_relu": Cell("rnn", [0], {"f": "relu"}),
 }
 
 
@@ -28,19 +27,9 @@ def _run_direction(
     cell: Cell, x: Value, states: list[Value], parameters: list[Value], reverse: bool
 ) -> list[Value]:
     """`x` has its steps first. Gives the output of each step, and the last states."""
-    g, width = x.graph, states[0].size(-1)
-    weights, recurrent, *biases = (
-        g.concat([each.slice(0, gate * width, (gate + 1) * width) for gate in cell.gates], 0)
-        for each in parameters
-    )
-    extra = states[1:]
-    if biases and cell.op == "Gru":
-        # The reset gate scales the candidate's recurrent bias, which so stays in the recurrence.
-        extra = [biases[1].slice(0, 2 * width)]
-        biases[1] = biases[1].slice(0, 0, 2 * width).apply("Pad", g.integers([0, width]))
-    projected = linear(g, x, weights, biases[0] + biases[1] if biases else None)
-    operands = (projected, recurrent, states[0], None, *extra)
-    return g.add_multi(cell.op, 1 + len(states), *operands, reverse=reverse, **cell.attributes)
+    weights, recurrent, *biases = (p.compose("reorder_gates", order=cell.gates) for p in parameters)
+    operands = (x, weights, recurrent, *(biases or (None, None)), *states)
+    return x.graph.compose(cell.composition, *operands, reverse=reverse, **cell.attributes)
 
 
 def recurrence(

@@ -108,12 +108,9 @@ def softmax(g: Graph, x: Value, dim: int, *_: object) -> Value:
 
 @lowers("_safe_softmax", Rule.PROMOTE, FLOATS)
 def softmax_or_zeros(g: Graph, x: Value, dim: int, *_: object) -> Value:
-    is_masked = x.reduce("ReduceMax", _axes(x, dim), True).equals(-math.inf)
-    return is_masked.where(0, softmax(g, x, dim))
+    return x.as_vector().compose("softmax_or_zeros", axis=x.axis(dim))
 
 
 @lowers("_log_softmax", Rule.PROMOTE, FLOATS)
 def log_softmax(g: Graph, x: Value, dim: int, *_: object) -> Value:
-    axes = _axes(x, dim)
-    shifted = x - x.reduce("ReduceMax", axes, True)
-    return shifted - shifted.apply("Exp").reduce("ReduceSum", axes, True).apply("Log")
+    return x.as_vector().compose("log_softmax", axis=x.axis(dim))

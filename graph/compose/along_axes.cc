@@ -1,10 +1,10 @@
-#include "importers/onnx/lowerings/along_axes.h"
+#include "graph/compose/along_axes.h"
 
 #include <numeric>
 
 #include "base/error.h"
 
-namespace npurt::onnx {
+namespace npurt::compose {
 namespace {
 
 int64_t wrap(int64_t axis, int rank) {
@@ -55,4 +55,4 @@ bool same_size(const Composer& graph, ValueId a, int64_t a_axis, ValueId b, int6
   return left && right && (*left)[wrap(a_axis, graph.rank(a))] == (*right)[wrap(b_axis, graph.rank(b))];
 }
 
-}  // namespace npurt::onnx
+}  // namespace npurt::compose

@@ -1,10 +1,10 @@
-#include "importers/onnx/composer.h"
+#include "graph/compose/composer.h"
 
 #include "base/error.h"
 #include "formats/element.h"
 #include "graph/half_precision.h"
 
-namespace npurt::onnx {
+namespace npurt::compose {
 
 std::optional<int> Composer::known_rank(ValueId value) const {
   const std::optional<Dims>& known = builder_.graph().values[value].dims;
@@ -34,6 +34,11 @@ std::optional<Tensor> Composer::known_tensor(ValueId value) const {
 std::optional<int64_t> Composer::known_integer(ValueId value) const {
   const std::optional<Tensor> known = known_tensor(value);
   return known && known->count() == 1 ? std::optional(to_ints(*known)[0]) : std::nullopt;
+}
+
+std::optional<double> Composer::known_real(ValueId value) const {
+  const std::optional<Tensor> known = known_rank(value) == 0 ? known_tensor(value) : std::nullopt;
+  return known ? std::optional(to_doubles(*known)[0]) : std::nullopt;
 }
 
 int Composer::rank(ValueId value) const {
@@ -95,6 +100,14 @@ ValueId Composer::with_scalar(std::string_view op, ValueId value, double number)
   return add(op, {value, scalar_like(value, number)});
 }
 
+ValueId Composer::scaled(ValueId value, ValueId factor) {
+  return factor == kNoValue || known_real(factor) == 1 ? value : add("Mul", {value, factor});
+}
+
+ValueId Composer::shifted(ValueId value, ValueId addend) {
+  return addend == kNoValue ? value : add("Add", {value, addend});
+}
+
 ValueId Composer::reduce(std::string_view op, ValueId value, const std::vector<int64_t>& axes,
                          bool keepdims) {
   return add(op, {value, axes.empty() ? kNoValue : list(axes)}, {{"keepdims", int64_t{keepdims}}});
@@ -148,4 +161,4 @@ ValueId Composer::first(ValueId value, int64_t axis, ValueId count) {
   return slice_between(value, axis, list({0}), known_rank(count) == 1 ? count : reshape_to(count, {1}));
 }
 
-}  // namespace npurt::onnx
+}  // namespace npurt::compose
