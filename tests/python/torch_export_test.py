@@ -149,6 +149,27 @@ def test_sizes_that_the_export_rules_out_are_refused():
             model.run(*map(torch.ones, sizes))
 
 
+@pytest.mark.parametrize("dims", [(), (0,), (-2,), ([0, 1],)], ids=str)
+def test_a_dynamic_axis_that_squeeze_would_remove_is_refused(dims):
+    model = convert(lambda x: x.squeeze(*dims) + 1, torch.ones(3, 1), shapes=({0: Dim("n")},))
+    for x in (torch.ones(0, 1), torch.ones(4, 1)):
+        assert_agrees(model.run(x), x.squeeze(*dims) + 1)
+    with pytest.raises(npurt.Error, match=r"squeeze\(\) would remove axis 0"):
+        model.run(torch.ones(1, 1))
+
+
+def test_squeezing_a_fixed_axis_leaves_the_others_free():
+    model = convert(lambda x: x.squeeze(1) + 1, torch.ones(3, 1), shapes=({0: Dim("n")},))
+    assert_agrees(model.run(torch.ones(1, 1)), torch.full([1], 2.0))
+
+
+def test_a_size_from_the_data_that_squeeze_would_remove_is_refused():
+    model = convert(lambda x: x.nonzero().squeeze(), torch.ones(3))
+    assert_agrees(model.run(torch.tensor([1.0, 0, 1])), torch.tensor([0, 2]))
+    with pytest.raises(npurt.Error, match=r"squeeze\(\) would remove axis 0"):
+        model.run(torch.tensor([0.0, 0, 1]))
+
+
 def test_sizes_that_would_take_another_branch_are_refused():
     model = convert(lambda x: x + 1 if x.size(0) % 3 else x, torch.ones(4), shapes=([Dim.AUTO],))
     assert_agrees(model.run(torch.ones(1)), torch.full([1], 2.0))

@@ -195,11 +195,12 @@ def _indices(values: Sequence[Value | None]) -> list[int]:
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, is_guarded: bool) -> None:
         self.native = _native.GraphBuilder()
         self.expected: object = None  # What PyTorch traced for the op that is being lowered.
         self.assertions: Value | None = None  # True, in a run that has passed them all.
         self.size_names: Mapping[sympy.Symbol, sympy.Symbol] = {}  # In place of PyTorch's symbols.
+        self.is_guarded = is_guarded  # Dynamo traces again where a size is 0 or 1; export does not.
         self._borrowed: list[torch.Tensor] = []
         self._inputs: set[int] = set()
         self._extended_inputs: set[int] = set()

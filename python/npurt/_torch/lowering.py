@@ -61,8 +61,8 @@ def _tagged(value: Value, expected: object) -> Value:
 class Lowering:
     """Add the inputs and constants, lower the nodes in their order, and finish."""
 
-    def __init__(self) -> None:
-        self.graph = Graph()
+    def __init__(self, is_guarded: bool = False) -> None:
+        self.graph = Graph(is_guarded)
         self.refusals: dict[Node, str] = {}
         self._values: dict[Node, Any] = {}
         # An input and an axis for each expression that is the size of one.

@@ -159,7 +159,7 @@ class Part:
         )
 
     def _build(self, frozen: Sequence[Tensor]) -> Model:
-        lowering = Lowering()
+        lowering = Lowering(is_guarded=True)
         for node in (*self.inputs, *(self.weights[index] for index in self._thawed)):
             lowering.add_input(node, node.name)
         for index, weight in zip(self._frozen(), frozen, strict=True):

@@ -38,7 +38,7 @@ def _is_repeatable(node: Node) -> bool:
 
 def _survey(graph: Graph) -> dict[Node, str]:
     """Why npurt refuses each op that it does. Only an attempt to lower them tells for certain."""
-    lowering = Lowering()
+    lowering = Lowering(is_guarded=True)
     for node in graph.nodes:
         if node.op in _GIVEN:
             lowering.add_input(node, node.name)

@@ -4,7 +4,7 @@ import itertools
 
 import torch
 
-from npurt._torch.graph import TO_END, Graph, Refusal, Size, Value, fixed_size
+from npurt._torch.graph import TO_END, Graph, Refusal, Size, Value, example_size, fixed_size
 from npurt._torch.registry import lowers
 
 lowers("alias detach")(lambda g, x: x)
@@ -41,10 +41,22 @@ def transpose(g: Graph, x: Value, first: int, second: int) -> Value:
     return x.permute([swapped.get(axis, axis) for axis in range(x.rank)])
 
 
+def _may_be_one(g: Graph, x: Value, axis: int) -> bool:
+    source: torch.Tensor = x.traced
+    return not g.is_guarded or example_size(source.shape[axis]) is None
+
+
 @lowers("squeeze squeeze.dim squeeze.dims")
 def squeeze(g: Graph, x: Value, dims: list[int] | int | None = None) -> Value:
     listed = range(x.rank) if dims is None else [dims] if isinstance(dims, int) else dims
-    return x.squeeze([dim for dim in listed if x.rank and x.fixed_sizes[dim] == 1])
+    axes = [x.axis(dim) for dim in listed if x.rank]
+    for axis in axes:
+        # Tracing keeps a dynamic axis, and all that follows has the result's rank built in.
+        if x.fixed_sizes[axis] is None and _may_be_one(g, x, axis):
+            problem = f"squeeze() would remove axis {axis}, which it kept while that was traced"
+            remedy = "name only the axes to remove, or trace with that size fixed at 1"
+            g.require(~x.measured_size(axis).equals(1), f"{problem}; {remedy}")
+    return x.squeeze([axis for axis in axes if x.fixed_sizes[axis] == 1])
 
 
 @lowers("slice.Tensor")
