@@ -3,8 +3,8 @@
 #include "apps/common/command_line.h"
 #include "apps/common/device_flags.h"
 #include "apps/common/input_shapes.h"
-#include "apps/common/open_model.h"
 #include "apps/common/output_path.h"
+#include "apps/common/verify_flags.h"
 #include "apps/inspect/dot.h"
 #include "apps/inspect/inspection.h"
 #include "base/os/atomic_file.h"
@@ -25,7 +25,10 @@ struct InspectFlags {
 bool inspect(const InspectFlags& flags) {
   if (!flags.dot_path.empty()) check_output(flags.dot_path, flags.model);
   const ModelOptions options = flags.on.options();
-  Inspection inspection{.file = open_model(flags.model, flags.verify), .verified = flags.verify.insists};
+  OpenedModel opened = flags.verify.open(flags.model);
+  Inspection inspection{.file = std::move(opened.file),
+                        .imported_from = opened.imported_from,
+                        .verified = flags.verify.insists};
   Graph& graph = inspection.file.graph;
   fix_input_shapes(graph.inputs, flags.shapes);
   inspection.weights = list_weights(graph);
@@ -51,7 +54,7 @@ int npu_inspect(int argc, char** argv) {
                       "  npu-inspect model.fb\n"
                       "  npu-inspect model.fb --plan --shape image=1,3,224,224\n"
                       "  npu-inspect model.fb --verify --graph model.dot\n");
-  command.required("model", "MODEL.fb|MODEL.onnx", flags.model, "The model to show");
+  command.required("model", "MODEL", flags.model, "A .fb file, or a model that npu-convert takes");
   command.flag("--plan", flags.plan, "Show each kernel, its bytecode, and why each conversion is there");
   flags.on.add_to(command);
   command.shapes(flags.shapes, "Plan and draw for these sizes of an input; may be repeated");

@@ -20,7 +20,7 @@
 #include "base/os/atomic_file.h"
 #include "base/os/mapped_file.h"
 #include "base/os/process.h"
-#include "importers/onnx/tensor_proto.h"
+#include "importers/tensor_proto.h"
 #include "runtime/load.h"
 #include "runtime/state/saved_state.h"
 
@@ -263,7 +263,7 @@ int npu_run(int argc, char** argv) {
       "  npu-run model.onnx --check folder_with_test_data_sets\n"
       "  npu-run model.onnx -i x.npy --compare --dump '/layer1/*' -o results\n"
       "  npu-run model.fb --shape image=8,3,224,224 --threads 2 --bench 100 --json\n");
-  command.required("model", "MODEL.fb|MODEL.onnx", flags.model, "The model to run");
+  command.required("model", "MODEL", flags.model, "A .fb file, or a model that npu-convert takes");
   command.repeated(
       "-i,--input", "[NAME=]FILE", flags.inputs,
       "An input, as .npy, TensorProto .pb, PNG or JPEG; without any, inputs are seeded and random");
@@ -287,7 +287,7 @@ int npu_run(int argc, char** argv) {
   command.real("--tolerance", flags.tolerance,
                "The relative error that --check and --compare allow (default: by dtype)");
   command.number("--seed", "N", flags.seed, "Make the random ops that have no seed of their own repeat");
-  flags.verify.add_to(command, "Refuse a model that has no checksums, as an ONNX file has none");
+  flags.verify.add_to(command, "Refuse a model that has no checksums, as only a .fb file has them");
   command.repeated("--state", "INPUT=OUTPUT", flags.ties,
                    "Carry an output over to an input, in place of the file's ties; * matches any text, and "
                    "none unties all");

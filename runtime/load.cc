@@ -5,6 +5,7 @@
 #include "backends/cpu/pack_weights.h"
 #include "base/aligned_buffer.h"
 #include "base/error.h"
+#include "base/thread_pool.h"
 #include "fusion/rewrites/rewrite.h"
 #include "graph/subgraphs.h"
 #include "runtime/file/model_file.h"
@@ -12,13 +13,15 @@
 namespace npurt {
 namespace {
 
-bool holds_model_file(std::span<const std::byte> bytes, const std::string& name) {
+bool holds_model_file(const ModelSource& source) {
+  const std::span<const std::byte> bytes = source.contents.bytes;
   if (bytes.size() < kModelFileHeaderBytes)
-    fail(ErrorCode::kInvalidModel, "'{}' is cut short: {} bytes cannot hold a model", name, bytes.size());
+    fail(ErrorCode::kInvalidModel, "'{}' is cut short: {} bytes cannot hold a model", source.name,
+         bytes.size());
   return is_model_file(bytes);
 }
 
-// Where it always throws, nothing after it is linked: neither the importer nor the rewrites.
+// Where it always throws, nothing after it is linked: neither the importers nor the rewrites.
 void require_importer([[maybe_unused]] const std::string& name) {
 #ifdef NPURT_NO_IMPORTER
   fail(
@@ -28,13 +31,8 @@ void require_importer([[maybe_unused]] const std::string& name) {
 #endif
 }
 
-Graph convert(Graph imported, bool rewrites = true) {
-  if (rewrites) imported = rewrite(std::move(imported));
-  pack_weights(imported);
-  return imported;
-}
-
-// A copy for each constant, and one block for each range of bytes, which subgraphs may see in several shapes.
+// Gives a graph and its subgraphs their own copies of the constants whose owner `is_borrowed` accepts: one
+// for each constant, and one block for each range of bytes, which subgraphs may see in several shapes.
 struct ConstantCopier {
   void copy_within(Graph& graph) {
     for (Value& value : graph.values) {
@@ -57,13 +55,76 @@ struct ConstantCopier {
     }
   }
 
-  FunctionRef<bool(const std::shared_ptr<const void>&)> is_borrowed;
+  bool (*is_borrowed)(const std::shared_ptr<const void>& owner);
   ThreadPool* pool;
   std::map<std::shared_ptr<const StoredTensor>, std::shared_ptr<const StoredTensor>> constants;
   std::map<std::pair<const std::byte*, int64_t>, StoredTensor> blocks;
 };
 
+// What every imported graph goes through. `is_borrowed` is as for ConstantCopier, or null to copy nothing.
+Graph convert_graph(Graph graph, bool rewrites, decltype(ConstantCopier::is_borrowed) is_borrowed,
+                    ThreadPool* pool = nullptr) {
+  if (rewrites) graph = rewrite(std::move(graph));
+  pack_weights(graph, pool);
+  if (is_borrowed != nullptr) ConstantCopier{is_borrowed, pool}.copy_within(graph);
+  return graph;
+}
+
+SharedBytes copy_of_contents(const ModelSource& source) {
+  const Tensor copy = Tensor::copy_of(DType::kU8, {std::ssize(source.contents.bytes)}, source.contents.bytes);
+  return {copy.bytes(), copy.owner};
+}
+
+// The deleter of a model whose weights were not verified. It keeps the file's checksums for save_model().
+struct UnverifiedModel {
+  void operator()(const Model* /*pointer*/) { *this = {}; }
+
+  std::shared_ptr<const Model> model;
+  ModelSource source;
+};
+
+std::shared_ptr<const Model> load_source(ModelSource source, const ModelOptions& options) {
+  const bool is_converted = holds_model_file(source);
+  if (is_converted && reinterpret_cast<uintptr_t>(source.contents.bytes.data()) % kAlignment != 0) {
+    if (options.log) {
+      options.log(LogLevel::kWarning,
+                  fmt::format("the model's {} bytes are copied, as they are not aligned to {}",
+                              source.contents.bytes.size(), kAlignment));
+    }
+    source.contents = copy_of_contents(source);
+  }
+  if (is_converted && source.is_file && !options.verify) {
+    // Where the reader would take a private copy, as on tmpfs, save_model() has to verify that same copy.
+    const auto file = std::make_shared<const MappedFile>(source.name, /*is_watched=*/true);
+    if (file->peek_stamp().changed_ns == 0) source = {source.name, {file->bytes(), file}};
+  }
+  const OpenOptions how{
+      .import = {.custom_ops = options.custom_ops}, .verify = options.verify, .threads = options.threads};
+  ModelFile file = open_model(source, how).file;
+  if (!is_converted || options.verify) return make_model(std::move(file), source.name, options);
+  // A file that is too small to stay mapped is free to change.
+  if (source.is_file && !file.watch) source.contents = copy_of_contents(source);
+  const std::shared_ptr<const Model> model = make_model(std::move(file), source.name, options);
+  return {model.get(), UnverifiedModel{model, std::move(source)}};
+}
+
 }  // namespace
+
+OpenedModel open_model(const ModelSource& source, const OpenOptions& options) {
+  if (holds_model_file(source)) {
+    return {source.is_file ? read_model_file(source.name, options.verify, options.threads)
+                           : read_model_file(source.contents, source.name, options.verify, options.threads)};
+  }
+  require_importer(source.name);
+  const Importer& importer = importer_for(source);
+  Graph graph = importer.import(source, options.import);
+  if (options.after_import) options.after_import(graph);
+  const bool copies = source.is_file && !options.borrows_weights;
+  return {{convert_graph(std::move(graph), options.rewrite, copies ? SharedBytes::maps_file : nullptr)},
+          importer.format};
+}
+
+bool holds_model_file(const std::string& path) { return holds_model_file(ModelSource::of_file(path)); }
 
 std::shared_ptr<const Model> make_model(ModelFile file, const std::string& name,
                                         const ModelOptions& options) {
@@ -77,45 +138,33 @@ std::shared_ptr<const Model> make_model(ModelFile file, const std::string& name,
   }
 }
 
-Graph convert_onnx(const std::string& path, const ConvertOptions& options) {
-  require_importer(path);
-  Graph graph = import_onnx(path, options.import);
-  if (options.after_import) options.after_import(graph);
-  return convert(std::move(graph), options.rewrite);
-}
-
-Graph load_onnx(const std::string& path, const ConvertOptions& options) {
-  Graph graph = convert_onnx(path, options);
-  copy_borrowed_constants(graph, [](const auto& owner) { return SharedBytes::maps_file(owner); });
-  return graph;
-}
-
-void copy_borrowed_constants(Graph& graph, FunctionRef<bool(const std::shared_ptr<const void>&)> is_borrowed,
-                             ThreadPool* pool) {
-  ConstantCopier{is_borrowed, pool}.copy_within(graph);
-}
-
-bool holds_model_file(const std::string& path) { return holds_model_file(MappedFile(path).bytes(), path); }
-
 std::shared_ptr<const Model> load_model(const std::string& path, const ModelOptions& options) {
-  if (holds_model_file(path))
-    return make_model(read_model_file(path, options.verify, options.threads), path, options);
-  return make_model({load_onnx(path, {{.custom_ops = options.custom_ops}})}, path, options);
+  return load_source(ModelSource::of_file(path), options);
 }
 
 std::shared_ptr<const Model> load_model(SharedBytes bytes, const std::string& name,
                                         const ModelOptions& options) {
-  if (!holds_model_file(bytes.bytes, name)) {
-    require_importer(name);
-    return make_model({convert(import_onnx(std::move(bytes), name, {.custom_ops = options.custom_ops}))},
-                      name, options);
+  return load_source({name, std::move(bytes)}, options);
+}
+
+std::shared_ptr<const Model> load_graph(Graph graph, const ModelOptions& options) {
+  require_importer("<graph>");
+  ThreadPool pool(options.threads);
+  const auto has_no_owner = [](const std::shared_ptr<const void>& owner) { return !owner; };
+  return std::make_shared<const Model>(
+      convert_graph(std::move(graph), /*rewrites=*/true, has_no_owner, &pool), options);
+}
+
+void save_model(const std::shared_ptr<const Model>& model, const std::string& path) {
+  model->check_file();
+  if (const auto* unverified = std::get_deleter<UnverifiedModel>(model)) {
+    try {
+      read_model_file(unverified->source.contents, unverified->source.name, /*verify_weights=*/true);
+    } catch (const Error& error) {
+      fail(error.code(), "cannot save '{}' with fresh checksums: {}", path, error.what());
+    }
   }
-  if (options.log && reinterpret_cast<uintptr_t>(bytes.bytes.data()) % kAlignment != 0) {
-    options.log(LogLevel::kWarning,
-                fmt::format("the model's {} bytes are copied, as they are not aligned to {}",
-                            bytes.bytes.size(), kAlignment));
-  }
-  return make_model(read_model_file(std::move(bytes), name, options.verify, options.threads), name, options);
+  write_model_file(model->source_graph(), path, model->ties());
 }
 
 }  // namespace npurt

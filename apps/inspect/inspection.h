@@ -29,7 +29,8 @@ struct WeightInfo {
 std::vector<WeightInfo> list_weights(const Graph& graph);
 
 struct Inspection {
-  ModelFile file;  // Its format version is 0 for an ONNX model.
+  ModelFile file;
+  std::string_view imported_from;  // As in OpenedModel.
   std::vector<WeightInfo> weights;
   bool verified = false;
   std::optional<PlanReport> plan;

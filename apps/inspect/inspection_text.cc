@@ -93,8 +93,9 @@ std::string plan_text(const PlanReport& plan) {
 
 std::string inspection_text(const Inspection& inspection) {
   const ModelFile& file = inspection.file;
-  std::string text = file.format_version == 0 ? "ONNX, converted in memory"
-                                              : fmt::format("format version {}", file.format_version);
+  std::string text = inspection.imported_from.empty()
+                         ? fmt::format("format version {}", file.format_version)
+                         : fmt::format("{}, converted in memory", inspection.imported_from);
   if (!file.producer.empty()) text += ", written by " + printable(file.producer);
   text += fmt::format(", {} nodes\n", file.graph.nodes.size());
   text += ports_text("inputs", file.graph.inputs) + ports_text("outputs", file.graph.outputs);

@@ -4,7 +4,7 @@
 
 #include "apps/run/difference.h"
 #include "base/error.h"
-#include "importers/onnx/tensor_proto.h"
+#include "importers/tensor_proto.h"
 
 namespace npurt {
 namespace {

@@ -37,7 +37,7 @@ std::string result_of(const Graph& graph, const std::string& origin) {
 std::string why_missing(const Graph& graph, const std::string& name, bool is_converted) {
   if (const auto count = std::ranges::count(graph.values, name, &Value::name); count > 1) {
     if (std::ranges::find(graph.values, name, &Value::name)->constant)
-      return fmt::format("conversion made {} weights of it; give the ONNX file", count);
+      return fmt::format("conversion made {} weights of it; give the source model", count);
     return fmt::format("{} tensors have that name, from the bodies of control ops; dump those ops' outputs",
                        count);
   }
@@ -51,9 +51,10 @@ std::string why_missing(const Graph& graph, const std::string& name, bool is_con
   if (const std::string result = result_of(graph, name); !result.empty())
     return fmt::format("that is a node, whose result is '{}'", result);
   return fmt::format("no tensor has that name{}. --dump '*' shows those that are computed",
-                     is_converted ? ", unless conversion merged it away: then give the ONNX file, or convert "
-                                    "with --no-rewrite"
-                                  : "");
+                     is_converted
+                         ? ", unless conversion merged it away: then give the source model, or convert "
+                           "with --no-rewrite"
+                         : "");
 }
 
 std::vector<ValueId> find_values(const Graph& graph, const std::vector<std::string>& names,
@@ -113,11 +114,13 @@ DumpedModel open_with_dumps(const std::string& path, const std::vector<std::stri
     model.dumps = values.size();
     add_outputs(graph, values);
   };
-  const ConvertOptions options{.import = {.kept = names},
-                               .rewrite = rewrite,
-                               .after_import = [&](Graph& graph) { add_dumps(graph, false); }};
-  model.file = open_model(path, verify, threads, options);
-  if (model.file.format_version != 0) add_dumps(model.file.graph, true);
+  const OpenOptions options{.import = {.kept = names},
+                            .rewrite = rewrite,
+                            .after_import = [&](Graph& graph) { add_dumps(graph, false); },
+                            .threads = threads};
+  OpenedModel opened = verify.open(path, options);
+  model.file = std::move(opened.file);
+  if (opened.imported_from.empty()) add_dumps(model.file.graph, true);
   return model;
 }
 

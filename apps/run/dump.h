@@ -5,7 +5,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "apps/common/open_model.h"
+#include "apps/common/verify_flags.h"
 #include "runtime/file/model_file.h"
 
 namespace npurt {
@@ -16,7 +16,7 @@ std::unordered_map<std::string, ValueId> values_by_name(const Graph& graph);
 // Appends an output for each value, so that it is neither rewritten away nor left inside a kernel.
 void add_outputs(Graph& graph, std::span<const ValueId> values);
 
-// Reads a .fb file, or converts an ONNX file in memory, with further outputs for `names`. One that no tensor
+// Opens a model with further outputs for `names`. One that no tensor
 // has is a shell pattern for computed tensors; if that matches nothing either, the error says why.
 struct DumpedModel {
   ModelFile file;

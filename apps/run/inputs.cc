@@ -13,7 +13,7 @@
 #include "base/error.h"
 #include "base/os/mapped_file.h"
 #include "formats/element.h"
-#include "importers/onnx/tensor_proto.h"
+#include "importers/tensor_proto.h"
 
 namespace npurt {
 namespace {

@@ -2,11 +2,8 @@
 
 #include <nanobind/stl/string.h>
 
-#include "backends/cpu/pack_weights.h"
 #include "backends/make_backend.h"
 #include "base/aligned_buffer.h"
-#include "base/thread_pool.h"
-#include "fusion/rewrites/rewrite.h"
 #include "python/native/arrays.h"
 #include "runtime/c_api/handles.h"
 #include "runtime/load.h"
@@ -49,9 +46,7 @@ ModelHandle load_memory(nb::handle array, const npu::Options& options) {
 void save(const ModelHandle& model, const nb::bytes& path) {
   const std::string name = path.c_str();
   const WithoutGil released;
-  const Model& loaded = *model.handle->model;
-  loaded.check_file();
-  write_model_file(loaded.source_graph(), name, loaded.ties());
+  save_model(model.handle->model, name);
 }
 
 // A number, or for an open size its name or None.
@@ -98,14 +93,7 @@ nb::list placements(const ModelHandle& model) {
 
 ModelHandle model_from_graph(Graph graph, const npu::Options& options) {
   const WithoutGil released;
-  const auto make = [&](const ModelOptions& how) {
-    graph = rewrite(std::move(graph));
-    ThreadPool pool(how.threads);
-    pack_weights(graph, &pool);
-    copy_borrowed_constants(
-        graph, [](const auto& owner) { return !owner; }, &pool);
-    return std::make_shared<const Model>(std::move(graph), how);
-  };
+  const auto make = [&](const ModelOptions& how) { return load_graph(std::move(graph), how); };
   return {make_model_handle(options.get(), make)};
 }
 

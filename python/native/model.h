@@ -14,8 +14,7 @@ struct ModelHandle {
   std::shared_ptr<npurt_model> handle;
 };
 
-// Rewrites the graph, packs its weights and plans it, as loading an ONNX file does. Call it with the GIL,
-// which it releases meanwhile. Constants without an owner are read in place until then, and not after.
+// As load_graph(). Call it with the GIL, which it releases meanwhile.
 ModelHandle model_from_graph(Graph graph, const npu::Options& options);
 
 }  // namespace npurt::python

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx_text import CACHE, DIGIT, DIGITS, loaded
@@ -22,6 +23,35 @@ TIE = {"rows": "joined"}
 def saved(tmp_path):
     npurt.load(DIGITS).save(tmp_path / "digits.fb")
     return tmp_path / "digits.fb"
+
+
+@pytest.mark.parametrize("rows", [1 << 10, 1 << 19], ids=["copied", "mapped"])
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_saving_vouches_only_for_weights_that_are_whole(tmp_path, rows, in_memory):
+    source, target = tmp_path / "source.fb", tmp_path / "target.fb"
+    graph = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["" : 17]>
+        g (int64[1] i) => (float[1] y) { y = Gather(table, i) }"""
+    )
+    table = np.ones(rows, np.float32)
+    graph.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
+    npurt.load(graph.SerializeToString()).save(source)
+    whole = source.read_bytes()
+
+    def unverified(contents):
+        source.write_bytes(contents)
+        model = npurt.load(contents if in_memory else source, verify=False)
+        source.unlink()
+        return model
+
+    damaged = unverified(whole[:-4] + np.float32(7).tobytes())
+    assert damaged.run([rows - 1]) == [7]
+    for use in (lambda: damaged.save(target), lambda: pickle.dumps(damaged)):
+        with pytest.raises(npurt.Error, match="does not match its checksum"):
+            use()
+    assert not target.exists()
+    unverified(whole).save(target)
+    assert target.read_bytes() == whole
 
 
 def test_saving_writes_what_converting_does(saved, tmp_path):

@@ -1,4 +1,4 @@
-#include "importers/onnx/tensor_proto.h"
+#include "importers/tensor_proto.h"
 
 #include <protozero/pbf_writer.hpp>
 

@@ -1,0 +1,47 @@
+// The formats that a model can be imported from. Each is a row of one table, chosen by a file's contents.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "base/shared_bytes.h"
+#include "graph/custom_op.h"
+#include "graph/graph.h"
+
+namespace npurt {
+
+// A model of any format, in a file or in memory.
+struct ModelSource {
+  static ModelSource of_file(const std::string& path) { return {path, SharedBytes::of_file(path), true}; }
+
+  std::string name;  // For messages.
+  SharedBytes contents;
+  bool is_file = false;  // The name is then its path, beside which there may be further data.
+};
+
+struct ImportOptions {
+  // By input name. They replace open sizes, and must agree with the fixed ones.
+  std::map<std::string, Shape> input_shapes;
+  // Nodes of these ops are kept as they are, even where npurt or the model defines the op.
+  std::vector<CustomOp> custom_ops;
+  // Tensors of the main graph that stay among the values even if no output needs them. Other names are
+  // ignored.
+  std::vector<std::string> kept;
+  // If not empty, it is given the path of each file of external data that was read.
+  std::function<void(const std::string&)> on_data_file;
+};
+
+struct Importer {
+  std::string_view format;  // As people write it.
+  bool (*has_signature)(std::span<const std::byte> contents);
+  // Gives core ops, whose weights may borrow from the source and its further files, and keep them alive. One
+  // Error lists everything that blocks the import.
+  Graph (*import)(const ModelSource&, const ImportOptions&);
+};
+
+// The first whose signature the source has.
+const Importer& importer_for(const ModelSource& source);
+
+}  // namespace npurt
