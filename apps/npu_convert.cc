@@ -1,17 +1,18 @@
-// npu-convert: turns an ONNX model into a .fb file.
+// npu-convert: turns a model into a .fb file.
 #include <fmt/core.h>
 
 #include "apps/commands.h"
 #include "apps/common/command_line.h"
-#include "apps/convert/conversion.h"
+#include "apps/convert/job.h"
 #include "apps/convert/progress.h"
+#include "apps/convert/report.h"
 #include "apps/image/flags.h"
 
 namespace npurt {
 namespace {
 
 struct ConvertFlags {
-  ConversionRequest request;
+  ConversionJob job;
   std::string weights = "f32";
   int group_size = -1;  // Left out.
   std::vector<std::string> custom_ops;
@@ -19,20 +20,21 @@ struct ConvertFlags {
   bool json = false;
 };
 
-ConversionReport convert_with_progress(ConversionRequest request) {
+ConversionReport convert_with_progress(ConversionJob job) {
   Progress progress;
-  request.on_stage = [&](const std::string& stage) { progress.set_stage(stage); };
-  return convert_model(request);
+  job.request.on_stage = [&](const std::string& stage) { progress.set_stage(stage); };
+  return run_job(job);
 }
 
 bool convert(const ConvertFlags& flags) {
-  ConversionRequest request = flags.request;
+  ConversionJob job = flags.job;
+  ConversionRequest& request = job.request;
   request.rewrite = !flags.no_rewrite;
   request.weights.type = weight_type_named(flags.weights);
   if (flags.group_size >= 0) request.weights.group_size = flags.group_size;
   for (const std::string& name : flags.custom_ops) request.import.custom_ops.push_back({name});
-  check_usage([&] { check_request(request); });
-  const ConversionReport report = convert_with_progress(request);
+  check_usage([&] { check_job(job); });
+  const ConversionReport report = convert_with_progress(job);
   fmt::print(stderr, "{}", report_text(report));
   if (flags.json) fmt::print("{}", report_json(report));
   return true;
@@ -42,7 +44,7 @@ bool convert(const ConvertFlags& flags) {
 
 int npu_convert(int argc, char** argv) {
   ConvertFlags flags;
-  ConversionRequest& request = flags.request;
+  ConversionRequest& request = flags.job.request;
   CommandLine command("npu-convert", "Converts an ONNX model to a .fb file, or quantises a .fb file.",
                       "  npu-convert model.onnx -o model.fb\n"
                       "  npu-convert model.onnx -o model.fb --weights int8\n"
@@ -58,9 +60,9 @@ int npu_convert(int argc, char** argv) {
                  "How many int8 or int4 weights share a scale; 0 is a whole channel");
   command.flag("--full-range", request.weights.full_range,
                "Use all 8 bits of per-channel int8 weights, which is slower without VNNI");
-  command.text("--calibrate", "DIR", request.samples,
+  command.text("--calibrate", "DIR", flags.job.samples,
                "Sample inputs, with which convolutions become int8 too");
-  add_image_flags(command, request.images);
+  add_image_flags(command, flags.job.images);
   command.shapes(request.import.input_shapes, "Fix an input's open sizes; may be repeated");
   command.repeated("--state", "INPUT=OUTPUT", request.ties,
                    "Have sessions carry an output over to an input; * matches any text");

@@ -6,7 +6,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "apps/convert/conversion.h"
+#include "apps/convert/job.h"
+#include "apps/convert/report.h"
 #include "python/native/bindings.h"
 
 namespace npurt::python {
@@ -33,11 +34,11 @@ nb::str convert(const nb::bytes& source, const nb::bytes& target, const std::str
       .import = {.input_shapes = shapes},
       .rewrite = rewrite,
       .weights = {.type = weight_type_named(weights), .group_size = group_size, .full_range = full_range},
-      .samples = samples.c_str(),
       .ties = ties};
+  const ConversionJob job{.request = request, .samples = samples.c_str()};
   return text_of([&] {
     const WithoutGil released;
-    return report_json(convert_model(request));
+    return report_json(run_job(job));
   }());
 }
 

@@ -1,0 +1,49 @@
+// Converts a model to a .fb file: opens it as a load does, then ties, calibrates, quantizes and saves it. It
+// prints nothing.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "convert/output_error.h"
+#include "convert/quantize_weights.h"
+#include "importers/importers.h"
+
+namespace npurt {
+
+// Sample inputs for a model with the given ports.
+struct SampleSource {
+  std::function<std::vector<std::string>(const std::vector<Port>&)> list;
+  std::function<std::vector<Tensor>(const std::string& name, const std::vector<Port>&)> read;
+};
+
+struct ConversionRequest {
+  std::string model;
+  std::string output;
+  ImportOptions import;
+  bool rewrite = true;
+  WeightOptions weights;
+  std::optional<SampleSource> calibration;                                       // For int8 weights.
+  std::vector<std::string> ties;                                                 // Each as INPUT=OUTPUT.
+  std::function<void(const std::string&)> on_stage = [](const std::string&) {};  // Text for people.
+};
+
+struct ConversionReport {
+  std::string path;
+  int64_t nodes = 0;
+  int64_t file_bytes = 0;
+  WeightOptions options;
+  int64_t weight_bytes = 0;
+  int64_t original_weight_bytes = 0;
+  std::vector<LayerReport> layers;
+  std::optional<ErrorReport> error;  // Where some layer was quantized.
+};
+
+// Refuses settings that do not go together, without reading any file.
+void check_request(const ConversionRequest& request);
+
+ConversionReport convert_model(const ConversionRequest& request);
+
+}  // namespace npurt
