@@ -26,7 +26,6 @@ std::string FallbackBackend::refusal(const Graph& graph, const Node& node) const
 }
 
 std::unique_ptr<Kernel> FallbackBackend::prepare(const Plan& plan, const Step& step) const {
-  if (step.kind == Step::Kind::kUpload || step.kind == Step::Kind::kDownload) return nullptr;
   if (step.on_device) return device_->prepare(plan, step);
   if (step.is_fallback) report_fallback(plan.graph.nodes[step.node], step.reason);
   return host_.prepare(plan, step);

@@ -22,7 +22,7 @@ class FallbackBackend : public Backend {
   std::optional<KernelTraits> kernel_for(const Graph& graph, const Node& node) const override;
   std::string refusal(const Graph& graph, const Node& node) const override;
 
-  // Null for a transfer, which the runtime makes. A fallback is refused, or logged once for each op.
+  // A fallback is refused, or logged once for each op.
   std::unique_ptr<Kernel> prepare(const Plan& plan, const Step& step) const override;
 
  private:

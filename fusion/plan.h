@@ -68,7 +68,7 @@ struct PlanOptions {
   bool fusion = true;
 };
 
-// `head` comes from first_segment(). Choices rest on the hints, but the plan is right for all sizes.
+// `head` comes from specialize(). Choices rest on the hints, but the plan is right for all sizes.
 Plan make_plan(Graph head, const Target& target, const Shape& hints, const PlanOptions& options);
 
 }  // namespace npurt

@@ -18,14 +18,13 @@ Model::Model(Graph graph, const ModelOptions& options, std::vector<Tie> ties,
   states_ = separate_state(graph, ties);
   inputs_.assign(graph.inputs.begin() + std::ssize(ties), graph.inputs.end());
   outputs_.assign(graph.outputs.begin() + std::ssize(ties), graph.outputs.end());
-  std::vector<int> extended;
-  for (const StatePort& state : states_)
-    extended.push_back(state.cache_axis < 0 ? -1 : static_cast<int>(extended.size()));
+  std::vector<int> cache_axes;
+  for (const StatePort& state : states_) cache_axes.push_back(state.cache_axis);
 
   custom_.bind(graph, options.custom_ops);
   auto program = std::make_unique<Program>(
       std::move(graph), make_backend(options.device, options.precision, options.strict, options.log),
-      PlanOptions{options.fusion}, std::vector<bool>(), std::move(extended));
+      PlanOptions{options.fusion}, cache_axes);
   program->plan_ahead();
   program_ = std::move(program);
 }

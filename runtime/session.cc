@@ -8,9 +8,8 @@
 #include "base/os/process.h"
 #include "base/overlap.h"
 #include "graph/ops/tensor/random.h"
-#include "runtime/execute/device_link.h"
 #include "runtime/execute/executor.h"
-#include "runtime/state/state_store.h"
+#include "runtime/state/cache_slots.h"
 
 namespace npurt {
 namespace {
@@ -59,16 +58,15 @@ void check_memory(const Model& model, std::span<const Tensor> inputs,
 struct Session::State {
   State(std::shared_ptr<const Model> loaded, int threads, int64_t cache_capacity)
       : model(std::move(loaded)),
-        bench(threads),
-        executor(std::in_place, model->program(), bench),
-        states(model->states(), cache_capacity),
+        context(threads, model->program().device()),
+        executor(std::in_place, model->program(), context, plans),
+        states(model->states(), cache_capacity, context),
         inputs(model->graph().inputs.size()),
-        outputs(model->graph().outputs.size(), &states) {
-    if (const Device* device = model->program().device())
-      bench.link = std::make_shared<DeviceLink>(*device, bench.pool);
-  }
+        outputs(model->graph().outputs.size(), context, &states) {}
 
-  std::span<Tensor> given() { return std::span(inputs).subspan(model->states().size()); }
+  std::span<Tensor> given() {
+    return std::span(inputs).subspan(model->states().size(), model->inputs().size());
+  }
 
   // The caller's tensors may be this session's own outputs, which binding overwrites.
   void take(std::span<const Tensor> tensors) {
@@ -77,6 +75,8 @@ struct Session::State {
     std::copy(tensors.begin(), tensors.end(), given().begin());
     for (Tensor& input : given()) input.owner.reset();
     states.supply(given(), inputs);
+    inputs.resize(model->graph().inputs.size() + (slots ? 1 : 0));
+    if (slots) slots->describe_first_keys(inputs.back());
   }
 
   // A node's error shows sizes that the caller never passed, so it is told where they come from.
@@ -86,7 +86,7 @@ struct Session::State {
       return work();
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kInvalidArgument) throw;
-      const std::string advice = states.advice(given());
+      const std::string advice = slots ? slots->advice() : states.advice(given());
       if (advice.empty() || std::string_view(error.what()).find("the state '") != std::string_view::npos)
         throw;
       fail(error.code(), "{}; {}", error.what(), advice);
@@ -94,10 +94,12 @@ struct Session::State {
   }
 
   std::shared_ptr<const Model> model;
-  ExecutionContext bench;
+  ExecutionContext context;
+  PlanCache plans;
   std::optional<Executor> executor;  // Never empty.
   StateStore states;
-  std::vector<Tensor> inputs;  // The states, then the given ones.
+  std::optional<CacheSlots> slots;
+  std::vector<Tensor> inputs;  // The states, the given ones, and the slots' first keys.
   OutputStore outputs;
   RunSeed seed;
 };
@@ -107,13 +109,49 @@ Session::Session(std::shared_ptr<const Model> model, int threads, int64_t cache_
 Session::~Session() = default;
 
 const Model& Session::model() const { return *state_->model; }
-ThreadPool& Session::pool() { return state_->bench.pool; }
-StateStore& Session::states() { return state_->states; }
+ThreadPool& Session::pool() { return state_->context.pool; }
 const StateStore& Session::states() const { return state_->states; }
 const Tensor& Session::output(size_t index) const {
   return state_->outputs.tensors()[model().states().size() + index];
 }
-int64_t Session::kernel_count() const { return state_->bench.kernel_count; }
+int64_t Session::kernel_count() const { return state_->context.kernel_count; }
+int64_t Session::bind_count() const { return state_->context.bind_count; }
+
+StateStore& Session::whole_states() { return const_cast<StateStore&>(std::as_const(*this).whole_states()); }
+
+const StateStore& Session::whole_states() const {
+  if (state_->slots)
+    fail(kInvalid, "the state is divided into slots; save and restore each of those instead");
+  return state_->states;
+}
+
+void Session::reset_state() { state_->slots ? state_->slots->clear() : state_->states.reset(); }
+
+void Session::rewind_state(int64_t length) {
+  state_->slots ? state_->slots->rewind_all(length) : state_->states.rewind(length);
+}
+
+void Session::set_slots(int64_t count, int64_t capacity) {
+  State& state = *state_;
+  if (count == 0) {
+    state.slots.reset();
+    state.states.reset();
+  } else {
+    const Program& program = model().program();
+    if (program.device() != nullptr || !program.backend().runs_bytecode())
+      fail(ErrorCode::kUnsupported, "only the device 'cpu' has slots");
+    state.slots.emplace(CacheSlots(state.states, count, capacity));
+  }
+  state.states.trim();
+  state.plans.clear();
+}
+
+CacheSlots& Session::slots() { return const_cast<CacheSlots&>(std::as_const(*this).slots()); }
+
+const CacheSlots& Session::slots() const {
+  if (!state_->slots) fail(kInvalid, "the session has no slots; set them first");
+  return *state_->slots;
+}
 
 void Session::keep_on_device(size_t index, bool keeps) {
   state_->outputs.keep_on(model().states().size() + index, keeps ? model().program().device() : nullptr);
@@ -130,43 +168,47 @@ bool Session::prepare(std::span<const Tensor> inputs) {
 
 void Session::run(std::span<const Tensor> inputs, std::span<const std::span<std::byte>> targets) {
   try_run(inputs, targets);
-  state_->states.commit();
+  commit();
 }
+
+void Session::commit() noexcept { state_->slots ? state_->slots->commit() : state_->states.commit(); }
 
 void Session::try_run(std::span<const Tensor> inputs, std::span<const std::span<std::byte>> targets) {
   State& state = *state_;
   state.take(inputs);
   check_memory(*state.model, state.given(), targets);
   state.outputs.begin(state.given(), targets);
-  state.bench.kernel_count = 0;
+  state.context.kernel_count = state.context.bind_count = 0;
   const Current<const RunSeed> seed(&state.seed);
   state.with_advice(
-      [&] { state.bench.pool.enter([&] { state.executor->run(state.inputs, state.outputs); }); });
+      [&] { state.context.pool.enter([&] { state.executor->run(state.inputs, state.outputs); }); });
+  if (state.slots) state.slots->check_room();
   state.model->check_file();  // It may have changed during the run.
   ++state.seed.run;
 }
 
 void Session::trim(FunctionRef<bool(std::span<const std::byte>)> is_needed) {
   State& state = *state_;
-  state.executor.emplace(state.model->program(), state.bench);
-  state.bench.arena = {};
-  state.bench.scratch = {};
-  if (state.bench.link) state.bench.link->arena() = {};
+  state.plans.clear();
+  state.executor.emplace(state.model->program(), state.context, state.plans);
+  state.context.blocks.clear();
+  state.context.arenas = {};
+  state.context.scratch = {};
   state.states.trim();
   state.outputs.trim(is_needed);
 }
 
 std::vector<KernelReport> Session::profile(std::span<const Tensor> inputs) {
-  ExecutionContext& bench = state_->bench;
-  bench.profile.emplace();
-  bench.profile_start = std::chrono::steady_clock::now();
+  ExecutionContext& context = state_->context;
+  context.profile.emplace();
+  context.profile_start = std::chrono::steady_clock::now();
   try {
     try_run(inputs);
   } catch (...) {
-    bench.profile.reset();
+    context.profile.reset();
     throw;
   }
-  return std::exchange(bench.profile, std::nullopt).value();
+  return std::exchange(context.profile, std::nullopt).value();
 }
 
 }  // namespace npurt

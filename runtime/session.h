@@ -12,6 +12,7 @@
 
 namespace npurt {
 
+class CacheSlots;
 class StateStore;
 
 class Session {
@@ -22,8 +23,18 @@ class Session {
 
   const Model& model() const;
   ThreadPool& pool();
-  StateStore& states();
   const StateStore& states() const;
+  // For calls on whole tensors, which it refuses where the caches are divided into slots.
+  StateStore& whole_states();
+  const StateStore& whole_states() const;
+  void reset_state();
+  void rewind_state(int64_t length);
+
+  // Resets the state. A `count` of 0 ends the division.
+  void set_slots(int64_t count, int64_t capacity);
+  // These refuse a session that has none.
+  CacheSlots& slots();
+  const CacheSlots& slots() const;
 
   // For the random ops that have no seed of their own; without a value, one is drawn. Until it is called the
   // seed is 0. Sessions with one seed draw the same numbers in their first runs, their second, and so on.
@@ -37,8 +48,9 @@ class Session {
   // an entry for each output: the caller's memory, which is checked to be large enough and to overlap no
   // input or other target, or a null span for the session's own.
   void run(std::span<const Tensor> inputs, std::span<const std::span<std::byte>> targets = {});
-  // As run(), but the state moves on only if states().commit() follows.
+  // As run(), but the state moves on only if commit() follows.
   void try_run(std::span<const Tensor> inputs, std::span<const std::span<std::byte>> targets = {});
+  void commit() noexcept;
 
   // Whether the session's own memory for an output is the device's, for a model on a device that has some.
   // Inputs and targets may be in that memory as they are.
@@ -56,6 +68,8 @@ class Session {
 
   // Executed by the last run.
   int64_t kernel_count() const;
+  // The steps that it had to bind.
+  int64_t bind_count() const;
 
  private:
   struct State;

@@ -58,16 +58,24 @@ class Drawing {
     return inputs;
   }
 
-  void add_plan(const Variant& variant, std::vector<Writers> slots, const std::vector<Port>& outputs) {
+  // `variables` starts with the inputs.
+  void add_plan(const Variant& variant, const LinearGraph& linear, std::vector<Writers> variables) {
     const Graph& graph = variant.plan.graph;
-    start(graph, slots);
+    variables.resize(linear.variables.size());
+    std::vector<Writers> inputs;
+    for (const int variable : variant.ports.inputs) inputs.push_back(variables[variable]);
+    start(graph, inputs);
     for (const Step& step : variant.plan.steps) add_step(variant, step);
     for (size_t index = 0; index < graph.outputs.size(); ++index) {
       const ValueId value = graph.outputs[index].value;
-      slots.push_back(writers_[value]);
-      if (!variant.tail) add_output(outputs[index], {writers_[value], buffer_type(variant, value)});
+      const SegmentPorts::Output& output = variant.ports.outputs[index];
+      if (output.variable >= 0) variables[output.variable] = writers_[value];
+      if (output.port >= 0) add_output(graph.outputs[index], {writers_[value], buffer_type(variant, value)});
     }
-    if (variant.tail) add_tail(*variant.tail, variant.rest->graph(), std::move(slots));
+    for (const SegmentPorts::Alias& alias : variant.ports.aliases)
+      variables[alias.to] = variables[alias.from];
+    for (const Instruction& instruction : std::span(linear.code).subspan(variant.ports.end))
+      add_instruction(linear, instruction, variables);
   }
 
   void add_unplanned(Graph graph, const std::vector<Writers>& inputs) {
@@ -119,7 +127,7 @@ class Drawing {
     std::vector<Operand> operands;
     for (const ValueId buffer : step.reads)
       operands.push_back({writers_[buffer], buffer_type(variant, buffer)});
-    const std::string place = variant.device_weights ? " on " + kernel.device : "";
+    const std::string place = variant.device != nullptr ? " on " + kernel.device : "";
     const std::string title = fmt::format("{}{}: {}", kernel.kernel, place, fmt::join(kernel.ops, " "));
     const int vertex = add_vertex(look_of(kernel), label_line(title) + first_lines(kernel.nodes), operands);
     for (const ValueId buffer : step.writes) {
@@ -138,18 +146,24 @@ class Drawing {
     for (const ValueId output : node.outputs) writers[output] = {vertex};
   }
 
-  void add_tail(const Tail& tail, const Graph& rest, std::vector<Writers> slots) {
-    slots.resize(tail.slot_count);
-    for (const Node& loop : tail.loops)
-      add_node(
-          loop,
-          [&](ValueId slot) {
-            return Operand{slots[slot], ""};
-          },
-          slots);
-    std::vector<Writers> inputs;
-    for (const int slot : tail.slots) inputs.push_back(slots[slot]);
-    add_unplanned(rest, inputs);
+  // One that is planned only when a run reaches it.
+  void add_instruction(const LinearGraph& linear, const Instruction& instruction,
+                       std::vector<Writers>& variables) {
+    const auto operand = [&](int variable) {
+      return Operand{variables[variable], linear.variables[variable].value->name};
+    };
+    if (instruction.kind == Instruction::Kind::kOutput) {
+      add_output(linear.graph->outputs[instruction.target], operand(instruction.inputs[0]));
+    } else if (instruction.kind == Instruction::Kind::kMove) {
+      for (size_t i = 0; i < instruction.inputs.size(); ++i) {
+        const Writers& from = variables[instruction.inputs[i]];
+        variables[instruction.outputs[i]].insert(variables[instruction.outputs[i]].end(), from.begin(),
+                                                 from.end());
+      }
+    } else {
+      add_node({instruction.node->op, instruction.node->name, instruction.inputs, instruction.outputs},
+               operand, variables);
+    }
   }
 
   std::string body_;
@@ -163,7 +177,7 @@ std::string plan_dot(const Model& model) {
   Drawing drawing;
   const std::vector<Writers> inputs = drawing.add_inputs(model.graph().inputs);
   if (const std::shared_ptr<const Variant>& variant = model.program().planned_ahead()) {
-    drawing.add_plan(*variant, inputs, model.graph().outputs);
+    drawing.add_plan(*variant, model.program().linear(), inputs);
   } else {
     drawing.add_unplanned(model.graph(), inputs);
   }

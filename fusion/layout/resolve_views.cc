@@ -72,7 +72,7 @@ class ViewResolver {
   void place(PlannedNode node) {
     if (node.role == Role::kView) {
       place_view(node);
-    } else if (is_append(node)) {
+    } else if (is_cache_update(node)) {
       access(node.inputs[0]);
       node.inputs[1] = copy(node.inputs[1], node.name, "it is appended to a cache");
     } else if (node.role == Role::kJoin) {

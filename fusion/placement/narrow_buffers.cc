@@ -5,6 +5,7 @@
 #include "fusion/internal_ops.h"
 #include "fusion/placement/half_products.h"
 #include "fusion/planning.h"
+#include "fusion/segments/cache_updates.h"
 
 namespace npurt {
 namespace {
@@ -26,6 +27,9 @@ std::vector<bool> find_free_buffers(const Planning& planning) {
     is_free.push_back(value.dtype == DType::kF32 && !value.constant);
   for (const Port& port : plan.graph.inputs) is_free[port.value] = false;
   for (const Port& port : plan.graph.outputs) is_free[port.value] = false;
+  for (const PlannedNode& node : planning.nodes) {
+    if (is_cache_update(node)) is_free[node.inputs[1]] = false;
+  }
   for (const Step& step : plan.steps) {
     if (const int factors = factors_of(planning, step); factors > 0) {
       for (const Access& mask : std::span(step.inputs).subspan(factors)) {

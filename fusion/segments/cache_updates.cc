@@ -41,7 +41,7 @@ int find_concat(const Graph& graph, const Uses& uses, ValueId input, ValueId out
 }
 
 // Joins in the stored order, and lets the old result be a view of that.
-void add_append(Graph& graph, const Node& concat, const Match& match, ShapeEnv& env) {
+void add_update(Graph& graph, const Node& concat, const Match& match, ShapeEnv& env) {
   const auto add = [&](std::string_view op, std::vector<ValueId> inputs, ValueId output,
                        Attributes attributes) {
     graph.nodes.push_back({find_op(op), concat.name, std::move(inputs), {output}, std::move(attributes)});
@@ -78,38 +78,46 @@ Shape axis_from_front(int axis, int rank) {
   return perm;
 }
 
-void mark_appends(Graph& head, std::span<const int> extended, ShapeEnv& env) {
-  if (extended.empty()) return;
+void mark_cache_updates(const LinearGraph& linear, Segment& segment, int64_t alignment, ShapeEnv& env) {
+  if (linear.cache_axes.empty()) return;
+  Graph& head = segment.graph;
+  const std::vector<int>& inputs = segment.ports.inputs;
   const Uses uses(head);
   std::unordered_map<int, Match> matches;  // By the number of the Concat node.
   std::vector<bool> is_replaced(head.nodes.size());
-  for (size_t index = 0; index < extended.size(); ++index) {
-    if (extended[index] < 0) continue;
+  for (size_t index = 0; index < head.outputs.size(); ++index) {
+    const int state = segment.ports.outputs[index].port;
+    const auto input = std::ranges::find(inputs, state);
+    if (input == inputs.end() || state >= std::ssize(linear.cache_axes) || linear.cache_axes[state] < 0)
+      continue;
     const ValueId output = head.outputs[index].value;
-    const Match match{head.inputs[extended[index]].value, output, uses.producer[output]};
+    const Dim entry_bytes =
+        product(std::span(head.dims(output)).subspan(1)) * byte_size(head.dtype(output), 1);
+    if (!exact_div(entry_bytes, alignment)) continue;
+    const Match match{head.inputs[input - inputs.begin()].value, output, uses.producer[output]};
     const int concat = find_concat(head, uses, match.input, output);
     if (concat >= 0 && matches.emplace(concat, match).second) is_replaced[match.last_node] = true;
   }
   std::vector<Node> nodes = std::exchange(head.nodes, {});
   for (int index = 0; index < std::ssize(nodes); ++index) {
     if (const auto match = matches.find(index); match != matches.end()) {
-      add_append(head, nodes[index], match->second, env);
+      add_update(head, nodes[index], match->second, env);
     } else if (!is_replaced[index]) {
       head.nodes.push_back(std::move(nodes[index]));
     }
   }
 }
 
-bool is_append(const Node& node) { return node.attributes.find(kMark) != nullptr; }
+bool is_cache_update(const Node& node) { return node.attributes.find(kMark) != nullptr; }
 
-std::vector<Append> appends_of(const Plan& plan) {
-  std::vector<Append> appends;
+std::vector<CacheUpdate> cache_updates_of(const Plan& plan) {
+  std::vector<CacheUpdate> updates;
   for (const Node& node : plan.graph.nodes) {
-    if (!is_append(node)) continue;
-    appends.push_back({port_of(plan.graph.inputs, node.inputs[0]),
+    if (!is_cache_update(node)) continue;
+    updates.push_back({port_of(plan.graph.inputs, node.inputs[0]),
                        port_of(plan.graph.outputs, node.outputs[0]), node.inputs[1]});
   }
-  return appends;
+  return updates;
 }
 
 }  // namespace npurt

@@ -1,13 +1,13 @@
-// Concats that lengthen an input in place.
+// In-place cache updates: Concats that lengthen a state where it lies.
 //
 // A cache lies in memory with its growing axis outermost, so its strides never change and what a run adds is
 // one dense block at its end. The graph reads and writes it through Transposes.
 #pragma once
 
-#include <span>
 #include <vector>
 
 #include "fusion/plan.h"
+#include "fusion/segments/segment.h"
 
 namespace npurt {
 
@@ -15,18 +15,18 @@ namespace npurt {
 Shape axis_to_front(int axis, int rank);
 Shape axis_from_front(int axis, int rank);
 
-// `extended` has, for each of the first outputs, the input that it may lengthen, or -1. Where `head`, from
-// first_segment(), makes that output by a Concat of the input and one more part, the Concat is marked.
-void mark_appends(Graph& head, std::span<const int> extended, ShapeEnv& env);
-bool is_append(const Node& node);
+// Marks each Concat that makes a cache's output of its input and one more part. On a device, entries must
+// fill whole multiples of `alignment` bytes, since the part is a buffer of its own.
+void mark_cache_updates(const LinearGraph& linear, Segment& segment, int64_t alignment, ShapeEnv& env);
+bool is_cache_update(const Node& node);
 
 // Whoever runs the plan gives the output memory that starts with the input's elements, and points the
 // buffer `part` just behind them. No step depends on how far that is.
-struct Append {
+struct CacheUpdate {
   size_t input;
   size_t output;
   ValueId part;
 };
-std::vector<Append> appends_of(const Plan& plan);
+std::vector<CacheUpdate> cache_updates_of(const Plan& plan);
 
 }  // namespace npurt

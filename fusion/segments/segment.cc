@@ -1,52 +1,119 @@
 #include "fusion/segments/segment.h"
 
 #include <algorithm>
+#include <numeric>
+#include <unordered_map>
 
 #include "formats/element.h"
 #include "fusion/internal_ops.h"
+#include "fusion/segments/cache_updates.h"
 #include "graph/infer.h"
 
 namespace npurt {
 namespace {
 
-// Copies a graph while inferring it. A node that cannot be inferred yet is copied as it is, and its
-// outputs have no sizes.
-class Specialiser {
- public:
-  explicit Specialiser(ShapeEnv& env) : env_(env) {}
+// Each earlier segment may hand on sizes of 0, 1 or more, which take a plan each. So a segment that read from
+// many, such as the boxes of 80 classes, would need a new plan in every run; only the node that joins them
+// does.
+constexpr size_t kMaxOrigins = 4;
 
-  void run(const Graph& source, std::span<const InputPattern> patterns) {
-    std::vector<ValueId> inputs;
-    for (size_t i = 0; i < patterns.size(); ++i) {
-      const InputPattern& pattern = patterns[i];
-      Port& port = graph.inputs.emplace_back(source.inputs[i]);
-      port.value = add({port.name, nullptr, pattern.dtype, pattern.dims, pattern.contents});
-      inputs.push_back(pattern.constant ? add_constant(port.name, pattern.constant) : port.value);
+void drop_shape_arithmetic(Graph& graph) {
+  for (Node& node : graph.nodes) {
+    const std::optional<Dims>& contents = graph.values[node.outputs[0]].contents;
+    if (node.outputs.size() == 1 && contents)
+      node = {&kContentsOp, node.name, {}, node.outputs, {}, Parameters(Contents{*contents})};
+  }
+  remove_dead_code(graph);
+}
+
+// Copies instructions into a graph while inferring them.
+class Specializer {
+ public:
+  Specializer(const LinearGraph& linear, const SegmentRequest& request, ShapeEnv& env)
+      : linear_(linear), request_(request), env_(env), position_(request.start) {}
+
+  Segment run() {
+    while (position_ < linear_.end() && step(linear_.code[position_])) {
+      if (position_ == linear_.repeat_from) break;
     }
-    const std::vector<ValueId> outputs = copy(source, inputs);
-    graph.outputs = source.outputs;
-    for (size_t i = 0; i < outputs.size(); ++i) graph.outputs[i].value = outputs[i];
+    ports_.end = position_;
+    for (const int variable : defined_) hand_on(variable);
+    order_outputs();
+    drop_shape_arithmetic(graph_);
+    return std::move(segment_);
   }
 
   // A condition on the sizes that does not hold is the cause of whatever goes wrong after it.
   void report_broken_expectation() const {
     const auto is_false = [&](const Dim& element) { return element.evaluate(env_.hints()) == 0; };
-    for (const Node& node : graph.nodes) {
+    for (const Node& node : graph_.nodes) {
       if (node.op->kind != OpKind::kCheck) continue;
-      const std::optional<Dims>& condition = graph.values[node.inputs[1]].contents;
+      const std::optional<Dims>& condition = graph_.values[node.inputs[1]].contents;
       if (condition && std::ranges::any_of(*condition, is_false))
         fail(ErrorCode::kInvalidArgument, "{}: {}", node_label(node), node.attributes.text("message"));
     }
   }
 
-  Graph graph;
-  // Nodes whose inputs all have sizes but whose outputs have none, each with the input that it lacks.
-  std::vector<std::pair<int, ValueId>> blocked;
-
  private:
+  // A variable inside this segment.
+  struct Local {
+    ValueId value = kNoValue;  // None yet for an alias that nothing here has read.
+    int alias_of = kNoValue;   // A variable from before the segment.
+    int output = -1;           // The first output of the graph that holds it.
+  };
+
+  // Returns whether it took the instruction.
+  bool step(const Instruction& instruction) {
+    switch (instruction.kind) {
+      case Instruction::Kind::kNode:
+        return has_room_for(instruction) && place_node(instruction);
+      case Instruction::Kind::kBranch:
+        return has_room_for(instruction) && take_branch(instruction);
+      case Instruction::Kind::kMove:
+        move(instruction);
+        return true;
+      case Instruction::Kind::kOutput:
+        add_output(instruction.inputs[0], instruction.target);
+        ++position_;
+        return true;
+      default:
+        return cut(instruction, "depends on run-time values");
+    }
+  }
+
+  bool is_first() const { return position_ == request_.start; }
+
+  bool cut(const Instruction& before, std::string_view why) {
+    ports_.reason = fmt::format("{} {}", node_label(*before.node), why);
+    return false;
+  }
+
+  bool wait_for(const Instruction& instruction, int variable) {
+    if (is_first()) segment_.needed = variable;
+    return cut(instruction, "depends on run-time values");
+  }
+
+  bool has_room_for(const Instruction& instruction) {
+    for (const int input : instruction.inputs) {
+      const int earlier = input == kNoValue ? kNoValue : outer_variable(input);
+      const int origin = earlier == kNoValue ? -1 : request_.origin(earlier);
+      if (origin >= 0 && origins_.size() <= kMaxOrigins && std::ranges::count(origins_, origin) == 0)
+        origins_.push_back(origin);
+    }
+    return is_first() || (!request_.is_one_node && origins_.size() <= kMaxOrigins) ||
+           cut(instruction, "follows sizes that depend on run-time values");
+  }
+
+  // The variable from before the segment that this one stands for, if any.
+  int outer_variable(int variable) const {
+    const auto found = locals_.find(variable);
+    if (found != locals_.end()) return found->second.alias_of;
+    return linear_.variables[variable].value->constant ? kNoValue : variable;
+  }
+
   ValueId add(Value value) {
-    graph.values.push_back(std::move(value));
-    return static_cast<ValueId>(graph.values.size()) - 1;
+    graph_.values.push_back(std::move(value));
+    return static_cast<ValueId>(graph_.values.size()) - 1;
   }
 
   ValueId add_constant(const std::string& name, std::shared_ptr<const StoredTensor> stored) {
@@ -55,68 +122,139 @@ class Specialiser {
     return add(std::move(value));
   }
 
-  std::vector<ValueId> copy(const Graph& source, const std::vector<ValueId>& inputs) {
-    std::vector<ValueId> copied(source.values.size(), kNoValue);
-    for (size_t i = 0; i < inputs.size(); ++i) copied[source.inputs[i].value] = inputs[i];
-    const auto lookup = [&](ValueId value) {
-      if (value != kNoValue && copied[value] == kNoValue) {
-        copied[value] = add_constant(source.values[value].name, source.values[value].constant);
-      }
-      return value == kNoValue ? kNoValue : copied[value];
-    };
-    for (const Node& original : source.nodes) {
-      Node node = original;
-      std::transform(node.inputs.begin(), node.inputs.end(), node.inputs.begin(), lookup);
-      for (ValueId& output : node.outputs) output = add({source.values[output].name});
-      const std::vector<ValueId> outputs = place(std::move(node));
-      for (size_t i = 0; i < outputs.size(); ++i) copied[original.outputs[i]] = outputs[i];
-    }
-    std::vector<ValueId> outputs;
-    for (const Port& port : source.outputs) outputs.push_back(lookup(port.value));
-    return outputs;
+  ValueId transposed(ValueId from, Shape order) {
+    const ValueId to = add({graph_.values[from].name});
+    infer_node(
+        graph_,
+        graph_.nodes.emplace_back(Node{find_op("Transpose"), "", {from}, {to}, {{"perm", std::move(order)}}}),
+        env_);
+    return to;
   }
 
-  std::vector<ValueId> place(Node node) {
-    const auto index = static_cast<int>(graph.nodes.size());
-    const bool is_if = node.op->kind == OpKind::kIf;
-    if (is_if && graph.values[node.inputs[0]].contents) return inline_branch(node);
+  ValueId add_input(int variable) {
+    const InputPattern& pattern = request_.pattern(variable);
+    const std::string& name = linear_.variables[variable].value->name;
+    const ValueId input = add({name, nullptr, pattern.dtype, pattern.dims, pattern.contents});
+    graph_.inputs.push_back({name, input, pattern.dtype});
+    ports_.inputs.push_back(variable);
+    const ValueId stored = pattern.constant ? add_constant(name, pattern.constant) : input;
+    const int axis = linear_.variables[variable].cache_axis;
+    return axis < 0 ? stored
+                    : transposed(stored, axis_from_front(axis, static_cast<int>(pattern.dims.size())));
+  }
 
-    const auto has_sizes = [&](ValueId input) { return input == kNoValue || graph.values[input].dims; };
-    if (!std::all_of(node.inputs.begin(), node.inputs.end(), has_sizes)) {
-      return graph.nodes.emplace_back(std::move(node)).outputs;
-    }
-    if (node.op->is_control()) {
-      infer_node(graph, node, env_);  // Only to check the operands.
-      block(index, node, is_if ? node.inputs[0] : kNoValue);
-    } else if (const Inference inference = infer_node(graph, node, env_); !inference.complete) {
+  ValueId value_of(int variable) {
+    if (variable == kNoValue) return kNoValue;
+    const int outer = outer_variable(variable);
+    Local& local = locals_[variable];
+    local.alias_of = outer;
+    if (local.value != kNoValue) return local.value;
+    if (outer != kNoValue) return local.value = outer == variable ? add_input(variable) : value_of(outer);
+    const Value& source = *linear_.variables[variable].value;
+    return local.value = add_constant(source.name, source.constant);
+  }
+
+  void define(int variable, Local local) {
+    locals_[variable] = local;
+    defined_.push_back(variable);
+  }
+
+  bool place_node(const Instruction& instruction) {
+    Node node = *instruction.node;
+    std::ranges::transform(instruction.inputs, node.inputs.begin(),
+                           [&](int input) { return value_of(input); });
+    std::ranges::transform(instruction.outputs, node.outputs.begin(),
+                           [&](int output) { return add({linear_.variables[output].value->name}); });
+    if (const Inference inference = infer_node(graph_, node, env_); !inference.complete) {
       if (inference.needed == kNoValue) fail(ErrorCode::kInternal, "{} has no sizes", node_label(node));
-      block(index, node, inference.needed);
+      return wait_for(
+          instruction,
+          instruction.inputs[std::ranges::find(node.inputs, inference.needed) - node.inputs.begin()]);
+    }
+    if (is_first()) {
+      segment_.first_node_fixes_sizes =
+          std::ranges::any_of(env_.equalities(), [](const auto& pair) { return pair.second.is_constant(); });
+    }
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      settle(graph_.values[node.outputs[i]]);
+      define(instruction.outputs[i], {node.outputs[i]});
+    }
+    if (node.outputs.size() > 1 || !fold(graph_.values[node.outputs[0]]))
+      graph_.nodes.push_back(std::move(node));
+    ++position_;
+    return true;
+  }
+
+  bool take_branch(const Instruction& branch) {
+    const ValueId id = value_of(branch.inputs[0]);
+    const Value& condition = graph_.values[id];
+    if (condition.dtype != DType::kBool || !env_.equal(product(*condition.dims), 1)) {
+      fail(kInvalid, "{}: the condition is {} {}, not one bool", node_label(*branch.node),
+           dtype_name(condition.dtype), env_.text(*condition.dims));
+    }
+    if (!condition.contents) return wait_for(branch, branch.inputs[0]);
+    position_ = env_.equal((*condition.contents)[0], 0) ? branch.target : position_ + 1;
+    return true;
+  }
+
+  void move(const Instruction& instruction) {
+    for (size_t i = 0; i < instruction.inputs.size(); ++i) {
+      const int outer = outer_variable(instruction.inputs[i]);
+      define(instruction.outputs[i], {outer == kNoValue ? value_of(instruction.inputs[i]) : kNoValue, outer});
+    }
+    position_ = instruction.target;
+  }
+
+  void add_port(Port port, int cache_axis, SegmentPorts::Output output) {
+    if (cache_axis >= 0) {
+      const auto rank = static_cast<int>(graph_.dims(port.value).size());
+      if (cache_axis >= rank)
+        fail(kInvalid, "the output '{}' lacks the axis that its state grows along", port.name);
+      port.value = transposed(port.value, axis_to_front(cache_axis, rank));
+    }
+    output.has_contents = graph_.values[port.value].contents.has_value();
+    graph_.outputs.push_back(std::move(port));
+    ports_.outputs.push_back(output);
+  }
+
+  void add_output(int variable, int number) {
+    Port port = linear_.graph->outputs[number];
+    port.value = value_of(variable);
+    if (graph_.dtype(port.value) != port.dtype) {
+      fail(ErrorCode::kInvalidModel, "the output '{}' is declared as {}, but it is {}", port.name,
+           dtype_name(port.dtype), dtype_name(graph_.dtype(port.value)));
+    }
+    if (int& first = locals_[variable].output; first < 0) first = static_cast<int>(graph_.outputs.size());
+    add_port(std::move(port), number < std::ssize(linear_.cache_axes) ? linear_.cache_axes[number] : -1,
+             {.port = number});
+  }
+
+  void hand_on(int variable) {
+    const Variable& own = linear_.variables[variable];
+    if (own.last_use < position_) return;
+    const Local local = locals_[variable];
+    if (local.output >= 0) {
+      ports_.outputs[local.output].variable = variable;
+    } else if (local.alias_of != kNoValue && linear_.variables[local.alias_of].cache_axis == own.cache_axis) {
+      ports_.aliases.push_back({local.alias_of, variable});
     } else {
-      for (const ValueId output : node.outputs) settle(graph.values[output]);
-      if (node.outputs.size() == 1 && fold(graph.values[node.outputs[0]])) return node.outputs;
-    }
-    return graph.nodes.emplace_back(std::move(node)).outputs;
-  }
-
-  void block(int index, const Node& node, ValueId needed) {
-    blocked.emplace_back(index, needed);
-    for (const ValueId output : node.outputs) {
-      graph.values[output].dims.reset();
-      graph.values[output].contents.reset();
+      const ValueId value = value_of(variable);
+      add_port({graph_.values[value].name, value, graph_.dtype(value)}, own.cache_axis,
+               {.variable = variable});
     }
   }
 
-  std::vector<ValueId> inline_branch(const Node& node) {
-    const Dims condition = *graph.values[node.inputs[0]].contents;
-    if (condition.size() != 1) {
-      fail(ErrorCode::kInvalidArgument, "{}: the condition has {} elements, not 1", node_label(node),
-           condition.size());
+  // As the model lists them, so that the first of its outputs with a problem is the one that is reported.
+  void order_outputs() {
+    std::vector<size_t> order(graph_.outputs.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {}, [&](size_t index) { return ports_.outputs[index].port; });
+    const std::vector<Port> ports = graph_.outputs;
+    const std::vector<SegmentPorts::Output> outputs = ports_.outputs;
+    for (size_t place = 0; place < order.size(); ++place) {
+      graph_.outputs[place] = ports[order[place]];
+      ports_.outputs[place] = outputs[order[place]];
     }
-    const Graph& branch = node.attributes.graph(env_.equal(condition[0], 0) ? "else_branch" : "then_branch");
-    if (branch.inputs.size() + 1 != node.inputs.size() || branch.outputs.size() != node.outputs.size()) {
-      fail(ErrorCode::kInvalidModel, "{}: a branch does not match the node's operands", node_label(node));
-    }
-    return copy(branch, {node.inputs.begin() + 1, node.inputs.end()});
   }
 
   // Later passes tell broadcasting and emptiness from constant sizes alone.
@@ -140,161 +278,28 @@ class Specialiser {
     return shape.has_value();
   }
 
+  const LinearGraph& linear_;
+  const SegmentRequest& request_;
   ShapeEnv& env_;
-};
-
-bool is_shape_arithmetic(const Graph& graph, const Node& node) {
-  return node.outputs.size() == 1 && graph.values[node.outputs[0]].contents;
-}
-
-void drop_shape_arithmetic(Graph& graph) {
-  for (Node& node : graph.nodes) {
-    if (is_shape_arithmetic(graph, node)) {
-      node = {&kContentsOp, node.name, {},
-              node.outputs, {},        Parameters(Contents{*graph.values[node.outputs[0]].contents})};
-    }
-  }
-  remove_dead_code(graph);
-}
-
-// Marks the nodes that `wanted` values come from, without going past those that `stop` accepts.
-template <typename Stop>
-std::vector<bool> ancestors(const Graph& graph, std::vector<bool>& wanted, const Stop& stop) {
-  std::vector<bool> marked(graph.nodes.size());
-  for (auto index = std::ssize(graph.nodes) - 1; index >= 0; --index) {
-    const Node& node = graph.nodes[index];
-    if (stop(index) ||
-        std::none_of(node.outputs.begin(), node.outputs.end(), [&](ValueId v) { return wanted[v]; })) {
-      continue;
-    }
-    marked[index] = true;
-    for (const ValueId input : node.inputs) {
-      if (input != kNoValue) wanted[input] = true;
-    }
-  }
-  return marked;
-}
-
-// Splits a graph so that the head computes only what the blocked nodes wait for. All else goes to the
-// tail, where it can still be fused with what follows.
-class Cutter {
- public:
-  Cutter(const Graph& graph, const std::vector<std::pair<int, ValueId>>& blocked)
-      : graph_(graph),
-        slots_(graph.values.size(), -1),
-        steers_(graph.values.size()),
-        is_loop_(graph.nodes.size()) {
-    segment_.head = graph;
-    segment_.head.outputs.clear();
-    tail_.reason = node_label(graph.nodes[blocked[0].first]) + " depends on run-time values";
-    for (const Port& port : graph.inputs) slots_[port.value] = tail_.slot_count++;
-    for (const auto& [index, needed] : blocked) wait_for(index, needed);
-  }
-
-  Segment run() && {
-    std::vector<bool> in_head(graph_.values.size());
-    for (const Port& port : segment_.head.outputs) in_head[port.value] = true;
-    const std::vector<bool> head_nodes = ancestors(
-        graph_, in_head, [&](int64_t index) { return is_shape_arithmetic(graph_, graph_.nodes[index]); });
-    std::vector<bool> in_tail(graph_.values.size());
-    for (const Port& port : graph_.outputs) in_tail[port.value] = true;
-    const std::vector<bool> tail_nodes =
-        ancestors(graph_, in_tail, [&](int64_t index) { return head_nodes[index] || is_loop_[index]; });
-
-    tail_.graph = {graph_.values, {}, {}, graph_.outputs};
-    for (size_t index = 0; index < graph_.nodes.size(); ++index) {
-      if (tail_nodes[index]) tail_.graph.nodes.push_back(graph_.nodes[index]);
-      for (const ValueId output : graph_.nodes[index].outputs) {
-        if (head_nodes[index] && in_tail[output]) export_from_head(output);
-      }
-    }
-    const std::vector<bool> computed = number_loops();
-    for (ValueId value = 0; value < std::ssize(in_tail); ++value) {
-      if (in_tail[value] && slots_[value] >= 0 && !graph_.values[value].constant && !computed[value])
-        add_tail_input(value);
-    }
-    remove_dead_code(tail_.graph);
-    drop_shape_arithmetic(segment_.head);
-    segment_.tail = std::move(tail_);
-    return std::move(segment_);
-  }
-
- private:
-  void wait_for(int index, ValueId needed) {
-    const Node& node = graph_.nodes[index];
-    is_loop_[index] = needed == kNoValue;
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const ValueId input = node.inputs[i];
-      if (input == kNoValue) continue;
-      // A rule reveals one need at a time, so its other small integer parameters come along at once.
-      const Value& value = graph_.values[input];
-      const Dim count = product(*value.dims);
-      const bool parameter = i > 0 && !node.op->is_control() && value.dtype == DType::kI64 &&
-                             !value.constant && !value.contents && count.is_constant() &&
-                             count.constant() <= kMaxContents;
-      if (input == needed || parameter) steers_[input] = true;
-      if (steers_[input] || is_loop_[index]) export_from_head(input);
-    }
-  }
-
-  void export_from_head(ValueId value) {
-    if (slots_[value] >= 0) return;
-    slots_[value] = tail_.slot_count++;
-    segment_.head.outputs.push_back({graph_.values[value].name, value, graph_.dtype(value), std::nullopt});
-  }
-
-  // Returns the values that the tail computes for itself.
-  std::vector<bool> number_loops() {
-    for (size_t index = 0; index < graph_.nodes.size(); ++index) {
-      if (!is_loop_[index]) continue;
-      Node& loop = tail_.loops.emplace_back(graph_.nodes[index]);
-      for (ValueId& input : loop.inputs) {
-        if (input == kNoValue) fail(ErrorCode::kInvalidModel, "{} lacks an input", node_label(loop));
-        input = slots_[input];
-      }
-      for (ValueId& output : loop.outputs) output = slots_[output] = tail_.slot_count++;
-    }
-    std::vector<bool> computed(graph_.values.size());
-    for (const Node& node : tail_.graph.nodes) {
-      for (const ValueId output : node.outputs) computed[output] = true;
-    }
-    return computed;
-  }
-
-  void add_tail_input(ValueId id) {
-    const Value& value = graph_.values[id];
-    Port port{value.name, id, value.dtype, std::nullopt};
-    if (value.dims) {
-      port.dims.emplace();
-      for (const Dim& dim : *value.dims)
-        port.dims->push_back({dim.is_constant() ? dim.constant() : -1, dim.text()});
-    }
-    tail_.graph.inputs.push_back(std::move(port));
-    tail_.slots.push_back(slots_[id]);
-    tail_.steers.push_back(steers_[id] || value.contents);
-  }
-
-  const Graph& graph_;
-  std::vector<int> slots_;
-  std::vector<bool> steers_;
-  std::vector<bool> is_loop_;
+  int position_;
   Segment segment_;
-  Tail tail_;
+  Graph& graph_ = segment_.graph;
+  SegmentPorts& ports_ = segment_.ports;
+  std::unordered_map<int, Local> locals_;
+  std::vector<int> defined_;
+  std::vector<int> origins_;
 };
 
 }  // namespace
 
-Segment first_segment(const Graph& graph, std::span<const InputPattern> inputs, ShapeEnv& env) {
-  Specialiser specialiser(env);
+Segment specialize(const LinearGraph& linear, const SegmentRequest& request, ShapeEnv& env) {
+  Specializer specializer(linear, request, env);
   try {
-    specialiser.run(graph, inputs);
+    return specializer.run();
   } catch (const Error& error) {
-    if (error.code() == ErrorCode::kInvalidArgument) specialiser.report_broken_expectation();
+    if (error.code() == ErrorCode::kInvalidArgument) specializer.report_broken_expectation();
     throw;
   }
-  if (!specialiser.blocked.empty()) return Cutter(specialiser.graph, specialiser.blocked).run();
-  drop_shape_arithmetic(specialiser.graph);
-  return {std::move(specialiser.graph), std::nullopt};
 }
 
 }  // namespace npurt

@@ -82,9 +82,7 @@ ValueId element_at(Composer& graph, PackedSequence sequence, ValueId position) {
   const ValueId at = graph.reshape_to(position, {});
   const ValueId sizes = graph.add("Gather", {sequence.sizes, at});
   const ValueId starts = starts_of(graph, graph.reduce("ReduceProd", sequence.sizes, {1}, false));
-  const ValueId places =
-      graph.add("Add", {graph.iota(product_of(graph, sizes)), graph.add("Gather", {starts, at})});
-  return graph.reshape(graph.add("Gather", {sequence.data, places}), sizes);
+  return graph.add("DynamicSlice", {sequence.data, graph.add("Gather", {starts, at}), sizes});
 }
 
 PackedSequence split(Composer& graph, ValueId x, int64_t axis, ValueId lengths, bool keeps_axis) {

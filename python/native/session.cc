@@ -74,12 +74,13 @@ class SessionHandle {
   }
 
   nb::bytes save_state() const {
-    size_t size = 0;
-    npu::check(npurt_session_save_state(get(), nullptr, 0, &size));
-    nb::bytes saved(static_cast<const void*>(nullptr), size);
-    void* data = const_cast<void*>(saved.data());
-    check_without_gil([&] { return npurt_session_save_state(get(), data, size, &size); });
-    return saved;
+    return saved_by(
+        [&](void* data, size_t* size) { return npurt_session_save_state(get(), data, *size, size); });
+  }
+
+  nb::bytes save_slot(size_t slot) const {
+    return saved_by(
+        [&](void* data, size_t* size) { return npurt_session_save_slot(get(), slot, data, *size, size); });
   }
 
   void restore_state(const nb::bytes& saved) {
@@ -87,7 +88,28 @@ class SessionHandle {
     check_without_gil([&] { return npurt_session_restore_state(get(), bytes.data(), bytes.size()); });
   }
 
+  void restore_slot(size_t slot, const nb::bytes& saved) {
+    const std::string_view bytes(saved.c_str(), saved.size());
+    check_without_gil([&] { return npurt_session_restore_slot(get(), slot, bytes.data(), bytes.size()); });
+  }
+
+  int64_t slot_length(size_t slot) const {
+    int64_t length = 0;
+    npu::check(npurt_session_get_slot_length(get(), slot, &length));
+    return length;
+  }
+
  private:
+  // `save` takes room of `*size` bytes, or null to tell the size.
+  static nb::bytes saved_by(FunctionRef<npurt_status*(void* data, size_t* size)> save) {
+    size_t size = 0;
+    npu::check(save(nullptr, &size));
+    nb::bytes saved(static_cast<const void*>(nullptr), size);
+    void* data = const_cast<void*>(saved.data());
+    check_without_gil([&] { return save(data, &size); });
+    return saved;
+  }
+
   struct Input {
     nb::handle object;
     BorrowedArray array;
@@ -204,7 +226,18 @@ void bind_session(nb::module_& module) {
              npu::check(npurt_session_rewind_state(session.get(), length));
            })
       .def("save_state", &SessionHandle::save_state)
-      .def("restore_state", &SessionHandle::restore_state);
+      .def("restore_state", &SessionHandle::restore_state)
+      .def("set_slots",
+           [](SessionHandle& session, size_t count, int64_t capacity) {
+             npu::check(npurt_session_set_slots(session.get(), count, capacity));
+           })
+      .def("slot_length", &SessionHandle::slot_length)
+      .def("rewind_slot",
+           [](SessionHandle& session, size_t slot, int64_t length) {
+             npu::check(npurt_session_rewind_slot(session.get(), slot, length));
+           })
+      .def("save_slot", &SessionHandle::save_slot)
+      .def("restore_slot", &SessionHandle::restore_slot);
 }
 
 }  // namespace npurt::python

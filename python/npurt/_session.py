@@ -89,6 +89,30 @@ class Session:
         with self._turn:
             self._native.restore_state(bytes(saved))
 
+    def set_slots(self, count: int, capacity: int) -> None:
+        """Gives each cache `count` empty slots of `capacity` entries; a count of 0 ends that."""
+        with self._turn:
+            self._native.set_slots(_not_negative(count, "count"), capacity)
+
+    def slot_length(self, slot: int) -> int:
+        with self._turn:
+            return self._native.slot_length(_not_negative(slot, "slot"))
+
+    def rewind_slot(self, slot: int, length: int) -> None:
+        """Keeps the slot's first `length` entries. With 0, its sequence leaves."""
+        with self._turn:
+            self._native.rewind_slot(_not_negative(slot, "slot"), length)
+
+    def save_slot(self, slot: int) -> bytes:
+        """The bytes that `save_state` would give for that sequence alone."""
+        with self._turn:
+            return self._native.save_slot(_not_negative(slot, "slot"))
+
+    def restore_slot(self, slot: int, saved: bytes | bytearray | memoryview) -> None:
+        """Takes those of `save_slot`, or of `save_state` in a session with a batch of 1."""
+        with self._turn:
+            self._native.restore_slot(_not_negative(slot, "slot"), bytes(saved))
+
     def __reduce__(self) -> NoReturn:
         # copy.copy comes here too. Its result would share the state.
         raise TypeError(
@@ -100,3 +124,9 @@ class Session:
         if name not in self._state_names:
             raise Error(f"there is no state {name!r}; the model's states are {self._state_names}")
         return self._state_names.index(name)
+
+
+def _not_negative(number: int, name: str) -> int:
+    if number < 0:
+        raise Error(f"the {name} is {number}, but it cannot be negative")
+    return number

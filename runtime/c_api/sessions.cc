@@ -12,8 +12,8 @@
 #include "runtime/c_api/staging.h"
 #include "runtime/plans/program.h"
 #include "runtime/session.h"
+#include "runtime/state/cache_slots.h"
 #include "runtime/state/saved_state.h"
-#include "runtime/state/state_store.h"
 
 using namespace npurt;
 
@@ -118,7 +118,7 @@ struct npurt_session {
       on_output(index, [&] { outputs_[index].deliver(session_.output(index), session_.pool(), is_input); });
     }
     stop_.poll();
-    session_.states().commit();
+    session_.commit();
     has_results_ = true;
   }
 
@@ -132,7 +132,7 @@ struct npurt_session {
       stage.prepare(plain);
       stage.fill(plain, session_.pool());
     });
-    StateStore& states = session_.states();
+    StateStore& states = session_.whole_states();
     states.discard();
     states.stage(index, &plain);
     states.commit();
@@ -140,15 +140,16 @@ struct npurt_session {
 
   npurt_tensor state(size_t index) const {
     check_index(index, state_strides_.size(), "state");
-    const StateStore& states = session_.states();
+    const StateStore& states = session_.whole_states();
     npurt_tensor tensor = NPURT_TENSOR_INIT;
     tensor.dtype = static_cast<int32_t>(states.ports()[index].port.dtype);
     tensor.rank = NPURT_ANY_RANK;
     if (!states.has_value(index)) return tensor;
     tensor.rank = static_cast<int32_t>(states.sizes(index).size());
     tensor.sizes = states.sizes(index).data();
-    tensor.data = states.memory(index).data();
-    tensor.byte_size = states.memory(index).size();
+    const std::span<std::byte> memory = states.memory(index);
+    tensor.data = memory.data();
+    tensor.byte_size = memory.size();
     if (states.ports()[index].cache_axis > 0) {
       states.strides(index, state_strides_[index]);
       tensor.strides = state_strides_[index].data();
@@ -254,6 +255,34 @@ npurt_status* entered(const npurt_session* session, FunctionRef<void()> body,
   });
 }
 
+// No session has so many that the number could not be signed.
+int64_t slot_number(size_t slot) { return static_cast<int64_t>(std::min<size_t>(slot, INT64_MAX)); }
+
+npurt_status* save(const npurt_session* session, std::optional<int64_t> slot, void* data, size_t capacity,
+                   size_t* byte_size) {
+  return entered(
+      session,
+      [&] {
+        non_null(byte_size, "byte_size");
+        const size_t bytes = saved_state_bytes(session->inner(), slot);
+        if (data != nullptr) {
+          if (capacity < bytes)
+            fail(kInvalid, "the state takes {} bytes, but `capacity` is {}", bytes, capacity);
+          save_state(session->inner(), {static_cast<std::byte*>(data), bytes}, slot);
+        }
+        *byte_size = bytes;
+      },
+      /*only_reads=*/true);
+}
+
+npurt_status* restore(npurt_session* session, std::optional<int64_t> slot, const void* data,
+                      size_t byte_size) {
+  return entered(session, [&] {
+    const Current current(&session->budget());
+    restore_state(session->inner(), {static_cast<const std::byte*>(non_null(data, "data")), byte_size}, slot);
+  });
+}
+
 }  // namespace
 
 npurt_status* npurt_session_create(const npurt_model* model, const npurt_options* options,
@@ -337,34 +366,45 @@ npurt_status* npurt_session_set_state(npurt_session* session, size_t index, cons
 }
 
 npurt_status* npurt_session_reset_state(npurt_session* session) {
-  return entered(session, [&] { session->inner().states().reset(); });
+  return entered(session, [&] { session->inner().reset_state(); });
 }
 
 npurt_status* npurt_session_rewind_state(npurt_session* session, int64_t length) {
-  return entered(session, [&] { session->inner().states().rewind(length); });
+  return entered(session, [&] { session->inner().rewind_state(length); });
 }
 
 npurt_status* npurt_session_save_state(const npurt_session* session, void* data, size_t capacity,
                                        size_t* byte_size) {
-  return entered(
-      session,
-      [&] {
-        non_null(byte_size, "byte_size");
-        const size_t bytes = saved_state_bytes(session->inner());
-        if (data != nullptr) {
-          if (capacity < bytes)
-            fail(ErrorCode::kInvalidArgument, "the state takes {} bytes, but `capacity` is {}", bytes,
-                 capacity);
-          save_state(session->inner(), {static_cast<std::byte*>(data), bytes});
-        }
-        *byte_size = bytes;
-      },
-      /*only_reads=*/true);
+  return save(session, std::nullopt, data, capacity, byte_size);
 }
 
 npurt_status* npurt_session_restore_state(npurt_session* session, const void* data, size_t byte_size) {
+  return restore(session, std::nullopt, data, byte_size);
+}
+
+npurt_status* npurt_session_set_slots(npurt_session* session, size_t count, int64_t capacity) {
   return entered(session, [&] {
     const Current current(&session->budget());
-    restore_state(session->inner(), {static_cast<const std::byte*>(non_null(data, "data")), byte_size});
+    session->inner().set_slots(slot_number(count), capacity);
   });
+}
+
+npurt_status* npurt_session_get_slot_length(const npurt_session* session, size_t slot, int64_t* length) {
+  return entered(
+      session, [&] { *non_null(length, "length") = session->inner().slots().length(slot_number(slot)); },
+      /*only_reads=*/true);
+}
+
+npurt_status* npurt_session_rewind_slot(npurt_session* session, size_t slot, int64_t length) {
+  return entered(session, [&] { session->inner().slots().rewind(slot_number(slot), length); });
+}
+
+npurt_status* npurt_session_save_slot(const npurt_session* session, size_t slot, void* data, size_t capacity,
+                                      size_t* byte_size) {
+  return save(session, slot_number(slot), data, capacity, byte_size);
+}
+
+npurt_status* npurt_session_restore_slot(npurt_session* session, size_t slot, const void* data,
+                                         size_t byte_size) {
+  return restore(session, slot_number(slot), data, byte_size);
 }

@@ -4,11 +4,14 @@
 #include <functional>
 #include <utility>
 
-#include "base/aligned_buffer.h"
 #include "base/checked.h"
+#include "base/stop_signal.h"
 
 namespace npurt {
 namespace {
+
+// Waking a second thread costs about as much as this much arithmetic.
+constexpr int64_t kParallelFlops = int64_t{1} << 16;
 
 // A block that creeps up, as a mask does with a cache, gets room to go on without a new placement.
 int64_t with_slack(int64_t before, int64_t needed) {
@@ -19,96 +22,204 @@ int64_t with_slack(int64_t before, int64_t needed) {
 
 }  // namespace
 
-Binding::Binding(const Variant& variant, const Shape& symbols, int threads)
-    : kernels(variant.plan.steps.size()),
-      workspace_offsets(kernels.size()),
-      output_shapes(variant.plan.output_dims.size()),
-      sizes_(variant.step_sizes.sizes.size()),
-      changed_(sizes_.size()),
-      places_(variant.plan.graph.values.size()) {
-  list_blocks(variant);
-  rebind(variant, symbols, threads);
+Binding::Binding(const Variant& variant, Stage stage, ExecutionContext& context)
+    : variant_(variant),
+      stage_(stage),
+      lifetimes_(variant.lifetimes.stages[static_cast<size_t>(stage)]),
+      context_(context),
+      steps_(lifetimes_.end_step - lifetimes_.first_step) {
+  for (const bool on_device : {false, true}) {
+    Layout& layout = layouts_[on_device];
+    for (const BlockLifetime& block : lifetimes_.blocks[on_device])
+      layout.blocks.push_back({0, block.first, block.last});
+    layout.needs.resize(layout.blocks.size());
+  }
 }
 
-void Binding::list_blocks(const Variant& variant) {
-  const Plan& plan = variant.plan;
-  for (const Port& port : plan.graph.outputs) places_[port.value].block = Place::kExternal;
-  for (const Append& append : variant.appends) places_[append.part].block = Place::kExternal;
+Binding::Binding(const Binding& other)
+    : variant_(other.variant_),
+      stage_(other.stage_),
+      lifetimes_(other.lifetimes_),
+      context_(other.context_),
+      steps_(other.steps_),
+      layouts_(other.layouts_) {}
 
-  for (size_t index = 0; index < plan.steps.size(); ++index) {
-    const Step& step = plan.steps[index];
-    const auto stage = static_cast<size_t>(step.stage);
-    Arena& arena = arenas[stage];
-    const auto add_block = [&](ValueId value) {
-      arena.blocks.push_back({0, step.launch, step.launch});
-      arena.values.push_back(value);
-      arena.needs.push_back(0);
-      return Place{stage, static_cast<int>(arena.blocks.size()) - 1};
-    };
-    const auto keep_alive = [&](ValueId value) {
-      const Place& place = places_[value];
-      if (place.block >= 0) arenas[place.stage].blocks[place.block].last = step.launch;
-    };
-    for (const ValueId value : step.writes) {
-      if (places_[value].block == Place::kUnplaced) places_[value] = add_block(value);
-      keep_alive(value);
+int64_t Binding::bytes_of(ValueId buffer, const Shape& symbols) const {
+  int64_t count = 1;
+  for (const Dim& dim : variant_.plan.graph.dims(buffer)) count = checked_mul(count, dim.evaluate(symbols));
+  return byte_size(variant_.plan.graph.dtype(buffer), count);
+}
+
+void Binding::rebind(const Shape& symbols, const std::vector<bool>& changed) {
+  recordings_.clear();
+  recorded_addresses_.clear();
+  scratch_bytes_ = 0;
+  for (size_t index = 0; index < steps_.size(); ++index) {
+    BoundStep& bound = steps_[index];
+    bound.is_stale |= std::ranges::any_of(variant_.step_sizes.of_step[lifetimes_.first_step + index],
+                                          [&](int size) -> bool { return changed[size]; });
+    if (bound.is_stale) bind_step(index, symbols);
+    if (bound.kernel) scratch_bytes_ = std::max(scratch_bytes_, bound.kernel->scratch_bytes);
+  }
+  scratch_bytes_ = round_up(scratch_bytes_, kAlignment);
+  for (const bool on_device : {false, true}) lay_out(on_device, symbols);
+  for (BoundStep& bound : steps_) bound.is_stale = false;
+}
+
+void Binding::bind_step(size_t index, const Shape& symbols) {
+  const size_t number = lifetimes_.first_step + index;
+  BoundStep& bound = steps_[index];
+  ++context_.bind_count;
+  if (is_transfer(step(index))) {
+    bound.transfer_bytes = bytes_of(step(index).reads[0], symbols);
+  } else if (const int original = variant_.shared[number].original; original >= 0) {
+    bound.kernel = steps_[original - lifetimes_.first_step].kernel;
+  } else {
+    bound.kernel = variant_.kernels[number]->bind(
+        {symbols, context_.pool.size(), context_.link ? &context_.link->queue() : nullptr});
+  }
+}
+
+void Binding::lay_out(bool on_device, const Shape& symbols) {
+  const std::vector<BlockLifetime>& lifetimes = lifetimes_.blocks[on_device];
+  Layout& layout = layouts_[on_device];
+  for (size_t index = 0; index < lifetimes.size(); ++index) {
+    const BoundStep& user = steps_[lifetimes[index].step - lifetimes_.first_step];
+    if (!user.is_stale) continue;
+    const ValueId buffer = lifetimes[index].buffer;
+    layout.needs[index] = buffer == kNoValue ? user.kernel->workspace_bytes : bytes_of(buffer, symbols);
+  }
+  if (std::ranges::equal(layout.needs, layout.blocks, std::less_equal(), {}, &MemoryBlock::bytes)) return;
+
+  const int64_t alignment = on_device ? Device::kBlockAlignment : kAlignment;
+  for (size_t index = 0; index < lifetimes.size(); ++index) {
+    int64_t& bytes = layout.blocks[index].bytes;
+    const int64_t need = layout.needs[index];
+    bytes =
+        round_up(!variant_.cache_updates.empty() && need > bytes ? with_slack(bytes, need) : need, alignment);
+  }
+  std::vector<MemoryBlock> temporary = layout.blocks;
+  for (size_t index = 0; index < lifetimes.size(); ++index) {
+    if (lifetimes[index].is_kept) temporary[index].bytes = 0;
+  }
+  layout.temporary_bytes = place_blocks(temporary);
+  layout.kept_bytes = 0;
+  for (size_t index = 0; index < lifetimes.size(); ++index) {
+    MemoryBlock& block = layout.blocks[index];
+    block.offset =
+        lifetimes[index].is_kept ? layout.kept_bytes : (block.bytes > 0 ? temporary[index].offset : 0);
+    if (lifetimes[index].is_kept) layout.kept_bytes = checked_add(layout.kept_bytes, block.bytes);
+  }
+}
+
+void Binding::place(BySide<Buffer>& kept, BufferTables& buffers) {
+  if (steps_.empty()) return;
+  context_.scratch.reserve(checked_mul(scratch_bytes_, context_.pool.size()));
+  for (const bool on_device : {false, true}) {
+    const std::vector<BlockLifetime>& lifetimes = lifetimes_.blocks[on_device];
+    if (lifetimes.empty()) continue;
+    const Layout& layout = layouts_[on_device];
+    context_.arenas[on_device].reserve(layout.temporary_bytes, context_.space(on_device));
+    if (stage_ != Stage::kRun) kept[on_device].reserve(layout.kept_bytes, context_.space(on_device));
+    const BySide<Location> starts{context_.arenas[on_device].start(), kept[on_device].start()};
+    for (size_t index = 0; index < lifetimes.size(); ++index) {
+      const BlockLifetime& block = lifetimes[index];
+      std::byte*& address = block.buffer == kNoValue ? steps_[block.step - lifetimes_.first_step].workspace
+                                                     : buffers[on_device][block.buffer];
+      address = (starts[block.is_kept] + layout.blocks[index].offset).address();
     }
-    // A later stage's launches come after all of this one's, so what it reads lasts to this one's end.
-    std::for_each(step.reads.begin(), step.reads.end(), keep_alive);
-    workspaces_.push_back(add_block(kNoValue));
-    for (size_t later = stage; later < kStageCount; ++later) arenas[later].end_step = index + 1;
   }
 }
 
-void Binding::rebind(const Variant& variant, const Shape& new_symbols, int threads) {
-  symbols = new_symbols;
-  for (size_t index = 0; index < output_shapes.size(); ++index) {
-    const Dims& dims = variant.plan.output_dims[index];
-    output_shapes[index].resize(dims.size());
-    std::ranges::transform(dims, output_shapes[index].begin(),
-                           [&](const Dim& dim) { return dim.evaluate(symbols); });
-  }
-  for (size_t index = 0; index < sizes_.size(); ++index) {
-    const int64_t size = variant.step_sizes.sizes[index].evaluate(symbols);
-    changed_[index] = std::exchange(sizes_[index], size) != size;
-  }
-  scratch_bytes = 0;
-  for (size_t step = 0; step < kernels.size(); ++step) {
-    const auto has_changed = [&](int size) -> bool { return changed_[size]; };
-    if (!kernels[step] || std::ranges::any_of(variant.step_sizes.of_step[step], has_changed))
-      bind_step(variant, step, threads);
-    scratch_bytes = std::max(scratch_bytes, kernels[step]->scratch_bytes);
-  }
-  scratch_bytes = round_up(scratch_bytes, kAlignment);
-  place_outgrown_arenas(!variant.appends.empty());
+bool Binding::repeats_addresses(const BufferTables& buffers) {
+  std::byte* arena = context_.arenas[1].start().address();
+  if (!recorded_addresses_.empty() && recorded_addresses_.back() == arena &&
+      std::equal(buffers[1].begin(), buffers[1].end(), recorded_addresses_.begin()))
+    return true;
+  recordings_.clear();
+  recordings_.resize(steps_.size());
+  recorded_addresses_.clear();
+  recorded_addresses_.reserve(buffers[1].size() + 1);
+  recorded_addresses_.assign(buffers[1].begin(), buffers[1].end());
+  recorded_addresses_.push_back(arena);
+  return false;
 }
 
-void Binding::bind_step(const Variant& variant, size_t step, int threads) {
-  const Graph& graph = variant.plan.graph;
-  for (const ValueId value : variant.plan.steps[step].writes) {
-    const Place& place = places_[value];
-    if (place.block < 0) continue;
-    int64_t count = 1;
-    for (const Dim& dim : graph.dims(value)) count = checked_mul(count, dim.evaluate(symbols));
-    arenas[place.stage].needs[place.block] = byte_size(graph.dtype(value), count);
-  }
-  const int original = variant.twins[step].original;
-  kernels[step] = original >= 0 ? kernels[original] : variant.kernels[step]->bind({symbols, threads});
-  arenas[workspaces_[step].stage].needs[workspaces_[step].block] = kernels[step]->workspace_bytes;
-}
-
-void Binding::place_outgrown_arenas(bool has_cache) {
-  for (Arena& arena : arenas) {
-    if (std::ranges::equal(arena.needs, arena.blocks, std::less_equal(), {}, &MemoryBlock::bytes)) continue;
-    for (size_t index = 0; index < arena.blocks.size(); ++index) {
-      int64_t& bytes = arena.blocks[index].bytes;
-      bytes = has_cache && arena.needs[index] > bytes ? with_slack(bytes, arena.needs[index])
-                                                      : arena.needs[index];
+void Binding::run(const Shape& symbols, const BufferTables& buffers, std::vector<std::byte*>& shared_table) {
+  const Tables tables{buffers, shared_table};
+  const bool replays = context_.link && repeats_addresses(buffers) && !context_.profile;
+  if (stage_ == Stage::kRun) context_.kernel_count += std::ssize(steps_);
+  const StopSignal& stop = current_stop_signal();
+  for (size_t first = 0, end = 0; first < steps_.size(); first = end) {
+    stop.poll();
+    if (replays && is_device_kernel(first)) {
+      while (end < steps_.size() && is_device_kernel(end)) ++end;
+      replay(first, end, tables);
+      continue;
     }
-    arena.bytes = place_blocks(arena.blocks);
+    while (end < steps_.size() && step(end).launch == step(first).launch) ++end;
+    if (!context_.profile) {
+      run_launch(first, end, tables);
+      continue;
+    }
+    if (context_.link) context_.link->finish();
+    const auto start = std::chrono::steady_clock::now();
+    run_launch(first, end, tables);
+    if (context_.link) context_.link->finish();
+    context_.report_launch(variant_, symbols, lifetimes_.first_step + first, lifetimes_.first_step + end,
+                           start, [&](size_t number) {
+                             const std::shared_ptr<BoundKernel>& kernel =
+                                 steps_[number - lifetimes_.first_step].kernel;
+                             return kernel ? kernel->flops : 0;
+                           });
   }
-  for (size_t step = 0; step < kernels.size(); ++step)
-    workspace_offsets[step] = arenas[workspaces_[step].stage].blocks[workspaces_[step].block].offset;
+}
+
+void Binding::replay(size_t first, size_t end, const Tables& tables) {
+  const auto launch = [&] {
+    for (size_t index = first; index < end; ++index) run_step(index, tables, nullptr, nullptr);
+  };
+  std::unique_ptr<Queue::Recording>& recording = recordings_[first];
+  if (!recording || recording->is_outdated()) recording = context_.link->queue().record(launch);
+  recording ? recording->replay() : launch();
+}
+
+// Only the host's steps share launches.
+void Binding::run_launch(size_t first, size_t end, const Tables& tables) {
+  int64_t total = 0;
+  int64_t largest = 0;
+  for (size_t index = first; end - first > 1 && index < end; ++index) {
+    total += steps_[index].kernel->flops;
+    largest = std::max(largest, steps_[index].kernel->flops);
+  }
+  // Side by side only where no kernel outweighs the rest; a large one does better to split itself.
+  if (total < kParallelFlops || largest * context_.pool.size() > total) {
+    for (size_t index = first; index < end; ++index)
+      run_step(index, tables, context_.scratch.data(), &context_.pool);
+    return;
+  }
+  context_.pool.run(static_cast<int64_t>(end - first), [&](int64_t member, int worker) {
+    run_step(first + member, tables, context_.scratch.data() + worker * scratch_bytes_, nullptr);
+  });
+}
+
+void Binding::run_step(size_t index, const Tables& tables, std::byte* scratch, ThreadPool* pool) {
+  const bool on_device = step(index).on_device;
+  const BoundStep& bound = steps_[index];
+  if (!bound.kernel) {
+    const auto location = [&](bool side) {
+      return Location{context_.space(side), tables.buffers[side][step(index).reads[0]]};
+    };
+    return context_.link->copy(location(on_device), location(!on_device), bound.transfer_bytes);
+  }
+  const SharedKernel& shared = variant_.shared[lifetimes_.first_step + index];
+  for (const auto& [theirs, own] : shared.buffers) tables.shared[theirs] = tables.buffers[on_device][own];
+  std::byte* const* buffers = shared.original >= 0 ? tables.shared.data() : tables.buffers[on_device].data();
+  if (on_device)
+    return bound.kernel->run(
+        {.buffers = buffers, .workspace = bound.workspace, .queue = &context_.link->queue()});
+  if (context_.link) context_.link->await_downloads();
+  bound.kernel->run({buffers, bound.workspace, scratch, scratch_bytes_, pool});
 }
 
 }  // namespace npurt

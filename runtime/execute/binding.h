@@ -1,57 +1,73 @@
-// A variant on concrete sizes: bound kernels, and a place for every buffer.
+// One stage of a variant on concrete sizes: its bound kernels, a place for each of its buffers on the host
+// and on the device, and the walk over its steps.
 #pragma once
 
-#include <array>
 #include <memory>
 #include <vector>
 
+#include "runtime/execute/constant_results.h"
+#include "runtime/execute/execution_context.h"
 #include "runtime/execute/memory_plan.h"
-#include "runtime/plans/program.h"
 
 namespace npurt {
 
-inline constexpr size_t kStageCount = 3;
-
 class Binding {
  public:
-  Binding(const Variant& variant, const Shape& symbols, int threads);
+  Binding(const Variant& variant, Stage stage, ExecutionContext& context);
+  // Shares the kernels, so that rebind() has less to do.
+  Binding(const Binding& other);
 
-  // Binds again only the steps whose sizes change, and moves blocks only where one outgrows its place. After
-  // a failure the binding is of no use.
-  void rebind(const Variant& variant, const Shape& new_symbols, int threads);
+  // Binds the steps that are not bound, or that depend on one of the variant's step_sizes that has `changed`.
+  // It moves blocks only where one outgrows its place. After a failure the binding is of no use.
+  void rebind(const Shape& symbols, const std::vector<bool>& changed);
 
-  // Each stage has an arena, since its results outlast the runs of the next.
-  struct Arena {
-    std::vector<MemoryBlock> blocks;
-    std::vector<ValueId> values;  // For each block; kNoValue for a step's workspace.
-    std::vector<int64_t> needs;   // For each block: the bytes in use.
-    int64_t bytes = 0;
-    size_t end_step = 0;  // The stage's steps begin where the earlier stage's end.
-  };
+  // Reserves memory and points `buffers` at it. What later stages read goes to `kept`. The queue must be
+  // empty.
+  void place(BySide<Buffer>& kept, BufferTables& buffers);
 
-  Shape symbols;
-  std::vector<std::shared_ptr<BoundKernel>> kernels;  // For each step.
-  std::vector<int64_t> workspace_offsets;             // For each step.
-  std::array<Arena, kStageCount> arenas;
-  int64_t scratch_bytes = 0;
-  std::vector<Shape> output_shapes;
+  // Runs or queues the steps. `shared_table` is room for one more table. Where the device's addresses are
+  // those of the last time, its runs of kernels are recorded and replayed.
+  void run(const Shape& symbols, const BufferTables& buffers, std::vector<std::byte*>& shared_table);
 
  private:
-  struct Place {
-    static constexpr int kUnplaced = -1;
-    static constexpr int kExternal = -2;
-    size_t stage = 0;
-    int block = kUnplaced;
+  struct BoundStep {
+    std::shared_ptr<BoundKernel> kernel;  // Null for a transfer.
+    int64_t transfer_bytes = 0;
+    std::byte* workspace = nullptr;
+    bool is_stale = true;
+  };
+  // The blocks of one side, in the order of their lifetimes.
+  struct Layout {
+    std::vector<MemoryBlock> blocks;
+    std::vector<int64_t> needs;  // The bytes in use.
+    int64_t temporary_bytes = 0;
+    int64_t kept_bytes = 0;
+  };
+  struct Tables {
+    const BufferTables& buffers;
+    std::vector<std::byte*>& shared;
   };
 
-  void list_blocks(const Variant& variant);
-  void bind_step(const Variant& variant, size_t step, int threads);
-  void place_outgrown_arenas(bool has_cache);
+  const Step& step(size_t index) const { return variant_.plan.steps[lifetimes_.first_step + index]; }
+  bool is_device_kernel(size_t index) const { return step(index).on_device && steps_[index].kernel; }
+  int64_t bytes_of(ValueId buffer, const Shape& symbols) const;
+  void bind_step(size_t index, const Shape& symbols);
+  void lay_out(bool on_device, const Shape& symbols);
+  bool repeats_addresses(const BufferTables& buffers);
+  void run_step(size_t index, const Tables& tables, std::byte* scratch, ThreadPool* pool);
+  void run_launch(size_t first, size_t end, const Tables& tables);
+  void replay(size_t first, size_t end, const Tables& tables);
 
-  Shape sizes_;  // The values of the variant's step_sizes.
-  std::vector<bool> changed_;
-  std::vector<Place> places_;      // For each value.
-  std::vector<Place> workspaces_;  // For each step.
+  const Variant& variant_;
+  Stage stage_;
+  const StageLifetimes& lifetimes_;
+  ExecutionContext& context_;
+  std::vector<BoundStep> steps_;
+  BySide<Layout> layouts_;
+  int64_t scratch_bytes_ = 0;
+
+  std::vector<std::unique_ptr<Queue::Recording>> recordings_;  // Of the device kernels from each step on.
+  std::vector<std::byte*> recorded_addresses_;                 // The device's table, and its arena.
 };
 
 }  // namespace npurt

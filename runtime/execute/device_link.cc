@@ -48,9 +48,12 @@ void DeviceLink::copy_on_host(std::byte* target, const std::byte* source, int64_
   });
 }
 
-void DeviceLink::copy(std::byte* target, bool to_device, const std::byte* source, bool from_device,
-                      int64_t bytes) {
+void DeviceLink::copy(Location to, Location from, int64_t bytes) {
   if (bytes == 0) return;
+  std::byte* target = to.address();
+  const std::byte* source = from.address();
+  const bool to_device = to.on_device();
+  const bool from_device = from.on_device();
   if (!to_device && !from_device) return copy_on_host(target, source, bytes);
   if (to_device && from_device) return queue_->copy(target, source, bytes, Queue::Direction::kWithinDevice);
   for (int64_t done = 0; done < bytes;) {

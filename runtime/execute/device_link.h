@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backends/device.h"
-#include "runtime/execute/device_buffer.h"
+#include "runtime/execute/buffer.h"
 
 namespace npurt {
 
@@ -16,14 +16,12 @@ class DeviceLink {
 
   const Device& device() const { return device_; }
   Queue& queue() const { return *queue_; }
-  // For what lasts no longer than a stage. It grows to the largest need and stays there.
-  DeviceBuffer& arena() { return arena_; }
 
   // Runs `work` inside the queue. Nothing is left in flight after it, even where it throws.
   void complete(FunctionRef<void()> work);
 
   // A source on the host may change at once. A target on the host is written by the next finish().
-  void copy(std::byte* target, bool to_device, const std::byte* source, bool from_device, int64_t bytes);
+  void copy(Location to, Location from, int64_t bytes);
   void finish();
   void await_downloads() {
     if (!downloads_.empty()) finish();
@@ -42,7 +40,6 @@ class DeviceLink {
   const Device& device_;
   ThreadPool& pool_;
   std::unique_ptr<Queue> queue_;
-  DeviceBuffer arena_;
   std::shared_ptr<std::byte> pinned_;
   int64_t pinned_in_use_ = 0;
   std::vector<Download> downloads_;

@@ -3,145 +3,132 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "graph/limits.h"
-#include "runtime/execute/device_instance.h"
-#include "runtime/execute/device_link.h"
 #include "runtime/execute/loop_runner.h"
 
 namespace npurt {
-namespace {
 
-constexpr size_t kMaxVariants = 8;
-// Each cut holds all the nodes after it, and is destroyed inside the one before it.
-constexpr int64_t kMaxCuts = 2048;
-constexpr int64_t kMaxNodesAfterCuts = 4 * kMaxNodes;
+Executor::Executor(const Program& program, ExecutionContext& context, PlanCache& plans)
+    : program_(program),
+      linear_(program.linear()),
+      context_(context),
+      plans_(plans),
+      frame_(linear_, context) {}
 
-}  // namespace
-
-struct Executor::Entry {
-  Entry(std::shared_ptr<const Variant> planned, ExecutionContext& bench)
-      : variant(*planned), link(bench.link.get()) {
-    if (link != nullptr) {
-      on_device.emplace(std::move(planned), bench);
-    } else {
-      on_host.emplace(std::move(planned), bench);
-    }
-    if (!variant.tail) return;
-    head_outputs = OutputStore(variant.plan.graph.outputs.size());
-    if (link != nullptr) leave_results_on_device();
-    for (size_t i = 0; i < variant.loop_bodies.size(); ++i)
-      loops.emplace_back(variant.tail->loops[i], *variant.loop_bodies[i], bench);
-    rest = std::make_unique<Executor>(*variant.rest, bench);
-    slots.resize(variant.tail->slot_count);
-    rest_inputs.resize(variant.tail->slots.size());
-  }
-
-  void bind(const Shape& symbols, OutputStore& outputs) {
-    on_host ? on_host->bind(symbols, outputs) : on_device->bind(symbols, outputs);
-  }
-
-  void run(const Shape& symbols, std::span<const Tensor> inputs, OutputStore& outputs) {
-    bind(symbols, outputs);
-    on_host ? on_host->run(inputs, outputs) : on_device->run(inputs, outputs);
-  }
-
-  // Runs the head and the loops, and gathers rest_inputs.
-  void run_to_cut(const Shape& symbols, std::span<const Tensor> inputs) {
-    const Tail& tail = *variant.tail;
-    run(symbols, inputs, head_outputs);
-    const auto next = std::copy(inputs.begin(), inputs.end(), slots.begin());
-    std::copy(head_outputs.tensors().begin(), head_outputs.tensors().end(), next);
-    auto node = tail.loops.begin();
-    for (LoopRunner& loop : loops) {
-      for (const int control : {node->inputs[0], node->inputs[1]}) bring_to_host(control);
-      loop.run(slots);
-      ++node;
-    }
-    for (size_t i = 0; i < rest_inputs.size(); ++i) {
-      if (tail.steers[i]) bring_to_host(tail.slots[i]);
-      rest_inputs[i] = slots[tail.slots[i]];
-    }
-  }
-
-  // What the device computes before a cut stays there, unless the host must look at it.
-  void leave_results_on_device() {
-    const std::vector<Port>& ports = variant.plan.graph.outputs;
-    host_copies.resize(variant.tail->slot_count);
-    for (const Step& step : variant.plan.steps) {
-      for (size_t i = 0; i < ports.size(); ++i) {
-        if (std::ranges::count(step.writes, ports[i].value) > 0)
-          head_outputs.keep_on(i, step.on_device ? &link->device() : nullptr);
-      }
-    }
-  }
-
-  void bring_to_host(int slot) {
-    if (link == nullptr || !link->device().holds(slots[slot].data)) return;
-    const std::span<std::byte> bytes = slots[slot].bytes();
-    host_copies[slot].reserve(std::ssize(bytes));
-    link->complete(
-        [&] { link->copy(host_copies[slot].data(), false, bytes.data(), true, std::ssize(bytes)); });
-    slots[slot].data = host_copies[slot].data();
-  }
-
-  const Variant& variant;
-  DeviceLink* link;
-  std::optional<Instance> on_host;
-  std::optional<DeviceInstance> on_device;
-
-  // Only with a cut.
-  OutputStore head_outputs;
-  std::list<LoopRunner> loops;
-  std::unique_ptr<Executor> rest;
-  std::vector<Tensor> slots;
-  std::vector<Tensor> rest_inputs;
-  std::vector<AlignedBuffer> host_copies;  // For each slot.
-};
-
-Executor::Executor(const Program& program, ExecutionContext& bench) : program_(program), bench_(bench) {}
 Executor::~Executor() = default;
 
-Executor::Entry& Executor::select(std::span<const Tensor> inputs) {
-  const auto found = std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) {
-    return entry.variant.matches(inputs, symbols_);
-  });
-  if (found != entries_.end()) {
-    entries_.splice(entries_.begin(), entries_, found);
-    return entries_.front();
+void Executor::take(std::span<const Tensor> inputs, bool has_elements) {
+  plans_.begin_run();
+  frame_.release_all();
+  frame_.has_elements = has_elements;
+  has_slots_ = inputs.size() > linear_.graph->inputs.size();
+  for (int variable = 0; variable < std::ssize(inputs); ++variable) {
+    FrameValue& value = frame_.input(variable);
+    value.tensor = inputs[variable];
+    value.device = has_elements ? context_.locate(value.tensor.data).device : nullptr;
   }
-  std::shared_ptr<const Variant> variant = program_.planned_ahead();
-  if (!variant || !variant->matches(inputs, symbols_)) {
-    variant = program_.plan_for(inputs);
-    if (!variant->matches(inputs, symbols_))
-      fail(ErrorCode::kInternal, "a plan does not hold for the sizes it was made for");
+}
+
+// Sets symbols_.
+bool Executor::suits(const Variant& variant) {
+  symbols_.assign(variant.symbol_names.size(), 0);
+  for (size_t index = 0; index < variant.patterns.size(); ++index) {
+    const int variable = variant.ports.inputs[index];
+    if (variant.patterns[index].reads_elements() && !frame_.fetch(variable)) return false;
+    if (!variant.matches_input(index, frame_[variable].tensor, symbols_)) return false;
   }
-  if (entries_.size() == kMaxVariants) entries_.pop_back();
-  return entries_.emplace_front(std::move(variant), bench_);
+  return variant.passes_guards(symbols_);
+}
+
+// Null where the segment needs elements, and the run is only prepared.
+Instance* Executor::bind(int position) {
+  const PlanCache::Position key = &linear_.code[position];
+  Instance* instance = plans_.find(key, [&](const Variant& variant) { return suits(variant); });
+  if (instance == nullptr) {
+    std::shared_ptr<const Variant> variant =
+        position == 0 && !has_slots_ ? program_.planned_ahead() : nullptr;
+    const bool is_models = variant && variant->ports.end > position && suits(*variant);
+    if (!is_models) variant = program_.plan(position, frame_, has_slots_);
+    if (variant->ports.end == position) return nullptr;
+    if (!suits(*variant)) fail(ErrorCode::kInternal, "a plan does not hold for the sizes it was made for");
+    instance = &plans_.add(key, std::move(variant), is_models, context_);
+  }
+  instance->bind(symbols_);
+  return instance;
 }
 
 bool Executor::prepare(std::span<const Tensor> inputs, OutputStore& outputs) {
-  Entry& entry = select(inputs);
-  entry.bind(symbols_, entry.rest ? entry.head_outputs : outputs);
-  return !entry.rest;
+  if (linear_.code.empty()) return true;
+  take(inputs, false);
+  const Instance* instance = bind(0);
+  if (instance == nullptr || instance->variant().ports.end < linear_.end()) return false;
+  const Variant& variant = instance->variant();
+  for (size_t index = 0; index < variant.ports.outputs.size(); ++index)
+    outputs.describe(variant.ports.outputs[index].port, variant.plan.graph.outputs[index].dtype,
+                     instance->output_shape(index));
+  return true;
 }
 
 void Executor::run(std::span<const Tensor> inputs, OutputStore& outputs) {
-  Executor* executor = this;
-  Entry* entry = &select(inputs);
-  for (int64_t cuts = 1, nodes = 0; entry->rest; ++cuts) {
-    nodes += std::ssize(entry->variant.rest->graph().nodes);
-    if (cuts > kMaxCuts || nodes > kMaxNodesAfterCuts) {
-      fail(ErrorCode::kUnsupported,
-           "sizes or branches depend on data {} times in a row, which is too often for a model of this size; "
-           "export the repeated part as a Loop",
-           cuts);
+  take(inputs, true);
+  run_from(0, &outputs);
+}
+
+void Executor::run_from(int position, OutputStore* outputs) {
+  while (position < linear_.end()) {
+    if (linear_.code[position].kind == Instruction::Kind::kLoop) {
+      run_loop(position++);
+    } else {
+      Instance& instance = *bind(position);
+      run_segment(position, instance, outputs);
+      position = instance.variant().ports.end;
     }
-    entry->run_to_cut(executor->symbols_, inputs);
-    inputs = entry->rest_inputs;
-    executor = entry->rest.get();
-    entry = &executor->select(inputs);
+    frame_.release_before(position);
   }
-  entry->run(executor->symbols_, inputs, outputs);
+}
+
+void Executor::run_segment(int position, Instance& instance, OutputStore* outputs) {
+  const Variant& variant = instance.variant();
+  const SegmentPorts& ports = variant.ports;
+  if (ports.end < linear_.end() || outputs == nullptr) frame_.grow();
+  inputs_.clear();
+  for (const int variable : ports.inputs)
+    inputs_.push_back({frame_[variable].location(), std::ssize(frame_[variable].tensor.bytes())});
+
+  outputs_.clear();
+  for (size_t index = 0; index < ports.outputs.size(); ++index) {
+    const SegmentPorts::Output& output = ports.outputs[index];
+    const Port& port = variant.plan.graph.outputs[index];
+    const Shape& shape = instance.output_shape(index);
+    const BufferLifetimes::PortPlace& place = variant.lifetimes.outputs[index];
+    const Device* writer = context_.space(place.on_device);
+    Instance::PortMemory& memory =
+        outputs_.emplace_back(Instance::PortMemory{{}, byte_size(port.dtype, element_count(shape))});
+    if (output.port >= 0) {
+      outputs->describe(output.port, port.dtype, shape);
+      memory.location = outputs->place(output.port, port.name, writer, place.is_cache);
+    }
+    if (output.variable < 0) continue;
+    FrameValue& value = frame_.define(output.variable);
+    if (output.port < 0) {
+      value.block = context_.blocks.take(memory.bytes, writer);
+      memory.location = value.block.buffer().start();
+    }
+    value.tensor.dtype = port.dtype;
+    value.tensor.shape = shape;
+    value.tensor.data = memory.location.address();
+    value.device = memory.location.device;
+    value.origin = position;
+    value.follows_from_sizes = output.has_contents;
+  }
+  if (!outputs_.empty()) instance.run(inputs_, outputs_);
+  for (const SegmentPorts::Alias& alias : ports.aliases) frame_.assign(alias.to, frame_[alias.from]);
+}
+
+void Executor::run_loop(int position) {
+  std::unique_ptr<LoopRunner>& loop = loops_[position];
+  if (!loop)
+    loop = std::make_unique<LoopRunner>(linear_.code[position], program_.body(position), context_, plans_);
+  loop->run(frame_, position);
 }
 
 }  // namespace npurt

@@ -1,12 +1,15 @@
-// Runs a program inside one session: finds a variant that suits the inputs, and follows the cuts.
+// Runs a program inside one session, on the host or on a device: segment after segment, each through a plan
+// that suits its inputs, with the Loops between them.
 #pragma once
 
-#include <list>
 #include <memory>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
-#include "runtime/execute/instance.h"
+#include "runtime/execute/frame.h"
+#include "runtime/execute/output_store.h"
+#include "runtime/execute/plan_cache.h"
 
 namespace npurt {
 
@@ -14,23 +17,38 @@ class LoopRunner;
 
 class Executor {
  public:
-  Executor(const Program& program, ExecutionContext& bench);
+  Executor(const Program& program, ExecutionContext& context, PlanCache& plans);
   ~Executor();
 
+  // For a model. `inputs` may be on either side, and may end with the slots' first keys.
+  //
   // Returns whether the outputs could be described, which needs a plan without a cut.
   bool prepare(std::span<const Tensor> inputs, OutputStore& outputs);
   void run(std::span<const Tensor> inputs, OutputStore& outputs);
 
- private:
-  struct Entry;
+  // For a Loop's body, whose inputs and results are in the frame.
+  Frame& frame() { return frame_; }
+  void run_from(int position, OutputStore* outputs);
 
-  // Sets symbols_.
-  Entry& select(std::span<const Tensor> inputs);
+ private:
+  void take(std::span<const Tensor> inputs, bool has_elements);
+  bool suits(const Variant& variant);
+  Instance* bind(int position);
+  void run_segment(int position, Instance& instance, OutputStore* outputs);
+  void run_loop(int position);
 
   const Program& program_;
-  ExecutionContext& bench_;
-  std::list<Entry> entries_;  // The last used first.
+  const LinearGraph& linear_;
+  ExecutionContext& context_;
+  PlanCache& plans_;
+  Frame frame_;
+  bool has_slots_ = false;
+  std::unordered_map<int, std::unique_ptr<LoopRunner>> loops_;
+
+  // Of the current segment.
   Shape symbols_;
+  std::vector<Instance::PortMemory> inputs_;
+  std::vector<Instance::PortMemory> outputs_;
 };
 
 }  // namespace npurt

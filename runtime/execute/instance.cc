@@ -1,153 +1,135 @@
 #include "runtime/execute/instance.h"
 
 #include <algorithm>
-
-#include "base/checked.h"
-#include "base/stop_signal.h"
-#include "runtime/report/describe_step.h"
+#include <utility>
 
 namespace npurt {
 namespace {
 
-// Waking a second thread costs about as much as this much arithmetic.
-constexpr int64_t kParallelFlops = int64_t{1} << 16;
-
 // Kernels take a null pointer for an operand that is left out, so an empty tensor needs an address.
 alignas(kAlignment) std::byte g_nowhere[1];
 
-double microseconds(std::chrono::steady_clock::duration time) {
-  return std::chrono::duration<double, std::micro>(time).count();
+std::byte* address_or_nowhere(const std::byte* address) {
+  return address != nullptr ? const_cast<std::byte*>(address) : g_nowhere;
 }
 
 }  // namespace
 
-std::vector<std::byte*> constant_buffers(const Graph& graph) {
-  std::vector<std::byte*> buffers;
-  for (const Value& value : graph.values) {
-    const std::byte* data = value.constant ? value.constant->data : nullptr;
-    buffers.push_back(data != nullptr ? const_cast<std::byte*>(data) : g_nowhere);
+void Instance::make_constants(const Shape& symbols) {
+  std::shared_ptr<ConstantResults> results =
+      variant_->device_weights ? variant_->device_weights : std::make_shared<ConstantResults>();
+  const std::vector<Value>& values = variant_->plan.graph.values;
+  shared_table_.resize(values.size());
+  changed_.resize(variant_->step_sizes.sizes.size());
+  const std::lock_guard lock(results->mutex);
+  if (!results->is_made) {
+    BufferTables& buffers = results->buffers = {};
+    for (const Value& value : values)
+      buffers[0].push_back(address_or_nowhere(value.constant ? value.constant->data : nullptr));
+    if (context_.link) buffers[1].resize(values.size());
+    context_.complete([&] {
+      Binding once(*variant_, Stage::kOnce, context_);
+      once.rebind(symbols, changed_);
+      once.place(results->memory, buffers);
+      once.run(symbols, buffers, shared_table_);
+      if (context_.link) context_.link->finish();
+    });
+    results->is_made = true;
   }
-  return buffers;
+  buffers_ = results->buffers;
+  constants_ = results;
 }
 
-Instance::Instance(std::shared_ptr<const Variant> variant, ExecutionContext& bench)
-    : variant_(std::move(variant)), bench_(bench), buffers_(constant_buffers(variant_->plan.graph)) {
-  twin_buffers_.resize(buffers_.size());
-}
+void Instance::bind(const Shape& symbols) {
+  // Before the other kernels are bound, which may wait for a device's library that is still starting.
+  if (!constants_) make_constants(symbols);
+  const auto found = std::ranges::find(bound_, symbols, &Bound::symbols);
+  if (found == bound_.begin() && found != bound_.end()) return;
+  has_bind_results_ = false;
+  if (found != bound_.end()) return bound_.splice(bound_.begin(), bound_, found);
 
-void Instance::bind(const Shape& symbols, OutputStore& outputs) {
-  const auto found = std::find_if(bindings_.begin(), bindings_.end(),
-                                  [&](const Binding& b) { return b.symbols == symbols; });
-  if (found == bindings_.end() || found != bindings_.begin())
-    next_stage_ = std::min(next_stage_, Stage::kBind);
-  if (found != bindings_.end()) {
-    bindings_.splice(bindings_.begin(), bindings_, found);
-  } else if (bindings_.size() < kMaxBindings) {
-    bindings_.emplace_front(*variant_, symbols, bench_.pool.size());
+  std::list<Bound> next;  // Apart from the rest, so that a failure drops it.
+  if (bound_.empty()) {
+    next.push_back({{*variant_, Stage::kBind, context_}, {*variant_, Stage::kRun, context_}});
+  } else if (bound_.size() < kMaxBindings) {
+    next.push_back(bound_.front());
   } else {
-    std::list<Binding> oldest;  // Apart from the rest, so that a failure drops it.
-    oldest.splice(oldest.begin(), bindings_, std::prev(bindings_.end()));
-    oldest.front().rebind(*variant_, symbols, bench_.pool.size());
-    bindings_.splice(bindings_.begin(), oldest);
+    next.splice(next.begin(), bound_, std::prev(bound_.end()));
   }
-  const Graph& graph = variant_->plan.graph;
-  for (size_t i = 0; i < graph.outputs.size(); ++i) {
-    outputs.describe(i, graph.dtype(graph.outputs[i].value), bindings_.front().output_shapes[i]);
-  }
+  context_.complete([&] { rebind(next.front(), symbols); });
+  bound_.splice(bound_.begin(), next);
 }
 
-void Instance::run(std::span<const Tensor> inputs, OutputStore& outputs) {
-  const Graph& graph = variant_->plan.graph;
-  for (size_t i = 0; i < inputs.size(); ++i)
-    buffers_[graph.inputs[i].value] = inputs[i].data != nullptr ? inputs[i].data : g_nowhere;
-  for (const Append& append : variant_->appends)
-    buffers_[append.part] = outputs.extend(append.output) + inputs[append.input].bytes().size();
-  for (size_t i = 0; i < graph.outputs.size(); ++i)
-    buffers_[graph.outputs[i].value] = outputs.place(i, graph.outputs[i].name);
-  bench_.scratch.reserve(checked_mul(bindings_.front().scratch_bytes, bench_.pool.size()));
-
-  if (next_stage_ == Stage::kOnce) {
-    run_stage(Stage::kOnce, once_memory_);
-    next_stage_ = Stage::kBind;
+void Instance::rebind(Bound& bound, const Shape& symbols) {
+  bound.symbols = symbols;
+  const auto evaluate_dim = [&](const Dim& dim) { return dim.evaluate(symbols); };
+  const std::vector<Dims>& output_dims = variant_->plan.output_dims;
+  bound.output_shapes.resize(output_dims.size());
+  for (size_t index = 0; index < output_dims.size(); ++index) {
+    bound.output_shapes[index].resize(output_dims[index].size());
+    std::ranges::transform(output_dims[index], bound.output_shapes[index].begin(), evaluate_dim);
   }
-  if (next_stage_ == Stage::kBind) {
-    run_stage(Stage::kBind, bind_memory_);
-    next_stage_ = Stage::kRun;
+  bound.step_sizes.resize(changed_.size());
+  for (size_t index = 0; index < changed_.size(); ++index) {
+    const int64_t size = evaluate_dim(variant_->step_sizes.sizes[index]);
+    changed_[index] = std::exchange(bound.step_sizes[index], size) != size;
   }
-  run_stage(Stage::kRun, bench_.arena);
+  bound.bind_stage.rebind(symbols, changed_);
+  bound.run_stage.rebind(symbols, changed_);
 }
 
-void Instance::run_stage(Stage stage, AlignedBuffer& memory) {
-  const auto number = static_cast<size_t>(stage);
-  const Binding& binding = bindings_.front();
-  const Binding::Arena& arena = binding.arenas[number];
-  memory.reserve(arena.bytes);
-  for (size_t block = 0; block < arena.blocks.size(); ++block) {
-    if (arena.values[block] != kNoValue)
-      buffers_[arena.values[block]] = memory.data() + arena.blocks[block].offset;
+void Instance::run(std::span<const PortMemory> inputs, std::span<const PortMemory> outputs) {
+  Bound& bound = bound_.front();
+  if (!has_bind_results_) {
+    context_.complete([&] {
+      bound.bind_stage.place(bind_results_, buffers_);
+      bound.bind_stage.run(bound.symbols, buffers_, shared_table_);
+    });
+    has_bind_results_ = true;
   }
+  context_.complete([&] {
+    bound.run_stage.place(bind_results_, buffers_);
+    take_inputs(inputs);
+    point_at_outputs(inputs, outputs);
+    bound.run_stage.run(bound.symbols, buffers_, shared_table_);
+    give_outputs(outputs);
+  });
+}
 
-  const std::vector<Step>& steps = variant_->plan.steps;
-  size_t end = number == 0 ? 0 : binding.arenas[number - 1].end_step;
-  if (stage == Stage::kRun) bench_.kernel_count += static_cast<int64_t>(arena.end_step - end);
-  const StopSignal& stop = current_stop_signal();
-  while (end < arena.end_step) {
-    stop.poll();
-    const size_t first = end;
-    while (end < arena.end_step && steps[end].launch == steps[first].launch) ++end;
-    const auto start = bench_.profile ? std::chrono::steady_clock::now() : bench_.profile_start;
-    run_launch(first, end, memory.data());
-    if (bench_.profile) {
-      bench_.report_launch(*variant_, binding.symbols, first, end, start,
-                           [&](size_t step) { return binding.kernels[step]->flops; });
+void Instance::take_inputs(std::span<const PortMemory> inputs) {
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const auto& [location, bytes] = inputs[index];
+    const ValueId buffer = variant_->plan.graph.inputs[index].value;
+    for (const bool on_device : {false, true}) {
+      if (!on_device && !location.on_device()) {
+        buffers_[0][buffer] = address_or_nowhere(location.address());
+      } else if (variant_->lifetimes.inputs[index].has_block[on_device]) {
+        context_.link->copy({context_.space(on_device), buffers_[on_device][buffer]}, location, bytes);
+      }
     }
   }
 }
 
-std::byte* const* Instance::buffers_for(size_t step) {
-  const Twin& twin = variant_->twins[step];
-  for (const auto& [theirs, own] : twin.buffers) twin_buffers_[theirs] = buffers_[own];
-  return twin.original >= 0 ? twin_buffers_.data() : buffers_.data();
+void Instance::point_at_outputs(std::span<const PortMemory> inputs, std::span<const PortMemory> outputs) {
+  const Graph& graph = variant_->plan.graph;
+  for (size_t index = 0; !context_.link && index < outputs.size(); ++index)
+    buffers_[0][graph.outputs[index].value] = outputs[index].location.address();
+  for (const CacheUpdate& update : variant_->cache_updates) {
+    const Location cache = outputs[update.output].location;
+    std::vector<std::byte*>& table = buffers_[cache.on_device()];
+    table[graph.inputs[update.input].value] = table[graph.outputs[update.output].value] = cache.address();
+    table[update.part] = (cache + inputs[update.input].bytes).address();
+  }
 }
 
-void Instance::run_launch(size_t first, size_t end, std::byte* arena) {
-  const Binding& binding = bindings_.front();
-  const auto run_step = [&](size_t step, std::byte* scratch, ThreadPool* pool) {
-    binding.kernels[step]->run(
-        {buffers_for(step), arena + binding.workspace_offsets[step], scratch, binding.scratch_bytes, pool});
-  };
-  int64_t total = 0;
-  int64_t largest = 0;
-  for (size_t step = first; step < end; ++step) {
-    total += binding.kernels[step]->flops;
-    largest = std::max(largest, binding.kernels[step]->flops);
+void Instance::give_outputs(std::span<const PortMemory> outputs) {
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    const BufferLifetimes::PortPlace& place = variant_->lifetimes.outputs[index];
+    if (!place.has_block[place.on_device]) continue;
+    const Location result{context_.space(place.on_device),
+                          buffers_[place.on_device][variant_->plan.graph.outputs[index].value]};
+    context_.link->copy(outputs[index].location, result, outputs[index].bytes);
   }
-  // Side by side only where no kernel outweighs the rest; a large one does better to split itself.
-  if (total < kParallelFlops || largest * bench_.pool.size() > total) {
-    for (size_t step = first; step < end; ++step) run_step(step, bench_.scratch.data(), &bench_.pool);
-    return;
-  }
-  bench_.pool.run(static_cast<int64_t>(end - first), [&](int64_t member, int worker) {
-    run_step(first + member, bench_.scratch.data() + worker * binding.scratch_bytes, nullptr);
-  });
-}
-
-void ExecutionContext::report_launch(const Variant& variant, const Shape& symbols, size_t first, size_t end,
-                                     std::chrono::steady_clock::time_point start,
-                                     FunctionRef<int64_t(size_t step)> flops) {
-  const double each =
-      microseconds(std::chrono::steady_clock::now() - start) / static_cast<double>(end - first);
-  const auto launch = profile->empty() ? 0 : profile->back().launch + 1;
-  const auto describing = std::chrono::steady_clock::now();
-  for (size_t step = first; step < end; ++step) {
-    KernelReport& report = profile->emplace_back(describe_step(variant, variant.plan.steps[step], &symbols));
-    report.launch = launch;
-    report.start_us = microseconds(start - profile_start) + each * static_cast<double>(step - first);
-    report.duration_us = each;
-    report.flops = flops(step);
-  }
-  // The time spent describing is no part of the run.
-  profile_start += std::chrono::steady_clock::now() - describing;
 }
 
 }  // namespace npurt

@@ -1,64 +1,64 @@
-// A variant inside one session: its recent bindings, its memory, and the walk over its steps.
+// A variant inside one session: its bindings for the most recent sizes, and the results of its earlier
+// stages.
 #pragma once
 
-#include <chrono>
 #include <list>
 #include <memory>
 #include <span>
 #include <vector>
 
-#include "base/aligned_buffer.h"
 #include "runtime/execute/binding.h"
-#include "runtime/execute/output_store.h"
-#include "runtime/report/step_report.h"
 
 namespace npurt {
 
-class DeviceLink;
-
-inline constexpr size_t kMaxBindings = 4;  // Of one instance.
-
-// For each value: a constant's elements, or else an address that holds nothing.
-std::vector<std::byte*> constant_buffers(const Graph& graph);
-
-// What all of a session's instances share. They run one after another.
-struct ExecutionContext {
-  explicit ExecutionContext(int threads) : pool(threads) {}
-
-  // Adds the steps [first, end), which began at `start` and have just ended, to the profile.
-  void report_launch(const Variant& variant, const Shape& symbols, size_t first, size_t end,
-                     std::chrono::steady_clock::time_point start, FunctionRef<int64_t(size_t step)> flops);
-
-  ThreadPool pool;
-  std::shared_ptr<DeviceLink> link;  // Only with a device.
-  AlignedBuffer arena;               // For Stage::kRun. It grows to the largest need and stays there.
-  AlignedBuffer scratch;
-  int64_t kernel_count = 0;
-  std::optional<std::vector<KernelReport>> profile;
-  std::chrono::steady_clock::time_point profile_start;
-};
-
 class Instance {
  public:
-  Instance(std::shared_ptr<const Variant> variant, ExecutionContext& bench);
+  // The memory of an input or an output, on either side.
+  struct PortMemory {
+    Location location;
+    int64_t bytes = 0;
+  };
 
-  // Makes `symbols` the current sizes, and describes the outputs.
-  void bind(const Shape& symbols, OutputStore& outputs);
-  void run(std::span<const Tensor> inputs, OutputStore& outputs);
+  Instance(std::shared_ptr<const Variant> variant, ExecutionContext& context)
+      : variant_(std::move(variant)), context_(context) {}
+
+  const Variant& variant() const { return *variant_; }
+
+  // Makes `symbols` the current sizes.
+  void bind(const Shape& symbols);
+  const Shape& output_shape(size_t index) const { return bound_.front().output_shapes[index]; }
+
+  // The output of an in-place cache update starts with its input's elements, on the side that the variant
+  // says.
+  void run(std::span<const PortMemory> inputs, std::span<const PortMemory> outputs);
 
  private:
-  void run_stage(Stage stage, AlignedBuffer& memory);
-  std::byte* const* buffers_for(size_t step);
-  void run_launch(size_t first, size_t end, std::byte* arena);
+  static constexpr size_t kMaxBindings = 4;
+
+  // All that follows from one set of symbols.
+  struct Bound {
+    Binding bind_stage;
+    Binding run_stage;
+    Shape symbols;
+    Shape step_sizes;
+    std::vector<Shape> output_shapes;
+  };
+
+  void make_constants(const Shape& symbols);
+  void rebind(Bound& bound, const Shape& symbols);
+  void take_inputs(std::span<const PortMemory> inputs);
+  void point_at_outputs(std::span<const PortMemory> inputs, std::span<const PortMemory> outputs);
+  void give_outputs(std::span<const PortMemory> outputs);
 
   std::shared_ptr<const Variant> variant_;
-  ExecutionContext& bench_;
-  std::list<Binding> bindings_;  // The current one first.
-  std::vector<std::byte*> buffers_;
-  std::vector<std::byte*> twin_buffers_;
-  AlignedBuffer once_memory_;
-  AlignedBuffer bind_memory_;
-  Stage next_stage_ = Stage::kOnce;  // The first whose results are missing.
+  ExecutionContext& context_;
+  std::shared_ptr<ConstantResults> constants_;  // Null until they are made.
+  std::list<Bound> bound_;                      // The current one first.
+  std::vector<bool> changed_;                   // For each of the variant's step_sizes.
+  BufferTables buffers_;
+  std::vector<std::byte*> shared_table_;
+  BySide<Buffer> bind_results_;
+  bool has_bind_results_ = false;
 };
 
 }  // namespace npurt

@@ -9,92 +9,123 @@
 namespace npurt {
 namespace {
 
-// The trip count and the condition come before the carried values.
-constexpr size_t kFirstCarried = 2;
-
-int64_t single_element(const Node& node, const Tensor& tensor, std::string_view what) {
-  if (tensor.count() != 1) {
-    fail(ErrorCode::kInvalidArgument, "{}: the {} is {}, not one element", node_label(node), what,
-         shape_text(tensor.shape));
+int64_t single_element(const Node& node, Frame& frame, int variable, DType dtype, std::string_view what) {
+  frame.fetch(variable);
+  const Tensor& tensor = frame[variable].tensor;
+  if (tensor.count() != 1 || tensor.dtype != dtype) {
+    fail(kInvalid, "{}: the {} is {} {}, not one {}", node_label(node), what, dtype_name(tensor.dtype),
+         shape_text(tensor.shape), dtype_name(dtype));
   }
   return load_int(tensor.dtype, tensor.data, 0);
 }
 
 }  // namespace
 
-LoopRunner::LoopRunner(const Node& node, const Program& body, ExecutionContext& bench)
-    : node_(node),
-      graph_(body.graph()),
-      carried_(node.attributes.integer("carried")),
-      body_(body, bench),
-      results_(graph_.outputs.size()),
-      inputs_(node.inputs.size()) {
-  if (graph_.inputs.size() != node.inputs.size() || graph_.outputs.size() != node.outputs.size() + 1 ||
-      carried_ > node.outputs.size() || kFirstCarried + carried_ > node.inputs.size()) {
-    fail(ErrorCode::kInvalidModel, "{}: the body does not match the node's operands", node_label(node));
-  }
-  stacks_.resize(node.outputs.size() - carried_);
+LoopRunner::LoopRunner(const Instruction& loop, const Program& body, ExecutionContext& context,
+                       PlanCache& plans)
+    : loop_(loop),
+      linear_(body.linear()),
+      carried_(loop.node->attributes.integer("carried")),
+      context_(context),
+      body_(body, context, plans),
+      stacks_(loop.outputs.size() - carried_) {
   const auto declared_shape = [&](size_t input) {
-    return Shape(graph_.inputs[input].dims ? graph_.inputs[input].dims->size() : 0, 1);
+    const Port& port = linear_.graph->inputs[input];
+    return Shape(port.dims ? port.dims->size() : 0, 1);
   };
-  inputs_[0] = {DType::kI64, declared_shape(0), reinterpret_cast<std::byte*>(&iteration_)};
-  inputs_[1] = {DType::kBool, declared_shape(1), &condition_};
+  counter_.tensor = {DType::kI64, declared_shape(0)};
+  condition_.tensor = {DType::kBool, declared_shape(1), &true_};
+  body_.frame().grow();
 }
 
-void LoopRunner::run(std::span<Tensor> slots) {
-  const int64_t trips = single_element(node_, slots[node_.inputs[0]], "trip count");
-  bool go_on = single_element(node_, slots[node_.inputs[1]], "condition") != 0;
-  for (size_t i = kFirstCarried; i < inputs_.size(); ++i) inputs_[i] = slots[node_.inputs[i]];
+// Each has memory of its own, since the body may pass it on as a carried value.
+void LoopRunner::set_counter(int64_t iteration) {
+  FrameValue& counter = body_.frame().define(0) = counter_;
+  counter.block = context_.blocks.take(sizeof(iteration), nullptr);
+  counter.tensor.data = counter.block.buffer().start().address();
+  *counter.tensor.as<int64_t>() = iteration;
+}
 
-  for (iteration_ = 0; iteration_ < trips && go_on; ++iteration_) {
+void LoopRunner::run(Frame& outer, int position) {
+  const Node& node = *loop_.node;
+  const int64_t trips = single_element(node, outer, loop_.inputs[0], DType::kI64, "trip count");
+  bool go_on = single_element(node, outer, loop_.inputs[1], DType::kBool, "condition") != 0;
+  Frame& frame = body_.frame();
+  frame.release_all();
+  frame.assign(1, condition_);
+  const auto enter = [&](size_t input, const FrameValue& value) {
+    FrameValue& own = frame.define(static_cast<int>(input)) = value;
+    own.origin = -1;
+    // A carried count would otherwise be planned for again when it is 0, 1 or negative, though it may decide
+    // nothing.
+    own.follows_from_sizes &= input >= kFirstCarried + carried_;
+  };
+  for (size_t i = kFirstCarried + carried_; i < loop_.inputs.size(); ++i) enter(i, outer[loop_.inputs[i]]);
+
+  int64_t iteration = 0;
+  const auto carried = [&](size_t i) -> const FrameValue& {
+    return iteration == 0 ? outer[loop_.inputs[kFirstCarried + i]] : frame[linear_.results[1 + i]];
+  };
+  for (; iteration < trips && go_on; ++iteration) {
     poll_stop();
-    results_.begin(inputs_);
-    body_.run(inputs_, results_);
-    const std::vector<Tensor>& results = results_.tensors();
-    go_on = single_element(node_, results[0], "condition") != 0;
-    std::copy_n(results.begin() + 1, carried_, inputs_.begin() + kFirstCarried);
-    for (size_t i = 0; i < stacks_.size(); ++i) push(stacks_[i], results[1 + carried_ + i], iteration_);
+    set_counter(iteration);
+    for (size_t i = 0; i < carried_; ++i) enter(kFirstCarried + i, carried(i));
+    body_.run_from(iteration == 0 ? 0 : linear_.repeat_from, nullptr);
+    go_on = single_element(node, frame, linear_.results[0], DType::kBool, "condition") != 0;
+    for (size_t i = 0; i < stacks_.size(); ++i) {
+      frame.fetch(linear_.results[1 + carried_ + i]);
+      push(stacks_[i], frame[linear_.results[1 + carried_ + i]], iteration);
+    }
   }
 
-  for (size_t i = 0; i < carried_; ++i) slots[node_.outputs[i]] = inputs_[kFirstCarried + i];
+  const auto leave = [&](size_t output, const FrameValue& value) -> FrameValue& {
+    FrameValue& own = outer.define(loop_.outputs[output]) = value;
+    own.origin = position;
+    own.follows_from_sizes = false;
+    return own;
+  };
+  for (size_t i = 0; i < carried_; ++i) leave(i, carried(i));
   for (size_t i = 0; i < stacks_.size(); ++i) {
-    if (iteration_ == 0) start_empty(stacks_[i], graph_.outputs[1 + carried_ + i]);
-    Tensor& output = slots[node_.outputs[carried_ + i]] = stacks_[i].item;
-    output.shape.insert(output.shape.begin(), iteration_);
-    output.data = stacks_[i].bytes.data();
+    if (iteration == 0) start_empty(stacks_[i], linear_.graph->outputs[1 + carried_ + i]);
+    Shape& shape = leave(carried_ + i, stacks_[i]).tensor.shape;
+    shape.insert(shape.begin(), iteration);
+    stacks_[i].block = {};
   }
+  frame.release_all();
 }
 
-void LoopRunner::push(Stack& stack, const Tensor& item, int64_t iteration) const {
+void LoopRunner::push(FrameValue& stack, const FrameValue& value, int64_t iteration) const {
+  const Tensor& item = value.tensor;
   if (iteration == 0) {
-    stack.item = item;
-  } else if (item.shape != stack.item.shape || item.dtype != stack.item.dtype) {
-    fail(ErrorCode::kInvalidArgument, "{}: a scan output changes from {} to {}", node_label(node_),
-         shape_text(stack.item.shape), shape_text(item.shape));
+    stack.tensor = item;
+  } else if (item.shape != stack.tensor.shape || item.dtype != stack.tensor.dtype) {
+    fail(kInvalid, "{}: a scan output changes from {} to {}", node_label(*loop_.node),
+         shape_text(stack.tensor.shape), shape_text(item.shape));
   }
   const int64_t count = item.count();
   const int64_t held = byte_size(item.dtype, iteration * count);
   const int64_t needed = byte_size(item.dtype, checked_mul(iteration + 1, count));
-  if (needed > stack.bytes.size()) {
-    AlignedBuffer larger(std::max(needed, 2 * held));
-    std::copy_n(stack.bytes.data(), held, larger.data());
-    stack.bytes = std::move(larger);
+  if (iteration == 0 || needed > stack.block.buffer().size()) {
+    const BlockPool::Hold larger = context_.blocks.take(std::max(needed, 2 * held), nullptr);
+    std::copy_n(stack.tensor.data, held, larger.buffer().start().address());
+    stack.block = larger;
+    stack.tensor.data = larger.buffer().start().address();
   }
+  std::byte* bytes = stack.tensor.data;
   if (dtype_bits(item.dtype) >= 8) {
-    std::ranges::copy(item.bytes(), stack.bytes.data() + held);
+    std::ranges::copy(item.bytes(), bytes + held);
     return;
   }
-  std::fill(stack.bytes.data() + held, stack.bytes.data() + needed, std::byte{0});
-  for (int64_t i = 0; i < count; ++i) {
-    store_bits(item.dtype, stack.bytes.data(), iteration * count + i, load_bits(item.dtype, item.data, i));
-  }
+  std::fill(bytes + held, bytes + needed, std::byte{0});
+  for (int64_t i = 0; i < count; ++i)
+    store_bits(item.dtype, bytes, iteration * count + i, load_bits(item.dtype, item.data, i));
 }
 
 // With no iteration, the body's declaration is all there is to go by.
-void LoopRunner::start_empty(Stack& stack, const Port& port) const {
-  stack.item = {port.dtype, {}};
+void LoopRunner::start_empty(FrameValue& stack, const Port& port) const {
+  stack.tensor = {port.dtype, {}};
   if (!port.dims) return;
-  for (const DeclaredDim& dim : *port.dims) stack.item.shape.push_back(std::max<int64_t>(dim.size, 0));
+  for (const DeclaredDim& dim : *port.dims) stack.tensor.shape.push_back(std::max<int64_t>(dim.size, 0));
 }
 
 }  // namespace npurt

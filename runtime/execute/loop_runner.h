@@ -1,7 +1,7 @@
-// Runs a Loop node, whose body is a program of its own with tuned kernels.
+// Runs a Loop, whose body is a program of its own. A value that an iteration only passes on stays where it
+// is.
 #pragma once
 
-#include <span>
 #include <vector>
 
 #include "runtime/execute/executor.h"
@@ -10,31 +10,26 @@ namespace npurt {
 
 class LoopRunner {
  public:
-  // The node's inputs and outputs are slots.
-  LoopRunner(const Node& node, const Program& body, ExecutionContext& bench);
+  LoopRunner(const Instruction& loop, const Program& body, ExecutionContext& context, PlanCache& plans);
 
-  // The outputs stay valid until the next call.
-  void run(std::span<Tensor> slots);
+  // Its inputs and its outputs are variables of `outer`, in which it stands at `position`.
+  void run(Frame& outer, int position);
 
  private:
-  // One scan output: the body's results, one after another.
-  struct Stack {
-    Tensor item;  // Only its dtype and shape.
-    AlignedBuffer bytes;
-  };
+  void set_counter(int64_t iteration);
+  // A stack holds a scan output's items one after another, and has the dtype and the shape of one.
+  void push(FrameValue& stack, const FrameValue& item, int64_t iteration) const;
+  void start_empty(FrameValue& stack, const Port& port) const;
 
-  void push(Stack& stack, const Tensor& item, int64_t iteration) const;
-  void start_empty(Stack& stack, const Port& port) const;
-
-  const Node& node_;
-  const Graph& graph_;
+  const Instruction& loop_;
+  const LinearGraph& linear_;
   size_t carried_;
+  ExecutionContext& context_;
   Executor body_;
-  OutputStore results_;
-  std::vector<Tensor> inputs_;
-  std::vector<Stack> stacks_;
-  int64_t iteration_ = 0;
-  std::byte condition_{1};
+  FrameValue condition_;
+  std::byte true_{1};
+  FrameValue counter_;
+  std::vector<FrameValue> stacks_;
 };
 
 }  // namespace npurt

@@ -7,11 +7,12 @@
 
 namespace npurt {
 
-OutputStore::OutputStore(size_t count, StateStore* states)
+OutputStore::OutputStore(size_t count, const ExecutionContext& context, StateStore* states)
     : tensors_(count),
       own_(count),
       spare_(count),
       devices_(count),
+      context_(context),
       states_(states),
       state_count_(states != nullptr ? states->ports().size() : 0) {}
 
@@ -19,8 +20,8 @@ void OutputStore::begin(std::span<const Tensor> inputs, std::span<const std::spa
   targets_ = targets;
   read_.assign(inputs, [](const Tensor& input) { return input.bytes(); });
   for (size_t index = state_count_; index < own_.size(); ++index) {
-    const auto is_read = [&](const DeviceBuffer& buffer) {
-      return read_.overlaps({buffer.data(), static_cast<size_t>(buffer.size())});
+    const auto is_read = [&](const Buffer& buffer) {
+      return read_.overlaps({buffer.start().address(), static_cast<size_t>(buffer.size())});
     };
     if (!is_read(own_[index])) continue;
     std::swap(own_[index], spare_[index]);
@@ -37,32 +38,29 @@ void OutputStore::describe(size_t index, DType dtype, const Shape& shape) {
   tensors_[index].data = nullptr;
 }
 
-std::byte* OutputStore::extend(size_t index) {
-  return tensors_[index].data = states_->stage_result(index, tensors_[index].shape, true);
-}
-
-std::byte* OutputStore::place(size_t index, const std::string& name) {
+Location OutputStore::place(size_t index, const std::string& name, const Device* writer, bool in_place) {
   Tensor& tensor = tensors_[index];
-  if (index < state_count_)
-    return tensor.data != nullptr ? tensor.data : states_->stage_result(index, tensor.shape, false);
+  if (index < state_count_) return states_->stage_result(index, tensor.shape, writer, in_place);
   const std::span<std::byte> target =
       targets_.empty() ? std::span<std::byte>() : targets_[index - state_count_];
   const int64_t bytes = byte_size(tensor.dtype, tensor.count());
   if (target.data() == nullptr) {
     own_[index].reserve(bytes, devices_[index]);
-    return tensor.data = own_[index].data();
+    tensor.data = own_[index].start().address();
+    return own_[index].start();
   }
   if (std::ssize(target) < bytes) {
     fail(ErrorCode::kInvalidArgument, "the output '{}' is {} {} and takes {} bytes, but its buffer has {}",
          name, dtype_name(tensor.dtype), shape_text(tensor.shape), bytes, target.size());
   }
-  return tensor.data = target.data();
+  tensor.data = target.data();
+  return context_.locate(tensor.data);
 }
 
 void OutputStore::trim(FunctionRef<bool(std::span<const std::byte>)> is_needed) {
-  for (std::vector<DeviceBuffer>* buffers : {&own_, &spare_}) {
-    for (DeviceBuffer& buffer : *buffers) {
-      if (!is_needed({buffer.data(), static_cast<size_t>(buffer.size())})) buffer = {};
+  for (std::vector<Buffer>* buffers : {&own_, &spare_}) {
+    for (Buffer& buffer : *buffers) {
+      if (!is_needed({buffer.start().address(), static_cast<size_t>(buffer.size())})) buffer = {};
     }
   }
 }

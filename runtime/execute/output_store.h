@@ -6,7 +6,7 @@
 
 #include "base/memory_ranges.h"
 #include "formats/tensor.h"
-#include "runtime/execute/device_buffer.h"
+#include "runtime/execute/execution_context.h"
 
 namespace npurt {
 
@@ -15,7 +15,7 @@ class StateStore;
 class OutputStore {
  public:
   // The first outputs go to `states`, where there are any, and have no targets.
-  explicit OutputStore(size_t count = 0, StateStore* states = nullptr);
+  OutputStore(size_t count, const ExecutionContext& context, StateStore* states = nullptr);
 
   // Starts a run. Earlier outputs that are among `inputs` stay untouched.
   void begin(std::span<const Tensor> inputs, std::span<const std::span<std::byte>> targets = {});
@@ -24,10 +24,9 @@ class OutputStore {
   void keep_on(size_t index, const Device* device) { devices_[index] = device; }
 
   void describe(size_t index, DType dtype, const Shape& shape);
-  // Finds memory for an output that has been described.
-  std::byte* place(size_t index, const std::string& name);
-  // The same for a cache, whose memory then starts with its old entries. place() gives that again.
-  std::byte* extend(size_t index);
+  // Finds memory for an output that has been described. A state's is in the space of its `writer`, and for an
+  // update `in_place` it starts with the old entries.
+  Location place(size_t index, const std::string& name, const Device* writer, bool in_place);
 
   // Frees its own memory, but for the blocks that `is_needed` accepts.
   void trim(FunctionRef<bool(std::span<const std::byte>)> is_needed);
@@ -36,11 +35,12 @@ class OutputStore {
 
  private:
   std::vector<Tensor> tensors_;
-  std::vector<DeviceBuffer> own_;
-  std::vector<DeviceBuffer> spare_;
+  std::vector<Buffer> own_;
+  std::vector<Buffer> spare_;
   std::vector<const Device*> devices_;
   std::span<const std::span<std::byte>> targets_;
   MemoryRanges read_;  // The inputs of the run.
+  const ExecutionContext& context_;
   StateStore* states_;
   size_t state_count_;
 };

@@ -411,6 +411,24 @@ NPURT_API npurt_status* npurt_session_save_state(const npurt_session* session, v
 NPURT_API npurt_status* npurt_session_restore_state(npurt_session* session, const void* data,
                                                     size_t byte_size);
 
+/* Slots: sequences of different lengths that share each run of a decoder, one as each batch item.
+ *
+ * Resets the state, and gives each cache `count` empty slots with room for `capacity` entries; a count of 0
+ * ends that. The model then always sees a past of `capacity` entries, and the padding is hidden from it.
+ * Resetting and rewinding the state apply to each slot, and the calls that get, set, save or restore it whole
+ * are refused. */
+NPURT_API npurt_status* npurt_session_set_slots(npurt_session* session, size_t count, int64_t capacity);
+NPURT_API npurt_status* npurt_session_get_slot_length(const npurt_session* session, size_t slot,
+                                                      int64_t* length);
+/* Keeps the slot's first `length` entries. With 0, its sequence leaves. */
+NPURT_API npurt_status* npurt_session_rewind_slot(npurt_session* session, size_t slot, int64_t length);
+/* As for the whole state of a session with a batch of 1, whose bytes are the same. So a sequence joins by
+ * running its prompt in such a session. */
+NPURT_API npurt_status* npurt_session_save_slot(const npurt_session* session, size_t slot, void* data,
+                                                size_t capacity, size_t* byte_size);
+NPURT_API npurt_status* npurt_session_restore_slot(npurt_session* session, size_t slot, const void* data,
+                                                   size_t byte_size);
+
 #ifdef __cplusplus
 }
 #endif

@@ -327,6 +327,24 @@ class Session {
     check(npurt_session_restore_state(get(), data, byte_size));
   }
 
+  void set_slots(size_t count, int64_t capacity) { check(npurt_session_set_slots(get(), count, capacity)); }
+  int64_t slot_length(size_t slot) const {
+    int64_t length = 0;
+    check(npurt_session_get_slot_length(get(), slot, &length));
+    return length;
+  }
+  void rewind_slot(size_t slot, int64_t length) { check(npurt_session_rewind_slot(get(), slot, length)); }
+  std::vector<unsigned char> save_slot(size_t slot) const {
+    size_t size = 0;
+    check(npurt_session_save_slot(get(), slot, nullptr, 0, &size));
+    std::vector<unsigned char> bytes(size);
+    check(npurt_session_save_slot(get(), slot, bytes.data(), bytes.size(), &size));
+    return bytes;
+  }
+  void restore_slot(size_t slot, const void* data, size_t byte_size) {
+    check(npurt_session_restore_slot(get(), slot, data, byte_size));
+  }
+
   npurt_session* get() const noexcept { return handle_.get(); }
 
  private:

@@ -1,12 +1,13 @@
 #include "runtime/plans/program.h"
 
 #include <algorithm>
-#include <map>
 
+#include "backends/device.h"
 #include "base/error.h"
-#include "formats/element.h"
 #include "fusion/rewrites/widen_halves.h"
-#include "runtime/execute/device_weights.h"
+#include "fusion/segments/slot_attention.h"
+#include "runtime/execute/constant_results.h"
+#include "runtime/plans/input_patterns.h"
 
 namespace npurt {
 namespace {
@@ -14,117 +15,46 @@ namespace {
 // Stands in for open sizes at load. It is short enough for position tables and survives five halvings.
 constexpr int64_t kGuessedSize = 64;
 
-// Sizes of 0 and 1 change what ops mean, so plans made for them hold for them alone.
-Dim symbol_or_constant(ShapeEnv& env, const std::string& name, int64_t value) {
-  if (value <= 1 || value > Dim::kMaxSymbol) return value;
-  // Sharing a symbol only saves a second pass, after merge_equal_symbols(), so the search may end early.
-  constexpr int64_t kSearched = 256;
-  for (int symbol = 0; !name.empty() && symbol < std::min(std::ssize(env.names()), kSearched); ++symbol) {
-    if (env.names()[symbol] == name && env.hints()[symbol] == value) return Dim::symbol(symbol);
-  }
-  return env.new_symbol(name, value);
-}
+// Sizes without elements.
+class DeclaredInputs final : public PlanInputs {
+ public:
+  const Tensor& tensor(int variable) const override { return tensors[variable]; }
+  int origin(int /*variable*/) const override { return -1; }
+  bool follows_from_sizes(int /*variable*/) const override { return false; }
+  bool fetch(int /*variable*/) override { return false; }
 
-// Where the ops turn out to need two symbols equal, one symbol serves for both, which lets later passes
-// prove more. Returns whether anything changed.
-bool merge_equal_symbols(std::vector<InputPattern>& inputs, const ShapeEnv& env) {
-  // A replacement is a constant or an earlier symbol, whose own is final by then.
-  std::map<int, Dim> replacements(env.equalities().begin(), env.equalities().end());
-  const auto replace = [&](Dim& dim) {
-    const auto found = replacements.find(dim.as_symbol().value_or(-1));
-    if (found != replacements.end()) dim = found->second;
-    return found != replacements.end();
-  };
-  for (auto& [symbol, replacement] : replacements) replace(replacement);
-  bool changed = false;
-  const auto merge = [&](Dims& dims) {
-    for (Dim& dim : dims) changed |= replace(dim);
-  };
-  for (InputPattern& input : inputs) {
-    merge(input.dims);
-    if (input.contents) merge(*input.contents);
-  }
-  return changed;
-}
-
-// A symbol of 0 is not bound yet.
-bool bind_symbol(const Dim& dim, int64_t value, Shape& symbols) {
-  if (dim.is_constant()) return dim.constant() == value;
-  int64_t& bound = symbols[*dim.as_symbol()];
-  if (bound == 0) bound = value;
-  return bound == value && value >= 1 && value <= Dim::kMaxSymbol;
-}
-
-bool matches_input(const InputPattern& pattern, const Tensor& tensor, Shape& symbols) {
-  if (pattern.dtype != tensor.dtype || pattern.dims.size() != tensor.shape.size()) return false;
-  for (size_t axis = 0; axis < pattern.dims.size(); ++axis) {
-    if (!bind_symbol(pattern.dims[axis], tensor.shape[axis], symbols)) return false;
-  }
-  for (int64_t i = 0; pattern.contents && i < std::ssize(*pattern.contents); ++i) {
-    if (!bind_symbol((*pattern.contents)[i], load_int(tensor.dtype, tensor.data, i), symbols)) return false;
-  }
-  return !pattern.constant ||
-         std::equal(tensor.bytes().begin(), tensor.bytes().end(), pattern.constant->data);
-}
-
-// The same inputs, by their numbers in the graph that follows a cut.
-std::vector<int> in_tail(std::vector<int> inputs, const Tail& tail) {
-  for (int& input : inputs) {
-    const auto found = std::find(tail.slots.begin(), tail.slots.end(), input);
-    input = found == tail.slots.end() ? -1 : static_cast<int>(found - tail.slots.begin());
-  }
-  return inputs;
-}
+  std::vector<Tensor> tensors;
+};
 
 }  // namespace
 
-bool Variant::matches(std::span<const Tensor> tensors, Shape& symbols) const {
-  symbols.assign(symbol_names.size(), 0);
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!matches_input(inputs[i], tensors[i], symbols)) return false;
-  }
-  // In order: an earlier guard may be what keeps a later one's divisor from zero.
-  return std::all_of(guards.begin(), guards.end(), [&](const Guard& guard) { return guard.holds(symbols); });
-}
-
 Program::Program(Graph graph, std::shared_ptr<const Backend> backend, PlanOptions options,
-                 std::vector<bool> steers, std::vector<int> extended)
-    : graph_(std::move(graph)),
-      widened_(widen_halves(graph_, *backend)),
+                 std::span<const int> cache_axes)
+    : given_(std::move(graph)),
+      widened_(widen_halves(*given_, *backend)),
       backend_(std::move(backend)),
       options_(options),
-      steers_(std::move(steers)),
-      extended_(std::move(extended)) {
-  steers_.resize(graph_.inputs.size());
+      linear_(linearize_model(widened_ ? *widened_ : *given_, cache_axes)) {
+  add_bodies();
 }
 
-Program::Program(Graph part, const Program& whole, std::vector<bool> steers, std::vector<int> extended)
-    : graph_(std::move(part)),
-      backend_(whole.backend_),
-      options_(whole.options_),
-      steers_(std::move(steers)),
-      extended_(std::move(extended)) {
-  steers_.resize(graph_.inputs.size());
+Program::Program(const Node& loop, const Program& whole)
+    : backend_(whole.backend_), options_(whole.options_), linear_(linearize_body(loop)) {
+  add_bodies();
 }
 
-InputPattern Program::pattern(size_t index, DType dtype, const Shape& shape, ShapeEnv& env) const {
-  const std::optional<std::vector<DeclaredDim>>& declared = graph_.inputs[index].dims;
-  // The oracle shares no reasoning about symbols with the devices that it judges.
-  const bool concrete = steers_[index] || !backend_->runs_bytecode();
-  InputPattern result{dtype, {}, std::nullopt, nullptr};
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    const DeclaredDim dim = declared && declared->size() == shape.size() ? (*declared)[axis] : DeclaredDim{};
-    result.dims.push_back(
-        concrete || dim.size == shape[axis] ? shape[axis] : symbol_or_constant(env, dim.name, shape[axis]));
+void Program::add_bodies() {
+  for (int position = 0; position < linear_.end(); ++position) {
+    const Instruction& instruction = linear_.code[position];
+    if (instruction.kind == Instruction::Kind::kLoop)
+      bodies_.emplace(position, std::unique_ptr<const Program>(new Program(*instruction.node, *this)));
   }
-  return result;
 }
 
 void Program::plan_ahead() {
-  ShapeEnv env(ShapeEnv::Mode::kAssume);
-  std::vector<InputPattern> inputs;
+  DeclaredInputs inputs;
   bool guessed = false;
-  for (const Port& port : graph_.inputs) {
+  for (const Port& port : graph().inputs) {
     Shape shape;
     for (const DeclaredDim& dim : port.dims.value_or(std::vector<DeclaredDim>{})) {
       shape.push_back(dim.size >= 0 ? dim.size : kGuessedSize);
@@ -134,73 +64,77 @@ void Program::plan_ahead() {
       why_not_planned_ = fmt::format("the input '{}' is {}", port.name, port_type_text(port));
       return;
     }
-    // A cache starts out empty.
-    if (std::find(extended_.begin(), extended_.end(), std::ssize(inputs)) != extended_.end()) shape[0] = 0;
-    inputs.push_back(pattern(inputs.size(), port.dtype, shape, env));
+    // A cache starts out empty, with that axis first.
+    if (const int axis = linear_.variables[inputs.tensors.size()].cache_axis; axis >= 0) {
+      shape.erase(shape.begin() + axis);
+      shape.insert(shape.begin(), 0);
+    }
+    inputs.tensors.push_back({port.dtype, std::move(shape)});
   }
   try {
-    planned_ahead_ = plan(std::move(inputs), env);
+    planned_ahead_ = plan(0, inputs, false);
   } catch (const Error& error) {
     if (!guessed || error.code() != ErrorCode::kInvalidArgument) throw;
     why_not_planned_ = fmt::format("open sizes of {} do not suit the model: {}", kGuessedSize, error.what());
   }
 }
 
-std::shared_ptr<const Variant> Program::plan_for(std::span<const Tensor> inputs) const {
-  ShapeEnv env(ShapeEnv::Mode::kAssume);
-  std::vector<InputPattern> patterns;
-  for (const Tensor& tensor : inputs) {
-    const size_t index = patterns.size();
-    InputPattern& input = patterns.emplace_back(pattern(index, tensor.dtype, tensor.shape, env));
-    if (!steers_[index]) continue;
-    const bool is_index =
-        tensor.dtype == DType::kI64 || tensor.dtype == DType::kI32 || tensor.dtype == DType::kBool;
-    if (is_index && tensor.count() <= kMaxContents && backend_->runs_bytecode()) {
-      input.contents.emplace();
-      for (const int64_t element : to_ints(tensor))
-        input.contents->push_back(symbol_or_constant(env, "", element));
-    } else {
-      input.constant = std::make_shared<const StoredTensor>(
-          as_stored(Tensor::copy_of(tensor.dtype, tensor.shape, tensor.bytes())));
+std::shared_ptr<const Variant> Program::plan(int start, PlanInputs& inputs, bool has_slots) const {
+  InputPatterns patterns(linear_, inputs, backend_->runs_bytecode());
+  const auto pattern = [&](int variable) -> const InputPattern& { return patterns.of(variable); };
+  const auto origin = [&](int variable) { return inputs.origin(variable); };
+  SegmentRequest request{start, false, pattern, origin};
+  Segment segment;
+  // Where the first node's plan holds for one value of its data alone, such as a Resize's scales, it is a
+  // segment by itself. What follows it then keeps its plan.
+  for (bool reads_data = false;; patterns.restart()) {
+    segment = specialize(linear_, request, patterns.env());
+    if (segment.needed != kNoValue) {
+      if (!patterns.add_elements(segment.needed)) break;
+      reads_data = true;
+      request.is_one_node |= patterns.of(segment.needed).constant != nullptr;
+    } else if (reads_data && segment.first_node_fixes_sizes && !request.is_one_node) {
+      request.is_one_node = true;
+    } else if (!patterns.merge_equal_symbols()) {
+      break;
     }
   }
-  return plan(std::move(patterns), env);
+  if (has_slots) hide_slot_padding(linear_, segment, patterns.of(linear_.first_keys), patterns.env());
+  const std::shared_ptr<Variant> variant = make_variant(std::move(segment), patterns.env());
+  for (const int variable : variant->ports.inputs) variant->patterns.push_back(patterns.of(variable));
+  return variant;
 }
 
-std::shared_ptr<const Variant> Program::plan(std::vector<InputPattern> inputs,
-                                             const ShapeEnv& symbols) const {
-  ShapeEnv env = symbols;
-  Segment segment = first_segment(widened_ ? *widened_ : graph_, inputs, env);
-  if (merge_equal_symbols(inputs, env)) return plan(std::move(inputs), symbols);
-
-  // State is in the host's memory, so a device's caches cannot grow in place.
-  if (!segment.tail && backend_->runs_bytecode() && device() == nullptr)
-    mark_appends(segment.head, extended_, env);
-
+std::shared_ptr<Variant> Program::make_variant(Segment segment, ShapeEnv& env) const {
   auto variant = std::make_shared<Variant>();
-  variant->inputs = std::move(inputs);
+  Plan& plan = variant->plan;
+  variant->device = device();
+  std::optional<Graph> copying;
+  if (device() != nullptr && !linear_.cache_axes.empty()) copying = segment.graph;
+  if (backend_->runs_bytecode())
+    mark_cache_updates(linear_, segment, device() != nullptr ? Device::kBlockAlignment : 1, env);
+  plan = make_plan(std::move(segment.graph), *backend_, env.hints(), options_);
+  variant->cache_updates = cache_updates_of(plan);
+  if (copying && !updates_stay_on_one_side(plan, variant->cache_updates)) {
+    plan = make_plan(std::move(*copying), *backend_, env.hints(), options_);
+    variant->cache_updates.clear();
+  }
+  variant->ports = std::move(segment.ports);
   variant->guards = env.guards();
   variant->symbol_names = env.names();
-  variant->plan = make_plan(std::move(segment.head), *backend_, env.hints(), options_);
-  variant->twins =
-      device() == nullptr ? find_twins(variant->plan) : std::vector<Twin>(variant->plan.steps.size());
-  for (const Step& step : variant->plan.steps) {
-    Twin& twin = variant->twins[variant->kernels.size()];
-    if (twin.original >= 0 && !variant->kernels[twin.original]->serves_twins()) twin = {};
-    variant->kernels.push_back(twin.original >= 0 ? nullptr : backend_->prepare(variant->plan, step));
+
+  variant->shared = find_shared_kernels(plan);
+  for (const Step& step : plan.steps) {
+    SharedKernel& shared = variant->shared[variant->kernels.size()];
+    if (shared.original >= 0 && !variant->kernels[shared.original]->serves_twins()) shared = {};
+    variant->kernels.push_back(shared.original >= 0 || is_transfer(step) ? nullptr
+                                                                         : backend_->prepare(plan, step));
   }
   variant->device_name = device() != nullptr ? std::string_view(device()->name)
                                              : (backend_->runs_bytecode() ? "cpu" : "reference");
-  if (device() != nullptr) variant->device_weights = std::make_shared<DeviceWeights>();
-  variant->step_sizes = list_step_sizes(variant->plan);
-  variant->appends = appends_of(variant->plan);
-  variant->tail = std::move(segment.tail);
-  if (std::optional<Tail>& tail = variant->tail) {
-    variant->rest.reset(new Program(std::move(tail->graph), *this, tail->steers, in_tail(extended_, *tail)));
-    for (const Node& loop : tail->loops)
-      variant->loop_bodies.push_back(
-          std::unique_ptr<Program>(new Program(loop.attributes.graph("body"), *this)));
-  }
+  if (device() != nullptr) variant->device_weights = std::make_shared<ConstantResults>();
+  variant->step_sizes = list_step_sizes(plan);
+  variant->lifetimes = list_buffer_lifetimes(plan, variant->cache_updates, device() != nullptr);
   return variant;
 }
 

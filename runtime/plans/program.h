@@ -1,80 +1,70 @@
-// A graph on a device, and its variants: plans that each hold for a family of input sizes.
+// A graph on a device. It plans a variant for whichever segment a run has reached, and keeps only the one
+// that it made at load: the others belong to sessions.
 #pragma once
 
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
-#include "backends/backend.h"
-#include "fusion/segments/cache_updates.h"
-#include "fusion/segments/segment.h"
-#include "runtime/plans/shared_kernels.h"
-#include "runtime/plans/step_sizes.h"
+#include "runtime/plans/variant.h"
 
 namespace npurt {
 
-class Program;
-struct DeviceWeights;
+// The variables that have a value where a segment starts.
+class PlanInputs {
+ public:
+  virtual const Tensor& tensor(int variable) const = 0;
+  virtual int origin(int variable) const = 0;  // As in SegmentRequest.
+  virtual bool follows_from_sizes(int variable) const = 0;
+  // Makes its elements readable on the host; false where there are none yet.
+  virtual bool fetch(int variable) = 0;
 
-// Immutable, so sessions may share it.
-struct Variant {
-  std::vector<InputPattern> inputs;
-  std::vector<Guard> guards;
-  std::vector<std::string> symbol_names;
-  Plan plan;
-  std::vector<std::unique_ptr<Kernel>> kernels;  // For each step; null for a twin.
-  std::vector<Twin> twins;
-  StepSizes step_sizes;
-  std::vector<Append> appends;
-  std::string_view device_name;
-  std::shared_ptr<DeviceWeights> device_weights;  // Only on a device with memory of its own.
-
-  // Where the plan is cut. The tail's graph has moved into `rest`.
-  std::optional<Tail> tail;
-  std::vector<std::unique_ptr<Program>> loop_bodies;
-  std::unique_ptr<Program> rest;
-
-  // Whether it holds for `tensors`; if so, `symbols` has their values. Allocates nothing once `symbols` has
-  // grown.
-  bool matches(std::span<const Tensor> tensors, Shape& symbols) const;
+ protected:
+  ~PlanInputs() = default;
 };
 
 class Program {
  public:
-  // `steers` tells the inputs whose elements decide sizes; it may be empty. `extended` is as for
-  // mark_appends().
+  // `cache_axes` is as for linearize_model().
   Program(Graph graph, std::shared_ptr<const Backend> backend, PlanOptions options,
-          std::vector<bool> steers = {}, std::vector<int> extended = {});
+          std::span<const int> cache_axes = {});
 
   // As it was given.
-  const Graph& graph() const { return graph_; }
+  const Graph& graph() const { return given_ ? *given_ : *linear_.graph; }
+  const LinearGraph& linear() const { return linear_; }
+  // Of the Loop at that instruction.
+  const Program& body(int position) const { return *bodies_.at(position); }
+
+  const Backend& backend() const { return *backend_; }
   // Null unless it has memory of its own.
   const Device* device() const { return backend_->device(); }
 
-  // Plans from the declared sizes alone. Where a rank is open, or sizes that were made up do not suit the
-  // model, there is no such variant and the first run plans instead.
+  // Plans the first segment from the declared sizes alone. Where a rank is open, or sizes that were made up
+  // do not suit the model, there is no such variant and the first run plans instead.
   void plan_ahead();
   const std::shared_ptr<const Variant>& planned_ahead() const { return planned_ahead_; }
   const std::string& why_not_planned() const { return why_not_planned_; }
 
-  // A variant that matches `inputs`.
-  std::shared_ptr<const Variant> plan_for(std::span<const Tensor> inputs) const;
+  // A variant that matches `inputs`. It ends where it starts if it needs elements that cannot be fetched.
+  std::shared_ptr<const Variant> plan(int start, PlanInputs& inputs, bool has_slots) const;
 
  private:
-  // For a part of the graph that is planned, which is widened already.
-  Program(Graph part, const Program& whole, std::vector<bool> steers = {}, std::vector<int> extended = {});
+  Program(const Node& loop, const Program& whole);
 
-  std::shared_ptr<const Variant> plan(std::vector<InputPattern> inputs, const ShapeEnv& symbols) const;
-  InputPattern pattern(size_t index, DType dtype, const Shape& shape, ShapeEnv& env) const;
+  void add_bodies();
+  std::shared_ptr<Variant> make_variant(Segment segment, ShapeEnv& env) const;
 
-  Graph graph_;
+  // A body's graph is inside its Loop, so it has neither.
+  std::optional<Graph> given_;
   std::optional<Graph> widened_;  // What is planned in its place, where it has half types.
+
   std::shared_ptr<const Backend> backend_;
   PlanOptions options_;
-  std::vector<bool> steers_;
-  std::vector<int> extended_;
+  LinearGraph linear_;
+  std::unordered_map<int, std::unique_ptr<const Program>> bodies_;
   std::shared_ptr<const Variant> planned_ahead_;
   std::string why_not_planned_;
 };

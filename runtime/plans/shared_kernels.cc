@@ -4,6 +4,8 @@
 #include <bit>
 #include <map>
 
+#include "runtime/plans/buffer_lifetimes.h"
+
 namespace npurt {
 namespace {
 
@@ -11,10 +13,13 @@ namespace {
 class Signature {
  public:
   Signature(const Plan& plan, const Step& step) {
-    add({static_cast<int64_t>(step.kind), step.on_device ? 1 : 0, std::ssize(step.inputs)});
+    add({static_cast<int64_t>(step.kind), static_cast<int64_t>(step.stage), step.on_device ? 1 : 0,
+         std::ssize(step.inputs)});
     for (const Access& access : step.inputs) add_access(access);
     if (step.node >= 0) add_node(plan, plan.graph.nodes[step.node]);
     if (step.program) add_program(*step.program);
+    // A device may keep a buffer in a narrower dtype than its loads and stores have.
+    for (const ValueId buffer : buffers) add({static_cast<int64_t>(plan.graph.dtype(buffer))});
   }
 
   Shape numbers;
@@ -101,12 +106,12 @@ struct Original {
 
 }  // namespace
 
-std::vector<Twin> find_twins(const Plan& plan) {
-  std::vector<Twin> twins(plan.steps.size());
+std::vector<SharedKernel> find_shared_kernels(const Plan& plan) {
+  std::vector<SharedKernel> shared(plan.steps.size());
   std::map<Shape, std::vector<Original>> originals;
-  for (int index = 0; index < std::ssize(twins); ++index) {
+  for (int index = 0; index < std::ssize(shared); ++index) {
     const Step& step = plan.steps[index];
-    if (step.producer || shares_launch(plan.steps, index)) continue;
+    if (step.producer || is_transfer(step) || shares_launch(plan.steps, index)) continue;
     Signature own(plan, step);
     std::vector<Original>& alike = originals[std::move(own.numbers)];
     const auto found = std::ranges::find_if(alike, [&](const Original& original) {
@@ -118,11 +123,11 @@ std::vector<Twin> find_twins(const Plan& plan) {
       alike.push_back({index, std::move(own.open_sizes), std::move(own.buffers)});
       continue;
     }
-    twins[index].original = found->step;
+    shared[index].original = found->step;
     for (size_t i = 0; i < own.buffers.size(); ++i)
-      twins[index].buffers.emplace_back(found->buffers[i], own.buffers[i]);
+      shared[index].buffers.emplace_back(found->buffers[i], own.buffers[i]);
   }
-  return twins;
+  return shared;
 }
 
 }  // namespace npurt

@@ -1,5 +1,6 @@
-// Steps that differ from an earlier one in their buffers alone, as a transformer's layers do. Such a twin is
-// neither prepared nor bound: it runs the earlier step's kernel on a table that holds its own buffers.
+// Steps that differ from an earlier one in their buffers alone, as a transformer's layers do, share its
+// kernel. Such a step is neither prepared nor bound: it runs that kernel on a table that holds its own
+// buffers.
 #pragma once
 
 #include <utility>
@@ -9,12 +10,13 @@
 
 namespace npurt {
 
-struct Twin {
+struct SharedKernel {
   int original = -1;                                 // None where the step is the first of its kind.
-  std::vector<std::pair<ValueId, ValueId>> buffers;  // The original's, and the twin's in its place.
+  std::vector<std::pair<ValueId, ValueId>> buffers;  // The original's, and this step's in its place.
 };
 
-// For each step. One that shares its launch is no twin, since a session has a single table for them.
-std::vector<Twin> find_twins(const Plan& plan);
+// For each step. Steps in a shared launch keep their own kernels, because a session has only one table for
+// rebinding buffers.
+std::vector<SharedKernel> find_shared_kernels(const Plan& plan);
 
 }  // namespace npurt

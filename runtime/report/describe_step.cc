@@ -21,7 +21,7 @@ std::string buffer_text(const Variant& variant, ValueId buffer, const Shape* sym
 }
 
 bool has_left_device(const Variant& variant, const Step& step) {
-  return variant.device_weights && !step.on_device;
+  return variant.device != nullptr && !step.on_device;
 }
 
 std::string device_of(const Variant& variant, const Step& step) {
@@ -83,7 +83,7 @@ PlanReport report_plan(const Model& model) {
     report.kernels.push_back(describe_step(*variant, step, nullptr));
   for (const Guard& guard : variant->guards)
     report.guards.push_back(guard_text(guard, variant->symbol_names));
-  if (variant->tail) report.deferred = variant->tail->reason;
+  report.deferred = variant->ports.reason;
   return report;
 }
 

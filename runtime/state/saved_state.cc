@@ -7,7 +7,7 @@
 
 #include "base/checked.h"
 #include "runtime/file/model_file_checksum.h"
-#include "runtime/state/state_store.h"
+#include "runtime/state/cache_slots.h"
 
 namespace npurt {
 namespace {
@@ -43,7 +43,9 @@ struct Writer {
   int64_t size = 0;
 };
 
-void write_states(const StateStore& store, Writer& writer) {
+void write_states(const Session& session, std::optional<int64_t> slot, Writer& writer) {
+  if (slot) session.slots().length(*slot);
+  const StateStore& store = slot ? session.states() : session.whole_states();
   writer.word(std::ssize(store.ports()));
   for (size_t index = 0; index < store.ports().size(); ++index) {
     const Port& port = store.ports()[index].port;
@@ -52,8 +54,11 @@ void write_states(const StateStore& store, Writer& writer) {
     writer.word(static_cast<int64_t>(port.dtype));
     writer.word(store.has_value(index) ? std::ssize(store.sizes(index)) : kNoRank);
     if (!store.has_value(index)) continue;
-    for (const int64_t size : store.sizes(index)) writer.word(size);
-    if (std::byte* place = writer.skip(std::ssize(store.memory(index)))) store.copy_plain(index, place);
+    const Shape sizes = slot ? session.slots().sizes(index, *slot) : store.sizes(index);
+    for (const int64_t size : sizes) writer.word(size);
+    std::byte* place = writer.skip(byte_size(port.dtype, element_count(sizes)));
+    if (place != nullptr)
+      slot ? session.slots().copy_plain(index, *slot, place) : store.copy_plain(index, place);
   }
 }
 
@@ -83,8 +88,8 @@ void check_seal(Reader& reader, std::span<const std::byte> saved) {
     fail(kInvalid, "it is damaged: it does not match its checksum");
 }
 
-void stage_state(Reader& reader, StateStore& store, size_t index) {
-  const Port& port = store.ports()[index].port;
+// It borrows the bytes. Empty for a state that had no value.
+std::optional<Tensor> read_state(Reader& reader, const Port& port) {
   const std::span<const std::byte> text = reader.take(reader.word());
   const std::string_view name(reinterpret_cast<const char*>(text.data()), text.size());
   if (name != port.name)
@@ -93,51 +98,57 @@ void stage_state(Reader& reader, StateStore& store, size_t index) {
   const int64_t rank = reader.word();
   if (dtype != static_cast<int64_t>(port.dtype) || (rank != kNoRank && rank != std::ssize(*port.dims)))
     fail(kInvalid, "it is from another model: its '{}' is not {}", name, port_type_text(port));
-  if (rank == kNoRank) return store.stage(index, nullptr);
+  if (rank == kNoRank) return std::nullopt;
   Tensor value{port.dtype, Shape(rank)};
   for (int64_t& size : value.shape) size = reader.word();
   value.data = const_cast<std::byte*>(reader.take(byte_size(value.dtype, value.count())).data());
-  store.stage(index, &value);
+  return value;
 }
 
-void stage_states(Session& session, std::span<const std::byte> saved) {
-  StateStore& store = session.states();
-  store.discard();
+std::vector<std::optional<Tensor>> read_states(const Session& session, std::span<const std::byte> saved) {
+  const StateStore& store = session.states();
   Reader reader{saved};
   check_seal(reader, saved);
   const auto fingerprint = static_cast<uint64_t>(reader.word());
   if (const int64_t count = reader.word(); count != std::ssize(store.ports()))
     fail(kInvalid, "it is from another model: it has {} states, and this has {}", count,
          store.ports().size());
-  for (size_t index = 0; index < store.ports().size(); ++index) stage_state(reader, store, index);
+  std::vector<std::optional<Tensor>> values;
+  for (const StatePort& state : store.ports()) values.push_back(read_state(reader, state.port));
   if (!reader.rest.empty()) fail(kInvalid, "it is damaged: bytes follow its last state");
   if (fingerprint != session.model().fingerprint())
     fail(kInvalid, "it is from another model: the states match, but the weights or the ops differ");
+  return values;
 }
 
 }  // namespace
 
-size_t saved_state_bytes(const Session& session) {
+size_t saved_state_bytes(const Session& session, std::optional<int64_t> slot) {
   Writer counter{.size = kSealBytes + kWord};
-  write_states(session.states(), counter);
+  write_states(session, slot, counter);
   return counter.size;
 }
 
-void save_state(const Session& session, std::span<std::byte> target) {
+void save_state(const Session& session, std::span<std::byte> target, std::optional<int64_t> slot) {
   Writer body{target.data(), kSealBytes};
   body.word(static_cast<int64_t>(session.model().fingerprint()));
-  write_states(session.states(), body);
+  write_states(session, slot, body);
   Writer seal{target.data()};
   for (const int64_t word : {kMagic, kVersion, body.size, checksum(target)}) seal.word(word);
 }
 
-void restore_state(Session& session, std::span<const std::byte> saved) {
+void restore_state(Session& session, std::span<const std::byte> saved, std::optional<int64_t> slot) {
   try {
-    stage_states(session, saved);
+    const std::vector<std::optional<Tensor>> values = read_states(session, saved);
+    if (slot) return session.slots().fill(*slot, values);
+    StateStore& store = session.whole_states();
+    store.discard();
+    for (size_t index = 0; index < values.size(); ++index)
+      store.stage(index, values[index] ? &*values[index] : nullptr);
+    store.commit();
   } catch (const Error& error) {
     fail(error.code(), "cannot restore the state: {}", error.what());
   }
-  session.states().commit();
 }
 
 }  // namespace npurt

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "fusion/segments/cache_updates.h"
 #include "graph/infer.h"
 #include "graph/op_def.h"
 #include "runtime/state/state_flow.h"
@@ -116,25 +115,6 @@ void move_to_front(std::vector<Port>& ports, std::span<const Tie> ties, size_t T
   ports = std::move(ordered);
 }
 
-void store_axis_first(Graph& graph, size_t index, int axis) {
-  const auto renew = [&](Port& port) {
-    graph.values.push_back({port.name});
-    return std::exchange(port.value, static_cast<ValueId>(graph.values.size()) - 1);
-  };
-  const auto transpose = [](ValueId from, ValueId to, Shape perm) {
-    return Node{find_op("Transpose"), "", {from}, {to}, {{"perm", std::move(perm)}}};
-  };
-  Port& input = graph.inputs[index];
-  Port& output = graph.outputs[index];
-  const auto rank = static_cast<int>(input.dims->size());
-  const ValueId past = renew(input);
-  const ValueId present = renew(output);
-  std::rotate(input.dims->begin(), input.dims->begin() + axis, input.dims->begin() + axis + 1);
-  output.dims.reset();
-  graph.nodes.insert(graph.nodes.begin(), transpose(input.value, past, axis_from_front(axis, rank)));
-  graph.nodes.push_back(transpose(present, output.value, axis_to_front(axis, rank)));
-}
-
 }  // namespace
 
 std::vector<StatePort> separate_state(Graph& graph, std::span<const Tie> ties) {
@@ -143,9 +123,6 @@ std::vector<StatePort> separate_state(Graph& graph, std::span<const Tie> ties) {
   std::vector<StatePort> states;
   for (size_t index = 0; index < ties.size(); ++index) states.push_back(describe(graph, index, ties.size()));
   infer_first_sizes(graph, states);
-  for (size_t index = 0; index < states.size(); ++index) {
-    if (states[index].cache_axis >= 0) store_axis_first(graph, index, states[index].cache_axis);
-  }
   return states;
 }
 

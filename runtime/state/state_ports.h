@@ -29,8 +29,7 @@ struct StatePort {
   bool has_placeholder = false;  // An empty output stands for the value that the state has.
 };
 
-// Moves the tied ports to the front of the graph's inputs and outputs, in the order of `ties`, and gives
-// those of caches the order of their memory.
+// Moves the tied ports to the front of the graph's inputs and outputs, in the order of `ties`.
 std::vector<StatePort> separate_state(Graph& graph, std::span<const Tie> ties);
 
 }  // namespace npurt

@@ -36,10 +36,10 @@ std::string untold_size(const StatePort& state, size_t axis) {
 
 }  // namespace
 
-StateStore::StateStore(std::span<const StatePort> ports, int64_t capacity)
-    : ports_(ports), capacity_(capacity), slots_(ports.size()) {
+StateStore::StateStore(std::span<const StatePort> ports, int64_t capacity, ExecutionContext& context)
+    : ports_(ports), capacity_(capacity), context_(context), states_(ports.size()) {
   for (size_t index = 0; index < ports.size(); ++index)
-    slots_[index].sizes = slots_[index].staged_sizes = Shape(ports[index].first_sizes.size());
+    states_[index].sizes = states_[index].staged_sizes = Shape(ports[index].first_sizes.size());
 }
 
 int64_t StateStore::bytes(size_t index, const Shape& sizes) const {
@@ -47,26 +47,37 @@ int64_t StateStore::bytes(size_t index, const Shape& sizes) const {
 }
 
 std::span<std::byte> StateStore::memory(size_t index) const {
-  return {slots_[index].current.data(), static_cast<size_t>(bytes(index, slots_[index].sizes))};
+  const Held& held = states_[index];
+  const std::lock_guard lock(downloading_);
+  if (held.current.device() != nullptr) {
+    Buffer copy;
+    copy.reserve(bytes(index), nullptr);
+    context_.copy_now(copy.start(), held.start(), bytes(index));
+    held.current = std::move(copy);
+  }
+  return {held.start().address(), static_cast<size_t>(bytes(index))};
 }
 
 void StateStore::start(size_t index, std::span<const Tensor> inputs) {
-  Slot& slot = slots_[index];
-  std::ranges::transform(ports_[index].first_sizes, slot.sizes.begin(), [&](const FirstSize& first) {
+  Held& held = states_[index];
+  std::ranges::transform(ports_[index].first_sizes, held.sizes.begin(), [&](const FirstSize& first) {
     return first.input < 0 ? first.size : inputs[first.input].shape[first.axis];
   });
-  slot.current.reserve(bytes(index, slot.sizes));
-  std::ranges::fill(memory(index), std::byte{0});
+  held.offset = 0;
+  // An empty cache keeps its memory, wherever that is.
+  if (bytes(index) == 0 && held.current.size() > 0) return;
+  held.current.reserve(bytes(index), nullptr);
+  std::fill_n(held.start().address(), bytes(index), std::byte{0});
 }
 
 void StateStore::supply(std::span<const Tensor> inputs, std::span<Tensor> states) {
   discard();
-  for (size_t index = 0; index < slots_.size(); ++index) {
+  for (size_t index = 0; index < states_.size(); ++index) {
     if (!has_value(index)) start(index, inputs);
     Tensor& state = states[index];
     state.dtype = ports_[index].port.dtype;
-    state.shape = slots_[index].sizes;
-    state.data = slots_[index].current.data();
+    state.shape = states_[index].sizes;
+    state.data = states_[index].start().address();
     if (const int axis = ports_[index].cache_axis; axis > 0)
       std::rotate(state.shape.begin(), state.shape.begin() + axis, state.shape.begin() + axis + 1);
   }
@@ -74,140 +85,166 @@ void StateStore::supply(std::span<const Tensor> inputs, std::span<Tensor> states
 
 void StateStore::check_result(size_t index) const {
   const StatePort& state = ports_[index];
-  const Slot& slot = slots_[index];
-  if (!admits(state.port, slot.staged_sizes)) {
+  const Held& held = states_[index];
+  if (!admits(state.port, held.staged_sizes)) {
     fail(kInvalid, "the output '{}' is {}, so it cannot become the state '{}', which is {}", state.output,
-         shape_text(slot.staged_sizes), state.port.name, port_type_text(state.port));
+         shape_text(held.staged_sizes), state.port.name, port_type_text(state.port));
   }
-  for (size_t axis = 0; !slot.has_value && !state.has_placeholder && axis < slot.sizes.size(); ++axis) {
-    if (state.first_sizes[axis].is_certain() || slot.sizes[axis] == slot.staged_sizes[axis]) continue;
+  for (size_t axis = 0; !held.has_value && !state.has_placeholder && axis < held.sizes.size(); ++axis) {
+    if (state.first_sizes[axis].is_certain() || held.sizes[axis] == held.staged_sizes[axis]) continue;
     fail(kInvalid, "{}", untold_size(state, axis));
   }
 }
 
 std::string StateStore::advice(std::span<const Tensor> inputs) const {
   std::string cache;
-  for (size_t index = 0; index < slots_.size(); ++index) {
+  for (size_t index = 0; index < states_.size(); ++index) {
     const StatePort& state = ports_[index];
-    const Shape& held = sizes(index);
-    for (size_t axis = 0; axis < held.size(); ++axis) {
+    const Shape& now = sizes(index);
+    for (size_t axis = 0; axis < now.size(); ++axis) {
       const FirstSize& first = state.first_sizes[axis];
       if (first.is_guess && !has_value(index)) return untold_size(state, axis);
-      if (first.input < 0 || held[axis] == inputs[first.input].shape[first.axis]) continue;
+      if (first.input < 0 || now[axis] == inputs[first.input].shape[first.axis]) continue;
       return fmt::format("the state '{}' is {}, so reset it before '{}' changes to {}", state.port.name,
-                         shape_text(held), (*state.port.dims)[axis].name,
+                         shape_text(now), (*state.port.dims)[axis].name,
                          inputs[first.input].shape[first.axis]);
     }
     if (state.cache_axis >= 0 && cache.empty())
-      cache = fmt::format("the state '{}' has {} entries", state.port.name, held[state.cache_axis]);
+      cache = fmt::format("the state '{}' has {} entries", state.port.name, now[state.cache_axis]);
   }
   return cache;
 }
 
-std::byte* StateStore::stage_in_next(size_t index) {
-  Slot& slot = slots_[index];
-  int64_t room = bytes(index, slot.staged_sizes);
+Location StateStore::stage_in_next(size_t index, const Device* device) {
+  Held& held = states_[index];
+  int64_t room = bytes(index, held.staged_sizes);
   // Doubling keeps the copying to about once for each entry, however long the cache grows.
-  if (const int axis = ports_[index].cache_axis; axis >= 0 && room > slot.next.size()) {
-    const int64_t length = slot.staged_sizes[axis];
+  if (const int axis = ports_[index].cache_axis;
+      axis >= 0 && room > (held.next.device() == device ? held.next.size() : 0)) {
+    const int64_t length = held.staged_sizes[axis];
     room = checked_mul(room / length, length <= capacity_ ? capacity_ : 2 * length);
     if (capacity_ == 0) room = std::max(room, kLeastCacheBytes);
   }
-  slot.next.reserve(room);
-  slot.staged = Staged::kInNext;
-  return slot.next.data();
+  held.next.reserve(room, device);
+  held.staged = Staged::kInNext;
+  return held.next.start();
 }
 
-std::byte* StateStore::stage_result(size_t index, const Shape& stored_sizes, bool extends) {
-  Slot& slot = slots_[index];
+Location StateStore::stage_result(size_t index, const Shape& stored_sizes, const Device* writer,
+                                  bool in_place) {
+  Held& held = states_[index];
   if (ports_[index].has_placeholder && element_count(stored_sizes) == 0) {
-    if (!slot.has_value && std::ranges::any_of(ports_[index].first_sizes,
+    if (!held.has_value && std::ranges::any_of(ports_[index].first_sizes,
                                                [](const FirstSize& first) { return !first.is_certain(); })) {
       fail(kInvalid,
            "the run needs the state '{}', which no earlier run has given; start with the branch that "
            "computes it, or set its first value",
            ports_[index].port.name);
     }
-    slot.next.reserve(0);
-    return slot.next.data();
+    held.next.reserve(0, held.next.device());
+    return held.next.start();
   }
   const int axis = ports_[index].cache_axis;
-  Shape& sizes = slot.staged_sizes = stored_sizes;
+  Shape& sizes = held.staged_sizes = stored_sizes;
   if (axis > 0) std::rotate(sizes.begin(), sizes.begin() + 1, sizes.begin() + axis + 1);
   check_result(index);
-  const std::span<std::byte> old = memory(index);
   // An empty cache has nothing to lose, but its first, minimal buffer lacks the capacity that was asked for.
-  if ((extends || (old.empty() && slot.current.size() > kAlignment)) &&
-      bytes(index, sizes) <= slot.current.size()) {
-    slot.staged = Staged::kInCurrent;
-    return slot.current.data();
+  if ((in_place || (bytes(index) == 0 && held.current.size() > kAlignment)) &&
+      held.current.device() == writer && bytes(index, sizes) <= held.current.size() - held.offset) {
+    held.staged = Staged::kInCurrent;
+    return held.start();
   }
-  std::byte* data = stage_in_next(index);
-  if (extends) std::ranges::copy(old, data);
-  return data;
+  const Location next = stage_in_next(index, writer);
+  if (in_place) context_.copy_now(next, held.start(), bytes(index));
+  return next;
 }
 
 void StateStore::stage(size_t index, const Tensor* value) {
   const StatePort& state = ports_[index];
   if (value == nullptr) {
-    slots_[index].staged = Staged::kNoValue;
+    states_[index].staged = Staged::kNoValue;
     return;
   }
   if (value->dtype != state.port.dtype || !admits(state.port, value->shape)) {
     fail(kInvalid, "the state '{}' must be {}, but it is {} {}", state.port.name, port_type_text(state.port),
          dtype_name(value->dtype), shape_text(value->shape));
   }
-  slots_[index].staged_sizes = value->shape;
-  reorder(state, value->shape, true, value->data, stage_in_next(index));
+  states_[index].staged_sizes = value->shape;
+  reorder(state, value->shape, true, value->data, stage_in_next(index, nullptr).address());
 }
 
 void StateStore::commit() noexcept {
-  for (size_t index = 0; index < slots_.size(); ++index) {
-    Slot& slot = slots_[index];
-    if (slot.staged == Staged::kNothing) continue;
-    slot.has_value = slot.staged != Staged::kNoValue;
-    if (slot.has_value) std::swap(slot.sizes, slot.staged_sizes);
-    if (slot.staged != Staged::kInNext) continue;
-    std::swap(slot.current, slot.next);
-    if (ports_[index].cache_axis >= 0 && slot.next.size() < slot.current.size()) slot.next = {};
+  for (size_t index = 0; index < states_.size(); ++index) {
+    Held& held = states_[index];
+    if (held.staged == Staged::kNothing) continue;
+    held.has_value = held.staged != Staged::kNoValue;
+    if (held.has_value) std::swap(held.sizes, held.staged_sizes);
+    if (held.staged != Staged::kInNext) continue;
+    std::swap(held.current, held.next);
+    held.offset = 0;
+    if (ports_[index].cache_axis >= 0 && held.next.size() < held.current.size()) held.next = {};
   }
   discard();
 }
 
 void StateStore::discard() noexcept {
-  for (Slot& slot : slots_) slot.staged = Staged::kNothing;
+  for (Held& held : states_) held.staged = Staged::kNothing;
 }
 
 void StateStore::reset() noexcept {
   discard();
-  for (Slot& slot : slots_) slot.has_value = false;
+  for (Held& held : states_) held.has_value = false;
 }
 
 void StateStore::trim() noexcept {
   discard();
-  for (Slot& slot : slots_) {
-    slot.next = {};
-    if (!slot.has_value) slot.current = {};
+  for (Held& held : states_) {
+    held.next = {};
+    if (!held.has_value) held.current = {};
   }
 }
 
 void StateStore::rewind(int64_t length) {
-  if (slots_.empty()) fail(kInvalid, "the model has no state to rewind; load it with the option 'state'");
-  for (size_t index = 0; index < slots_.size(); ++index) {
+  if (states_.empty()) fail(kInvalid, "the model has no state to rewind; load it with the option 'state'");
+  for (size_t index = 0; index < states_.size(); ++index) {
     const StatePort& state = ports_[index];
     if (state.cache_axis < 0) {
       fail(ErrorCode::kUnsupported,
            "the state '{}' is not one that runs append to, so it cannot be rewound; save and restore it",
            state.port.name);
     }
-    const int64_t held = has_value(index) ? sizes(index)[state.cache_axis] : 0;
-    if (length < 0 || length > held)
-      fail(kInvalid, "the state '{}' has {} entries, so it cannot be rewound to {}", state.port.name, held,
+    const int64_t entries = has_value(index) ? sizes(index)[state.cache_axis] : 0;
+    if (length < 0 || length > entries)
+      fail(kInvalid, "the state '{}' has {} entries, so it cannot be rewound to {}", state.port.name, entries,
            length);
   }
   discard();
-  for (size_t index = 0; index < slots_.size(); ++index)
-    slots_[index].sizes[ports_[index].cache_axis] = length;
+  for (size_t index = 0; index < states_.size(); ++index)
+    states_[index].sizes[ports_[index].cache_axis] = length;
+}
+
+void StateStore::start_window(size_t index, const Shape& sizes, int64_t spare) {
+  Held& held = states_[index];
+  const int64_t length = sizes[ports_[index].cache_axis];
+  const int64_t room = checked_mul(bytes(index, sizes) / length, checked_add(length, spare));
+  held.next = {};
+  held.next.reserve(room, nullptr);
+  std::fill_n(held.next.start().address(), room, std::byte{0});
+  held.staged_sizes = sizes;
+  held.staged = Staged::kInNext;
+}
+
+void StateStore::slide_window(size_t index, int64_t dropped, int64_t live) noexcept {
+  Held& held = states_[index];
+  int64_t& length = held.sizes[ports_[index].cache_axis];
+  const int64_t entry_bytes = bytes(index) / length;
+  length -= dropped;
+  held.offset += dropped * entry_bytes;
+  if (held.offset + (length + dropped) * entry_bytes <= held.current.size()) return;
+  const int64_t padding = (length - live) * entry_bytes;
+  std::memmove((held.current.start() + padding).address(), (held.start() + padding).address(),
+               live * entry_bytes);
+  held.offset = 0;
 }
 
 void StateStore::strides(size_t index, Shape& strides) const {
@@ -223,7 +260,7 @@ void StateStore::strides(size_t index, Shape& strides) const {
 }
 
 void StateStore::copy_plain(size_t index, std::byte* target) const {
-  reorder(ports_[index], sizes(index), false, slots_[index].current.data(), target);
+  reorder(ports_[index], sizes(index), false, memory(index).data(), target);
 }
 
 }  // namespace npurt

@@ -54,10 +54,11 @@ TEST_CASE("a target without a rotary kernel gets one step of bytecode") {
       ModelCase c;
       c.set_outputs({rotary(c, sizes, mode)});
       const Program program(c.graph, std::make_shared<WithoutRotary>(default_isa()), {});
-      ExecutionContext bench(1);
-      OutputStore outputs(1);
-      Executor(program, bench).run(c.inputs, outputs);
-      CHECK(bench.kernel_count == 1);
+      ExecutionContext context(1, nullptr);
+      PlanCache plans;
+      OutputStore outputs(1, context);
+      Executor(program, context, plans).run(c.inputs, outputs);
+      CHECK(context.kernel_count == 1);
       Session reference(std::make_shared<Model>(c.graph, ModelOptions{.device = "reference"}), 1);
       reference.run(c.inputs);
       CHECK(mismatch(outputs.tensors()[0], reference.output(0), Accuracy::kClose) == "");

@@ -1,11 +1,13 @@
 // Arenas, replays and failures.
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <thread>
 
 #include "base/error.h"
 #include "device/device_case.h"
 #include "formats/element.h"
+#include "runtime/state/state_store.h"
 
 namespace npurt {
 namespace {
@@ -109,20 +111,62 @@ TEST_CASE("sessions on several threads share a model, and every run gives the sa
   CHECK((firsts[0] == firsts[1] && firsts[0] == firsts[2]));
 }
 
-TEST_CASE("a cache grows from run to run") {
+void check_cache(int64_t width, Precision precision, bool is_read_on_host) {
   DeviceCase c;
-  const ValueId past = c.input({2, -3, 8});
-  const ValueId x = c.input({2, 1, 8});
-  const ValueId all = c.op("Concat", {past, c.linear(x, 8)}, {{"axis", int64_t{1}}});
-  c.set_outputs({all, c.op("MatMul", {x, c.transpose(all, {0, 2, 1})})});
+  const ValueId past = c.input({2, -3, width});
+  const ValueId x = c.input({2, 1, width});
+  const ValueId all = c.op("Concat", {past, c.linear(x, width)}, {{"axis", int64_t{1}}});
+  const ValueId keys = is_read_on_host ? c.op("Atan", {all}) : all;
+  c.set_outputs({all, c.op("MatMul", {x, c.transpose(keys, {0, 2, 1})})});
   const std::string tie = c.graph.inputs[0].name + "=output0";
-  Session session(c.model({.device = tested_device(), .state = tie}), 1);
-  Tensor cache = Tensor::allocate(DType::kF32, {2, 0, 8});
-  for (int step = 0; step < 7; ++step) {
-    session.run(std::span(c.inputs).subspan(1));
-    const std::vector<Tensor> wanted = c.expected(std::vector{cache, c.inputs[1]});
-    CHECK(mismatch(session.output(0), wanted[1], Accuracy::kClose) == "");
+  Session session(c.model({.device = tested_device(), .precision = precision, .state = tie}), 1, 3);
+  Tensor cache = Tensor::allocate(DType::kF32, {2, 0, width});
+  const auto check_close = [&](const Tensor& got, const Tensor& wanted) {
+    REQUIRE(got.shape == wanted.shape);
+    for (int64_t i = 0; i < got.count(); ++i)
+      CHECK(std::abs(got.as<float>()[i] - wanted.as<float>()[i]) <
+            (precision == Precision::kF32 ? 1e-4 : 3e-2));
+  };
+  for (int step = 0; step < 9; ++step) {
+    const Tensor token = random_floats({2, 1, width});
+    int64_t copies = 0;
+    for (const KernelReport& kernel : session.profile(std::vector{token}))
+      copies += kernel.at_bind ? 0 : std::ranges::count(kernel.ops, "Copy");
+    session.commit();
+    // In place, only the new entry is copied.
+    if (step > 0 && width % 32 == 0 && !is_read_on_host) CHECK(copies == 1);
+    const std::vector<Tensor> wanted = c.expected(std::vector{cache, token});
+    check_close(session.output(0), wanted[1]);
     cache = wanted[0];
+    if (step % 4 != 3) continue;
+    const Tensor held = Tensor::allocate(DType::kF32, session.states().sizes(0));
+    session.states().copy_plain(0, held.data);
+    check_close(held, cache);
+  }
+}
+
+TEST_CASE("a cache grows from run to run, in place where its entries are aligned and stay on the device") {
+  for (const Precision precision : {Precision::kF32, Precision::kF16}) {
+    for (const int64_t width : {8, 32}) check_cache(width, precision, false);
+  }
+  check_cache(32, Precision::kF32, true);
+}
+
+TEST_CASE("a state stays on the device between runs, and comes to the host when it is read") {
+  DeviceCase c;
+  const ValueId next = c.op("Tanh", {c.op("Add", {c.linear(c.input({2, 16}), 16), c.input({2, 16})})});
+  c.set_outputs({next, c.op("Neg", {next})});
+  const std::shared_ptr<const Model> model =
+      c.model({.device = tested_device(), .state = c.graph.inputs[0].name + "=output0"});
+  Session session(model, 1);
+  Tensor state = Tensor::allocate(DType::kF32, {2, 16});
+  for (int step = 0; step < 6; ++step) {
+    session.run(std::span(c.inputs).subspan(1));
+    state = c.expected(std::vector{state, c.inputs[1]})[0];
+    CHECK(session.states().location(0).on_device());
+    if (step % 3 != 2) continue;
+    CHECK(mismatch({DType::kF32, state.shape, session.states().memory(0).data()}, state, Accuracy::kClose) ==
+          "");
   }
 }
 

@@ -33,7 +33,7 @@ void check(const SharedBytes& saved) {
   restore_state(session, saved.bytes);
   if (saved_bytes(session).size() != saved.bytes.size()) std::abort();
   run_briefly(session);
-  session.states().rewind(1);
+  session.rewind_state(1);
   restore_state(session, saved_bytes(session));
 }
 

@@ -90,10 +90,12 @@ class LongGraphs(ModelCase):
 
         self.assert_refused(field(7, b"\x0a\x00" * 2_000_001), "over 2000000 nodes")
 
-    def test_too_many_sizes_that_depend_on_data(self):
+    def test_many_sizes_that_depend_on_data(self):
         steps = repeated(6000, "{next} = Reshape(one, {last})")
         model = parse(f"g (int64[1] t0, int64[1] one) => (int64[] t6000) {{ {steps} }}")
-        self.assert_run_fails(model, [ints([1]), ints([1])], "as a Loop")
+        folder = self.save(model)
+        write_data_set(folder / "test_data_set_0", [ints([1]), ints([1])], [ints([1])])
+        self.assertEqual(commands.check_folder(folder, "fused"), "")
 
     def test_a_chain_of_views(self):
         views = repeated(20001, "{next} = Transpose({last})")

@@ -8,6 +8,9 @@
 #include "runtime/file/model_file.h"
 #include "runtime/file/model_file_checksum.h"
 #include "runtime/include/npurt.hpp"
+#include "runtime/load.h"
+#include "runtime/session.h"
+#include "runtime/state/cache_slots.h"
 #include "temporary_file.h"
 
 namespace npurt {
@@ -189,6 +192,22 @@ TEST_CASE("the caller may set a state, even from itself") {
   CHECK_THROWS_WITH(stream.set_state(1, stream.state(0)), Contains("no state 1"));
   CHECK(stream.step({5, 6}, 1) == 6);
   CHECK(elements(stream.state(0)) == Floats{1, 2, 10, 3, 4, 12});
+}
+
+TEST_CASE("with slots, a new token binds nothing") {
+  constexpr int64_t kCapacity = 100;
+  Session session(
+      load_model("tests/apps/decoders/tiny_llama/model.onnx", {.state = "past_key_values.*=present.*"}), 1);
+  session.set_slots(2, kCapacity);
+  const Tensor tokens = Tensor::of(DType::kI64, {2, 1}, Shape{5, 9});
+  const Tensor mask = Tensor::of(DType::kI64, {2, kCapacity + 1}, Shape(2 * (kCapacity + 1), 1));
+  for (int token = 0; token < kCapacity; ++token) {
+    if (token == 30) session.slots().rewind(1, 0);
+    const Shape positions{session.slots().length(0), session.slots().length(1)};
+    session.run(std::vector{tokens, mask, Tensor::of(DType::kI64, {2, 1}, positions)});
+    CHECK((session.bind_count() == 0) == (token > 0));
+  }
+  CHECK(session.slots().length(1) == kCapacity - 30);
 }
 
 TEST_CASE("bad ties are refused by name") {

@@ -2,6 +2,7 @@
 // one head's queries past all keys, packing each block of keys and values once.
 #include <algorithm>
 
+#include "backends/cpu/attention/first_keys.h"
 #include "backends/cpu/attention/simd/running_softmax.h"
 #include "backends/cpu/attention/single_query_attention.h"
 #include "backends/cpu/gemm/gemm.h"
@@ -20,6 +21,9 @@ constexpr int64_t kMaxQueries = 384;
 constexpr int64_t kTileQueries = 24;
 constexpr int64_t kTaskFlops = int64_t{1} << 18;
 
+// Blocks of equal length.
+int64_t keys_in_block(int64_t keys) { return round_up(ceil_div(keys, ceil_div(keys, kMaxKeys)), kBlock); }
+
 class BoundAttention : public BoundKernel {
  public:
   BoundAttention(const PreparedStep& step, const BindContext& context, const Shape& output)
@@ -27,6 +31,7 @@ class BoundAttention : public BoundKernel {
         k_(step.input(1, context)),
         v_(step.input(2, context)),
         mask_(step.input(3, context)),
+        first_keys_(step, context),
         products_(panel_kernels(step.isa)),
         softmax_(softmax_kernels(step.isa)),
         heads_(output[1]),
@@ -35,7 +40,8 @@ class BoundAttention : public BoundKernel {
         keys_(v_.sizes[2]),
         depth_(q_.sizes[3]),
         value_panels_(ceil_div(output[3], kBlock)),
-        block_keys_(round_up(ceil_div(keys_, ceil_div(keys_, kMaxKeys)), kBlock)),
+        block_keys_(first_keys_.are_given() ? keys_in_block(std::min(keys_, kMaxKeys))
+                                            : keys_in_block(keys_)),
         epilogue_(*step.schedule, context.symbols, {queries_, value_panels_, false}, false),
         zero_rows_(step.node().attributes) {
     const Attributes& attributes = step.node().attributes;
@@ -82,6 +88,8 @@ class BoundAttention : public BoundKernel {
     float* maxima;
     float* sums;
     Panels<float> result;
+    int64_t key_count;  // Of its item. They are counted from its first key on, as is the mask.
+    int64_t first_visible;
   };
 
   // Not a power of two, which would put the rows in the same cache sets.
@@ -103,15 +111,20 @@ class BoundAttention : public BoundKernel {
     work.sums = work.maxima + round_up(block_queries_, kBlock);
     work.result = epilogue_.output(region, buffers, epilogue_scratch).target;
 
+    const int64_t first = first_keys_.of(region.item / heads_, buffers);
+    work.key_count = keys_ - first;
+    work.first_visible = first_visible_ - first;
+    if (work.mask != nullptr) work.mask += first * mask_.strides[3];
+
     const int64_t tiles = ceil_div(region.rows, kTileQueries);
-    for (int64_t key = 0;
-         key == 0 || key < std::min(keys_, first_visible_ + region.first_row + region.rows - 1);
-         key += block_keys_) {
-      const int64_t count = std::min(block_keys_, keys_ - key);
-      pack_panels(matrix(k_, region.item, buffers) + key * k_.strides[2], depth_, k_.strides[3], count,
-                  k_.strides[2], work.keys);
-      pack_panels(matrix(v_, region.item, buffers) + key * v_.strides[2], count, v_.strides[2], v_.sizes[3],
-                  v_.strides[3], work.values);
+    const int64_t block = keys_in_block(work.key_count);
+    const int64_t end = std::min(work.key_count, work.first_visible + region.first_row + region.rows - 1);
+    for (int64_t key = 0; key == 0 || key < end; key += block) {
+      const int64_t count = std::min(block, work.key_count - key);
+      pack_panels(matrix(k_, region.item, buffers) + (first + key) * k_.strides[2], depth_, k_.strides[3],
+                  count, k_.strides[2], work.keys);
+      pack_panels(matrix(v_, region.item, buffers) + (first + key) * v_.strides[2], count, v_.strides[2],
+                  v_.sizes[3], v_.strides[3], work.values);
       for (int64_t tile = 0; tile < tiles; ++tile) {
         const int64_t row = tile * kTileQueries;
         add_keys(work, region.first_row + row, row, std::min(kTileQueries, region.rows - row), key, count);
@@ -124,7 +137,8 @@ class BoundAttention : public BoundKernel {
   void finish_row(const Work& work, int64_t query, int64_t row) const {
     float* values = work.result.at(row, 0).data;
     const float* mask = work.mask == nullptr ? nullptr : work.mask + query * mask_.strides[2];
-    if (zero_rows_.include(work.sums[row], mask, mask_.strides[3], std::min(keys_, first_visible_ + query))) {
+    if (zero_rows_.include(work.sums[row], mask, mask_.strides[3],
+                           std::min(work.key_count, work.first_visible + query))) {
       std::fill_n(values, work.result.row_stride, 0.0F);
     } else {
       softmax_.normalise(values, work.result.row_stride, work.sums[row]);
@@ -134,7 +148,7 @@ class BoundAttention : public BoundKernel {
   // `row` is the place of `query` in the task's block.
   void add_keys(const Work& work, int64_t query, int64_t row, int64_t rows, int64_t key,
                 int64_t packed) const {
-    const int64_t visible = first_visible_ + query - key;
+    const int64_t visible = work.first_visible + query - key;
     const int64_t count = std::clamp<int64_t>(visible + rows - 1, key == 0 ? 1 : 0, packed);
     if (count == 0) return;
     products_.product({.a = work.q + query * q_.strides[2],
@@ -172,6 +186,7 @@ class BoundAttention : public BoundKernel {
   BoundInput k_;
   BoundInput v_;
   BoundInput mask_;
+  FirstKeys first_keys_;
   PanelKernels products_;
   SoftmaxKernels softmax_;
   int64_t heads_;
@@ -180,7 +195,7 @@ class BoundAttention : public BoundKernel {
   int64_t keys_;
   int64_t depth_;
   int64_t value_panels_;
-  int64_t block_keys_;
+  int64_t block_keys_;  // The most that any item has.
   Epilogue epilogue_;
   ZeroRows zero_rows_;
   float scale_;
@@ -193,6 +208,11 @@ class BoundAttention : public BoundKernel {
   int64_t own_floats_;
 };
 
+// Its rule gives all its floats one dtype.
+bool takes_attention(const Graph& graph, const Node& node) {
+  return graph.dtype(node.outputs[0]) == DType::kF32;
+}
+
 Bound bind_attention(const PreparedStep& step, const BindContext& context) {
   const Shape output = step.base_sizes(step.node().outputs[0], context);
   if (Bound single = bind_single_query_attention(step, context, output)) return single;
@@ -202,7 +222,7 @@ Bound bind_attention(const PreparedStep& step, const BindContext& context) {
 }  // namespace
 
 extern constexpr TunedKernel kAttentionKernel{.traits = on_strides("attention"),
-                                              .takes = is_f32,
+                                              .takes = takes_attention,
                                               .bind = bind_attention,
                                               .is_shareable = always_shareable};
 

@@ -1,10 +1,11 @@
 // A task takes queries past a chunk of keys, and a second softmax over the chunks' maxima then weighs their
-// results. The chunks depend on the number of keys alone, never on the threads.
+// results. The chunks depend on the item's number of keys alone, never on the threads.
 #include "backends/cpu/attention/single_query_attention.h"
 
 #include <algorithm>
 #include <array>
 
+#include "backends/cpu/attention/first_keys.h"
 #include "backends/cpu/attention/simd/key_rows.h"
 #include "backends/cpu/attention/simd/running_softmax.h"
 #include "backends/cpu/vm/epilogue.h"
@@ -35,6 +36,7 @@ class BoundSingleQuery : public BoundKernel {
         k_(std::move(operands[1])),
         v_(std::move(operands[2])),
         mask_(step.input(3, context)),
+        first_keys_(step, context),
         rows_(key_row_kernels(step.isa)),
         softmax_(softmax_kernels(step.isa)),
         scale_(static_cast<float>(step.node().attributes.real("scale"))),
@@ -47,7 +49,8 @@ class BoundSingleQuery : public BoundKernel {
         width_(output[3]),
         keys_(keys),
         chunks_(chunk_count(keys_)),
-        score_stride_(round_up(ceil_div(keys_, chunks_), kBlock)),
+        score_stride_(
+            round_up(std::max(ceil_div(keys_, chunks_), first_keys_.are_given() ? kChunkKeys : 0), kBlock)),
         chunk_stride_(round_up(chunks_, kBlock)),
         partials_(checked_mul(items_ * heads_, chunks_)),
         own_bytes_(round_up(byte_size(DType::kF32, std::max(checked_mul(task_heads_ * group_, score_stride_),
@@ -61,9 +64,16 @@ class BoundSingleQuery : public BoundKernel {
   }
 
   void run(const RunContext& context) override {
-    const RunContext team = 2 * flops / group_ < kParallelBytes ? context.serial() : context;
-    team.parallel(partials_ / group_ / task_heads_,
-                  [&](int64_t task, std::byte* scratch) { attend(task, context, scratch); });
+    int64_t longest = 0;
+    for (int64_t item = 0; item < items_; ++item)
+      longest = std::max(longest, keys_ - first_keys_.of(item, context.buffers));
+    const RunContext team =
+        2 * (flops / keys_ * longest) / group_ < kParallelBytes ? context.serial() : context;
+    const int64_t chunks = chunk_count(longest);
+    const int64_t parts = k_.sizes[1] / task_heads_;
+    team.parallel(items_ * chunks * parts, [&](int64_t task, std::byte* scratch) {
+      attend(task / parts / chunks, task / parts % chunks, task % parts * task_heads_, context, scratch);
+    });
     team.parallel(items_, [&](int64_t item, std::byte* scratch) { merge(item, context, scratch); });
   }
 
@@ -81,13 +91,14 @@ class BoundSingleQuery : public BoundKernel {
     return {values + first * width_, maxima + first, maxima + partials_ + first};
   }
 
-  void attend(int64_t task, const RunContext& context, std::byte* scratch) const {
-    const int64_t parts = k_.sizes[1] / task_heads_;
-    const int64_t key_head = task % parts * task_heads_;
-    const int64_t chunk = task / parts % chunks_;
-    const int64_t item = task / parts / chunks_;
-    const int64_t first = keys_ * chunk / chunks_;
-    const int64_t count = keys_ * (chunk + 1) / chunks_ - first;
+  void attend(int64_t item, int64_t chunk, int64_t key_head, const RunContext& context,
+              std::byte* scratch) const {
+    const int64_t start = first_keys_.of(item, context.buffers);
+    const int64_t keys = keys_ - start;
+    const int64_t chunks = chunk_count(keys);
+    if (chunk >= chunks) return;
+    const int64_t first = start + keys * chunk / chunks;
+    const int64_t count = start + keys * (chunk + 1) / chunks - first;
     const int64_t queries = task_heads_ * group_;
     const auto of_head = [&](const BoundInput& input, int64_t head) {
       return input.data(context.buffers) + item * input.strides[0] + head * input.strides[1];
@@ -98,7 +109,7 @@ class BoundSingleQuery : public BoundKernel {
     };
     const float* mask =
         mask_.buffer == kNoValue ? nullptr : of_head(mask_, key_head * group_) + first * mask_.strides[3];
-    const Partials own = partials(context, task * queries);
+    const Partials own = partials(context, (item * chunks_ + chunk) * heads_ + key_head * group_);
     auto* scores = reinterpret_cast<float*>(scratch);
 
     rows_.scores({of_head(q_, key_head * group_), q_.strides[1], scores, score_stride_, group_},
@@ -115,33 +126,35 @@ class BoundSingleQuery : public BoundKernel {
 
   void merge(int64_t item, const RunContext& context, std::byte* scratch) const {
     const Partials all = partials(context, item * chunks_ * heads_);
+    const int64_t start = first_keys_.of(item, context.buffers);
+    const int64_t chunks = chunk_count(keys_ - start);
     auto* weights = reinterpret_cast<float*>(scratch);
     float* maxima = weights + heads_ * chunk_stride_;
     float* sums = maxima + heads_;
-    for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
+    for (int64_t chunk = 0; chunk < chunks; ++chunk) {
       for (int64_t head = 0; head < heads_; ++head)
         weights[head * chunk_stride_ + chunk] = all.maxima[chunk * heads_ + head];
     }
     softmax_.add_block(
-        {weights, chunk_stride_, heads_, chunks_, 1, nullptr, 0, 0, chunks_, true, maxima, sums, nullptr, 0});
+        {weights, chunk_stride_, heads_, chunks, 1, nullptr, 0, 0, chunks, true, maxima, sums, nullptr, 0});
 
     const Epilogue::Region region{item, 0, heads_, 0, width_ / kBlock};
     const Panels<float> result = epilogue_.output(region, context.buffers, scratch + own_bytes_).target;
     for (int64_t head = 0; head < heads_; ++head) {
       const float* own = weights + head * chunk_stride_;
       sums[head] = 0;
-      for (int64_t chunk = 0; chunk < chunks_; ++chunk)
+      for (int64_t chunk = 0; chunk < chunks; ++chunk)
         sums[head] += own[chunk] * all.sums[chunk * heads_ + head];
       float* values = result.at(head, 0).data;
       const float* mask = mask_.buffer == kNoValue ? nullptr
                                                    : mask_.data(context.buffers) + item * mask_.strides[0] +
-                                                         head * mask_.strides[1];
-      if (zero_rows_.include(sums[head], mask, mask_.strides[3], keys_)) {
+                                                         head * mask_.strides[1] + start * mask_.strides[3];
+      if (zero_rows_.include(sums[head], mask, mask_.strides[3], keys_ - start)) {
         std::fill_n(values, width_, 0.0F);
         continue;
       }
       rows_.weighted_sums({own, 0, values, 0, 1},
-                          {all.values + head * width_, heads_ * width_, chunks_, width_});
+                          {all.values + head * width_, heads_ * width_, chunks, width_});
       softmax_.normalise(values, width_, sums[head]);
     }
     epilogue_.finish(region, context.buffers, scratch + own_bytes_);
@@ -151,6 +164,7 @@ class BoundSingleQuery : public BoundKernel {
   BoundInput k_;
   BoundInput v_;
   BoundInput mask_;
+  FirstKeys first_keys_;
   KeyRowKernels rows_;
   SoftmaxKernels softmax_;
   float scale_;
@@ -162,7 +176,7 @@ class BoundSingleQuery : public BoundKernel {
   int64_t task_heads_;  // All key heads where they lie side by side, so that a task reads memory in order.
   int64_t width_;
   int64_t keys_;
-  int64_t chunks_;
+  int64_t chunks_;  // The most that any item has.
   int64_t score_stride_;
   int64_t chunk_stride_;
   int64_t partials_;

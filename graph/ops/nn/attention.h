@@ -8,6 +8,10 @@
 
 namespace npurt {
 
+// An input that only plans have: int64 [batch], the first key that each item sees. An item's result is then
+// that of its own keys alone, to the bit.
+inline constexpr int kFirstKeysInput = 4;
+
 // How many keys query 0 may see; each later query sees one more. It may lie outside [0, keys].
 inline int64_t keys_seen_first(const Attributes& attributes, int64_t queries, int64_t keys) {
   if (attributes.integer("causal") == 0) return keys;

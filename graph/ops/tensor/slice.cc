@@ -1,4 +1,4 @@
-// Slice, and Range, which counts its elements as a slice does.
+// Slice, DynamicSlice, and Range, which counts its elements as a slice does.
 #include <algorithm>
 #include <cmath>
 
@@ -125,6 +125,24 @@ void range_reference(const ReferenceArgs& args) {
   }
 }
 
+// DynamicSlice(x, start, sizes): as many consecutive elements of x as `sizes` hold, from the flat index
+// `start` on. The start is data, so one plan and one binding serve all starts.
+void dynamic_slice_rule(RuleContext& node) {
+  require_indices(node, 1);
+  require_one_element(node, 1);
+  if (!node.value(2).contents && node.env().is_proving()) node.set_rank(0, list_length(node, 2));
+  node.set_dims(0, node.contents(2));
+}
+
+void dynamic_slice_reference(const ReferenceArgs& args) {
+  const int64_t start = load_int(args.inputs[1].dtype, args.inputs[1].data, 0);
+  const int64_t count = args.outputs[0].count();
+  if (start < 0 || start > args.inputs[0].count() - count)
+    fail(kInvalid, "{} elements from {} on are not among the input's {}", count, start,
+         args.inputs[0].count());
+  copy_elements(args.inputs[0], start, args.outputs[0], 0, count);
+}
+
 }  // namespace
 
 std::vector<OpDef> slice_ops() {
@@ -136,6 +154,13 @@ std::vector<OpDef> slice_ops() {
        .roles = {kDataInput, kParameterInput, kParameterInput, kParameterInput, kParameterInput},
        .rule = slice_rule,
        .reference = slice_reference},
+      {.name = "DynamicSlice",
+       .min_inputs = 3,
+       .max_inputs = 3,
+       .roles = {kDataInput, kDataInput, kParameterInput},
+       .rule = dynamic_slice_rule,
+       .reference = dynamic_slice_reference,
+       .element_use = ElementUse::kMoved},
       {.name = "Range",
        .min_inputs = 3,
        .max_inputs = 3,

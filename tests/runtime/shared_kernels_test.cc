@@ -11,9 +11,9 @@
 namespace npurt {
 namespace {
 
-int64_t count_twins(const Model& model) {
-  const std::vector<Twin>& twins = model.program().planned_ahead()->twins;
-  return std::ranges::count_if(twins, [](const Twin& twin) { return twin.original >= 0; });
+int64_t count_shared(const Model& model) {
+  const std::vector<SharedKernel>& shared = model.program().planned_ahead()->shared;
+  return std::ranges::count_if(shared, [](const SharedKernel& step) { return step.original >= 0; });
 }
 
 ValueId layer(ModelCase& c, ValueId x, double slope = 0.5) {
@@ -24,7 +24,7 @@ ValueId layer(ModelCase& c, ValueId x, double slope = 0.5) {
 TEST_CASE("repeated layers share their kernels at every size") {
   ModelCase c;
   c.set_outputs({layer(c, layer(c, layer(c, c.input({-5, 32}))))});
-  CHECK(count_twins(*c.model()) == 4);
+  CHECK(count_shared(*c.model()) == 4);
   Session session(c.model(), 2);
   for (const int64_t rows : {5, 9, 2, 70, 31, 8, 5})
     c.check_run(session, std::vector{random_floats({rows, 32})});
@@ -34,7 +34,7 @@ TEST_CASE("a constant in the bytecode, an attribute or a repeated operand tells 
   ModelCase c;
   SUBCASE("constant") {
     c.check_tuned({layer(c, layer(c, c.input({5, 32}), 0.5), 0.25)});
-    CHECK(count_twins(*c.model()) == 1);
+    CHECK(count_shared(*c.model()) == 1);
   }
   SUBCASE("attribute") {
     const auto pool = [&](ValueId x, int64_t counts_padding) {
@@ -48,7 +48,7 @@ TEST_CASE("a constant in the bytecode, an attribute or a repeated operand tells 
   SUBCASE("operand") {
     const ValueId x = c.input({8, 8});
     c.check_tuned({c.op("MatMul", {c.op("MatMul", {x, x}), x})});
-    CHECK(count_twins(*c.model()) == 0);
+    CHECK(count_shared(*c.model()) == 0);
   }
 }
 

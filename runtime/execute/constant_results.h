@@ -1,0 +1,24 @@
+// What a plan computes from constants alone, such as weights in another dtype or on a device.
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "runtime/execute/buffer.h"
+#include "runtime/plans/buffer_lifetimes.h"
+
+namespace npurt {
+
+// Where each value's buffer is.
+using BufferTables = BySide<std::vector<std::byte*>>;
+
+// The results of Stage::kOnce. On a device, the first session to bind a variant makes them and all share
+// them. On the host they count toward a session's memory, so each has its own.
+struct ConstantResults {
+  std::mutex mutex;
+  bool is_made = false;
+  BySide<Buffer> memory;
+  BufferTables buffers;
+};
+
+}  // namespace npurt

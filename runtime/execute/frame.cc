@@ -1,0 +1,45 @@
+#include "runtime/execute/frame.h"
+
+#include <algorithm>
+#include <functional>
+
+namespace npurt {
+
+Frame::Frame(const LinearGraph& linear, ExecutionContext& context)
+    : linear_(linear), context_(context), values_(linear.graph->inputs.size() + 1) {}
+
+FrameValue& Frame::define(int variable) {
+  FrameValue& value = values_[variable];
+  value.block = {};
+  if (const int last_use = linear_.variables[variable].last_use; last_use != Variable::kForEver) {
+    dying_.emplace_back(last_use, variable);
+    std::ranges::push_heap(dying_, std::greater());
+  }
+  return value;
+}
+
+void Frame::release_before(int position) {
+  for (; !dying_.empty() && dying_.front().first < position; dying_.pop_back()) {
+    values_[dying_.front().second].block = {};
+    std::ranges::pop_heap(dying_, std::greater());
+  }
+}
+
+void Frame::release_all() {
+  dying_.clear();
+  for (FrameValue& value : values_) value.block = {};
+}
+
+bool Frame::fetch(int variable) {
+  FrameValue& value = values_[variable];
+  if (!has_elements || value.device == nullptr) return has_elements;
+  const int64_t bytes = std::ssize(value.tensor.bytes());
+  const BlockPool::Hold copy = context_.blocks.take(bytes, nullptr);
+  context_.copy_now(copy.buffer().start(), value.location(), bytes);
+  value.block = copy;
+  value.device = nullptr;
+  value.tensor.data = copy.buffer().start().address();
+  return true;
+}
+
+}  // namespace npurt

@@ -1,0 +1,57 @@
+// Divides a session's caches into slots, each with a sequence of its own length.
+// fusion/segments/slot_attention.h tells how a plan reads them.
+//
+// The caches are windows of one fixed length, the capacity, in which each slot's entries come last. A run
+// appends to all slots, and the windows then slide on by as much, so every run of as many tokens has the same
+// sizes.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "runtime/state/state_store.h"
+
+namespace npurt {
+
+class CacheSlots {
+ public:
+  // Replaces the states by empty slots. Refuses states that are not caches with their batch first.
+  CacheSlots(StateStore& states, int64_t count, int64_t capacity);
+
+  int64_t count() const { return std::ssize(first_keys_); }
+  int64_t length(int64_t slot) const;
+  // For a run: int64 [count], where each slot's entries start.
+  void describe_first_keys(Tensor& tensor);
+
+  // What about the slots may explain why a run failed.
+  std::string advice() const;
+  // After a run has staged the states: refuses one that overfills a slot.
+  void check_room() const;
+  // In place of the store's.
+  void commit() noexcept;
+
+  void clear() noexcept;
+  // Keeps a slot's first `length` entries, or those of every slot.
+  void rewind(int64_t slot, int64_t length);
+  void rewind_all(int64_t length);
+
+  // A slot of a cache as a plain tensor with a batch of 1.
+  Shape sizes(size_t state, int64_t slot) const;
+  void copy_plain(size_t state, int64_t slot, std::byte* target) const;
+  // Takes such a tensor, which may be unaligned, for each state. A null one is empty.
+  void fill(int64_t slot, std::span<const std::optional<Tensor>> values);
+
+ private:
+  int64_t added() const;
+  void check_rewind(int64_t slot, int64_t length) const;
+  // Visits each run of bytes of a slot's entries, with its offset in their plain form.
+  void for_each_run(size_t state, int64_t slot, int64_t length,
+                    FunctionRef<void(std::byte* stored, int64_t plain, int64_t bytes)> visit) const;
+
+  StateStore& states_;
+  int64_t capacity_;
+  std::vector<int64_t> first_keys_;
+};
+
+}  // namespace npurt
