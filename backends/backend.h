@@ -54,7 +54,7 @@ class Kernel {
   virtual std::unique_ptr<BoundKernel> bind(const BindContext& context) const = 0;
   // Whether it may also run steps that differ in their buffers alone. It then learns nothing of their
   // contents but through a RunContext, keeps nothing between runs, and names no node in an error.
-  virtual bool serves_twins() const { return false; }
+  virtual bool is_shareable() const { return false; }
 };
 
 class Backend : public Target {

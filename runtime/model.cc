@@ -3,7 +3,7 @@
 #include "backends/make_backend.h"
 #include "base/os/process.h"
 #include "runtime/file/file_watch.h"
-#include "runtime/plans/program.h"
+#include "runtime/plans/planner.h"
 #include "runtime/state/fingerprint.h"
 
 namespace npurt {
@@ -22,18 +22,18 @@ Model::Model(Graph graph, const ModelOptions& options, std::vector<Tie> ties,
   for (const StatePort& state : states_) cache_axes.push_back(state.cache_axis);
 
   custom_.bind(graph, options.custom_ops);
-  auto program = std::make_unique<Program>(
+  auto planner = std::make_unique<Planner>(
       std::move(graph), make_backend(options.device, options.precision, options.strict, options.log),
       PlanOptions{options.fusion}, cache_axes);
-  program->plan_ahead();
-  program_ = std::move(program);
+  planner->plan_ahead();
+  planner_ = std::move(planner);
 }
 
 Model::~Model() = default;
 
-const Graph& Model::graph() const { return program_->graph(); }
+const Graph& Model::graph() const { return planner_->graph(); }
 
-bool Model::is_stranded() const { return program_->device() != nullptr && process_ != process_id(); }
+bool Model::is_stranded() const { return planner_->device() != nullptr && process_ != process_id(); }
 
 void Model::check_file() const {
   if (watch_) watch_->check();

@@ -14,7 +14,7 @@ namespace npurt {
 
 class FileWatch;
 class Fingerprint;
-class Program;
+class Planner;
 
 struct ModelOptions {
   std::string device = "cpu";  // Or "reference", "cuda" or another device library's name.
@@ -46,7 +46,7 @@ class Model {
   const std::vector<StatePort>& states() const { return states_; }
   // 0 without states.
   uint64_t fingerprint() const;
-  const Program& program() const { return *program_; }
+  const Planner& planner() const { return *planner_; }
   // Whether it is on a device that a parent process opened. It can then be neither run nor destroyed.
   bool is_stranded() const;
   // Throws where the file that holds its weights has changed. It comes before any work that reads them.
@@ -54,10 +54,10 @@ class Model {
 
  private:
   std::shared_ptr<const FileWatch> watch_;
-  std::unique_ptr<const Graph> source_;  // Null where the program has the same graph.
+  std::unique_ptr<const Graph> source_;  // Null where the planner has the same graph.
   std::vector<Tie> ties_;
   CustomBindings custom_;
-  std::unique_ptr<const Program> program_;
+  std::unique_ptr<const Planner> planner_;
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
   std::vector<StatePort> states_;

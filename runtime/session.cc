@@ -58,8 +58,8 @@ void check_memory(const Model& model, std::span<const Tensor> inputs,
 struct Session::State {
   State(std::shared_ptr<const Model> loaded, int threads, int64_t cache_capacity)
       : model(std::move(loaded)),
-        context(threads, model->program().device()),
-        executor(std::in_place, model->program(), context, plans),
+        context(threads, model->planner().device()),
+        executor(std::in_place, model->planner(), context, plans),
         states(model->states(), cache_capacity, context),
         inputs(model->graph().inputs.size()),
         outputs(model->graph().outputs.size(), context, &states) {}
@@ -137,8 +137,8 @@ void Session::set_slots(int64_t count, int64_t capacity) {
     state.slots.reset();
     state.states.reset();
   } else {
-    const Program& program = model().program();
-    if (program.device() != nullptr || !program.backend().runs_bytecode())
+    const Planner& planner = model().planner();
+    if (planner.device() != nullptr || !planner.backend().runs_bytecode())
       fail(ErrorCode::kUnsupported, "only the device 'cpu' has slots");
     state.slots.emplace(CacheSlots(state.states, count, capacity));
   }
@@ -154,7 +154,7 @@ const CacheSlots& Session::slots() const {
 }
 
 void Session::keep_on_device(size_t index, bool keeps) {
-  state_->outputs.keep_on(model().states().size() + index, keeps ? model().program().device() : nullptr);
+  state_->outputs.keep_on(model().states().size() + index, keeps ? model().planner().device() : nullptr);
 }
 
 void Session::set_seed(std::optional<uint64_t> seed) {
@@ -190,7 +190,7 @@ void Session::try_run(std::span<const Tensor> inputs, std::span<const std::span<
 void Session::trim(FunctionRef<bool(std::span<const std::byte>)> is_needed) {
   State& state = *state_;
   state.plans.clear();
-  state.executor.emplace(state.model->program(), state.context, state.plans);
+  state.executor.emplace(state.model->planner(), state.context, state.plans);
   state.context.blocks.clear();
   state.context.arenas = {};
   state.context.scratch = {};

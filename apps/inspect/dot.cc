@@ -176,8 +176,8 @@ class Drawing {
 std::string plan_dot(const Model& model) {
   Drawing drawing;
   const std::vector<Writers> inputs = drawing.add_inputs(model.graph().inputs);
-  if (const std::shared_ptr<const Variant>& variant = model.program().planned_ahead()) {
-    drawing.add_plan(*variant, model.program().linear(), inputs);
+  if (const std::shared_ptr<const Variant>& variant = model.planner().planned_ahead()) {
+    drawing.add_plan(*variant, model.planner().linear(), inputs);
   } else {
     drawing.add_unplanned(model.graph(), inputs);
   }

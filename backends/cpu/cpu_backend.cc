@@ -78,7 +78,7 @@ class CpuKernel : public Kernel {
   }
 
   Bound bind(const BindContext& context) const override { return bind_(step_, context); }
-  bool serves_twins() const override { return is_shareable_; }
+  bool is_shareable() const override { return is_shareable_; }
 
  private:
   PreparedStep step_;

@@ -5,6 +5,7 @@
 
 #include "fusion/layout/min_cut.h"
 #include "fusion/layout/weight_layouts.h"
+#include "fusion/segments/cache_updates.h"
 #include "graph/op_def.h"
 
 namespace npurt {
@@ -31,7 +32,7 @@ bool gains_from_mask(const Graph& graph, const PlannedNode& node) {
 bool keeps_blocks_whole(const Graph& graph, const PlannedNode& node) {
   if (reduces_channels(node)) return gains_from_mask(graph, node);
   const Dims& dims = graph.dims(node.outputs[0]);
-  if (dims.size() < 3 || !dims[1].is_constant()) return false;
+  if (dims.size() < 3 || !dims[1].is_constant() || is_cache_update(node)) return false;
   if (node.role == Role::kJoin) {
     // Only the last part may end inside a block.
     return std::all_of(node.inputs.begin(), node.inputs.end(),

@@ -133,7 +133,7 @@ class ViewResolver {
     for (const PlannedNode& node : planning_.nodes) is_free_join[node.outputs[0]] = node.role == Role::kJoin;
     for (const Port& port : graph_.outputs) is_free_join[port.value] = false;
     for (auto node = planning_.nodes.rbegin(); node != planning_.nodes.rend(); ++node) {
-      if (node->role != Role::kJoin) continue;
+      if (node->role != Role::kJoin || is_cache_update(*node)) continue;
       const std::vector<Access> places = part_places(*node);
       for (size_t i = 0; i < places.size(); ++i) {
         const ValueId part = node->inputs[i];

@@ -108,6 +108,23 @@ void mark_cache_updates(const LinearGraph& linear, Segment& segment, int64_t ali
   }
 }
 
+void mark_carried_updates(const LinearGraph& linear, Segment& segment) {
+  Graph& graph = segment.graph;
+  const Uses uses(graph);
+  for (size_t index = 0; index < graph.outputs.size(); ++index) {
+    const ValueId output = graph.outputs[index].value;
+    const Node* concat = made_by(graph, uses, output, OpKind::kConcat);
+    if (concat == nullptr || concat->inputs.size() != 2 || concat->axis() != 0 ||
+        dtype_bits(graph.dtype(output)) < 8 || product(graph.dims(concat->inputs[0])) == 0 ||
+        product(graph.dims(concat->inputs[1])) == 0)
+      continue;
+    const auto input = std::ranges::find(graph.inputs, concat->inputs[0], &Port::value);
+    if (input != graph.inputs.end() &&
+        linear.variables[segment.ports.inputs[input - graph.inputs.begin()]].is_carried)
+      graph.nodes[uses.producer[output]].attributes.set(kMark, int64_t{1});
+  }
+}
+
 bool is_cache_update(const Node& node) { return node.attributes.find(kMark) != nullptr; }
 
 std::vector<CacheUpdate> cache_updates_of(const Plan& plan) {

@@ -17,6 +17,7 @@ struct Variable {
   const Value* value = nullptr;  // For its name, and its constant.
   int last_use = -1;             // The last instruction that reads it.
   int cache_axis = -1;           // Outside a plan, that axis is the outermost in memory.
+  bool is_carried = false;       // From one iteration of a Loop to the next.
 };
 
 struct Instruction {

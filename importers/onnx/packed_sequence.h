@@ -1,5 +1,5 @@
 // A sequence whose length is known only at run time, held in two tensors so that core ops can work on it and
-// loops can carry it. Its elements have one rank. Each append copies the elements before it.
+// loops can carry it. Its elements have one rank.
 #pragma once
 
 #include "importers/onnx/composer.h"

@@ -10,7 +10,7 @@
 #include "runtime/c_api/handles.h"
 #include "runtime/c_api/occupancy.h"
 #include "runtime/c_api/staging.h"
-#include "runtime/plans/program.h"
+#include "runtime/plans/planner.h"
 #include "runtime/session.h"
 #include "runtime/state/cache_slots.h"
 #include "runtime/state/saved_state.h"
@@ -183,7 +183,7 @@ struct npurt_session {
     naming("output", session_.model().outputs()[index], work);
   }
 
-  const Device* device() const { return session_.model().program().device(); }
+  const Device* device() const { return session_.model().planner().device(); }
   DType output_dtype(size_t index) const { return session_.model().outputs()[index].dtype; }
 
   bool holds_input(std::span<const std::byte> memory) const {

@@ -6,7 +6,13 @@
 
 namespace npurt {
 
-BlockPool::Hold BlockPool::take(int64_t bytes, const Device* device) {
+BlockPool::Hold BlockPool::take(int64_t bytes, const Device* device, int64_t spare) {
+  Block* block = find_block(checked_add(bytes, spare), device);
+  block->used = bytes;
+  return Hold(block);
+}
+
+BlockPool::Block* BlockPool::find_block(int64_t bytes, const Device* device) {
   // A class is a power of two, or that and one to three quarters of it.
   bytes = std::max(bytes, kAlignment);
   const int shift = static_cast<int>(std::bit_width(static_cast<uint64_t>(bytes))) - 3;
@@ -18,7 +24,7 @@ BlockPool::Hold BlockPool::take(int64_t bytes, const Device* device) {
     return std::exchange(lists[size_class], lists[size_class]->next_free);
   };
   for (int larger = wanted; larger <= wanted + kClassesPerDoubling; ++larger) {
-    if (lists[larger] != nullptr) return Hold(pop(larger));
+    if (lists[larger] != nullptr) return pop(larger);
   }
   // A tensor that grows, as in a Loop, would otherwise leave a block behind in each class.
   int smaller = wanted - 1;
@@ -26,7 +32,7 @@ BlockPool::Hold BlockPool::take(int64_t bytes, const Device* device) {
   Block* block = smaller >= 0 ? pop(smaller) : &blocks_.emplace_back();
   block->buffer.reserve(checked_mul(quarters, int64_t{1} << shift), device);
   block->free_list = &lists[wanted];
-  return Hold(block);
+  return block;
 }
 
 void BlockPool::clear() {

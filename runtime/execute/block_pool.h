@@ -15,6 +15,7 @@ class BlockPool {
   struct Block {
     Buffer buffer;
     int holders = 0;
+    int64_t used = 0;  // By the longest tensor in it.
     Block** free_list = nullptr;
     Block* next_free = nullptr;
   };
@@ -36,6 +37,13 @@ class BlockPool {
 
     explicit operator bool() const { return block_ != nullptr; }
     const Buffer& buffer() const { return block_->buffer; }
+    // Lengthens a tensor of `old_bytes` where it lies, if there is room that no other has taken. Those who
+    // hold the shorter one see no change.
+    bool extend(int64_t old_bytes, int64_t bytes) const {
+      if (block_ == nullptr || block_->used != old_bytes || bytes > block_->buffer.size()) return false;
+      block_->used = bytes;
+      return true;
+    }
 
    private:
     friend class BlockPool;
@@ -46,13 +54,16 @@ class BlockPool {
     Block* block_ = nullptr;
   };
 
-  Hold take(int64_t bytes, const Device* device);
+  // With room for `spare` more bytes at least.
+  Hold take(int64_t bytes, const Device* device, int64_t spare = 0);
   // Frees all blocks. None may be held.
   void clear();
 
  private:
   static constexpr int kClassesPerDoubling = 4;
   static constexpr int kClasses = 64 * kClassesPerDoubling;
+
+  Block* find_block(int64_t bytes, const Device* device);
 
   std::deque<Block> blocks_;
   BySide<std::array<Block*, kClasses>> free_lists_{};  // By class of size.

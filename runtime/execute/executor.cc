@@ -7,9 +7,9 @@
 
 namespace npurt {
 
-Executor::Executor(const Program& program, ExecutionContext& context, PlanCache& plans)
-    : program_(program),
-      linear_(program.linear()),
+Executor::Executor(const Planner& planner, ExecutionContext& context, PlanCache& plans)
+    : planner_(planner),
+      linear_(planner.linear()),
       context_(context),
       plans_(plans),
       frame_(linear_, context) {}
@@ -45,9 +45,9 @@ Instance* Executor::bind(int position) {
   Instance* instance = plans_.find(key, [&](const Variant& variant) { return suits(variant); });
   if (instance == nullptr) {
     std::shared_ptr<const Variant> variant =
-        position == 0 && !has_slots_ ? program_.planned_ahead() : nullptr;
+        position == 0 && !has_slots_ ? planner_.planned_ahead() : nullptr;
     const bool is_models = variant && variant->ports.end > position && suits(*variant);
-    if (!is_models) variant = program_.plan(position, frame_, has_slots_);
+    if (!is_models) variant = planner_.plan(position, frame_, has_slots_);
     if (variant->ports.end == position) return nullptr;
     if (!suits(*variant)) fail(ErrorCode::kInternal, "a plan does not hold for the sizes it was made for");
     instance = &plans_.add(key, std::move(variant), is_models, context_);
@@ -110,7 +110,8 @@ void Executor::run_segment(int position, Instance& instance, OutputStore* output
     if (output.variable < 0) continue;
     FrameValue& value = frame_.define(output.variable);
     if (output.port < 0) {
-      value.block = context_.blocks.take(memory.bytes, writer);
+      value.block = place.is_cache ? lengthened(variant, index, memory.bytes)
+                                   : context_.blocks.take(memory.bytes, writer);
       memory.location = value.block.buffer().start();
     }
     value.tensor.dtype = port.dtype;
@@ -124,10 +125,20 @@ void Executor::run_segment(int position, Instance& instance, OutputStore* output
   for (const SegmentPorts::Alias& alias : ports.aliases) frame_.assign(alias.to, frame_[alias.from]);
 }
 
+// A block that starts with the input that an in-place update lengthens. Doubling keeps the copying linear.
+BlockPool::Hold Executor::lengthened(const Variant& variant, size_t output, int64_t bytes) {
+  const size_t input = std::ranges::find(variant.cache_updates, output, &CacheUpdate::output)->input;
+  const FrameValue& old = frame_[variant.ports.inputs[input]];
+  if (old.block.extend(inputs_[input].bytes, bytes)) return old.block;
+  const BlockPool::Hold block = context_.blocks.take(bytes, nullptr, bytes);
+  context_.copy_now(block.buffer().start(), old.location(), inputs_[input].bytes);
+  return block;
+}
+
 void Executor::run_loop(int position) {
   std::unique_ptr<LoopRunner>& loop = loops_[position];
   if (!loop)
-    loop = std::make_unique<LoopRunner>(linear_.code[position], program_.body(position), context_, plans_);
+    loop = std::make_unique<LoopRunner>(linear_.code[position], planner_.body(position), context_, plans_);
   loop->run(frame_, position);
 }
 

@@ -1,4 +1,4 @@
-// Runs a program inside one session, on the host or on a device: segment after segment, each through a plan
+// Runs a graph inside one session, on the host or on a device: segment after segment, each through a plan
 // that suits its inputs, with the Loops between them.
 #pragma once
 
@@ -17,7 +17,7 @@ class LoopRunner;
 
 class Executor {
  public:
-  Executor(const Program& program, ExecutionContext& context, PlanCache& plans);
+  Executor(const Planner& planner, ExecutionContext& context, PlanCache& plans);
   ~Executor();
 
   // For a model. `inputs` may be on either side, and may end with the slots' first keys.
@@ -35,9 +35,10 @@ class Executor {
   bool suits(const Variant& variant);
   Instance* bind(int position);
   void run_segment(int position, Instance& instance, OutputStore* outputs);
+  BlockPool::Hold lengthened(const Variant& variant, size_t output, int64_t bytes);
   void run_loop(int position);
 
-  const Program& program_;
+  const Planner& planner_;
   const LinearGraph& linear_;
   ExecutionContext& context_;
   PlanCache& plans_;

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "runtime/execute/execution_context.h"
-#include "runtime/plans/program.h"
+#include "runtime/plans/planner.h"
 
 namespace npurt {
 

@@ -21,7 +21,7 @@ int64_t single_element(const Node& node, Frame& frame, int variable, DType dtype
 
 }  // namespace
 
-LoopRunner::LoopRunner(const Instruction& loop, const Program& body, ExecutionContext& context,
+LoopRunner::LoopRunner(const Instruction& loop, const Planner& body, ExecutionContext& context,
                        PlanCache& plans)
     : loop_(loop),
       linear_(body.linear()),
@@ -105,8 +105,8 @@ void LoopRunner::push(FrameValue& stack, const FrameValue& value, int64_t iterat
   const int64_t count = item.count();
   const int64_t held = byte_size(item.dtype, iteration * count);
   const int64_t needed = byte_size(item.dtype, checked_mul(iteration + 1, count));
-  if (iteration == 0 || needed > stack.block.buffer().size()) {
-    const BlockPool::Hold larger = context_.blocks.take(std::max(needed, 2 * held), nullptr);
+  if (iteration == 0 || !stack.block.extend(held, needed)) {
+    const BlockPool::Hold larger = context_.blocks.take(needed, nullptr, held);
     std::copy_n(stack.tensor.data, held, larger.buffer().start().address());
     stack.block = larger;
     stack.tensor.data = larger.buffer().start().address();

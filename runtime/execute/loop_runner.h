@@ -1,5 +1,5 @@
-// Runs a Loop, whose body is a program of its own. A value that an iteration only passes on stays where it
-// is.
+// Runs a Loop, whose body is planned as a graph of its own. A value that an iteration only passes on stays
+// where it is.
 #pragma once
 
 #include <vector>
@@ -10,7 +10,7 @@ namespace npurt {
 
 class LoopRunner {
  public:
-  LoopRunner(const Instruction& loop, const Program& body, ExecutionContext& context, PlanCache& plans);
+  LoopRunner(const Instruction& loop, const Planner& body, ExecutionContext& context, PlanCache& plans);
 
   // Its inputs and its outputs are variables of `outer`, in which it stands at `position`.
   void run(Frame& outer, int position);

@@ -3,7 +3,7 @@
 
 #include <unordered_map>
 
-#include "runtime/plans/program.h"
+#include "runtime/plans/planner.h"
 
 namespace npurt {
 

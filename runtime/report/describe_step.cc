@@ -76,8 +76,8 @@ KernelReport describe_step(const Variant& variant, const Step& step, const Shape
 }
 
 PlanReport report_plan(const Model& model) {
-  const std::shared_ptr<const Variant>& variant = model.program().planned_ahead();
-  if (!variant) return {.deferred = model.program().why_not_planned()};
+  const std::shared_ptr<const Variant>& variant = model.planner().planned_ahead();
+  if (!variant) return {.deferred = model.planner().why_not_planned()};
   PlanReport report;
   for (const Step& step : variant->plan.steps)
     report.kernels.push_back(describe_step(*variant, step, nullptr));
@@ -88,7 +88,7 @@ PlanReport report_plan(const Model& model) {
 }
 
 std::vector<Placement> report_placements(const Model& model) {
-  const std::shared_ptr<const Variant>& variant = model.program().planned_ahead();
+  const std::shared_ptr<const Variant>& variant = model.planner().planned_ahead();
   std::vector<Placement> placements;
   if (!variant) return placements;
   for (const Step& step : variant->plan.steps) {

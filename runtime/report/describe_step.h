@@ -1,7 +1,7 @@
 // Puts a step into words.
 #pragma once
 
-#include "runtime/plans/program.h"
+#include "runtime/plans/planner.h"
 #include "runtime/report/step_report.h"
 
 namespace npurt {

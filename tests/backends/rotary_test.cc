@@ -53,11 +53,11 @@ TEST_CASE("a target without a rotary kernel gets one step of bytecode") {
       INFO("mode ", mode, " on ", shape_text(sizes.x), shape_text(sizes.angles));
       ModelCase c;
       c.set_outputs({rotary(c, sizes, mode)});
-      const Program program(c.graph, std::make_shared<WithoutRotary>(default_isa()), {});
+      const Planner planner(c.graph, std::make_shared<WithoutRotary>(default_isa()), {});
       ExecutionContext context(1, nullptr);
       PlanCache plans;
       OutputStore outputs(1, context);
-      Executor(program, context, plans).run(c.inputs, outputs);
+      Executor(planner, context, plans).run(c.inputs, outputs);
       CHECK(context.kernel_count == 1);
       Session reference(std::make_shared<Model>(c.graph, ModelOptions{.device = "reference"}), 1);
       reference.run(c.inputs);

@@ -45,7 +45,9 @@ class RandomProgram:
         name = f"r{next(self.numbers)}"
         result = self.rng.choice(inner[-3:])
         outputs = f"{before} float[?,4] {name} {extra[0]}"
-        return f"g{name} ({inputs}) => ({outputs}) {{ {text} {name} = Identity({result}) {extra[1]} }}"
+        return (
+            f"g{name} ({inputs}) => ({outputs}) {{ {text} {name} = Identity({result}) {extra[1]} }}"
+        )
 
     def statement(self, v, values, depth):
         a, b = self.rng.choice(values, 2)
@@ -97,12 +99,14 @@ def test_random_programs(seed, device):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_carried_values_that_swap_and_a_counter_that_is_carried(device):
-    graph = """(int64 n, float[3] x, float[3] y) => (float[3] a, float[3] b, int64 last, int64 before)
+    graph = """(int64 n, float[3] x, float[3] y)
+            => (float[3] a, float[3] b, int64 last, int64 before)
         <bool yes = {1}, int64 none = {-1}> {
         a, b, last, before = Loop(n, yes, x, y, none, none) <body = g (
             int64 i, bool c, float[3] p, float[3] q, int64 l, int64 m
         ) => (bool c2, float[3] p2, float[3] q2, int64 l2, int64 m2) {
-            c2 = Identity(c) p2 = Identity(q) e = Exp(x) q2 = Add(p, e) l2 = Identity(i) m2 = Identity(l) }> }"""
+            c2 = Identity(c) p2 = Identity(q) e = Exp(x) q2 = Add(p, e)
+            l2 = Identity(i) m2 = Identity(l) }> }"""
     session = loaded(graph, device=device).session()
     x, y = np.float32([1, 2, 3]), np.float32([4, 5, 6])
     for trips in (0, 1, 2, 5):
@@ -112,6 +116,36 @@ def test_carried_values_that_swap_and_a_counter_that_is_carried(device):
         results = session.run(np.array(trips), x, y)
         np.testing.assert_allclose(results[:2], [a, b], rtol=1e-6)
         assert [int(n) for n in results[2:]] == [trips - 1, max(trips - 2, -1)]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_values_that_grow_from_one_start_do_not_overwrite_each_other(device):
+    graph = """(int64 n, float[k,2] x)
+            => (float[?,2] a, float[?,2] b, float[?,2] kept, float[?,2] z)
+        <bool yes = {1}, int64[1] zero = {0}> {
+        a, b, kept = Loop(n, yes, x, x, x)
+            <body = g (int64 i, bool c, float[?,2] p, float[?,2] q, float[?,2] r)
+            => (bool c2, float[?,2] p2, float[?,2] q2, float[?,2] r2) {
+            c2 = Identity(c) s = ReduceSum(q, zero) t = Sin(s) u = Cos(s)
+            both = Concat<axis = 0>(t, u)
+            p2 = Concat<axis = 0>(p, both) q2 = Concat<axis = 0>(p, u) r2 = Identity(p) }>
+        z = Loop(n, yes, kept) <body = h (int64 j, bool d, float[?,2] e)
+            => (bool d2, float[?,2] e2) {
+            d2 = Identity(d) e2 = Concat<axis = 0>(e, e) }> }"""
+    x = np.float32([[1, 2], [3, 4]])
+    check_runs(graph, [{"n": np.array(n), "x": x[:k]} for n in (1, 2, 9) for k in (1, 2)], device)
+
+
+def test_a_sequence_that_a_loop_builds_and_another_reads():
+    graph = """(int64 n, float[3] x) => (float[?] all, float[?] y) <bool yes = {1}> {
+        none = SequenceEmpty()
+        q = Loop(n, yes, none) <body = g (int64 i, bool c, seq(float[?]) p)
+            => (bool c2, seq(float[?]) p2) {
+            c2 = Identity(c) f = Cast<to = 1>(i) e = Mul(x, f) p2 = SequenceInsert(p, e) }>
+        all = ConcatFromSequence<axis = 0>(q)
+        y = Loop(n, yes, x) <body = h (int64 j, bool d, float[?] a) => (bool d2, float[?] a2) {
+            d2 = Identity(d) v = SequenceAt(q, j) a2 = Sub(v, a) }> }"""
+    check_runs(graph, [{"n": np.array(n), "x": np.float32([1, 2, 3])} for n in (1, 70)], "cpu")
 
 
 def branches(count, width=16):

@@ -13,7 +13,9 @@ NAMES = ["tiny_llama", "tiny_llama_dynamo", "tiny_gpt2", "tiny_gpt2_dynamo"]
 
 
 def decoder(name="tiny_llama", **options):
-    return npurt.load(DECODERS / name / "model.onnx", state="past_key_values.*=present.*", **options)
+    return npurt.load(
+        DECODERS / name / "model.onnx", state="past_key_values.*=present.*", **options
+    )
 
 
 def logits(session, tokens, lengths, past):
@@ -73,7 +75,9 @@ def test_sequences_join_rewind_and_leave_with_the_bits_that_they_have_alone(seed
                 alone.session.rewind_state(alone.length)
                 session.rewind_slot(slot, alone.length)
         tokens = rng.integers(64, size=(3, new)).tolist()
-        for together, alone, own in zip(step(session, tokens, capacity), sequences, tokens, strict=True):
+        for together, alone, own in zip(
+            step(session, tokens, capacity), sequences, tokens, strict=True
+        ):
             np.testing.assert_array_equal(together, alone.add(own))
     for slot, alone in enumerate(sequences):
         assert session.save_slot(slot) == alone.session.save_state()
@@ -98,7 +102,9 @@ def test_a_full_slot_is_an_error_that_changes_nothing():
     step(session, [[1, 2, 3], [4, 5, 6]], 4)
     session.rewind_slot(0, 1)
     before = [session.save_slot(slot) for slot in range(2)]
-    with pytest.raises(npurt.Error, match="slot 1 has 3 entries and the run adds 2.*capacity is 4"):
+    with pytest.raises(
+        npurt.Error, match=r"slot 1 has 3 entries and the run adds 2.*capacity is 4"
+    ):
         step(session, [[1, 2], [1, 2]], 4)
     assert [session.save_slot(slot) for slot in range(2)] == before
 
@@ -118,7 +124,9 @@ def test_the_calls_on_the_whole_state():
     with pytest.raises(npurt.Error, match="divided into slots"):
         session.save_state()
     session.set_slots(0, 0)
-    np.testing.assert_array_equal(logits(session, [[1, 2]], [0], 0)[0], Alone(model, []).add([1, 2]))
+    np.testing.assert_array_equal(
+        logits(session, [[1, 2]], [0], 0)[0], Alone(model, []).add([1, 2])
+    )
 
 
 def test_bad_calls_are_refused():
@@ -160,9 +168,9 @@ def test_a_model_whose_results_would_depend_on_the_padding_is_refused():
         "s = Shape<start = 2, end = 3>(k) p = Cast<to = 1>(s) q = Add(x, p)",
         "m = ReduceMean(k) q = Add(x, m)",
     ):
-        with pytest.raises(npurt.Error, match="cannot run in slots.*padding"):
+        with pytest.raises(npurt.Error, match=r"cannot run in slots.*padding"):
             run(query)
     session = loaded(CACHE, state="rows=joined").session()
     session.set_slots(1, 8)
-    with pytest.raises(npurt.Error, match="cannot run in slots.*padding"):
+    with pytest.raises(npurt.Error, match=r"cannot run in slots.*padding"):
         session.run(np.ones((1, 1, 2), np.float32))

@@ -6,13 +6,13 @@
 #include <algorithm>
 
 #include "runtime/model_case.h"
-#include "runtime/plans/program.h"
+#include "runtime/plans/planner.h"
 
 namespace npurt {
 namespace {
 
 int64_t count_shared(const Model& model) {
-  const std::vector<SharedKernel>& shared = model.program().planned_ahead()->shared;
+  const std::vector<SharedKernel>& shared = model.planner().planned_ahead()->shared;
   return std::ranges::count_if(shared, [](const SharedKernel& step) { return step.original >= 0; });
 }
 

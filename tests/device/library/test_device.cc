@@ -196,7 +196,7 @@ class TestDevice : public Device {
     std::unique_ptr<BoundKernel> bind(const BindContext& context) const override {
       return std::make_unique<BoundStep>(plan, step, context.symbols, storage);
     }
-    bool serves_twins() const override { return true; }
+    bool is_shareable() const override { return true; }
     const Plan& plan;
     const Step& step;
     DType storage;

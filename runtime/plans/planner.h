@@ -1,5 +1,5 @@
-// A graph on a device. It plans a variant for whichever segment a run has reached, and keeps only the one
-// that it made at load: the others belong to sessions.
+// Plans a graph for a device. It makes a variant for whichever segment a run has reached, and keeps only the
+// one that it made at load: the others belong to sessions.
 #pragma once
 
 #include <memory>
@@ -26,17 +26,17 @@ class PlanInputs {
   ~PlanInputs() = default;
 };
 
-class Program {
+class Planner {
  public:
   // `cache_axes` is as for linearize_model().
-  Program(Graph graph, std::shared_ptr<const Backend> backend, PlanOptions options,
+  Planner(Graph graph, std::shared_ptr<const Backend> backend, PlanOptions options,
           std::span<const int> cache_axes = {});
 
   // As it was given.
   const Graph& graph() const { return given_ ? *given_ : *linear_.graph; }
   const LinearGraph& linear() const { return linear_; }
   // Of the Loop at that instruction.
-  const Program& body(int position) const { return *bodies_.at(position); }
+  const Planner& body(int position) const { return *bodies_.at(position); }
 
   const Backend& backend() const { return *backend_; }
   // Null unless it has memory of its own.
@@ -52,7 +52,7 @@ class Program {
   std::shared_ptr<const Variant> plan(int start, PlanInputs& inputs, bool has_slots) const;
 
  private:
-  Program(const Node& loop, const Program& whole);
+  Planner(const Node& loop, const Planner& whole);
 
   void add_bodies();
   std::shared_ptr<Variant> make_variant(Segment segment, ShapeEnv& env) const;
@@ -64,7 +64,7 @@ class Program {
   std::shared_ptr<const Backend> backend_;
   PlanOptions options_;
   LinearGraph linear_;
-  std::unordered_map<int, std::unique_ptr<const Program>> bodies_;
+  std::unordered_map<int, std::unique_ptr<const Planner>> bodies_;
   std::shared_ptr<const Variant> planned_ahead_;
   std::string why_not_planned_;
 };

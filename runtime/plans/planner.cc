@@ -1,4 +1,4 @@
-#include "runtime/plans/program.h"
+#include "runtime/plans/planner.h"
 
 #include <algorithm>
 
@@ -28,7 +28,7 @@ class DeclaredInputs final : public PlanInputs {
 
 }  // namespace
 
-Program::Program(Graph graph, std::shared_ptr<const Backend> backend, PlanOptions options,
+Planner::Planner(Graph graph, std::shared_ptr<const Backend> backend, PlanOptions options,
                  std::span<const int> cache_axes)
     : given_(std::move(graph)),
       widened_(widen_halves(*given_, *backend)),
@@ -38,20 +38,20 @@ Program::Program(Graph graph, std::shared_ptr<const Backend> backend, PlanOption
   add_bodies();
 }
 
-Program::Program(const Node& loop, const Program& whole)
+Planner::Planner(const Node& loop, const Planner& whole)
     : backend_(whole.backend_), options_(whole.options_), linear_(linearize_body(loop)) {
   add_bodies();
 }
 
-void Program::add_bodies() {
+void Planner::add_bodies() {
   for (int position = 0; position < linear_.end(); ++position) {
     const Instruction& instruction = linear_.code[position];
     if (instruction.kind == Instruction::Kind::kLoop)
-      bodies_.emplace(position, std::unique_ptr<const Program>(new Program(*instruction.node, *this)));
+      bodies_.emplace(position, std::unique_ptr<const Planner>(new Planner(*instruction.node, *this)));
   }
 }
 
-void Program::plan_ahead() {
+void Planner::plan_ahead() {
   DeclaredInputs inputs;
   bool guessed = false;
   for (const Port& port : graph().inputs) {
@@ -79,7 +79,7 @@ void Program::plan_ahead() {
   }
 }
 
-std::shared_ptr<const Variant> Program::plan(int start, PlanInputs& inputs, bool has_slots) const {
+std::shared_ptr<const Variant> Planner::plan(int start, PlanInputs& inputs, bool has_slots) const {
   InputPatterns patterns(linear_, inputs, backend_->runs_bytecode());
   const auto pattern = [&](int variable) -> const InputPattern& { return patterns.of(variable); };
   const auto origin = [&](int variable) { return inputs.origin(variable); };
@@ -105,7 +105,7 @@ std::shared_ptr<const Variant> Program::plan(int start, PlanInputs& inputs, bool
   return variant;
 }
 
-std::shared_ptr<Variant> Program::make_variant(Segment segment, ShapeEnv& env) const {
+std::shared_ptr<Variant> Planner::make_variant(Segment segment, ShapeEnv& env) const {
   auto variant = std::make_shared<Variant>();
   Plan& plan = variant->plan;
   variant->device = device();
@@ -113,6 +113,8 @@ std::shared_ptr<Variant> Program::make_variant(Segment segment, ShapeEnv& env) c
   if (device() != nullptr && !linear_.cache_axes.empty()) copying = segment.graph;
   if (backend_->runs_bytecode())
     mark_cache_updates(linear_, segment, device() != nullptr ? Device::kBlockAlignment : 1, env);
+  if (backend_->runs_bytecode() && device() == nullptr && !linear_.results.empty())
+    mark_carried_updates(linear_, segment);
   plan = make_plan(std::move(segment.graph), *backend_, env.hints(), options_);
   variant->cache_updates = cache_updates_of(plan);
   if (copying && !updates_stay_on_one_side(plan, variant->cache_updates)) {
@@ -126,7 +128,7 @@ std::shared_ptr<Variant> Program::make_variant(Segment segment, ShapeEnv& env) c
   variant->shared = find_shared_kernels(plan);
   for (const Step& step : plan.steps) {
     SharedKernel& shared = variant->shared[variant->kernels.size()];
-    if (shared.original >= 0 && !variant->kernels[shared.original]->serves_twins()) shared = {};
+    if (shared.original >= 0 && !variant->kernels[shared.original]->is_shareable()) shared = {};
     variant->kernels.push_back(shared.original >= 0 || is_transfer(step) ? nullptr
                                                                          : backend_->prepare(plan, step));
   }
