@@ -4,6 +4,7 @@ import copy
 import logging
 import pickle
 import shutil
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -25,17 +26,21 @@ def saved(tmp_path):
     return tmp_path / "digits.fb"
 
 
-@pytest.mark.parametrize("rows", [1 << 10, 1 << 19], ids=["copied", "mapped"])
-@pytest.mark.parametrize("in_memory", [False, True])
-def test_saving_vouches_only_for_weights_that_are_whole(tmp_path, rows, in_memory):
-    source, target = tmp_path / "source.fb", tmp_path / "target.fb"
+def table_of_ones(rows):
     graph = onnx.parser.parse_model(
         """<ir_version: 8, opset_import: ["" : 17]>
         g (int64[1] i) => (float[1] y) { y = Gather(table, i) }"""
     )
     table = np.ones(rows, np.float32)
     graph.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
-    npurt.load(graph.SerializeToString()).save(source)
+    return npurt.load(graph.SerializeToString())
+
+
+@pytest.mark.parametrize("rows", [1 << 10, 1 << 19], ids=["copied", "mapped"])
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_saving_vouches_only_for_weights_that_are_whole(tmp_path, rows, in_memory):
+    source, target = tmp_path / "source.fb", tmp_path / "target.fb"
+    table_of_ones(rows).save(source)
     whole = source.read_bytes()
 
     def unverified(contents):
@@ -52,6 +57,17 @@ def test_saving_vouches_only_for_weights_that_are_whole(tmp_path, rows, in_memor
     assert not target.exists()
     unverified(whole).save(target)
     assert target.read_bytes() == whole
+
+
+@pytest.mark.parametrize("folder", [None, "/dev/shm"], ids=["small", "tmpfs"])
+def test_an_unverified_model_is_saved_from_the_copy_that_it_runs_on(tmp_path, folder):
+    with tempfile.TemporaryDirectory(dir=folder) as place:
+        source = Path(place) / "source.fb"
+        table_of_ones(1 << 19 if folder else 1 << 10).save(source)
+        whole, model = source.read_bytes(), npurt.load(source, verify=False)
+        source.write_bytes(b"")
+        model.save(tmp_path / "target.fb")
+    assert (tmp_path / "target.fb").read_bytes() == whole
 
 
 def test_saving_writes_what_converting_does(saved, tmp_path):
