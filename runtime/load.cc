@@ -132,7 +132,7 @@ std::shared_ptr<const Model> make_model(ModelFile file, const std::string& name,
   if (!options.state.empty()) parse_ties(file.graph, options.state);
   try {
     return std::make_shared<const Model>(std::move(file.graph), options, std::move(file.ties),
-                                         std::move(file.watch));
+                                         std::move(file.watch), file.stored_graph.get());
   } catch (const Error& error) {
     fail_to_load(name, error);
   }

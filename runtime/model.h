@@ -30,9 +30,10 @@ struct ModelOptions {
 
 class Model {
  public:
-  // `graph` is well formed and its nodes are complete; its values need not be inferred.
+  // `graph` is well formed and its nodes are complete; its values need not be inferred. Where it is an
+  // upgrade, `stored_graph` gives the fingerprint.
   Model(Graph graph, const ModelOptions& options, std::vector<Tie> ties = {},
-        std::shared_ptr<const FileWatch> watch = {});
+        std::shared_ptr<const FileWatch> watch = {}, const Graph* stored_graph = nullptr);
   ~Model();
 
   // Its inputs and its outputs each start with the states.

@@ -28,6 +28,8 @@ struct ModelFile {
   int64_t weights_without_checksum = 0;
   std::vector<Tie> ties;
   std::shared_ptr<const FileWatch> watch;  // Null unless the weights lie in a mapped file.
+  // What the file holds, where `graph` is an upgrade of that. It cannot be run; saved states know it.
+  std::shared_ptr<const Graph> stored_graph;
 };
 
 // Judges by the file identifier alone.

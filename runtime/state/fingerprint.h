@@ -12,7 +12,8 @@
 namespace npurt {
 
 // Covers ops, wiring, attributes that differ from their defaults, and the weights' bytes, but no names and no
-// declared sizes. Saved states hold it, so its value for a .fb file never changes.
+// declared sizes. Saved states hold it, so its value for a .fb file never changes: it is that of the graph as
+// stored, before any upgrade.
 class Fingerprint {
  public:
   explicit Fingerprint(const Graph& graph) { add(graph); }
