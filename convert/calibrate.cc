@@ -10,6 +10,7 @@
 #include "formats/element.h"
 #include "fusion/rewrites/match.h"
 #include "graph/ops/quantized/integer_products.h"
+#include "graph/ops/quantized/quantized.h"
 
 namespace npurt {
 namespace {
@@ -167,10 +168,12 @@ class Calibrator {
       return r.constant(from_doubles(DType::kF32, {std::ssize(numbers)}, numbers),
                         fmt::format("{}.{}", weights.name, role));
     };
-    return r.add("IntegerConv",
-                 {quantize(r, conv.inputs[0], grid), r.constant(codes.values, weights.name),
-                  list(bias, "bias"), list(codes.scales, "scale"), r.scalar(grid.dtype, grid.zero_point)},
-                 conv.attributes);
+    const quantized::IntegerOperands operands{.a = quantize(r, conv.inputs[0], grid),
+                                              .b = r.constant(codes.values, weights.name),
+                                              .scale = list(codes.scales, "scale"),
+                                              .a_zero_point = r.scalar(grid.dtype, grid.zero_point),
+                                              .bias = list(bias, "bias")};
+    return r.add("QuantConv", operands.inputs(), conv.attributes);
   }
 
   bool full_range_;

@@ -28,9 +28,13 @@ constexpr std::string_view kModelOps = NPURT_OPS;
 constexpr bool is_built(std::string_view op) {
   // Planning may add these to any graph.
   if (has_word("Add Cast Concat Expand Gather MatMul Mul Reshape Slice Transpose", op)) return true;
-  // IntegerConv's reference calls Conv's, and QuantGather widens constant weights for a device.
-  if (op == "Conv" && has_word(kModelOps, "IntegerConv")) return true;
+  // QuantConv's reference calls Conv's, and QuantGather widens constant weights for a device.
+  if (op == "Conv" && is_built("QuantConv")) return true;
   if (op == "QuantGather" && has_word(kModelOps, "QuantMatMul")) return true;
+  // What runtime/file/upgrade.h makes of an earlier release's ops.
+  if (has_word("Dequantize Quantize", op) && has_word(kModelOps, "Round")) return true;
+  if (op == "QuantConv" && has_word(kModelOps, "IntegerConv")) return true;
+  if (op == "QuantMatMul" && has_word(kModelOps, "IntegerMatMul")) return true;
   return has_word(kModelOps, op);
 }
 #else

@@ -33,6 +33,7 @@ void collect(const Graph& graph, Scalings& scalings) {
   for (const Node& node : graph.nodes) {
     for (const auto& [name, subgraph] : subgraphs_of(node)) collect(*subgraph, scalings);
     if (node.op->name != "QuantMatMul" && node.op->name != "QuantGather") continue;
+    if (has_int32_sums(node)) continue;  // Its scales are not the weight's alone.
     bool all_constant = true;
     const auto constant = [&](int input) -> const StoredTensor* {
       if (node.input(input) == kNoValue) return nullptr;

@@ -16,7 +16,6 @@
 #define NPURT_TUNED_KERNELS(ROW)                        \
   ROW("MatMul", kMatMulKernel)                          \
   ROW("GroupedMatMul", kGroupedMatMulKernel)            \
-  ROW("IntegerMatMul", kIntegerMatMulKernel)            \
   ROW("QuantMatMul", kInt8MatMulKernel)                 \
   ROW("QuantMatMul", kWeightOnlyMatMulKernel)           \
   ROW("QuantGather", kQuantizedGatherKernel)            \
@@ -25,7 +24,7 @@
   ROW("Conv", kDepthwiseKernel)                         \
   ROW("Conv", kFewChannelConvKernel)                    \
   ROW("Conv", kConvKernel)                              \
-  ROW("IntegerConv", kInt8ConvKernel)                   \
+  ROW("QuantConv", kInt8ConvKernel)                     \
   ROW("ConvTranspose", kConvTransposeKernel)            \
   ROW("ConvTranspose", kNarrowGroupConvTransposeKernel) \
   ROW("MaxPool", kMaxPoolKernel)                        \

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/op_def.h"
+#include "graph/ops/quantized/linear_quantization.h"
 
 namespace npurt::dvm {
 namespace {
@@ -69,6 +69,8 @@ constexpr std::array kEntries{
     Entry{"Softmax", kFloats, std::nullopt, ""},
     Entry{"LayerNorm", kFloats, std::nullopt, ""},
     Entry{"RmsNorm", kFloats, std::nullopt, ""},
+    Entry{"Quantize", kCastable, std::nullopt, ""},
+    Entry{"Dequantize", kCastable, std::nullopt, ""},
     Entry{"Copy", ~DTypeSet{0}, std::nullopt, ""},
 };
 
@@ -88,7 +90,13 @@ bool is_small_whole_exponent(const Graph& graph, const Node& node, size_t input)
 
 }  // namespace
 
+const OpDef kQuantizeOp{.name = "Quantize", .kind = OpKind::kElementwise};
+const OpDef kDequantizeOp{.name = "Dequantize", .kind = OpKind::kElementwise};
+
 std::string refusal(const Graph& graph, const Node& node) {
+  // All others have been given the elementwise form.
+  if (node.parameters.find<Granularity>() != nullptr)
+    return fmt::format("the DVM has no {} on float64, or with a short last block", node.op->name);
   const Entry* entry = find_entry(node);
   if (entry == nullptr) return fmt::format("the DVM has no instruction for {}", node.op->name);
   std::vector<DType> dtypes;

@@ -5,8 +5,14 @@
 #include <string>
 
 #include "fusion/dvm/bytecode.h"
+#include "graph/op_def.h"
 
 namespace npurt::dvm {
+
+// Quantize and Dequantize as plans hold them: elementwise, with operands that broadcast. Where bytecode lacks
+// the dtype of the quantized side, that side is float32, and a Cast stands beside the node.
+extern const OpDef kQuantizeOp;
+extern const OpDef kDequantizeOp;
 
 // Why the node cannot be bytecode; empty where it can.
 std::string refusal(const Graph& graph, const Node& node);

@@ -203,7 +203,10 @@ class Tracer {
     const std::optional<Opcode> opcode = opcode_of(node);
     const int base = term.operands[0];
     if (!opcode || opcode == Opcode::kCast) {
-      result.term = cast(base, term.dtype);
+      const int converted = node.op == &kQuantizeOp     ? quantize(node, term.operands)
+                            : node.op == &kDequantizeOp ? dequantize(term.operands)
+                                                        : base;
+      result.term = cast(converted, term.dtype);
       return result;
     }
     term.opcode = *opcode;
@@ -214,6 +217,30 @@ class Tracer {
     }
     result.term = add(std::move(term));
     return result;
+  }
+
+  // `b` may be left out.
+  int apply_unless_neutral(Opcode opcode, int a, int b, double neutral) {
+    if (b < 0 || (trace_.terms[b].opcode == Opcode::kFull && trace_.terms[b].immediate == neutral)) return a;
+    return apply(opcode, a, cast(b, DType::kF32));
+  }
+
+  // Up to the last conversion.
+  int quantize(const Node& node, const std::array<int, 3>& terms) {
+    const auto [x, scale, zero_point] = terms;
+    int steps = apply_unless_neutral(Opcode::kDiv, cast(x, DType::kF32), scale, 1);
+    if (const int64_t precision = node.attributes.integer("precision"); precision != 0)
+      steps = cast(cast(steps, static_cast<DType>(precision)), DType::kF32);
+    // A float's zero point turns -0 into 0.
+    if (is_float(static_cast<DType>(node.attributes.integer("to"))))
+      return zero_point < 0 ? steps : apply(Opcode::kAdd, steps, cast(zero_point, DType::kF32));
+    return apply_unless_neutral(Opcode::kAdd, apply(Opcode::kRound, steps), zero_point, 0);
+  }
+
+  int dequantize(const std::array<int, 3>& terms) {
+    const auto [values, scale, zero_point] = terms;
+    const int steps = apply_unless_neutral(Opcode::kSub, cast(values, DType::kF32), zero_point, 0);
+    return apply_unless_neutral(Opcode::kMul, steps, scale, 1);
   }
 
   Ref trace_reduction(const Node& node) {

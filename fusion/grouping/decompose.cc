@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "fusion/dvm/registry.h"
+#include "fusion/grouping/decompose_quantization.h"
 #include "fusion/grouping/decompose_rotary.h"
 #include "fusion/internal_ops.h"
 
@@ -113,7 +114,11 @@ constexpr Decomposition kIntoViews[]{
     {"Pad", decompose_constant_pad},
 };
 
-constexpr Decomposition kIntoBytecode[]{{"Rotary", decompose_rotary}};
+constexpr Decomposition kIntoBytecode[]{
+    {"Dequantize", decompose_dequantize},
+    {"Quantize", decompose_quantize},
+    {"Rotary", decompose_rotary},
+};
 
 bool apply_first(std::span<const Decomposition> table, Planning& planning, const Node& node) {
   return std::ranges::any_of(

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "fusion/dvm/registry.h"
 #include "fusion/dvm/trace.h"
 #include "graph/op_def.h"
 
@@ -70,7 +71,8 @@ class Grouper {
   // size.
   bool widens_stored_bytes(const PlannedNode& node) const {
     const DType dtype = planning_.graph().dtype(node.inputs[0]);
-    return is_cast(node) && (dtype == DType::kI8 || dtype == DType::kU8) &&
+    return (is_cast(node) || node.op == &dvm::kDequantizeOp) &&
+           (dtype == DType::kI8 || dtype == DType::kU8) &&
            readers_[planning_.root[node.inputs[0]]].size() > 1 && planning_.hinted_count(node.inputs[0]) > 1;
   }
 

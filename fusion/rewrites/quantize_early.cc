@@ -3,7 +3,7 @@
 
 #include "fusion/rewrites/match.h"
 #include "fusion/rewrites/quantized_forms.h"
-#include "graph/ops/quantized/integer_products.h"
+#include "graph/ops/quantized/quantized.h"
 
 namespace npurt::rewrites {
 namespace {
@@ -29,8 +29,6 @@ bool is_bound(const Rewriter& r, const Node& node) {
   return (is(node, "Max") || is(node, "Min")) && with_scalar(r, &node).value != kNoValue;
 }
 
-bool is_integer_product(const Node& node) { return is(node, "IntegerConv") || is(node, "IntegerMatMul"); }
-
 // Whether `id` is a product's result, after additions and bounds. The order of a product's sum is open, so
 // dividing earlier changes no more than choosing another order would.
 bool follows_product(const Rewriter& r, ValueId id, int reach) {
@@ -39,7 +37,7 @@ bool follows_product(const Rewriter& r, ValueId id, int reach) {
   if (is_bound(r, *node)) return follows_product(r, node->inputs[0], reach - 1);
   if (is(*node, "Add"))
     return follows_product(r, node->inputs[0], reach - 1) || follows_product(r, node->inputs[1], reach - 1);
-  return is_integer_product(*node) || is(*node, "Conv");
+  return quantized::has_int32_sums(*node) || is(*node, "Conv");
 }
 
 // id / divisor. What is done to constants here is folded.
@@ -48,18 +46,20 @@ ValueId divided(Rewriter& r, ValueId id, ValueId divisor, int reach) {
   if (r.value(id).constant) return over(id);
   const Node* node = follows_product(r, id, reach) ? r.producer(id) : nullptr;
   if (node == nullptr || is(*node, "Conv")) {
+    if (const Node* source = made_by(r, id, "Dequantize"); source != nullptr && constant_scale(r, *source))
+      return r.add_like(*source, {source->inputs[0], over(source->inputs[1]), source->input(2)})[0];
     const WithScalar scaled = with_scalar(r, made_by(r, id, "Mul"));
     const bool is_scaled = scaled.value != kNoValue;
     return r.add("Mul",
                  {is_scaled ? scaled.value : id, over(r.scalar(DType::kF32, is_scaled ? scaled.scalar : 1))});
   }
   std::vector<ValueId> inputs = node->inputs;
-  if (!is_integer_product(*node)) {
+  if (!quantized::has_int32_sums(*node)) {
     for (ValueId& input : inputs) input = divided(r, input, divisor, reach - 1);
   } else {
-    inputs[integer::kScale] = over(inputs[integer::kScale]);
-    ValueId& bias = inputs[integer::kBias];
-    if (bias != kNoValue && r.dtype(bias) == DType::kF32) bias = over(bias);
+    inputs[quantized::kBScale] = over(inputs[quantized::kBScale]);
+    const ValueId bias = node->input(quantized::kBias);
+    if (bias != kNoValue && r.dtype(bias) == DType::kF32) inputs[quantized::kBias] = over(bias);
   }
   return r.add_like(*node, std::move(inputs))[0];
 }

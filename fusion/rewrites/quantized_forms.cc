@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "formats/element.h"
 #include "fusion/rewrites/match.h"
 #include "fusion/rewrites/rules.h"
+#include "graph/ops/quantized/linear_quantization.h"
 
 namespace npurt::rewrites {
 namespace {
@@ -18,26 +20,28 @@ bool is_ordinary(const Grid& grid) {
   return grid.scale > 1e-12 && grid.scale < 1e12 && holds(grid.dtype, grid.zero_point);
 }
 
-ValueId with_number(Rewriter& r, std::string_view op, ValueId x, double number, double neutral) {
-  return number == neutral ? x : r.add(op, {x, r.scalar(DType::kF32, number)});
+std::optional<double> single_number(const Rewriter& r, ValueId id) {
+  if (!r.value(id).constant || product(r.dims(id)) != 1) return std::nullopt;
+  return to_doubles(to_plain(*r.value(id).constant))[0];
 }
 
-ValueId cast(Rewriter& r, ValueId x, DType to) {
-  return r.add("Cast", {x}, {{"to", static_cast<int64_t>(to)}});
+// The first operand of a Quantize or Dequantize with its grid, if that is an ordinary one of bytes.
+OnGrid on_grid(const Rewriter& r, const Node& node, DType dtype) {
+  const Grid grid{dtype, constant_scale(r, node).value_or(NAN),
+                  node.input(2) == kNoValue ? 0 : single_number(r, node.inputs[2]).value_or(NAN)};
+  return is_byte(dtype) && is_ordinary(grid) ? OnGrid{node.inputs[0], grid} : OnGrid{};
 }
 
-// Steps from `id` to the other operand, if it is an inner `op` with a number, and returns that number.
-double peel(const Rewriter& r, ValueId& id, std::string_view op, double neutral) {
-  const WithScalar operands = with_scalar(r, inner(r, id, op));
-  if (operands.value == kNoValue) return neutral;
-  id = operands.value;
-  return operands.scalar;
+std::vector<ValueId> operands_on(Rewriter& r, ValueId x, const Grid& grid) {
+  return {x, r.scalar(DType::kF32, grid.scale),
+          grid.zero_point == 0 ? kNoValue : r.scalar(grid.dtype, grid.zero_point)};
 }
 
 // Weights stay bytes until the rules have seen them. Scales and zero points have one long axis at most.
 bool fold_but_for_weights(Rewriter& r, const Node& node) {
-  const bool widens_weights = is(node, "Cast") && is_byte(r.dtype(node.inputs[0])) &&
-                              r.rank(node.inputs[0]) >= 2 && !is_byte(r.dtype(node.outputs[0]));
+  const bool widens_weights = (is(node, "Dequantize") || is(node, "Cast")) &&
+                              is_byte(r.dtype(node.inputs[0])) && r.rank(node.inputs[0]) >= 2 &&
+                              !is_byte(r.dtype(node.outputs[0]));
   return !widens_weights && fold_without_rounding(r, node);
 }
 
@@ -49,54 +53,39 @@ constexpr Rule kPatterns[] = {recognise_integer_product, read_scaled_bytes, abso
 }  // namespace
 
 ValueId quantize(Rewriter& r, ValueId x, const Grid& grid) {
-  const ValueId steps = r.add("Round", {with_number(r, "Div", x, grid.scale, 1)});
-  return cast(r, with_number(r, "Add", steps, grid.zero_point, 0), grid.dtype);
+  return r.add("Quantize", operands_on(r, x, grid), {{"to", static_cast<int64_t>(grid.dtype)}});
 }
 
 ValueId dequantize(Rewriter& r, ValueId bytes, const Grid& grid) {
-  return with_number(r, "Mul", with_number(r, "Sub", cast(r, bytes, DType::kF32), grid.zero_point, 0),
-                     grid.scale, 1);
+  return r.add("Dequantize", operands_on(r, bytes, grid));
 }
 
-OnGrid as_quantization(const Rewriter& r, const Node& cast) {
-  if (!is(cast, "Cast") || r.dtype(cast.inputs[0]) != DType::kF32) return {};
-  OnGrid found{cast.inputs[0], {r.dtype(cast.outputs[0])}};
-  found.grid.zero_point = peel(r, found.value, "Add", 0);
-  found.value = argument_of(r, found.value, "Round");
-  found.grid.scale = peel(r, found.value, "Div", 1);
-  return is_byte(found.grid.dtype) && is_ordinary(found.grid) ? found : OnGrid{};
-}
-
-bool varies_only_along(const Rewriter& r, ValueId id, ValueId tensor, int axis) {
-  if (id == kNoValue) return true;
-  if (r.rank(id) < 0 || r.rank(id) > std::max(r.rank(tensor), 0)) return false;
-  const Dim count = product(r.dims(id));
-  const int own_axis = axis - (r.rank(tensor) - r.rank(id));
-  return count == 1 || (own_axis >= 0 && r.dims(id)[own_axis] == count && r.dims(tensor)[axis] == count);
-}
-
-Dequantized as_dequantized(const Rewriter& r, ValueId id) {
-  Dequantized found;
-  for (const auto& [op, operand] : {std::pair{"Mul", &found.scale}, {"Sub", &found.zero_point}}) {
-    if (const Node* node = made_by(r, id, op)) {
-      id = node->inputs[0];
-      *operand = node->inputs[1];
-    }
-  }
-  const Node* cast = made_by(r, id, "Cast");
-  if (cast == nullptr || r.dtype(id) != DType::kF32 || !is_byte(r.dtype(cast->inputs[0]))) return {};
-  found.bytes = cast->inputs[0];
-  return found;
+OnGrid as_quantization(const Rewriter& r, const Node& node) {
+  if (!is(node, "Quantize") || r.dtype(node.inputs[0]) != DType::kF32 ||
+      node.attributes.integer("precision") != 0)
+    return {};
+  return on_grid(r, node, r.dtype(node.outputs[0]));
 }
 
 OnGrid as_dequantization(const Rewriter& r, ValueId id) {
-  const Dequantized found = as_dequantized(r, id);
-  if (found.bytes == kNoValue) return {};
-  const auto number = [&](ValueId operand, double absent) {
-    return operand == kNoValue ? absent : scalar_beside(r, operand, found.bytes).value_or(NAN);
-  };
-  const Grid grid{r.dtype(found.bytes), number(found.scale, 1), number(found.zero_point, 0)};
-  return is_ordinary(grid) ? OnGrid{found.bytes, grid} : OnGrid{};
+  const Node* node = made_by(r, id, "Dequantize");
+  return node != nullptr ? on_grid(r, *node, r.dtype(node->inputs[0])) : OnGrid{};
+}
+
+Dequantized as_dequantized(const Rewriter& r, ValueId id) {
+  const Node* node = made_by(r, id, "Dequantize");
+  const auto* granularity = node != nullptr ? node->parameters.find<Granularity>() : nullptr;
+  if (granularity == nullptr || granularity->block != 0 || !is_byte(r.dtype(node->inputs[0])) ||
+      r.dtype(node->inputs[1]) != DType::kF32)
+    return {};
+  return {.bytes = node->inputs[0],
+          .scale = constant_scale(r, *node) == 1 ? kNoValue : node->inputs[1],
+          .zero_point = node->input(2),
+          .axis = granularity->axis};
+}
+
+std::optional<double> constant_scale(const Rewriter& r, const Node& node) {
+  return r.dtype(node.inputs[1]) == DType::kF32 ? single_number(r, node.inputs[1]) : std::nullopt;
 }
 
 std::optional<std::vector<double>> elements_in(const Rewriter& r, ValueId id, DType dtype) {
@@ -108,7 +97,8 @@ std::optional<std::vector<double>> elements_in(const Rewriter& r, ValueId id, DT
 
 bool has_bytes(const Graph& graph) {
   const auto makes_bytes = [](const Node& node) {
-    return is(node, "Cast") && is_byte(static_cast<DType>(node.attributes.integer("to")));
+    return (is(node, "Quantize") || is(node, "Cast")) &&
+           is_byte(static_cast<DType>(node.attributes.integer("to")));
   };
   return std::ranges::any_of(graph.nodes, makes_bytes) ||
          std::ranges::any_of(graph.inputs, is_byte, &Port::dtype) ||

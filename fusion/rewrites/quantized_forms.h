@@ -1,4 +1,4 @@
-// What QuantizeLinear and DequantizeLinear are lowered to, for 8-bit integers and float32.
+// Quantize and Dequantize between 8-bit integers and float32, as the rewrites read and write them.
 #pragma once
 
 #include <optional>
@@ -18,7 +18,6 @@ struct Grid {
   bool operator==(const Grid&) const = default;
 };
 
-// Cast(Round(x / scale) + zero_point), and (Cast(bytes) - zero_point) * scale.
 ValueId quantize(Rewriter& r, ValueId x, const Grid& grid);
 ValueId dequantize(Rewriter& r, ValueId bytes, const Grid& grid);
 
@@ -26,21 +25,24 @@ struct OnGrid {
   ValueId value = kNoValue;
   Grid grid;
 };
-// The reals that `cast` quantizes, and the bytes that `id` dequantizes. The scale is positive, and far from
+// The reals that `node` quantizes, and the bytes that `id` dequantizes. The scale is positive, and far from
 // overflow and underflow.
-OnGrid as_quantization(const Rewriter& r, const Node& cast);
+OnGrid as_quantization(const Rewriter& r, const Node& node);
 OnGrid as_dequantization(const Rewriter& r, ValueId id);
 
-// A dequantization by any operands. The scale and the zero point are float32, and may be left out.
+// A Dequantize of bytes without blocks. The scale is float32, and is left out where it is 1.
 struct Dequantized {
   ValueId bytes = kNoValue;
   ValueId scale = kNoValue;
   ValueId zero_point = kNoValue;
+  int64_t axis = -1;  // As Granularity's.
+
+  bool varies_only_along(int64_t other) const { return axis < 0 || axis == other; }
 };
 Dequantized as_dequantized(const Rewriter& r, ValueId id);
 
-// Whether `id` is left out, or broadcasts against `tensor` along all its axes but `axis`; at -1, along all.
-bool varies_only_along(const Rewriter& r, ValueId id, ValueId tensor, int axis);
+// The scale of a Quantize or Dequantize, where that is one constant float32.
+std::optional<double> constant_scale(const Rewriter& r, const Node& node);
 
 // The elements of a constant, if `dtype` holds each.
 std::optional<std::vector<double>> elements_in(const Rewriter& r, ValueId id, DType dtype);

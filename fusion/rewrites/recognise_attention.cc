@@ -7,6 +7,7 @@
 
 #include "fusion/rewrites/attention_scores.h"
 #include "fusion/rewrites/match.h"
+#include "fusion/rewrites/quantized_forms.h"
 #include "fusion/rewrites/repeated_heads.h"
 #include "fusion/rewrites/rules.h"
 
@@ -31,6 +32,11 @@ ValueId without_scale(Rewriter& r, ValueId id, double& scale, int depth = 4) {
   if (const WithScalar scaling = as_scaling(r, node); is_movable_scale(scale * scaling.scalar)) {
     scale *= scaling.scalar;
     return without_scale(r, scaling.value, scale, depth - 1);
+  }
+  if (const double step = is(*node, "Dequantize") ? constant_scale(r, *node).value_or(1) : 1;
+      step != 1 && is_movable_scale(scale * step)) {
+    scale *= step;
+    return r.add_like(*node, {node->inputs[0], r.scalar(DType::kF32, 1), node->input(2)})[0];
   }
   if (!is(*node, "Transpose") && node->op->kind != OpKind::kReshape) return id;
   std::vector<ValueId> inputs = node->inputs;

@@ -1,16 +1,19 @@
-// A MatMul or Conv of two dequantized operands becomes an IntegerMatMul or IntegerConv of their bytes, and an
-// integer product takes in the bias and the scale that follow it.
+// A MatMul or Conv of two dequantized operands becomes a QuantMatMul or QuantConv of their bytes with int32
+// sums, and such an integer product takes in the bias and the scale that follow it.
 #include <algorithm>
 
 #include "formats/element.h"
 #include "fusion/rewrites/match.h"
 #include "fusion/rewrites/quantized_forms.h"
 #include "graph/ops/quantized/integer_products.h"
+#include "graph/ops/quantized/linear_quantization.h"
+#include "graph/ops/quantized/quantized.h"
 
 namespace npurt::rewrites {
 namespace {
 
 using namespace integer;
+using namespace quantized;
 
 // uint8 less 128.
 ValueId shifted_to_int8(Rewriter& r, ValueId constant) {
@@ -20,12 +23,11 @@ ValueId shifted_to_int8(Rewriter& r, ValueId constant) {
   return r.constant(shifted, r.value(constant).name);
 }
 
-// The bytes behind a float32 zero point that is constant or comes from a Cast.
+// A zero point in its operand's dtype, if it is a constant that fits or has that dtype already.
 struct ZeroPoint {
   ZeroPoint(const Rewriter& r, const Dequantized& operand) : dtype(r.dtype(operand.bytes)) {
     numbers = operand.zero_point == kNoValue ? std::vector{0.0} : elements_in(r, operand.zero_point, dtype);
-    const Node* cast = made_by(r, operand.zero_point, "Cast");
-    if (cast != nullptr && r.dtype(cast->inputs[0]) == dtype) computed = cast->inputs[0];
+    if (!numbers && r.dtype(operand.zero_point) == dtype) computed = operand.zero_point;
   }
 
   // Left out where it is 0.
@@ -56,9 +58,22 @@ bool suits_integers(const Node& node, const Shape& weights, int column_axis) {
 }
 
 const Node* plain_sums(const Rewriter& r, ValueId id) {
-  const Node* node = inner(r, id, "IntegerMatMul");
-  if (node == nullptr) node = inner(r, id, "IntegerConv");
-  return node != nullptr && node->input(kScale) == kNoValue ? node : nullptr;
+  const Node* node = id != kNoValue && r.readers(id) == 1 ? r.producer(id) : nullptr;
+  return node != nullptr && has_int32_sums(*node) && node->input(kBScale) == kNoValue && r.rank(id) >= 2
+             ? node
+             : nullptr;
+}
+
+int column_axis_of(const Rewriter& r, const Node& product) {
+  return is(product, "QuantConv") ? 1 : r.rank(product.outputs[0]) - 1;
+}
+
+// Whether `id` broadcasts against `tensor` along all its axes but `axis`.
+bool broadcasts_but_along(const Rewriter& r, ValueId id, ValueId tensor, int axis) {
+  if (r.rank(id) < 0 || r.rank(id) > r.rank(tensor)) return false;
+  const Dim count = product(r.dims(id));
+  const int own_axis = axis - (r.rank(tensor) - r.rank(id));
+  return count == 1 || (own_axis >= 0 && r.dims(id)[own_axis] == count && r.dims(tensor)[axis] == count);
 }
 
 }  // namespace
@@ -76,33 +91,43 @@ bool recognise_integer_product(Rewriter& r, const Node& node) {
   const ZeroPoint x_zero(r, x);
   const ZeroPoint w_zero(r, w);
   if (!suits_integers(node, *constant_shape(r.dims(w.bytes)), axis) || !w_zero.numbers ||
-      (!x_zero.numbers && x_zero.computed == kNoValue) || !varies_only_along(r, x.scale, x.bytes, -1) ||
-      !varies_only_along(r, x.zero_point, x.bytes, -1) || !varies_only_along(r, w.scale, w.bytes, axis) ||
-      !varies_only_along(r, w.zero_point, w.bytes, axis))
+      (!x_zero.numbers && x_zero.computed == kNoValue) || x.axis >= 0 || !w.varies_only_along(axis))
     return false;
 
   ValueId weights = w_zero.dtype == DType::kU8 ? shifted_to_int8(r, w.bytes) : w.bytes;
   if (transpose != nullptr) weights = r.add_like(*transpose, {weights})[0];
-  return r.replace(node, {r.add(is_conv ? "IntegerConv" : "IntegerMatMul",
-                                {x.bytes, weights, node.input(2), joint_scale(r, x.scale, w.scale),
-                                 x_zero.as(r, x_zero.dtype), w_zero.as(r, DType::kI8)},
-                                node.attributes)});
+  const IntegerOperands operands{.a = x.bytes,
+                                 .b = weights,
+                                 .scale = joint_scale(r, x.scale, w.scale),
+                                 .a_zero_point = x_zero.as(r, x_zero.dtype),
+                                 .b_zero_point = w_zero.as(r, DType::kI8),
+                                 .bias = node.input(2)};
+  return r.replace(node, {is_conv ? r.add("QuantConv", operands.inputs(), node.attributes)
+                                  : r.add("QuantMatMul", operands.inputs(), int32_accumulator())});
 }
 
-// sums + bias, and Cast(sums) * scale. Neither changes a bit of the result.
+// sums + bias, Cast(sums) * scale, and Dequantize(sums). None changes a bit of the result.
 bool absorb_into_integer_product(Rewriter& r, const Node& node) {
+  const auto absorb = [&](const Node& sums, int input, ValueId operand) {
+    std::vector<ValueId> inputs = sums.inputs;
+    inputs.resize(kBias + 1, kNoValue);
+    inputs[input] = operand;
+    return r.replace(node, r.add_like(sums, std::move(inputs)));
+  };
+  if (is(node, "Dequantize")) {
+    const Node* sums = plain_sums(r, node.inputs[0]);
+    return sums != nullptr && node.input(2) == kNoValue && r.dtype(node.inputs[1]) == DType::kF32 &&
+           (node.parameters.equals(Granularity{}) ||
+            node.parameters.equals(Granularity{column_axis_of(r, *sums)})) &&
+           absorb(*sums, kBScale, node.inputs[1]);
+  }
   const bool scales = is(node, "Mul") && r.dtype(node.outputs[0]) == DType::kF32;
   if (!scales && !is(node, "Add")) return false;
   for (const auto& [result, operand] : either_order(node)) {
     const Node* sums = plain_sums(r, scales ? argument_of(r, result, "Cast") : result);
-    if (sums == nullptr || r.rank(result) < 2 ||
-        (!scales && (is(*sums, "IntegerConv") || sums->input(kBias) != kNoValue)) ||
-        !varies_only_along(r, operand, result, is(*sums, "IntegerConv") ? 1 : r.rank(result) - 1))
-      continue;
-    std::vector<ValueId> inputs = sums->inputs;
-    inputs.resize(kWeightZeroPoint + 1, kNoValue);
-    inputs[scales ? kScale : kBias] = operand;
-    return r.replace(node, r.add_like(*sums, std::move(inputs)));
+    if (sums == nullptr || (!scales && (is(*sums, "QuantConv") || sums->input(kBias) != kNoValue))) continue;
+    if (broadcasts_but_along(r, operand, result, column_axis_of(r, *sums)))
+      return absorb(*sums, scales ? kBScale : kBias, operand);
   }
   return false;
 }

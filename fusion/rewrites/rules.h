@@ -18,6 +18,7 @@ bool inline_if(Rewriter& r, const Node& node);
 
 // Patterns, each matched from its last node.
 bool fold_batch_norm(Rewriter& r, const Node& node);
+bool fold_quantization_scale(Rewriter& r, const Node& node);
 bool fold_pad(Rewriter& r, const Node& node);
 bool recognise_norm(Rewriter& r, const Node& node);
 bool recognise_softmax(Rewriter& r, const Node& node);

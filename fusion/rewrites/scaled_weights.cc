@@ -55,7 +55,7 @@ bool read_scaled_bytes(Rewriter& r, const Node& node) {
   const Dequantized w = as_dequantized(r, transpose != nullptr ? transpose->inputs[0] : node.inputs[1]);
   if (w.scale == kNoValue || !r.value(w.bytes).constant || r.rank(w.bytes) != 2) return false;
   const int axis = transpose != nullptr ? 0 : 1;
-  if (!varies_only_along(r, w.scale, w.bytes, axis) || !varies_only_along(r, w.zero_point, w.bytes, axis) ||
+  if (!w.varies_only_along(axis) ||
       (w.zero_point != kNoValue && product(r.dims(w.zero_point)) != 1 && product(r.dims(w.scale)) == 1))
     return false;
   const auto as_list = [&](ValueId id) {

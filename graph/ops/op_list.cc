@@ -34,8 +34,9 @@ std::vector<OpDef> pooling_ops();
 std::vector<OpDef> normalization_ops();
 std::vector<OpDef> matmul_ops();
 std::vector<OpDef> quantized_ops();
+std::vector<OpDef> linear_quantization_ops();
 std::vector<OpDef> convolution_ops();
-std::vector<OpDef> integer_product_ops();
+std::vector<OpDef> quant_conv_ops();
 std::vector<OpDef> attention_ops();
 std::vector<OpDef> rotary_ops();
 std::vector<OpDef> expect_ops();
@@ -67,11 +68,12 @@ constexpr std::array kFamilies{
     optional_family(determinant_ops, "Det"),
     optional_family(expect_ops, "Expect ExpectSizes"),
     optional_family(grid_sample_ops, "GridSample"),
-    optional_family(integer_product_ops, "IntegerConv IntegerMatMul"),
+    optional_family(linear_quantization_ops, "Dequantize Quantize"),
     optional_family(ngram_ops, "NGramCounts"),
     optional_family(normalization_ops, "LayerNorm RmsNorm Softmax"),
     optional_family(pad_ops, "Pad"),
     optional_family(pooling_ops, "AveragePool Col2Im MaxPool MaxPoolIndices SumPool"),
+    optional_family(quant_conv_ops, "QuantConv"),
     optional_family(quantized_ops, "DynamicQuantize QuantGather QuantMatMul"),
     optional_family(random_ops, "Random"),
     optional_family(recurrent_ops, "Gru Lstm Rnn"),

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <unordered_set>
+#include <utility>
 
 #include "base/aligned_buffer.h"
 #include "base/checked.h"
@@ -11,6 +12,7 @@
 #include "runtime/file/file_watch.h"
 #include "runtime/file/model_file.h"
 #include "runtime/file/model_file_checksum.h"
+#include "runtime/file/upgrade.h"
 
 namespace npurt {
 namespace {
@@ -114,6 +116,9 @@ class Decoder {
     budget_ = 8 * (std::ssize(file_.bytes) - std::ssize(section_));
     weights_ = list(model.weights(), [&](const fb::Weight* saved) { return weight(*saved); });
     Graph main = graph(*model.graph(), 0);
+    std::shared_ptr<const Graph> stored;
+    if (std::optional<Graph> upgraded = upgrade(main))
+      stored = std::make_shared<const Graph>(std::exchange(main, std::move(*upgraded)));
     mark_weights_read_whole(main);
     std::shared_ptr<const FileWatch> watch = check_weights(verify_weights, threads);
     check_types(main);
@@ -124,7 +129,8 @@ class Decoder {
     check_ties(main, ties);
     return {std::move(main),        model.format_version(),
             text(model.producer()), std::ranges::count(checksums_, std::optional<uint64_t>()),
-            std::move(ties),        std::move(watch)};
+            std::move(ties),        std::move(watch),
+            std::move(stored)};
   }
 
  private:
@@ -305,7 +311,7 @@ class Decoder {
 
   Node node(const fb::Node& saved, int depth) {
     const std::string op = text(saved.op());
-    Node node{find_op(op), text(saved.name()), elements(saved.inputs()), elements(saved.outputs())};
+    Node node{find_stored_op(op), text(saved.name()), elements(saved.inputs()), elements(saved.outputs())};
     if (node.op == nullptr || saved.version() != node.op->version) {
       fail(ErrorCode::kUnsupported,
            "node '{}' needs version {} of the op {}, which this release lacks; use a newer npurt", node.name,

@@ -3,6 +3,7 @@
 #include <doctest/doctest.h>
 
 #include "formats/element.h"
+#include "graph/ops/quantized/quantized.h"
 #include "runtime/model_case.h"
 
 namespace npurt {
@@ -39,12 +40,18 @@ class ByteCase : public ModelCase {
     return builder.constant(tensor);
   }
 
-  // As the importer writes them.
+  ValueId integer_matmul(const quantized::IntegerOperands& operands) {
+    return op("QuantMatMul", operands.inputs(), quantized::int32_accumulator());
+  }
+  ValueId integer_conv(const quantized::IntegerOperands& operands, const Attributes& attributes) {
+    return op("QuantConv", operands.inputs(), attributes);
+  }
   ValueId dequantized(ValueId x, double scale, double zero_point = 0) {
-    return op("Mul", {op("Sub", {cast(x, kF32), number(zero_point)}), number(scale)});
+    return op("Dequantize", {x, number(scale), builder.scalar(graph.dtype(x), zero_point)});
   }
   ValueId quantized(ValueId x, double scale, double zero_point, DType dtype) {
-    return cast(op("Add", {op("Round", {op("Div", {x, number(scale)})}), number(zero_point)}), dtype);
+    return op("Quantize", {x, number(scale), builder.scalar(dtype, zero_point)},
+              {{"to", static_cast<int64_t>(dtype)}});
   }
   // With scales that are powers of two, so that every order of its sums gives the same.
   ValueId quantized_conv(ValueId x, int64_t channels, int64_t width = 1) {
@@ -72,7 +79,7 @@ TEST_CASE("int8 matmul takes every count of rows up to 13, in each form") {
     const ValueId a = c.bytes({rows, 150 + rows}, rows % 2 == 0 ? kU8 : kI8);
     std::vector<ValueId> results;
     for (const Spread spread : kSpreads)
-      results.push_back(c.op("IntegerMatMul", {a, c.int8_weights({150 + rows, 86 - rows}, spread)}));
+      results.push_back(c.integer_matmul({a, c.int8_weights({150 + rows, 86 - rows}, spread)}));
     c.check_tuned(results, Accuracy::kExact);
   }
 }
@@ -98,8 +105,8 @@ TEST_CASE("no 16-bit sum saturates, on either side of each form's limit") {
       b.as<int8_t>()[(194 + i % 2 + i / 2 * 4) * 32 + 16] = static_cast<int8_t>(four[i]);
     }
     const ValueId w = c.builder.constant(b);
-    c.check_tuned({c.op("IntegerMatMul", {c.input_of(c.levels(kU8, {9, 200}, 255, 255)), w}),
-                   c.op("IntegerMatMul", {c.input_of(c.levels(kU8, {9, 200}, 0, 0)), w})},
+    c.check_tuned({c.integer_matmul({c.input_of(c.levels(kU8, {9, 200}, 255, 255)), w}),
+                   c.integer_matmul({c.input_of(c.levels(kU8, {9, 200}, 0, 0)), w})},
                   Accuracy::kExact);
   }
 }
@@ -112,13 +119,21 @@ TEST_CASE("int8 matmul takes zero points, biases and scales, however many rows, 
       const ValueId a = c.bytes({s[0], s[1]}, dtype);
       const ValueId b = c.int8_weights({s[1], s[2]}, Spread::kOutliers);
       const ValueId zero = c.bytes({}, dtype);
-      const ValueId scaled = c.op("IntegerMatMul", {a, b, c.weights({s[2]}), c.weights({s[2]}), zero,
-                                                    c.constant(kI8, {}, -128, -128)});
-      c.check_tuned({c.op("IntegerMatMul", {a, b, c.constant(kI32, {s[2]}, -9999, 9999), kNoValue, zero,
-                                            c.bytes({s[2]}, kI8)}),
-                     c.op("Max", {c.op("Add", {scaled, c.input({s[0], s[2]})}), c.number(0)}),
-                     c.op("IntegerMatMul", {a, b, c.constant(kI32, {}, 7, 7), c.input({})})},
-                    Accuracy::kExact);
+      const ValueId scaled = c.integer_matmul({.a = a,
+                                               .b = b,
+                                               .scale = c.weights({s[2]}),
+                                               .a_zero_point = zero,
+                                               .b_zero_point = c.constant(kI8, {}, -128, -128),
+                                               .bias = c.weights({s[2]})});
+      c.check_tuned(
+          {c.integer_matmul({.a = a,
+                             .b = b,
+                             .a_zero_point = zero,
+                             .b_zero_point = c.bytes({s[2]}, kI8),
+                             .bias = c.constant(kI32, {s[2]}, -9999, 9999)}),
+           c.op("Max", {c.op("Add", {scaled, c.input({s[0], s[2]})}), c.number(0)}),
+           c.integer_matmul({.a = a, .b = b, .scale = c.input({}), .bias = c.constant(kI32, {}, 7, 7)})},
+          Accuracy::kExact);
     }
   }
 }
@@ -129,8 +144,10 @@ TEST_CASE("int8 matmul broadcasts batches, and takes weights that are inputs") {
     ByteCase c;
     Shape sizes = batch;
     sizes.insert(sizes.end(), {22, 19});
-    c.check_tuned({c.op("IntegerMatMul", {c.bytes({2, 3, 5, 22}), c.bytes(sizes, kI8), kNoValue, kNoValue,
-                                          c.bytes({}), c.bytes({}, kI8)})},
+    c.check_tuned({c.integer_matmul({.a = c.bytes({2, 3, 5, 22}),
+                                     .b = c.bytes(sizes, kI8),
+                                     .a_zero_point = c.bytes({}),
+                                     .b_zero_point = c.bytes({}, kI8)})},
                   Accuracy::kExact);
   }
 }
@@ -232,11 +249,14 @@ TEST_CASE("int8 convolution takes padding, strides, dilation, groups and 1 to 3 
       const ValueId x = c.bytes(layer.x, dtype);
       const ValueId w = c.int8_weights(layer.w, Spread::kOutliers);
       const Shape filters{layer.w[0]};
-      c.check_tuned({c.op("IntegerConv",
-                          {x, w, c.constant(kI32, filters, -999, 999), kNoValue, c.bytes({}, dtype),
-                           c.bytes(filters, kI8)},
-                          layer.attributes),
-                     c.op("IntegerConv", {x, w, c.weights(filters), c.weights(filters)}, layer.attributes)},
+      c.check_tuned({c.integer_conv({.a = x,
+                                     .b = w,
+                                     .a_zero_point = c.bytes({}, dtype),
+                                     .b_zero_point = c.bytes(filters, kI8),
+                                     .bias = c.constant(kI32, filters, -999, 999)},
+                                    layer.attributes),
+                     c.integer_conv({.a = x, .b = w, .scale = c.weights(filters), .bias = c.weights(filters)},
+                                    layer.attributes)},
                     Accuracy::kExact);
     }
   }
@@ -291,18 +311,18 @@ TEST_CASE("a float kernel's result is quantised as bytecode would, at ties, NaN 
 }
 
 TEST_CASE("only what is linear in the bytes becomes an integer product") {
-  const auto ops_with = [](const Shape& x_scales, const Shape& w_scales, double zero_point) {
+  const auto ops_with = [](const Shape& x_scales, int64_t w_axis, double zero_point) {
     ByteCase c;
-    const ValueId x = c.op("Sub", {c.cast(c.bytes({8, 8}), kF32), c.number(zero_point)});
+    const ValueId x = c.op("Dequantize", {c.bytes({8, 8}), c.weights(x_scales), c.number(zero_point)});
     const ValueId w =
-        c.op("Mul", {c.cast(c.int8_weights({8, 8}), kF32), c.scaled_weights(w_scales, 1 << 26)});
-    return c.rewritten_ops({c.op("MatMul", {c.op("Mul", {x, c.weights(x_scales)}), w})});
+        c.op("Dequantize", {c.int8_weights({8, 8}), c.scaled_weights({8}, 1 << 26)}, {{"axis", w_axis}});
+    return c.rewritten_ops({c.op("MatMul", {x, w})});
   };
-  CHECK(ops_with({}, {8}, 3) == "IntegerMatMul");
-  CHECK(ops_with({8}, {8}, 3) == "Cast Sub Mul QuantMatMul");
-  CHECK(ops_with({}, {8, 1}, 3) == "Cast Sub Mul MatMul");
-  CHECK(ops_with({}, {}, 3.5) == "Cast Sub Mul QuantMatMul");
-  CHECK(ops_with({}, {}, -1) == "Cast Sub Mul QuantMatMul");
+  CHECK(ops_with({}, 1, 3) == "QuantMatMul");
+  CHECK(ops_with({8}, 1, 3) == "Dequantize QuantMatMul");
+  CHECK(ops_with({}, 0, 3) == "Dequantize MatMul");
+  CHECK(ops_with({}, 1, 3.5) == "Dequantize QuantMatMul");
+  CHECK(ops_with({}, 1, -1) == "Dequantize QuantMatMul");
 }
 
 }  // namespace

@@ -6,11 +6,12 @@
 #include <sstream>
 
 #include "graph/op_def.h"
+#include "runtime/file/upgrade.h"
 
 namespace npurt {
 namespace {
 
-TEST_CASE("the ops that files of format version 1 may hold are still defined") {
+TEST_CASE("the ops that files of format version 1 may hold are still read") {
   // In the order of Attribute's alternatives.
   const std::string kinds[] = {"int", "real", "text", "ints", "reals", "graph"};
   std::ifstream record("tests/runtime/golden/version_1/ops.txt");
@@ -20,7 +21,7 @@ TEST_CASE("the ops that files of format version 1 may hold are still defined") {
     std::istringstream words(line);
     std::string name;
     words >> name;
-    const OpDef* op = find_op(name);
+    const OpDef* op = find_stored_op(name);
     REQUIRE(op != nullptr);
     CHECK(op->version == 1);  // Before raising it, teach the reader to upgrade the old nodes.
     for (std::string attribute; words >> attribute;) {

@@ -7,6 +7,7 @@
 #include "backends/cpu/gemm/int8_gemm.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
+#include "graph/ops/quantized/integer_products.h"
 
 namespace npurt::cpu {
 namespace {
@@ -53,7 +54,7 @@ class BoundInt8Conv : public BoundKernel {
         gemm_(step, context,
               product_shape(step.base_sizes(step.node().inputs[1], context),
                             step.node().attributes.integer("group")),
-              kIntegerInputs, image_.dtype) {
+              image_.dtype) {
     flops = gemm_.flops();
     scratch_bytes = gemm_.scratch_bytes();
     if (is_copied_) workspace_bytes = checked_mul(image_.planes, image_.plane_bytes());

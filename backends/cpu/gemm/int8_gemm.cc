@@ -53,7 +53,7 @@ struct Int8Gemm::SortedBlock {
 };
 
 Int8Gemm::Parameter::Parameter(const PreparedStep& step, const BindContext& context, int index) {
-  if (index < 0 || step.node().input(index) == kNoValue) return;
+  if (step.node().input(index) == kNoValue) return;
   input = step.input(index, context);
   dtype = step.plan.graph.dtype(step.node().inputs[index]);
   stride = element_count(step.base_sizes(step.node().inputs[index], context)) == 1 ? 0 : 1;
@@ -77,19 +77,19 @@ void Int8Gemm::Parameter::read(std::byte* const* buffers, int64_t first, int64_t
   }
 }
 
-Int8Gemm::Int8Gemm(const PreparedStep& step, const BindContext& context, Int8GemmShape shape,
-                   const Int8GemmInputs& inputs, DType a_dtype, bool measures_segments)
+Int8Gemm::Int8Gemm(const PreparedStep& step, const BindContext& context, Int8GemmShape shape, DType a_dtype,
+                   bool measures_segments)
     : shape_(std::move(shape)),
       driver_(int8_micro_kernel(step.isa), sizes_of(shape_), context.threads),
       kernels_(int8_panel_kernels(step.isa)),
       segments_(measures_segments ? driver_.tile().segments : nullptr),
       a_dtype_(a_dtype),
       is_scaled_(step.plan.graph.dtype(step.node().outputs[0]) == DType::kF32),
-      b_(step.input(1, context)),
-      bias_(step, context, inputs.bias),
-      scale_(step, context, inputs.scale),
-      zero_point_(step, context, inputs.zero_point),
-      weight_zero_point_(step, context, inputs.weight_zero_point),
+      b_(step.input(quantized::kB, context)),
+      bias_(step, context, quantized::kBias),
+      scale_(step, context, quantized::kBScale),
+      zero_point_(step, context, quantized::kAZeroPoint),
+      weight_zero_point_(step, context, quantized::kBZeroPoint),
       steps_(std::ssize(shape_.a_steps) / shape_.groups),
       panels_(ceil_div(shape_.columns, kBlock)),
       epilogue_(*step.schedule, context.symbols, {shape_.rows, panels_, shape_.blocked_result}),

@@ -10,7 +10,7 @@
 #include "backends/cpu/gemm/simd/segment_sums.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/weight_analysis.h"
-#include "graph/ops/quantized/integer_products.h"
+#include "graph/ops/quantized/quantized.h"
 
 namespace npurt::cpu {
 
@@ -30,28 +30,15 @@ struct Int8GemmShape {
   Walk b_items;   // In panels.
 };
 
-// Which of the node's inputs are what; -1 where the op has no such input. Input 1 is the weights.
-struct Int8GemmInputs {
-  int bias;
-  int scale;
-  int zero_point;
-  int weight_zero_point;
-  int a_scale = -1;
-  int rotation_factors = -1;
-};
-
-inline constexpr Int8GemmInputs kIntegerInputs{integer::kBias, integer::kScale, integer::kZeroPoint,
-                                               integer::kWeightZeroPoint};
-
 // Whether the tile takes bytes of this dtype only with their top bits flipped.
 inline bool needs_flip(DType dtype) { return (dtype == DType::kI8) != (kUnsignedShift != 0); }
 
 class Int8Gemm {
  public:
-  // `a_dtype` is that of a before any flip. `measures_segments` needs int8 rows whose steps are consecutive
-  // words.
-  Int8Gemm(const PreparedStep& step, const BindContext& context, Int8GemmShape shape,
-           const Int8GemmInputs& inputs, DType a_dtype, bool measures_segments = false);
+  // For a QuantMatMul or QuantConv. `a_dtype` is that of a before any flip. `measures_segments` needs int8
+  // rows whose steps are consecutive words.
+  Int8Gemm(const PreparedStep& step, const BindContext& context, Int8GemmShape shape, DType a_dtype,
+           bool measures_segments = false);
 
   // Null unless Left::squares would be of use.
   const SegmentKernels* segments() const { return segments_; }

@@ -18,13 +18,6 @@ namespace {
 // With fewer, preparing the weights of each segment costs more than it saves.
 constexpr int64_t kLeastRowsForSegments = 8;
 
-constexpr Int8GemmInputs kQuantInputs{-1,
-                                      quantized::kBScale,
-                                      quantized::kAZeroPoint,
-                                      quantized::kBZeroPoint,
-                                      quantized::kAScale,
-                                      quantized::kRotationFactors};
-
 // `a` is dense, with rows of whole words.
 Int8GemmShape matmul_shape(Shape result, Shape a, Shape b) {
   const size_t rank = std::max<size_t>(result.size(), 2);
@@ -52,11 +45,10 @@ Int8GemmShape matmul_shape(Shape result, Shape a, Shape b) {
 
 class BoundInt8MatMul : public BoundKernel {
  public:
-  BoundInt8MatMul(const PreparedStep& step, const BindContext& context, const Int8GemmInputs& inputs)
+  BoundInt8MatMul(const PreparedStep& step, const BindContext& context)
       : a_(step.input(0, context)),
-        a_scales_(inputs.a_scale < 0 ? BoundInput() : step.input(inputs.a_scale, context)),
-        rotation_factors_(inputs.rotation_factors < 0 ? BoundInput()
-                                                      : step.input(inputs.rotation_factors, context)),
+        a_scales_(step.input(quantized::kAScale, context)),
+        rotation_factors_(step.input(quantized::kRotationFactors, context)),
         dtype_(step.plan.graph.dtype(step.node().inputs[0])),
         depth_(a_.sizes.back()),
         row_bytes_(round_up(depth_, kStepDepth)),
@@ -66,7 +58,7 @@ class BoundInt8MatMul : public BoundKernel {
         gemm_(step, context,
               matmul_shape(step.base_sizes(step.node().outputs[0], context), a_.sizes,
                            step.base_sizes(step.node().inputs[1], context)),
-              inputs, dtype_ == DType::kF32 ? DType::kI8 : dtype_, dtype_ == DType::kF32) {
+              dtype_ == DType::kF32 ? DType::kI8 : dtype_, dtype_ == DType::kF32) {
     flops = gemm_.flops();
     scratch_bytes = gemm_.scratch_bytes();
     if (rotation_factors_.buffer != kNoValue)
@@ -144,9 +136,10 @@ class BoundInt8MatMul : public BoundKernel {
   Int8Gemm gemm_;
 };
 
-// Int8 weights without groups along the depth.
+// Int32 sums, and others of int8 weights without groups along the depth.
 bool takes_int8_matmul(const Graph& graph, const Node& node) {
   using namespace quantized;
+  if (has_int32_sums(node)) return true;
   const auto is = [&](int input, DType dtype) {
     return node.input(input) == kNoValue || graph.dtype(node.inputs[input]) == dtype;
   };
@@ -170,30 +163,11 @@ bool takes_int8_matmul(const Graph& graph, const Node& node) {
          (count(kAScale) == 1 || count(kAScale) * depth == count(kA));
 }
 
-template <const Int8GemmInputs& kInputs>
-Bound bind_int8_matmul(const PreparedStep& step, const BindContext& context) {
-  return std::make_unique<BoundInt8MatMul>(step, context, kInputs);
-}
-
-// A step is four depths of 16 columns.
-std::optional<WeightLayout> integer_matrix_layout(const Node& /*node*/, size_t input, DType /*dtype*/,
-                                                  int rank) {
-  if (input != 1 || rank < 2) return std::nullopt;
-  return WeightLayout{
-      axes_then(0, rank - 2, {{rank - 1}, {rank - 2}, {rank - 1, kBlock}, {rank - 2, kStepDepth}}),
-      "N1K1N0K0"};
-}
-
 }  // namespace
-
-extern constexpr TunedKernel kIntegerMatMulKernel{
-    .traits = {.name = "int8_matmul", .epilogue = true, .weight_layout = integer_matrix_layout},
-    .takes = [](const Graph&, const Node&) { return true; },
-    .bind = bind_int8_matmul<kIntegerInputs>};
 
 extern constexpr TunedKernel kInt8MatMulKernel{
     .traits = {.name = "int8_matmul", .epilogue = true, .weight_layout = QuantizedWeights::layout},
     .takes = takes_int8_matmul,
-    .bind = bind_int8_matmul<kQuantInputs>};
+    .bind = bind_as<BoundInt8MatMul>};
 
 }  // namespace npurt::cpu

@@ -2,29 +2,32 @@
 
 #include "formats/element.h"
 #include "graph/ops/nn/window_rule.h"
+#include "graph/ops/quantized/quantized.h"
 
 namespace npurt {
 namespace {
 
-using namespace integer;
+using namespace quantized;
 
 void check_dtypes(RuleContext& node) {
-  node.set_dtype(0, node.has(kScale) ? DType::kF32 : DType::kI32);
+  node.set_dtype(0, node.has(kBScale) ? DType::kF32 : DType::kI32);
   const auto is = [&](int input, DType dtype) { return !node.has(input) || node.dtype(input) == dtype; };
-  node.require(is(kValues, DType::kI8) || is(kValues, DType::kU8), "the values must be int8 or uint8");
-  node.require(is(kWeights, DType::kI8), "the weights must be int8");
-  node.require(is(kZeroPoint, node.dtype(kValues)) && is(kWeightZeroPoint, DType::kI8),
+  node.require(is(kA, DType::kI8) || is(kA, DType::kU8), "a must be int8 or uint8");
+  node.require(is(kB, DType::kI8), "b must be int8");
+  node.require(is(kAZeroPoint, node.dtype(kA)) && is(kBZeroPoint, DType::kI8),
                "a zero point must have its operand's dtype");
-  node.require(is(kScale, DType::kF32), "the scale must be float32");
-  node.require(is(kBias, DType::kI32) || (is(kBias, DType::kF32) && node.has(kScale)),
+  node.require(is(kBScale, DType::kF32), "the scale must be float32");
+  node.require(is(kBias, DType::kI32) || (is(kBias, DType::kF32) && node.has(kBScale)),
                "the bias must be int32, or float32 beside a scale");
+  node.require(!node.has(kAScale) && !node.has(kRotationFactors),
+               "with int32 sums a has no rotation factors, and no scales: multiply b's by its scale");
 }
 
 void check_counts(RuleContext& node, const Dim& columns) {
   ShapeEnv& env = node.env();
-  node.require(!node.has(kZeroPoint) || env.expect_equal(product(node.dims(kZeroPoint)), 1),
-               "the values must have a single zero point");
-  for (const int input : {kBias, kScale, kWeightZeroPoint}) {
+  node.require(!node.has(kAZeroPoint) || env.expect_equal(product(node.dims(kAZeroPoint)), 1),
+               "a must have a single zero point");
+  for (const int input : {kBias, kBScale, kBZeroPoint}) {
     if (!node.has(input)) continue;
     const Dim count = product(node.dims(input));
     node.require(count == columns || env.equal(count, 1) || env.expect_equal(count, columns),
@@ -32,15 +35,20 @@ void check_counts(RuleContext& node, const Dim& columns) {
   }
 }
 
-void integer_matmul_rule(RuleContext& node) {
-  check_dtypes(node);
-  node.require(node.rank(kValues) >= 2 && node.rank(kWeights) >= 2, "the operands need two axes or more");
-  check_counts(node, matmul_size_rule(node).back());
-}
-
+// Conv's rule would take input 2 for a bias, so it is shown a and b alone.
 void conv_rule(RuleContext& node) {
   check_dtypes(node);
-  check_counts(node, conv_size_rule(node)[1]);
+  Graph graph{{node.value(kA), node.value(kB), {}}};
+  Node conv{&node.op(), {}, {0, 1}, {2}, node.attributes()};
+  RuleContext sizes(graph, conv, node.env());
+  try {
+    node.set_dims(0, conv_size_rule(sizes));
+  } catch (const Undecided&) {
+    if (graph.values[2].dims) node.set_dims(0, graph.dims(2));
+    throw;
+  }
+  node.set_parameters(conv.parameters);
+  check_counts(node, graph.dims(2)[1]);
 }
 
 // An optional operand whose elements go round along one axis of a tensor, which has `stride` there.
@@ -66,15 +74,15 @@ Tensor centred(const Tensor& bytes, const AlongAxis& zero_points) {
 // Doubles hold every sum exactly. The strides are those of the columns in the weights and in the result.
 void run_in_doubles(std::string_view op, const ReferenceArgs& args, int64_t weight_stride, int64_t stride) {
   const Tensor& y = args.outputs[0];
-  const Tensor operands[] = {centred(args.inputs[kValues], {args, kZeroPoint, 1}),
-                             centred(args.inputs[kWeights], {args, kWeightZeroPoint, weight_stride})};
+  const Tensor operands[] = {centred(args.inputs[kA], {args, kAZeroPoint, 1}),
+                             centred(args.inputs[kB], {args, kBZeroPoint, weight_stride})};
   const Tensor sums = Tensor::allocate(DType::kF64, y.shape);
   const OpDef& product = *find_op(op);
   product.reference({product, args.attributes, args.parameters, args.symbols, operands, {&sums, 1}});
 
   const bool adds_first = !args.has(kBias) || args.inputs[kBias].dtype == DType::kI32;
   const AlongAxis bias(args, kBias, stride);
-  const AlongAxis scale(args, kScale, stride);
+  const AlongAxis scale(args, kBScale, stride);
   for (int64_t i = 0, count = y.count(); i < count; ++i) {
     const auto sum =
         static_cast<int32_t>(static_cast<int64_t>(sums.as<double>()[i] + (adds_first ? bias.at(i) : 0)));
@@ -87,31 +95,37 @@ void run_in_doubles(std::string_view op, const ReferenceArgs& args, int64_t weig
   }
 }
 
-void integer_matmul_reference(const ReferenceArgs& args) { run_in_doubles("MatMul", args, 1, 1); }
-
 void conv_reference(const ReferenceArgs& args) {
-  run_in_doubles("Conv", args, element_count(std::span(args.inputs[kWeights].shape).subspan(1)),
+  run_in_doubles("Conv", args, element_count(std::span(args.inputs[kB].shape).subspan(1)),
                  element_count(std::span(args.outputs[0].shape).subspan(2)));
 }
 
 }  // namespace
 
-std::vector<OpDef> integer_product_ops() {
-  return {
-      {.name = "IntegerConv",
-       .min_inputs = 2,
-       .max_inputs = 6,
-       .roles = {kDataInput, kWeightInput},
-       .defaults = window_defaults({{"group", int64_t{1}}}),
-       .rule = conv_rule,
-       .reference = conv_reference},
-      {.name = "IntegerMatMul",
-       .min_inputs = 2,
-       .max_inputs = 6,
-       .roles = {kDataInput, kWeightInput},
-       .rule = integer_matmul_rule,
-       .reference = integer_matmul_reference},
-  };
+bool quantized::has_int32_sums(const Node& node) {
+  return node.op->name == "QuantConv" ||
+         (node.op->name == "QuantMatMul" && node.attributes.text("accumulator") == "int32");
+}
+
+void integer_matmul_rule(RuleContext& node) {
+  check_dtypes(node);
+  node.require(
+      node.attributes().text("activations") == "none" && node.attributes().integer("group_sizes") == 0,
+      "int32 sums take no `activations` and no `group_sizes`");
+  node.require(node.rank(kA) >= 2 && node.rank(kB) >= 2, "the operands need two axes or more");
+  check_counts(node, matmul_size_rule(node).back());
+}
+
+void integer_matmul_reference(const ReferenceArgs& args) { run_in_doubles("MatMul", args, 1, 1); }
+
+std::vector<OpDef> quant_conv_ops() {
+  return {{.name = "QuantConv",
+           .min_inputs = 2,
+           .max_inputs = kBias + 1,
+           .roles = {kDataInput, kWeightInput, kWeightInput, kWeightInput},
+           .defaults = window_defaults({{"group", int64_t{1}}}),
+           .rule = conv_rule,
+           .reference = conv_reference}};
 }
 
 }  // namespace npurt

@@ -8,6 +8,7 @@
 #include "graph/ops/doubles.h"
 #include "graph/ops/iteration.h"
 #include "graph/ops/operand_checks.h"
+#include "graph/ops/quantized/integer_products.h"
 #include "graph/ops/rule_parts.h"
 #include "graph/ops/tensor/indexing.h"
 
@@ -127,8 +128,14 @@ Quantizer activation_quantizer(const Attributes& attributes) {
           attributes.integer("activation_group")};
 }
 
+bool accumulates_int32(const Attributes& attributes) {
+  return choose(attributes, "accumulator", {"float32", "int32"}) == 1;
+}
+
 void matmul_rule(RuleContext& node) {
+  if (accumulates_int32(node.attributes())) return integer_matmul_rule(node);
   node.set_dtype(0, DType::kF32);
+  node.require(!node.has(kBias), "a bias needs an `accumulator` of int32; add it to the result");
   const GroupSizes sizes = unpack_group_sizes(node.attributes().integer("group_sizes"));
   if (const Quantizer rows = activation_quantizer(node.attributes()); rows.mode() != QuantMode::kNone) {
     rows.check(node.dtype(kA), {1}, nullptr);
@@ -238,6 +245,7 @@ Scaled scaled_a(const ReferenceArgs& args) {
 }
 
 void matmul_reference(const ReferenceArgs& args) {
+  if (accumulates_int32(args.attributes)) return integer_matmul_reference(args);
   const Tensor& b = args.inputs[kB];
   std::vector<double> sums(args.outputs[0].count());
   if (b.count() != 0) {
@@ -287,9 +295,10 @@ std::vector<OpDef> quantized_ops() {
        .selects_weights = true},
       {.name = "QuantMatMul",
        .min_inputs = 2,
-       .max_inputs = 7,
+       .max_inputs = kBias + 1,
        .roles = {kDataInput, kWeightInput, kWeightInput, kWeightInput},
-       .defaults = {{"activation_group", int64_t{0}},
+       .defaults = {{"accumulator", std::string("float32")},
+                    {"activation_group", int64_t{0}},
                     {"activations", std::string("none")},
                     {"group_sizes", int64_t{0}}},
        .rule = matmul_rule,

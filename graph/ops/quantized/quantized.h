@@ -1,4 +1,4 @@
-// The operands of QuantMatMul and QuantGather, for those who build or run them.
+// The operands of QuantMatMul, QuantConv and QuantGather, for those who build or run them.
 //
 // An operand's element stands for (value - zero point) * scale. Scales are optional, and zero points have
 // their shape or a single element.
@@ -12,15 +12,43 @@
 //   rotation factors: float32 [K], with "per_token". Before it is quantized, each row of `a` is multiplied by
 //   them and goes through the transform of formats/hadamard.h.
 //
+// With `accumulator` = "int32" its sums are exact, as MatMulInteger's and QLinearMatMul's are, and wrap.
+//   a is int8 or uint8 with one zero point, and b is int8. Both have two axes or more, which broadcast as
+//   MatMul's do. b's scales stand for a's too. They, b's zero points and the bias have one element, or one
+//   for each column. Without scales the result is sums + bias, in int32. With them it is float32, and rounds
+//   at each step: (sums + bias) * scale for an int32 bias, and sums * scale + bias for a float32 one.
+//
+// QuantConv is to Conv what that is to MatMul. Its columns are the filters, and its padding is a's zero
+// point.
+//
 // QuantGather gives float32 [..., K]: the columns of b that the indices [...] name. So an embedding table and
 // the output projection that is tied to it are one weight.
 #pragma once
 
-#include "graph/dim.h"
+#include "graph/graph.h"
 
 namespace npurt::quantized {
 
-enum Input { kA, kIndices = kA, kB, kBScale, kBZeroPoint, kAScale, kAZeroPoint, kRotationFactors };
+enum Input { kA, kIndices = kA, kB, kBScale, kBZeroPoint, kAScale, kAZeroPoint, kRotationFactors, kBias };
+
+// For a QuantMatMul. A QuantConv has no other.
+inline Attributes int32_accumulator() { return {{"accumulator", std::string("int32")}}; }
+// Of any node.
+bool has_int32_sums(const Node& node);
+
+// The inputs of such a product.
+struct IntegerOperands {
+  ValueId a;
+  ValueId b;
+  ValueId scale = kNoValue;
+  ValueId a_zero_point = kNoValue;
+  ValueId b_zero_point = kNoValue;
+  ValueId bias = kNoValue;
+
+  std::vector<ValueId> inputs() const {
+    return {a, b, scale, b_zero_point, kNoValue, a_zero_point, kNoValue, bias};
+  }
+};
 
 // The elements of a matrix that share a scale. 0 stands for a whole axis.
 struct Group {
@@ -29,7 +57,7 @@ struct Group {
   bool operator==(const Group&) const = default;
 };
 
-// The parameters of both ops.
+// The parameters of QuantGather, and of a QuantMatMul without int32 sums.
 struct ScaleGroups {
   Group a;
   Group b;

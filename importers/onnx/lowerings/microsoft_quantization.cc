@@ -5,17 +5,12 @@
 namespace npurt::onnx {
 namespace {
 
-// Scales and zero points broadcast against the values, so a vector runs along the last axis.
-ValueId dequantized(Lowering& node, ValueId values, ValueId scale, ValueId zero_point) {
-  ValueId x = node.cast(values, DType::kF32);
-  if (zero_point != kNoValue) x = node.add("Sub", {x, node.cast(zero_point, DType::kF32)});
-  return node.add("Mul", {x, node.cast(scale, DType::kF32)});
-}
-
-// The operand at inputs `values`, `scale` and `zero_point`; kNoValue where it is left out.
+// The operand at inputs `values`, `scale` and `zero_point`; kNoValue where it is left out. A vector of scales
+// runs along the last axis.
 ValueId real_input(Lowering& node, int values, int scale, int zero_point) {
   if (!node.has(values)) return kNoValue;
-  return dequantized(node, node.input(values), node.input(scale), node.optional_input(zero_point));
+  return dequantized(node, node.input(values),
+                     {node.cast(node.input(scale), DType::kF32), node.optional_input(zero_point)});
 }
 
 ValueId real_input(Lowering& node, int values) { return real_input(node, values, values + 1, values + 2); }
@@ -54,9 +49,10 @@ void lower_quantized_concat(Lowering& node) {
   quantized_result(node, node.concat(std::move(parts), node.integer("axis")), 0, 2);
 }
 
-// `sums` is int32, and its columns may each have a scale.
+// `sums` is int32, and the scales broadcast against it.
 ValueId scaled_sums(Lowering& node, ValueId sums, ValueId left_scale, ValueId right_scale) {
-  return dequantized(node, sums, node.add("Mul", {left_scale, right_scale}), kNoValue);
+  const ValueId scale = node.cast(node.add("Mul", {left_scale, right_scale}), DType::kF32);
+  return node.add("Mul", {node.cast(sums, DType::kF32), scale});
 }
 
 void lower_quantized_gemm(Lowering& node) {
@@ -107,9 +103,11 @@ void lower_quantized_embedding(Lowering& node) {
 // The weights are transposed, with a scale for each direction or for each of its columns.
 void lower_lstm(Lowering& node) {
   const auto weight = [&](int values, int scale) {
-    const auto aligned = [&](int input) { return node.reshape_to(node.input(input), {0, -1, 1}); };
-    return dequantized(node, node.transpose(node.input(values), {0, 2, 1}), aligned(scale),
-                       aligned(scale + 1));
+    const ValueId bytes = node.transpose(node.input(values), {0, 2, 1});
+    const ValueId scales = node.reshape_to(node.cast(node.input(scale), DType::kF32), {-1});
+    const ValueId rows = node.reshape(bytes, node.concat({node.shape(scales), node.list({-1})}));
+    const ValueId reals = dequantized(node, rows, {scales, node.reshape_to(node.input(scale + 1), {-1}), 0});
+    return node.reshape(reals, node.shape(bytes));
   };
   std::vector<ValueId> operands{node.input(0), weight(1, 8), weight(2, 10)};
   for (int input = 3; input < 8; ++input) operands.push_back(node.optional_input(input));

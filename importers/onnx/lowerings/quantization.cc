@@ -1,12 +1,13 @@
-// The quantization ops. A Cast from a float saturates, and integer products are exact.
+// The quantization ops. Integer products are exact.
 #include "importers/onnx/lowerings/quantization.h"
 
 #include <algorithm>
 #include <array>
 
-#include "base/checked.h"
 #include "formats/element.h"
+#include "graph/half_precision.h"
 #include "graph/ops/quantized/integer_products.h"
+#include "graph/ops/quantized/quantized.h"
 #include "importers/onnx/lowerings/along_axes.h"
 #include "importers/onnx/lowerings/expectations.h"
 #include "importers/onnx/lowerings/scaled_weights.h"
@@ -25,17 +26,9 @@ ValueId parameter(Lowering& node, int input, DType dtype, ValueId x, int64_t axi
   if (!node.has(input)) return kNoValue;
   const ValueId value = node.cast(node.input(input), dtype);
   if (is_single(node, value)) return node.known_rank(value) == 0 ? value : node.reshape_to(value, {});
-  if (const int64_t block = node.integer("block_size", 0); block != 0) {
-    node.require(block > 0, "block_size is negative");
-    const std::optional<int64_t> length = node.known_size(x, axis);
-    const std::optional<int64_t> blocks = node.known_size(value, axis);
-    node.require(!length || !blocks || *blocks == ceil_div(*length, block),
-                 "input {} does not have one entry for each block", input);
-    return repeat_each(node, value, axis, node.index(block), node.size(x, axis));
-  }
   if (node.known_rank(value).value_or(1) != 1) {
-    node.require(node.op().find("MatMul") != std::string_view::npos,
-                 "without block_size, input {} must be a scalar or a vector", input);
+    node.require(node.op().find("MatMul") != std::string_view::npos, "input {} must be a scalar or a vector",
+                 input);
     return value;
   }
   const std::string role = fmt::format("input {}", input);
@@ -48,21 +41,43 @@ bool is_zero(const Lowering& node, ValueId value) {
 }
 
 // An integer zero point that changes nothing counts as left out.
-ValueId zero_point_of(Lowering& node, int input, DType dtype, ValueId x, int64_t axis) {
-  const ValueId value = parameter(node, input, dtype, x, axis);
-  const bool is_idle =
-      value != kNoValue && is_integer(node.dtype(node.input(input))) && is_zero(node, node.input(input));
-  return is_idle ? kNoValue : value;
+bool is_idle(const Lowering& node, ValueId zero_point) {
+  return zero_point == kNoValue || (is_integer(node.dtype(zero_point)) && is_zero(node, zero_point));
 }
 
-ValueId shifted(Lowering& node, std::string_view op, ValueId x, ValueId zero_point) {
-  return zero_point == kNoValue ? x : node.add(op, {x, zero_point});
+// x less or plus the zero point at `input`, of any shape that parameter() takes.
+ValueId shifted(Lowering& node, std::string_view op, ValueId x, int input, int64_t axis) {
+  const ValueId zero_point = parameter(node, input, node.dtype(x), x, axis);
+  return is_idle(node, node.optional_input(input)) ? x : node.add(op, {x, zero_point});
 }
 
-// `x` is in units of the scale, and the optional zero point has its dtype.
-ValueId quantize(Lowering& node, ValueId x, ValueId zero_point, DType to) {
-  const ValueId y = shifted(node, "Add", is_float(to) ? x : node.add("Round", {x}), zero_point);
-  return node.add("Cast", {y}, {{"to", static_cast<int64_t>(to)}, {"saturate", node.integer("saturate", 1)}});
+// Single numbers become scalars and need no axis, so that nodes which do the same are equal.
+ValueId add_linear(Lowering& node, std::string_view op, ValueId x, const LinearOperands& operands,
+                   Attributes attributes) {
+  std::vector<ValueId> inputs{x, operands.scale};
+  if (!is_idle(node, operands.zero_point)) inputs.push_back(operands.zero_point);
+  for (ValueId& input : std::span(inputs).subspan(1)) {
+    if (!is_single(node, input)) {
+      attributes.set("axis", operands.axis);
+      attributes.set("block_size", operands.block_size);
+    } else if (node.known_rank(input) != 0) {
+      input = node.reshape_to(input, {});
+    }
+  }
+  return node.add(op, std::move(inputs), std::move(attributes));
+}
+
+ValueId add_quantize(Lowering& node, ValueId x, const LinearOperands& operands, DType to,
+                     Attributes attributes = {}) {
+  attributes.set("to", static_cast<int64_t>(to));
+  return add_linear(node, "Quantize", x, operands, std::move(attributes));
+}
+
+LinearOperands operands_of(Lowering& node, DType scale_dtype) {
+  return {.scale = node.cast(node.input(1), scale_dtype),
+          .zero_point = node.optional_input(2),
+          .axis = node.integer("axis", 1),
+          .block_size = node.integer("block_size", 0)};
 }
 
 // The scale's own dtype, unless nothing can be computed in that.
@@ -74,21 +89,19 @@ void lower_quantize_linear(Lowering& node) {
   const DType to = node.type("output_dtype", node.has(2) ? node.dtype(node.input(2)) : DType::kU8);
   node.require(!node.has(2) || node.dtype(node.input(2)) == to, "output_dtype is not the zero point's dtype");
   const DType precision = node.type("precision", arithmetic_type(node.dtype(node.input(1))));
-  const int64_t axis = node.integer("axis", 1);
+  Attributes attributes{{"saturate", node.integer("saturate", 1)}};
+  // Only a model that names a half precision has its rounding.
+  if (is_half(precision) && node.integer("precision", 0) != 0)
+    attributes.set("precision", static_cast<int64_t>(precision));
   const ValueId x = node.cast(node.input(0), precision);
-  const ValueId steps = node.widen(node.add("Div", {x, parameter(node, 1, precision, x, axis)}));
-  node.result(quantize(node, steps, zero_point_of(node, 2, node.dtype(steps), x, axis), to));
+  node.result(add_quantize(node, x, operands_of(node, precision), to, std::move(attributes)));
 }
 
 void lower_dequantize_linear(Lowering& node) {
   const DType to = node.type("output_dtype", arithmetic_type(node.dtype(node.input(1))));
   if (const ValueId weights = dequantized_blocks(node); weights != kNoValue)
     return node.result(node.cast(weights, to));
-  const int64_t axis = node.integer("axis", 1);
-  const ValueId x = node.cast(node.input(0), DType::kF32);
-  const ValueId steps = shifted(node, "Sub", x, zero_point_of(node, 2, DType::kF32, x, axis));
-  const ValueId y = node.add("Mul", {steps, parameter(node, 1, DType::kF32, x, axis)});
-  node.result(node.cast(y, to));
+  node.result(node.cast(dequantized(node, node.input(0), operands_of(node, DType::kF32)), to));
 }
 
 void lower_dynamic_quantize_linear(Lowering& node) {
@@ -113,8 +126,11 @@ DType stored_dtype(Lowering& node, Quantized operand) {
 
 ValueId centred(Lowering& node, Quantized operand, DType dtype, int64_t axis) {
   stored_dtype(node, operand);
-  const ValueId x = node.cast(node.input(operand.values), dtype);
-  return shifted(node, "Sub", x, zero_point_of(node, operand.zero_point, dtype, x, axis));
+  const ValueId values = node.input(operand.values);
+  const ValueId zero_point = node.optional_input(operand.zero_point);
+  if (dtype == DType::kF32 && (zero_point == kNoValue || is_single(node, zero_point)))
+    return dequantized(node, values, {node.scalar(DType::kF32, 1), zero_point});
+  return shifted(node, "Sub", node.cast(values, dtype), operand.zero_point, axis);
 }
 
 // Whether constant weights keep every partial sum within the integers that float32 holds. The sums run over
@@ -143,7 +159,7 @@ bool has_simple_zero_points(Lowering& node, Quantized left, Quantized right) {
 }
 
 // The core ops take int8 weights, so uint8 ones lose 128, as their zero point does.
-ValueId integer_product(Lowering& node, std::string_view op, Quantized left, Quantized right, ValueId bias) {
+std::vector<ValueId> integer_operands(Lowering& node, Quantized left, Quantized right, ValueId bias) {
   stored_dtype(node, left);
   ValueId weights = node.input(right.values);
   ValueId zero_point = node.optional_input(right.zero_point);
@@ -152,16 +168,19 @@ ValueId integer_product(Lowering& node, std::string_view op, Quantized left, Qua
     for (ValueId* bytes : {&weights, &zero_point})
       *bytes = node.cast(node.with_scalar("Sub", node.cast(*bytes, DType::kI32), 128), DType::kI8);
   }
-  return node.add(
-      op,
-      {node.input(left.values), weights, bias, kNoValue, node.optional_input(left.zero_point), zero_point},
-      node.attributes_for(op));
+  const quantized::IntegerOperands operands{.a = node.input(left.values),
+                                            .b = weights,
+                                            .a_zero_point = node.optional_input(left.zero_point),
+                                            .b_zero_point = zero_point,
+                                            .bias = bias};
+  return operands.inputs();
 }
 
 ValueId integer_matmul(Lowering& node, Quantized left, Quantized right) {
   const auto is_matrix = [&](Quantized operand) { return node.known_rank(node.input(operand.values)) >= 2; };
   if (is_matrix(left) && is_matrix(right) && has_simple_zero_points(node, left, right))
-    return integer_product(node, "IntegerMatMul", left, right, kNoValue);
+    return node.add("QuantMatMul", integer_operands(node, left, right, kNoValue),
+                    quantized::int32_accumulator());
   // In float32, which has tuned kernels, where that is exact.
   const DType dtype = is_exact_in_float32(node, right, false) ? DType::kF32 : DType::kI32;
   return node.add("MatMul", {centred(node, left, dtype, -2), centred(node, right, dtype, -1)});
@@ -175,7 +194,8 @@ ValueId integer_conv(Lowering& node, Quantized image, Quantized weight, ValueId 
       known && known->rank() >= 3 && !integer::has_wide_groups(known->shape, node.integer("group", 1));
   const bool in_floats = is_narrow && is_exact_in_float32(node, weight, true);
   if (!in_floats && has_simple_zero_points(node, image, weight))
-    return integer_product(node, "IntegerConv", image, weight, bias);
+    return node.add("QuantConv", integer_operands(node, image, weight, bias),
+                    node.attributes_for("QuantConv"));
   const DType dtype = in_floats ? DType::kF32 : DType::kF64;
   const ValueId sums = node.add("Conv", {centred(node, image, dtype, 1), centred(node, weight, dtype, 0)},
                                 node.attributes_for("Conv"));
@@ -199,9 +219,13 @@ void requantize(Lowering& node, ValueId sums, int64_t left_axis, int64_t right_a
   };
   const ValueId factor =
       node.add("Div", {node.add("Mul", {number(1, left_axis), number(4, right_axis)}), number(6, left_axis)});
-  const ValueId steps = node.add("Mul", {node.cast(sums, DType::kF32), factor});
-  node.result(
-      quantize(node, steps, zero_point_of(node, 7, DType::kF32, sums, left_axis), node.dtype(node.input(7))));
+  ValueId steps = node.add("Mul", {node.cast(sums, DType::kF32), factor});
+  // Zero points for each row may have the batch's axes too, which Quantize does not take.
+  const bool has_one_zero_point = is_single(node, node.input(7));
+  if (!has_one_zero_point) steps = shifted(node, "Add", node.add("Round", {steps}), 7, left_axis);
+  node.result(add_quantize(node, steps,
+                           {node.scalar(DType::kF32, 1), has_one_zero_point ? node.input(7) : kNoValue},
+                           node.dtype(node.input(7))));
 }
 
 void lower_qlinear_matmul(Lowering& node) { requantize(node, integer_matmul(node, {0, 2}, {3, 5}), -2, -1); }
@@ -214,16 +238,18 @@ void lower_qlinear_conv(Lowering& node) {
 
 }  // namespace
 
+ValueId dequantized(Lowering& node, ValueId values, const LinearOperands& operands) {
+  return add_linear(node, "Dequantize", values, operands, {});
+}
+
 DynamicBytes quantize_dynamically(Lowering& node, ValueId x) {
   const ValueId low = node.with_scalar("Min", node.reduce("ReduceMin", x, {}, false), 0);
   const ValueId range =
       node.add("Sub", {node.with_scalar("Max", node.reduce("ReduceMax", x, {}, false), 0), low});
   const ValueId scale = node.add("Where", {node.with_scalar("Equal", range, 0), node.scalar_like(x, 1),
                                            node.with_scalar("Div", range, 255)});
-  const ValueId zero_point =
-      quantize(node, node.add("Neg", {node.add("Div", {low, scale})}), kNoValue, DType::kU8);
-  return {quantize(node, node.add("Div", {x, scale}), node.cast(zero_point, node.dtype(x)), DType::kU8),
-          scale, zero_point};
+  const ValueId zero_point = add_quantize(node, node.add("Neg", {low}), {scale}, DType::kU8);
+  return {add_quantize(node, x, {scale, zero_point}, DType::kU8), scale, zero_point};
 }
 
 std::vector<LoweringDef> quantization_lowerings() {

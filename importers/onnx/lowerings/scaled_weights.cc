@@ -155,7 +155,7 @@ ValueId dequantized_blocks(Lowering& node) {
   const std::optional<Tensor> values = node.known_tensor(node.input(0));
   if (!values || values->rank() != 2 || values->count() == 0 || dtype_bits(values->dtype) > 8)
     return kNoValue;
-  // Bytes without blocks may meet quantized activations, which a rewrite finds in the composed form.
+  // Bytes without blocks may meet quantized activations, which a rewrite finds by their Dequantize.
   if (block == 0 && is_integer(values->dtype) && dtype_bits(values->dtype) == 8) return kNoValue;
   // `axis` is the one along which the blocks lie, or without them the other.
   const bool along_rows = (axis % 2 != 0) == (block != 0);
@@ -190,7 +190,8 @@ std::vector<LoweringDef> scaled_weight_lowerings() {
        kMicrosoftDomain},
       {"DynamicQuantize", "group_size mode to", lower_dynamic_quantize, "", kNpurtDomain},
       {"QuantGather", "group_sizes", lower_directly, "", kNpurtDomain},
-      {"QuantMatMul", "activation_group activations group_sizes", lower_quant_matmul, "", kNpurtDomain},
+      {"QuantMatMul", "accumulator activation_group activations group_sizes", lower_quant_matmul, "",
+       kNpurtDomain},
   };
 }
 
