@@ -7,13 +7,13 @@
 #include <span>
 #include <string_view>
 
+#include "backends/location.h"
 #include "base/thread_pool.h"
 #include "fusion/plan.h"
 #include "fusion/target.h"
 
 namespace npurt {
 
-class Device;
 class Queue;
 
 struct RunContext {
@@ -22,7 +22,11 @@ struct RunContext {
   std::byte* scratch = nullptr;
   int64_t scratch_stride = 0;  // From one worker's to the next.
   ThreadPool* pool = nullptr;  // Null where the kernel must stay on this thread.
-  Queue* queue = nullptr;      // For a step on a device, whose buffers and workspace are the device's.
+
+  // A step on a device has these instead.
+  Queue* queue = nullptr;
+  const Location* device_buffers = nullptr;
+  const Location* device_workspace = nullptr;
 
   RunContext serial() const { return {buffers, workspace, scratch, scratch_stride, nullptr}; }
 

@@ -18,8 +18,6 @@ inline DType storage_dtype(Precision precision) {
 // The work of one session, which the device does in order while the host goes on.
 class Queue {
  public:
-  enum class Direction { kToDevice, kToHost, kWithinDevice };
-
   // Work that can be queued again at less cost, with the same addresses.
   class Recording {
    public:
@@ -34,8 +32,8 @@ class Queue {
   // Everything else on the queue, and binding and running kernels, happens inside `body`.
   virtual void enter(FunctionRef<void()> body) { body(); }
 
-  // The host's side is pinned memory.
-  virtual void copy(std::byte* target, const std::byte* source, int64_t bytes, Direction direction) = 0;
+  // At least one side is the device's. The host's is pinned memory.
+  virtual void copy(Location target, Location source, int64_t bytes) = 0;
 
   // Waits for all work, and throws what a kernel found wrong. The queue is then empty either way.
   virtual void finish() = 0;
@@ -60,9 +58,10 @@ class Device : public Backend {
   // The hardware and the libraries' versions, for people.
   virtual std::string description() const = 0;
 
-  // Throws kOutOfMemory, after which the device works as before.
+  // Gives a handle, or for pinned memory an address. Throws kOutOfMemory, after which the device works as
+  // before.
   virtual std::shared_ptr<std::byte> allocate(int64_t bytes, Memory memory) const = 0;
-  // Whether an address is in the device's memory, whoever allocated it.
+  // Whether a handle is of the device's memory, whoever allocated it.
   virtual bool holds(const void* address) const = 0;
 
   virtual std::unique_ptr<Queue> open_queue() const = 0;

@@ -94,6 +94,8 @@ class CudaKernel : public Kernel {
     launches->workspace_bytes = launches->workspace.bytes();
     return launches;
   }
+  // A gather names its node where an index is out of range.
+  bool is_shareable() const override { return add_launches_ != bind_gather; }
 
  private:
   const Plan& plan_;

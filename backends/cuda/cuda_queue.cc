@@ -46,11 +46,12 @@ CudaQueue::CudaQueue(const Device& device, int gpu, Precision precision, const S
 
 void CudaQueue::enter(FunctionRef<void()> body) { on_gpu(gpu_, body); }
 
-void CudaQueue::copy(std::byte* target, const std::byte* source, int64_t bytes, Direction /*direction*/) {
-  check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream()), "copy");
+void CudaQueue::copy(Location target, Location source, int64_t bytes) {
+  check(cudaMemcpyAsync(target.address(), source.address(), bytes, cudaMemcpyDefault, stream()), "copy");
 }
 
 void CudaQueue::finish() {
+  ++finishes_;
   check(cudaStreamSynchronize(stream()), "finish a run");
   if (fault()->node == nullptr) return;
   const IndexFault found = std::exchange(*fault(), {});

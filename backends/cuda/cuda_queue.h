@@ -15,7 +15,7 @@ namespace npurt::cuda {
 
 // Layers repeat, and asking a library takes longer than most kernels run. It remembers refusals too.
 template <typename Key, typename Plan>
-class PlanCache {
+class LibraryPlans {
  public:
   std::shared_ptr<Plan> find(const Key& key, FunctionRef<std::shared_ptr<Plan>()> make) {
     if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
@@ -35,7 +35,7 @@ class CudaQueue : public Queue {
   CudaQueue(const Device& device, int gpu, Precision precision, const Specialiser& specialiser);
 
   void enter(FunctionRef<void()> body) override;
-  void copy(std::byte* target, const std::byte* source, int64_t bytes, Direction direction) override;
+  void copy(Location target, Location source, int64_t bytes) override;
   void finish() override;
   std::unique_ptr<Recording> record(FunctionRef<void()> launch) override;
 
@@ -47,17 +47,20 @@ class CudaQueue : public Queue {
   IndexFault* fault() const { return reinterpret_cast<IndexFault*>(fault_.get()); }
   const DnnHandle& dnn();
   const Specialiser& specialiser() const { return specialiser_; }
+  // How often it has been waited for, which tells one run from the next.
+  int64_t finishes() const { return finishes_; }
   // Tells a recording that is being made that it would gain from this kernel.
   void miss(const SpecialisedKernel* pending);
 
-  PlanCache<Product, ProductPlan> products;
-  PlanCache<Shape, DnnPlan> dnn_plans;
+  LibraryPlans<Product, ProductPlan> products;
+  LibraryPlans<Shape, DnnPlan> dnn_plans;
 
  private:
   int gpu_;
   Precision precision_;
   const Specialiser& specialiser_;
   int register_bytes_ = 0;
+  int64_t finishes_ = 0;
   std::shared_ptr<CUstream_st> stream_;
   std::shared_ptr<std::byte> fault_;
   DnnHandle dnn_;

@@ -56,7 +56,7 @@ void bind_gather(StepLaunches& step) {
                                                                                  CudaQueue& queue) mutable {
     problem.data = as_chars(data.place.start(context));
     problem.indices = as_chars(indices.place.start(context));
-    problem.result = as_chars(context.buffers[result]);
+    problem.result = as_chars(context.device_buffers[result].address());
     problem.node = label.c_str();
     check(gather(problem, queue.stream()), "launch a gather");
   });

@@ -3,6 +3,8 @@
 #include "backends/cuda/status.h"
 #include "fusion/placement/half_products.h"
 
+#include <utility>
+
 namespace npurt::cuda {
 namespace {
 
@@ -36,7 +38,10 @@ class VectorLaunch {
 
  private:
   cudaKernel_t own_kernel(CudaQueue& queue) {
-    if (specialised_ == nullptr && times_ < 2) specialised_ = queue.specialiser().request(launch_, times_++);
+    // Layers that share a kernel launch it many times in the first run, which must not start a compiler.
+    const bool is_new_run = std::exchange(last_run_, queue.finishes()) != queue.finishes();
+    if (specialised_ == nullptr && times_ < 2 && is_new_run)
+      specialised_ = queue.specialiser().request(launch_, times_++);
     if (specialised_ == nullptr) return nullptr;
     if (specialised_->is_done) return specialised_->kernel;
     queue.miss(specialised_.get());
@@ -47,6 +52,7 @@ class VectorLaunch {
   Grid grid_;
   std::optional<Place> spill_;
   int times_ = 0;
+  int64_t last_run_ = -1;
   std::shared_ptr<const SpecialisedKernel> specialised_;
 };
 

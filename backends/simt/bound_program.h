@@ -18,7 +18,8 @@ struct Place {
 
   int64_t offset_bytes() const { return offset * (dtype_bits(dtype) / 8); }
   std::byte* start(const RunContext& context) const {
-    return (buffer == kNoValue ? context.workspace : context.buffers[buffer]) + offset_bytes();
+    return (buffer == kNoValue ? *context.device_workspace : context.device_buffers[buffer]).address() +
+           offset_bytes();
   }
 };
 

@@ -52,7 +52,7 @@ int64_t Binding::bytes_of(ValueId buffer, const Shape& symbols) const {
 
 void Binding::rebind(const Shape& symbols, const std::vector<bool>& changed) {
   recordings_.clear();
-  recorded_addresses_.clear();
+  recorded_locations_.clear();
   scratch_bytes_ = 0;
   for (size_t index = 0; index < steps_.size(); ++index) {
     BoundStep& bound = steps_[index];
@@ -124,30 +124,33 @@ void Binding::place(BySide<Buffer>& kept, BufferTables& buffers) {
     const BySide<Location> starts{context_.arenas[on_device].start(), kept[on_device].start()};
     for (size_t index = 0; index < lifetimes.size(); ++index) {
       const BlockLifetime& block = lifetimes[index];
-      std::byte*& address = block.buffer == kNoValue ? steps_[block.step - lifetimes_.first_step].workspace
-                                                     : buffers[on_device][block.buffer];
-      address = (starts[block.is_kept] + layout.blocks[index].offset).address();
+      const Location location = starts[block.is_kept] + layout.blocks[index].offset;
+      if (block.buffer == kNoValue) {
+        steps_[block.step - lifetimes_.first_step].workspace = location;
+      } else {
+        buffers.set(block.buffer, location);
+      }
     }
   }
 }
 
-bool Binding::repeats_addresses(const BufferTables& buffers) {
-  std::byte* arena = context_.arenas[1].start().address();
-  if (!recorded_addresses_.empty() && recorded_addresses_.back() == arena &&
-      std::equal(buffers[1].begin(), buffers[1].end(), recorded_addresses_.begin()))
+bool Binding::repeats_locations(const BufferTables& buffers) {
+  const Location arena = context_.arenas[1].start();
+  if (!recorded_locations_.empty() && recorded_locations_.back() == arena &&
+      std::equal(buffers.device.begin(), buffers.device.end(), recorded_locations_.begin()))
     return true;
   recordings_.clear();
   recordings_.resize(steps_.size());
-  recorded_addresses_.clear();
-  recorded_addresses_.reserve(buffers[1].size() + 1);
-  recorded_addresses_.assign(buffers[1].begin(), buffers[1].end());
-  recorded_addresses_.push_back(arena);
+  recorded_locations_.clear();
+  recorded_locations_.reserve(buffers.device.size() + 1);
+  recorded_locations_.assign(buffers.device.begin(), buffers.device.end());
+  recorded_locations_.push_back(arena);
   return false;
 }
 
-void Binding::run(const Shape& symbols, const BufferTables& buffers, std::vector<std::byte*>& shared_table) {
-  const Tables tables{buffers, shared_table};
-  const bool replays = context_.link && repeats_addresses(buffers) && !context_.profile;
+void Binding::run(const Shape& symbols, const BufferTables& buffers, BufferTables& shared_tables) {
+  const Tables tables{buffers, shared_tables};
+  const bool replays = context_.link && repeats_locations(buffers) && !context_.profile;
   if (stage_ == Stage::kRun) context_.kernel_count += std::ssize(steps_);
   const StopSignal& stop = current_stop_signal();
   for (size_t first = 0, end = 0; first < steps_.size(); first = end) {
@@ -207,19 +210,23 @@ void Binding::run_step(size_t index, const Tables& tables, std::byte* scratch, T
   const bool on_device = step(index).on_device;
   const BoundStep& bound = steps_[index];
   if (!bound.kernel) {
-    const auto location = [&](bool side) {
-      return Location{context_.space(side), tables.buffers[side][step(index).reads[0]]};
-    };
-    return context_.link->copy(location(on_device), location(!on_device), bound.transfer_bytes);
+    const ValueId buffer = step(index).reads[0];
+    return context_.link->copy(tables.buffers.at(on_device, buffer), tables.buffers.at(!on_device, buffer),
+                               bound.transfer_bytes);
   }
   const SharedKernel& shared = variant_.shared[lifetimes_.first_step + index];
-  for (const auto& [theirs, own] : shared.buffers) tables.shared[theirs] = tables.buffers[on_device][own];
-  std::byte* const* buffers = shared.original >= 0 ? tables.shared.data() : tables.buffers[on_device].data();
-  if (on_device)
-    return bound.kernel->run(
-        {.buffers = buffers, .workspace = bound.workspace, .queue = &context_.link->queue()});
+  for (const auto& [theirs, own] : shared.buffers) {
+    tables.shared.host[theirs] = tables.buffers.host[own];
+    if (on_device) tables.shared.device[theirs] = tables.buffers.device[own];
+  }
+  const BufferTables& buffers = shared.original >= 0 ? tables.shared : tables.buffers;
+  if (on_device) {
+    return bound.kernel->run({.queue = &context_.link->queue(),
+                              .device_buffers = buffers.device.data(),
+                              .device_workspace = &bound.workspace});
+  }
   if (context_.link) context_.link->await_downloads();
-  bound.kernel->run({buffers, bound.workspace, scratch, scratch_bytes_, pool});
+  bound.kernel->run({buffers.host.data(), bound.workspace.address(), scratch, scratch_bytes_, pool});
 }
 
 }  // namespace npurt

@@ -25,15 +25,15 @@ class Binding {
   // empty.
   void place(BySide<Buffer>& kept, BufferTables& buffers);
 
-  // Runs or queues the steps. `shared_table` is room for one more table. Where the device's addresses are
-  // those of the last time, its runs of kernels are recorded and replayed.
-  void run(const Shape& symbols, const BufferTables& buffers, std::vector<std::byte*>& shared_table);
+  // Runs or queues the steps. `shared_tables` is room for those of a shared kernel. Where the device's
+  // buffers are those of the last time, its runs of kernels are recorded and replayed.
+  void run(const Shape& symbols, const BufferTables& buffers, BufferTables& shared_tables);
 
  private:
   struct BoundStep {
     std::shared_ptr<BoundKernel> kernel;  // Null for a transfer.
     int64_t transfer_bytes = 0;
-    std::byte* workspace = nullptr;
+    Location workspace;
     bool is_stale = true;
   };
   // The blocks of one side, in the order of their lifetimes.
@@ -45,7 +45,7 @@ class Binding {
   };
   struct Tables {
     const BufferTables& buffers;
-    std::vector<std::byte*>& shared;
+    BufferTables& shared;
   };
 
   const Step& step(size_t index) const { return variant_.plan.steps[lifetimes_.first_step + index]; }
@@ -53,7 +53,7 @@ class Binding {
   int64_t bytes_of(ValueId buffer, const Shape& symbols) const;
   void bind_step(size_t index, const Shape& symbols);
   void lay_out(bool on_device, const Shape& symbols);
-  bool repeats_addresses(const BufferTables& buffers);
+  bool repeats_locations(const BufferTables& buffers);
   void run_step(size_t index, const Tables& tables, std::byte* scratch, ThreadPool* pool);
   void run_launch(size_t first, size_t end, const Tables& tables);
   void replay(size_t first, size_t end, const Tables& tables);
@@ -67,7 +67,7 @@ class Binding {
   int64_t scratch_bytes_ = 0;
 
   std::vector<std::unique_ptr<Queue::Recording>> recordings_;  // Of the device kernels from each step on.
-  std::vector<std::byte*> recorded_addresses_;                 // The device's table, and its arena.
+  std::vector<Location> recorded_locations_;                   // The device's table, and its arena.
 };
 
 }  // namespace npurt

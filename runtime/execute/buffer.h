@@ -9,18 +9,6 @@
 
 namespace npurt {
 
-// A place in a buffer, which may be the caller's.
-struct Location {
-  const Device* device = nullptr;  // Null for the host.
-  std::byte* handle = nullptr;
-  int64_t offset = 0;
-
-  bool on_device() const { return device != nullptr; }
-  // For a kernel or a queue. Only they may follow a device's address.
-  std::byte* address() const { return handle + offset; }
-  Location operator+(int64_t bytes) const { return {device, handle, offset + bytes}; }
-};
-
 // Uninitialised, and grown on demand.
 class Buffer {
  public:

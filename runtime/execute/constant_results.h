@@ -9,8 +9,22 @@
 
 namespace npurt {
 
-// Where each value's buffer is.
-using BufferTables = BySide<std::vector<std::byte*>>;
+// Where each value's buffer is on each side, in the forms that kernels take.
+struct BufferTables {
+  std::vector<std::byte*> host;
+  std::vector<Location> device;  // Empty without one.
+
+  Location at(bool on_device, ValueId buffer) const {
+    return on_device ? device[buffer] : Location{nullptr, host[buffer]};
+  }
+  void set(ValueId buffer, Location location) {
+    if (location.on_device()) {
+      device[buffer] = location;
+    } else {
+      host[buffer] = location.address();
+    }
+  }
+};
 
 // The results of Stage::kOnce. On a device, the first session to bind a variant makes them and all share
 // them. On the host they count toward a session's memory, so each has its own.

@@ -50,20 +50,16 @@ void DeviceLink::copy_on_host(std::byte* target, const std::byte* source, int64_
 
 void DeviceLink::copy(Location to, Location from, int64_t bytes) {
   if (bytes == 0) return;
-  std::byte* target = to.address();
-  const std::byte* source = from.address();
-  const bool to_device = to.on_device();
-  const bool from_device = from.on_device();
-  if (!to_device && !from_device) return copy_on_host(target, source, bytes);
-  if (to_device && from_device) return queue_->copy(target, source, bytes, Queue::Direction::kWithinDevice);
+  if (!to.on_device() && !from.on_device()) return copy_on_host(to.address(), from.address(), bytes);
+  if (to.on_device() && from.on_device()) return queue_->copy(to, from, bytes);
   for (int64_t done = 0; done < bytes;) {
     const std::span<std::byte> staged = stage(bytes - done);
-    if (to_device) {
-      copy_on_host(staged.data(), source + done, std::ssize(staged));
-      queue_->copy(target + done, staged.data(), std::ssize(staged), Queue::Direction::kToDevice);
+    if (to.on_device()) {
+      copy_on_host(staged.data(), (from + done).address(), std::ssize(staged));
+      queue_->copy(to + done, {nullptr, staged.data()}, std::ssize(staged));
     } else {
-      queue_->copy(staged.data(), source + done, std::ssize(staged), Queue::Direction::kToHost);
-      downloads_.push_back({target + done, staged.data(), std::ssize(staged)});
+      queue_->copy({nullptr, staged.data()}, from + done, std::ssize(staged));
+      downloads_.push_back({(to + done).address(), staged.data(), std::ssize(staged)});
     }
     done += std::ssize(staged);
   }

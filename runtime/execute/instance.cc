@@ -19,19 +19,20 @@ void Instance::make_constants(const Shape& symbols) {
   std::shared_ptr<ConstantResults> results =
       variant_->device_weights ? variant_->device_weights : std::make_shared<ConstantResults>();
   const std::vector<Value>& values = variant_->plan.graph.values;
-  shared_table_.resize(values.size());
+  shared_tables_.host.resize(values.size());
+  shared_tables_.device.resize(context_.link ? values.size() : 0);
   changed_.resize(variant_->step_sizes.sizes.size());
   const std::lock_guard lock(results->mutex);
   if (!results->is_made) {
     BufferTables& buffers = results->buffers = {};
     for (const Value& value : values)
-      buffers[0].push_back(address_or_nowhere(value.constant ? value.constant->data : nullptr));
-    if (context_.link) buffers[1].resize(values.size());
+      buffers.host.push_back(address_or_nowhere(value.constant ? value.constant->data : nullptr));
+    if (context_.link) buffers.device.resize(values.size());
     context_.complete([&] {
       Binding once(*variant_, Stage::kOnce, context_);
       once.rebind(symbols, changed_);
       once.place(results->memory, buffers);
-      once.run(symbols, buffers, shared_table_);
+      once.run(symbols, buffers, shared_tables_);
       if (context_.link) context_.link->finish();
     });
     results->is_made = true;
@@ -83,7 +84,7 @@ void Instance::run(std::span<const PortMemory> inputs, std::span<const PortMemor
   if (!has_bind_results_) {
     context_.complete([&] {
       bound.bind_stage.place(bind_results_, buffers_);
-      bound.bind_stage.run(bound.symbols, buffers_, shared_table_);
+      bound.bind_stage.run(bound.symbols, buffers_, shared_tables_);
     });
     has_bind_results_ = true;
   }
@@ -91,7 +92,7 @@ void Instance::run(std::span<const PortMemory> inputs, std::span<const PortMemor
     bound.run_stage.place(bind_results_, buffers_);
     take_inputs(inputs);
     point_at_outputs(inputs, outputs);
-    bound.run_stage.run(bound.symbols, buffers_, shared_table_);
+    bound.run_stage.run(bound.symbols, buffers_, shared_tables_);
     give_outputs(outputs);
   });
 }
@@ -102,9 +103,9 @@ void Instance::take_inputs(std::span<const PortMemory> inputs) {
     const ValueId buffer = variant_->plan.graph.inputs[index].value;
     for (const bool on_device : {false, true}) {
       if (!on_device && !location.on_device()) {
-        buffers_[0][buffer] = address_or_nowhere(location.address());
+        buffers_.host[buffer] = address_or_nowhere(location.address());
       } else if (variant_->lifetimes.inputs[index].has_block[on_device]) {
-        context_.link->copy({context_.space(on_device), buffers_[on_device][buffer]}, location, bytes);
+        context_.link->copy(buffers_.at(on_device, buffer), location, bytes);
       }
     }
   }
@@ -113,12 +114,12 @@ void Instance::take_inputs(std::span<const PortMemory> inputs) {
 void Instance::point_at_outputs(std::span<const PortMemory> inputs, std::span<const PortMemory> outputs) {
   const Graph& graph = variant_->plan.graph;
   for (size_t index = 0; !context_.link && index < outputs.size(); ++index)
-    buffers_[0][graph.outputs[index].value] = outputs[index].location.address();
+    buffers_.host[graph.outputs[index].value] = outputs[index].location.address();
   for (const CacheUpdate& update : variant_->cache_updates) {
     const Location cache = outputs[update.output].location;
-    std::vector<std::byte*>& table = buffers_[cache.on_device()];
-    table[graph.inputs[update.input].value] = table[graph.outputs[update.output].value] = cache.address();
-    table[update.part] = (cache + inputs[update.input].bytes).address();
+    buffers_.set(graph.inputs[update.input].value, cache);
+    buffers_.set(graph.outputs[update.output].value, cache);
+    buffers_.set(update.part, cache + inputs[update.input].bytes);
   }
 }
 
@@ -126,8 +127,7 @@ void Instance::give_outputs(std::span<const PortMemory> outputs) {
   for (size_t index = 0; index < outputs.size(); ++index) {
     const BufferLifetimes::PortPlace& place = variant_->lifetimes.outputs[index];
     if (!place.has_block[place.on_device]) continue;
-    const Location result{context_.space(place.on_device),
-                          buffers_[place.on_device][variant_->plan.graph.outputs[index].value]};
+    const Location result = buffers_.at(place.on_device, variant_->plan.graph.outputs[index].value);
     context_.link->copy(outputs[index].location, result, outputs[index].bytes);
   }
 }

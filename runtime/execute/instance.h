@@ -56,7 +56,7 @@ class Instance {
   std::list<Bound> bound_;                      // The current one first.
   std::vector<bool> changed_;                   // For each of the variant's step_sizes.
   BufferTables buffers_;
-  std::vector<std::byte*> shared_table_;
+  BufferTables shared_tables_;
   BySide<Buffer> bind_results_;
   bool has_bind_results_ = false;
 };

@@ -25,11 +25,11 @@ using Tasks = std::vector<std::function<void()>>;
 
 class TestQueue : public Queue {
  public:
-  void copy(std::byte* target, const std::byte* source, int64_t bytes, Direction direction) override {
-    tasks.emplace_back([=] {
-      std::memcpy(direction == Direction::kToHost ? target : fenced::reach(target),
-                  direction == Direction::kToDevice ? source : fenced::reach(source), bytes);
-    });
+  void copy(Location target, Location source, int64_t bytes) override {
+    const auto reach = [](Location place) {
+      return (place.on_device() ? fenced::reach(place.handle) : place.handle) + place.offset;
+    };
+    tasks.emplace_back([=] { std::memcpy(reach(target), reach(source), bytes); });
   }
 
   void finish() override {
