@@ -14,7 +14,7 @@ namespace npurt::cpu {
 
 struct PreparedStep {
   PreparedStep(const Plan& plan, const Step& step, Isa isa) : plan(plan), step(step), isa(isa) {
-    if (step.program) schedule.emplace(*step.program, isa);
+    if (step.program) schedule.emplace(*step.program, isa).requantizing = match_requantization(plan, step);
     if (step.producer) producer = std::make_unique<PreparedStep>(plan, *step.producer, isa);
   }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backends/cpu/vm/match_requantization.h"
 #include "fusion/layout/weight_layouts.h"
 
 namespace npurt::cpu {
@@ -89,7 +88,7 @@ std::optional<Epilogue::Direct> Epilogue::match_direct() const {
 }
 
 std::optional<Epilogue::Requantizing> Epilogue::match_requantizing() const {
-  const std::optional<RequantizingProgram> found = match_requantization(schedule_.program);
+  const std::optional<RequantizingProgram>& found = schedule_.requantizing;
   if (!found || nest_.columns.back() % kBlock != 0) return std::nullopt;
   const auto op_at = [&](int address) {
     return address < 0 ? -1

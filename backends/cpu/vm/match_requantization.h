@@ -1,10 +1,10 @@
-// Recognises an epilogue that gemm/simd/requantize.h can run.
+// Finds an epilogue that gemm/simd/requantize.h can run, from the Quantize and Dequantize nodes of its step.
 #pragma once
 
 #include <optional>
 
 #include "backends/cpu/gemm/simd/requantize.h"
-#include "fusion/dvm/bytecode.h"
+#include "fusion/plan.h"
 
 namespace npurt::cpu {
 
@@ -15,6 +15,6 @@ struct RequantizingProgram {
   int target = -1;
 };
 
-std::optional<RequantizingProgram> match_requantization(const dvm::Program& program);
+std::optional<RequantizingProgram> match_requantization(const Plan& plan, const Step& step);
 
 }  // namespace npurt::cpu

@@ -4,6 +4,7 @@
 #include <array>
 #include <vector>
 
+#include "backends/cpu/vm/match_requantization.h"
 #include "backends/cpu/vm/simd/chain.h"
 #include "backends/cpu/vm/simd/reductions.h"
 #include "backends/cpu/vm/spill.h"
@@ -73,6 +74,7 @@ struct Schedule {
   int hot_registers = 0;  // Of those, the ones that are written even where every load is in place.
   int row_registers = 0;
   int widest_element = 4;
+  std::optional<RequantizingProgram> requantizing;  // Of an epilogue that can run in one pass instead.
 };
 
 }  // namespace npurt::cpu

@@ -57,7 +57,8 @@ Dims check_channels(const RuleContext& context, const Operands& operands, const 
   Dims expected = operands.x;
   expected[1] = taken;
   require_dims(context, 0, "for this weight and group, the input", expected);
-  require_dims(context, 2, "the bias", {given});
+  // QuantConv has its scales there.
+  if (is_float(context.dtype(0))) require_dims(context, 2, "the bias", {given});
   return {operands.x[0], given};
 }
 

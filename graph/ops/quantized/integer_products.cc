@@ -35,20 +35,9 @@ void check_counts(RuleContext& node, const Dim& columns) {
   }
 }
 
-// Conv's rule would take input 2 for a bias, so it is shown a and b alone.
 void conv_rule(RuleContext& node) {
   check_dtypes(node);
-  Graph graph{{node.value(kA), node.value(kB), {}}};
-  Node conv{&node.op(), {}, {0, 1}, {2}, node.attributes()};
-  RuleContext sizes(graph, conv, node.env());
-  try {
-    node.set_dims(0, conv_size_rule(sizes));
-  } catch (const Undecided&) {
-    if (graph.values[2].dims) node.set_dims(0, graph.dims(2));
-    throw;
-  }
-  node.set_parameters(conv.parameters);
-  check_counts(node, graph.dims(2)[1]);
+  check_counts(node, conv_size_rule(node)[1]);
 }
 
 // An optional operand whose elements go round along one axis of a tensor, which has `stride` there.
