@@ -6,7 +6,7 @@
 
 namespace npurt {
 
-// `graph` comes from convert_onnx(), and goes on to quantize_weights(). Reports each Conv with constant
+// `graph` comes from open_model(), and goes on to quantize_weights(). Reports each Conv with constant
 // float32 weights, outside subgraphs.
 std::vector<LayerReport> calibrate_convolutions(Graph& graph, const Samples& samples, const States& states,
                                                 bool full_range);

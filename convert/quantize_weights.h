@@ -33,7 +33,7 @@ struct LayerReport {
   std::string reason;  // Why they stayed, or are stored otherwise than the type's default.
 };
 
-// `graph` comes from convert_onnx(). Afterwards its weights are in their storage formats again.
+// `graph` comes from open_model(). Afterwards its weights are in their storage formats again.
 std::vector<LayerReport> quantize_weights(Graph& graph, const WeightOptions& options, const States& states,
                                           SampleInputs samples);
 

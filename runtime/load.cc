@@ -24,10 +24,9 @@ bool holds_model_file(const ModelSource& source) {
 // Where it always throws, nothing after it is linked: neither the importers nor the rewrites.
 void require_importer([[maybe_unused]] const std::string& name) {
 #ifdef NPURT_NO_IMPORTER
-  fail(
-      ErrorCode::kUnsupported,
-      "'{}' is not a converted model, and this build has no ONNX importer; use npu-convert from a full build",
-      name);
+  fail(ErrorCode::kUnsupported,
+       "'{}' is not a converted model, and this build has no importer; use npu-convert from a full build",
+       name);
 #endif
 }
 

@@ -34,12 +34,6 @@ struct OpenedModel {
 // their storage formats.
 OpenedModel open_model(const ModelSource& source, const OpenOptions& options = {});
 
-// The graph alone, with borrowed weights.
-inline Graph convert_onnx(const std::string& path, OpenOptions options = {}) {
-  options.borrows_weights = true;
-  return open_model(ModelSource::of_file(path), options).file.graph;
-}
-
 // Whether the file holds a .fb model; anything else is for an importer.
 bool holds_model_file(const std::string& path);
 

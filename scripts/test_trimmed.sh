@@ -39,11 +39,11 @@ flatc --binary -o "$work" models/npurt.fbs "$work/other.json"
 
 build_with -DNPURT_IMPORTER=OFF -DNPURT_MODELS=
 runs_as_the_full_build "$work/other.fb"
-refuses "$model" "no ONNX importer"
+refuses "$model" "no importer"
 
 build_with -DNPURT_IMPORTER=ON -DNPURT_MODELS="$work/model.fb"
 ((size <= 2500000))
 runs_as_the_full_build "$work/model.fb"
-refuses "$model" "no ONNX importer"
+refuses "$model" "no importer"
 refuses "$work/other.fb" "the op Sigmoid is not in this build"
 echo "The trimmed builds pass."

@@ -52,7 +52,9 @@ TEST_CASE("custom ops run from ONNX, in subgraphs too, on each device") {
 TEST_CASE("custom ops are converted by name, and are refused by name where they are not registered") {
   CHECK_THROWS_WITH(npu::Model{kOnnx}, Contains("com.example.Repeat (opset 3)"));
   const TemporaryFile file;
-  write_model_file(convert_onnx(kOnnx, {{.custom_ops = {{"com.example.Repeat"}, {"com.example.Double"}}}}),
+  write_model_file(open_model(ModelSource::of_file(kOnnx),
+                              {{.custom_ops = {{"com.example.Repeat"}, {"com.example.Double"}}}})
+                       .file.graph,
                    file.path());
   for (const std::string& path : {file.path(), std::string("tests/runtime/golden/custom_1/model.fb")}) {
     check_results(npu::Model(path, options_with_example_ops()));

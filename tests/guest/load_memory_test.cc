@@ -24,7 +24,7 @@ struct Bytes {
 };
 
 struct Converted : TemporaryFile {
-  Converted() { write_model_file(convert_onnx(kModels + "net.onnx"), path()); }
+  Converted() { write_model_file(open_model(ModelSource::of_file(kModels + "net.onnx")).file.graph, path()); }
   Images images{2};
   Floats expected = images.through(npu::Model(kModels + "net.onnx"));
 };

@@ -1,6 +1,6 @@
 // ONNX Runtime's GroupQueryAttention.
 #include "base/checked.h"
-#include "importers/onnx/lowerings/along_axes.h"
+#include "graph/compose/along_axes.h"
 #include "importers/onnx/lowerings/attention_parts.h"
 #include "importers/onnx/lowerings/expectations.h"
 #include "importers/onnx/lowerings/group_query_cache.h"

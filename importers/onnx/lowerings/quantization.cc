@@ -5,10 +5,10 @@
 #include <array>
 
 #include "formats/element.h"
+#include "graph/compose/along_axes.h"
 #include "graph/half_precision.h"
 #include "graph/ops/quantized/integer_products.h"
 #include "graph/ops/quantized/quantized.h"
-#include "importers/onnx/lowerings/along_axes.h"
 #include "importers/onnx/lowerings/expectations.h"
 #include "importers/onnx/lowerings/scaled_weights.h"
 

@@ -1,4 +1,0 @@
-// Forwards to graph/compose/.
-#pragma once
-
-#include "graph/compose/along_axes.h"
