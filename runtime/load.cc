@@ -69,42 +69,16 @@ Graph convert_graph(Graph graph, bool rewrites, decltype(ConstantCopier::is_borr
   return graph;
 }
 
-SharedBytes copy_of_contents(const ModelSource& source) {
-  const Tensor copy = Tensor::copy_of(DType::kU8, {std::ssize(source.contents.bytes)}, source.contents.bytes);
-  return {copy.bytes(), copy.owner};
-}
-
-// The deleter of a model whose weights were not verified. It keeps the file's checksums for save_model().
-struct UnverifiedModel {
-  void operator()(const Model* /*pointer*/) { *this = {}; }
-
-  std::shared_ptr<const Model> model;
-  ModelSource source;
-};
-
-std::shared_ptr<const Model> load_source(ModelSource source, const ModelOptions& options) {
-  const bool is_converted = holds_model_file(source);
-  if (is_converted && reinterpret_cast<uintptr_t>(source.contents.bytes.data()) % kAlignment != 0) {
-    if (options.log) {
-      options.log(LogLevel::kWarning,
-                  fmt::format("the model's {} bytes are copied, as they are not aligned to {}",
-                              source.contents.bytes.size(), kAlignment));
-    }
-    source.contents = copy_of_contents(source);
-  }
-  if (is_converted && source.is_file && !options.verify) {
-    // Where the reader would take a private copy, as on tmpfs, save_model() has to verify that same copy.
-    const auto file = std::make_shared<const MappedFile>(source.name, /*is_watched=*/true);
-    if (file->peek_stamp().changed_ns == 0) source = {source.name, {file->bytes(), file}};
+std::shared_ptr<const Model> load_source(const ModelSource& source, const ModelOptions& options) {
+  if (options.log && holds_model_file(source) &&
+      reinterpret_cast<uintptr_t>(source.contents.bytes.data()) % kAlignment != 0) {
+    options.log(LogLevel::kWarning,
+                fmt::format("the model's {} bytes are copied, as they are not aligned to {}",
+                            source.contents.bytes.size(), kAlignment));
   }
   const OpenOptions how{
       .import = {.custom_ops = options.custom_ops}, .verify = options.verify, .threads = options.threads};
-  ModelFile file = open_model(source, how).file;
-  if (!is_converted || options.verify) return make_model(std::move(file), source.name, options);
-  // A file that is too small to stay mapped is free to change.
-  if (source.is_file && !file.watch) source.contents = copy_of_contents(source);
-  const std::shared_ptr<const Model> model = make_model(std::move(file), source.name, options);
-  return {model.get(), UnverifiedModel{model, std::move(source)}};
+  return make_model(open_model(source, how).file, source.name, options);
 }
 
 }  // namespace
@@ -130,8 +104,7 @@ std::shared_ptr<const Model> make_model(ModelFile file, const std::string& name,
   // Mistakes in the option are the caller's, not the file's.
   if (!options.state.empty()) parse_ties(file.graph, options.state);
   try {
-    return std::make_shared<const Model>(std::move(file.graph), options, std::move(file.ties),
-                                         std::move(file.watch), file.stored_graph.get());
+    return std::make_shared<const Model>(std::move(file), options);
   } catch (const Error& error) {
     fail_to_load(name, error);
   }
@@ -156,9 +129,9 @@ std::shared_ptr<const Model> load_graph(Graph graph, const ModelOptions& options
 
 void save_model(const std::shared_ptr<const Model>& model, const std::string& path) {
   model->check_file();
-  if (const auto* unverified = std::get_deleter<UnverifiedModel>(model)) {
+  if (!model->unverified_file().bytes.empty()) {
     try {
-      read_model_file(unverified->source.contents, unverified->source.name, /*verify_weights=*/true);
+      read_model_file(model->unverified_file(), "the loaded file", /*verify_weights=*/true);
     } catch (const Error& error) {
       fail(error.code(), "cannot save '{}' with fresh checksums: {}", path, error.what());
     }

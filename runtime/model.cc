@@ -8,12 +8,13 @@
 
 namespace npurt {
 
-Model::Model(Graph graph, const ModelOptions& options, std::vector<Tie> ties,
-             std::shared_ptr<const FileWatch> watch, const Graph* stored_graph)
-    : watch_(std::move(watch)), process_(process_id()) {
+Model::Model(ModelFile file, const ModelOptions& options)
+    : watch_(std::move(file.watch)), unverified_(std::move(file.unverified)), process_(process_id()) {
+  Graph& graph = file.graph;
+  std::vector<Tie>& ties = file.ties;
   if (!options.state.empty()) ties = parse_ties(graph, options.state);
   if (!ties.empty())
-    fingerprint_ = std::make_unique<Fingerprint>(stored_graph != nullptr ? *stored_graph : graph);
+    fingerprint_ = std::make_unique<Fingerprint>(file.stored_graph ? *file.stored_graph : graph);
   ties_ = ties;
   if (!ties.empty() || !options.custom_ops.empty()) source_ = std::make_unique<const Graph>(graph);
   states_ = separate_state(graph, ties);

@@ -8,11 +8,11 @@
 #include "backends/precision.h"
 #include "base/log.h"
 #include "graph/custom_op.h"
+#include "runtime/file/model_file.h"
 #include "runtime/state/state_ports.h"
 
 namespace npurt {
 
-class FileWatch;
 class Fingerprint;
 class Planner;
 
@@ -30,10 +30,10 @@ struct ModelOptions {
 
 class Model {
  public:
-  // `graph` is well formed and its nodes are complete; its values need not be inferred. Where it is an
-  // upgrade, `stored_graph` gives the fingerprint.
-  Model(Graph graph, const ModelOptions& options, std::vector<Tie> ties = {},
-        std::shared_ptr<const FileWatch> watch = {}, const Graph* stored_graph = nullptr);
+  Model(ModelFile file, const ModelOptions& options);
+  // `graph` is well formed and its nodes are complete; its values need not be inferred.
+  Model(Graph graph, const ModelOptions& options, std::vector<Tie> ties = {})
+      : Model(ModelFile{.graph = std::move(graph), .ties = std::move(ties)}, options) {}
   ~Model();
 
   // Its inputs and its outputs each start with the states.
@@ -52,9 +52,12 @@ class Model {
   bool is_stranded() const;
   // Throws where the file that holds its weights has changed. It comes before any work that reads them.
   void check_file() const;
+  // Empty unless it was loaded from a .fb file whose weights were not verified.
+  const SharedBytes& unverified_file() const { return unverified_; }
 
  private:
   std::shared_ptr<const FileWatch> watch_;
+  SharedBytes unverified_;
   std::unique_ptr<const Graph> source_;  // Null where the planner has the same graph.
   std::vector<Tie> ties_;
   CustomBindings custom_;

@@ -85,8 +85,8 @@ struct Session::State {
     try {
       return work();
     } catch (const Error& error) {
-      if (error.code() != ErrorCode::kInvalidArgument) throw;
-      const std::string advice = slots ? slots->advice() : states.advice(given());
+      if (error.code() != kInvalid && !(slots && error.code() == ErrorCode::kUnsupported)) throw;
+      const std::string advice = slots ? slots->advice(given()) : states.advice(given());
       if (advice.empty() || std::string_view(error.what()).find("the state '") != std::string_view::npos)
         throw;
       fail(error.code(), "{}; {}", error.what(), advice);
@@ -134,13 +134,20 @@ void Session::rewind_state(int64_t length) {
 void Session::set_slots(int64_t count, int64_t capacity) {
   State& state = *state_;
   if (count == 0) {
+    state.states.end_windows();
     state.slots.reset();
     state.states.reset();
   } else {
     const Planner& planner = model().planner();
     if (planner.device() != nullptr || !planner.backend().runs_bytecode())
       fail(ErrorCode::kUnsupported, "only the device 'cpu' has slots");
-    state.slots.emplace(CacheSlots(state.states, count, capacity));
+    try {
+      state.slots.emplace(CacheSlots(state.states, count, capacity));
+    } catch (...) {
+      state.states.trim();
+      if (!state.slots) state.states.end_windows();
+      throw;
+    }
   }
   state.states.trim();
   state.plans.clear();

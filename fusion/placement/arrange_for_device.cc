@@ -13,6 +13,7 @@
 #include "fusion/planning.h"
 #include "graph/half_precision.h"
 #include "graph/ops/nn/window.h"
+#include "graph/ops/quantized/quantized.h"
 
 namespace npurt {
 namespace {
@@ -47,9 +48,11 @@ bool tiles_image(const Graph& graph, const Node& node) {
 
 // Whether a quantized op's weights are just floats of 16 bits, with nothing to scale.
 bool has_half_weights(const Graph& graph, const Node& node) {
-  const bool is_product = node.op->name == "QuantMatMul" && node.attributes.text("activations") == "none" &&
-                          graph.dtype(node.inputs[0]) == DType::kF32 && graph.dims(node.inputs[0]).size() > 1;
-  if (!is_product && node.op->name != "QuantGather") return false;
+  if (node.parameters.find<quantized::ScaleGroups>() == nullptr) return false;
+  if (!node.op->selects_weights &&
+      (node.attributes.text("activations") != "none" || graph.dtype(node.inputs[0]) != DType::kF32 ||
+       graph.dims(node.inputs[0]).size() < 2))
+    return false;
   return is_half(graph.dtype(node.inputs[1])) &&
          std::all_of(node.inputs.begin() + 2, node.inputs.end(),
                      [](ValueId input) { return input == kNoValue; }) &&
@@ -69,7 +72,7 @@ class DeviceArranger {
     if (node.traits.channels_last) return place_image_kernel(std::move(node));
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       ValueId& input = node.inputs[i];
-      if (input == kNoValue) continue;
+      if (input == kNoValue || (is_weight(input) && names_layout(node, i))) continue;
       input = i < node.traits.factors && is_weight(input) ? dense_weight(input) : unblocked(input);
     }
     if (node.role == Role::kVector && dvm::opcode_of(node) == dvm::Opcode::kAdd) prepare_bias(node);
@@ -81,6 +84,13 @@ class DeviceArranger {
  private:
   bool is_weight(ValueId value) const {
     return value < std::ssize(stages_) && stages_[value] == Stage::kOnce;
+  }
+
+  bool names_layout(const PlannedNode& node, int input) const {
+    const ValueId value = node.inputs[input];
+    return node.traits.weight_layout != nullptr &&
+           node.traits.weight_layout(node, input, graph_.dtype(value),
+                                     static_cast<int>(graph_.dims(value).size()));
   }
 
   void place_on_host(PlannedNode node) {
@@ -115,7 +125,7 @@ class DeviceArranger {
     const auto cast = [&](ValueId from, ValueId to) {
       return planning_.append(origin_, {find_op("Cast"), Role::kVector, {from}, {}, {}, to});
     };
-    if (node.op->name == "QuantMatMul") {
+    if (!node.op->selects_weights) {
       const ValueId factor = cast(weights, like(weights, DType::kF32));
       products_.insert(output);
       if (try_kernel({find_op("MatMul"), origin_, {node.inputs[0], factor}, {output}})) return true;

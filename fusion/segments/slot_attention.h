@@ -9,8 +9,8 @@
 
 namespace npurt {
 
-// Gives that tensor to each Attention that reads a cache. Refuses a segment whose results would depend on the
-// padding: one that computes positions from the past's length, or reads a cache in another way.
+// Gives that tensor to each Attention that reads a cache. Refuses a segment unless padding_effects.h shows
+// that its results are those of each sequence alone.
 void hide_slot_padding(const LinearGraph& linear, Segment& segment, const InputPattern& first_keys,
                        const ShapeEnv& env);
 

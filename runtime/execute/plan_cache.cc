@@ -19,15 +19,17 @@ constexpr size_t kMaxPlansAtPosition = 64;
 
 PlanCache::Entry::Entry(Position start, std::shared_ptr<const Variant> variant, bool is_charged,
                         ExecutionContext& context)
-    : position(start), bytes(variant->bytes()), instance(std::move(variant), context) {
+    : position(start),
+      bytes(variant->bytes() + variant->constant_bytes()),
+      instance(std::move(variant), context) {
   MemoryBudget* current = is_charged ? Current<MemoryBudget>::get() : nullptr;
   if (current == nullptr) return;
-  current->charge(bytes);
+  current->charge(instance.variant().bytes());
   budget = current->shared_from_this();
 }
 
 PlanCache::Entry::~Entry() {
-  if (budget) budget->refund(bytes);
+  if (budget) budget->refund(instance.variant().bytes());
 }
 
 Instance* PlanCache::find(Position position, FunctionRef<bool(const Variant&)> suits) {

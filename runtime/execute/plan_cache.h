@@ -38,7 +38,7 @@ class PlanCache {
     ~Entry();
 
     Position position;
-    int64_t bytes;
+    int64_t bytes;  // With its constant results, whose buffers charge themselves.
     Instance instance;
     std::shared_ptr<MemoryBudget> budget;  // Null unless it was charged.
     int64_t last_run = -1;

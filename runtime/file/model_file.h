@@ -30,6 +30,7 @@ struct ModelFile {
   std::shared_ptr<const FileWatch> watch;  // Null unless the weights lie in a mapped file.
   // What the file holds, where `graph` is an upgrade of that. It cannot be run; saved states know it.
   std::shared_ptr<const Graph> stored_graph;
+  SharedBytes unverified;  // The file as it was read, unless its weights were verified.
 };
 
 // Judges by the file identifier alone.

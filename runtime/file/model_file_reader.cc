@@ -130,7 +130,7 @@ class Decoder {
     return {std::move(main),        model.format_version(),
             text(model.producer()), std::ranges::count(checksums_, std::optional<uint64_t>()),
             std::move(ties),        std::move(watch),
-            std::move(stored)};
+            std::move(stored),      verify_weights ? SharedBytes() : file_};
   }
 
  private:

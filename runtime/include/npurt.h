@@ -373,8 +373,8 @@ NPURT_API void npurt_session_resume(npurt_session* session);
 /* Frees the plans, the working memory and the outputs, but for one that is set as an input. The state and all
  * settings stay, and the next run allocates as a first one does. */
 NPURT_API npurt_status* npurt_session_trim(npurt_session* session);
-/* The bytes of the session's tensors and working memory on the host: now, and at most so far. The model's
- * weights and the plans are not among them. Either pointer may be NULL. Any thread may call it at any time.
+/* The bytes of the session's tensors, working memory and own plans on the host: now, and at most so far. The
+ * model's weights are not among them. Either pointer may be NULL. Any thread may call it at any time.
  */
 NPURT_API npurt_status* npurt_session_get_memory(const npurt_session* session, size_t* held, size_t* peak);
 

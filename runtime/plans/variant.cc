@@ -35,6 +35,17 @@ bool Variant::passes_guards(const Shape& symbols) const {
   return std::all_of(guards.begin(), guards.end(), [&](const Guard& guard) { return guard.holds(symbols); });
 }
 
+int64_t Variant::constant_bytes() const {
+  int64_t total = 0;
+  for (const std::vector<BlockLifetime>& side : lifetimes.stages[static_cast<size_t>(Stage::kOnce)].blocks) {
+    for (const BlockLifetime& block : side) {
+      if (block.is_kept)
+        total += byte_size(plan.graph.dtype(block.buffer), product(plan.graph.dims(block.buffer)).constant());
+    }
+  }
+  return total;
+}
+
 // The factors are fitted to malloc's counts, for chains of small ops and for transformers.
 int64_t Variant::bytes() const {
   int64_t total = 3000 + 400 * std::ssize(plan.graph.values) + 500 * std::ssize(plan.graph.nodes) +

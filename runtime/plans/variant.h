@@ -40,6 +40,8 @@ struct Variant {
 
   // About what it and its bindings take on the heap.
   int64_t bytes() const;
+  // What its steps make of constants and keep, on either side.
+  int64_t constant_bytes() const;
 };
 
 }  // namespace npurt

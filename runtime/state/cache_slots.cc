@@ -61,7 +61,12 @@ void CacheSlots::describe_first_keys(Tensor& tensor) {
   tensor.data = reinterpret_cast<std::byte*>(first_keys_.data());
 }
 
-std::string CacheSlots::advice() const {
+std::string CacheSlots::advice(std::span<const Tensor> inputs) const {
+  const auto has_batch = [&](const Tensor& input) { return input.rank() > 0 && input.shape[0] == count(); };
+  const auto covers_past = [&](const Tensor& input) {
+    return input.rank() > 0 && input.shape.back() > capacity_;
+  };
+  if (std::ranges::all_of(inputs, has_batch) && std::ranges::any_of(inputs, covers_past)) return {};
   return fmt::format(
       "with slots, the batch is {} and the model sees a past of {} entries, which a mask must cover too",
       count(), capacity_);

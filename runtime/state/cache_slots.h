@@ -24,8 +24,8 @@ class CacheSlots {
   // For a run: int64 [count], where each slot's entries start.
   void describe_first_keys(Tensor& tensor);
 
-  // What about the slots may explain why a run failed.
-  std::string advice() const;
+  // What about the slots may explain why a run failed on these inputs; it may be empty.
+  std::string advice(std::span<const Tensor> inputs) const;
   // After a run has staged the states: refuses one that overfills a slot.
   void check_room() const;
   // In place of the store's.

@@ -124,6 +124,7 @@ Location StateStore::stage_in_next(size_t index, const Device* device) {
     const int64_t length = held.staged_sizes[axis];
     room = checked_mul(room / length, length <= capacity_ ? capacity_ : 2 * length);
     if (capacity_ == 0) room = std::max(room, kLeastCacheBytes);
+    if (held.spare > 0) room = checked_mul(bytes(index, held.staged_sizes) / length, length + held.spare);
   }
   held.next.reserve(room, device);
   held.staged = Staged::kInNext;
@@ -232,6 +233,11 @@ void StateStore::start_window(size_t index, const Shape& sizes, int64_t spare) {
   std::fill_n(held.next.start().address(), room, std::byte{0});
   held.staged_sizes = sizes;
   held.staged = Staged::kInNext;
+  held.spare = spare;
+}
+
+void StateStore::end_windows() noexcept {
+  for (Held& held : states_) held.spare = 0;
 }
 
 void StateStore::slide_window(size_t index, int64_t dropped, int64_t live) noexcept {

@@ -44,6 +44,7 @@ class StateStore {
 
   // For CacheSlots. Stages zeros for a cache, with room for `spare` more entries.
   void start_window(size_t index, const Shape& sizes, int64_t spare);
+  void end_windows() noexcept;
   // Forgets its `dropped` oldest entries. If as many new ones would not fit, the last `live` move to the
   // front.
   void slide_window(size_t index, int64_t dropped, int64_t live) noexcept;
@@ -66,6 +67,7 @@ class StateStore {
     bool has_value = false;
     Shape sizes;
     mutable Buffer current;
+    int64_t spare = 0;   // The entries that a window has room to slide through; 0 for any other state.
     int64_t offset = 0;  // Of its value in `current`.
     Staged staged = Staged::kNothing;
     Shape staged_sizes;

@@ -5,6 +5,7 @@
 
 #include "backends/cpu/gemm/quantized_weights.h"
 #include "backends/micro_kernel_case.h"
+#include "graph/op_def.h"
 #include "graph/ops/quantized/quantized.h"
 
 namespace npurt::cpu {
@@ -30,11 +31,12 @@ TEST_CASE("each micro-kernel gives the plain product, on whole and partial tiles
 }
 
 TEST_CASE("each micro-kernel on quantized weights reads them as a file holds them") {
+  const Node product{.op = find_op("QuantMatMul"), .attributes = find_op("QuantMatMul")->defaults};
   for (const MicroKernel& kernel : micro_kernels(default_isa())) {
     if (kernel.types.b == DType::kF32) continue;
     INFO(kernel.name, " with ", dtype_name(kernel.types.b));
     CHECK(MicroKernelCase(kernel, DotForm::kWidened, {1, 1, 1}).weight_layout() ==
-          QuantizedWeights::layout({}, quantized::kB, kernel.types.b, 2).value().layout);
+          QuantizedWeights::layout(product, quantized::kB, kernel.types.b, 2).value().layout);
   }
 }
 

@@ -152,25 +152,73 @@ def test_bad_calls_are_refused():
     assert step(session, [[1], [2]], 4).shape == (2, 1, 64)
 
 
-ATTENDS = """(float[b,1,n,16] x, float[b,w] mask, float[b,1,past,16] k, float[b,1,past,16] v)
-    => (float[b,1,n,16] y, float[b,1,all,16] k2, float[b,1,all,16] v2) {{
-        {query} y, k2, v2 = Attention(q, x, x, , k, v) }}"""
+ATTENDS = """(float[b,1,n,16] x, int64[b,w] ones, float[b,1,past,16] k, float[b,1,past,16] v)
+    => (float[b,1,n,16] y, float[b,1,all,16] k2, float[b,1,all,16] v2)
+    <int64 zero = {{0}}, int64 one = {{1}}, int64 two = {{2}}, int64 three = {{3}},
+     int64[1] last = {{1}}, int64[2] middle = {{1, 2}}, float slope = {{0.25}}> {{
+        sk = Shape(k) before = Gather(sk, two) sx = Shape(x) new = Gather(sx, two)
+        total = Add(before, new) key = Range(zero, total, one)
+        row = Range(before, total, one) query = Unsqueeze(row, last) distance = Sub(query, key)
+        m = Unsqueeze(ones, middle) given = Cast<to = 9>(m) causal = LessOrEqual(key, query)
+        seen = And(given, causal)
+        {query} {mask} y, k2, v2 = Attention(q, x, x, mask, k, v) }}"""
+PLAIN = {"query": "q = Neg(x)", "mask": "mask = Identity(seen)"}
 
 
-def test_a_model_whose_results_would_depend_on_the_padding_is_refused():
-    def run(query):
-        session = loaded(ATTENDS.format(query=query), state="k=k2,v=v2").session()
-        session.set_slots(2, 8)
-        return session.run(np.ones((2, 1, 1, 16), np.float32), np.ones((2, 9), np.float32))[0]
+def stored_mask(matrix):
+    return f"""t = Constant<value = float[12,12] {{{", ".join(map(str, matrix.flat))}}}>()
+        z = Constant<value_ints = [0]>() a = Unsqueeze(before, z) e = Unsqueeze(total, z)
+        rows = Slice(t, a, e, z) mask = Slice(rows, z, e, last)"""
 
-    np.testing.assert_array_equal(run("q = Neg(x)"), np.ones((2, 1, 1, 16)))
-    for query in (
-        "s = Shape<start = 2, end = 3>(k) p = Cast<to = 1>(s) q = Add(x, p)",
-        "m = ReduceMean(k) q = Add(x, m)",
-    ):
-        with pytest.raises(npurt.Error, match=r"cannot run in slots.*padding"):
-            run(query)
+
+def run_in_slots_and_alone(**parts):
+    model = loaded(ATTENDS.format(**(PLAIN | parts)), state="k=k2,v=v2")
+    together, alone = model.session(), model.session()
+    together.set_slots(2, 9)
+    for before in range(0, 8, 2):
+        x = np.random.default_rng(before).standard_normal((2, 1, 2, 16), np.float32)
+        wanted = alone.run(x, np.ones((2, before + 2), np.int64))[0]
+        np.testing.assert_array_equal(together.run(x, np.ones((2, 11), np.int64))[0], wanted)
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        "mask = Identity(seen)",
+        "near = Less(distance, three) mask = And(seen, near)",
+        "d = Cast<to = 1>(distance) mask = Mul(d, slope)",
+        stored_mask(np.tri(12)),
+    ],
+)
+def test_masks_that_follow_from_distances(mask):
+    run_in_slots_and_alone(mask=mask)
+
+
+@pytest.mark.parametrize(
+    ("part", "text", "cause"),
+    [
+        ("query", "p = Cast<to = 1>(before) q = Add(x, p)", "how many tokens"),
+        ("query", "a = ReduceMean(k) q = Add(x, a)", "mixes the items"),
+        ("query", "a = ReduceMean(k, middle) q = Add(x, a)", "reads a cache"),
+        ("query", "a = ReduceMax(x) q = Div(x, a)", "mixes the items"),
+        ("query", "c = Greater(before, three) e = Neg(x) q = Where(c, x, e)", "past of 3 entries"),
+        ("mask", stored_mask(np.tri(12) * np.arange(12)), "how many tokens"),
+        ("mask", "sink = Less(key, two) mask = And(seen, sink)", "how many tokens"),
+        ("mask", "a = Div(key, two) c = Div(query, two) mask = Equal(a, c)", "how many tokens"),
+        (
+            "mask",
+            "c = CumSum(m, three) d = Cast<to = 1>(c) mask = Mul(d, slope)",
+            "how many tokens",
+        ),
+    ],
+)
+def test_a_model_whose_results_could_change_is_refused(part, text, cause):
+    with pytest.raises(npurt.Error, match=f"cannot run in slots.*{cause}"):
+        run_in_slots_and_alone(**{part: text})
+
+
+def test_a_cache_that_is_not_read_by_attention_is_refused():
     session = loaded(CACHE, state="rows=joined").session()
     session.set_slots(1, 8)
-    with pytest.raises(npurt.Error, match=r"cannot run in slots.*padding"):
+    with pytest.raises(npurt.Error, match="reads a cache"):
         session.run(np.ones((1, 1, 2), np.float32))

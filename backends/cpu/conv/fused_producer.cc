@@ -11,6 +11,7 @@ namespace npurt::cpu {
 
 namespace {
 
+// A result up to this size stays in the cache anyway, and measured no faster in pieces.
 constexpr int64_t kCachedResultBytes = int64_t{4} << 20;
 
 }  // namespace
