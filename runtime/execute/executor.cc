@@ -86,13 +86,24 @@ void Executor::run_from(int position, OutputStore* outputs) {
   }
 }
 
+Instance::PortMemory Executor::input_memory(int variable, const BufferLifetimes::PortPlace& place) {
+  const FrameValue& value = frame_[variable];
+  const int64_t bytes = std::ssize(value.tensor.bytes());
+  // What a Loop captures is the same in each iteration, so a device reads it where it is, and is still
+  // replayed.
+  const bool stays =
+      linear_.variables[variable].last_use == Variable::kForEver && place.has_block[1] && !place.has_block[0];
+  if (stays) frame_.move_to(variable, context_.space(true));
+  return {value.location(), bytes, stays && static_cast<bool>(value.block)};
+}
+
 void Executor::run_segment(int position, Instance& instance, OutputStore* outputs) {
   const Variant& variant = instance.variant();
   const SegmentPorts& ports = variant.ports;
   if (ports.end < linear_.end() || outputs == nullptr) frame_.grow();
   inputs_.clear();
-  for (const int variable : ports.inputs)
-    inputs_.push_back({frame_[variable].location(), std::ssize(frame_[variable].tensor.bytes())});
+  for (size_t index = 0; index < ports.inputs.size(); ++index)
+    inputs_.push_back(input_memory(ports.inputs[index], variant.lifetimes.inputs[index]));
 
   outputs_.clear();
   for (size_t index = 0; index < ports.outputs.size(); ++index) {

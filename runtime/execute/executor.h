@@ -34,6 +34,7 @@ class Executor {
   void take(std::span<const Tensor> inputs, bool has_elements);
   bool suits(const Variant& variant);
   Instance* bind(int position);
+  Instance::PortMemory input_memory(int variable, const BufferLifetimes::PortPlace& place);
   void run_segment(int position, Instance& instance, OutputStore* outputs);
   BlockPool::Hold lengthened(const Variant& variant, size_t output, int64_t bytes);
   void run_loop(int position);

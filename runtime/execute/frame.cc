@@ -30,16 +30,20 @@ void Frame::release_all() {
   for (FrameValue& value : values_) value.block = {};
 }
 
-bool Frame::fetch(int variable) {
+void Frame::move_to(int variable, const Device* device) {
   FrameValue& value = values_[variable];
-  if (!has_elements || value.device == nullptr) return has_elements;
+  if (value.device == device) return;
   const int64_t bytes = std::ssize(value.tensor.bytes());
-  const BlockPool::Hold copy = context_.blocks.take(bytes, nullptr);
+  const BlockPool::Hold copy = context_.blocks.take(bytes, device);
   context_.copy_now(copy.buffer().start(), value.location(), bytes);
   value.block = copy;
-  value.device = nullptr;
+  value.device = device;
   value.tensor.data = copy.buffer().start().address();
-  return true;
+}
+
+bool Frame::fetch(int variable) {
+  if (has_elements) move_to(variable, nullptr);
+  return has_elements;
 }
 
 }  // namespace npurt

@@ -33,6 +33,9 @@ class Frame final : public PlanInputs {
   // Makes room for all variables; until then it has only the inputs.
   void grow() { values_.resize(linear_.variables.size()); }
 
+  // Moves a value to another memory space, if it is not there.
+  void move_to(int variable, const Device* device);
+
   // Lets go of the values that no instruction from `position` on reads.
   void release_before(int position);
   void release_all();

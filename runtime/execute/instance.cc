@@ -99,11 +99,13 @@ void Instance::run(std::span<const PortMemory> inputs, std::span<const PortMemor
 
 void Instance::take_inputs(std::span<const PortMemory> inputs) {
   for (size_t index = 0; index < inputs.size(); ++index) {
-    const auto& [location, bytes] = inputs[index];
+    const auto& [location, bytes, is_read_in_place] = inputs[index];
     const ValueId buffer = variant_->plan.graph.inputs[index].value;
     for (const bool on_device : {false, true}) {
       if (!on_device && !location.on_device()) {
         buffers_.host[buffer] = address_or_nowhere(location.address());
+      } else if (on_device && is_read_in_place) {
+        buffers_.set(buffer, location);
       } else if (variant_->lifetimes.inputs[index].has_block[on_device]) {
         context_.link->copy(buffers_.at(on_device, buffer), location, bytes);
       }

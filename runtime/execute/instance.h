@@ -17,6 +17,7 @@ class Instance {
   struct PortMemory {
     Location location;
     int64_t bytes = 0;
+    bool is_read_in_place = false;  // An aligned input on the device, which is then not copied to its block.
   };
 
   Instance(std::shared_ptr<const Variant> variant, ExecutionContext& context)

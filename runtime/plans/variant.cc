@@ -46,7 +46,7 @@ int64_t Variant::constant_bytes() const {
   return total;
 }
 
-// The factors are fitted to malloc's counts, for chains of small ops and for transformers.
+// The factors are rough. For a chain of small ops, malloc counts about 85% of this.
 int64_t Variant::bytes() const {
   int64_t total = 3000 + 400 * std::ssize(plan.graph.values) + 500 * std::ssize(plan.graph.nodes) +
                   3000 * std::ssize(plan.steps);
