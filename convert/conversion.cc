@@ -64,10 +64,18 @@ ModelFile open_for_conversion(const ConversionRequest& request) {
   return std::move(opened.file);
 }
 
-// Gives the first few samples.
-ReadSamples calibrate(Graph& graph, const States& states, const ConversionRequest& request,
-                      ConversionReport& report) {
+// For the trials and the report.
+ReadSamples first_samples(const SampleSource& source, const std::vector<Port>& ports) {
   constexpr size_t kSamplesCompared = 8;
+  const std::vector<std::string> names = source.list(ports);
+  ReadSamples first;
+  while (first.size() < std::min(names.size(), kSamplesCompared))
+    first.push_back(source.read(names[first.size()], ports));
+  return first;
+}
+
+void calibrate(Graph& graph, const States& states, const ConversionRequest& request,
+               ConversionReport& report) {
   const std::vector<Port> ports = graph.inputs;
   const std::vector<std::string> names = request.calibration->list(ports);
   int pass = 0;
@@ -77,18 +85,19 @@ ReadSamples calibrate(Graph& graph, const States& states, const ConversionReques
     return request.calibration->read(names[index], ports);
   };
   report.layers = calibrate_convolutions(graph, {names, read}, states, request.weights.full_range);
-  ReadSamples first;
-  while (first.size() < std::min(names.size(), kSamplesCompared))
-    first.push_back(request.calibration->read(names[first.size()], ports));
-  return first;
 }
 
 void quantize(Graph& graph, const std::vector<Tie>& ties, const ConversionRequest& request,
               ConversionReport& report) {
   const Graph original = graph;
-  const States states{.ties = ties, .may_have_more = request.ties.empty() || !ties.empty()};
   const ReadSamples compared =
-      request.calibration ? calibrate(graph, states, request, report) : ReadSamples();
+      request.calibration ? first_samples(*request.calibration, graph.inputs) : ReadSamples();
+  States states{.ties = ties};
+  if (const bool has_no_state = !request.ties.empty() && ties.empty(); !has_no_state) {
+    request.on_stage("looking for states");
+    states.guessed_ties = guess_ties(graph, ties, compared, request.calibration.has_value());
+  }
+  if (request.calibration) calibrate(graph, states, request, report);
   request.on_stage("surveying the weights");
   WeightOptions options = request.weights;
   options.on_trial = [&](size_t done, size_t layers) {

@@ -1,7 +1,11 @@
 #include "convert/feedback_cycles.h"
 
 #include <algorithm>
+#include <optional>
+#include <set>
 
+#include "convert/error_growth.h"
+#include "convert/varying_values.h"
 #include "convert/weighted_nodes.h"
 #include "graph/infer.h"
 #include "graph/op_def.h"
@@ -16,8 +20,10 @@ using Vertices = std::vector<int>;
 struct Vertex {
   Vertices sources;                             // All are earlier ones.
   std::shared_ptr<const StoredTensor> weights;  // Of the layer that gives it.
+  bool has_obstacle = false;                    // To narrow weights.
+  bool is_convolution = false;
   bool is_attention = false;
-  bool is_lookup = false;  // In an embedding table.
+  bool is_new_data = false;  // Floats made of integers: a token's embedding, or converted samples.
 };
 
 struct BackEdge {
@@ -48,6 +54,9 @@ class DataFlow {
     ShapeEnv env(ShapeEnv::Mode::kProve);
     infer_graph(graph, env);
     const Uses uses(graph);
+    std::vector<bool> integer_inputs;
+    for (const Port& input : graph.inputs) integer_inputs.push_back(!is_float(input.dtype));
+    const std::vector<bool> is_from_integers = find_varying_values(graph, integer_inputs);
     Vertices vertex_of(graph.values.size(), add({}));
     for (size_t i = 0; i < graph.inputs.size(); ++i) vertex_of[graph.inputs[i].value] = arguments[i];
     for (const Node& node : graph.nodes) {
@@ -55,13 +64,11 @@ class DataFlow {
       for (const ValueId input : node.inputs) {
         if (input != kNoValue) operands.push_back(vertex_of[input]);
       }
-      const Vertices results =
-          node.op->is_control() ? add_control(node, operands) : add_node(graph, uses, node, operands);
+      const Vertices results = node.op->is_control()
+                                   ? add_control(node, operands)
+                                   : add_node(graph, uses, node, operands, is_from_integers);
       for (size_t i = 0; i < results.size(); ++i) {
-        // A size, a token or a decision carries no rounding error on.
-        const DType dtype = graph.dtype(node.outputs[i]);
-        if (dtype != DType::kI64 && dtype != DType::kI32 && dtype != DType::kBool)
-          vertex_of[node.outputs[i]] = results[i];
+        if (!is_discrete(graph.dtype(node.outputs[i]))) vertex_of[node.outputs[i]] = results[i];
       }
     }
     Vertices results;
@@ -69,14 +76,21 @@ class DataFlow {
     return results;
   }
 
-  Vertices add_node(const Graph& graph, const Uses& uses, const Node& node, Vertices operands) {
+  Vertices add_node(const Graph& graph, const Uses& uses, const Node& node, Vertices operands,
+                    const std::vector<bool>& is_from_integers) {
     if (node.op->kind == OpKind::kAttention) operands.resize(1);  // The queries.
     const std::optional<WeightedNode> layer = weights_of(graph, uses, node);
-    const int vertex =
-        add({.sources = std::move(operands),
-             .weights = layer ? layer->matrix.stored : nullptr,
-             .is_attention = is_attention(graph, uses, node),
-             .is_lookup = layer && layer->is_table && layer->matrix.stored->desc.base_sizes.size() == 2});
+    const bool looks_up = layer && layer->is_table && layer->matrix.stored->desc.base_sizes.size() == 2;
+    const ValueId first = node.input(0);
+    const bool converts = first != kNoValue && is_from_integers[first] && !is_float(graph.dtype(first)) &&
+                          is_float(graph.dtype(node.outputs[0])) &&
+                          (is_cast(node) || graph.dtype(first) != DType::kBool);
+    const int vertex = add({.sources = std::move(operands),
+                            .weights = layer ? layer->matrix.stored : nullptr,
+                            .has_obstacle = layer && !layer->obstacle.empty(),
+                            .is_convolution = node.op->kind == OpKind::kConv,
+                            .is_attention = is_attention(graph, uses, node),
+                            .is_new_data = looks_up || converts});
     return Vertices(node.outputs.size(), vertex);
   }
 
@@ -112,24 +126,25 @@ std::vector<bool> reachable(const std::vector<Vertices>& neighbours, int start) 
   return found;
 }
 
-std::vector<std::shared_ptr<const StoredTensor>> weights_on_cycles(const DataFlow& flow) {
+std::set<const Vertex*> layers_on_cycles(const DataFlow& flow, std::span<const Tie> ties) {
+  std::vector<BackEdge> back_edges = flow.back_edges;
+  for (const Tie& tie : ties) back_edges.push_back({flow.outputs[tie.output], flow.inputs[tie.input]});
   std::vector<Vertices> sources;
   for (const Vertex& vertex : flow.vertices) sources.push_back(vertex.sources);
-  for (const BackEdge& edge : flow.back_edges) sources[edge.to].push_back(edge.from);
+  for (const BackEdge& edge : back_edges) sources[edge.to].push_back(edge.from);
   std::vector<Vertices> readers(sources.size());
   for (int vertex = 0; vertex < std::ssize(sources); ++vertex) {
     for (const int source : sources[vertex]) readers[source].push_back(vertex);
   }
-  std::vector<std::shared_ptr<const StoredTensor>> weights;
-  for (const BackEdge& edge : flow.back_edges) {
+  std::set<const Vertex*> layers;
+  for (const BackEdge& edge : back_edges) {
     const std::vector<bool> is_after = reachable(readers, edge.to);
     const std::vector<bool> is_before = reachable(sources, edge.from);
     for (size_t i = 0; i < sources.size(); ++i) {
-      if (is_after[i] && is_before[i] && flow.vertices[i].weights)
-        weights.push_back(flow.vertices[i].weights);
+      if (is_after[i] && is_before[i] && flow.vertices[i].weights) layers.insert(&flow.vertices[i]);
     }
   }
-  return weights;
+  return layers;
 }
 
 // `graph` is inferred. Sizes that are open on either side may be equal.
@@ -159,58 +174,113 @@ std::vector<int> layers_from(const DataFlow& flow, int start) {
   return layers;
 }
 
-// For each vertex, whether it takes in another float input than `state`, or a token's embedding.
-std::vector<bool> takes_new_data(const Graph& graph, const DataFlow& flow, size_t state) {
-  std::vector<bool> takes(flow.vertices.size());
-  for (size_t i = 0; i < graph.inputs.size(); ++i)
-    takes[flow.inputs[i]] = i != state && is_float(graph.inputs[i].dtype);
-  for (size_t i = 0; i < takes.size(); ++i) {
+// For each output, how many float inputs it takes in, and one more for any integers.
+std::vector<int> count_data_sources(const Graph& graph, const DataFlow& flow) {
+  std::vector<bool> takes_integers(flow.vertices.size());
+  for (size_t i = 0; i < takes_integers.size(); ++i) {
     const Vertex& vertex = flow.vertices[i];
-    if (vertex.is_lookup || std::ranges::any_of(vertex.sources, [&](int source) { return takes[source]; }))
-      takes[i] = true;
+    takes_integers[i] = vertex.is_new_data || std::ranges::any_of(vertex.sources, [&](int source) {
+                          return takes_integers[source];
+                        });
   }
-  return takes;
+  std::vector<int> counts;
+  for (const int output : flow.outputs) counts.push_back(takes_integers[output] ? 1 : 0);
+  for (size_t input = 0; input < graph.inputs.size(); ++input) {
+    if (!is_float(graph.inputs[input].dtype)) continue;
+    const std::vector<int> layers = layers_from(flow, flow.inputs[input]);
+    for (size_t i = 0; i < counts.size(); ++i) counts[i] += layers[flow.outputs[i]] >= 0 ? 1 : 0;
+  }
+  return counts;
 }
 
-// An input's next value is the nearest output of its shape: later layers' states have that shape too. A model
-// that takes in no other data is taken for a plain function of the input, and so is a path through attention.
+// The outputs that could be an input's next value, the nearest first. A model that takes in no other data is
+// taken for a plain function of the input, and so is a path through attention.
 std::vector<Tie> likely_ties(Graph graph, const DataFlow& flow, std::span<const Tie> given) {
-  std::vector<Tie> ties;
   ShapeEnv env(ShapeEnv::Mode::kProve);
   infer_graph(graph, env);
+  const std::vector<int> sources = count_data_sources(graph, flow);
+  std::multimap<int, Tie> candidates;
   for (size_t input = 0; input < graph.inputs.size(); ++input) {
     if (std::ranges::count(given, input, &Tie::input) != 0) continue;
-    const std::vector<bool> is_mixed = takes_new_data(graph, flow, input);
-    if (std::ranges::none_of(flow.outputs, [&](int output) { return is_mixed[output]; })) continue;
     const std::vector<int> layers = layers_from(flow, flow.inputs[input]);
-    std::multimap<int, size_t> candidates;
-    for (size_t output = 0; output < graph.outputs.size(); ++output) {
+    bool has_other_data = false;
+    for (size_t i = 0; i < sources.size(); ++i)
+      has_other_data |= sources[i] > (layers[flow.outputs[i]] >= 0 ? 1 : 0);
+    for (size_t output = 0; has_other_data && output < graph.outputs.size(); ++output) {
       const int distance = layers[flow.outputs[output]];
       if (distance >= 0 && distance < kFar && std::ranges::count(given, output, &Tie::output) == 0 &&
           could_replace(graph, graph.outputs[output], graph.inputs[input]))
-        candidates.emplace(distance, output);
+        candidates.emplace(distance, Tie{input, output});
     }
-    for (const auto& [distance, output] : candidates) {
-      if (distance == candidates.begin()->first) ties.push_back({input, output});
-    }
+  }
+  std::vector<Tie> ties;
+  std::map<size_t, int> nearest_output;
+  std::map<size_t, int> nearest_input;
+  for (const auto& [distance, tie] : candidates) {
+    const bool is_nearest = nearest_output.emplace(tie.input, distance).first->second == distance;
+    // Later layers' states have this shape too, and their own inputs are nearer to them. But of an output's
+    // only two sources, the nearer may be the data.
+    const bool is_claimed =
+        nearest_input.emplace(tie.output, distance).first->second < distance && sources[tie.output] > 2;
+    if (is_nearest || !is_claimed) ties.push_back(tie);
   }
   return ties;
 }
 
+// False, and without effect, if one of `ties` has either port.
+bool add_if_free(std::vector<Tie>& ties, Tie tie) {
+  if (std::ranges::count(ties, tie.input, &Tie::input) + std::ranges::count(ties, tie.output, &Tie::output) !=
+      0)
+    return false;
+  ties.push_back(tie);
+  return true;
+}
+
 }  // namespace
+
+std::vector<Tie> guess_ties(const Graph& graph, std::span<const Tie> given, SampleInputs samples,
+                            bool counts_convolutions) {
+  const DataFlow flow(graph);
+  const std::vector<Tie> likely = likely_ties(graph, flow, given);
+  std::set<const Vertex*> spared = layers_on_cycles(flow, given);
+  std::optional<Baseline> baseline;
+  std::vector<Tie> guessed;
+  for (std::vector<Tie> untried = likely; !untried.empty();) {
+    // A cycle may pass through several states, so as many as can hold at once are tried together.
+    std::vector<Tie> ties(given.begin(), given.end());
+    std::vector<Tie> later;
+    for (const Tie& tie : untried) {
+      if (!add_if_free(ties, tie)) later.push_back(tie);
+    }
+    untried = std::move(later);
+    for (const Tie& tie : likely) add_if_free(ties, tie);
+
+    std::set<const Vertex*> layers = layers_on_cycles(flow, ties);
+    WeightSet weights;
+    for (const Vertex* layer : layers) {
+      if (!spared.contains(layer) && (layer->is_convolution ? counts_convolutions : !layer->has_obstacle))
+        weights.insert(layer->weights.get());
+    }
+    if (weights.empty()) continue;
+    if (!baseline) baseline.emplace(graph, samples.first(samples.empty() ? 0 : 1), kTuningSeed);
+    if (!error_may_build_up(graph, *baseline, ties, weights)) continue;
+    guessed.insert(guessed.end(), ties.begin() + std::ssize(given), ties.end());
+    spared.merge(layers);
+  }
+  return guessed;
+}
 
 std::map<std::shared_ptr<const StoredTensor>, std::string> find_fed_back_weights(const Graph& graph,
                                                                                  const States& states) {
-  DataFlow flow(graph);
+  const DataFlow flow(graph);
   std::map<std::shared_ptr<const StoredTensor>, std::string> found;
-  const auto close_cycles = [&](std::span<const Tie> ties, const char* reason) {
-    for (const Tie& tie : ties) flow.back_edges.push_back({flow.outputs[tie.output], flow.inputs[tie.input]});
-    for (const auto& weights : weights_on_cycles(flow)) found.emplace(weights, reason);
-  };
-  close_cycles(states.ties, "its result is fed back to it, so its error would build up");
-  if (states.may_have_more) {
-    close_cycles(
-        likely_ties(graph, flow, states.ties),
+  std::vector<Tie> ties = states.ties;
+  for (const Vertex* layer : layers_on_cycles(flow, ties))
+    found.emplace(layer->weights, "its result is fed back to it, so its error would build up");
+  ties.insert(ties.end(), states.guessed_ties.begin(), states.guessed_ties.end());
+  for (const Vertex* layer : layers_on_cycles(flow, ties)) {
+    found.emplace(
+        layer->weights,
         "its error would build up if an output is an input's next value; --state none says that none is");
   }
   return found;

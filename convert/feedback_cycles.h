@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "convert/probe_inputs.h"
 #include "graph/graph.h"
 #include "runtime/state/ties.h"
 
@@ -14,10 +15,14 @@ namespace npurt {
 
 struct States {
   std::vector<Tie> ties;
-  // Ties may also be given at load, or the caller may feed an output back. So an output that looks like an
-  // input's next value counts as tied to it.
-  bool may_have_more = true;
+  std::vector<Tie> guessed_ties;
 };
+
+// Ties may also be given at load, or the caller may feed an output back. These are the outputs that look like
+// an input's next value, but for those whose error does not build up when they are fed back. Without
+// `counts_convolutions`, only the error of products counts.
+std::vector<Tie> guess_ties(const Graph& graph, std::span<const Tie> given, SampleInputs samples,
+                            bool counts_convolutions);
 
 // The weights of the products and convolutions on such a cycle, each with the reason for a report. A KV cache
 // makes none, as no layer reads its own earlier results but through attention's mean of them.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "convert/varying_values.h"
 #include "graph/builder.h"
 #include "graph/infer.h"
 #include "graph/op_def.h"
@@ -10,20 +11,31 @@
 namespace npurt {
 namespace {
 
-bool reads_marked(const Node& node, const std::vector<bool>& marks) {
-  return std::ranges::any_of(node.inputs, [&](ValueId input) { return input != kNoValue && marks[input]; });
-}
-
-// Not the inputs themselves, since a model may replace its NaNs before a convolution sees them.
+// The values to check. Not the inputs themselves, since a model may replace its NaNs before a convolution
+// sees them.
 std::set<ValueId> first_images(const Graph& graph) {
   std::vector<bool> is_raw(graph.values.size());
+  std::vector<bool> is_convolved(graph.values.size());
   for (const Port& input : graph.inputs) is_raw[input.value] = is_float(input.dtype);
+  std::vector<bool> is_unchecked = is_raw;
   std::set<ValueId> images;
+  const auto check = [&](ValueId image) {
+    images.insert(image);
+    is_unchecked[image] = false;
+  };
   for (const Node& node : graph.nodes) {
-    if (node.op->kind == OpKind::kConv && is_raw[node.inputs[0]]) {
-      images.insert(node.inputs[0]);
-    } else if (reads_marked(node, is_raw)) {
-      for (const ValueId output : node.outputs) is_raw[output] = is_float(graph.dtype(output));
+    const bool is_conv = node.op->kind == OpKind::kConv;
+    if (is_conv && is_raw[node.inputs[0]]) check(node.inputs[0]);
+    const bool is_late = is_conv || reads_marked(node, is_convolved);
+    for (const ValueId output : node.outputs) {
+      is_convolved[output] = is_late;
+      // A skip connection from a value that is checked needs no check of its own.
+      is_unchecked[output] = is_raw[output] =
+          !is_conv && is_float(graph.dtype(output)) && reads_marked(node, is_late ? is_unchecked : is_raw);
+      // Where each block's convolution reads an activation of the trunk, one check of the trunk serves them
+      // all.
+      if (is_late && is_raw[output] && (node.op->kind == OpKind::kConcat || node.op->name == "Add"))
+        check(output);
     }
   }
   return images;
@@ -35,7 +47,7 @@ std::vector<bool> behind_bytes(const Graph& graph, ValueId image, const std::set
   std::vector<bool> is_behind(graph.values.size());
   is_reached[image] = true;
   for (const Node& node : graph.nodes) {
-    if (node.op->role(0) == InputRole::kSizes || !reads_marked(node, is_reached)) continue;
+    if (!reads_marked(node, is_reached)) continue;
     for (const ValueId output : node.outputs) {
       is_reached[output] = true;
       is_behind[output] = in_bytes.contains(output) || reads_marked(node, is_behind);

@@ -1,6 +1,7 @@
 // Measures how far quantization moves a model's outputs.
 #pragma once
 
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,36 +19,45 @@ struct OutputError {
   double largest = 0;   // Of the differences.
 };
 
+using WeightSet = std::set<const StoredTensor*>;
+
 // A model's outputs on each of its routes (see routes.h), to compare its quantized forms with.
 class Baseline {
  public:
-  // Runs the samples, or without any the inputs that run_on_probe() finds with that seed.
-  Baseline(const Graph& original, SampleInputs samples, unsigned seed);
-
-  // Of the outputs that are floats, keep their shapes and are not all zeros, each on its worst route.
-  std::vector<OutputError> errors_of(const Graph& quantized) const;
-
-  // How many times errors_of() runs a model. If never, problem() says why.
-  size_t runs() const;
-  const std::string& problem() const { return problem_; }
-  const std::vector<int>& failed_routes() const { return failed_routes_; }
-  bool is_on_tokens() const { return !cases_.empty() && holds_only_tokens(cases_[0].runs[0].inputs); }
-
- private:
   struct Run {
     std::vector<Tensor> inputs;
-    std::vector<Tensor> outputs;
+    std::vector<Tensor> outputs;  // The model's, and then those of expose_decision_inputs().
   };
   // Its runs' errors are pooled.
   struct Case {
     int route;
     std::vector<Run> runs;
+    WeightSet weights;  // The constants on its route.
+
+    bool holds_any(const WeightSet& others) const;
   };
 
+  // Runs the samples, or without any the inputs that run_on_probe() finds with that seed.
+  Baseline(const Graph& original, SampleInputs samples, unsigned seed);
+
+  // Of the outputs that are floats, keep their shapes and are not all zeros, each on its worst route. The
+  // floats that a decision reads stand for its result: see decisions.h.
+  std::vector<OutputError> errors_of(const Graph& quantized) const;
+  // For each case, the worst of those relative errors, where only the `changed` weights are quantized.
+  std::vector<double> case_errors(const Graph& quantized, const WeightSet& changed) const;
+
+  // If there are none, problem() says why.
+  const std::vector<Case>& cases() const { return cases_; }
+  const std::string& problem() const { return problem_; }
+  // Whether a forced route ran this subgraph of the original.
+  bool has_forced(const Graph& subgraph) const { return forced_.contains(&subgraph); }
+  bool is_on_tokens() const { return !cases_.empty() && holds_only_tokens(cases_[0].runs[0].inputs); }
+
+ private:
   void add_route(const Graph& original, int route, SampleInputs samples, unsigned seed);
 
   std::vector<Case> cases_;
-  std::vector<int> failed_routes_;
+  std::set<const Graph*> forced_;
   std::string problem_;
 };
 

@@ -11,7 +11,6 @@
 #include "convert/narrow_nodes.h"
 #include "convert/outlier_channels.h"
 #include "convert/raw_readers.h"
-#include "convert/routes.h"
 #include "convert/sensitive_layers.h"
 #include "convert/weighted_nodes.h"
 #include "formats/group_sizes.h"
@@ -124,17 +123,20 @@ class WeightNarrower {
     if (chooses_forms && !is_decoder_) treat_sensitive_layers(graph);
   }
 
-  // With `only`, it is a trial of those products alone, and is not reported.
-  void narrow(Graph& graph, std::optional<std::span<const WeightMatrix>> only = {}) {
+  // With `only`, it is a trial of those products alone, and is not reported. With `within`, it leaves the
+  // nodes outside that subgraph.
+  void narrow(Graph& graph, std::optional<std::span<const WeightMatrix>> only = {},
+              const Graph* within = nullptr) {
     const Uses uses(graph);
     std::vector<Node> nodes;
     for (Node node : graph.nodes) {
       for (const auto& [name, subgraph] : subgraphs_of(node)) {
         auto copy = std::make_shared<Graph>(*subgraph);
-        narrow(*copy, only);
+        narrow(*copy, only, subgraph.get() == within ? nullptr : within);
         node.attributes.set(name, std::shared_ptr<const Graph>(std::move(copy)));
       }
-      const std::optional<WeightedNode> weighted = weights_of(graph, uses, node);
+      const std::optional<WeightedNode> weighted =
+          within == nullptr ? weights_of(graph, uses, node) : std::nullopt;
       const Encoded* encoded = nullptr;
       if (weighted && !only) encoded = encode_and_report(node, *weighted);
       if (weighted && only && std::ranges::count(*only, weighted->matrix) != 0 && weighted->obstacle.empty())
@@ -218,39 +220,49 @@ class WeightNarrower {
     int64_t most_rows = 1;
     for (const auto& [matrix, input] : inputs_) most_rows = std::max(most_rows, input.rows);
     std::vector<WeightMatrix> matrices;
-    std::vector<double> work;
+    std::vector<TriedLayer> tried_layers;
     for (const WeightMatrix& matrix : products_) {
       if (is_gathered(matrix) || std::ranges::count(matrices, matrix) != 0) continue;
       matrices.push_back(matrix);
       // A layer with few rows counts as much as any of its size, since its weights take as much memory.
-      work.push_back(weight_count(matrix) * static_cast<double>(most_rows));
+      tried_layers.push_back({matrix.stored.get(), weight_count(matrix) * static_cast<double>(most_rows)});
     }
     if (matrices.empty()) return;
     const Baseline baseline(graph, samples_, kTuningSeed);
     size_t tried = 0;  // A second trial of a layer does not set the progress back.
     const std::vector<Remedy> remedies =
-        choose_remedies(baseline, work, [&](size_t first, size_t end, Remedy remedy) {
+        choose_remedies(baseline, tried_layers, [&](size_t first, size_t end, Remedy remedy) {
           tried = std::max(tried, first);
           if (options_.on_trial) options_.on_trial(tried, matrices.size());
           const std::span chosen = std::span(matrices).subspan(first, end - first);
           for (const WeightMatrix& matrix : chosen) set_remedy(matrix, remedy);
-          Graph trial = graph;
-          narrow(trial, chosen);
-          pack_weights(trial, &pool_);
-          return trial;
+          return trial_errors(graph, baseline, chosen);
         });
     for (size_t i = 0; i < matrices.size(); ++i) set_remedy(matrices[i], remedies[i]);
-    for (const int route : baseline.failed_routes()) {
-      if (route >= 0) distrust_subgraphs(on_route(graph, route));
-    }
+    if (!baseline.cases().empty()) distrust_unrun_subgraphs(graph, graph, baseline);
   }
 
-  // Another route may have tried the same weights, but not in these nodes.
-  void distrust_subgraphs(const Graph& graph) {
+  std::vector<double> trial_errors(Graph model, const Baseline& baseline, std::span<const WeightMatrix> tried,
+                                   const Graph* within = nullptr) {
+    narrow(model, tried, within);
+    pack_weights(model, &pool_);
+    WeightSet changed;
+    for (const WeightMatrix& matrix : tried) changed.insert(matrix.stored.get());
+    return baseline.case_errors(model, changed);
+  }
+
+  // A trial may have shown the same weights, or others of their group, but not these nodes. Where no route
+  // could force a subgraph, the inputs may still run it by themselves.
+  void distrust_unrun_subgraphs(const Graph& model, const Graph& graph, const Baseline& baseline) {
     for (const Node& node : graph.nodes) {
       for (const auto& [name, subgraph] : subgraphs_of(node)) {
-        for (const auto& [matrix, input] : main_products(*subgraph)) set_remedy(matrix, Remedy::kUntried);
-        distrust_subgraphs(*subgraph);
+        std::vector<WeightMatrix> matrices;
+        for (const auto& [matrix, input] : main_products(*subgraph)) matrices.push_back(matrix);
+        if (!matrices.empty() && !baseline.has_forced(*subgraph) &&
+            std::ranges::max(trial_errors(model, baseline, matrices, subgraph.get())) == 0) {
+          for (const WeightMatrix& matrix : matrices) set_remedy(matrix, Remedy::kUntried);
+        }
+        distrust_unrun_subgraphs(model, *subgraph, baseline);
       }
     }
   }

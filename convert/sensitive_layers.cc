@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 namespace npurt {
 namespace {
@@ -23,67 +22,95 @@ constexpr double kHelpfulShare = 0.8;
 struct Trial {
   size_t first;
   size_t end;
-  double error;
-  double harm;  // The error of a model whose every layer added as much for its work.
+  double work;
+  std::vector<double> errors;  // In each of the baseline's cases.
 };
+
+double work_of(std::span<const TriedLayer> layers) {
+  double work = 0;
+  for (const TriedLayer& layer : layers) work += layer.work;
+  return work;
+}
+
+size_t trial_count(const Baseline& baseline, std::span<const TriedLayer> layers) {
+  double work = 0;  // Of running every case.
+  for (const Baseline::Case& each : baseline.cases()) {
+    for (const TriedLayer& layer : layers)
+      work += each.weights.contains(layer.weights) ? layer.work * static_cast<double>(each.runs.size()) : 0;
+  }
+  return std::min(layers.size(),
+                  static_cast<size_t>(std::clamp(kTrialsWork / work, kFewestTrials, kMostTrials)));
+}
+
+struct Culprit {
+  Trial* trial = nullptr;
+  size_t case_index = 0;
+};
+
+// The trial that does the most harm in a case that needs a remedy, if any does. Harm is the error of a model
+// whose every layer added as much for its work.
+Culprit find_culprit(std::span<Trial> trials, std::span<const double> case_work, double most_harm) {
+  Culprit culprit;
+  double worst = 0;
+  for (size_t i = 0; i < case_work.size(); ++i) {
+    double squares = 0;  // The layers' errors are independent, so their squares add up.
+    for (const Trial& trial : trials) squares += trial.errors[i] * trial.errors[i];
+    for (Trial& trial : trials) {
+      const double harm = trial.errors[i] * std::sqrt(case_work[i] / trial.work);
+      if (harm > worst && (harm > most_harm || squares > kWantedError * kWantedError)) {
+        worst = harm;
+        culprit = {&trial, i};
+      }
+    }
+  }
+  return culprit;
+}
 
 }  // namespace
 
-std::vector<Remedy> choose_remedies(const Baseline& baseline, std::span<const double> work,
-                                    const PartlyQuantized& quantized) {
-  std::vector<Remedy> remedies(work.size(), baseline.runs() == 0 ? Remedy::kUntried : Remedy::kNone);
-  if (work.empty() || baseline.runs() == 0) return remedies;
-  const auto error_of = [&](size_t first, size_t end, Remedy remedy) {
-    double worst = 0;
-    for (const OutputError& error : baseline.errors_of(quantized(first, end, remedy)))
-      worst = std::max(worst, error.relative);
-    return worst;
+std::vector<Remedy> choose_remedies(const Baseline& baseline, std::span<const TriedLayer> layers,
+                                    const RunTrial& run_trial) {
+  std::vector<Remedy> remedies(layers.size(), baseline.cases().empty() ? Remedy::kUntried : Remedy::kNone);
+  if (layers.empty() || baseline.cases().empty()) return remedies;
+  const auto remedies_of = [&](const Trial& trial) {
+    return std::span(remedies).subspan(trial.first, trial.end - trial.first);
   };
-  const bool is_harmless = error_of(0, work.size(), Remedy::kNone) <= kHarmlessError;
+  double most_error = std::ranges::max(run_trial(0, layers.size(), Remedy::kNone));
 
-  const double total = std::accumulate(work.begin(), work.end(), 0.0);
-  const double affordable = kTrialsWork / total / static_cast<double>(baseline.runs());
-  const auto most = static_cast<size_t>(std::clamp(affordable, kFewestTrials, kMostTrials));
-  const size_t count = std::min(work.size(), most);
   std::vector<Trial> trials;
-  double squares = 0;  // The layers' errors are independent, so their squares add up.
-  for (size_t i = 0; i < count; ++i) {
-    const size_t first = work.size() * i / count;
-    const size_t end = work.size() * (i + 1) / count;
-    const std::span tried = work.subspan(first, end - first);
-    const double error = std::min(error_of(first, end, Remedy::kNone), 1.0);
+  std::vector<double> case_work(baseline.cases().size(), work_of(layers));
+  for (size_t i = 0, count = trial_count(baseline, layers); i < count; ++i) {
+    const size_t first = layers.size() * i / count;
+    const size_t end = layers.size() * (i + 1) / count;
+    Trial trial{first, end, work_of(layers.subspan(first, end - first)),
+                run_trial(first, end, Remedy::kNone)};
     // Rounding always shows, unless these inputs leave the layers out or mask their results.
-    if (error == 0) {
-      std::ranges::fill(std::span(remedies).subspan(first, end - first), Remedy::kUntried);
+    if (std::ranges::max(trial.errors) == 0) {
+      std::ranges::fill(remedies_of(trial), Remedy::kUntried);
       continue;
     }
-    trials.push_back(
-        {first, end, error, error / std::sqrt(std::accumulate(tried.begin(), tried.end(), 0.0) / total)});
-    squares += error * error;
+    for (size_t k = 0; k < case_work.size(); ++k) {
+      trial.errors[k] = std::min(trial.errors[k], 1.0);
+      // A layer after a decision shows only in a trial of its own.
+      most_error = std::max(most_error, trial.errors[k]);
+      if (trial.errors[k] == 0) case_work[k] -= trial.work;  // It is on another route.
+    }
+    trials.push_back(std::move(trial));
   }
-
-  if (is_harmless) return remedies;
+  if (most_error <= kHarmlessError) return remedies;
 
   const double most_harm = baseline.is_on_tokens() ? kMostHarmOnTokens : kInt8ErrorBound;
-  while (!trials.empty()) {
-    const auto worst = std::ranges::max_element(trials, {}, &Trial::harm);
-    if (worst->harm <= most_harm && squares <= kWantedError * kWantedError) break;
-    const std::span chosen = std::span(remedies).subspan(worst->first, worst->end - worst->first);
-    const double error = chosen[0] == Remedy::kNone
-                             ? error_of(worst->first, worst->end, Remedy::kFloatOutliers)
-                             : worst->error;
-    squares -= worst->error * worst->error;
-    if (error < kHelpfulShare * worst->error) {
-      std::ranges::fill(chosen, Remedy::kFloatOutliers);
-      worst->harm *= error / worst->error;
-      worst->error = error;
-      squares += error * error;
-    } else {
-      std::ranges::fill(chosen, Remedy::kFloat16);
-      trials.erase(worst);
-    }
+  while (true) {
+    const auto [trial, k] = find_culprit(trials, case_work, most_harm);
+    if (trial == nullptr) return remedies;
+    const std::span chosen = remedies_of(*trial);
+    const std::vector<double> errors = chosen[0] == Remedy::kNone
+                                           ? run_trial(trial->first, trial->end, Remedy::kFloatOutliers)
+                                           : trial->errors;
+    const bool helps = errors[k] < kHelpfulShare * trial->errors[k];
+    std::ranges::fill(chosen, helps ? Remedy::kFloatOutliers : Remedy::kFloat16);
+    trial->errors = helps ? errors : std::vector<double>(errors.size());
   }
-  return remedies;
 }
 
 }  // namespace npurt

@@ -17,13 +17,18 @@ enum class Remedy {
   kUntried,  // Float16 too, since no trial shows what it needs.
 };
 
-// The model with only the layers from `first` up to `end` quantized.
-using PartlyQuantized = std::function<Graph(size_t first, size_t end, Remedy remedy)>;
+struct TriedLayer {
+  const StoredTensor* weights;
+  double work;  // Its multiplications in one run.
+};
+
+// Baseline::case_errors() of the model with only the layers from `first` up to `end` quantized.
+using RunTrial = std::function<std::vector<double>(size_t first, size_t end, Remedy remedy)>;
 
 // Quantizes a layer at a time, or in a large model a few, and runs the result on the baseline's inputs. The
-// layer that adds the most error for its work gets the next remedy that helps, until the whole is within
-// kInt8ErrorBound and none stands out. `work` has each layer's multiplications in one run.
-std::vector<Remedy> choose_remedies(const Baseline& baseline, std::span<const double> work,
-                                    const PartlyQuantized& quantized);
+// layer that adds the most error for its work gets the next remedy that helps, until each of the baseline's
+// cases is within kInt8ErrorBound and no layer stands out.
+std::vector<Remedy> choose_remedies(const Baseline& baseline, std::span<const TriedLayer> layers,
+                                    const RunTrial& run_trial);
 
 }  // namespace npurt

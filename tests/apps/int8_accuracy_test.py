@@ -249,6 +249,142 @@ class Int8AccuracyTest(ConversionTest):
         report = self.convert(text, weights, "--weights", "int8", "--state", "none")
         self.assertIn("int8", self.layers(report)["back"])
 
+    def test_a_state_is_found_beside_a_readout_and_with_integer_samples(self):
+        weights = {"wx": normal(64, 64), "wh": ROTATION}
+        for ports, nodes in (
+            ("float[1, 64] x", "a = MatMul(x, wx) s = Identity(h)"),
+            ("float[1, 64] x", "a = Neg(x) s = Identity(h)"),
+            ("int16[1, 64] x", "a = Cast<to = 1>(x) s = Identity(h)"),
+            ("int32[64, 1] x", "t = Transpose(x) a = Cast<to = 1>(t) s = Identity(h)"),
+            # Generated inputs reset this state at every step.
+            (
+                "float[1, 64] x, int64 reset",
+                "a = Neg(x) r = Cast<to = 9>(reset) s = Where(r, x, h)",
+            ),
+        ):
+            with self.subTest(ports=ports, nodes=nodes):
+                text = f"""({ports}, float[1, 64] h) => (float[1, 64] y, float[1, 64] h2) {{
+                    y = Tanh(h) {nodes} [back] b = MatMul(s, wh) h2 = Add(a, b) }}"""
+                report = self.convert(text, weights, "--weights", "int8")
+                self.assertIn("build up", self.layers(report, "reason")["back"])
+
+    def test_a_cell_that_forgets_only_on_strong_inputs_stays_in_float(self):
+        text = """(float[n, 64] x, float[n, 64] h) => (float[n, 64] h2) {
+            [back] b = MatMul(h, wh) s = Sum(b, x, x) h2 = Tanh(s) }"""
+        report = self.convert(text, {"wh": ROTATION}, "--weights", "int8")
+        self.assertIn("build up", self.layers(report, "reason")["back"])
+
+    def test_a_guessed_state_spares_layers_only_where_their_error_builds_up(self):
+        product = """(float[n, 64] x, float[n, 1] t) => (float[n, 64] y) {
+            s = Add(x, t) [mix] y = MatMul(s, w) }"""
+        convolution = """(float[1, 64, 40] x, float[1, 1, 40] mask) => (float[1, 64, 40] y) {
+            s = Add(x, mask) [mix] y = Conv(s, w) }"""
+        (self.folder / "samples/0").mkdir(parents=True)
+        self.array("samples/0/x.npy", normal(1, 64, 40))
+        self.array("samples/0/mask.npy", normal(1, 1, 40))
+        for text, w, flags in (
+            (product, ROTATION, ["int8"]),
+            (product, ROTATION, ["f16"]),
+            (convolution, ROTATION[..., None], ["int8", "--calibrate", "samples"]),
+        ):
+            for gain, tie, stays in (
+                (0.5, [], False),
+                (1, [], True),
+                (0.5, ["--state", "x=y"], True),
+            ):
+                with self.subTest(flags=flags, gain=gain, tie=tie):
+                    report = self.convert(
+                        text, {"w": w * np.float32(gain)}, "--weights", *flags, *tie
+                    )
+                    self.assertEqual(self.layers(report)["mix"] is None, stays)
+
+    def test_a_decision_is_judged_by_the_floats_that_it_reads(self):
+        x, w, shared = normal(50, 64), normal(64, 64), normal(64, 32)
+        weights = {"w": w, "v": np.hstack([shared + normal(32, 64).T / 20, shared])}
+        weights |= {"zero": np.float32(0), "flat": np.array([-1])}
+        kept = "f = Reshape(z, flat) k = Greater(f, zero)"
+        for port, nodes in (
+            ("int64[50, 1]", "y = ArgMax<axis = 1>(z)"),
+            ("float[1600]", f"{kept} y = Cast<to = 1>(k)"),
+            ("float[m]", f"{kept} y = Compress(f, k)"),
+        ):
+            with self.subTest(nodes):
+                text = f"""(float[50, 64] x) => ({port} y) {{
+                    [sturdy] h = MatMul(x, w) [sensitive] g = MatMul(h, v)
+                    a, b = Split<axis = 1, num_outputs = 2>(g) z = Sub(a, b) {nodes} }}"""
+                report = self.convert(text, weights, "--weights", "int8")
+                self.assertIn("int8", self.layers(report)["sturdy"])
+                self.assertIn("too sensitive", self.layers(report, "reason")["sensitive"])
+                (error,) = report["output_error"]["outputs"]
+                self.assertEqual(error["name"], "y before its decision")
+                self.assertTrue(0.002 < error["relative"] < 0.04, error)
+        self.assertAlmostEqual(self.result(x).size / 800, 1, delta=0.2)
+
+    def test_a_loop_over_an_axis_makes_all_its_trips(self):
+        x, w = normal(40, 64), normal(64, 64)
+        weights = {
+            "w": w,
+            "v": w.T.copy(),
+            "n": np.int64(40),
+            "zero": np.int64(0),
+            "last": np.int64(39),
+        }
+        for trips, more, flags in (
+            ("n", "Identity(k)", []),
+            ("rows", "Identity(k)", []),
+            ('""', "Less(i, last)", []),
+            # Only the samples give this count, so no forced route runs.
+            ("counted", "Identity(k)", ["--calibrate", self.samples(x)]),
+        ):
+            with self.subTest(trips):
+                text = f"""(float[{"m" if trips == "rows" else 40}, 64] x) => (float[m, 64] y) {{
+                    t = Tanh(x) s = Shape(x) rows = Gather(s, zero)
+                    same = Equal(x, x) ones = Cast<to = 7>(same) all = ReduceSum<keepdims = 0>(ones)
+                    counted = Min(all, n) go = Equal(n, n)
+                    r = Loop({trips}, go) <body = c (int64 i, bool k) => (bool more, float[64] p) {{
+                        more = {more} row = Gather(t, i) [inner] p = MatMul(row, w) }}>
+                    [outer] o = MatMul(t, v) y = Add(r, o) }}"""
+                report = self.convert(text, weights, "--weights", "int8", *flags)
+                self.assertEqual(set(self.layers(report).values()), {"int8 per channel, rotated"})
+                self.assertIsNone(report["warning"])
+                self.assert_within(0.04, x, np.tanh(x) @ (w + w.T))
+
+    def test_branches_that_exclude_each_other_do_not_share_an_error_budget(self):
+        def layers(j):
+            return f"""a{j} = MatMul(t, w{j}) b{j} = Relu(a{j})
+                c{j} = MatMul(b{j}, v{j}) y{j} = Abs(c{j})"""
+
+        nodes = layers(0) + " z0 = Identity(y0)"
+        for j in range(1, 12):
+            nodes = f"""k{j} = Constant<value_int = {j}>() p{j} = Equal(n, k{j}) z{j} = If(p{j}) <
+                then_branch = g{j} () => (y{j}) {{ {layers(j)} }},
+                else_branch = e{j} () => (z{j - 1}) {{ {nodes} }}>"""
+        text = f"(float[50, 128] x, int64 n) => (float[50, 128] z11) {{ t = Tanh(x) {nodes} }}"
+        x, w = normal(50, 128), normal(12, 2, 128, 128)
+        weights = {f"{name}{j}": w[j, i] for j in range(12) for i, name in enumerate("wv")}
+        report = self.convert(text, weights, "--weights", "int8")
+        # Three that read the inputs stay in float.
+        stored = [x["stored"] for x in report["layers"] if x["stored"]]
+        self.assertEqual(stored, ["int8 per channel, rotated"] * 21)
+        for j in (0, 7):
+            got = self.result(x, "-i", self.array("n.npy", j, np.int64))
+            wanted = abs(np.maximum(np.tanh(x) @ w[j, 0], 0) @ w[j, 1])
+            self.assertLess(relative_error(got, wanted), 0.04)
+
+    def test_skip_connections_add_no_checks_for_nan(self):
+        x, w = normal(1, 32, 200), normal(32, 32, 1) / 8
+        for first, checks in (("Identity", 1), ("Relu", 2)):
+            blocks = " ".join(
+                f"a{i} = {first}(x{i}) c{i} = Conv(a{i}, w) x{i + 1} = Add(x{i}, c{i})"
+                for i in range(4)
+            )
+            text = f"(float[1, 32, 200] x0) => (float[1, 32, 200] y) {{ {blocks} y = Conv(x4, w) }}"
+            self.convert(text, {"w": w}, "--weights", "int8", "--calibrate", self.samples(x))
+            listing = self.call("npu-inspect", "m.fb", "--plan").stdout
+            self.assertEqual(listing.count("ReduceSum"), checks)
+            for number in (np.nan, -np.inf):
+                self.assertTrue(np.isnan(self.result(np.where(x == x.max(), number, x))).all())
+
     def test_error_does_not_build_up_in_a_loop(self):
         text = """(float[8, 64] x) => (float[8, 64] y) {
             y = Loop(trips, "", x) <body = c (int64 i, bool k, float[8, 64] s)
@@ -261,13 +397,13 @@ class Int8AccuracyTest(ConversionTest):
 
     def test_a_cycle_may_pass_through_two_states_or_a_convolution(self):
         text = """(float[1, 32, 32] x, float[1, 32, 32] g, float[1, 32, 32] h)
-            => (float[1, 32, 32] y, float[1, 32, 32] g2, float[1, 32, 32] h2) {
+            => (float[1, 16, 32] y, float[1, 32, 32] g2, float[1, 32, 32] h2) {
             [conv] c = Conv(h, k) g2 = Add(c, x) [product] h2 = MatMul(g, w) [out] y = Conv(h2, l)
         }"""
         for name in "xgh":
             (self.folder / "samples/0").mkdir(parents=True, exist_ok=True)
             self.array(f"samples/0/{name}.npy", normal(1, 32, 32))
-        weights = {"k": normal(32, 32, 1), "l": -normal(32, 32, 1), "w": normal(32, 32)}
+        weights = {"k": normal(32, 32, 1), "l": normal(16, 32, 1), "w": normal(32, 32)}
         for flags in (["--state", "g=g2,h=h2"], []):
             report = self.convert(
                 text, weights, "--weights", "int8", "--calibrate", "samples", *flags
