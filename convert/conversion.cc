@@ -92,11 +92,10 @@ void quantize(Graph& graph, const std::vector<Tie>& ties, const ConversionReques
   const Graph original = graph;
   const ReadSamples compared =
       request.calibration ? first_samples(*request.calibration, graph.inputs) : ReadSamples();
-  States states{.ties = ties};
-  if (const bool has_no_state = !request.ties.empty() && ties.empty(); !has_no_state) {
-    request.on_stage("looking for states");
-    states.guessed_ties = guess_ties(graph, ties, compared, request.calibration.has_value());
-  }
+  request.on_stage("looking for states");
+  const States states = find_states(graph, ties, compared,
+                                    {.guesses = request.ties.empty() || !ties.empty(),
+                                     .counts_convolutions = request.calibration.has_value()});
   if (request.calibration) calibrate(graph, states, request, report);
   request.on_stage("surveying the weights");
   WeightOptions options = request.weights;

@@ -14,6 +14,9 @@
 namespace npurt {
 namespace {
 
+constexpr auto kIfGuessHolds =
+    "its error would build up if an output is an input's next value; --state none says that none is";
+
 using Vertices = std::vector<int>;
 
 // A value of the graph or of a subgraph.
@@ -23,13 +26,19 @@ struct Vertex {
   bool has_obstacle = false;                    // To narrow weights.
   bool is_convolution = false;
   bool is_attention = false;
-  bool is_new_data = false;  // Floats made of integers: a token's embedding, or converted samples.
+  bool is_new_data = false;      // Floats made of integers: a token's embedding, or converted samples.
+  bool computes = false;         // It does more than move or convert its operands' elements.
+  bool follows_softmax = false;  // Or is one, as the attention op is.
 };
 
 struct BackEdge {
   int from;
   int to;
 };
+
+bool passes_elements_on(const Node& node) {
+  return moves_elements(node) || is_cast(node) || node.op->name == "Where";
+}
 
 // How the numbers flow through a model, across the borders of its subgraphs.
 class DataFlow {
@@ -46,6 +55,7 @@ class DataFlow {
 
  private:
   int add(Vertex vertex) {
+    for (const int source : vertex.sources) vertex.follows_softmax |= vertices[source].follows_softmax;
     vertices.push_back(std::move(vertex));
     return static_cast<int>(vertices.size()) - 1;
   }
@@ -85,12 +95,15 @@ class DataFlow {
     const bool converts = first != kNoValue && is_from_integers[first] && !is_float(graph.dtype(first)) &&
                           is_float(graph.dtype(node.outputs[0])) &&
                           (is_cast(node) || graph.dtype(first) != DType::kBool);
-    const int vertex = add({.sources = std::move(operands),
-                            .weights = layer ? layer->matrix.stored : nullptr,
-                            .has_obstacle = layer && !layer->obstacle.empty(),
-                            .is_convolution = node.op->kind == OpKind::kConv,
-                            .is_attention = is_attention(graph, uses, node),
-                            .is_new_data = looks_up || converts});
+    const int vertex =
+        add({.sources = std::move(operands),
+             .weights = layer ? layer->matrix.stored : nullptr,
+             .has_obstacle = layer && !layer->obstacle.empty(),
+             .is_convolution = node.op->kind == OpKind::kConv,
+             .is_attention = is_attention(graph, uses, node),
+             .is_new_data = looks_up || converts,
+             .computes = layer.has_value() || !passes_elements_on(node),
+             .follows_softmax = node.op->kind == OpKind::kSoftmax || node.op->kind == OpKind::kAttention});
     return Vertices(node.outputs.size(), vertex);
   }
 
@@ -126,7 +139,14 @@ std::vector<bool> reachable(const std::vector<Vertices>& neighbours, int start) 
   return found;
 }
 
-std::set<const Vertex*> layers_on_cycles(const DataFlow& flow, std::span<const Tie> ties) {
+struct CycleLayers {
+  std::set<const Vertex*> on;
+  // Those before a cycle that computes. One that only moves its elements, as a cache does, sums no errors.
+  std::set<const Vertex*> before_states;
+  std::set<const Vertex*> before_loops;
+};
+
+CycleLayers cycle_layers(const DataFlow& flow, std::span<const Tie> ties) {
   std::vector<BackEdge> back_edges = flow.back_edges;
   for (const Tie& tie : ties) back_edges.push_back({flow.outputs[tie.output], flow.inputs[tie.input]});
   std::vector<Vertices> sources;
@@ -136,15 +156,28 @@ std::set<const Vertex*> layers_on_cycles(const DataFlow& flow, std::span<const T
   for (int vertex = 0; vertex < std::ssize(sources); ++vertex) {
     for (const int source : sources[vertex]) readers[source].push_back(vertex);
   }
-  std::set<const Vertex*> layers;
-  for (const BackEdge& edge : back_edges) {
-    const std::vector<bool> is_after = reachable(readers, edge.to);
-    const std::vector<bool> is_before = reachable(sources, edge.from);
-    for (size_t i = 0; i < sources.size(); ++i) {
-      if (is_after[i] && is_before[i] && flow.vertices[i].weights) layers.insert(&flow.vertices[i]);
+  CycleLayers layers;
+  for (size_t edge = 0; edge < back_edges.size(); ++edge) {
+    const std::vector<bool> is_after = reachable(readers, back_edges[edge].to);
+    const std::vector<bool> is_before = reachable(sources, back_edges[edge].from);
+    bool computes = false;
+    for (size_t i = 0; i < sources.size(); ++i)
+      computes |= is_after[i] && is_before[i] && flow.vertices[i].computes;
+    std::set<const Vertex*>& before =
+        edge < flow.back_edges.size() ? layers.before_loops : layers.before_states;
+    for (size_t i = 0; computes && i < sources.size(); ++i) {
+      if (is_before[i] && flow.vertices[i].weights)
+        (is_after[i] ? layers.on : before).insert(&flow.vertices[i]);
     }
   }
   return layers;
+}
+
+// Its cache may be written by arithmetic, and one changed token changes all that follows.
+bool attends_to_tokens(const DataFlow& flow) {
+  return std::ranges::any_of(flow.vertices, [](const Vertex& v) { return v.is_new_data && v.weights; }) &&
+         std::ranges::any_of(flow.vertices,
+                             [](const Vertex& v) { return v.is_attention && v.follows_softmax; });
 }
 
 // `graph` is inferred. Sizes that are open on either side may be equal.
@@ -236,53 +269,107 @@ bool add_if_free(std::vector<Tie>& ties, Tie tie) {
   return true;
 }
 
-}  // namespace
+class StateFinder {
+ public:
+  StateFinder(const Graph& graph, std::span<const Tie> given, SampleInputs samples, StateSearch search)
+      : states{.ties = {given.begin(), given.end()}},
+        graph_(graph),
+        flow_(graph),
+        samples_(samples),
+        search_(search),
+        spared_(cycle_layers(flow_, given).on) {
+    const std::vector<std::vector<Tie>> possible =
+        search.guesses ? guess_ties() : std::vector<std::vector<Tie>>();
+    if (attends_to_tokens(flow_)) return;
+    const CycleLayers layers = cycle_layers(flow_, given);
+    constexpr auto kCertain = "it feeds a long memory, where its error would build up";
+    try_feeders(layers.before_loops, {}, kCertain);
+    try_feeders(layers.before_states, given, kCertain);
+    for (const std::vector<Tie>& ties : possible)
+      try_feeders(cycle_layers(flow_, ties).before_states, ties, kIfGuessHolds);
+  }
 
-std::vector<Tie> guess_ties(const Graph& graph, std::span<const Tie> given, SampleInputs samples,
-                            bool counts_convolutions) {
-  const DataFlow flow(graph);
-  const std::vector<Tie> likely = likely_ties(graph, flow, given);
-  std::set<const Vertex*> spared = layers_on_cycles(flow, given);
-  std::optional<Baseline> baseline;
-  std::vector<Tie> guessed;
-  for (std::vector<Tie> untried = likely; !untried.empty();) {
-    // A cycle may pass through several states, so as many as can hold at once are tried together.
-    std::vector<Tie> ties(given.begin(), given.end());
-    std::vector<Tie> later;
-    for (const Tie& tie : untried) {
-      if (!add_if_free(ties, tie)) later.push_back(tie);
-    }
-    untried = std::move(later);
-    for (const Tie& tie : likely) add_if_free(ties, tie);
+  States states;
 
-    std::set<const Vertex*> layers = layers_on_cycles(flow, ties);
+ private:
+  const Baseline& baseline() {
+    if (!baseline_) baseline_.emplace(graph_, samples_.first(samples_.empty() ? 0 : 1), kTuningSeed);
+    return *baseline_;
+  }
+
+  WeightSet narrow_weights(const std::set<const Vertex*>& layers) const {
     WeightSet weights;
     for (const Vertex* layer : layers) {
-      if (!spared.contains(layer) && (layer->is_convolution ? counts_convolutions : !layer->has_obstacle))
+      if (!spared_.contains(layer) &&
+          (layer->is_convolution ? search_.counts_convolutions : !layer->has_obstacle))
         weights.insert(layer->weights.get());
     }
-    if (weights.empty()) continue;
-    if (!baseline) baseline.emplace(graph, samples.first(samples.empty() ? 0 : 1), kTuningSeed);
-    if (!error_may_build_up(graph, *baseline, ties, weights)) continue;
-    guessed.insert(guessed.end(), ties.begin() + std::ssize(given), ties.end());
-    spared.merge(layers);
+    return weights;
   }
-  return guessed;
+
+  // Gives each set of ties, with the given ones, that no trial showed to forget.
+  std::vector<std::vector<Tie>> guess_ties() {
+    const std::vector<Tie> likely = likely_ties(graph_, flow_, states.ties);
+    std::vector<std::vector<Tie>> possible;
+    for (std::vector<Tie> untried = likely; !untried.empty();) {
+      // A cycle may pass through several states, so as many as can hold at once are tried together.
+      std::vector<Tie> ties = states.ties;
+      std::vector<Tie> later;
+      for (const Tie& tie : untried) {
+        if (!add_if_free(ties, tie)) later.push_back(tie);
+      }
+      untried = std::move(later);
+      for (const Tie& tie : likely) add_if_free(ties, tie);
+
+      std::set<const Vertex*> layers = cycle_layers(flow_, ties).on;
+      if (const WeightSet weights = narrow_weights(layers); !weights.empty()) {
+        if (!error_may_build_up(graph_, baseline(), ties, weights)) continue;
+        states.guessed_ties.insert(states.guessed_ties.end(), ties.begin() + std::ssize(states.ties),
+                                   ties.end());
+        spared_.merge(layers);
+      }
+      possible.push_back(std::move(ties));
+    }
+    return possible;
+  }
+
+  // Without ties, it tries the Loops.
+  void try_feeders(const std::set<const Vertex*>& layers, std::span<const Tie> ties, const char* reason) {
+    const WeightSet weights = narrow_weights(layers);
+    if (weights.empty()) return;
+    const bool builds_up = ties.empty()
+                               ? error_builds_up_in_loops(graph_, baseline(), samples_, weights)
+                               : error_builds_up_in_states(graph_, baseline(), samples_, ties, weights);
+    if (!builds_up) return;
+    for (const Vertex* layer : layers) {
+      if (weights.contains(layer->weights.get())) states.feeders.emplace(layer->weights, reason);
+      spared_.insert(layer);
+    }
+  }
+
+  const Graph& graph_;
+  const DataFlow flow_;
+  SampleInputs samples_;
+  StateSearch search_;
+  std::set<const Vertex*> spared_;
+  std::optional<Baseline> baseline_;
+};
+
+}  // namespace
+
+States find_states(const Graph& graph, std::span<const Tie> given, SampleInputs samples, StateSearch search) {
+  return StateFinder(graph, given, samples, search).states;
 }
 
-std::map<std::shared_ptr<const StoredTensor>, std::string> find_fed_back_weights(const Graph& graph,
-                                                                                 const States& states) {
+SparedWeights find_fed_back_weights(const Graph& graph, const States& states) {
   const DataFlow flow(graph);
-  std::map<std::shared_ptr<const StoredTensor>, std::string> found;
+  SparedWeights found;
   std::vector<Tie> ties = states.ties;
-  for (const Vertex* layer : layers_on_cycles(flow, ties))
+  for (const Vertex* layer : cycle_layers(flow, ties).on)
     found.emplace(layer->weights, "its result is fed back to it, so its error would build up");
   ties.insert(ties.end(), states.guessed_ties.begin(), states.guessed_ties.end());
-  for (const Vertex* layer : layers_on_cycles(flow, ties)) {
-    found.emplace(
-        layer->weights,
-        "its error would build up if an output is an input's next value; --state none says that none is");
-  }
+  for (const Vertex* layer : cycle_layers(flow, ties).on) found.emplace(layer->weights, kIfGuessHolds);
+  found.insert(states.feeders.begin(), states.feeders.end());
   return found;
 }
 

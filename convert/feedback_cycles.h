@@ -1,5 +1,6 @@
 // Finds the layers whose results come back to them, through a state or a Loop's carried value. Their error is
-// applied again at every step, so it builds up where one step shows next to none.
+// applied again at every step, so it builds up where one step shows next to none. A long memory may do the
+// same to the error of the layers that feed it.
 #pragma once
 
 #include <map>
@@ -13,20 +14,26 @@
 
 namespace npurt {
 
+// The weights that must stay in float, each with the reason for a report.
+using SparedWeights = std::map<std::shared_ptr<const StoredTensor>, std::string>;
+
 struct States {
   std::vector<Tie> ties;
   std::vector<Tie> guessed_ties;
+  SparedWeights feeders;  // Layers before a cycle, whose error a trial saw build up in it.
 };
 
-// Ties may also be given at load, or the caller may feed an output back. These are the outputs that look like
-// an input's next value, but for those whose error does not build up when they are fed back. Without
-// `counts_convolutions`, only the error of products counts.
-std::vector<Tie> guess_ties(const Graph& graph, std::span<const Tie> given, SampleInputs samples,
-                            bool counts_convolutions);
+struct StateSearch {
+  // Ties may also be given at load, or the caller may feed an output back. The guess is at the outputs that
+  // look like an input's next value, but for those whose error does not build up when they are fed back.
+  bool guesses = true;
+  bool counts_convolutions = false;  // Otherwise only the error of products and tables counts.
+};
 
-// The weights of the products and convolutions on such a cycle, each with the reason for a report. A KV cache
-// makes none, as no layer reads its own earlier results but through attention's mean of them.
-std::map<std::shared_ptr<const StoredTensor>, std::string> find_fed_back_weights(const Graph& graph,
-                                                                                 const States& states);
+States find_states(const Graph& graph, std::span<const Tie> given, SampleInputs samples, StateSearch search);
+
+// The weights of the products and convolutions on such a cycle, and the `feeders`. A KV cache makes no cycle,
+// as no layer reads its own earlier results but through attention's mean of them.
+SparedWeights find_fed_back_weights(const Graph& graph, const States& states);
 
 }  // namespace npurt

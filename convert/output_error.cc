@@ -18,27 +18,6 @@ namespace {
 // Two routes whose outputs are this near took the same branches, with other fusions at most.
 constexpr double kSameRouteError = 1e-5;
 
-struct Difference {
-  double squares = 0;
-  double original_squares = 0;
-  double largest = 0;
-
-  double relative() const { return squares == 0 ? 0 : std::sqrt(squares / original_squares); }
-
-  void add(const Tensor& original, const Tensor& quantized) {
-    if (!is_float(original.dtype) || original.shape != quantized.shape) return;
-    for (int64_t i = 0, end = original.count(); i < end; ++i) {
-      const double wanted = load_double(original.dtype, original.data, i);
-      if (!std::isfinite(wanted)) continue;
-      const double got = load_double(quantized.dtype, quantized.data, i);
-      const double size = std::isnan(got) ? std::numeric_limits<double>::infinity() : std::abs(got - wanted);
-      squares += size * size;
-      original_squares += wanted * wanted;
-      largest = std::max(largest, size);
-    }
-  }
-};
-
 void collect_constants(const Graph& graph, WeightSet& constants) {
   for (const Value& value : graph.values) {
     if (value.constant) constants.insert(value.constant.get());
@@ -103,6 +82,21 @@ std::vector<Tensor> with_bools_negated(std::vector<Tensor> inputs) {
 
 }  // namespace
 
+double Difference::relative() const { return squares == 0 ? 0 : std::sqrt(squares / original_squares); }
+
+void Difference::add(const Tensor& original, const Tensor& quantized) {
+  if (!is_float(original.dtype) || original.shape != quantized.shape) return;
+  for (int64_t i = 0, end = original.count(); i < end; ++i) {
+    const double wanted = load_double(original.dtype, original.data, i);
+    if (!std::isfinite(wanted)) continue;
+    const double got = load_double(quantized.dtype, quantized.data, i);
+    const double size = std::isnan(got) ? std::numeric_limits<double>::infinity() : std::abs(got - wanted);
+    squares += size * size;
+    original_squares += wanted * wanted;
+    largest = std::max(largest, size);
+  }
+}
+
 bool Baseline::Case::holds_any(const WeightSet& others) const {
   return std::ranges::any_of(others, [&](const StoredTensor* other) { return weights.contains(other); });
 }
@@ -128,6 +122,8 @@ void Baseline::add_route(const Graph& original, int route, SampleInputs samples,
     expose_decision_inputs(graph);
     WeightSet weights;
     collect_constants(graph, weights);
+    int64_t weight_count = 0;
+    for (const StoredTensor* constant : weights) weight_count += element_count(constant->desc.base_sizes);
     Session session(std::make_shared<const Model>(graph, ModelOptions{}), 0);
     const auto last_run = [&](const std::vector<Tensor>& inputs) {
       Run run{inputs};
@@ -143,12 +139,12 @@ void Baseline::add_route(const Graph& original, int route, SampleInputs samples,
       runs.push_back(last_run(inputs));
     }
     if (samples.empty()) runs.push_back(last_run(run_on_probe(session, graph, seed)));
-    cases_.push_back({route, runs, weights});
+    cases_.push_back({route, runs, weights, weight_count});
     if (route >= 0) forced_.merge(entered);
     const std::vector<Tensor> negated = with_bools_negated(runs[0].inputs);
     if (route != kBoundedRoute || negated.empty()) return;
     session.run(negated);
-    cases_.push_back({route, {last_run(negated)}, weights});
+    cases_.push_back({route, {last_run(negated)}, weights, weight_count});
   } catch (const Error& error) {
     if (problem_.empty()) problem_ = error.what();
   }

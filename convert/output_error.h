@@ -19,6 +19,16 @@ struct OutputError {
   double largest = 0;   // Of the differences.
 };
 
+// Pools the differences between pairs of float tensors of one shape, where the original is finite.
+struct Difference {
+  double squares = 0;
+  double original_squares = 0;
+  double largest = 0;
+
+  double relative() const;
+  void add(const Tensor& original, const Tensor& quantized);
+};
+
 using WeightSet = std::set<const StoredTensor*>;
 
 // A model's outputs on each of its routes (see routes.h), to compare its quantized forms with.
@@ -32,7 +42,8 @@ class Baseline {
   struct Case {
     int route;
     std::vector<Run> runs;
-    WeightSet weights;  // The constants on its route.
+    WeightSet weights;     // The constants on its route, only to compare with: some no longer exist.
+    int64_t weight_count;  // Their elements.
 
     bool holds_any(const WeightSet& others) const;
   };

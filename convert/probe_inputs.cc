@@ -60,24 +60,6 @@ Shape guessed_shape(const Port& port, const OpenSizes& guess, int64_t batch) {
   return shape;
 }
 
-std::vector<Tensor> random_inputs(const Graph& graph, const std::vector<Shape>& shapes, unsigned seed,
-                                  bool truth = true) {
-  const Uses uses(graph);
-  std::mt19937 random(seed);  // Its sequence is fixed by the standard, unlike the distributions'.
-  std::vector<Tensor> inputs;
-  for (const Port& port : graph.inputs) {
-    const Tensor& input = inputs.emplace_back(Tensor::allocate(port.dtype, shapes[inputs.size()]));
-    const int64_t rows = table_rows(graph, uses, port.value);
-    for (int64_t i = 0, count = input.count(); i < count; ++i) {
-      const double fraction = static_cast<double>(random() >> 8) * 0x1p-24;
-      const double integer =
-          rows == 0 ? (port.dtype != DType::kBool || truth ? 1 : 0) : fraction * static_cast<double>(rows);
-      store_double(port.dtype, input.data, i, is_float(port.dtype) ? 2 * fraction - 1 : integer);
-    }
-  }
-  return inputs;
-}
-
 std::vector<Shape> guessed_shapes(const Graph& graph, const OpenSizes& guess, int64_t batch) {
   std::vector<Shape> shapes;
   for (const Port& port : graph.inputs) shapes.push_back(guessed_shape(port, guess, batch));
@@ -116,6 +98,24 @@ std::vector<Tensor> improve(Session& session, const Graph& graph, std::vector<Te
 }
 
 }  // namespace
+
+std::vector<Tensor> random_inputs(const Graph& graph, const std::vector<Shape>& shapes, unsigned seed,
+                                  bool truth) {
+  const Uses uses(graph);
+  std::mt19937 random(seed);  // Its sequence is fixed by the standard, unlike the distributions'.
+  std::vector<Tensor> inputs;
+  for (const Port& port : graph.inputs) {
+    const Tensor& input = inputs.emplace_back(Tensor::allocate(port.dtype, shapes[inputs.size()]));
+    const int64_t rows = table_rows(graph, uses, port.value);
+    for (int64_t i = 0, count = input.count(); i < count; ++i) {
+      const double fraction = static_cast<double>(random() >> 8) * 0x1p-24;
+      const double integer =
+          rows == 0 ? (port.dtype != DType::kBool || truth ? 1 : 0) : fraction * static_cast<double>(rows);
+      store_double(port.dtype, input.data, i, is_float(port.dtype) ? 2 * fraction - 1 : integer);
+    }
+  }
+  return inputs;
+}
 
 std::vector<Tensor> run_on_probe(Session& session, const Graph& graph, unsigned seed) {
   std::string problem;

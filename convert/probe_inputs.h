@@ -16,6 +16,10 @@ using SampleInputs = std::span<const std::vector<Tensor>>;
 inline constexpr unsigned kReportSeed = 1;
 inline constexpr unsigned kTuningSeed = 2;
 
+// Every bool is `truth`.
+std::vector<Tensor> random_inputs(const Graph& graph, const std::vector<Shape>& shapes, unsigned seed,
+                                  bool truth = true);
+
 // Nothing says which sizes a model accepts, so this tries several. It returns the first inputs that run,
 // whose results the session then holds, or throws the first error. `graph` has the inputs of the session's
 // model, whose Loops must be bounded: see routes.h.

@@ -214,6 +214,10 @@ class WeightNarrower {
       if (const auto found = reasons.find(matrix.stored); found != reasons.end())
         spared_[matrix] = found->second;
     }
+    for (const auto& [table, stored_as] : gathered_) {
+      if (const auto found = reasons.find(table.stored); found != reasons.end())
+        spared_[stored_as] = found->second;
+    }
   }
 
   void treat_sensitive_layers(const Graph& graph) {

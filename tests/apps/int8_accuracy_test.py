@@ -11,6 +11,26 @@ TWO_LAYERS = """(float[n, 16] x) => (float[n, 128] y) {
 
 ROTATION = np.float32(0.999 * np.linalg.qr(normal(64, 64))[0])
 
+# A step from the gates' input `a` and the states h and c.
+LSTM_CELL = """[back] r = MatMul(h, wh) z = Sum(a, r, bias) s = Sigmoid(z) u = Tanh(z)
+    si, sf, so, sg = Split<axis = 1, num_outputs = 4>(s)
+    ui, uf, uo, ug = Split<axis = 1, num_outputs = 4>(u)
+    kept = Mul(sf, c) new = Mul(si, ug) c2 = Add(kept, new) tc = Tanh(c2) h2 = Mul(so, tc)"""
+
+
+def lstm_weights(forget_bias):
+    bias = np.repeat(np.float32([0, forget_bias, 0, 0]), 64)
+    return {"wx": normal(48, 256) / 7, "wh": normal(64, 256) / 24, "bias": bias}
+
+
+def lstm_states(gate_inputs, weights):
+    h = c = np.zeros((1, 64))
+    for a in gate_inputs:
+        i, f, o, g = np.split(a + h @ weights["wh"] + weights["bias"], 4, axis=1)
+        c = c / (1 + np.exp(-f)) + np.tanh(g) / (1 + np.exp(-i))
+        h = np.tanh(c) / (1 + np.exp(-o))
+        yield h
+
 
 class Int8AccuracyTest(ConversionTest):
     def assert_within(self, bound, x, wanted):
@@ -394,6 +414,70 @@ class Int8AccuracyTest(ConversionTest):
         for kind in BOUNDS:
             self.convert(text, {"w": ROTATION, "trips": np.int64(300)}, "--weights", kind)
             self.assert_within(1e-3, x, x @ np.linalg.matrix_power(np.float64(ROTATION), 300))
+
+    def test_the_error_of_a_layer_that_feeds_a_long_memory_does_not_build_up(self):
+        text = f"""(float[1, 48] x, float[1, 64] h, float[1, 64] c)
+            => (float[1, 32] y, float[1, 64] h2, float[1, 64] c2) {{
+            t = Tanh(x) [in] a = MatMul(t, wx) {LSTM_CELL} [out] y = MatMul(h2, wy) }}"""
+        x, wy = normal(500, 1, 48) / 20, normal(64, 32)
+        for forget_bias in (0, 5):
+            weights = lstm_weights(forget_bias) | {"wy": wy}
+            for step, h in enumerate(lstm_states(np.tanh(x) @ weights["wx"], weights)):
+                self.data_set(step, [x[step]], [np.float32(h @ wy)])
+            for kind, ties in (("int8", []), *((k, ["--state", "h=h2,c=c2"]) for k in BOUNDS)):
+                with self.subTest(forget_bias=forget_bias, kind=kind, ties=ties):
+                    stored = self.layers(self.convert(text, weights, "--weights", kind, *ties))
+                    self.assertEqual(stored["in"] is None, forget_bias == 5)
+                    self.assertIn(kind, stored["out"])
+                    flags = ["--state", "h=h2,c=c2", "--tolerance", BOUNDS[kind]]
+                    self.call("npu-run", "m.fb", "--check", ".", *flags)
+
+    def test_a_table_or_a_convolution_may_feed_a_long_memory(self):
+        for port, nodes, x, w in (
+            ("int64[1]", "[in] a = Gather(w, x)", None, normal(500, 256) / 50),
+            (
+                "float[1, 48, 1]",
+                "[in] v = Conv(x, w) f = Flatten(v) [next] a = MatMul(f, q)",
+                normal(8, 1, 48, 1) / 20,
+                normal(256, 48, 1) / 7,
+            ),
+        ):
+            text = f"""({port} x, float[1, 64] h, float[1, 64] c)
+                => (float[1, 64] h2, float[1, 64] c2) {{ {nodes} {LSTM_CELL} }}"""
+            flags = ["--weights", "int8", "--state", "h=h2,c=c2"]
+            for index, sample in enumerate([] if x is None else x):
+                (self.folder / f"samples/{index}").mkdir(parents=True)
+                for name, value in (("x", sample), ("h", [[0] * 64]), ("c", [[0] * 64])):
+                    self.array(f"samples/{index}/{name}.npy", value)
+            flags += [] if x is None else ["--calibrate", "samples"]
+            for forget_bias in (0, 5):
+                with self.subTest(nodes=nodes, forget_bias=forget_bias):
+                    weights = lstm_weights(forget_bias) | {"w": w, "q": normal(256, 256) / 16}
+                    stored = self.layers(self.convert(text, weights, *flags))
+                    for name in stored.keys() - {"back"}:
+                        self.assertEqual(stored[name] is None, forget_bias == 5, name)
+
+    def test_a_layer_may_feed_a_long_memory_in_a_loop(self):
+        x = normal(1000, 1, 48) / 20
+        inside = "row = Gather(t, i) [in] a = MatMul(row, wx)"
+        for ports, before, step, flags in (
+            ("[n, 1, 48] x", "[in] all = MatMul(t, wx)", "a = Gather(all, i)", []),
+            ("[n, 1, 48] x", "", inside, []),
+            ("[1000, 1, 48] x, int64 trips", "", inside, ["-i", self.array("n.npy", 1000, int)]),
+        ):
+            count = "" if flags else "sizes = Shape(x) trips = Gather(sizes, zero)"
+            text = f"""(float{ports}) => (float[1, 64] y) {{ t = Tanh(x) {count} {before}
+                y, last = Loop(trips, "", empty, empty) <body = cell
+                    (int64 i, bool k, float[1, 64] h, float[1, 64] c) => (more, h2, c2) {{
+                    more = Identity(k) {step} {LSTM_CELL} }}> }}"""
+            for forget_bias in (0, 5):
+                with self.subTest(ports=ports, step=step, forget_bias=forget_bias):
+                    weights = lstm_weights(forget_bias)
+                    weights |= {"zero": np.int64(0), "empty": np.zeros((1, 64), np.float32)}
+                    report = self.convert(text, weights, "--weights", "int8")
+                    self.assertEqual(self.layers(report)["in"] is None, forget_bias == 5)
+                    *_, wanted = lstm_states(np.tanh(x) @ weights["wx"], weights)
+                    self.assertLess(relative_error(self.result(x, *flags), wanted), 0.04)
 
     def test_a_cycle_may_pass_through_two_states_or_a_convolution(self):
         text = """(float[1, 32, 32] x, float[1, 32, 32] g, float[1, 32, 32] h)
