@@ -1,6 +1,8 @@
 // Quantize and Dequantize: their numbers, how they are planned, and what the rewrites make of them.
 #include <doctest/doctest.h>
 
+#include <algorithm>
+
 #include "formats/element.h"
 #include "graph/evaluate.h"
 #include "graph/op_def.h"
