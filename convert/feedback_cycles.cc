@@ -260,10 +260,17 @@ std::vector<Tie> likely_ties(Graph graph, const DataFlow& flow, std::span<const 
   return ties;
 }
 
-// False, and without effect, if one of `ties` has either port.
-bool add_if_free(std::vector<Tie>& ties, Tie tie) {
-  if (std::ranges::count(ties, tie.input, &Tie::input) + std::ranges::count(ties, tie.output, &Tie::output) !=
-      0)
+// A stream takes in new data, so unless that comes as integers, one float input is no state.
+size_t most_ties(const Graph& graph, const DataFlow& flow) {
+  const auto floats = std::ranges::count_if(graph.inputs, is_float, &Port::dtype);
+  return std::ranges::any_of(flow.vertices, &Vertex::is_new_data) ? floats : std::max<int64_t>(floats - 1, 0);
+}
+
+// False, and without effect, if one of `ties` has either port, or if there are `most`.
+bool add_if_free(std::vector<Tie>& ties, Tie tie, size_t most) {
+  if (ties.size() >= most ||
+      std::ranges::count(ties, tie.input, &Tie::input) + std::ranges::count(ties, tie.output, &Tie::output) !=
+          0)
     return false;
   ties.push_back(tie);
   return true;
@@ -309,6 +316,8 @@ class StateFinder {
 
   // Gives each set of ties, with the given ones, that no trial showed to forget.
   std::vector<std::vector<Tie>> guess_ties() {
+    const size_t most = most_ties(graph_, flow_);
+    if (states.ties.size() >= most) return {};
     const std::vector<Tie> likely = likely_ties(graph_, flow_, states.ties);
     std::vector<std::vector<Tie>> possible;
     for (std::vector<Tie> untried = likely; !untried.empty();) {
@@ -316,10 +325,10 @@ class StateFinder {
       std::vector<Tie> ties = states.ties;
       std::vector<Tie> later;
       for (const Tie& tie : untried) {
-        if (!add_if_free(ties, tie)) later.push_back(tie);
+        if (!add_if_free(ties, tie, most)) later.push_back(tie);
       }
       untried = std::move(later);
-      for (const Tie& tie : likely) add_if_free(ties, tie);
+      for (const Tie& tie : likely) add_if_free(ties, tie, most);
 
       std::set<const Vertex*> layers = cycle_layers(flow_, ties).on;
       if (const WeightSet weights = narrow_weights(layers); !weights.empty()) {
