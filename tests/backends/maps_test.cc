@@ -173,6 +173,42 @@ TEST_CASE("float maps keep their error bounds on a sweep") {
   for (const FloatMap& map : kFloatMaps) check_float_map(map, {numbers, {numbers.rbegin(), numbers.rend()}});
 }
 
+const FloatMap& float_map(dvm::Opcode opcode) {
+  return *std::ranges::find(kFloatMaps, opcode, &FloatMap::opcode);
+}
+
+TEST_CASE("sin and cos keep their relative error beside their zeros, at angles of all sizes") {
+  std::vector<double> angles;
+  for (double quarters = 1; quarters < 0x1p26; quarters = std::ceil(quarters * 1.0005)) {
+    const auto angle = static_cast<float>(quarters * M_PI_2);
+    angles.insert(angles.end(), {angle, -angle, std::nextafter(angle, 0.0F)});
+  }
+  for (const dvm::Opcode opcode : {kSin, kCos}) check_float_map(float_map(opcode), {angles, angles});
+}
+
+TEST_CASE("pow keeps its error bound up to the ends of the range") {
+  std::array<std::vector<double>, 2> rows;
+  for (const double base : swept_floats(20001)) {
+    const double exponent = static_cast<double>(rows[0].size() % 281) - 151.3;
+    rows[0].push_back(std::abs(static_cast<float>(base)));
+    rows[1].push_back(static_cast<float>(exponent / std::log2(rows[0].back())));
+  }
+  check_float_map(float_map(kPow), rows);
+}
+
+TEST_CASE("pow is exact where a whole power is a float, with the sign of a zero") {
+  std::array<std::vector<double>, 2> rows;
+  for (int base = -200; base <= 200; ++base) {
+    for (int exponent = -160; exponent <= 160; ++exponent) {
+      const double power = std::pow(base, exponent);
+      if (base != 0 && (power == 0 || std::isinf(power) || static_cast<float>(power) != power)) continue;
+      rows[0].push_back(base == 0 ? -0.0 : base);
+      rows[1].push_back(exponent);
+    }
+  }
+  check_float_map({kPow, 2, float_map(kPow).exact}, rows);
+}
+
 TEST_CASE("integer maps wrap") {
   for (const IntMap& map : kIntMaps) check_int_map(map, awkward_ints());
 }

@@ -99,7 +99,7 @@ TileFunction tile_function(cpu::MapFunction function) {
 }
 
 TileFunction tile_function(dvm::Opcode opcode, bool floats, Isa isa) {
-  if (const cpu::MapFunction function = cpu::library_function(opcode)) return tile_function(function);
+  if (const cpu::MapFunction function = cpu::map_function(opcode, isa)) return tile_function(function);
   return [=](TileArgs args) {
     std::vector<cpu::TileOperand> operands;
     for (size_t k = 0; k < 3 && args.in(k).data != nullptr; ++k) operands.push_back(args.in(k));

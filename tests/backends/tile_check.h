@@ -16,7 +16,7 @@ std::vector<double> swept_floats(int count);
 // The ends of every integer type with their neighbours, and a seeded sweep of all magnitudes.
 std::vector<int64_t> awkward_ints();
 
-// A cast, a library function or a chain. A select's third operand is beyond MapArgs.
+// A cast, a map or a chain. A select's third operand is beyond MapArgs.
 struct TileArgs {
   cpu::MapArgs map;
   cpu::TileOperand third;

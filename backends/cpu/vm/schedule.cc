@@ -131,7 +131,7 @@ class Lowering {
       op.reduce = reduce_functions(instruction.opcode, of_squares, isa_);
       op.merge = reduce_functions(instruction.opcode, false, isa_).over_outer;
       op.is_mean = instruction.opcode == Opcode::kReduceMean;
-    } else if (op.map = library_function(instruction.opcode); op.map == nullptr) {
+    } else if (op.map = map_function(instruction.opcode, isa_); op.map == nullptr) {
       op.kind = Kind::kLink;
       op.link = {instruction.opcode, is_float(ops_[op.in[0]].dtype)};
     }

@@ -53,7 +53,7 @@ struct ChainArgs {
 
 using ChainFunction = void (*)(const ChainArgs&);
 
-// For every elementwise opcode but kCast and those that have a library_function().
+// For every elementwise opcode but kCast and those that have a map_function().
 ChainFunction chain_function(Isa isa);
 
 }  // namespace npurt::cpu

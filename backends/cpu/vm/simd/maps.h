@@ -1,4 +1,5 @@
-// The DVM's instructions that run over a whole tile at a time: casts, and functions of the C library.
+// The DVM's instructions that run over a whole tile at a time: casts, and functions that are computed in
+// double.
 #pragma once
 
 #include <array>
@@ -30,9 +31,8 @@ struct MapArgs {
 
 using MapFunction = void (*)(const MapArgs&);
 
-// On f32, for functions whose every corner the C library gets right and that models seldom spend time in.
-// Null for the others.
-MapFunction library_function(dvm::Opcode opcode);
+// For kSin, kCos and kPow, on f32. Null for the others.
+MapFunction map_function(dvm::Opcode opcode, Isa isa);
 
 // Between any two dtypes as they lie in memory.
 MapFunction cast_function(DType from, DType to, Isa isa);
