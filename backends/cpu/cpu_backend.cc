@@ -34,6 +34,10 @@
   ROW("Pad", kImagePadKernel)                           \
   ROW("Pad", kPadKernel)                                \
   ROW("Resize", kResizeKernel)                          \
+  ROW("Resize", kPixelResizeKernel)                     \
+  ROW("GridSample", kGridSampleKernel)                  \
+  ROW("RoiAlign", kBlockedRoiAlignKernel)               \
+  ROW("RoiAlign", kRoiAlignKernel)                      \
   ROW("Rnn", kRnnKernel)                                \
   ROW("Gru", kGruKernel)                                \
   ROW("Lstm", kLstmKernel)

@@ -1,6 +1,8 @@
 // Gather and Resize against the reference device.
 #include <doctest/doctest.h>
 
+#include <random>
+
 #include "runtime/model_case.h"
 
 namespace npurt {
@@ -63,6 +65,45 @@ TEST_CASE("resize in each mode, up and down") {
       }
     }
   }
+}
+
+// Bytes cover their whole range, so that cubic overshoots saturate, and must round as the reference does.
+void check_pixel_resize(DType dtype, const Shape& image, const Shape& sizes, const Attributes& attributes) {
+  INFO(std::string(dtype_name(dtype)), " ", shape_text(image), " to ", shape_text(sizes));
+  ModelCase c;
+  const ValueId x = c.input(image, dtype);
+  std::mt19937 random(1);
+  for (int64_t i = 0; i < element_count(image) && !is_float(dtype); ++i)
+    c.poke(x, i, static_cast<double>(random() % 256) - (dtype == DType::kI8 ? 128 : 0));
+  if (is_float(dtype)) c.poison(x);
+  const bool is_exact = !is_float(dtype) || attributes.text("mode") == "nearest";
+  c.check_tuned({c.op("Resize", {x, kNoValue, kNoValue, c.ints(sizes)}, attributes)},
+                is_exact ? Accuracy::kExact : Accuracy::kClose);
+}
+
+TEST_CASE("resize with channels last, and of bytes") {
+  const Shape cases[][2] = {{{2, 5, 7, 3}, {2, 15, 10, 3}}, {{1, 9, 11, 19}, {1, 4, 22, 19}},
+                            {{1, 6, 9, 1}, {1, 9, 3, 1}},   {{1, 1, 1, 2}, {1, 3, 2, 2}},
+                            {{2, 3, 7, 9}, {2, 3, 21, 13}}, {{2, 3, 7, 5}, {2, 3, 7, 30}},
+                            {{2, 7, 5}, {2, 12, 5}},        {{9, 8, 4}, {6, 12, 4}}};
+  for (const std::string mode : {"nearest", "linear", "cubic"}) {
+    for (const std::string transform : {"half_pixel", "align_corners"}) {
+      INFO(mode, " ", transform);
+      const Attributes attributes{{"mode", mode},
+                                  {"coordinate_transformation_mode", transform},
+                                  {"antialias", int64_t{mode != "nearest" && transform == "align_corners"}}};
+      for (const DType dtype : {DType::kF32, DType::kU8, DType::kI8}) {
+        for (const auto& [image, sizes] : cases) check_pixel_resize(dtype, image, sizes, attributes);
+      }
+    }
+  }
+}
+
+TEST_CASE("resize with channels last in several tasks, and of other dtypes in nearest mode") {
+  for (const std::string mode : {"nearest", "linear"})
+    check_pixel_resize(DType::kU8, {3, 23, 31, 3}, {3, 115, 100, 3}, {{"mode", mode}});
+  for (const DType dtype : {DType::kI16, DType::kI64})
+    check_pixel_resize(dtype, {1, 2, 5, 7}, {1, 2, 11, 4}, {{"mode", "nearest"}});
 }
 
 TEST_CASE("resize by scales keeps NaN and infinities where the reference puts them") {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "backends/cpu/kernels.h"
+#include "backends/cpu/movement/resize_axes.h"
 #include "backends/cpu/movement/simd/resampling.h"
 #include "backends/cpu/vm/epilogue.h"
 #include "base/checked.h"
@@ -26,13 +27,6 @@ constexpr std::array<float, kBlock> kNothing = [] {
   zeros.fill(-0.0F);
   return zeros;
 }();
-
-// An axis that stays as it is has one tap, so that an infinity does not meet a neighbour's weight of 0.
-ResizeMap map_axis(const ResizeSettings& settings, const ResizeAxis& axis) {
-  constexpr ResizeSettings kCopy{ResizeMode::kNearest, ResizeTransform::kAsymmetric, ResizeRounding::kFloor};
-  if (!axis.is_identity()) return map_resize_axis(settings, axis);
-  return map_resize_axis(kCopy, {axis.input_size, axis.output_size, 1, 1});
-}
 
 // The product of the maps of all spatial axes but the last.
 struct RowMap {
@@ -193,30 +187,19 @@ class BoundResize : public BoundKernel {
 };
 
 bool takes_resize(const Graph& graph, const Node& node) {
-  const Dims& input = graph.dims(node.inputs[0]);
-  const auto& scales = node.parameters.as<ResizeScales>();
-  const auto stays = [&](size_t axis) {
-    return scales.numerators[axis] == scales.denominators[axis] &&
-           input[axis] == graph.dims(node.outputs[0])[axis];
-  };
-  return graph.dtype(node.inputs[0]) == DType::kF32 && input.size() >= 3 && stays(0) && stays(1) &&
-         read_resize_settings(node.attributes).transform != ResizeTransform::kTfCropAndResize;
+  return graph.dtype(node.inputs[0]) == DType::kF32 && graph.dims(node.inputs[0]).size() >= 3 &&
+         resize_keeps(graph, node, 0) && resize_keeps(graph, node, 1) && !resize_crops(node);
 }
 
 Bound bind_resize(const PreparedStep& step, const BindContext& context) {
   const Node& node = step.node();
   const ResizeSettings settings = read_resize_settings(node.attributes);
   const Shape input = step.base_sizes(node.inputs[0], context);
-  const Shape output = step.base_sizes(node.outputs[0], context);
-  const auto& scales = node.parameters.as<ResizeScales>();
   if (input.back() > std::numeric_limits<int32_t>::max()) {
     fail(ErrorCode::kUnsupported, "{}: rows of {} pixels are too long for the cpu; use the reference device",
          node_label(node), input.back());
   }
-  const auto axis = [&](size_t i) {
-    return ResizeAxis{input[i], output[i], scales.numerators[i].evaluate(context.symbols),
-                      scales.denominators[i].evaluate(context.symbols)};
-  };
+  const auto axis = [&](size_t i) { return bound_resize_axis(step, context, i); };
   RowMap rows;
   for (size_t i = 2; i + 1 < input.size(); ++i) rows.add_axis(map_axis(settings, axis(i)), axis(i));
   const ResizeAxis width = axis(input.size() - 1);

@@ -1,6 +1,7 @@
 // RoiAlign and MaxRoiPool, which pool each region of an image [N, C, H, W] to a fixed size.
+#include "graph/ops/detection/roi_pooling.h"
+
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <limits>
 
@@ -11,9 +12,6 @@
 
 namespace npurt {
 namespace {
-
-// Along one axis of one bin. A region that needs more is far larger than any image.
-constexpr int64_t kMaxSamples = 1 << 14;
 
 // Returns the number of regions.
 Dim roi_rule(RuleContext& context, int64_t columns, const Shape& pooled) {
@@ -28,16 +26,9 @@ Dim roi_rule(RuleContext& context, int64_t columns, const Shape& pooled) {
   return regions;
 }
 
-bool takes_maximum(const Attributes& attributes) { return choose(attributes, "mode", {"avg", "max"}) == 1; }
-
-bool is_half_pixel(const Attributes& attributes) {
-  return choose(attributes, "coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == 0;
-}
-
 void roi_align_rule(RuleContext& context) {
   const Attributes& attributes = context.attributes();
-  takes_maximum(attributes);
-  is_half_pixel(attributes);
+  const RoiAlignSettings checked(attributes);
   context.require(is_integer(context.dtype(2)), "the batch indices must be integers");
   const Dim regions =
       roi_rule(context, 4, {attributes.integer("output_height"), attributes.integer("output_width")});
@@ -50,50 +41,25 @@ void max_roi_pool_rule(RuleContext& context) {
 
 // The offset of a batch item in `x`.
 int64_t item_offset(const Tensor& x, double item) {
-  if (!(item >= 0 && item < static_cast<double>(x.shape[0]))) {
-    fail(ErrorCode::kInvalidArgument, "a region lies in item {} of a batch of {}", item, x.shape[0]);
-  }
-  return static_cast<int64_t>(item) * (x.count() / x.shape[0]);
+  return roi_item(item, x.shape[0]) * (x.count() / x.shape[0]);
 }
 
 // In float32, since the number of samples and the bins' edges jump with the last bit.
-float scaled_edge(const ReferenceArgs& args, double edge) {
-  const float scaled = static_cast<float>(edge) * static_cast<float>(args.attributes.real("spatial_scale"));
+float scaled_edge(double edge, float scale) {
+  const float scaled = static_cast<float>(edge) * scale;
   if (!std::isfinite(scaled)) fail(ErrorCode::kInvalidArgument, "a region has the coordinate {}", scaled);
   return scaled;
 }
 
-// Two neighbours along one axis.
-struct Sample {
-  std::array<int64_t, 2> sources{};
-  std::array<double, 2> weights{};
-};
-using Bin = std::vector<Sample>;
+using Bin = std::vector<RoiSample>;
 
 std::vector<Bin> sample_bins(const ReferenceArgs& args, int axis, double from, double to) {
-  const bool half_pixel = is_half_pixel(args.attributes);
-  const float shift = half_pixel ? 0.5F : 0;
-  const float start = scaled_edge(args, from) - shift;
-  const float length = scaled_edge(args, to) - shift - start;
-  const int64_t size = args.inputs[0].shape[axis];
   std::vector<Bin> bins(args.outputs[0].shape[axis]);
-  const double width = (half_pixel ? length : std::max(length, 1.0F)) / static_cast<float>(bins.size());
-  const int64_t ratio = args.attributes.integer("sampling_ratio");
-  const double samples = ratio > 0 ? static_cast<double>(ratio) : std::ceil(width);
-  if (!std::isfinite(width) || samples > kMaxSamples) {
-    fail(ErrorCode::kInvalidArgument, "a region needs {} samples across a bin; the limit is {}", samples,
-         kMaxSamples);
-  }
-  for (size_t bin = 0; bin < bins.size(); ++bin) {
-    for (int i = 0; i < samples; ++i) {
-      const double position = start + (static_cast<double>(bin) + (i + 0.5) / samples) * width;
-      Sample& sample = bins[bin].emplace_back();
-      if (position < -1 || position > static_cast<double>(size)) continue;
-      const double inside = std::clamp(position, 0.0, static_cast<double>(size - 1));
-      const auto low = static_cast<int64_t>(inside);
-      const double fraction = inside - std::floor(inside);
-      sample = {{low, std::min(low + 1, size - 1)}, {1 - fraction, fraction}};
-    }
+  const RoiAxis region =
+      RoiAlignSettings(args.attributes).axis(from, to, args.inputs[0].shape[axis], std::ssize(bins));
+  for (int64_t bin = 0; bin < std::ssize(bins); ++bin) {
+    for (int64_t i = 0; i < region.samples; ++i)
+      bins[bin].push_back(region.sample(bin, i).value_or(RoiSample{}));
   }
   return bins;
 }
@@ -103,8 +69,8 @@ double pool_bin(const double* plane, int64_t width, const Bin& rows, const Bin& 
   if (rows.empty() || columns.empty()) return 0;
   double sum = 0;
   double largest = -std::numeric_limits<double>::infinity();
-  for (const Sample& row : rows) {
-    for (const Sample& column : columns) {
+  for (const RoiSample& row : rows) {
+    for (const RoiSample& column : columns) {
       for (int corner = 0; corner < 4; ++corner) {
         const double term = row.weights[corner / 2] * column.weights[corner % 2] *
                             plane[row.sources[corner / 2] * width + column.sources[corner % 2]];
@@ -121,7 +87,7 @@ void roi_align_reference(const ReferenceArgs& args) {
   const std::vector<double> x = to_doubles(args.inputs[0]);
   const std::vector<double> regions = to_doubles(args.inputs[1]);
   const std::vector<double> items = to_doubles(args.inputs[2]);
-  const bool maximum = takes_maximum(args.attributes);
+  const bool maximum = RoiAlignSettings(args.attributes).takes_maximum;
   std::vector<double> y;
   for (size_t region = 0; region < items.size(); ++region) {
     poll_stop();
@@ -143,8 +109,9 @@ struct Interval {
 };
 
 std::vector<Interval> whole_pixel_bins(const ReferenceArgs& args, int axis, double from, double to) {
-  const float start = std::round(scaled_edge(args, from));
-  const float length = std::max(std::round(scaled_edge(args, to)) - start + 1, 1.0F);
+  const auto scale = static_cast<float>(args.attributes.real("spatial_scale"));
+  const float start = std::round(scaled_edge(from, scale));
+  const float length = std::max(std::round(scaled_edge(to, scale)) - start + 1, 1.0F);
   const int64_t count = args.outputs[0].shape[axis];
   const float width = length / static_cast<float>(count);
   const auto clamp = [&](double edge) {
@@ -190,6 +157,32 @@ void max_roi_pool_reference(const ReferenceArgs& args) {
 }
 
 }  // namespace
+
+RoiAlignSettings::RoiAlignSettings(const Attributes& attributes)
+    : takes_maximum(choose(attributes, "mode", {"avg", "max"}) == 1),
+      is_half_pixel(
+          choose(attributes, "coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == 0),
+      sampling_ratio(attributes.integer("sampling_ratio")),
+      scale(static_cast<float>(attributes.real("spatial_scale"))) {}
+
+RoiAxis RoiAlignSettings::axis(double from, double to, int64_t size, int64_t bins) const {
+  const float shift = is_half_pixel ? 0.5F : 0;
+  const float start = scaled_edge(from, scale) - shift;
+  const float length = scaled_edge(to, scale) - shift - start;
+  const double width = (is_half_pixel ? length : std::max(length, 1.0F)) / static_cast<float>(bins);
+  const double samples = sampling_ratio > 0 ? static_cast<double>(sampling_ratio) : std::ceil(width);
+  if (!std::isfinite(width) || samples > kMaxSamples) {
+    fail(ErrorCode::kInvalidArgument, "a region needs {} samples across a bin; the limit is {}", samples,
+         kMaxSamples);
+  }
+  return {size, start, width, static_cast<int64_t>(std::max(samples, 0.0))};
+}
+
+int64_t roi_item(double item, int64_t batch) {
+  if (!(item >= 0 && item < static_cast<double>(batch)))
+    fail(ErrorCode::kInvalidArgument, "a region lies in item {} of a batch of {}", item, batch);
+  return static_cast<int64_t>(item);
+}
 
 std::vector<OpDef> roi_pooling_ops() {
   return {
