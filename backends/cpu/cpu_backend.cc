@@ -31,6 +31,16 @@
   ROW("MaxPool", kInt8PoolKernel)                       \
   ROW("AveragePool", kAveragePoolKernel)                \
   ROW("Gather", kGatherKernel)                          \
+  ROW("GatherElements", kGatherElementsKernel)          \
+  ROW("GatherND", kGatherNdKernel)                      \
+  ROW("ScatterElements", kScatterElementsKernel)        \
+  ROW("ScatterND", kScatterNdKernel)                    \
+  ROW("ArgMax", kArgMaxKernel)                          \
+  ROW("ArgMin", kArgMaxKernel)                          \
+  ROW("TopK", kTopKKernel)                              \
+  ROW("NonZero", kNonZeroKernel)                        \
+  ROW("NonMaxSuppression", kNmsKernel)                  \
+  ROW("CumSum", kCumSumKernel)                          \
   ROW("Pad", kImagePadKernel)                           \
   ROW("Pad", kPadKernel)                                \
   ROW("Resize", kResizeKernel)                          \

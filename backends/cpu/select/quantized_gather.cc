@@ -4,6 +4,7 @@
 
 #include "backends/cpu/gemm/quantized_weights.h"
 #include "backends/cpu/select/indices.h"
+#include "backends/cpu/select/tasks.h"
 #include "base/checked.h"
 #include "formats/element.h"
 #include "fusion/layout/weight_layouts.h"
@@ -18,7 +19,7 @@ class BoundQuantizedGather : public BoundKernel {
  public:
   BoundQuantizedGather(const PreparedStep& step, const BindContext& context)
       : table_(step, context),
-        indices_(step, quantized::kIndices, context, table_.columns),
+        indices_(step, quantized::kIndices, context, {table_.columns}),
         output_(step.node().outputs[0]),
         bits_(dtype_bits(table_.dtype)),
         run_length_(step.input(quantized::kB, context).sizes.size() == 4 ? 32 / bits_ : 1),
@@ -32,12 +33,12 @@ class BoundQuantizedGather : public BoundKernel {
   }
 
   void run(const RunContext& context) override {
-    indices_.check(context.buffers);
     auto* out = reinterpret_cast<float*>(context.buffers[output_]);
-    const int64_t count = indices_.count();
     context.parallel(tasks_, [&](int64_t task, std::byte* /*scratch*/) {
-      for (int64_t i = count * task / tasks_; i < count * (task + 1) / tasks_; ++i)
-        gather(context.buffers, indices_.at(context.buffers, i), out + i * table_.depth);
+      const TaskRange range(indices_.count(), task, tasks_);
+      indices_.for_each(context.buffers, range.begin, range.size(), 0, [&](int64_t i, int64_t column) {
+        gather(context.buffers, column, out + (range.begin + i) * table_.depth);
+      });
     });
   }
 
