@@ -101,8 +101,8 @@ class SelectCase : public ModelCase {
 };
 
 // Around axis 1. They straddle a vector and a chunk of keys, and the largest are shared among threads.
-const Shape kLineShapes[] = {{5, 1, 1},  {700, 3, 1},  {9, 8, 1},  {130, 21, 1}, {3, 64, 1},  {9, 4100, 1},
-                             {30, 7, 3}, {2, 2100, 2}, {2, 1, 17}, {3, 21, 37},  {2, 9, 2100}};
+const Shape kLineShapes[] = {{5, 1, 1},    {700, 3, 1}, {9, 4, 1},    {9, 8, 1},  {130, 21, 1}, {3, 64, 1},
+                             {9, 4100, 1}, {30, 7, 3},  {2, 2100, 2}, {2, 1, 17}, {3, 21, 37},  {2, 9, 2100}};
 
 TEST_CASE("argmax and argmin find the first or the last extreme of any line") {
   for (const DType dtype : kSelectedTypes) {

@@ -41,6 +41,9 @@ class BoundCumSum : public BoundKernel {
         sum_columns_(column_sums<T>(step.isa)),
         units_per_item_(ceil_div(around_.inner, kColumnsPerUnit)),
         tasks_(task_count(around_.outer * units_per_item_, element_count(input_.sizes), context.threads)) {
+    // Narrow bands of columns defeat the prefetcher, so they are cut only to give each thread one.
+    const int64_t wide_bands = around_.outer * ceil_div(around_.inner, kSummedColumns);
+    tasks_ = std::min(tasks_, std::max<int64_t>(wide_bands, context.threads));
     scratch_bytes = std::min(around_.inner, kSummedColumns) * sizeof(RunningSum<T>);
   }
 

@@ -80,17 +80,18 @@ HWY_INLINE int64_t short_row_maximum(const Key* keys, int64_t length) {
   return position;
 }
 
-template <bool kLast, typename Key>
-HWY_INLINE int64_t row_maximum(const Key* keys, int64_t length) {
-  const hn::ScalableTag<Key> d;
+// The row holds a vector or more.
+template <bool kLast, class D, typename Key>
+HWY_INLINE int64_t row_maximum(D d, const Key* keys, int64_t length) {
+  constexpr int64_t kStep = hn::MaxLanes(D());
   const auto lanes = hn::Iota(d, 0);
   auto maxima = hn::LoadU(d, keys);
   auto positions = lanes;
   auto here = lanes;
   // The last vector overlaps the one before.
-  const int64_t last = length - kLanes<Key>;
-  for (int64_t i = kLanes<Key>; i < last; i += kLanes<Key>) {
-    here = hn::Add(here, hn::Set(d, kLanes<Key>));
+  const int64_t last = length - kStep;
+  for (int64_t i = kStep; i < last; i += kStep) {
+    here = hn::Add(here, hn::Set(d, kStep));
     take_in<kLast>(hn::LoadU(d, keys + i), here, maxima, positions);
   }
   take_in<kLast>(hn::LoadU(d, keys + last), hn::Add(lanes, hn::Set(d, last)), maxima, positions);
@@ -102,8 +103,13 @@ HWY_INLINE int64_t row_maximum(const Key* keys, int64_t length) {
 template <bool kLast, typename Key>
 void row_maxima_taking(const Key* keys, int64_t rows, int64_t length, int64_t* positions) {
   for (int64_t row = 0; row < rows; ++row, keys += length) {
-    positions[row] =
-        length < kLanes<Key> ? short_row_maximum<kLast>(keys, length) : row_maximum<kLast>(keys, length);
+    if (length >= kLanes<Key>) {
+      positions[row] = row_maximum<kLast>(hn::ScalableTag<Key>(), keys, length);
+    } else if (length >= 4) {
+      positions[row] = row_maximum<kLast>(hn::CappedTag<Key, 4>(), keys, length);
+    } else {
+      positions[row] = short_row_maximum<kLast>(keys, length);
+    }
   }
 }
 
