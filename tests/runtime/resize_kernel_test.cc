@@ -69,9 +69,9 @@ TEST_CASE_FIXTURE(KernelCase, "resize") {
     CHECK(checked_kernels({resize(*this, x, {2, 3}), resize(*this, rows, {1, 2}, linear)}, 0) ==
           "resize resize");
   }
-  SUBCASE("of channels is left to the reference") {
+  SUBCASE("of channels is that of NHWC rows") {
     CHECK(checked_kernels({op("Resize", {input({1, 2, 3, 3}), kNoValue, kNoValue, ints({1, 4, 3, 3})})}) ==
-          "reference");
+          "pixel_resize");
   }
 }
 

@@ -135,8 +135,6 @@ bool takes_pixel_resize(const Graph& graph, const Node& node) {
   for (size_t axis = rows + 2; axis < rank; ++axis) {
     if (!resize_keeps(graph, node, axis)) return false;
   }
-  // A change of an NCHW image's channels alone is left to the reference.
-  if (rank == 4 && rows == 1 && resize_keeps(graph, node, 2)) return false;
   const DType dtype = graph.dtype(node.inputs[0]);
   if (read_resize_settings(node.attributes).mode == ResizeMode::kNearest) return dvm::is_addressable(dtype);
   return dtype == DType::kF32 || dtype == DType::kU8 || dtype == DType::kI8;

@@ -16,6 +16,15 @@ constexpr int kLimit = 2;
 constexpr int kOverlap = 3;
 constexpr int kLeastScore = 4;
 
+// Of one class. A run clears all of the padding, so it is no longer than a constant limit allows.
+Dim most_kept(const RuleContext& context, const Dim& boxes) {
+  constexpr int64_t kFewBoxes = 1024;
+  const Value* limit = context.has(kLimit) ? &context.value(kLimit) : nullptr;
+  if (limit == nullptr || !limit->constant || !limit->contents || limit->contents->size() != 1) return boxes;
+  const int64_t most = std::max<int64_t>((*limit->contents)[0].constant(), 1);
+  return most < (boxes.is_constant() ? boxes.constant() : kFewBoxes) ? Dim(most) : boxes;
+}
+
 void nms_rule(RuleContext& context) {
   context.set_dtype(0, DType::kI64);
   context.set_dtype(1, DType::kI64);
@@ -28,7 +37,7 @@ void nms_rule(RuleContext& context) {
     context.require(!context.has(input) || context.env().expect_at_least(1, product(context.dims(input))),
                     "input {} must be a single number", input);
   }
-  context.set_dims(0, {product(scores), 3});
+  context.set_dims(0, {scores[0] * scores[1] * most_kept(context, scores[2]), 3});
 }
 
 std::optional<double> setting(const ReferenceArgs& args, int input) {
