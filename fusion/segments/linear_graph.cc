@@ -242,6 +242,8 @@ LinearGraph linearize_body(const Node& loop) {
     if (last_use >= linear.repeat_from) last_use = Variable::kForEver;
   }
   for (const int result : linear.results) linear.variables[result].last_use = Variable::kForEver;
+  linear.lasting = std::move(lasting);
+  linear.lasting.insert(linear.lasting.end(), linear.results.begin(), linear.results.end());
   return std::move(linear);
 }
 

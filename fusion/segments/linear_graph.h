@@ -49,6 +49,7 @@ struct LinearGraph {
   // Of a Loop's body. The instructions before `repeat_from` give the same in every iteration.
   std::vector<int> results;
   int repeat_from = 0;
+  std::vector<int> lasting;  // The variables that outlast an iteration.
 
   int end() const { return static_cast<int>(code.size()); }
 };

@@ -25,9 +25,11 @@ void Frame::release_before(int position) {
   }
 }
 
+// It takes time for what is held, not for all variables, as a model's run starts with it.
 void Frame::release_all() {
-  dying_.clear();
-  for (FrameValue& value : values_) value.block = {};
+  release_before(Variable::kForEver);
+  for (size_t input = 0; input < linear_.graph->inputs.size(); ++input) values_[input].block = {};
+  for (const int variable : linear_.lasting) values_[variable].block = {};
 }
 
 void Frame::move_to(int variable, const Device* device) {
