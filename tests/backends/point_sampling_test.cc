@@ -34,7 +34,8 @@ TEST_CASE("grid sample at random points in and around the image") {
                             {{2, -35, -6, 1}, {2, 23, 25, 2}}};
   for_each_grid_sampler([&](const Attributes& attributes, Accuracy accuracy) {
     for (const auto& [image, points] : cases) {
-      INFO(shape_text(image));
+      const std::string description = shape_text(image);
+      INFO(description);
       ModelCase c;
       const ValueId x = c.input(image);
       const ValueId grid = c.op("Mul", {c.input(points), c.number(image[1] == 3 ? 4 : 2)});

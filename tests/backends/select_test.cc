@@ -128,7 +128,8 @@ TEST_CASE("topk gives the reference's order for any k") {
                                            {{2, 300, 3}, {14, 57}},   {{3, 7000, 1}, {1, 300, 2500, 7000}}};
   for (const DType dtype : kSelectedTypes) {
     for (const auto& [sizes, ks] : cases) {
-      INFO(std::string(dtype_name(dtype)), shape_text(sizes));
+      const std::string description = std::string(dtype_name(dtype)) + shape_text(sizes);
+      INFO(description);
       SelectCase c;
       for (const Values values : {Values::kAnyBits, Values::kExtremes, Values::kRising}) {
         const ValueId x = c.data(sizes, dtype, values);
