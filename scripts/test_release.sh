@@ -21,6 +21,7 @@ check_emulated() {
   local cases='attention reads heads*,attention survives*,convolution takes weights*,matmul takes columns*'
   cases+=',max pools of bytes*,no 16-bit sum*,operands that run*,ordinary filters*,reductions keep*'
   cases+=',resize by scales*,sums of the largest*,the per-token product*,what an op makes*'
+  cases+=',each micro-kernel*,grid sample at centres*,nms keeps*,pow is exact*,sin and cos*,these kernels read*'
   for cpu in core2duo Haswell; do
     qemu-x86_64 -cpu $cpu build/bin/backends_test --test-case="$cases"
   done
