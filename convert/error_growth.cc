@@ -1,5 +1,7 @@
 #include "convert/error_growth.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <random>
