@@ -10,7 +10,7 @@ endif()
 #
 # Gives what to compile for the sources. One that has options or definitions of its own by now, or is compiled for
 # several instruction sets, stays apart. The COLD folders' code runs once, as a model is loaded or saved, and is
-# compiled for size.
+# compiled for size, but for files with options of their own.
 function(npurt_sources result)
   cmake_parse_arguments(ARG "" "" "COLD" ${ARGN})
   set(compiled "")
@@ -30,7 +30,7 @@ function(npurt_sources result)
       list(APPEND units ${name})
       set(source ${CMAKE_CURRENT_BINARY_DIR}/unity/${name}.cc)
     endif()
-    if(folder IN_LIST ARG_COLD AND NOT source IN_LIST compiled)
+    if(folder IN_LIST ARG_COLD AND NOT options AND NOT source IN_LIST compiled)
       set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
     endif()
     list(APPEND compiled ${source})

@@ -2,6 +2,8 @@ find_package(FlatBuffers REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 set_source_files_properties(c_api/version.cc PROPERTIES COMPILE_DEFINITIONS NPURT_VERSION_TEXT="${PROJECT_VERSION}")
+# Every weight is hashed at load, and xxHash is a quarter slower when compiled for size.
+set_source_files_properties(file/model_file_checksum.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(file/xxh3_avx2.cc PROPERTIES COMPILE_OPTIONS -mavx2 SKIP_PRECOMPILE_HEADERS ON)
 endif()
