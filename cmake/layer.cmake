@@ -1,16 +1,17 @@
-# npurt_layer(<name> [USES <layer>...] [LINKS <library>...] [EXCEPT <folder>...] [COLD <folder>...])
+# npurt_layer(<name> [USES <layer>...] [LINKS <library>...] [EXCEPT <folder>...] [COLD <folder>...]
+#             [JOINED <folder>...])
 #
 # Makes the static library npurt_<name> from every .cc file under the current folder. Each layer
 # offers only its own folder as an include root, so an include that points up the layers fails to
-# compile. The sources' properties are set before it, and COLD is as for npurt_sources().
+# compile. The sources' properties are set before it, and COLD and JOINED are as for npurt_sources().
 function(npurt_layer name)
-  cmake_parse_arguments(ARG "" "" "USES;LINKS;EXCEPT;COLD" ${ARGN})
+  cmake_parse_arguments(ARG "" "" "USES;LINKS;EXCEPT;COLD;JOINED" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
   foreach(folder ${ARG_EXCEPT})
     file(GLOB_RECURSE others ${folder}/*.cc)
     list(REMOVE_ITEM sources ${others})
   endforeach()
-  npurt_sources(sources ${sources} COLD ${ARG_COLD})
+  npurt_sources(sources ${sources} COLD ${ARG_COLD} JOINED ${ARG_JOINED})
   add_library(npurt_${name} STATIC ${sources})
 
   set(root ${PROJECT_BINARY_DIR}/layers/${name})

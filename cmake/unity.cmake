@@ -6,19 +6,22 @@ if(NPURT_UNITY AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-subobject-linkage>)
 endif()
 
-# npurt_sources(<variable> <source>... [COLD <folder>...])
+# npurt_sources(<variable> <source>... [COLD <folder>...] [JOINED <folder>...])
 #
 # Gives what to compile for the sources. One that has options or definitions of its own by now, or is compiled for
 # several instruction sets, stays apart. The COLD folders' code runs once, as a model is loaded or saved, and is
-# compiled for size, but for files with options of their own.
+# compiled for size, but for files with options of their own. The JOINED folders count as part of their parents.
 function(npurt_sources result)
-  cmake_parse_arguments(ARG "" "" "COLD" ${ARGN})
+  cmake_parse_arguments(ARG "" "" "COLD;JOINED" ${ARGN})
   set(compiled "")
   set(units "")
   foreach(source IN LISTS ARG_UNPARSED_ARGUMENTS)
     cmake_path(ABSOLUTE_PATH source)
     cmake_path(RELATIVE_PATH source OUTPUT_VARIABLE folder)
     cmake_path(GET folder PARENT_PATH folder)
+    if(folder IN_LIST ARG_JOINED)
+      cmake_path(GET folder PARENT_PATH folder)
+    endif()
     get_source_file_property(options ${source} COMPILE_OPTIONS)
     get_source_file_property(definitions ${source} COMPILE_DEFINITIONS)
     file(STRINGS ${source} per_target REGEX "^#include <hwy/foreach_target.h>" LIMIT_COUNT 1)

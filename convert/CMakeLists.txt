@@ -1,1 +1,1 @@
-npurt_layer(convert USES runtime)
+npurt_layer(convert USES runtime JOINED calibration trials weights)

@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 #include "base/os/atomic_file.h"
-#include "convert/calibrate.h"
+#include "convert/calibration/calibrate.h"
 #include "graph/infer.h"
 #include "graph/subgraphs.h"
 #include "runtime/load.h"

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "convert/output_error.h"
-#include "convert/quantize_weights.h"
+#include "convert/trials/output_error.h"
+#include "convert/weights/quantize_weights.h"
 #include "importers/importers.h"
 
 namespace npurt {

@@ -1,1 +1,1 @@
-npurt_layer(formats USES base)
+npurt_layer(formats USES base JOINED copy quantized)

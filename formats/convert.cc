@@ -4,9 +4,9 @@
 
 #include "base/error.h"
 #include "base/overlap.h"
+#include "formats/copy/loop_nest.h"
+#include "formats/copy/strided_copy.h"
 #include "formats/element.h"
-#include "formats/loop_nest.h"
-#include "formats/strided_copy.h"
 
 namespace npurt {
 namespace {

@@ -10,7 +10,7 @@
 #include "fusion/dvm/bytecode.h"
 #include "fusion/layout/access.h"
 #include "fusion/target.h"
-#include "graph/shape_env.h"
+#include "graph/sizes/shape_env.h"
 
 namespace npurt {
 

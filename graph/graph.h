@@ -8,8 +8,8 @@
 
 #include "formats/stored_tensor.h"
 #include "graph/attributes.h"
-#include "graph/dim.h"
 #include "graph/parameters.h"
+#include "graph/sizes/dim.h"
 
 namespace npurt {
 

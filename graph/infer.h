@@ -2,7 +2,7 @@
 #pragma once
 
 #include "graph/graph.h"
-#include "graph/shape_env.h"
+#include "graph/sizes/shape_env.h"
 
 namespace npurt {
 

@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "graph/graph.h"
 #include "graph/magnitude.h"
-#include "graph/shape_env.h"
+#include "graph/sizes/shape_env.h"
 
 namespace npurt {
 

@@ -5,7 +5,7 @@
 #include <memory>
 #include <typeinfo>
 
-#include "graph/dim.h"
+#include "graph/sizes/dim.h"
 
 namespace npurt {
 

@@ -6,7 +6,7 @@
 
 #include <vector>
 
-#include "graph/dim.h"
+#include "graph/sizes/dim.h"
 
 namespace npurt::dvm {
 

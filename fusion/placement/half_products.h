@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "fusion/plan.h"
-#include "graph/shape_env.h"
+#include "graph/sizes/shape_env.h"
 
 namespace npurt {
 

@@ -7,7 +7,7 @@
 #include <span>
 
 #include "graph/graph.h"
-#include "graph/shape_env.h"
+#include "graph/sizes/shape_env.h"
 
 namespace npurt::rewrites {
 

@@ -11,7 +11,7 @@
 
 #include "base/function_ref.h"
 #include "fusion/rewrites/common_subexpressions.h"
-#include "fusion/rewrites/folding_budget.h"
+#include "fusion/rewrites/fold/folding_budget.h"
 #include "graph/op_def.h"
 
 namespace npurt::rewrites {

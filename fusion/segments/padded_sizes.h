@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "graph/shape_env.h"
+#include "graph/sizes/shape_env.h"
 
 namespace npurt {
 

@@ -8,7 +8,7 @@
 
 #include "base/function_ref.h"
 #include "fusion/segments/linear_graph.h"
-#include "graph/shape_env.h"
+#include "graph/sizes/shape_env.h"
 
 namespace npurt {
 

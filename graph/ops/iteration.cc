@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "formats/copy/transpose.h"
 #include "formats/element.h"
-#include "formats/transpose.h"
 
 namespace npurt {
 namespace {

@@ -7,7 +7,7 @@
 #include <map>
 
 #include "graph/graph.h"
-#include "graph/shape_env.h"
+#include "graph/sizes/shape_env.h"
 
 namespace npurt::onnx {
 

@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "formats/format.h"
-#include "formats/quantize.h"
+#include "formats/quantized/quantize.h"
 #include "python/native/arrays.h"
 #include "runtime/include/npurt.hpp"
 

@@ -3,8 +3,8 @@
 #include <array>
 
 #include "base/overlap.h"
-#include "formats/group_sizes.h"
-#include "formats/quantize.h"
+#include "formats/quantized/group_sizes.h"
+#include "formats/quantized/quantize.h"
 #include "runtime/c_api/boundary.h"
 #include "runtime/c_api/caller_layout.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/dim_numbers.h"
+#include "graph/sizes/dim_numbers.h"
 
 namespace npurt {
 namespace {

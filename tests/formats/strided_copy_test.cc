@@ -1,4 +1,4 @@
-#include "formats/strided_copy.h"
+#include "formats/copy/strided_copy.h"
 
 #include <doctest/doctest.h>
 

@@ -1,4 +1,4 @@
-#include "formats/transpose.h"
+#include "formats/copy/transpose.h"
 
 #include <doctest/doctest.h>
 

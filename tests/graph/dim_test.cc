@@ -1,4 +1,4 @@
-#include "graph/dim.h"
+#include "graph/sizes/dim.h"
 
 #include <doctest/doctest.h>
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <random>
 
-#include "graph/dim.h"
+#include "graph/sizes/dim.h"
 
 namespace npurt {
 

@@ -1,4 +1,4 @@
-#include "graph/shape_env.h"
+#include "graph/sizes/shape_env.h"
 
 #include <doctest/doctest.h>
 

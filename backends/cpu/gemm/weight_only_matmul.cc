@@ -8,7 +8,7 @@
 #include "base/aligned_buffer.h"
 #include "base/checked.h"
 #include "formats/element.h"
-#include "formats/quantize.h"
+#include "formats/quantized/quantize.h"
 #include "fusion/layout/weight_layouts.h"
 #include "graph/ops/quantized/quantized.h"
 

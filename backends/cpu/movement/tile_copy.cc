@@ -4,7 +4,7 @@
 #include <cstring>
 #include <utility>
 
-#include "formats/transpose.h"
+#include "formats/copy/transpose.h"
 #include "fusion/layout/weight_layouts.h"
 
 namespace npurt::cpu {

@@ -2,9 +2,9 @@
 #include "graph/ops/quantized/quantized.h"
 
 #include "formats/element.h"
-#include "formats/group_sizes.h"
-#include "formats/hadamard.h"
-#include "formats/quantize.h"
+#include "formats/quantized/group_sizes.h"
+#include "formats/quantized/hadamard.h"
+#include "formats/quantized/quantize.h"
 #include "graph/ops/doubles.h"
 #include "graph/ops/iteration.h"
 #include "graph/ops/operand_checks.h"

@@ -6,11 +6,11 @@
 // QuantMatMul gives float32 [..., N] from a [..., K] and b [K, N].
 //   b's scales: one, [N], or [groups of K, groups of N].
 //   a's scales: one, [...], or [..., groups of K], where the last axis of "..." may be in groups too.
-//   group_sizes: packed, as in formats/group_sizes.h. An axis with a single scale is one group whatever it
-//   says.
-//   activations: "per_token" or "per_group" first quantizes a float `a` to int8, as formats/quantize.h does.
-//   rotation factors: float32 [K], with "per_token". Before it is quantized, each row of `a` is multiplied by
-//   them and goes through the transform of formats/hadamard.h.
+//   group_sizes: packed, as in formats/quantized/group_sizes.h. An axis with a single scale is one group
+//   whatever it says. activations: "per_token" or "per_group" first quantizes a float `a` to int8, as
+//   formats/quantized/quantize.h does. rotation factors: float32 [K], with "per_token". Before it is
+//   quantized, each row of `a` is multiplied by them and goes through the transform of
+//   formats/quantized/hadamard.h.
 //
 // With `accumulator` = "int32" its sums are exact, as MatMulInteger's and QLinearMatMul's are, and wrap.
 //   a is int8 or uint8 with one zero point, and b is int8. Both have two axes or more, which broadcast as

@@ -6,7 +6,7 @@
 
 #include "base/checked.h"
 #include "formats/element.h"
-#include "formats/group_sizes.h"
+#include "formats/quantized/group_sizes.h"
 #include "importers/onnx/npurt_domain.h"
 
 namespace npurt::onnx {

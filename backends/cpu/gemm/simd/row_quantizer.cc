@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "formats/hadamard.h"
+#include "formats/quantized/hadamard.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/gemm/simd/row_quantizer.cc"

@@ -1,0 +1,154 @@
+#include "convert/trials/probe_inputs.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+#include <set>
+
+#include "formats/element.h"
+#include "graph/op_def.h"
+
+namespace npurt {
+namespace {
+
+// The open sizes of every axis but an input's first, which is taken for a batch.
+struct OpenSizes {
+  int64_t of_integers;
+  int64_t of_floats;
+  int64_t of_signals;  // Of a float input of rank 2 or less.
+};
+
+// Tokens with an empty cache, many and few; tokens with features; images and sound. The rest are for models
+// that limit their sizes.
+constexpr OpenSizes kGuesses[] = {{128, 0, 128}, {32, 0, 32},  {32, 32, 32},    {32, 224, 16000},
+                                  {256, 0, 256}, {64, 64, 64}, {128, 128, 128}, {8, 0, 8},
+                                  {8, 8, 8},     {1, 1, 1}};
+constexpr int64_t kBatches[] = {1, 8};
+constexpr OpenSizes kShortText{4, 0, 4};
+constexpr int64_t kShortTexts = 32;
+// One row of a table gives too few results to tell an error by, so small inputs come in a batch.
+constexpr int64_t kFewElements = 1024;
+constexpr int64_t kManyRows = 256;
+
+// The rows of the smallest constant table that the value indexes; 0 where there is none.
+int64_t table_rows(const Graph& graph, const Uses& uses, ValueId indices) {
+  int64_t rows = 0;
+  for (std::vector<ValueId> open{indices}; !open.empty();) {
+    const ValueId value = open.back();
+    open.pop_back();
+    for (const int index : uses.consumers[value]) {
+      const Node& node = graph.nodes[index];
+      const bool passes_on =
+          node.op->kind == OpKind::kReshape || is_cast(node) || node.op->kind == OpKind::kCheck;
+      if (passes_on && node.inputs[0] == value) open.push_back(node.outputs[0]);
+      if (node.op->kind != OpKind::kGather || node.attributes.integer("axis") != 0) continue;
+      const std::shared_ptr<const StoredTensor>& table = graph.values[node.inputs[0]].constant;
+      if (!table) continue;
+      rows = rows == 0 ? table->desc.base_sizes[0] : std::min(rows, table->desc.base_sizes[0]);
+    }
+  }
+  return rows;
+}
+
+Shape guessed_shape(const Port& port, const OpenSizes& guess, int64_t batch) {
+  const std::vector<DeclaredDim> dims = port.dims.value_or(std::vector<DeclaredDim>(2));
+  const int64_t open =
+      !is_float(port.dtype) ? guess.of_integers : (dims.size() > 2 ? guess.of_floats : guess.of_signals);
+  Shape shape;
+  for (const DeclaredDim& dim : dims)
+    shape.push_back(dim.size >= 0 ? dim.size : (shape.empty() && dims.size() > 1 ? batch : open));
+  return shape;
+}
+
+std::vector<Shape> guessed_shapes(const Graph& graph, const OpenSizes& guess, int64_t batch) {
+  std::vector<Shape> shapes;
+  for (const Port& port : graph.inputs) shapes.push_back(guessed_shape(port, guess, batch));
+  return shapes;
+}
+
+bool gives_only_zeros(const Session& session, const Graph& graph) {
+  return !graph.outputs.empty() &&
+         std::ranges::none_of(to_doubles(session.output(0)), [](double x) { return std::abs(x) > 0; });
+}
+
+// Given inputs that have just run, finds others that tell more, if they run too.
+std::vector<Tensor> improve(Session& session, const Graph& graph, std::vector<Tensor> inputs,
+                            const OpenSizes& guess, unsigned seed) {
+  std::vector<Shape> shapes;
+  int64_t elements = 0;
+  for (const Tensor& input : inputs) {
+    shapes.push_back(input.shape);
+    elements += input.count();
+  }
+  const bool is_small = elements <= kFewElements && !holds_only_tokens(inputs) && !graph.outputs.empty() &&
+                        session.output(0).count() < kManyRows;
+  // In some masks, true means that an element is dropped.
+  const bool is_masked =
+      std::ranges::count(inputs, DType::kBool, &Tensor::dtype) > 0 && gives_only_zeros(session, graph);
+  if (!is_small && !is_masked) return inputs;
+  try {
+    std::vector<Tensor> better =
+        random_inputs(graph, is_small ? guessed_shapes(graph, guess, kManyRows) : shapes, seed, !is_masked);
+    session.run(better);
+    return better;
+  } catch (const Error&) {
+    session.run(inputs);
+    return inputs;
+  }
+}
+
+}  // namespace
+
+std::vector<Tensor> random_inputs(const Graph& graph, const std::vector<Shape>& shapes, unsigned seed,
+                                  bool truth) {
+  const Uses uses(graph);
+  std::mt19937 random(seed);  // Its sequence is fixed by the standard, unlike the distributions'.
+  std::vector<Tensor> inputs;
+  for (const Port& port : graph.inputs) {
+    const Tensor& input = inputs.emplace_back(Tensor::allocate(port.dtype, shapes[inputs.size()]));
+    const int64_t rows = table_rows(graph, uses, port.value);
+    for (int64_t i = 0, count = input.count(); i < count; ++i) {
+      const double fraction = static_cast<double>(random() >> 8) * 0x1p-24;
+      const double integer =
+          rows == 0 ? (port.dtype != DType::kBool || truth ? 1 : 0) : fraction * static_cast<double>(rows);
+      store_double(port.dtype, input.data, i, is_float(port.dtype) ? 2 * fraction - 1 : integer);
+    }
+  }
+  return inputs;
+}
+
+std::vector<Tensor> run_on_probe(Session& session, const Graph& graph, unsigned seed) {
+  std::string problem;
+  std::set<std::vector<Shape>> tried;
+  for (const int64_t batch : kBatches) {
+    for (const OpenSizes& guess : kGuesses) {
+      const std::vector<Shape> shapes = guessed_shapes(graph, guess, batch);
+      if (!tried.insert(shapes).second) continue;
+      try {
+        std::vector<Tensor> inputs = random_inputs(graph, shapes, seed);
+        session.run(inputs);
+        if (graph.outputs.empty() || session.output(0).count() != 0)
+          return improve(session, graph, std::move(inputs), guess, seed);
+      } catch (const Error& error) {
+        if (problem.empty()) problem = error.what();
+      }
+    }
+  }
+  fail(ErrorCode::kUnsupported, "{}", problem.empty() ? "its first output is empty" : problem);
+}
+
+bool holds_only_tokens(std::span<const Tensor> inputs) {
+  return std::ranges::none_of(
+      inputs, [](const Tensor& input) { return is_float(input.dtype) && input.count() != 0; });
+}
+
+bool run_on_short_texts(Session& session, const Graph& graph, unsigned seed) {
+  try {
+    session.run(random_inputs(graph, guessed_shapes(graph, kShortText, kShortTexts), seed));
+  } catch (const Error&) {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace npurt

@@ -1,0 +1,116 @@
+#include "convert/trials/sensitive_layers.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace npurt {
+namespace {
+
+// Below this error of the whole model, no layer that moves the outputs gets a remedy.
+constexpr double kHarmlessError = 0.015;
+// The trials together do about so many multiplications.
+constexpr double kTrialsWork = 6e11;
+constexpr double kFewestTrials = 4;
+constexpr double kMostTrials = 64;
+// It leaves some room for the difference between generated and real inputs.
+constexpr double kWantedError = 0.875 * kInt8ErrorBound;
+// Random tokens are nearer to real inputs than random floats are, so a layer gets more benefit of the doubt.
+constexpr double kMostHarmOnTokens = 1.5 * kInt8ErrorBound;
+// Outliers in float must leave at most this share of a trial's error. A smaller gain may be chance.
+constexpr double kHelpfulShare = 0.8;
+
+struct Trial {
+  size_t first;
+  size_t end;
+  double work;
+  std::vector<double> errors;  // In each of the baseline's cases.
+};
+
+double work_of(std::span<const TriedLayer> layers) {
+  double work = 0;
+  for (const TriedLayer& layer : layers) work += layer.work;
+  return work;
+}
+
+size_t trial_count(const Baseline& baseline, std::span<const TriedLayer> layers) {
+  double work = 0;  // Of running every case.
+  for (const Baseline::Case& each : baseline.cases()) {
+    for (const TriedLayer& layer : layers)
+      work += each.weights.contains(layer.weights) ? layer.work * static_cast<double>(each.runs.size()) : 0;
+  }
+  return std::min(layers.size(),
+                  static_cast<size_t>(std::clamp(kTrialsWork / work, kFewestTrials, kMostTrials)));
+}
+
+struct Culprit {
+  Trial* trial = nullptr;
+  size_t case_index = 0;
+};
+
+// The trial that does the most harm in a case that needs a remedy, if any does. Harm is the error of a model
+// whose every layer added as much for its work.
+Culprit find_culprit(std::span<Trial> trials, std::span<const double> case_work, double most_harm) {
+  Culprit culprit;
+  double worst = 0;
+  for (size_t i = 0; i < case_work.size(); ++i) {
+    double squares = 0;  // The layers' errors are independent, so their squares add up.
+    for (const Trial& trial : trials) squares += trial.errors[i] * trial.errors[i];
+    for (Trial& trial : trials) {
+      const double harm = trial.errors[i] * std::sqrt(case_work[i] / trial.work);
+      if (harm > worst && (harm > most_harm || squares > kWantedError * kWantedError)) {
+        worst = harm;
+        culprit = {&trial, i};
+      }
+    }
+  }
+  return culprit;
+}
+
+}  // namespace
+
+std::vector<Remedy> choose_remedies(const Baseline& baseline, std::span<const TriedLayer> layers,
+                                    const RunTrial& run_trial) {
+  std::vector<Remedy> remedies(layers.size(), baseline.cases().empty() ? Remedy::kUntried : Remedy::kNone);
+  if (layers.empty() || baseline.cases().empty()) return remedies;
+  const auto remedies_of = [&](const Trial& trial) {
+    return std::span(remedies).subspan(trial.first, trial.end - trial.first);
+  };
+  double most_error = std::ranges::max(run_trial(0, layers.size(), Remedy::kNone));
+
+  std::vector<Trial> trials;
+  std::vector<double> case_work(baseline.cases().size(), work_of(layers));
+  for (size_t i = 0, count = trial_count(baseline, layers); i < count; ++i) {
+    const size_t first = layers.size() * i / count;
+    const size_t end = layers.size() * (i + 1) / count;
+    Trial trial{first, end, work_of(layers.subspan(first, end - first)),
+                run_trial(first, end, Remedy::kNone)};
+    // Rounding always shows, unless these inputs leave the layers out or mask their results.
+    if (std::ranges::max(trial.errors) == 0) {
+      std::ranges::fill(remedies_of(trial), Remedy::kUntried);
+      continue;
+    }
+    for (size_t k = 0; k < case_work.size(); ++k) {
+      trial.errors[k] = std::min(trial.errors[k], 1.0);
+      // A layer after a decision shows only in a trial of its own.
+      most_error = std::max(most_error, trial.errors[k]);
+      if (trial.errors[k] == 0) case_work[k] -= trial.work;  // It is on another route.
+    }
+    trials.push_back(std::move(trial));
+  }
+  if (most_error <= kHarmlessError) return remedies;
+
+  const double most_harm = baseline.is_on_tokens() ? kMostHarmOnTokens : kInt8ErrorBound;
+  while (true) {
+    const auto [trial, k] = find_culprit(trials, case_work, most_harm);
+    if (trial == nullptr) return remedies;
+    const std::span chosen = remedies_of(*trial);
+    const std::vector<double> errors = chosen[0] == Remedy::kNone
+                                           ? run_trial(trial->first, trial->end, Remedy::kFloatOutliers)
+                                           : trial->errors;
+    const bool helps = errors[k] < kHelpfulShare * trial->errors[k];
+    std::ranges::fill(chosen, helps ? Remedy::kFloatOutliers : Remedy::kFloat16);
+    trial->errors = helps ? errors : std::vector<double>(errors.size());
+  }
+}
+
+}  // namespace npurt

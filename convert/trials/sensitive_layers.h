@@ -1,0 +1,34 @@
+// Finds the layers whose rounding moves a model's outputs by far more than their share of its work.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "convert/trials/output_error.h"
+
+namespace npurt {
+
+// What a layer needs beyond plain int8, from the cheapest.
+enum class Remedy {
+  kNone,
+  kFloatOutliers,  // Its strongest input channels are multiplied in float. See split_outliers().
+  kFloat16,
+  kUntried,  // Float16 too, since no trial shows what it needs.
+};
+
+struct TriedLayer {
+  const StoredTensor* weights;
+  double work;  // Its multiplications in one run.
+};
+
+// Baseline::case_errors() of the model with only the layers from `first` up to `end` quantized.
+using RunTrial = std::function<std::vector<double>(size_t first, size_t end, Remedy remedy)>;
+
+// Quantizes a layer at a time, or in a large model a few, and runs the result on the baseline's inputs. The
+// layer that adds the most error for its work gets the next remedy that helps, until each of the baseline's
+// cases is within kInt8ErrorBound and no layer stands out.
+std::vector<Remedy> choose_remedies(const Baseline& baseline, std::span<const TriedLayer> layers,
+                                    const RunTrial& run_trial);
+
+}  // namespace npurt

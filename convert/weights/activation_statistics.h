@@ -1,0 +1,26 @@
+// How strong each input channel of some products is. A transformer has a few channels far above the rest,
+// whatever its input, and the error of their weights counts that much more.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "convert/trials/probe_inputs.h"
+
+namespace npurt {
+
+struct ActivationStatistics {
+  int64_t rows = 0;  // In one run.
+  // The mean square of each index of the last axis, as a multiple of the median. None is 0. Empty where the
+  // rows tell too little.
+  std::vector<float> powers;
+  bool is_from_tokens = false;  // See holds_only_tokens().
+};
+
+// For each of the graph's float `values`, on the samples or else on generated inputs. Empty if the model does
+// not run on those. With `adds_short_texts`, a power is the larger of those on a long generated text and on
+// short ones.
+std::vector<ActivationStatistics> observe_activations(const Graph& graph, std::span<const ValueId> values,
+                                                      SampleInputs samples, bool adds_short_texts);
+
+}  // namespace npurt

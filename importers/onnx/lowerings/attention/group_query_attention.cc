@@ -1,0 +1,166 @@
+// ONNX Runtime's GroupQueryAttention.
+#include "base/checked.h"
+#include "graph/compose/along_axes.h"
+#include "importers/onnx/lowerings/attention/attention_parts.h"
+#include "importers/onnx/lowerings/attention/group_query_cache.h"
+#include "importers/onnx/lowerings/attention/rotary.h"
+#include "importers/onnx/lowerings/expectations.h"
+
+namespace npurt::onnx {
+namespace group_query {
+namespace {
+
+enum Input {
+  kQuery,
+  kKey,
+  kValue,
+  kPastKey,
+  kPastValue,
+  kLastKeys,
+  kTotal,
+  kCos,
+  kSin,
+  kPositions,
+  kBias,
+  kSinks,
+  kKeyScale,
+  kValueScale,
+  kQueryNorm,
+  kKeyNorm,
+  kQueryLengths,
+};
+
+void refuse_unsupported(Lowering& node) {
+  if (node.has(kKeyScale) || node.has(kValueScale) || node.text("k_quant_type", "NONE") != "NONE" ||
+      node.text("v_quant_type", "NONE") != "NONE") {
+    node.refuse("a quantised cache is not supported; export the model with a float one");
+  }
+  if (node.flag("sliding_window_cache"))
+    node.refuse("sliding_window_cache is not supported; export the model with a full cache");
+  if (node.has(kQueryLengths)) node.refuse("query_seqlens is not supported; export the model without it");
+  if (node.wants(3)) node.refuse("the qk output is not supported; export the model without it");
+}
+
+AttentionParts split_operands(Lowering& node) {
+  const int64_t heads = node.integer("num_heads");
+  const int64_t shared = node.integer("kv_num_heads");
+  node.require(heads > 0 && shared > 0 && heads % shared == 0, "kv_num_heads must divide num_heads");
+  if (node.has(kKey) || node.has(kValue)) {
+    return {node, split_heads(node, node.input(kQuery), heads), split_heads(node, node.input(kKey), shared),
+            split_heads(node, node.input(kValue), shared)};
+  }
+  const ValueId packed = split_heads(node, node.input(kQuery), checked_add(heads, checked_mul(2, shared)));
+  return {node, node.slice(packed, 1, 0, heads), node.slice(packed, 1, heads, heads + shared),
+          node.slice(packed, 1, heads + shared, kToEnd)};
+}
+
+// There is a new key for each query, or none at all in a layer that shares another layer's cache.
+void check_operands(Lowering& node, AttentionParts& parts) {
+  parts.check_operands();
+  const ValueId keys = node.size_list(parts.k, 2);
+  if (!same_size(node, parts.q, 2, parts.k, 2)) {
+    const ValueId expected = node.add("Mul", {node.size_list(parts.q, 2), node.with_scalar("Min", keys, 1)});
+    parts.q = expect_sizes(node, parts.q, "the number of new keys", keys, {expected});
+  }
+  parts.q = expect_sizes(node, parts.q, "the values' head size", node.size_list(parts.v, 3),
+                         {node.size_list(parts.q, 3)});
+  parts.q = expect_shape(node, parts.q, "seqlens_k", node.reshape_to(node.input(kLastKeys), {-1}),
+                         {node.size_list(parts.q, 0)});
+  node.require(node.has(kPastKey) == node.has(kPastValue), "past_key and past_value must be given together");
+  if (!node.has(kPastKey)) return;
+  parts.q =
+      expect_shape(node, parts.q, "past_value", node.input(kPastValue), {node.shape(node.input(kPastKey))});
+}
+
+ValueId normalise_heads(Lowering& node, ValueId x, Input weights, std::string_view own_epsilon) {
+  const double epsilon = node.real(own_epsilon, node.real("qk_norm_epsilon", 1e-6));
+  node.require(epsilon > 0, "a norm's epsilon must be positive");
+  return node.add("Mul", {node.add("RmsNorm", {x}, {{"axis", int64_t{-1}}, {"epsilon", epsilon}}),
+                          shaped_input(node, weights, "a norm's weight", {node.size_list(x, 3)})});
+}
+
+// In a first prompt, only the first element counts: it is where every item starts.
+ValueId given_positions(Lowering& node, AttentionParts& parts, const GroupQueryCache& cache) {
+  const ValueId given = node.input(kPositions);
+  parts.q = expect_shape(node, parts.q, "position_ids", given,
+                         {node.size_list(parts.q, 0), node.size_list(parts.q, 2)});
+  const ValueId start = node.slice(node.reshape_to(given, {-1}), 0, 0, 1);
+  const ValueId counted = node.add("Add", {start, node.iota(node.size(given, 1))});
+  return node.add("Where", {cache.is_first_prompt(), counted, given});
+}
+
+void rotate_queries_and_keys(Lowering& node, AttentionParts& parts, const GroupQueryCache& cache) {
+  const ValueId positions = node.has(kPositions) ? given_positions(node, parts, cache) : cache.positions();
+  Angles angles = look_up_angles(node, {node.input(kCos), node.input(kSin)}, positions, 1);
+  const int64_t rotated = checked_mul(2, node.fixed_size(node.input(kCos), 1));
+  const bool has_all_keys = same_size(node, parts.q, 2, parts.k, 2);
+  parts.q = rotate(node, parts.q, angles, rotated, node.flag("rotary_interleaved"));
+  if (!has_all_keys) {
+    const ValueId keys = shared_size(node, parts.k, 2);
+    angles = {node.first(angles.cos, 2, keys), node.first(angles.sin, 2, keys)};
+  }
+  parts.k = rotate(node, parts.k, angles, rotated, node.flag("rotary_interleaved"));
+}
+
+ValueId sinks(Lowering& node) {
+  if (!node.has(kSinks))
+    return node.integer("smooth_softmax", 0) == 1 ? node.scalar(DType::kF32, 0) : kNoValue;
+  return node.unsqueeze(shaped_input(node, kSinks, "head_sink", {node.list({node.integer("num_heads")})}),
+                        {1, 2});
+}
+
+ValueId attend(Lowering& node, AttentionParts& parts, const GroupQueryCache& cache) {
+  const bool causal = node.flag("causal", true);
+  node.require(node.integer("causal", 1) == int64_t{causal}, "causal must be 0 or 1");
+  const int64_t window = node.integer("local_window_size", -1);
+  node.require(window == -1 || (window > 0 && causal),
+               "local_window_size must be -1 or, with causal, positive");
+  const AttentionParts::Extras extras{.soft_cap = node.real("softcap", 0), .sinks = sinks(node)};
+  const bool in_steps = extras.sinks != kNoValue || extras.soft_cap > 0;
+  const DType dtype = node.dtype(parts.q);
+  parts.add_mask(in_steps || window > 0 ? cache.mask(dtype, causal, window)
+                                        : cache.padding_mask(dtype, causal));
+  if (node.has(kBias)) parts.add_bias(node.input(kBias));
+  if (in_steps) return parts.attend_in_steps(nonzero_scale(node), extras).result;
+  parts.ends_together = true;
+  return parts.attend(nonzero_scale(node), causal, true);
+}
+
+void lower_group_query_attention(Lowering& node) {
+  refuse_unsupported(node);
+  AttentionParts parts = split_operands(node);
+  check_operands(node, parts);
+  const GroupQueryCache cache(node, node.input(kLastKeys), node.input(kTotal), shared_size(node, parts.q, 2),
+                              shared_size(node, parts.k, 2));
+  if (node.has(kQueryNorm) || node.has(kKeyNorm)) {
+    parts.q = normalise_heads(node, parts.q, kQueryNorm, "q_norm_epsilon");
+    parts.k = normalise_heads(node, parts.k, kKeyNorm, "k_norm_epsilon");
+  }
+  if (node.flag("do_rotary")) rotate_queries_and_keys(node, parts, cache);
+  const auto extend = [&](ValueId added, Input past, int output) {
+    const ValueId present =
+        cache.present(node.has(past) ? node.input(past) : node.slice(added, 2, 0, 0), added);
+    node.set_output(output, present);
+    return cache.used(present);
+  };
+  parts.k = extend(parts.k, kPastKey, 1);
+  parts.v = extend(parts.v, kPastValue, 2);
+  // The cache's If hides its sizes from the ops that follow.
+  const ValueId sizes = node.shape(parts.q);
+  node.result(merge_heads(node, node.reshape(attend(node, parts, cache), sizes)));
+}
+
+}  // namespace
+}  // namespace group_query
+
+std::vector<LoweringDef> group_query_attention_lowerings() {
+  return {{"GroupQueryAttention",
+           "causal do_rotary k_norm_epsilon k_quant_type kv_cache_bit_width kv_num_heads local_window_size "
+           "num_heads "
+           "q_norm_epsilon qk_norm_epsilon qk_output rotary_interleaved scale sliding_window_cache "
+           "smooth_softmax softcap v_quant_type",
+           group_query::lower_group_query_attention,
+           "No quantised or windowed cache, query_seqlens or qk output.", kMicrosoftDomain}};
+}
+
+}  // namespace npurt::onnx
