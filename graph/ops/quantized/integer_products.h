@@ -1,4 +1,4 @@
-// The quantized products with int32 sums, which quantized.h describes: their limits, rules and references.
+// The quantized products with int32 sums, which quantized.h describes: their limits and sizes.
 #pragma once
 
 #include <cstdint>
@@ -20,10 +20,6 @@ inline bool has_wide_groups(std::span<const int64_t> weights, int64_t groups) {
 }  // namespace npurt::integer
 
 namespace npurt {
-
-// QuantMatMul's, where it has int32 sums.
-void integer_matmul_rule(RuleContext& node);
-void integer_matmul_reference(const ReferenceArgs& args);
 
 // MatMul's and Conv's rules, but for the dtypes. They return the result's sizes.
 Dims matmul_size_rule(RuleContext& context);

@@ -33,7 +33,7 @@ enum Input { kA, kIndices = kA, kB, kBScale, kBZeroPoint, kAScale, kAZeroPoint, 
 
 // For a QuantMatMul. A QuantConv has no other.
 inline Attributes int32_accumulator() { return {{"accumulator", std::string("int32")}}; }
-// Of any node.
+// Of any node, even one whose rule has not run.
 bool has_int32_sums(const Node& node);
 
 // The inputs of such a product.
@@ -57,10 +57,11 @@ struct Group {
   bool operator==(const Group&) const = default;
 };
 
-// The parameters of QuantGather, and of a QuantMatMul without int32 sums.
+// The parameters of QuantMatMul and QuantGather.
 struct ScaleGroups {
   Group a;
   Group b;
+  DType accumulator = DType::kF32;  // With int32, b's scales apply to the sums and not to its elements.
 
   Dims sizes() const { return {a.rows, a.columns, b.rows, b.columns}; }
   bool operator==(const ScaleGroups&) const = default;
