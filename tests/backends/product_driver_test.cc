@@ -103,6 +103,27 @@ TEST_CASE("the driver's regions cover a result once, whatever the tile and the t
   }
 }
 
+TEST_CASE("each pass of a repeated product covers it once, and starts where the last one ended") {
+  for (ProductSizes sizes : {ProductSizes{}, {1, 1, 200, 800}, {1, 3, 512, 2048}, {1, 250, 70, 210}}) {
+    sizes.is_repeated = true;
+    for (const int threads : {1, 2, 7, 64}) {
+      INFO(fmt::format("{} x {} x {} on {} threads", sizes.rows, sizes.depth, sizes.columns, threads));
+      const ProductDriver driver(float_micro_kernel(default_isa()), sizes, threads);
+      Shape panels[2];
+      for (const int pass : {0, 1}) {
+        Coverage coverage(driver, sizes);
+        driver.run_repeated(pass, {}, [&](const Epilogue::Region& region, std::byte*) {
+          coverage.add(0, region);
+          panels[pass].push_back(region.first_panel);
+        });
+        CHECK(coverage.fits);
+        CHECK(coverage.counts == std::vector(coverage.counts.size(), 1));
+      }
+      if (threads == 1) CHECK(panels[1] == Shape(panels[0].rbegin(), panels[0].rend()));
+    }
+  }
+}
+
 TEST_CASE("the regions of a ragged product keep within their items") {
   const Shape ends{0, 1, 1, 450, 470};
   const ProductSizes sizes{.rows = 480, .depth = 300, .columns = 40, .is_ragged = true};

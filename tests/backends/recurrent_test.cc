@@ -47,6 +47,13 @@ TEST_CASE("GRU") {
   for (const int64_t order : {0, 1}) check_cells("Gru", {{"linear_before_reset", order}});
 }
 
+TEST_CASE("cells that are cut into blocks of rows and columns, and shared among threads") {
+  for (const Shape& sizes : {Shape{1, 200}, Shape{230, 37}}) {
+    check_cell("Lstm", sizes[0], sizes[1], Extras::kStates, {});
+    check_cell("Gru", sizes[0], sizes[1], Extras::kAll, {{"linear_before_reset", int64_t{0}}});
+  }
+}
+
 TEST_CASE("plain recurrence") {
   check_cells("Rnn");
   check_cells("Rnn", {{"f", "relu"}});

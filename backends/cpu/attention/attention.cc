@@ -8,6 +8,7 @@
 #include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/movement/tile_copy.h"
+#include "backends/cpu/work_sharing.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
 #include "graph/ops/nn/attention.h"
@@ -19,10 +20,9 @@ constexpr int64_t kMaxKeys = 256;
 constexpr int64_t kMaxQueries = 384;
 // Their scores stay in the first-level cache between the two products.
 constexpr int64_t kTileQueries = 24;
-constexpr int64_t kTaskFlops = int64_t{1} << 18;
 
 // Blocks of equal length.
-int64_t keys_in_block(int64_t keys) { return round_up(ceil_div(keys, ceil_div(keys, kMaxKeys)), kBlock); }
+int64_t keys_in_block(int64_t keys) { return round_up(Cut::at_most(keys, kMaxKeys).longest(), kBlock); }
 
 class BoundAttention : public BoundKernel {
  public:
@@ -56,11 +56,12 @@ class BoundAttention : public BoundKernel {
     }
 
     flops = checked_mul(checked_mul(2 * all_heads_ * queries_, keys_), depth_ + output[3]);
-    const int64_t for_threads =
-        std::min(ceil_div(int64_t{2} * context.threads, all_heads_), ceil_div(queries_, kTileQueries));
     // Whole tiles, so that the keys a tile skips do not depend on the thread count.
-    block_queries_ =
-        round_up(ceil_div(queries_, std::max(ceil_div(queries_, kMaxQueries), for_threads)), kTileQueries);
+    query_blocks_ = Cut::at_most(queries_, kMaxQueries, kTileQueries);
+    // Each block packs the keys anew, so half the usual tasks must do.
+    query_blocks_.blocks = std::clamp(ceil_div(balancing_tasks(context.threads), 2 * all_heads_),
+                                      query_blocks_.blocks, query_blocks_.units);
+    block_queries_ = query_blocks_.longest();
     own_floats_ = block_keys_ * (depth_ + value_panels_ * kBlock) + kTileQueries * score_stride() +
                   2 * round_up(block_queries_, kBlock);
     scratch_bytes =
@@ -68,13 +69,12 @@ class BoundAttention : public BoundKernel {
   }
 
   void run(const RunContext& context) override {
-    const int64_t blocks = ceil_div(queries_, block_queries_);
-    (flops < kTaskFlops ? context.serial() : context)
-        .parallel(all_heads_ * blocks, [&](int64_t task, std::byte* scratch) {
-          const int64_t first = task % blocks * block_queries_;
-          run_queries({task / blocks, first, std::min(block_queries_, queries_ - first), 0, value_panels_},
-                      context.buffers, scratch);
-        });
+    const int64_t blocks = query_blocks_.blocks;
+    share(context, all_heads_ * blocks, Workload::streamed(flops), [&](int64_t index, std::byte* scratch) {
+      const int64_t block = index % blocks;
+      run_queries({index / blocks, query_blocks_.first(block), query_blocks_.size(block), 0, value_panels_},
+                  context.buffers, scratch);
+    });
   }
 
  private:
@@ -204,6 +204,7 @@ class BoundAttention : public BoundKernel {
   Shape query_depths_;
   std::array<int64_t, kTileQueries> query_rows_{};
   std::array<int64_t, kTileQueries> score_rows_{};
+  Cut query_blocks_{};
   int64_t block_queries_;
   int64_t own_floats_;
 };

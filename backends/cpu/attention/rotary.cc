@@ -1,9 +1,9 @@
 // Rotary embedding in every mode, on any strides.
-#include <algorithm>
 #include <array>
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/vm/epilogue.h"
+#include "backends/cpu/work_sharing.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
 #include "graph/ops/nn/rotary.h"
@@ -11,8 +11,8 @@
 namespace npurt::cpu {
 namespace {
 
-// A task's results stay in the first-level cache until the epilogue takes them.
-constexpr int64_t kTaskElements = 4096;
+// A block's results stay in the first-level cache until the epilogue takes them.
+constexpr int64_t kBlockElements = 4096;
 
 struct Row {
   const float* data;
@@ -37,7 +37,7 @@ class BoundRotary : public BoundKernel {
       : mode_(rotary_mode(step.node().attributes)),
         width_(output.back()),
         rows_(element_count(output) / width_),
-        task_rows_(std::min(rows_, ceil_div(kTaskElements, width_))),
+        blocks_(Cut::at_most(rows_, ceil_div(kBlockElements, width_))),
         panels_(ceil_div(width_, kBlock)),
         epilogue_(*step.schedule, context.symbols, {rows_, panels_, false}, false) {
     for (size_t index = 0; index < operands_.size(); ++index) {
@@ -48,16 +48,15 @@ class BoundRotary : public BoundKernel {
         operand.rows.push(output[axis], operand.input.strides[axis]);
     }
     flops = checked_mul(3 * width_, rows_);
-    scratch_bytes = epilogue_.scratch_bytes(task_rows_, panels_);
+    scratch_bytes = epilogue_.scratch_bytes(blocks_.longest(), panels_);
   }
 
   void run(const RunContext& context) override {
-    context.parallel(ceil_div(rows_, task_rows_), [&](int64_t task, std::byte* scratch) {
-      const int64_t first = task * task_rows_;
-      const Epilogue::Region region{0, first, std::min(task_rows_, rows_ - first), 0, panels_};
+    share(context, blocks_.blocks, Workload::mapped(rows_ * width_), [&](int64_t block, std::byte* scratch) {
+      const Epilogue::Region region{0, blocks_.first(block), blocks_.size(block), 0, panels_};
       const Panels<float> result = epilogue_.output(region, context.buffers, scratch).target;
       for (int64_t row = 0; row < region.rows; ++row)
-        turn(context.buffers, first + row, result.at(row, 0).data);
+        turn(context.buffers, region.first_row + row, result.at(row, 0).data);
       epilogue_.finish(region, context.buffers, scratch);
     });
   }
@@ -86,7 +85,7 @@ class BoundRotary : public BoundKernel {
   RotaryMode mode_;
   int64_t width_;
   int64_t rows_;
-  int64_t task_rows_;
+  Cut blocks_;  // Of rows.
   int64_t panels_;
   Epilogue epilogue_;
   std::array<Operand, 3> operands_;

@@ -9,6 +9,7 @@
 #include "backends/cpu/attention/simd/key_rows.h"
 #include "backends/cpu/attention/simd/running_softmax.h"
 #include "backends/cpu/vm/epilogue.h"
+#include "backends/cpu/work_sharing.h"
 #include "base/aligned_buffer.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
@@ -20,8 +21,6 @@ namespace {
 // Short enough for its values, prefetched beside its keys, to stay in the cache.
 constexpr int64_t kChunkKeys = 64;
 constexpr int64_t kMaxChunks = 64;
-// Between tokens the weights push the cache out to memory, so even a few keys are worth a second thread.
-constexpr int64_t kParallelBytes = int64_t{1} << 15;
 
 // An even number, which two threads share equally.
 int64_t chunk_count(int64_t keys) {
@@ -67,14 +66,14 @@ class BoundSingleQuery : public BoundKernel {
     int64_t longest = 0;
     for (int64_t item = 0; item < items_; ++item)
       longest = std::max(longest, keys_ - first_keys_.of(item, context.buffers));
-    const RunContext team =
-        2 * (flops / keys_ * longest) / group_ < kParallelBytes ? context.serial() : context;
+    // Between tokens the weights push the cache out to memory.
+    const Workload work = Workload::cold(2 * (flops / keys_ * longest) / group_);
     const int64_t chunks = chunk_count(longest);
     const int64_t parts = k_.sizes[1] / task_heads_;
-    team.parallel(items_ * chunks * parts, [&](int64_t task, std::byte* scratch) {
+    share(context, items_ * chunks * parts, work, [&](int64_t task, std::byte* scratch) {
       attend(task / parts / chunks, task / parts % chunks, task % parts * task_heads_, context, scratch);
     });
-    team.parallel(items_, [&](int64_t item, std::byte* scratch) { merge(item, context, scratch); });
+    share(context, items_, work, [&](int64_t item, std::byte* scratch) { merge(item, context, scratch); });
   }
 
  private:
@@ -95,10 +94,10 @@ class BoundSingleQuery : public BoundKernel {
               std::byte* scratch) const {
     const int64_t start = first_keys_.of(item, context.buffers);
     const int64_t keys = keys_ - start;
-    const int64_t chunks = chunk_count(keys);
-    if (chunk >= chunks) return;
-    const int64_t first = start + keys * chunk / chunks;
-    const int64_t count = start + keys * (chunk + 1) / chunks - first;
+    const Cut chunks = Cut::into(keys, chunk_count(keys));
+    if (chunk >= chunks.blocks) return;
+    const int64_t first = start + chunks.first(chunk);
+    const int64_t count = chunks.size(chunk);
     const int64_t queries = task_heads_ * group_;
     const auto of_head = [&](const BoundInput& input, int64_t head) {
       return input.data(context.buffers) + item * input.strides[0] + head * input.strides[1];

@@ -7,15 +7,12 @@
 #include "backends/cpu/conv/winograd.h"
 #include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/weight_analysis.h"
+#include "backends/cpu/work_sharing.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
 
 namespace npurt::cpu {
 namespace {
-
-constexpr int64_t kParallelCopyBytes = int64_t{1} << 16;
-
-constexpr int64_t kParallelWinogradFlops = int64_t{1} << 21;
 
 class BoundConv : public BoundKernel {
  public:
@@ -49,15 +46,14 @@ class BoundConv : public BoundKernel {
     const float* x = x_.data(context.buffers);
     if (filters_) filters_->refresh(context.buffers);
     if (winograd_ && filters_->get().is_mostly_ordinary() &&
-        winograd_->run({x_, w_.data(context.buffers), bias_.data(context.buffers), filters_->get()},
-                       flops < kParallelWinogradFlops ? context.serial() : context))
+        winograd_->run({x_, w_.data(context.buffers), bias_.data(context.buffers), filters_->get()}, context))
       return;
     auto* padded = reinterpret_cast<float*>(context.workspace);
     if (image_.needs_copy()) {
-      (workspace_bytes < kParallelCopyBytes ? context.serial() : context)
-          .parallel(planes_, [&](int64_t plane, std::byte* /*scratch*/) {
-            image_.copy_plane(x_.plane(context.buffers, plane), 0, padded + plane * image_.plane_floats());
-          });
+      share(context, planes_, Workload::mapped(planes_ * image_.plane_floats()),
+            [&](int64_t plane, std::byte* /*scratch*/) {
+              image_.copy_plane(x_.plane(context.buffers, plane), 0, padded + plane * image_.plane_floats());
+            });
     }
     gemm_->run({.a = image_.needs_copy() ? padded : x,
                 .b = w_.data(context.buffers),

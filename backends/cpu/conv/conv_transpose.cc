@@ -8,6 +8,7 @@
 
 #include "backends/cpu/conv/image_traits.h"
 #include "backends/cpu/gemm/gemm.h"
+#include "backends/cpu/work_sharing.h"
 #include "base/aligned_buffer.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
@@ -17,7 +18,6 @@ namespace npurt::cpu {
 namespace {
 
 constexpr int64_t kBandPixels = 512;
-constexpr int64_t kParallelSums = int64_t{1} << 14;
 
 void add_pixel(float* __restrict sum, const float* __restrict addend) {
   for (int64_t lane = 0; lane < kBlock; ++lane) sum[lane] += addend[lane];
@@ -55,7 +55,7 @@ class BoundConvTranspose : public BoundKernel {
         band_rows_(std::clamp<int64_t>(kBandPixels / target_strides_[0], 1, targets_[0])),
         epilogue_(*step.schedule, context.symbols, {element_count(targets_), blocks_, true}, false) {
     const int64_t contributions = element_count(Shape{planes_, taps_, depth_, plane_floats_});
-    is_small_ = contributions < kParallelSums;
+    work_ = Workload::mapped(contributions);
     flops = 2 * contributions;
     scratch_bytes = weights_offset_ =
         round_up(epilogue_.scratch_bytes(band_rows_ * target_strides_[0], 1), kAlignment);
@@ -77,14 +77,13 @@ class BoundConvTranspose : public BoundKernel {
     if (gemm_)
       gemm_->run({.a = x_.data(context.buffers), .b = w_.data(context.buffers), .raw_output = contributions},
                  context);
-    const RunContext team = is_small_ ? context.serial() : context;
     if (!gemm_ && !is_depthwise()) {
-      team.parallel(planes_, [&](int64_t plane, std::byte* /*scratch*/) {
+      share(context, planes_, work_, [&](int64_t plane, std::byte* /*scratch*/) {
         spread_inputs(context.buffers, plane, contributions + plane * depth_ * plane_floats_);
       });
     }
     const int64_t bands = ceil_div(targets_[0], band_rows_);
-    team.parallel(planes_ * bands, [&](int64_t task, std::byte* scratch) {
+    share(context, planes_ * bands, work_, [&](int64_t task, std::byte* scratch) {
       sum_band(contributions, task / bands, task % bands * band_rows_, context.buffers, scratch);
     });
   }
@@ -196,7 +195,7 @@ class BoundConvTranspose : public BoundKernel {
   Epilogue epilogue_;
   std::optional<Gemm> gemm_;
   int64_t weights_offset_;  // In the scratch.
-  bool is_small_;
+  Workload work_{};
 };
 
 Bound bind_conv_transpose(const PreparedStep& step, const BindContext& context) {

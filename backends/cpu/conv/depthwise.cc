@@ -8,6 +8,7 @@
 #include "backends/cpu/conv/padded_image.h"
 #include "backends/cpu/conv/simd/depthwise_rows.h"
 #include "backends/cpu/vm/epilogue.h"
+#include "backends/cpu/work_sharing.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
 
@@ -18,7 +19,6 @@ namespace {
 constexpr int64_t kBandFloats = int64_t{1} << 14;
 // A producer computes the rows between two bands twice, so its bands fill much of the second-level cache.
 constexpr int64_t kProducedBandFloats = 52 << 10;
-constexpr int64_t kTaskFlops = int64_t{1} << 17;
 
 // One over the number of elements that each position averages.
 std::vector<float> average_scales(const Window& window, const Shape& image, const Shape& positions,
@@ -71,8 +71,7 @@ class BoundWindow : public BoundKernel {
     const int64_t tallest = std::max(
         (produces_bands_ ? kProducedBandFloats : kBandFloats) / (image_.row_floats() * window.strides[0]),
         image_.rows_for(1) / window.strides[0] + 1);
-    bands_ = ceil_div(rows_, tallest);
-    band_rows_ = ceil_div(rows_, bands_);
+    band_rows_ = Cut::at_most(rows_, tallest).longest();
     bands_ = ceil_div(rows_, band_rows_);
     Walk walk;
     image_.push_positions(walk);
@@ -82,7 +81,6 @@ class BoundWindow : public BoundKernel {
 
     flops = checked_mul(element_count(output), 2 * image_.tap_count()) + (producer_ ? producer_->flops() : 0);
     units_ = output[0] * blocks_ * bands_;
-    tasks_ = std::clamp<int64_t>(flops / kTaskFlops, 1, std::min(units_, int64_t{8} * context.threads));
     band_bytes_ = image_.needs_copy() && depthwise_ == nullptr
                       ? byte_size(DType::kF32, image_.rows_for(band_rows_) * image_.row_floats())
                       : 0;
@@ -96,15 +94,13 @@ class BoundWindow : public BoundKernel {
   void run(const RunContext& context) override {
     const float* images = !producer_ ? x_.data(context.buffers)
                                      : (produces_bands_ ? nullptr : producer_->compute_whole(context));
-    context.parallel(tasks_, [&](int64_t task, std::byte* scratch) {
+    share(context, units_, Workload::streamed(flops), [&](int64_t unit, std::byte* scratch) {
       if (produces_bands_) producer_->begin(context.buffers, scratch + own_bytes_);
-      for (int64_t unit = units_ * task / tasks_; unit < units_ * (task + 1) / tasks_; ++unit) {
-        // Memory is read in order, and a producer's input band serves all blocks while it is in the cache.
-        const int64_t plane =
-            produces_bands_ ? unit / (blocks_ * bands_) * blocks_ + unit % blocks_ : unit / bands_;
-        run_band(images, plane, (produces_bands_ ? unit / blocks_ : unit) % bands_ * band_rows_,
-                 context.buffers, scratch);
-      }
+      // Memory is read in order, and a producer's input band serves all blocks while it is in the cache.
+      const int64_t plane =
+          produces_bands_ ? unit / (blocks_ * bands_) * blocks_ + unit % blocks_ : unit / bands_;
+      run_band(images, plane, (produces_bands_ ? unit / blocks_ : unit) % bands_ * band_rows_,
+               context.buffers, scratch);
     });
   }
 
@@ -170,7 +166,6 @@ class BoundWindow : public BoundKernel {
   std::optional<FusedProducer> producer_;
   bool produces_bands_;  // Otherwise a producer computes its whole result first.
   int64_t units_;        // Bands of all planes.
-  int64_t tasks_;
 };
 
 template <WindowOp kOp>

@@ -5,6 +5,7 @@
 #include "backends/cpu/conv/image_traits.h"
 #include "backends/cpu/conv/padded_image.h"
 #include "backends/cpu/gemm/int8_gemm.h"
+#include "backends/cpu/work_sharing.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
 #include "graph/ops/quantized/integer_products.h"
@@ -13,7 +14,6 @@ namespace npurt::cpu {
 namespace {
 
 constexpr int64_t kPixelWords = kBlock / kStepDepth;
-constexpr int64_t kParallelBytes = int64_t{1} << 15;
 
 // Input 0 of a sliding-window node.
 struct Int8Image {
@@ -65,12 +65,12 @@ class BoundInt8Conv : public BoundKernel {
     auto* copy = reinterpret_cast<uint8_t*>(context.workspace);
     const bool flips = needs_flip(image_.dtype);
     const int32_t fill = gemm_.zero_point(context.buffers) ^ (flips ? 0x80 : 0);
-    (workspace_bytes < kParallelBytes ? context.serial() : context)
-        .parallel(image_.planes, [&](int64_t index, std::byte* /*scratch*/) {
-          uint8_t* room = copy + index * image_.plane_bytes();
-          const uint8_t* plane = image_.plane(context.buffers, index, fill, room);
-          if (flips) kernels_.flip(plane, image_.plane_bytes(), room);
-        });
+    share(context, image_.planes, Workload::cold(workspace_bytes),
+          [&](int64_t index, std::byte* /*scratch*/) {
+            uint8_t* room = copy + index * image_.plane_bytes();
+            const uint8_t* plane = image_.plane(context.buffers, index, fill, room);
+            if (flips) kernels_.flip(plane, image_.plane_bytes(), room);
+          });
     gemm_.run({copy}, context);
   }
 
@@ -118,13 +118,11 @@ class BoundInt8Pool : public BoundKernel {
   void run(const RunContext& context) override {
     const bool is_signed = image_.dtype == DType::kI8;
     auto* out = reinterpret_cast<uint8_t*>(context.buffers[target_]);
-    (flops < 8 * kParallelBytes ? context.serial() : context)
-        .parallel(image_.planes, [&](int64_t index, std::byte* scratch) {
-          const uint8_t* plane =
-              image_.plane(context.buffers, index, is_signed ? -128 : 0, reinterpret_cast<uint8_t*>(scratch));
-          kernels_.window_maximum(plane, is_signed, pixels_, taps_,
-                                  out + index * std::ssize(pixels_) * kBlock);
-        });
+    share(context, image_.planes, Workload::streamed(flops), [&](int64_t index, std::byte* scratch) {
+      const uint8_t* plane =
+          image_.plane(context.buffers, index, is_signed ? -128 : 0, reinterpret_cast<uint8_t*>(scratch));
+      kernels_.window_maximum(plane, is_signed, pixels_, taps_, out + index * std::ssize(pixels_) * kBlock);
+    });
   }
 
  private:

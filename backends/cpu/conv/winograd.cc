@@ -97,11 +97,10 @@ Winograd::Winograd(const Window& window, const Shape& input, const Shape& output
       panels_(ceil_div(output[1], kBlock)),
       tiles_down_(ceil_div(output[2], kOut)),
       tiles_across_(ceil_div(output[3], kOut)),
-      slice_blocks_(ceil_div(blocks_, ceil_div(blocks_, kSliceBlocks))) {
-  const int64_t rows = output[0] * tiles_down_;
-  bands_ = ceil_div(rows, std::max<int64_t>(kBandTiles / tiles_across_, 1));
-  band_tiles_ = ceil_div(rows, bands_) * tiles_across_;
-  bands_at_once_ = std::min(bands_, threads == 1 ? 1 : ceil_div(int64_t{4} * threads, panels_));
+      bands_(Cut::at_most(output[0] * tiles_down_, std::max<int64_t>(kBandTiles / tiles_across_, 1))),
+      band_tiles_(bands_.longest() * tiles_across_),
+      bands_at_once_(std::min(bands_.blocks, ceil_div(balancing_tasks(threads), panels_))),
+      slice_blocks_(Cut::at_most(blocks_, kSliceBlocks).longest()) {
   for (int64_t tile = 0; tile < band_tiles_; ++tile) tile_offsets_.push_back(tile * kBlock);
   for (int64_t channel = 0; channel < slice_blocks_ * kBlock; ++channel)
     channel_offsets_.push_back(channel / kBlock * band_tiles_ * kBlock + channel % kBlock);
@@ -135,20 +134,20 @@ Winograd::Scratch Winograd::carve(std::byte* scratch) const {
 
 int64_t Winograd::scratch_bytes() const { return carve(nullptr).bytes; }
 
-Winograd::Rows Winograd::band(int64_t index) const {
-  const int64_t rows = output_[0] * tiles_down_;
-  return {rows * index / bands_, rows * (index + 1) / bands_ - rows * index / bands_};
-}
+Winograd::Rows Winograd::band(int64_t index) const { return {bands_.first(index), bands_.size(index)}; }
 
 bool Winograd::run(const Operands& operands, const RunContext& context) const {
   auto* points = reinterpret_cast<float*>(context.workspace);
   auto* faint = reinterpret_cast<uint16_t*>(points + bands_at_once_ * band_floats());
   std::atomic<bool> is_finite = true;
-  for (int64_t first = 0; first < bands_ && is_finite; first += bands_at_once_) {
-    const int64_t count = std::min(bands_at_once_, bands_ - first);
+  for (int64_t first = 0; first < bands_.blocks && is_finite; first += bands_at_once_) {
+    const int64_t count = std::min(bands_at_once_, bands_.blocks - first);
+    // The transforms are shared as the products are, whose threads then find the points in their caches.
+    const Workload work =
+        Workload::tiled(2 * count * band_tiles_ * kWinogradPoints * input_[1] * panels_ * kBlock);
     // A band's blocks are transformed, and then its rows are checked while they are in the cache.
     const int64_t band_tasks = blocks_ + band_tiles_ / tiles_across_;
-    context.parallel(count * band_tasks, [&](int64_t task, std::byte* /*scratch*/) {
+    share(context, count * band_tasks, work, [&](int64_t task, std::byte* /*scratch*/) {
       const int64_t index = task / band_tasks;
       const Rows rows = band(first + index);
       if (const int64_t row = task % band_tasks - blocks_; row < 0) {
@@ -159,7 +158,7 @@ bool Winograd::run(const Operands& operands, const RunContext& context) const {
                   faint + index * band_tiles_ + row * tiles_across_);
       }
     });
-    context.parallel(count * panels_, [&](int64_t task, std::byte* scratch) {
+    share(context, count * panels_, work, [&](int64_t task, std::byte* scratch) {
       const int64_t index = task / panels_;
       if (!run_panel(operands, context.buffers, band(first + index), task % panels_,
                      points + index * band_floats(), faint + index * band_tiles_, carve(scratch)))

@@ -14,6 +14,7 @@
 #include "backends/cpu/conv/filter_analysis.h"
 #include "backends/cpu/conv/simd/winograd_transforms.h"
 #include "backends/cpu/vm/epilogue.h"
+#include "backends/cpu/work_sharing.h"
 #include "graph/ops/nn/window.h"
 
 namespace npurt::cpu {
@@ -95,7 +96,7 @@ class Winograd {
   int64_t panels_;
   int64_t tiles_down_;
   int64_t tiles_across_;
-  int64_t bands_;
+  Cut bands_;  // Of the rows of tiles.
   int64_t band_tiles_;
   int64_t bands_at_once_;
   int64_t slice_blocks_;

@@ -5,6 +5,7 @@
 
 #include "backends/cpu/carver.h"
 #include "backends/cpu/movement/tile_copy.h"
+#include "backends/cpu/work_sharing.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
 #include "graph/ops/nn/window.h"
@@ -84,16 +85,18 @@ Gemm::Scratch Gemm::carve(std::byte* scratch) const {
 int64_t Gemm::scratch_bytes() const { return carve(nullptr).bytes; }
 
 void Gemm::pack_all(const Operands& operands, const RunContext& context) const {
-  context.parallel(shape_.items * panels_, [&](int64_t task, std::byte* /*scratch*/) {
-    const int64_t column = task % panels_ * kBlock;
-    pack_panels(operands.b + shape_.b_items.offset(task / panels_) + column * shape_.b_column_stride,
-                shape_.depth, shape_.b_depth_stride, std::min(kBlock, shape_.columns - column),
-                shape_.b_column_stride, operands.workspace + task * shape_.depth * kBlock);
-  });
+  const int64_t panels = shape_.items * panels_;
+  share(context, panels, Workload::mapped(panels * shape_.depth * kBlock),
+        [&](int64_t task, std::byte* /*scratch*/) {
+          const int64_t column = task % panels_ * kBlock;
+          pack_panels(operands.b + shape_.b_items.offset(task / panels_) + column * shape_.b_column_stride,
+                      shape_.depth, shape_.b_depth_stride, std::min(kBlock, shape_.columns - column),
+                      shape_.b_column_stride, operands.workspace + task * shape_.depth * kBlock);
+        });
 }
 
 void Gemm::run(const Operands& operands, const RunContext& context) const {
-  if (packs_ahead_) pack_all(operands, driver_.team(context));
+  if (packs_ahead_) pack_all(operands, context);
   driver_.run(context, [&](const Epilogue::Region& region, std::byte* scratch) {
     run_region(operands, region, context, carve(scratch));
   });

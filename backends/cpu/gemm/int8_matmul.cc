@@ -6,6 +6,7 @@
 #include "backends/cpu/gemm/int8_gemm.h"
 #include "backends/cpu/gemm/quantized_weights.h"
 #include "backends/cpu/gemm/simd/row_quantizer.h"
+#include "backends/cpu/work_sharing.h"
 #include "base/aligned_buffer.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
@@ -100,7 +101,7 @@ class BoundInt8MatMul : public BoundKernel {
         square_bytes() == 0 ? nullptr : reinterpret_cast<uint16_t*>(context.workspace + scale_bytes());
     auto* bytes = reinterpret_cast<uint8_t*>(context.workspace + scale_bytes() + square_bytes());
     const float* factors = rotation_factors_.data(context.buffers);
-    share_rows(rows_, depth_, context, [&](int64_t row, std::byte* scratch) {
+    share(context, rows_, Workload::mapped(rows_ * depth_), [&](int64_t row, std::byte* scratch) {
       uint8_t* to = bytes + row * row_bytes_;
       if (dtype_ == DType::kF32) {
         const float* floats = a_.data(context.buffers) + row * depth_;

@@ -8,6 +8,7 @@
 
 #include "backends/cpu/gemm/simd/int8_panels.h"
 #include "backends/cpu/gemm/simd/segment_sums.h"
+#include "backends/cpu/work_sharing.h"
 
 namespace npurt::cpu {
 
@@ -42,7 +43,7 @@ CacheBlock float_block(int64_t rows, int64_t depth) {
           .panels = kPanels,
           .depth = rows <= kFewRows ? kMaxBlockDepth : 384,
           .depth_unit = kDepthRun,
-          .task_flops = 1 << 18};
+          .task_flops = kTiledTaskFlops};
 }
 
 // It uses the caches as a float block does. Every tile's height divides the unit of rows.
@@ -52,7 +53,7 @@ CacheBlock int8_block(int64_t /*rows*/, int64_t /*depth*/) {
           .depth = kMostSteps * kStepDepth,
           .row_unit = 12,
           .depth_unit = kSegmentSteps * kStepDepth,
-          .task_flops = 1 << 19,
+          .task_flops = 2 * kTiledTaskFlops,
           .whole_tiles = true};
 }
 
@@ -70,7 +71,7 @@ CacheBlock weight_only_block(int64_t rows, int64_t depth) {
           .panels = std::clamp<int64_t>(kMostSums / height, 1, 64),
           .depth = depth,
           .row_unit = height,
-          .task_flops = 1 << 17,
+          .task_flops = kStreamedTaskFlops,
           .keeps_rows = true};
 }
 

@@ -4,11 +4,13 @@
 // The threads decide only which rows and columns are computed together, never how the depth is summed.
 #pragma once
 
-#include <algorithm>
+#include <span>
+#include <vector>
 
 #include "backends/backend.h"
 #include "backends/cpu/gemm/micro_kernels.h"
 #include "backends/cpu/vm/epilogue.h"
+#include "backends/cpu/work_sharing.h"
 
 namespace npurt::cpu {
 
@@ -20,7 +22,8 @@ struct ProductSizes {
   int64_t columns = 1;
   int64_t column_groups = 1;  // Each has an equal share of whole panels, and no block lies in two.
   bool items_share_b = true;
-  bool is_ragged = false;  // For run_ragged(). There is one item then, which has the rows of all.
+  bool is_ragged = false;    // For run_ragged(). There is one item then, which has the rows of all.
+  bool is_repeated = false;  // For run_repeated().
 };
 
 class ProductDriver {
@@ -39,49 +42,35 @@ class ProductDriver {
   // How much of the depth to sum at a time, where so many rows meet the same b.
   int64_t block_depth(int64_t rows) const;
 
-  // `context`, without its threads where the product is too small for them.
-  RunContext team(const RunContext& context) const { return is_small_ ? context.serial() : context; }
-
   // Calls `body` for regions that cover the result once.
   void run(const RunContext& context, Body body) const;
   // Likewise where item i has the rows from ends[i - 1] up to ends[i], which regions count from the first
   // item's. `block_ends` is room for as many numbers.
   void run_ragged(std::span<const int64_t> ends, std::span<int64_t> block_ends, const RunContext& context,
                   Body body) const;
+  // As run(), for one of many passes over the same b. Each thread keeps its regions, and takes them forwards
+  // and backwards in turn, so that a pass starts on the part of b that is still in its cache.
+  void run_repeated(int64_t pass, const RunContext& context, Body body) const;
 
  private:
-  // A length in nearly equal blocks, which begin at multiples of a unit.
-  struct Cut {
-    Cut(int64_t whole, int64_t multiple, int64_t most);
-
-    int64_t first(int64_t block) const { return std::min(length, units * block / blocks * unit); }
-    int64_t longest() const;
-
-    int64_t length;
-    int64_t unit;
-    int64_t units;
-    int64_t blocks;
-  };
-
   ProductDriver(const MicroKernel& kernel, const ProductSizes& sizes, int threads, const CacheBlock& block);
 
-  void cut_for_threads(int threads, int64_t task_flops);
+  void cut_for_threads(int threads, int64_t wanted);
   // rows_at(i) gives the region of the i-th of all items' blocks of rows, without its panels.
   template <typename RowsAt>
-  void share(int64_t row_blocks, const RowsAt& rows_at, const RunContext& context, Body body) const;
+  void share_blocks(int64_t row_blocks, const RowsAt& rows_at, const RunContext& context, Body body) const;
 
   MicroKernel kernel_;
   ProductSizes sizes_;
   int64_t flops_;
+  Workload work_;
   Cut rows_;
   Cut panels_;  // Of one group of columns.
   int64_t block_rows_;
-  bool is_small_;
   bool columns_outside_;
+  // Of a repeated product: all its regions, and each thread's.
+  std::vector<Epilogue::Region> regions_;
+  Cut shares_{};
 };
-
-// Calls body(row, scratch) for each row of an operand that must be converted before a product.
-void share_rows(int64_t rows, int64_t depth, const RunContext& context,
-                FunctionRef<void(int64_t, std::byte*)> body);
 
 }  // namespace npurt::cpu

@@ -5,6 +5,7 @@
 #include "backends/cpu/gemm/product_driver.h"
 #include "backends/cpu/gemm/quantized_weights.h"
 #include "backends/cpu/gemm/simd/row_quantizer.h"
+#include "backends/cpu/work_sharing.h"
 #include "base/aligned_buffer.h"
 #include "base/checked.h"
 #include "formats/element.h"
@@ -179,7 +180,7 @@ class BoundWeightOnlyMatMul : public BoundKernel {
 
   void run(const RunContext& context) override {
     if (int8_rows_ || restored_) {
-      share_rows(rows_, weights_.depth, driver_.team(context), [&](int64_t row, std::byte* scratch) {
+      share(context, rows_, Workload::mapped(rows_ * weights_.depth), [&](int64_t row, std::byte* scratch) {
         if (int8_rows_) int8_rows_->quantize(a_.data(context.buffers), row, context.workspace, scratch);
         if (restored_) restored_->restore(row, context.buffers, context.workspace);
       });

@@ -2,11 +2,14 @@
 // in panels, and then the gates. The states live in padded rows of the workspace.
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
+#include "backends/cpu/gemm/product_driver.h"
 #include "backends/cpu/gemm/simd/panel_kernels.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/movement/tile_copy.h"
 #include "backends/cpu/recurrent/simd/gates.h"
+#include "backends/cpu/work_sharing.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
 #include "graph/op_def.h"
@@ -19,12 +22,6 @@ constexpr size_t kLengths = 3;
 constexpr size_t kGruBias = 4;
 constexpr size_t kCell = 4;
 constexpr size_t kPeepholes = 5;
-
-// Threads meet after every product, so each needs a few microseconds of work.
-constexpr int64_t kTaskProducts = int64_t{1} << 16;
-constexpr int64_t kTaskGates = int64_t{1} << 13;
-// As many panels as the widest register tile takes.
-constexpr int64_t kChunkPanels = 4;
 
 enum class Cell { kRnn, kGru, kLstm };
 
@@ -41,8 +38,6 @@ class BoundRecurrence : public BoundKernel {
         weight_(step.input(1, context)),
         initial_hidden_(step.input(kHidden, context)),
         lengths_(step.input(kLengths, context)),
-        product_(panel_kernels(step.isa).product),
-        threads_(context.threads),
         reverse_(node_.attributes.integer("reverse") != 0),
         steps_(x_.sizes[0]),
         batch_(x_.sizes[1]),
@@ -52,6 +47,8 @@ class BoundRecurrence : public BoundKernel {
         gate_stride_(round_up(width_, kBlock) + kBlock),
         item_lengths_(batch_, steps_) {
     choose_gates(step, context, cell);
+    first_product_ = product_for(0, reset_ != nullptr ? 2 * size_ : width_, step.isa, context.threads);
+    if (reset_ != nullptr) second_product_ = product_for(2 * size_, width_, step.isa, context.threads);
     has_wide_lengths_ =
         lengths_.buffer != kNoValue && step.plan.graph.dtype(node_.inputs[kLengths]) == DType::kI64;
     for (int64_t item = 0; item < batch_; ++item) state_offsets_.push_back(item * state_stride_);
@@ -65,10 +62,10 @@ class BoundRecurrence : public BoundKernel {
     const int64_t longest = read_lengths(context.buffers);
     const Rows rows = start(context);
     for (int64_t step = 0; step < longest; ++step) {
-      multiply(rows.hidden, 0, reset_ != nullptr ? 2 * size_ : width_, step, rows, context);
+      multiply(*first_product_, rows.hidden, step, rows, context);
       if (reset_ != nullptr) {
         apply(reset_, step, rows, context);
-        multiply(rows.other, 2 * size_, width_, step, rows, context);
+        multiply(*second_product_, rows.other, step, rows, context);
       }
       apply(gates_, step, rows, context);
     }
@@ -85,6 +82,19 @@ class BoundRecurrence : public BoundKernel {
     float* recurrent;
     float* bias;
   };
+
+  // The states times some panels of the weight.
+  struct Product {
+    int64_t first_panel;
+    ProductDriver driver;
+  };
+
+  // For the gates' columns [first, end), and the rest of their panels.
+  Product product_for(int64_t first, int64_t end, Isa isa, int threads) const {
+    const ProductSizes sizes{
+        .rows = batch_, .depth = size_, .columns = end - first / kBlock * kBlock, .is_repeated = true};
+    return {first / kBlock, {float_micro_kernel(isa), sizes, threads}};
+  }
 
   void choose_gates(const PreparedStep& step, const BindContext& context, Cell cell) {
     const GateKernels kernels = gate_kernels(step.isa);
@@ -137,51 +147,40 @@ class BoundRecurrence : public BoundKernel {
     return rows;
   }
 
-  // Sets the recurrent part of the gates' columns [first, end), and of the rest of their panels.
-  void multiply(const float* states, int64_t first, int64_t end, int64_t step, const Rows& rows,
+  // Sets the recurrent part of the gates.
+  void multiply(const Product& product, const float* states, int64_t step, const Rows& rows,
                 const RunContext& context) const {
-    const int64_t end_panel = ceil_div(end, kBlock);
-    const int64_t chunks = ceil_div(end_panel - first / kBlock, kChunkPanels);
-    const int64_t tasks =
-        std::clamp<int64_t>(batch_ * size_ * (end - first) / kTaskProducts, 1, std::min(chunks, threads_));
-    context.parallel(tasks, [&](int64_t task, std::byte* /*scratch*/) {
-      const int64_t begin = chunks * task / tasks;
-      const int64_t count = chunks * (task + 1) / tasks - begin;
-      for (int64_t i = 0; i < count; ++i) {
-        // Going back and forth starts each step on the weights that are still in the cache.
-        const int64_t panel = first / kBlock + (begin + (step % 2 == 0 ? i : count - 1 - i)) * kChunkPanels;
-        product_({.a = states,
-                  .rows = state_offsets_.data(),
-                  .row_count = batch_,
-                  .depths = unit_offsets_.data(),
-                  .depth = size_,
-                  .b = weight_.data(context.buffers) + panel * size_ * kBlock,
-                  .b_panel_stride = size_ * kBlock,
-                  .panels = std::min(kChunkPanels, end_panel - panel),
-                  .start = {rows.bias + panel * kBlock, 0, kBlock},
-                  .out = {{rows.recurrent + panel * kBlock, gate_stride_, kBlock}},
-                  .depths_in_runs = true});
-      }
+    product.driver.run_repeated(step, context, [&](const Epilogue::Region& region, std::byte* /*scratch*/) {
+      const int64_t panel = product.first_panel + region.first_panel;
+      product.driver.tile().float_product(
+          {.a = states,
+           .rows = state_offsets_.data() + region.first_row,
+           .row_count = region.rows,
+           .depths = unit_offsets_.data(),
+           .depth = size_,
+           .b = weight_.data(context.buffers) + panel * size_ * kBlock,
+           .b_panel_stride = size_ * kBlock,
+           .panels = region.panels,
+           .start = {rows.bias + panel * kBlock, 0, kBlock},
+           .out = {Panels<float>{rows.recurrent, gate_stride_, kBlock}.at(region.first_row, panel)},
+           .depths_in_runs = true});
     });
   }
 
   // A step's first function loads its input, and its last one stores the result.
   void apply(GateFunction function, int64_t step, const Rows& rows, const RunContext& context) const {
-    const int64_t tasks = std::clamp<int64_t>(batch_ * width_ / kTaskGates, 1, std::min(batch_, threads_));
-    context.parallel(tasks, [&](int64_t task, std::byte* /*scratch*/) {
-      for (int64_t item = batch_ * task / tasks; item < batch_ * (task + 1) / tasks; ++item) {
-        if (step >= item_lengths_[item]) continue;
-        const int64_t time = reverse_ ? item_lengths_[item] - 1 - step : step;
-        float* input = rows.input + item * gate_stride_;
-        float* hidden = rows.hidden + item * state_stride_;
-        if (reset_ == nullptr || function == reset_) {
-          copy_floats(width_, x_.data(context.buffers) + time * x_.strides[0] + item * x_.strides[1],
-                      x_.strides[2], input);
-        }
-        function({size_, input, rows.recurrent + item * gate_stride_, hidden,
-                  rows.other + item * state_stride_, rows.update + item * state_stride_});
-        if (function == gates_) std::copy_n(hidden, size_, output(0, time * batch_ + item, context.buffers));
+    share(context, batch_, Workload::mapped(batch_ * width_), [&](int64_t item, std::byte* /*scratch*/) {
+      if (step >= item_lengths_[item]) return;
+      const int64_t time = reverse_ ? item_lengths_[item] - 1 - step : step;
+      float* input = rows.input + item * gate_stride_;
+      float* hidden = rows.hidden + item * state_stride_;
+      if (reset_ == nullptr || function == reset_) {
+        copy_floats(width_, x_.data(context.buffers) + time * x_.strides[0] + item * x_.strides[1],
+                    x_.strides[2], input);
       }
+      function({size_, input, rows.recurrent + item * gate_stride_, hidden, rows.other + item * state_stride_,
+                rows.update + item * state_stride_});
+      if (function == gates_) std::copy_n(hidden, size_, output(0, time * batch_ + item, context.buffers));
     });
   }
 
@@ -206,10 +205,10 @@ class BoundRecurrence : public BoundKernel {
   BoundInput initial_cell_;
   BoundInput lengths_;
   BoundInput bias_;
-  decltype(PanelKernels::product) product_;
   GateFunction gates_ = nullptr;
   GateFunction reset_ = nullptr;  // Of a GRU that needs two products a step.
-  int64_t threads_;
+  std::optional<Product> first_product_;
+  std::optional<Product> second_product_;
   bool reverse_;
   bool has_wide_lengths_;
   int64_t steps_;
