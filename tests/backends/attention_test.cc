@@ -161,6 +161,16 @@ TEST_CASE("attention for one query reads a cache whose heads lie side by side") 
   c.check_tuned({c.op("Attention", {c.input({2, 12, 1, 32}), cache(), cache(), c.input({12, 1, 150})})});
 }
 
+TEST_CASE("attention for one query takes each size of group, and keys that end inside a tile") {
+  for (int64_t group = 1; group <= 8; ++group) {
+    INFO("groups of ", group);
+    ModelCase c;
+    const int64_t keys = 13 * group - 10;
+    const auto cache = [&](int64_t width) { return c.transpose(c.input({keys, 2, 2, width}), {1, 2, 0, 3}); };
+    c.check_tuned({c.op("Attention", {c.input({2, 2 * group, 1, 48}), cache(48), cache(112)})});
+  }
+}
+
 TEST_CASE("attention for one query, with hidden chunks, NaN and infinities") {
   constexpr int64_t kKeys = 150;
   for (const int64_t zero_empty_rows : {0, 1}) {

@@ -18,7 +18,7 @@
 namespace npurt::cpu {
 namespace {
 
-// Short enough for its values, prefetched beside its keys, to stay in the cache.
+// Short enough for its keys and values, which are each prefetched a pass ahead, to stay in the cache.
 constexpr int64_t kChunkKeys = 64;
 constexpr int64_t kMaxChunks = 64;
 
@@ -71,7 +71,7 @@ class BoundSingleQuery : public BoundKernel {
     const int64_t chunks = chunk_count(longest);
     const int64_t parts = k_.sizes[1] / task_heads_;
     share(context, items_ * chunks * parts, work, [&](int64_t task, std::byte* scratch) {
-      attend(task / parts / chunks, task / parts % chunks, task % parts * task_heads_, context, scratch);
+      attend(task / chunks / parts, task % chunks, task / chunks % parts * task_heads_, context, scratch);
     });
     share(context, items_, work, [&](int64_t item, std::byte* scratch) { merge(item, context, scratch); });
   }
@@ -102,9 +102,10 @@ class BoundSingleQuery : public BoundKernel {
     const auto of_head = [&](const BoundInput& input, int64_t head) {
       return input.data(context.buffers) + item * input.strides[0] + head * input.strides[1];
     };
-    const auto of_chunk = [&](const BoundInput& input, int64_t head) {
-      return KeyRows{of_head(input, key_head + head) + first * input.strides[2], input.strides[2], count,
-                     input.sizes[3], input.strides[1]};
+    const auto of_chunk = [&](const BoundInput& input, int64_t index) {
+      if (index == chunks.blocks) return KeyRows{};
+      return KeyRows{of_head(input, key_head) + (start + chunks.first(index)) * input.strides[2],
+                     input.strides[2], chunks.size(index), input.sizes[3], input.strides[1]};
     };
     const float* mask =
         mask_.buffer == kNoValue ? nullptr : of_head(mask_, key_head * group_) + first * mask_.strides[3];
@@ -112,15 +113,12 @@ class BoundSingleQuery : public BoundKernel {
     auto* scores = reinterpret_cast<float*>(scratch);
 
     rows_.scores({of_head(q_, key_head * group_), q_.strides[1], scores, score_stride_, group_},
-                 of_chunk(k_, 0), of_chunk(v_, 0), task_heads_);
+                 of_chunk(k_, chunk), of_chunk(v_, chunk), task_heads_);
     softmax_.add_block({scores, score_stride_, queries, count, scale_, mask, mask_.strides[1],
                         mask_.strides[3], count, true, own.maxima, own.sums, nullptr, 0, mask_selects_});
-    for (int64_t head = 0; head < task_heads_; ++head) {
-      const int64_t row = head * group_;
-      rows_.weighted_sums(
-          {scores + row * score_stride_, score_stride_, own.values + row * width_, width_, group_},
-          of_chunk(v_, head));
-    }
+    // The next chunk is usually this thread's too.
+    rows_.weighted_sums({scores, score_stride_, own.values, width_, group_}, of_chunk(v_, chunk),
+                        of_chunk(k_, chunk + 1), task_heads_);
   }
 
   void merge(int64_t item, const RunContext& context, std::byte* scratch) const {
@@ -153,7 +151,7 @@ class BoundSingleQuery : public BoundKernel {
         continue;
       }
       rows_.weighted_sums({own, 0, values, 0, 1},
-                          {all.values + head * width_, heads_ * width_, chunks, width_});
+                          {all.values + head * width_, heads_ * width_, chunks, width_}, {}, 1);
       softmax_.normalise(values, width_, sums[head]);
     }
     epilogue_.finish(region, context.buffers, scratch + own_bytes_);

@@ -9,6 +9,10 @@ namespace npurt::cpu {
 
 // Dense rows of `width` floats, a multiple of 16.
 struct KeyRows {
+  KeyRows after(int64_t rows) const {
+    return {rows < count ? data + rows * stride : data, stride, count - rows, width, head_stride};
+  }
+
   const float* data;
   int64_t stride;
   int64_t count;
@@ -24,12 +28,13 @@ struct QueryRows {
   int64_t count;
 };
 
+// Each takes `heads` groups of queries, which have their own keys and values. It goes through those in the
+// order in which a cache holds them, and meanwhile prefetches `next` at the same pace.
 struct KeyRowKernels {
-  // out[q][k] = in[q] . keys[k], for `heads` groups of queries that each have their own keys. It goes key by
-  // key, the order in which a cache holds them, and meanwhile prefetches as many rows of `next`.
+  // out[q][k] = in[q] . keys[k]. The rows of `out` are padded to a multiple of 4.
   void (*scores)(const QueryRows& group, const KeyRows& keys, const KeyRows& next, int64_t heads);
-  // out[q] = the sum of in[q][k] values[k].
-  void (*weighted_sums)(const QueryRows& weights, const KeyRows& values);
+  // out[q] = the sum, in the order of k, of in[q][k] values[k].
+  void (*weighted_sums)(const QueryRows& group, const KeyRows& values, const KeyRows& next, int64_t heads);
 };
 
 KeyRowKernels key_row_kernels(Isa isa);
