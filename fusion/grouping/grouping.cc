@@ -4,6 +4,7 @@
 
 #include "fusion/dvm/registry.h"
 #include "fusion/dvm/trace.h"
+#include "fusion/segments/overwrites.h"
 #include "graph/op_def.h"
 
 namespace npurt {
@@ -24,9 +25,14 @@ class Grouper {
         group_of_(planning.nodes.size(), -1),
         visited_(planning.nodes.size()),
         readers_(planning.graph().values.size()),
+        overwrites_after_(planning.nodes.size()),
         is_output_(planning.graph().values.size()) {
     for (int index = 0; index < std::ssize(planning.nodes); ++index) {
       if (planning.nodes[index].role == Role::kView) continue;
+      if (is_overwrite(planning.nodes[index])) {
+        for (const int reader : readers_[planning.root[planning.nodes[index].inputs[0]]])
+          overwrites_after_[reader].push_back(index);
+      }
       for (const ValueId input : planning.nodes[index].inputs) {
         if (input != kNoValue) readers_[planning.root[input]].push_back(index);
       }
@@ -126,13 +132,15 @@ class Grouper {
   // Among the nodes grouped so far.
   std::vector<int> successors(int index) const {
     std::vector<int> result;
-    for (const int node : groups_[index].nodes) {
-      for (const ValueId output : planning_.nodes[node].outputs) {
-        for (const int reader : readers_[output]) {
-          if (group_of_[reader] < 0) break;
-          if (group_of_[reader] != index) result.push_back(group_of_[reader]);
-        }
+    const auto add = [&](const std::vector<int>& later_nodes) {
+      for (const int later : later_nodes) {
+        if (group_of_[later] < 0) break;
+        if (group_of_[later] != index) result.push_back(group_of_[later]);
       }
+    };
+    for (const int node : groups_[index].nodes) {
+      for (const ValueId output : planning_.nodes[node].outputs) add(readers_[output]);
+      add(overwrites_after_[node]);
     }
     return result;
   }
@@ -184,7 +192,8 @@ class Grouper {
   std::vector<int> group_of_;
   std::vector<int> visited_;
   int search_ = 0;
-  std::vector<std::vector<int>> readers_;  // Of each value, directly or through views, in order.
+  std::vector<std::vector<int>> readers_;           // Of each value, directly or through views, in order.
+  std::vector<std::vector<int>> overwrites_after_;  // For each node, those that overwrite what it reads.
   std::vector<bool> is_output_;
 };
 

@@ -75,6 +75,7 @@ class ViewResolver {
     } else if (is_cache_update(node)) {
       access(node.inputs[0]);
       node.inputs[1] = copy(node.inputs[1], node.name, "it is appended to a cache");
+      if (!appends_own_buffer(node)) set(node.inputs[1], part_places(node)[1], node.inputs[1]);
     } else if (node.role == Role::kJoin) {
       place_parts(node);
     } else {

@@ -11,6 +11,7 @@
 #include "fusion/dvm/registry.h"
 #include "fusion/internal_ops.h"
 #include "fusion/planning.h"
+#include "fusion/segments/cache_updates.h"
 #include "graph/half_precision.h"
 #include "graph/ops/nn/window.h"
 #include "graph/ops/quantized/quantized.h"
@@ -295,7 +296,7 @@ class DeviceArranger {
   }
 
   bool follows_image(const PlannedNode& node) const {
-    const bool can_follow = node.role == Role::kJoin ||
+    const bool can_follow = (node.role == Role::kJoin && !is_cache_update(node)) ||
                             (node.role == Role::kView && node.op->kind == OpKind::kSlice) ||
                             (node.role == Role::kVector && node.op->kind == OpKind::kElementwise);
     return can_follow && std::any_of(node.inputs.begin(), node.inputs.end(), [&](ValueId input) {

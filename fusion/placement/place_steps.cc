@@ -9,6 +9,7 @@
 
 #include "fusion/layout/min_cut.h"
 #include "fusion/planning.h"
+#include "fusion/segments/overwrites.h"
 #include "graph/op_def.h"
 
 namespace npurt {
@@ -16,6 +17,8 @@ namespace {
 
 constexpr int kHost = MinCut::kTrue;
 constexpr int kDevice = MinCut::kFalse;
+// Keeping an update in place is worth more than the transfers of all that its steps are likely to read.
+constexpr int64_t kTransfersPerUpdate = 64;
 
 bool is_empty(const Graph& graph, ValueId buffer) { return product(graph.dims(buffer)) == 0; }
 
@@ -68,6 +71,17 @@ void choose_sides(Planning& planning, const Variation& varies) {
     if (users[buffer].empty()) continue;
     if (graph.values[buffer].constant) users[buffer].push_back(kHost);
     if (users[buffer].size() > 1) cut.prefer_same(users[buffer], varies.buffers[buffer] ? transfer_cost : 1);
+  }
+
+  // What is updated in place would have to cross whole, however little of it a step uses.
+  for (const PlannedNode& node : planning.nodes) {
+    if (!is_cache_update(node) && !is_overwrite(node)) continue;
+    std::vector<int> together = users[node.outputs[0]];
+    for (const ValueId input : std::span(node.inputs).first(is_overwrite(node) ? 1 : 2)) {
+      const std::vector<int>& own = users[planning.access[input].buffer];
+      together.insert(together.end(), own.begin(), own.end());
+    }
+    if (together.size() > 1) cut.prefer_same(together, kTransfersPerUpdate * transfer_cost);
   }
 
   const std::vector<bool> on_host = cut.solve();

@@ -227,7 +227,7 @@ LinearGraph linearize_body(const Node& loop) {
 
   Linearizer linearizer(body);
   LinearGraph& linear = linearizer.linear;
-  for (size_t i = 0; i < carried; ++i) linear.variables[kFirstCarried + i].is_carried = true;
+  linear.carried = carried;
   std::vector<int> lasting(body.inputs.size() - kFirstCarried - carried);
   std::iota(lasting.begin(), lasting.end(), kFirstCarried + carried);
   for (size_t place = 0; place < scheduler.order.size(); ++place) {

@@ -16,8 +16,8 @@ struct Variable {
 
   const Value* value = nullptr;  // For its name, and its constant.
   int last_use = -1;             // The last instruction that reads it.
-  int cache_axis = -1;           // Outside a plan, that axis is the outermost in memory.
-  bool is_carried = false;       // From one iteration of a Loop to the next.
+  int cache_axis = -1;           // Outside a plan, that axis is the outermost in memory, if it has one.
+  bool is_carried = false;       // Its memory may serve from one iteration of a Loop to the next.
 };
 
 struct Instruction {
@@ -26,7 +26,7 @@ struct Instruction {
     kBranch,  // Goes to `target` if its input is false.
     kMove,    // Each output becomes the input of the same number. Then it goes to `target`.
     kOutput,  // Its input is the graph's output number `target`.
-    kLoop,    // Runs between two segments. A move before it gives it plain inputs of its own.
+    kLoop,    // Runs between two segments. A move before it gives it inputs of its own.
   };
 
   Kind kind;
@@ -47,6 +47,7 @@ struct LinearGraph {
   std::vector<int> cache_axes;  // As linearize_model() got them.
 
   // Of a Loop's body. The instructions before `repeat_from` give the same in every iteration.
+  size_t carried = 0;
   std::vector<int> results;
   int repeat_from = 0;
   std::vector<int> lasting;  // The variables that outlast an iteration.

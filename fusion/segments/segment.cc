@@ -7,6 +7,7 @@
 #include "formats/element.h"
 #include "fusion/internal_ops.h"
 #include "fusion/segments/cache_updates.h"
+#include "fusion/segments/sliced_ranges.h"
 #include "graph/infer.h"
 
 namespace npurt {
@@ -40,6 +41,7 @@ class Specializer {
     for (const int variable : defined_) hand_on(variable);
     order_outputs();
     drop_shape_arithmetic(graph_);
+    if (linear_.carried > 0) shorten_sliced_ranges(graph_);
     return std::move(segment_);
   }
 
@@ -139,8 +141,8 @@ class Specializer {
     ports_.inputs.push_back(variable);
     const ValueId stored = pattern.constant ? add_constant(name, pattern.constant) : input;
     const int axis = linear_.variables[variable].cache_axis;
-    return axis < 0 ? stored
-                    : transposed(stored, axis_from_front(axis, static_cast<int>(pattern.dims.size())));
+    const auto rank = static_cast<int>(pattern.dims.size());
+    return axis < 0 || axis >= rank ? stored : transposed(stored, axis_from_front(axis, rank));
   }
 
   ValueId value_of(int variable) {
@@ -171,6 +173,8 @@ class Specializer {
           instruction,
           instruction.inputs[std::ranges::find(node.inputs, inference.needed) - node.inputs.begin()]);
     }
+    if (node.op->kind == OpKind::kReshape && linear_.variables[instruction.inputs[0]].is_carried)
+      equate_last_size(node);
     if (is_first()) {
       segment_.first_node_fixes_sizes =
           std::ranges::any_of(env_.equalities(), [](const auto& pair) { return pair.second.is_constant(); });
@@ -183,6 +187,15 @@ class Specializer {
       graph_.nodes.push_back(std::move(node));
     ++position_;
     return true;
+  }
+
+  // A reshape that keeps all sizes but the last keeps that too. Once its symbol is merged, the reshape
+  // plainly does nothing, and a carried value can grow through it, as the sizes of a sequence do.
+  void equate_last_size(const Node& reshape) {
+    const Dims& from = graph_.dims(reshape.inputs[0]);
+    const Dims& to = graph_.dims(reshape.outputs[0]);
+    if (!from.empty() && from.size() == to.size() && std::equal(from.begin(), from.end() - 1, to.begin()))
+      env_.equal(from.back(), to.back());
   }
 
   bool take_branch(const Instruction& branch) {
@@ -206,12 +219,11 @@ class Specializer {
   }
 
   void add_port(Port port, int cache_axis, SegmentPorts::Output output) {
-    if (cache_axis >= 0) {
-      const auto rank = static_cast<int>(graph_.dims(port.value).size());
-      if (cache_axis >= rank)
-        fail(kInvalid, "the output '{}' lacks the axis that its state grows along", port.name);
+    const auto rank = static_cast<int>(graph_.dims(port.value).size());
+    if (cache_axis >= rank && output.port >= 0)
+      fail(kInvalid, "the output '{}' lacks the axis that its state grows along", port.name);
+    if (cache_axis >= 0 && cache_axis < rank)
       port.value = transposed(port.value, axis_to_front(cache_axis, rank));
-    }
     output.has_contents = graph_.values[port.value].contents.has_value();
     graph_.outputs.push_back(std::move(port));
     ports_.outputs.push_back(output);

@@ -37,6 +37,7 @@ class BlockPool {
 
     explicit operator bool() const { return block_ != nullptr; }
     const Buffer& buffer() const { return block_->buffer; }
+    bool is_sole() const { return block_ != nullptr && block_->holders == 1; }
     // Lengthens a tensor of `old_bytes` where it lies, if there is room that no other has taken. Those who
     // hold the shorter one see no change.
     bool extend(int64_t old_bytes, int64_t bytes) const {

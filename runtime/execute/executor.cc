@@ -89,10 +89,11 @@ void Executor::run_from(int position, OutputStore* outputs) {
 Instance::PortMemory Executor::input_memory(int variable, const BufferLifetimes::PortPlace& place) {
   const FrameValue& value = frame_[variable];
   const int64_t bytes = std::ssize(value.tensor.bytes());
-  // What a Loop captures is the same in each iteration, so a device reads it where it is, and is still
-  // replayed.
-  const bool stays =
-      linear_.variables[variable].last_use == Variable::kForEver && place.has_block[1] && !place.has_block[0];
+  // What a Loop captures or carries on in the same memory stays put from one iteration to the next, so a
+  // device reads it where it is, and is still replayed.
+  const Variable& own = linear_.variables[variable];
+  const bool is_put = own.last_use == Variable::kForEver || (own.is_carried && value.device != nullptr);
+  const bool stays = is_put && place.has_block[1] && !place.has_block[0];
   if (stays) frame_.move_to(variable, context_.space(true));
   return {value.location(), bytes, stays && static_cast<bool>(value.block)};
 }
@@ -121,7 +122,7 @@ void Executor::run_segment(int position, Instance& instance, OutputStore* output
     if (output.variable < 0) continue;
     FrameValue& value = frame_.define(output.variable);
     if (output.port < 0) {
-      value.block = place.is_cache ? lengthened(variant, index, memory.bytes)
+      value.block = place.is_cache ? block_to_update(variant, index, memory.bytes, writer)
                                    : context_.blocks.take(memory.bytes, writer);
       memory.location = value.block.buffer().start();
     }
@@ -136,12 +137,17 @@ void Executor::run_segment(int position, Instance& instance, OutputStore* output
   for (const SegmentPorts::Alias& alias : ports.aliases) frame_.assign(alias.to, frame_[alias.from]);
 }
 
-// A block that starts with the input that an in-place update lengthens. Doubling keeps the copying linear.
-BlockPool::Hold Executor::lengthened(const Variant& variant, size_t output, int64_t bytes) {
-  const size_t input = std::ranges::find(variant.cache_updates, output, &CacheUpdate::output)->input;
+// A block that starts with the input of an in-place update. It is the input's own where no other value would
+// see the change. Doubling keeps the copying linear.
+BlockPool::Hold Executor::block_to_update(const Variant& variant, size_t output, int64_t bytes,
+                                          const Device* writer) {
+  const CacheUpdate& update = *std::ranges::find(variant.cache_updates, output, &CacheUpdate::output);
+  const size_t input = update.input;
   const FrameValue& old = frame_[variant.ports.inputs[input]];
-  if (old.block.extend(inputs_[input].bytes, bytes)) return old.block;
-  const BlockPool::Hold block = context_.blocks.take(bytes, nullptr, bytes);
+  if (old.device == writer &&
+      (update.overwrites ? old.block.is_sole() : old.block.extend(inputs_[input].bytes, bytes)))
+    return old.block;
+  const BlockPool::Hold block = context_.blocks.take(bytes, writer, update.overwrites ? 0 : bytes);
   context_.copy_now(block.buffer().start(), old.location(), inputs_[input].bytes);
   return block;
 }

@@ -36,7 +36,7 @@ class Executor {
   Instance* bind(int position);
   Instance::PortMemory input_memory(int variable, const BufferLifetimes::PortPlace& place);
   void run_segment(int position, Instance& instance, OutputStore* outputs);
-  BlockPool::Hold lengthened(const Variant& variant, size_t output, int64_t bytes);
+  BlockPool::Hold block_to_update(const Variant& variant, size_t output, int64_t bytes, const Device* writer);
   void run_loop(int position);
 
   const Planner& planner_;

@@ -36,6 +36,7 @@ class Frame final : public PlanInputs {
   // Moves a value to another memory space, if it is not there.
   void move_to(int variable, const Device* device);
 
+  void release(int variable) { values_[variable].block = {}; }
   // Lets go of the values that no instruction from `position` on reads.
   void release_before(int position);
   void release_all();

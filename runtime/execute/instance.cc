@@ -119,9 +119,8 @@ void Instance::point_at_outputs(std::span<const PortMemory> inputs, std::span<co
     buffers_.host[graph.outputs[index].value] = outputs[index].location.address();
   for (const CacheUpdate& update : variant_->cache_updates) {
     const Location cache = outputs[update.output].location;
-    buffers_.set(graph.inputs[update.input].value, cache);
-    buffers_.set(graph.outputs[update.output].value, cache);
-    buffers_.set(update.part, cache + inputs[update.input].bytes);
+    for (const ValueId buffer : update.buffers) buffers_.set(buffer, cache);
+    if (update.part != kNoValue) buffers_.set(update.part, cache + inputs[update.input].bytes);
   }
 }
 

@@ -25,7 +25,7 @@ LoopRunner::LoopRunner(const Instruction& loop, const Planner& body, ExecutionCo
                        PlanCache& plans)
     : loop_(loop),
       linear_(body.linear()),
-      carried_(loop.node->attributes.integer("carried")),
+      carried_(linear_.carried),
       context_(context),
       body_(body, context, plans),
       stacks_(loop.outputs.size() - carried_) {
@@ -63,18 +63,24 @@ void LoopRunner::run(Frame& outer, int position) {
   for (size_t i = kFirstCarried + carried_; i < loop_.inputs.size(); ++i) enter(i, outer[loop_.inputs[i]]);
 
   int64_t iteration = 0;
-  const auto carried = [&](size_t i) -> const FrameValue& {
-    return iteration == 0 ? outer[loop_.inputs[kFirstCarried + i]] : frame[linear_.results[1 + i]];
+  // A carried value is handed over, not shared, as only its sole holder may update it in place.
+  const auto take_carried = [&](size_t i, const auto& to) {
+    Frame& from = iteration == 0 ? outer : frame;
+    const int variable = iteration == 0 ? loop_.inputs[kFirstCarried + i] : linear_.results[1 + i];
+    to(from[variable]);
+    from.release(variable);
   };
   for (; iteration < trips && go_on; ++iteration) {
     poll_stop();
     set_counter(iteration);
-    for (size_t i = 0; i < carried_; ++i) enter(kFirstCarried + i, carried(i));
+    for (size_t i = 0; i < carried_; ++i)
+      take_carried(i, [&](const FrameValue& value) { enter(kFirstCarried + i, value); });
     body_.run_from(iteration == 0 ? 0 : linear_.repeat_from, nullptr);
     go_on = single_element(node, frame, linear_.results[0], DType::kBool, "condition") != 0;
     for (size_t i = 0; i < stacks_.size(); ++i) {
       frame.fetch(linear_.results[1 + carried_ + i]);
       push(stacks_[i], frame[linear_.results[1 + carried_ + i]], iteration);
+      frame.release(linear_.results[1 + carried_ + i]);
     }
   }
 
@@ -84,7 +90,7 @@ void LoopRunner::run(Frame& outer, int position) {
     own.follows_from_sizes = false;
     return own;
   };
-  for (size_t i = 0; i < carried_; ++i) leave(i, carried(i));
+  for (size_t i = 0; i < carried_; ++i) take_carried(i, [&](const FrameValue& value) { leave(i, value); });
   for (size_t i = 0; i < stacks_.size(); ++i) {
     if (iteration == 0) start_empty(stacks_[i], linear_.graph->outputs[1 + carried_ + i]);
     Shape& shape = leave(carried_ + i, stacks_[i]).tensor.shape;

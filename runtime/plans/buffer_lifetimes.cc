@@ -15,8 +15,10 @@ std::vector<BySide<bool>> find_sides(const Plan& plan) {
   return sides;
 }
 
-std::array<ValueId, 3> buffers_of(const Plan& plan, const CacheUpdate& update) {
-  return {plan.graph.inputs[update.input].value, plan.graph.outputs[update.output].value, update.part};
+std::vector<ValueId> buffers_of(const CacheUpdate& update) {
+  std::vector<ValueId> buffers = update.buffers;
+  if (update.part != kNoValue) buffers.push_back(update.part);
+  return buffers;
 }
 
 class BlockLister {
@@ -86,7 +88,7 @@ BufferLifetimes list_buffer_lifetimes(const Plan& plan, std::span<const CacheUpd
     if (!has_device) lister.leave_out(port.value);
   }
   for (const CacheUpdate& update : updates) {
-    for (const ValueId buffer : buffers_of(plan, update)) lister.leave_out(buffer);
+    for (const ValueId buffer : buffers_of(update)) lister.leave_out(buffer);
   }
 
   std::vector<bool> ends_on_device(graph.values.size());
@@ -112,21 +114,25 @@ BufferLifetimes list_buffer_lifetimes(const Plan& plan, std::span<const CacheUpd
     lister.keep_to_end(port.value, ends_on_device[port.value]);
   }
   for (const CacheUpdate& update : updates) {
+    const bool on_device = std::ranges::any_of(
+        buffers_of(update), [&](ValueId buffer) -> bool { return ends_on_device[buffer]; });
     lifetimes.inputs[update.input] =
-        lifetimes.outputs[update.output] = {.on_device = ends_on_device[update.part], .is_cache = true};
+        lifetimes.outputs[update.output] = {.on_device = on_device, .is_cache = true};
   }
   return lifetimes;
 }
 
-bool updates_stay_on_one_side(const Plan& plan, std::span<const CacheUpdate> updates) {
+std::vector<CacheUpdate> updates_on_both_sides(const Plan& plan, std::span<const CacheUpdate> updates) {
   const std::vector<BySide<bool>> sides = find_sides(plan);
-  return std::ranges::all_of(updates, [&](const CacheUpdate& update) {
+  std::vector<CacheUpdate> found;
+  for (const CacheUpdate& update : updates) {
     const auto is_used_on = [&](bool on_device) {
-      return std::ranges::any_of(buffers_of(plan, update),
+      return std::ranges::any_of(buffers_of(update),
                                  [&](ValueId buffer) { return sides[buffer][on_device]; });
     };
-    return !is_used_on(false) || !is_used_on(true);
-  });
+    if (is_used_on(false) && is_used_on(true)) found.push_back(update);
+  }
+  return found;
 }
 
 }  // namespace npurt

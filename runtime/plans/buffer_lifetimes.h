@@ -51,7 +51,7 @@ struct BufferLifetimes {
 BufferLifetimes list_buffer_lifetimes(const Plan& plan, std::span<const CacheUpdate> updates,
                                       bool has_device);
 
-// Whether all the steps that touch a cache run in the same memory space, as an update in place needs.
-bool updates_stay_on_one_side(const Plan& plan, std::span<const CacheUpdate> updates);
+// Those whose steps run in both memory spaces, and which therefore cannot be in place.
+std::vector<CacheUpdate> updates_on_both_sides(const Plan& plan, std::span<const CacheUpdate> updates);
 
 }  // namespace npurt

@@ -32,7 +32,7 @@ InputPattern InputPatterns::make(int variable, bool with_elements) {
   std::vector<DeclaredDim> declared;
   if (variable < std::ssize(ports) && ports[variable].dims) declared = *ports[variable].dims;
   if (declared.size() != tensor.shape.size()) declared.assign(tensor.shape.size(), {});
-  if (const int axis = linear_.variables[variable].cache_axis; axis > 0)
+  if (const int axis = linear_.variables[variable].cache_axis; axis > 0 && axis < std::ssize(declared))
     std::rotate(declared.begin(), declared.begin() + axis, declared.begin() + axis + 1);
 
   InputPattern pattern{tensor.dtype};

@@ -5,6 +5,8 @@
 #include "backends/device.h"
 #include "base/error.h"
 #include "fusion/rewrites/widen_halves.h"
+#include "fusion/segments/carried_values.h"
+#include "fusion/segments/overwrites.h"
 #include "fusion/segments/slot_attention.h"
 #include "runtime/execute/constant_results.h"
 #include "runtime/plans/input_patterns.h"
@@ -49,6 +51,8 @@ void Planner::add_bodies() {
     if (instruction.kind == Instruction::Kind::kLoop)
       bodies_.emplace(position, std::unique_ptr<const Planner>(new Planner(*instruction.node, *this)));
   }
+  if (backend_->runs_bytecode())
+    trace_carried_values(linear_, [&](int position) -> const LinearGraph& { return body(position).linear_; });
 }
 
 void Planner::plan_ahead() {
@@ -109,18 +113,17 @@ std::shared_ptr<Variant> Planner::make_variant(Segment segment, ShapeEnv& env) c
   auto variant = std::make_shared<Variant>();
   Plan& plan = variant->plan;
   variant->device = device();
-  std::optional<Graph> copying;
-  if (device() != nullptr && !linear_.cache_axes.empty()) copying = segment.graph;
-  if (backend_->runs_bytecode())
+  if (backend_->runs_bytecode()) {
     mark_cache_updates(linear_, segment, device() != nullptr ? Device::kBlockAlignment : 1, env);
-  if (backend_->runs_bytecode() && device() == nullptr && !linear_.results.empty())
-    mark_carried_updates(linear_, segment);
-  plan = make_plan(std::move(segment.graph), *backend_, env.hints(), options_);
-  variant->cache_updates = cache_updates_of(plan);
-  if (copying && !updates_stay_on_one_side(plan, variant->cache_updates)) {
-    plan = make_plan(std::move(*copying), *backend_, env.hints(), options_);
-    variant->cache_updates.clear();
+    mark_overwrites(linear_, segment);
   }
+  do {
+    plan = make_plan(device() != nullptr ? Graph(segment.graph) : std::move(segment.graph), *backend_,
+                     env.hints(), options_);
+    variant->cache_updates = cache_updates_of(plan);
+  } while (device() != nullptr &&
+           unmark_cache_updates(segment.graph, updates_on_both_sides(plan, variant->cache_updates)));
+  add_overwrites(plan, variant->cache_updates);
   variant->ports = std::move(segment.ports);
   variant->guards = env.guards();
   variant->symbol_names = env.names();

@@ -124,10 +124,12 @@ class BoundScatter : public BoundKernel {
     const std::byte* data = context.buffers[data_.buffer] + data_.offset * element_bytes_;
     const std::byte* updates = context.buffers[updates_.buffer] + updates_.offset * element_bytes_;
     std::byte* out = context.buffers[output_];
-    context.parallel(copy_tasks_, [&](int64_t task, std::byte* /*scratch*/) {
-      const TaskRange bytes(data_count_ * element_bytes_, task, copy_tasks_);
-      std::memcpy(out + bytes.begin, data + bytes.begin, bytes.size());
-    });
+    if (out != data) {
+      context.parallel(copy_tasks_, [&](int64_t task, std::byte* /*scratch*/) {
+        const TaskRange bytes(data_count_ * element_bytes_, task, copy_tasks_);
+        std::memcpy(out + bytes.begin, data + bytes.begin, bytes.size());
+      });
+    }
     const int64_t run_length = picks_.count() / picks_.disjoint_runs();
     context.parallel(run_tasks_ * slice_tasks_, [&](int64_t task, std::byte* scratch) {
       const TaskRange runs(picks_.disjoint_runs(), task / slice_tasks_, run_tasks_);

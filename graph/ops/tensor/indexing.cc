@@ -112,7 +112,7 @@ void scatter_reference(const ReferenceArgs& args) {
   const Tensor& updates = args.inputs[2];
   const Tensor& y = args.outputs[0];
   const ScalarOp* reduction = scatter_reduction(args.attributes);
-  copy_elements(args.inputs[0], 0, y, 0, y.count());
+  if (y.data != args.inputs[0].data) copy_elements(args.inputs[0], 0, y, 0, y.count());
   kWalk(args, [&](int64_t in_data, int64_t in_picked, int64_t count) {
     if (reduction == nullptr) return copy_elements(updates, in_picked, y, in_data, count);
     for (int64_t i = 0; i < count; ++i) combine(*reduction, updates, in_picked + i, y, in_data + i);
@@ -197,6 +197,8 @@ void scatter_nd_rule(RuleContext& node) {
 }
 
 }  // namespace
+
+bool is_scatter(const OpDef& op) { return op.rule == scatter_elements_rule || op.rule == scatter_nd_rule; }
 
 std::vector<OpDef> indexing_ops() {
   const Attributes::Entry axis{"axis", int64_t{0}};

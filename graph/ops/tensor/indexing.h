@@ -1,4 +1,4 @@
-// What the reference and the kernels of the gathers share.
+// What the kernels and the planner must know of the gathers and scatters.
 #pragma once
 
 #include <cstdint>
@@ -11,5 +11,10 @@ namespace npurt {
 inline bool wraps_negative_indices(const Attributes& attributes) {
   return attributes.find("non_negative") == nullptr || attributes.integer("non_negative") == 0;
 }
+
+struct OpDef;
+
+// Whether the op's output is its input 0 with some elements changed. The two may then share their memory.
+bool is_scatter(const OpDef& op);
 
 }  // namespace npurt
