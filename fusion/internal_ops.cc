@@ -21,6 +21,7 @@ void copy_bytes(const ReferenceArgs& args) {
 const OpDef kContentsOp{.name = "Contents", .reference = write_contents};
 const OpDef kCopyOp{.name = "Copy", .kind = OpKind::kElementwise, .reference = copy_bytes};
 const OpDef kJoinOp{.name = "Concat", .kind = OpKind::kConcat};
+const OpDef kAppendOp{.name = "Concat"};
 const OpDef kConvertOp{.name = "Convert"};
 
 }  // namespace npurt

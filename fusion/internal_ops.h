@@ -17,6 +17,9 @@ extern const OpDef kContentsOp;
 extern const OpDef kCopyOp;
 // A Concat along an Axis whose inputs are Copies that were written in place. It runs nothing.
 extern const OpDef kJoinOp;
+// Its inputs are a cache [capacity, batch, ...], new entries, and each item's padding. It writes an item's
+// new entries behind its old ones. The output is the cache's own memory, and longer by the new entries.
+extern const OpDef kAppendOp;
 // Changes the layout where no view can, since padding comes or goes.
 extern const OpDef kConvertOp;
 

@@ -76,7 +76,7 @@ struct Session::State {
     for (Tensor& input : given()) input.owner.reset();
     states.supply(given(), inputs);
     inputs.resize(model->graph().inputs.size() + (slots ? 1 : 0));
-    if (slots) slots->describe_first_keys(inputs.back());
+    if (slots) slots->describe_padding(inputs.back());
   }
 
   // A node's error shows sizes that the caller never passed, so it is told where they come from.
@@ -99,7 +99,7 @@ struct Session::State {
   std::optional<Executor> executor;  // Never empty.
   StateStore states;
   std::optional<CacheSlots> slots;
-  std::vector<Tensor> inputs;  // The states, the given ones, and the slots' first keys.
+  std::vector<Tensor> inputs;  // The states, the given ones, and the slots' padding.
   OutputStore outputs;
   RunSeed seed;
 };
@@ -134,7 +134,7 @@ void Session::rewind_state(int64_t length) {
 void Session::set_slots(int64_t count, int64_t capacity) {
   State& state = *state_;
   if (count == 0) {
-    state.states.end_windows();
+    state.states.end_slots();
     state.slots.reset();
     state.states.reset();
   } else {
@@ -145,7 +145,7 @@ void Session::set_slots(int64_t count, int64_t capacity) {
       state.slots.emplace(CacheSlots(state.states, count, capacity));
     } catch (...) {
       state.states.trim();
-      if (!state.slots) state.states.end_windows();
+      if (!state.slots) state.states.end_slots();
       throw;
     }
   }

@@ -20,6 +20,7 @@
   ROW("QuantMatMul", kWeightOnlyMatMulKernel)           \
   ROW("QuantGather", kQuantizedGatherKernel)            \
   ROW("Attention", kAttentionKernel)                    \
+  ROW("Concat", kCacheAppendKernel)                     \
   ROW("Rotary", kRotaryKernel)                          \
   ROW("Conv", kDepthwiseKernel)                         \
   ROW("Conv", kFewChannelConvKernel)                    \

@@ -30,7 +30,10 @@ class RoleAssigner {
     if (node.op->kind == OpKind::kMatMul && (rank(node.inputs[0]) == 1 || rank(node.inputs[1]) == 1)) {
       return place_vector_product(std::move(node));
     }
-    if (node.op->kind == OpKind::kAttention && is_single_zero(node.input(3))) node.inputs.resize(3);
+    if (node.op->kind == OpKind::kAttention && is_single_zero(node.input(3))) {
+      node.inputs[3] = kNoValue;
+      drop_parameter_inputs(node);
+    }
     const std::optional<KernelTraits> traits = planning_.target.kernel_for(graph_, node);
     // Bytecode on a device is better than the CPU's kernel between two transfers.
     const bool has_own_kernel = traits && (traits->on_device || !planning_.target.has_own_memory());

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "fusion/internal_ops.h"
 #include "graph/infer.h"
 #include "graph/op_def.h"
 
@@ -190,11 +191,12 @@ bool appends_own_buffer(const Node& update) { return mark_of(update) == kOwnBuff
 std::vector<CacheUpdate> cache_updates_of(const Plan& plan) {
   std::vector<CacheUpdate> updates;
   for (const Node& node : plan.graph.nodes) {
-    if (!is_cache_update(node)) continue;
+    const bool is_append = node.op == &kAppendOp;
+    if (!is_append && !is_cache_update(node)) continue;
     updates.push_back({.input = port_of(plan.graph.inputs, node.inputs[0]),
                        .output = port_of(plan.graph.outputs, node.outputs[0]),
                        .buffers = {node.inputs[0], node.outputs[0]},
-                       .part = node.inputs[1]});
+                       .part = is_append ? kNoValue : node.inputs[1]});
   }
   return updates;
 }

@@ -188,8 +188,8 @@ LinearGraph linearize_model(const Graph& graph, std::span<const int> cache_axes)
   for (size_t state = 0; state < cache_axes.size(); ++state)
     linear.variables[state].cache_axis = cache_axes[state];
   linear.cache_axes.assign(cache_axes.begin(), cache_axes.end());
-  static const Value kFirstKeys{"first keys"};
-  linear.first_keys = linearizer.add_variable(&kFirstKeys);
+  static const Value kPadding{"cache padding"};
+  linear.padding = linearizer.add_variable(&kPadding);
 
   // An output leaves where it is made, so that the plan that makes it writes it to its place.
   std::vector<std::vector<int>> ports_of(graph.values.size());

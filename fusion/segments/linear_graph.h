@@ -42,8 +42,8 @@ struct LinearGraph {
   std::vector<Variable> variables;
   std::vector<Instruction> code;
 
-  // Of a model: a further input, the first key that each slot may see. See slot_attention.h.
-  int first_keys = -1;
+  // Of a model: a further input, the padding of each item's caches. See cache_lengths.h.
+  int padding = -1;
   std::vector<int> cache_axes;  // As linearize_model() got them.
 
   // Of a Loop's body. The instructions before `repeat_from` give the same in every iteration.

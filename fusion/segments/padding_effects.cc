@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <functional>
+#include <utility>
 
 #include "formats/element.h"
 #include "fusion/internal_ops.h"
+#include "fusion/segments/cache_updates.h"
+#include "fusion/segments/whole_scatter.h"
 #include "graph/built_ops.h"
 
 namespace npurt {
@@ -53,14 +56,16 @@ bool is_toeplitz(const Value& value) {
 
 }  // namespace
 
-PaddingEffects::PaddingEffects(const Graph& graph, const ShapeEnv& env, const PaddedSizes& sizes,
-                               const std::vector<ValueId>& caches)
-    : graph_(graph),
+PaddingEffects::PaddingEffects(const Segment& segment, const ShapeEnv& env, const PaddedSizes& sizes,
+                               const std::vector<ValueId>& caches, bool has_slots)
+    : graph_(segment.graph),
       env_(env),
       sizes_(sizes),
-      uses_(graph),
-      effects_(graph.values.size()),
-      varies_(graph.values.size()) {
+      uses_(graph_),
+      has_slots_(has_slots),
+      effects_(graph_.values.size()),
+      varies_(graph_.values.size()) {
+  const Graph& graph = graph_;
   for (ValueId id = 0; id < std::ssize(graph.values); ++id) {
     if (graph.values[id].constant && product(graph.dims(id)) == 1) effects_[id].kind = Effect::Kind::kUniform;
   }
@@ -71,10 +76,15 @@ PaddingEffects::PaddingEffects(const Graph& graph, const ShapeEnv& env, const Pa
   for (const ValueId cache : caches) {
     effects_[cache].kind = Effect::Kind::kEntries;
     varies_[cache] = true;
-    batch_ = graph.dims(cache)[1].as_symbol();
+    if (has_slots) batch_ = graph.dims(cache)[1].as_symbol();
   }
+  for (const size_t input : segment.ones) uniform_.add_ones(graph.inputs[input].value);
+  ShapeEnv answered = env;  // It has all the guards that these nodes ask for.
   for (const Node& node : graph.nodes) {
-    const Effect effect = result(node);
+    uniform_.follow(graph, node, answered);
+    Effect effect = result(node);
+    std::vector<ValueId>& corrected = corrected_.emplace_back();
+    if (effect.kind == Effect::Kind::kUnknown) effect = result_if_corrected(node, corrected);
     const bool varies =
         std::ranges::any_of(data_inputs(node), [&](ValueId input) -> bool { return varies_[input]; });
     for (const ValueId output : node.outputs) {
@@ -82,13 +92,62 @@ PaddingEffects::PaddingEffects(const Graph& graph, const ShapeEnv& env, const Pa
       varies_[output] = varies;
     }
   }
+  drop_needless_corrections();
+}
+
+// The input whose effect is the node's own, whatever its indices are.
+ValueId PaddingEffects::sole_source(const Node& node) const {
+  const OpDef& op = *node.op;
+  // Wherever these look into a mask of ones, they find a one.
+  const bool is_lookup =
+      moves_elements(node) && op.kind != OpKind::kCheck && (op.is_view() || op.max_inputs == 2);
+  if (is_lookup && of(node.inputs[0]).kind == Effect::Kind::kUniform) return node.inputs[0];
+  if (is_whole_scatter(graph_, uses_, sizes_, node) && of(node.inputs[2]).kind != Effect::Kind::kEntries)
+    return node.inputs[2];
+  return kNoValue;
+}
+
+// A correction makes a value that followed from sizes be computed in each run.
+void PaddingEffects::drop_needless_corrections() {
+  std::vector<bool> matters(graph_.values.size());
+  for (const Port& port : graph_.outputs) matters[port.value] = true;
+  for (auto index = std::ssize(graph_.nodes) - 1; index >= 0; --index) {
+    const Node& node = graph_.nodes[index];
+    const bool is_read =
+        std::ranges::any_of(node.outputs, [&](ValueId output) -> bool { return matters[output]; });
+    if (!is_read && node.op->kind != OpKind::kCheck) {
+      corrected_[index].clear();
+    } else if (const ValueId source = sole_source(node); source != kNoValue) {
+      matters[source] = true;
+    } else {
+      for (const ValueId input : data_inputs(node)) matters[input] = true;
+    }
+  }
+}
+
+// Slots differ in their padding, so there it can only be taken off a value that has a row for each. The nodes
+// that is_whole_scatter() looks through must keep their inputs.
+PaddingEffect PaddingEffects::result_if_corrected(const Node& node, std::vector<ValueId>& corrected) {
+  if (node.op->is_view() || node.op->kind == OpKind::kConcat || node.op->name == "Range") return result(node);
+  std::vector<int64_t> rates;
+  for (const ValueId input : data_inputs(node)) {
+    const Dims& dims = graph_.dims(input);
+    const bool has_rows = !batch_ || (!dims.empty() && dims[0].as_symbol() == batch_);
+    if (of(input).rate == 0 || !has_rows) continue;
+    corrected.push_back(input);
+    rates.push_back(std::exchange(effects_[input].rate, 0));
+  }
+  const Effect effect = result(node);
+  for (size_t index = 0; index < rates.size(); ++index) effects_[corrected[index]].rate = rates[index];
+  if (effect.kind == Effect::Kind::kUnknown) corrected.clear();
+  return effect;
 }
 
 bool PaddingEffects::reads_caches(const Node& node) const {
   const auto is_cache = [&](int input) {
     const Dims& dims = graph_.dims(node.inputs[input]);
     return of(node.inputs[input]).kind == Effect::Kind::kEntries && sizes_.rate(dims[2]) == 1 &&
-           dims[0] == graph_.dims(node.outputs[0])[0];
+           !sizes_.any_padded(Dims{dims[0], dims[1], dims[3]}) && dims[0] == graph_.dims(node.outputs[0])[0];
   };
   return node.op->kind == OpKind::kAttention && is_cache(1) && is_cache(2);
 }
@@ -115,30 +174,22 @@ bool PaddingEffects::mixes_slots(const Node& node) const {
 PaddingEffect PaddingEffects::result(const Node& node) const {
   const std::vector<ValueId> inputs = data_inputs(node);
   const OpDef& op = *node.op;
-  if (op.kind == OpKind::kCheck) return of(inputs[0]);
-  // Wherever these look into a mask of ones, they find a one.
-  const bool is_lookup = moves_elements(node) && (op.is_view() || op.max_inputs == 2);
-  if (is_lookup && of(inputs[0]).kind == Effect::Kind::kUniform) return of(inputs[0]);
-  // The indices of a scatter that overwrites everything are an export's way to spell an assignment.
-  if (op.name == "ScatterND" && moves_elements(node) && !varies_[node.inputs[1]] &&
-      graph_.dims(node.inputs[0]) == graph_.dims(node.inputs[2]))
-    return of(node.inputs[2]);
+  if (const ValueId source = sole_source(node); source != kNoValue) return of(source);
+  if (const std::optional<Dim> element = uniform_.element(graph_, node.outputs[0])) {
+    const std::optional<int64_t> rate = sizes_.rate(*element);
+    if (!rate) return counts_positions(node);
+    return {*rate == 0 ? Effect::Kind::kUniform : Effect::Kind::kShifted, *rate};
+  }
   if (op.kind == OpKind::kSlice && slides_along_diagonals(node)) return {};
   for (const ValueId input : inputs) {
     if (of(input).kind == Effect::Kind::kUnknown) return of(input);
   }
+  if (op.kind == OpKind::kCheck) return of(inputs[1]).is_same() ? of(inputs[0]) : counts_positions(node);
   if (mixes_slots(node)) return unknown(node, "mixes the items of a batch");
   if (reads_caches(node)) return of_attention(node);
 
   const auto is_entries = [&](ValueId input) { return of(input).kind == Effect::Kind::kEntries; };
-  if (std::ranges::any_of(inputs, is_entries)) {
-    const bool keeps_entries =
-        (op.is_view() && op.kind != OpKind::kSlice) || op.kind == OpKind::kElementwise ||
-        (op.kind == OpKind::kConcat && std::none_of(inputs.begin() + 1, inputs.end(), is_entries));
-    const auto fits = [&](ValueId input) { return is_entries(input) || of(input).is_same(); };
-    if (keeps_entries && std::ranges::all_of(inputs, fits)) return {Effect::Kind::kEntries};
-    return unknown(node, "reads a cache, and is not part of an attention that npurt runs as one op");
-  }
+  if (std::ranges::any_of(inputs, is_entries)) return of_entries(node);
   if (const auto* contents = node.parameters.find<Contents>()) {
     const std::optional<int64_t> rate = contents->elements.empty() ? 0 : sizes_.rate(contents->elements[0]);
     const bool is_one_rate = std::ranges::all_of(
@@ -156,9 +207,31 @@ PaddingEffect PaddingEffects::result(const Node& node) const {
   return is_free ? Effect() : counts_positions(node);
 }
 
+// Entries lie at the start of their axis, so they may not meet a padded value, which lies at its end.
+PaddingEffect PaddingEffects::of_entries(const Node& node) const {
+  const OpKind kind = node.op->kind;
+  const auto is_whole = [&] {
+    const auto& slicing = node.parameters.as<Slicing>();
+    return slicing.starts == Dims(slicing.starts.size(), 0) &&
+           slicing.steps == Shape(slicing.steps.size(), 1) &&
+           sizes_.are_equal(product(graph_.dims(node.inputs[0])), product(graph_.dims(node.outputs[0])));
+  };
+  const bool keeps_entries = (kind == OpKind::kSlice && is_whole()) || kind == OpKind::kTranspose ||
+                             kind == OpKind::kExpand || kind == OpKind::kElementwise ||
+                             (kind == OpKind::kReshape && keeps_padded_axes(node)) || is_cache_update(node);
+  const auto fits = [&](ValueId input) {
+    return of(input).kind == Effect::Kind::kEntries ? !is_cache_update(node) || input != node.inputs[1]
+                                                    : of(input).is_same() && !has_padded_axis(input);
+  };
+  if (keeps_entries && std::ranges::all_of(data_inputs(node), fits)) return {Effect::Kind::kEntries};
+  return unknown(node, "reads a cache, and is not part of an attention that npurt runs as one op");
+}
+
 PaddingEffect PaddingEffects::of_attention(const Node& node) const {
+  const Attributes& attributes = node.attributes;
   const bool counts_from_start =
-      node.attributes.integer("causal") != 0 && node.attributes.integer("causal_from_end") == 0;
+      attributes.integer("causal") != 0 &&
+      (attributes.integer("causal_from_end") == 0 || attributes.integer("causal_offset") < 0);
   const bool is_same =
       of(node.inputs[0]).is_same() && (node.input(3) == kNoValue || of(node.inputs[3]).is_same());
   return is_same && !counts_from_start ? Effect() : counts_positions(node);
@@ -169,6 +242,8 @@ PaddingEffect PaddingEffects::of_range(const Node& node) const {
   const std::optional<Dims>& step = graph_.values[node.inputs[2]].contents;
   const std::optional<int64_t> growth = sizes_.rate(graph_.dims(node.outputs[0])[0]);
   if (start.kind == Effect::Kind::kUnknown || !of(node.inputs[2]).is_same() || !growth)
+    return counts_positions(node);
+  if (is_float(graph_.dtype(node.outputs[0])) && (growth != 0 || start.rate != 0))
     return counts_positions(node);
   if (growth == 0) return {.rate = start.rate};
   return step && (*step)[0].is_constant() ? Effect{.rate = start.rate + *growth * (*step)[0].constant()}
@@ -182,7 +257,9 @@ PaddingEffect PaddingEffects::of_elementwise(const Node& node) const {
   if (all_are([](const Effect& effect) { return effect.kind == Effect::Kind::kUniform; }))
     return {Effect::Kind::kUniform};
   if (all_are([](const Effect& effect) { return effect.is_same(); })) return {};
-  if (!all_are([](const Effect& effect) { return effect.kind != Effect::Kind::kTable; }))
+  // A float would round a shifted position otherwise.
+  if (!all_are([](const Effect& effect) { return effect.kind != Effect::Kind::kTable; }) ||
+      is_float(graph_.dtype(node.outputs[0])))
     return counts_positions(node);
 
   const std::string_view op = node.op->name;
@@ -192,7 +269,7 @@ PaddingEffect PaddingEffects::of_elementwise(const Node& node) const {
   if (op == "Sub") return {.rate = first - last};
   if (op == "Neg") return {.rate = -first};
   if (is_cast(node) && dtype_bits(graph_.dtype(node.outputs[0])) >= 32) return {.rate = first};
-  if (has_word("Max Min", op) && first == last) return {.rate = first};
+  if (has_word("Max Min", op) && node.inputs.size() == 2 && first == last) return {.rate = first};
   if (op == "Where" && first == 0 && of(node.inputs[1]).rate == last) return {.rate = last};
   if (has_word("Equal Greater GreaterOrEqual Less LessOrEqual", op) && first == last) return {};
   return counts_positions(node);
@@ -245,7 +322,8 @@ PaddingEffect PaddingEffects::of_move(const Node& node) const {
   const Effect& effect = of(input);
   if (node.op->kind == OpKind::kGather) {
     const bool is_padded = sizes_.is_padded(graph_.dims(input)[node.axis()]);
-    if (!of(node.inputs[1]).is_same() || is_padded != (effect.kind == Effect::Kind::kTable))
+    if (!of(node.inputs[1]).is_same() || is_padded != (effect.kind == Effect::Kind::kTable) ||
+        (is_padded && !has_slots_))
       return counts_positions(node);
     return {.rate = effect.rate};
   }
@@ -256,15 +334,22 @@ PaddingEffect PaddingEffects::of_move(const Node& node) const {
     };
     return std::ranges::all_of(node.inputs, fits) ? Effect{.rate = effect.rate} : counts_positions(node);
   }
-  // A reshape must leave the padded axes as they are.
+  return node.op->kind != OpKind::kReshape || keeps_padded_axes(node) ? effect : counts_positions(node);
+}
+
+// Each has the same size, and as many elements inside it.
+bool PaddingEffects::keeps_padded_axes(const Node& reshape) const {
   const auto padded_axes = [&](ValueId value) {
-    Dims dims = graph_.dims(value);
-    std::erase_if(dims, [&](const Dim& dim) { return !sizes_.is_padded(dim); });
-    return evaluate(dims, env_.hints());
+    const std::span<const Dim> dims = graph_.dims(value);
+    Dims found;
+    for (size_t axis = 0; axis < dims.size(); ++axis) {
+      if (sizes_.is_padded(dims[axis]))
+        found.insert(found.end(), {dims[axis], product(dims.subspan(axis + 1))});
+    }
+    return found;
   };
-  return node.op->kind != OpKind::kReshape || padded_axes(input) == padded_axes(node.outputs[0])
-             ? effect
-             : counts_positions(node);
+  return std::ranges::equal(padded_axes(reshape.inputs[0]), padded_axes(reshape.outputs[0]),
+                            [&](const Dim& a, const Dim& b) { return sizes_.are_equal(a, b); });
 }
 
 }  // namespace npurt

@@ -1,15 +1,17 @@
-// Works out how each value of a decoder differs, in slots, from what it is for one sequence alone.
+// Works out how each value of a decoder differs, on a padded past, from what it is for one sequence alone.
 //
-// Padded axes are compared from their ends, where a sequence's own entries are. A position is then larger by
-// the amount of padding, and a difference of two positions is not. So a causal or sliding mask is the same,
-// and one that counts from the first token is not.
+// Padded axes are compared from their ends, where a sequence's own entries are, but for those of caches. A
+// position is then larger by the amount of padding, and a difference of two positions is not. So a causal or
+// sliding mask is the same, and one that counts from the first token is not, unless the padding is first
+// taken off its positions.
 #pragma once
 
 #include <string>
 #include <vector>
 
 #include "fusion/segments/padded_sizes.h"
-#include "graph/graph.h"
+#include "fusion/segments/segment.h"
+#include "fusion/segments/uniform_values.h"
 
 namespace npurt {
 
@@ -32,17 +34,24 @@ struct PaddingEffect {
 class PaddingEffects {
  public:
   // `caches` are among the graph's inputs, with their length first and their batch second. Any other input
-  // with a padded axis is taken for a mask of ones.
-  PaddingEffects(const Graph& graph, const ShapeEnv& env, const PaddedSizes& sizes,
-                 const std::vector<ValueId>& caches);
+  // with a padded axis is taken for a mask of ones. With `has_slots` the batch's items must not mix, and
+  // positions are taken to lie within their sequence.
+  PaddingEffects(const Segment& segment, const ShapeEnv& env, const PaddedSizes& sizes,
+                 const std::vector<ValueId>& caches, bool has_slots);
 
   const PaddingEffect& of(ValueId value) const { return effects_[value]; }
   // Whether it is an Attention whose keys and values are caches. Its results assume that it skips the
   // padding.
   bool reads_caches(const Node& node) const;
+  // The values, with a rate, that a node must read with the padding taken off. The effects assume that.
+  const std::vector<ValueId>& corrected_inputs(size_t node) const { return corrected_[node]; }
 
  private:
+  PaddingEffect result_if_corrected(const Node& node, std::vector<ValueId>& corrected);
+  void drop_needless_corrections();
+  ValueId sole_source(const Node& node) const;
   PaddingEffect result(const Node& node) const;
+  PaddingEffect of_entries(const Node& node) const;
   PaddingEffect of_attention(const Node& node) const;
   PaddingEffect of_elementwise(const Node& node) const;
   // For each axis, how far a slice's end moves through its input for each entry of padding.
@@ -52,14 +61,18 @@ class PaddingEffects {
   PaddingEffect of_move(const Node& node) const;
   PaddingEffect of_range(const Node& node) const;
   bool has_padded_axis(ValueId value) const { return sizes_.any_padded(graph_.dims(value)); }
+  bool keeps_padded_axes(const Node& reshape) const;
   bool mixes_slots(const Node& node) const;
 
   const Graph& graph_;
+  UniformValues uniform_;
   const ShapeEnv& env_;
   const PaddedSizes& sizes_;
   const Uses uses_;
-  std::optional<int> batch_;  // Its symbol.
+  bool has_slots_;
+  std::optional<int> batch_;  // Its symbol, with slots.
   std::vector<PaddingEffect> effects_;
+  std::vector<std::vector<ValueId>> corrected_;
   std::vector<bool> varies_;  // Whether a value depends on the tokens.
 };
 

@@ -8,6 +8,7 @@
 #include "fusion/internal_ops.h"
 #include "fusion/segments/cache_updates.h"
 #include "fusion/segments/sliced_ranges.h"
+#include "fusion/segments/uniform_values.h"
 #include "graph/infer.h"
 
 namespace npurt {
@@ -37,6 +38,7 @@ class Specializer {
     while (position_ < linear_.end() && step(linear_.code[position_])) {
       if (position_ == linear_.repeat_from) break;
     }
+    ports_.start = request_.start;
     ports_.end = position_;
     for (const int variable : defined_) hand_on(variable);
     order_outputs();
@@ -139,6 +141,10 @@ class Specializer {
     const ValueId input = add({name, nullptr, pattern.dtype, pattern.dims, pattern.contents});
     graph_.inputs.push_back({name, input, pattern.dtype});
     ports_.inputs.push_back(variable);
+    if (pattern.is_ones) {
+      uniform_.add_ones(input);
+      segment_.ones.push_back(graph_.inputs.size() - 1);
+    }
     const ValueId stored = pattern.constant ? add_constant(name, pattern.constant) : input;
     const int axis = linear_.variables[variable].cache_axis;
     const auto rank = static_cast<int>(pattern.dims.size());
@@ -175,6 +181,11 @@ class Specializer {
     }
     if (node.op->kind == OpKind::kReshape && linear_.variables[instruction.inputs[0]].is_carried)
       equate_last_size(node);
+    if (const std::optional<Dim> element = uniform_.follow(graph_, node, env_)) {
+      const Dim count = product(graph_.dims(node.outputs[0]));
+      if (count.is_constant() && count.constant() <= kMaxContents)
+        graph_.values[node.outputs[0]].contents = Dims(count.constant(), *element);
+    }
     if (is_first()) {
       segment_.first_node_fixes_sizes =
           std::ranges::any_of(env_.equalities(), [](const auto& pair) { return pair.second.is_constant(); });
@@ -300,6 +311,7 @@ class Specializer {
   std::unordered_map<int, Local> locals_;
   std::vector<int> defined_;
   std::vector<int> origins_;
+  UniformValues uniform_;
 };
 
 }  // namespace

@@ -18,6 +18,7 @@ struct InputPattern {
   Dims dims;
   std::optional<Dims> contents;                  // For small integer inputs that determine shapes.
   std::shared_ptr<const StoredTensor> constant;  // For other inputs that do.
+  bool is_ones = false;                          // For a mask that is summed.
 
   bool reads_elements() const { return contents || constant; }
 };
@@ -38,6 +39,7 @@ struct SegmentPorts {
   std::vector<int> inputs;  // The variable for each input of its graph.
   std::vector<Output> outputs;
   std::vector<Alias> aliases;
+  int start = 0;
   int end = 0;         // The instruction that comes next.
   std::string reason;  // Why it ends early, if it does.
 };
@@ -47,6 +49,7 @@ struct Segment {
   // the branch taken, and shape arithmetic by its results.
   Graph graph;
   SegmentPorts ports;
+  std::vector<size_t> ones;  // The inputs that are taken for all ones.
 
   // Where the first instruction needs the elements of this variable, there is nothing else.
   int needed = kNoValue;

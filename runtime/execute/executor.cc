@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "runtime/execute/loop_runner.h"
+#include "runtime/plans/input_patterns.h"
 
 namespace npurt {
 
@@ -20,6 +21,7 @@ void Executor::take(std::span<const Tensor> inputs, bool has_elements) {
   plans_.begin_run();
   frame_.release_all();
   frame_.has_elements = has_elements;
+  padding_ = 0;
   has_slots_ = inputs.size() > linear_.graph->inputs.size();
   for (int variable = 0; variable < std::ssize(inputs); ++variable) {
     FrameValue& value = frame_.input(variable);
@@ -35,6 +37,8 @@ bool Executor::suits(const Variant& variant) {
     const int variable = variant.ports.inputs[index];
     if (variant.patterns[index].reads_elements() && !frame_.fetch(variable)) return false;
     if (!variant.matches_input(index, frame_[variable].tensor, symbols_)) return false;
+    if (variant.patterns[index].is_ones && frame_.fetch(variable) && !is_all_ones(frame_[variable].tensor))
+      return false;
   }
   return variant.passes_guards(symbols_);
 }
@@ -52,8 +56,19 @@ Instance* Executor::bind(int position) {
     if (!suits(*variant)) fail(ErrorCode::kInternal, "a plan does not hold for the sizes it was made for");
     instance = &plans_.add(key, std::move(variant), is_models, context_);
   }
+  // A profile shows the true sizes.
+  if (instance->variant().cache_lengths && !has_slots_)
+    padding_ = cache_padding_.apply(instance->variant(), frame_, symbols_, may_pad_ && !context_.profile);
   instance->bind(symbols_);
   return instance;
+}
+
+const Shape& Executor::output_shape(const Instance& instance, size_t index) {
+  const Shape& bound = instance.output_shape(index);
+  if (padding_ == 0 || !instance.variant().lifetimes.outputs[index].is_cache) return bound;
+  cache_shape_ = bound;
+  cache_shape_[0] -= padding_;
+  return cache_shape_;
 }
 
 bool Executor::prepare(std::span<const Tensor> inputs, OutputStore& outputs) {
@@ -62,15 +77,29 @@ bool Executor::prepare(std::span<const Tensor> inputs, OutputStore& outputs) {
   const Instance* instance = bind(0);
   if (instance == nullptr || instance->variant().ports.end < linear_.end()) return false;
   const Variant& variant = instance->variant();
+  if (std::ranges::any_of(variant.patterns, &InputPattern::is_ones)) return false;
   for (size_t index = 0; index < variant.ports.outputs.size(); ++index)
     outputs.describe(variant.ports.outputs[index].port, variant.plan.graph.outputs[index].dtype,
-                     instance->output_shape(index));
+                     output_shape(*instance, index));
   return true;
 }
 
 void Executor::run(std::span<const Tensor> inputs, OutputStore& outputs) {
   take(inputs, true);
-  run_from(0, &outputs);
+  try {
+    return run_from(0, &outputs);
+  } catch (const Error& error) {
+    if (padding_ == 0 || error.code() != kInvalid) throw;
+  }
+  // The padding itself may be at fault, as where a mask looks its distances up in a shorter table.
+  may_pad_ = false;
+  try {
+    take(inputs, true);
+    run_from(0, &outputs);
+  } catch (...) {
+    may_pad_ = true;
+    throw;
+  }
 }
 
 void Executor::run_from(int position, OutputStore* outputs) {
@@ -110,7 +139,7 @@ void Executor::run_segment(int position, Instance& instance, OutputStore* output
   for (size_t index = 0; index < ports.outputs.size(); ++index) {
     const SegmentPorts::Output& output = ports.outputs[index];
     const Port& port = variant.plan.graph.outputs[index];
-    const Shape& shape = instance.output_shape(index);
+    const Shape& shape = output_shape(instance, index);
     const BufferLifetimes::PortPlace& place = variant.lifetimes.outputs[index];
     const Device* writer = context_.space(place.on_device);
     Instance::PortMemory& memory =

@@ -5,8 +5,34 @@
 
 #include "base/error.h"
 #include "formats/element.h"
+#include "graph/op_def.h"
 
 namespace npurt {
+namespace {
+
+// Whether a ReduceSum reads the variable, perhaps through casts and views.
+bool is_summed(const LinearGraph& linear, int variable) {
+  std::vector<int> forms{variable};
+  for (const Instruction& instruction : linear.code) {
+    if (instruction.kind != Instruction::Kind::kNode || instruction.inputs.empty() ||
+        std::ranges::count(forms, instruction.inputs[0]) == 0)
+      continue;
+    const Node& node = *instruction.node;
+    if (node.op->name == "ReduceSum") return true;
+    if (node.op->is_view() || is_cast(node)) forms.push_back(instruction.outputs[0]);
+  }
+  return false;
+}
+
+}  // namespace
+
+bool is_all_ones(const Tensor& tensor) {
+  const auto holds_ones = [&]<typename T>(const T* elements) {
+    return std::count(elements, elements + tensor.count(), T{1}) == tensor.count();
+  };
+  return tensor.dtype == DType::kI64 ? holds_ones(tensor.as<int64_t>())
+                                     : tensor.dtype == DType::kI32 && holds_ones(tensor.as<int32_t>());
+}
 
 void InputPatterns::restart() {
   ShapeEnv fresh(ShapeEnv::Mode::kAssume);
@@ -38,8 +64,7 @@ InputPattern InputPatterns::make(int variable, bool with_elements) {
   InputPattern pattern{tensor.dtype};
   for (size_t axis = 0; axis < declared.size(); ++axis) {
     const int64_t size = tensor.shape[axis];
-    const bool is_fixed =
-        with_elements || !has_symbols_ || declared[axis].size == size || variable == linear_.first_keys;
+    const bool is_fixed = with_elements || !has_symbols_ || declared[axis].size == size;
     pattern.dims.push_back(is_fixed ? size : symbol_or_constant(declared[axis].name, size));
   }
   if (!with_elements) return pattern;
@@ -69,6 +94,18 @@ bool InputPatterns::add_elements(int variable) {
   if (!inputs_.fetch(variable)) return false;
   patterns_[variable] = make(variable, true);
   return true;
+}
+
+bool InputPatterns::assume_ones() {
+  bool changed = false;
+  for (auto& [variable, pattern] : patterns_) {
+    if (pattern.reads_elements() || (pattern.dtype != DType::kI64 && pattern.dtype != DType::kI32) ||
+        !is_summed(linear_, variable))
+      continue;
+    pattern.is_ones = !inputs_.fetch(variable) || is_all_ones(inputs_.tensor(variable));
+    changed |= pattern.is_ones;
+  }
+  return changed;
 }
 
 bool InputPatterns::merge_equal_symbols() {

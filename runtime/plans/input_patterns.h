@@ -7,6 +7,9 @@
 
 namespace npurt {
 
+// Whether it is an integer tensor that holds only ones.
+bool is_all_ones(const Tensor& tensor);
+
 class InputPatterns {
  public:
   // Without `has_symbols` all sizes are numbers: the oracle shares no reasoning with the devices that it
@@ -22,6 +25,9 @@ class InputPatterns {
   const InputPattern& of(int variable);
   // From now on the pattern has the variable's elements too. False where they cannot be fetched.
   bool add_elements(int variable);
+  // Takes each mask that is summed for all ones, unless its elements say otherwise. Returns whether anything
+  // changed.
+  bool assume_ones();
 
   // Where the ops have turned out to need two symbols equal, one symbol serves for both, which lets later
   // passes prove more. Returns whether anything changed.

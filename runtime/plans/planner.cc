@@ -5,9 +5,9 @@
 #include "backends/device.h"
 #include "base/error.h"
 #include "fusion/rewrites/widen_halves.h"
+#include "fusion/segments/cache_lengths.h"
 #include "fusion/segments/carried_values.h"
 #include "fusion/segments/overwrites.h"
-#include "fusion/segments/slot_attention.h"
 #include "runtime/execute/constant_results.h"
 #include "runtime/plans/input_patterns.h"
 
@@ -84,6 +84,19 @@ void Planner::plan_ahead() {
 }
 
 std::shared_ptr<const Variant> Planner::plan(int start, PlanInputs& inputs, bool has_slots) const {
+  if (start > 0 || linear_.cache_axes.empty() || device() != nullptr || !backend_->runs_bytecode())
+    return plan(start, inputs, has_slots, false);
+  try {
+    return plan(start, inputs, has_slots, true);
+  } catch (const Error& error) {
+    // Without elements, the ones may be a wrong guess.
+    if (error.code() != kInvalid || inputs.fetch(0)) throw;
+    return plan(start, inputs, has_slots, false);
+  }
+}
+
+std::shared_ptr<const Variant> Planner::plan(int start, PlanInputs& inputs, bool has_slots,
+                                             bool may_assume_ones) const {
   InputPatterns patterns(linear_, inputs, backend_->runs_bytecode());
   const auto pattern = [&](int variable) -> const InputPattern& { return patterns.of(variable); };
   const auto origin = [&](int variable) { return inputs.origin(variable); };
@@ -99,17 +112,20 @@ std::shared_ptr<const Variant> Planner::plan(int start, PlanInputs& inputs, bool
       request.is_one_node |= patterns.of(segment.needed).constant != nullptr;
     } else if (reads_data && segment.first_node_fixes_sizes && !request.is_one_node) {
       request.is_one_node = true;
+    } else if (may_assume_ones && segment.ports.end < linear_.end() && patterns.assume_ones()) {
+      may_assume_ones = false;
     } else if (!patterns.merge_equal_symbols()) {
       break;
     }
   }
-  if (has_slots) hide_slot_padding(linear_, segment, patterns.of(linear_.first_keys), patterns.env());
-  const std::shared_ptr<Variant> variant = make_variant(std::move(segment), patterns.env());
-  for (const int variable : variant->ports.inputs) variant->patterns.push_back(patterns.of(variable));
+  std::vector<InputPattern> taken;
+  for (const int variable : segment.ports.inputs) taken.push_back(patterns.of(variable));
+  const std::shared_ptr<Variant> variant = make_variant(std::move(segment), has_slots, patterns.env());
+  variant->patterns = std::move(taken);
   return variant;
 }
 
-std::shared_ptr<Variant> Planner::make_variant(Segment segment, ShapeEnv& env) const {
+std::shared_ptr<Variant> Planner::make_variant(Segment segment, bool has_slots, ShapeEnv& env) const {
   auto variant = std::make_shared<Variant>();
   Plan& plan = variant->plan;
   variant->device = device();
@@ -117,12 +133,18 @@ std::shared_ptr<Variant> Planner::make_variant(Segment segment, ShapeEnv& env) c
     mark_cache_updates(linear_, segment, device() != nullptr ? Device::kBlockAlignment : 1, env);
     mark_overwrites(linear_, segment);
   }
+  if (has_slots) {
+    variant->cache_lengths = take_slot_lengths(linear_, segment, env);
+  } else if (device() == nullptr && segment.ports.start == 0 && !linear_.cache_axes.empty()) {
+    variant->cache_lengths = take_common_length(linear_, segment, env);
+  }
   do {
     plan = make_plan(device() != nullptr ? Graph(segment.graph) : std::move(segment.graph), *backend_,
                      env.hints(), options_);
     variant->cache_updates = cache_updates_of(plan);
   } while (device() != nullptr &&
            unmark_cache_updates(segment.graph, updates_on_both_sides(plan, variant->cache_updates)));
+  if (variant->cache_lengths) variant->cache_lengths->skips_padding = skips_padding(plan);
   add_overwrites(plan, variant->cache_updates);
   variant->ports = std::move(segment.ports);
   variant->guards = env.guards();

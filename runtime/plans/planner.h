@@ -55,7 +55,10 @@ class Planner {
   Planner(const Node& loop, const Planner& whole);
 
   void add_bodies();
-  std::shared_ptr<Variant> make_variant(Segment segment, ShapeEnv& env) const;
+  // A decoder that would be cut may not be, on a mask of ones.
+  std::shared_ptr<const Variant> plan(int start, PlanInputs& inputs, bool has_slots,
+                                      bool may_assume_ones) const;
+  std::shared_ptr<Variant> make_variant(Segment segment, bool has_slots, ShapeEnv& env) const;
 
   // A body's graph is inside its Loop, so it has neither.
   std::optional<Graph> given_;

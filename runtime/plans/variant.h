@@ -2,11 +2,13 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "backends/backend.h"
+#include "fusion/segments/cache_lengths.h"
 #include "fusion/segments/cache_updates.h"
 #include "runtime/plans/buffer_lifetimes.h"
 #include "runtime/plans/shared_kernels.h"
@@ -18,7 +20,7 @@ struct ConstantResults;
 
 struct Variant {
   SegmentPorts ports;
-  std::vector<InputPattern> patterns;  // For each input.
+  std::vector<InputPattern> patterns;  // For each input, but for the caches' padding.
   std::vector<Guard> guards;
   std::vector<std::string> symbol_names;
 
@@ -28,6 +30,7 @@ struct Variant {
   std::vector<SharedKernel> shared;  // For each step.
   StepSizes step_sizes;
   std::vector<CacheUpdate> cache_updates;
+  std::optional<CacheLengths> cache_lengths;
   BufferLifetimes lifetimes;
 
   std::string_view device_name;

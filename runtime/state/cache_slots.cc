@@ -8,12 +8,7 @@
 namespace npurt {
 namespace {
 
-// A window slides through this share of its length before it moves back, so each token moves 4 entries on
-// average.
-constexpr int64_t kSpareDivisor = 4;
-constexpr int64_t kLeastSpareEntries = 16;
-
-Shape window_sizes(const StatePort& state, int64_t count, int64_t capacity) {
+Shape slot_sizes(const StatePort& state, int64_t count, int64_t capacity) {
   if (state.cache_axis <= 0) {
     fail(ErrorCode::kUnsupported,
          "the state '{}' is not a cache with its batch first, so it cannot have slots", state.port.name);
@@ -44,21 +39,20 @@ CacheSlots::CacheSlots(StateStore& states, int64_t count, int64_t capacity)
     fail(kInvalid, "there cannot be {} slots of {} entries; the capacity is from 2 to 2^30", count, capacity);
   states.discard();
   for (size_t state = 0; state < states.ports().size(); ++state)
-    states.start_window(state, window_sizes(states.ports()[state], count, capacity),
-                        std::max(capacity / kSpareDivisor, kLeastSpareEntries));
-  first_keys_.assign(count, capacity);
+    states.stage_slots(state, slot_sizes(states.ports()[state], count, capacity));
+  padding_.assign(count, capacity);
   states.commit();
 }
 
 int64_t CacheSlots::length(int64_t slot) const {
   if (slot < 0 || slot >= count()) fail(kInvalid, "there is no slot {}; the session has {}", slot, count());
-  return capacity_ - first_keys_[slot];
+  return capacity_ - padding_[slot];
 }
 
-void CacheSlots::describe_first_keys(Tensor& tensor) {
+void CacheSlots::describe_padding(Tensor& tensor) {
   tensor.dtype = DType::kI64;
   tensor.shape.assign(1, count());
-  tensor.data = reinterpret_cast<std::byte*>(first_keys_.data());
+  tensor.data = reinterpret_cast<std::byte*>(padding_.data());
 }
 
 std::string CacheSlots::advice(std::span<const Tensor> inputs) const {
@@ -84,8 +78,8 @@ void CacheSlots::check_room() const {
       fail(ErrorCode::kUnsupported, "the state '{}' does not grow as the others do, so it cannot have slots",
            port.port.name);
   }
-  const int64_t fullest = std::ranges::min_element(first_keys_) - first_keys_.begin();
-  if (added() > first_keys_[fullest]) {
+  const int64_t fullest = std::ranges::min_element(padding_) - padding_.begin();
+  if (added() > padding_[fullest]) {
     fail(kInvalid,
          "slot {} has {} entries and the run adds {}, but its capacity is {}; rewind it, or give the slots "
          "more",
@@ -96,13 +90,11 @@ void CacheSlots::check_room() const {
 void CacheSlots::commit() noexcept {
   const int64_t entries = added();
   states_.commit();
-  for (int64_t& first : first_keys_) first -= entries;
-  const int64_t longest = capacity_ - std::ranges::min(first_keys_);
-  for (size_t state = 0; state < states_.ports().size(); ++state)
-    states_.slide_window(state, entries, longest);
+  for (int64_t& padding : padding_) padding -= entries;
+  states_.shorten(capacity_);
 }
 
-void CacheSlots::clear() noexcept { std::ranges::fill(first_keys_, capacity_); }
+void CacheSlots::clear() noexcept { std::ranges::fill(padding_, capacity_); }
 
 void CacheSlots::check_rewind(int64_t slot, int64_t kept) const {
   if (const int64_t held = length(slot); kept < 0 || kept > held)
@@ -111,15 +103,7 @@ void CacheSlots::check_rewind(int64_t slot, int64_t kept) const {
 
 void CacheSlots::rewind(int64_t slot, int64_t kept) {
   check_rewind(slot, kept);
-  const int64_t dropped = length(slot) - kept;
-  for (size_t state = 0; dropped > 0 && state < states_.ports().size(); ++state) {
-    const int64_t entry_bytes = states_.bytes(state) / capacity_;
-    const int64_t own_bytes = entry_bytes / count();
-    std::byte* own = states_.memory(state).data() + slot * own_bytes;
-    for (int64_t entry = capacity_ - 1; entry >= capacity_ - kept; --entry)
-      std::copy_n(own + (entry - dropped) * entry_bytes, own_bytes, own + entry * entry_bytes);
-  }
-  first_keys_[slot] += dropped;
+  padding_[slot] = capacity_ - kept;
 }
 
 void CacheSlots::rewind_all(int64_t kept) {
@@ -141,8 +125,7 @@ void CacheSlots::for_each_run(size_t state, int64_t slot, int64_t entries,
   const int64_t entry_bytes = states_.bytes(state) / capacity_;
   if (entry_bytes == 0) return;
   const int64_t bytes = entry_bytes / count() / heads;
-  std::byte* first =
-      states_.memory(state).data() + (capacity_ - entries) * entry_bytes + slot * heads * bytes;
+  std::byte* first = states_.memory(state).data() + slot * heads * bytes;
   for (int64_t entry = 0; entry < entries; ++entry) {
     for (int64_t head = 0; head < heads; ++head)
       visit(first + entry * entry_bytes + head * bytes, (head * entries + entry) * bytes, bytes);
@@ -175,7 +158,7 @@ void CacheSlots::fill(int64_t slot, std::span<const std::optional<Tensor>> value
       std::memcpy(stored, values[state]->data + plain, bytes);
     });
   }
-  first_keys_[slot] = capacity_ - entries;
+  padding_[slot] = capacity_ - entries;
 }
 
 }  // namespace npurt

@@ -1,9 +1,7 @@
 // Divides a session's caches into slots, each with a sequence of its own length.
-// fusion/segments/slot_attention.h tells how a plan reads them.
+// fusion/segments/cache_lengths.h tells how a plan reads them.
 //
-// The caches are windows of one fixed length, the capacity, in which each slot's entries come last. A run
-// appends to all slots, and the windows then slide on by as much, so every run of as many tokens has the same
-// sizes.
+// A cache then always has the sizes of its capacity, and each slot's entries come first.
 #pragma once
 
 #include <optional>
@@ -19,10 +17,10 @@ class CacheSlots {
   // Replaces the states by empty slots. Refuses states that are not caches with their batch first.
   CacheSlots(StateStore& states, int64_t count, int64_t capacity);
 
-  int64_t count() const { return std::ssize(first_keys_); }
+  int64_t count() const { return std::ssize(padding_); }
   int64_t length(int64_t slot) const;
-  // For a run: int64 [count], where each slot's entries start.
-  void describe_first_keys(Tensor& tensor);
+  // For a run: int64 [count], by how much each slot falls short of the capacity.
+  void describe_padding(Tensor& tensor);
 
   // What about the slots may explain why a run failed on these inputs; it may be empty.
   std::string advice(std::span<const Tensor> inputs) const;
@@ -51,7 +49,7 @@ class CacheSlots {
 
   StateStore& states_;
   int64_t capacity_;
-  std::vector<int64_t> first_keys_;
+  std::vector<int64_t> padding_;
 };
 
 }  // namespace npurt

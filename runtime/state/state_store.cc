@@ -10,6 +10,12 @@ namespace {
 // Spares a cache its first, frequent moves. Pages cost nothing until they are written.
 constexpr int64_t kLeastCacheBytes = int64_t{512} << 10;
 
+// A plan's sizes count a run's entries behind the capacity, so a run of more than these takes more memory.
+int64_t room_for_slots(int64_t bytes, int64_t length) {
+  constexpr int64_t kSpareEntries = 16;
+  return checked_mul(bytes / length, length + kSpareEntries);
+}
+
 // Copies [rows][columns] runs of `bytes` to [columns][rows].
 void swap_axes(const std::byte* from, std::byte* to, int64_t rows, int64_t columns, int64_t bytes) {
   for (int64_t row = 0; row < rows; ++row) {
@@ -52,10 +58,10 @@ std::span<std::byte> StateStore::memory(size_t index) const {
   if (held.current.device() != nullptr) {
     Buffer copy;
     copy.reserve(bytes(index), nullptr);
-    context_.copy_now(copy.start(), held.start(), bytes(index));
+    context_.copy_now(copy.start(), held.current.start(), bytes(index));
     held.current = std::move(copy);
   }
-  return {held.start().address(), static_cast<size_t>(bytes(index))};
+  return {held.current.start().address(), static_cast<size_t>(bytes(index))};
 }
 
 void StateStore::start(size_t index, std::span<const Tensor> inputs) {
@@ -63,11 +69,10 @@ void StateStore::start(size_t index, std::span<const Tensor> inputs) {
   std::ranges::transform(ports_[index].first_sizes, held.sizes.begin(), [&](const FirstSize& first) {
     return first.input < 0 ? first.size : inputs[first.input].shape[first.axis];
   });
-  held.offset = 0;
   // An empty cache keeps its memory, wherever that is.
   if (bytes(index) == 0 && held.current.size() > 0) return;
   held.current.reserve(bytes(index), nullptr);
-  std::fill_n(held.start().address(), bytes(index), std::byte{0});
+  std::fill_n(held.current.start().address(), bytes(index), std::byte{0});
 }
 
 void StateStore::supply(std::span<const Tensor> inputs, std::span<Tensor> states) {
@@ -77,7 +82,7 @@ void StateStore::supply(std::span<const Tensor> inputs, std::span<Tensor> states
     Tensor& state = states[index];
     state.dtype = ports_[index].port.dtype;
     state.shape = states_[index].sizes;
-    state.data = states_[index].start().address();
+    state.data = states_[index].current.start().address();
     if (const int axis = ports_[index].cache_axis; axis > 0)
       std::rotate(state.shape.begin(), state.shape.begin() + axis, state.shape.begin() + axis + 1);
   }
@@ -124,7 +129,7 @@ Location StateStore::stage_in_next(size_t index, const Device* device) {
     const int64_t length = held.staged_sizes[axis];
     room = checked_mul(room / length, length <= capacity_ ? capacity_ : 2 * length);
     if (capacity_ == 0) room = std::max(room, kLeastCacheBytes);
-    if (held.spare > 0) room = checked_mul(bytes(index, held.staged_sizes) / length, length + held.spare);
+    if (held.has_slots) room = room_for_slots(bytes(index, held.staged_sizes), length);
   }
   held.next.reserve(room, device);
   held.staged = Staged::kInNext;
@@ -151,12 +156,12 @@ Location StateStore::stage_result(size_t index, const Shape& stored_sizes, const
   check_result(index);
   // An empty cache has nothing to lose, but its first, minimal buffer lacks the capacity that was asked for.
   if ((in_place || (bytes(index) == 0 && held.current.size() > kAlignment)) &&
-      held.current.device() == writer && bytes(index, sizes) <= held.current.size() - held.offset) {
+      held.current.device() == writer && bytes(index, sizes) <= held.current.size()) {
     held.staged = Staged::kInCurrent;
-    return held.start();
+    return held.current.start();
   }
   const Location next = stage_in_next(index, writer);
-  if (in_place) context_.copy_now(next, held.start(), bytes(index));
+  if (in_place) context_.copy_now(next, held.current.start(), bytes(index));
   return next;
 }
 
@@ -182,7 +187,6 @@ void StateStore::commit() noexcept {
     if (held.has_value) std::swap(held.sizes, held.staged_sizes);
     if (held.staged != Staged::kInNext) continue;
     std::swap(held.current, held.next);
-    held.offset = 0;
     if (ports_[index].cache_axis >= 0 && held.next.size() < held.current.size()) held.next = {};
   }
   discard();
@@ -220,37 +224,27 @@ void StateStore::rewind(int64_t length) {
            length);
   }
   discard();
+  shorten(length);
+}
+
+void StateStore::shorten(int64_t length) noexcept {
   for (size_t index = 0; index < states_.size(); ++index)
     states_[index].sizes[ports_[index].cache_axis] = length;
 }
 
-void StateStore::start_window(size_t index, const Shape& sizes, int64_t spare) {
+void StateStore::stage_slots(size_t index, const Shape& sizes) {
   Held& held = states_[index];
-  const int64_t length = sizes[ports_[index].cache_axis];
-  const int64_t room = checked_mul(bytes(index, sizes) / length, checked_add(length, spare));
+  const int64_t room = room_for_slots(bytes(index, sizes), sizes[ports_[index].cache_axis]);
   held.next = {};
   held.next.reserve(room, nullptr);
   std::fill_n(held.next.start().address(), room, std::byte{0});
   held.staged_sizes = sizes;
   held.staged = Staged::kInNext;
-  held.spare = spare;
+  held.has_slots = true;
 }
 
-void StateStore::end_windows() noexcept {
-  for (Held& held : states_) held.spare = 0;
-}
-
-void StateStore::slide_window(size_t index, int64_t dropped, int64_t live) noexcept {
-  Held& held = states_[index];
-  int64_t& length = held.sizes[ports_[index].cache_axis];
-  const int64_t entry_bytes = bytes(index) / length;
-  length -= dropped;
-  held.offset += dropped * entry_bytes;
-  if (held.offset + (length + dropped) * entry_bytes <= held.current.size()) return;
-  const int64_t padding = (length - live) * entry_bytes;
-  std::memmove((held.current.start() + padding).address(), (held.start() + padding).address(),
-               live * entry_bytes);
-  held.offset = 0;
+void StateStore::end_slots() noexcept {
+  for (Held& held : states_) held.has_slots = false;
 }
 
 void StateStore::strides(size_t index, Shape& strides) const {

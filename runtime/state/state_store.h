@@ -42,12 +42,12 @@ class StateStore {
   // Keeps the first `length` entries of each cache.
   void rewind(int64_t length);
 
-  // For CacheSlots. Stages zeros for a cache, with room for `spare` more entries.
-  void start_window(size_t index, const Shape& sizes, int64_t spare);
-  void end_windows() noexcept;
-  // Forgets its `dropped` oldest entries. If as many new ones would not fit, the last `live` move to the
-  // front.
-  void slide_window(size_t index, int64_t dropped, int64_t live) noexcept;
+  // For CacheSlots. Stages zeros for a cache that will never hold more than these sizes and one run's
+  // entries.
+  void stage_slots(size_t index, const Shape& sizes);
+  void end_slots() noexcept;
+  // As rewind(), for a length that every cache has.
+  void shorten(int64_t length) noexcept;
   // The sizes of the value that a run has staged.
   const Shape& staged_sizes(size_t index) const { return states_[index].staged_sizes; }
 
@@ -56,7 +56,7 @@ class StateStore {
   const Shape& sizes(size_t index) const { return states_[index].sizes; }
   void strides(size_t index, Shape& strides) const;
   int64_t bytes(size_t index) const { return bytes(index, sizes(index)); }
-  Location location(size_t index) const { return states_[index].start(); }
+  Location location(size_t index) const { return states_[index].current.start(); }
   // On the host, where it then stays until the next run. Several threads may ask at once.
   std::span<std::byte> memory(size_t index) const;
   void copy_plain(size_t index, std::byte* target) const;
@@ -67,13 +67,10 @@ class StateStore {
     bool has_value = false;
     Shape sizes;
     mutable Buffer current;
-    int64_t spare = 0;   // The entries that a window has room to slide through; 0 for any other state.
-    int64_t offset = 0;  // Of its value in `current`.
+    bool has_slots = false;
     Staged staged = Staged::kNothing;
     Shape staged_sizes;
     Buffer next;
-
-    Location start() const { return current.start() + offset; }
   };
 
   void start(size_t index, std::span<const Tensor> inputs);

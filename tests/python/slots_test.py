@@ -1,8 +1,11 @@
-"""Sequences of different lengths that share the runs of one decoder."""
+"""A cache's length as a run-time tensor: for one sequence, and for several that share each run."""
 
 import json
+import re
 
 import numpy as np
+import onnx.parser
+import onnxruntime
 import pytest
 from onnx_text import CACHE, ROOT, loaded
 
@@ -171,6 +174,18 @@ def stored_mask(matrix):
         rows = Slice(t, a, e, z) mask = Slice(rows, z, e, last)"""
 
 
+def assigned_mask(columns):
+    """As PyTorch exports `mask[:, :, :, :] = seen`, with `columns` for the last coordinate."""
+    text = """shape = Shape(seen) items = Gather(shape, zero) end = Constant<value_ints = [-1]>()
+        i0 = Range(zero, items, one) i1 = Range(zero, one, one) i2 = Range(zero, new, one)
+        blank = Not(seen)"""
+    for axis, index in enumerate(["i0", "i1", "i2", columns]):
+        text += f""" s{axis} = Constant<value_ints = {[-1] + [1] * (3 - axis)}>()
+            r{axis} = Reshape({index}, s{axis}) e{axis} = Expand(r{axis}, shape)
+            u{axis} = Unsqueeze(e{axis}, end)"""
+    return text + " at = Concat<axis = -1>(u0, u1, u2, u3) mask = ScatterND(blank, at, seen)"
+
+
 def run_in_slots_and_alone(**parts):
     model = loaded(ATTENDS.format(**(PLAIN | parts)), state="k=k2,v=v2")
     together, alone = model.session(), model.session()
@@ -181,40 +196,195 @@ def run_in_slots_and_alone(**parts):
         np.testing.assert_array_equal(together.run(x, np.ones((2, 11), np.int64))[0], wanted)
 
 
-@pytest.mark.parametrize(
-    "mask",
-    [
-        "mask = Identity(seen)",
-        "near = Less(distance, three) mask = And(seen, near)",
-        "d = Cast<to = 1>(distance) mask = Mul(d, slope)",
-        stored_mask(np.tri(12)),
-    ],
-)
+RELATIVE_MASKS = [
+    "mask = Identity(seen)",
+    "near = Less(distance, three) mask = And(seen, near)",
+    "d = Cast<to = 1>(distance) mask = Mul(d, slope)",
+    stored_mask(np.tri(12)),
+    assigned_mask("key"),
+]
+ABSOLUTE_PARTS = [
+    ("query", "p = Cast<to = 1>(before) q = Add(x, p)", "how many tokens"),
+    ("query", "a = ReduceMean(k) q = Add(x, a)", "mixes the items"),
+    ("query", "a = ReduceMean(k, middle) q = Add(x, a)", "reads a cache"),
+    ("query", "a = ReduceMax(x) q = Div(x, a)", "mixes the items"),
+    ("query", "c = Greater(before, three) e = Neg(x) q = Where(c, x, e)", "past of 3 entries"),
+    ("mask", stored_mask(np.tri(12) * np.arange(12)), "how many tokens"),
+    ("mask", "sink = Less(key, two) mask = And(seen, sink)", "how many tokens"),
+    ("mask", "a = Div(key, two) c = Div(query, two) mask = Equal(a, c)", "how many tokens"),
+    ("mask", "c = CumSum(m, three) d = Cast<to = 1>(c) mask = Mul(d, slope)", "how many tokens"),
+    (
+        "mask",
+        "a = Add(key, one) turned = Mod(a, total) " + assigned_mask("turned"),
+        "how many tokens",
+    ),
+]
+
+
+@pytest.mark.parametrize("mask", RELATIVE_MASKS)
 def test_masks_that_follow_from_distances(mask):
     run_in_slots_and_alone(mask=mask)
 
 
-@pytest.mark.parametrize(
-    ("part", "text", "cause"),
-    [
-        ("query", "p = Cast<to = 1>(before) q = Add(x, p)", "how many tokens"),
-        ("query", "a = ReduceMean(k) q = Add(x, a)", "mixes the items"),
-        ("query", "a = ReduceMean(k, middle) q = Add(x, a)", "reads a cache"),
-        ("query", "a = ReduceMax(x) q = Div(x, a)", "mixes the items"),
-        ("query", "c = Greater(before, three) e = Neg(x) q = Where(c, x, e)", "past of 3 entries"),
-        ("mask", stored_mask(np.tri(12) * np.arange(12)), "how many tokens"),
-        ("mask", "sink = Less(key, two) mask = And(seen, sink)", "how many tokens"),
-        ("mask", "a = Div(key, two) c = Div(query, two) mask = Equal(a, c)", "how many tokens"),
-        (
-            "mask",
-            "c = CumSum(m, three) d = Cast<to = 1>(c) mask = Mul(d, slope)",
-            "how many tokens",
-        ),
-    ],
-)
+@pytest.mark.parametrize(("part", "text", "cause"), ABSOLUTE_PARTS)
 def test_a_model_whose_results_could_change_is_refused(part, text, cause):
     with pytest.raises(npurt.Error, match=f"cannot run in slots.*{cause}"):
         run_in_slots_and_alone(**{part: text})
+
+
+SHORT_TABLE = f"""t = Constant<value = float[12] {{{", ".join(map(str, range(12)))}}}>()
+    mask = Gather(t, distance)"""
+
+
+@pytest.mark.parametrize("hides_keys", [False, True])
+@pytest.mark.parametrize(
+    ("part", "text"),
+    [("mask", mask) for mask in [*RELATIVE_MASKS, SHORT_TABLE]]
+    + [row[:2] for row in ABSOLUTE_PARTS],
+)
+def test_tokens_without_slots_give_the_results_of_an_exact_past(part, text, hides_keys):
+    graph = ATTENDS.format(**(PLAIN | {part: text}))
+    session, exact = loaded(graph, state="k=k2,v=v2").session(), loaded(graph, device="reference")
+    rng = np.random.default_rng(0)
+    k = v = rng.standard_normal((2, 1, 1, 16), np.float32)
+    session.set_state("k", k)
+    session.set_state("v", v)
+    for total in range(2, 13):
+        x = rng.standard_normal((2, 1, 1, 16), np.float32)
+        ones = np.ones((2, total), np.int64)
+        ones[1, 0] = not (hides_keys and total % 3)
+        wanted, k, v = exact.session().run(x, ones, k, v)
+        np.testing.assert_allclose(session.run(x, ones)[0], wanted, atol=1e-5)
+    np.testing.assert_array_equal(session.get_state("k"), k)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_token_has_the_bits_that_it_has_with_the_past_as_inputs(name):
+    session, plain = decoder(name).session(), npurt.load(DECODERS / name / "model.onnx").session()
+    logits(session, [[1, 2, 3]], [0], 0)
+    past = [session.get_state(port.name) for port in decoder(name).states]
+    for length in range(3, 80 if "gpt2" in name else 300):
+        given = [
+            np.array([[length % 64]]),
+            np.ones((1, length + 1), np.int64),
+            np.array([[length]]),
+        ]
+        if length == 50:
+            with pytest.raises(npurt.Error, match="64"):
+                session.run(np.array([[64]]), *given[1:])
+        wanted, *past = plain.run(*given, *past)
+        np.testing.assert_array_equal(session.run(*given)[0], wanted)
+
+
+def random_position_arithmetic(rng):
+    """Nodes that make `mask` and `q` from positions, lengths and the given mask, in any way."""
+    lines = [
+        "z = Constant<value_ints = [0]>() e = Constant<value_ints = [-1]>()",
+        f"table = Constant<value_ints = {rng.integers(9, size=14).tolist()}>()",
+        "count = ReduceSum(m, e) upto = Unsqueeze(total, z)",
+    ]
+    rows, keyed = ["query", "before", "total", "count", "two"], ["key", "distance", "m"]
+    forms = [
+        *(f"{op}(A, B)" for op in ("Add", "Sub", "Sub", "Mul", "Min", "Max")),
+        *(f"{op}(A, three)" for op in ("Div", "Mod", "Max", "Min")),
+        *(f"{op}(A)" for op in ("Neg", "Abs")),
+        *(f"Cast<to = 7>(T) ; T = {op}(A, B)" for op in ("Less", "Equal", "GreaterOrEqual")),
+        "Where(T, A, B) ; T = Less(B, three)",
+        "Gather(table, T) ; T = Mod(A, three)",
+        "Gather(table, distance)",
+        "Slice(table, z, upto)",
+        "CumSum(T, three) ; T = Add(m, A)",
+        "Concat<axis = -1>(T, U) ; T = Slice(key, last, upto) U = Slice(key, z, last)",
+    ]
+    for step in range(rng.integers(1, 5)):
+        a, b = rng.choice(rows + keyed, 2)
+        form = str(rng.choice(forms))
+        result, _, before = form.partition(" ; ")
+        text = f"{before} value{step} = {result}"
+        for letter, name in zip("ABTU", [a, b, f"t{step}", f"u{step}"], strict=True):
+            text = re.sub(rf"\b{letter}\b", name, text)
+        lines.append(text)
+        is_keyed = re.search(rf"\b({'|'.join(keyed)}|upto)\b", text)
+        (keyed if is_keyed else rows).append(f"value{step}")
+    return {
+        "query": " ".join(lines) + f" p = Cast<to = 1>({rows[-1]}) s = Sin(p) q = Add(x, s)",
+        "mask": f"""a = Add({keyed[-1]}, m) f = Cast<to = 1>(a) g = Sin(f)
+            low = Constant<value_float = -99.0>() mask = Where(seen, g, low)""",
+    }
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_padding_is_refused_or_changes_nothing_for_any_arithmetic_on_positions(seed):
+    rng = np.random.default_rng(seed)
+    graph = ATTENDS.format(**random_position_arithmetic(rng))
+    model, exact = loaded(graph, state="k=k2,v=v2"), loaded(graph, device="reference").session()
+    alone, together = [model.session(), model.session()], model.session()
+    pasts = [np.zeros((2, 1, 1, 0, 16), np.float32)] * 2
+
+    def advance(slot, x):
+        ones = np.ones((1, pasts[slot][0].shape[2] + 1), np.int64)
+        wanted, *pasts[slot] = exact.run(x, ones, *pasts[slot])
+        np.testing.assert_allclose(alone[slot].run(x, ones)[0], wanted, atol=1e-4)
+        return wanted[0]
+
+    for slot in (0, 1, 1, 1, 1):
+        advance(slot, rng.standard_normal((1, 1, 1, 16), np.float32))
+    together.set_slots(2, 12)
+    for slot in (0, 1):
+        together.restore_slot(slot, alone[slot].save_state())
+    for _ in range(6):
+        x = rng.standard_normal((2, 1, 1, 16), np.float32)
+        wanted = [advance(0, x[:1]), advance(1, x[1:])]
+        try:
+            [result] = together.run(x, np.ones((2, 13), np.int64))
+        except npurt.Error as error:
+            result, refusal = None, str(error)
+        if result is None:
+            assert "cannot run in slots" in refusal
+        else:
+            np.testing.assert_allclose(result, wanted, atol=1e-4)
+
+
+GROUP_QUERY = """<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
+    model (float[b,n,64] x, int64[b,w] ones, float[b,1,past,16] k, float[b,1,past,16] v,
+           float[40,8] cos, float[40,8] sin)
+    => (float[b,n,32] y, float[b,1,all,16] k2, float[b,1,all,16] v2) <int64[1] one = {{1}}, int64 w = {{1}}> {{
+        count = ReduceSum(ones, one) less = Sub(count, one) last = Cast<to = 6>(less)
+        shape = Shape(ones) width = Gather(shape, w) total = Cast<to = 6>(width)
+        y, k2, v2 = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1, do_rotary = 1 {}>
+            (x, "", "", k, v, last, total, cos, sin) }}"""
+
+
+@pytest.mark.parametrize("window", ["", ", local_window_size = 3"])
+def test_group_query_attention_in_slots_and_alone_gives_what_onnx_runtime_does(window):
+    file = onnx.parser.parse_model(GROUP_QUERY.format(window)).SerializeToString()
+    model, peer = npurt.load(file, state="k=k2,v=v2"), onnxruntime.InferenceSession(file)
+    rng = np.random.default_rng(0)
+    tables = dict(zip(["cos", "sin"], rng.standard_normal((2, 40, 8), np.float32), strict=True))
+    together, alone = model.session(), [model.session(), model.session()]
+    together.set_slots(2, 30)
+    pasts = [[np.zeros((1, 1, 0, 16), np.float32)] * 2] * 2
+
+    def advance(slot, x):
+        k, v = pasts[slot]
+        given = {"x": x, "ones": np.ones((1, k.shape[2] + x.shape[1]), np.int64), **tables}
+        wanted, *pasts[slot] = peer.run(None, given | {"k": k, "v": v})
+        np.testing.assert_allclose(alone[slot].run(**given)[0], wanted, atol=2e-5)
+        return wanted[0]
+
+    advance(1, rng.standard_normal((1, 7, 64), np.float32))
+    together.restore_slot(1, alone[1].save_state())
+    for _ in range(20):
+        x = rng.standard_normal((2, 1, 64), np.float32)
+        [result] = together.run(x=x, ones=np.ones((2, 31), np.int64), **tables)
+        np.testing.assert_allclose(result, [advance(0, x[:1]), advance(1, x[1:])], atol=2e-5)
+
+
+def test_a_fixed_batch_is_refused():
+    session = loaded(ATTENDS.format(**PLAIN).replace("[b,", "[2,"), state="k=k2,v=v2").session()
+    session.set_slots(2, 8)
+    with pytest.raises(npurt.Error, match="fixes the size of its batch"):
+        session.run(np.ones((2, 1, 1, 16), np.float32), np.ones((2, 9), np.int64))
 
 
 def test_a_cache_that_is_not_read_by_attention_is_refused():

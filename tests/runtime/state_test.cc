@@ -194,6 +194,24 @@ TEST_CASE("the caller may set a state, even from itself") {
   CHECK(elements(stream.state(0)) == Floats{1, 2, 10, 3, 4, 12});
 }
 
+TEST_CASE("a new token binds nothing until the cache's capacity doubles") {
+  for (const char* name : {"tiny_llama", "tiny_llama_dynamo", "tiny_gpt2", "tiny_gpt2_dynamo"}) {
+    const bool has_table = std::string_view(name).starts_with("tiny_gpt2");
+    Session session(load_model(std::string("tests/apps/decoders/") + name + "/model.onnx",
+                               {.state = "past_key_values.*=present.*"}),
+                    1);
+    for (int64_t past = 0; past < (has_table ? 80 : 600); ++past) {
+      session.run(std::vector{Tensor::of(DType::kI64, {2, 1}, Shape{5, 9}),
+                              Tensor::of(DType::kI64, {2, past + 1}, Shape(2 * (past + 1), 1)),
+                              Tensor::of(DType::kI64, {2, 1}, Shape{past, past})});
+      INFO(name, " after ", past);
+      // Pasts of 0 and 1 have plans of their own.
+      REQUIRE((session.bind_count() > 0) == (past <= 2 || past == 256 || past == 512));
+      REQUIRE(session.states().sizes(0)[2] == past + 1);
+    }
+  }
+}
+
 TEST_CASE("with slots, a new token binds nothing") {
   constexpr int64_t kCapacity = 100;
   Session session(

@@ -2,7 +2,7 @@
 // one head's queries past all keys, packing each block of keys and values once.
 #include <algorithm>
 
-#include "backends/cpu/attention/first_keys.h"
+#include "backends/cpu/attention/key_padding.h"
 #include "backends/cpu/attention/simd/running_softmax.h"
 #include "backends/cpu/attention/single_query_attention.h"
 #include "backends/cpu/gemm/gemm.h"
@@ -31,7 +31,7 @@ class BoundAttention : public BoundKernel {
         k_(step.input(1, context)),
         v_(step.input(2, context)),
         mask_(step.input(3, context)),
-        first_keys_(step, context),
+        padding_(step, context),
         products_(panel_kernels(step.isa)),
         softmax_(softmax_kernels(step.isa)),
         heads_(output[1]),
@@ -40,8 +40,7 @@ class BoundAttention : public BoundKernel {
         keys_(v_.sizes[2]),
         depth_(q_.sizes[3]),
         value_panels_(ceil_div(output[3], kBlock)),
-        block_keys_(first_keys_.are_given() ? keys_in_block(std::min(keys_, kMaxKeys))
-                                            : keys_in_block(keys_)),
+        block_keys_(padding_.is_given() ? keys_in_block(std::min(keys_, kMaxKeys)) : keys_in_block(keys_)),
         epilogue_(*step.schedule, context.symbols, {queries_, value_panels_, false}, false),
         zero_rows_(step.node().attributes) {
     const Attributes& attributes = step.node().attributes;
@@ -88,7 +87,7 @@ class BoundAttention : public BoundKernel {
     float* maxima;
     float* sums;
     Panels<float> result;
-    int64_t key_count;  // Of its item. They are counted from its first key on, as is the mask.
+    int64_t key_count;  // Of its item, whose mask starts behind its padding.
     int64_t first_visible;
   };
 
@@ -111,20 +110,20 @@ class BoundAttention : public BoundKernel {
     work.sums = work.maxima + round_up(block_queries_, kBlock);
     work.result = epilogue_.output(region, buffers, epilogue_scratch).target;
 
-    const int64_t first = first_keys_.of(region.item / heads_, buffers);
-    work.key_count = keys_ - first;
-    work.first_visible = first_visible_ - first;
-    if (work.mask != nullptr) work.mask += first * mask_.strides[3];
+    const int64_t padding = padding_.of(region.item / heads_, buffers);
+    work.key_count = keys_ - padding;
+    work.first_visible = first_visible_ - padding;
+    if (work.mask != nullptr) work.mask += padding * mask_.strides[3];
 
     const int64_t tiles = ceil_div(region.rows, kTileQueries);
     const int64_t block = keys_in_block(work.key_count);
     const int64_t end = std::min(work.key_count, work.first_visible + region.first_row + region.rows - 1);
     for (int64_t key = 0; key == 0 || key < end; key += block) {
       const int64_t count = std::min(block, work.key_count - key);
-      pack_panels(matrix(k_, region.item, buffers) + (first + key) * k_.strides[2], depth_, k_.strides[3],
-                  count, k_.strides[2], work.keys);
-      pack_panels(matrix(v_, region.item, buffers) + (first + key) * v_.strides[2], count, v_.strides[2],
-                  v_.sizes[3], v_.strides[3], work.values);
+      pack_panels(matrix(k_, region.item, buffers) + key * k_.strides[2], depth_, k_.strides[3], count,
+                  k_.strides[2], work.keys);
+      pack_panels(matrix(v_, region.item, buffers) + key * v_.strides[2], count, v_.strides[2], v_.sizes[3],
+                  v_.strides[3], work.values);
       for (int64_t tile = 0; tile < tiles; ++tile) {
         const int64_t row = tile * kTileQueries;
         add_keys(work, region.first_row + row, row, std::min(kTileQueries, region.rows - row), key, count);
@@ -186,7 +185,7 @@ class BoundAttention : public BoundKernel {
   BoundInput k_;
   BoundInput v_;
   BoundInput mask_;
-  FirstKeys first_keys_;
+  KeyPadding padding_;
   PanelKernels products_;
   SoftmaxKernels softmax_;
   int64_t heads_;

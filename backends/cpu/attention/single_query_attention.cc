@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/cpu/attention/first_keys.h"
+#include "backends/cpu/attention/key_padding.h"
 #include "backends/cpu/attention/simd/key_rows.h"
 #include "backends/cpu/attention/simd/running_softmax.h"
 #include "backends/cpu/vm/epilogue.h"
@@ -35,7 +35,7 @@ class BoundSingleQuery : public BoundKernel {
         k_(std::move(operands[1])),
         v_(std::move(operands[2])),
         mask_(step.input(3, context)),
-        first_keys_(step, context),
+        padding_(step, context),
         rows_(key_row_kernels(step.isa)),
         softmax_(softmax_kernels(step.isa)),
         scale_(static_cast<float>(step.node().attributes.real("scale"))),
@@ -49,7 +49,7 @@ class BoundSingleQuery : public BoundKernel {
         keys_(keys),
         chunks_(chunk_count(keys_)),
         score_stride_(
-            round_up(std::max(ceil_div(keys_, chunks_), first_keys_.are_given() ? kChunkKeys : 0), kBlock)),
+            round_up(std::max(ceil_div(keys_, chunks_), padding_.is_given() ? kChunkKeys : 0), kBlock)),
         chunk_stride_(round_up(chunks_, kBlock)),
         partials_(checked_mul(items_ * heads_, chunks_)),
         own_bytes_(round_up(byte_size(DType::kF32, std::max(checked_mul(task_heads_ * group_, score_stride_),
@@ -65,7 +65,7 @@ class BoundSingleQuery : public BoundKernel {
   void run(const RunContext& context) override {
     int64_t longest = 0;
     for (int64_t item = 0; item < items_; ++item)
-      longest = std::max(longest, keys_ - first_keys_.of(item, context.buffers));
+      longest = std::max(longest, keys_ - padding_.of(item, context.buffers));
     // Between tokens the weights push the cache out to memory.
     const Workload work = Workload::cold(2 * (flops / keys_ * longest) / group_);
     const int64_t chunks = chunk_count(longest);
@@ -92,11 +92,11 @@ class BoundSingleQuery : public BoundKernel {
 
   void attend(int64_t item, int64_t chunk, int64_t key_head, const RunContext& context,
               std::byte* scratch) const {
-    const int64_t start = first_keys_.of(item, context.buffers);
-    const int64_t keys = keys_ - start;
+    const int64_t padding = padding_.of(item, context.buffers);
+    const int64_t keys = keys_ - padding;
     const Cut chunks = Cut::into(keys, chunk_count(keys));
     if (chunk >= chunks.blocks) return;
-    const int64_t first = start + chunks.first(chunk);
+    const int64_t first = padding + chunks.first(chunk);
     const int64_t count = chunks.size(chunk);
     const int64_t queries = task_heads_ * group_;
     const auto of_head = [&](const BoundInput& input, int64_t head) {
@@ -104,8 +104,8 @@ class BoundSingleQuery : public BoundKernel {
     };
     const auto of_chunk = [&](const BoundInput& input, int64_t index) {
       if (index == chunks.blocks) return KeyRows{};
-      return KeyRows{of_head(input, key_head) + (start + chunks.first(index)) * input.strides[2],
-                     input.strides[2], chunks.size(index), input.sizes[3], input.strides[1]};
+      return KeyRows{of_head(input, key_head) + chunks.first(index) * input.strides[2], input.strides[2],
+                     chunks.size(index), input.sizes[3], input.strides[1]};
     };
     const float* mask =
         mask_.buffer == kNoValue ? nullptr : of_head(mask_, key_head * group_) + first * mask_.strides[3];
@@ -123,8 +123,8 @@ class BoundSingleQuery : public BoundKernel {
 
   void merge(int64_t item, const RunContext& context, std::byte* scratch) const {
     const Partials all = partials(context, item * chunks_ * heads_);
-    const int64_t start = first_keys_.of(item, context.buffers);
-    const int64_t chunks = chunk_count(keys_ - start);
+    const int64_t padding = padding_.of(item, context.buffers);
+    const int64_t chunks = chunk_count(keys_ - padding);
     auto* weights = reinterpret_cast<float*>(scratch);
     float* maxima = weights + heads_ * chunk_stride_;
     float* sums = maxima + heads_;
@@ -145,8 +145,8 @@ class BoundSingleQuery : public BoundKernel {
       float* values = result.at(head, 0).data;
       const float* mask = mask_.buffer == kNoValue ? nullptr
                                                    : mask_.data(context.buffers) + item * mask_.strides[0] +
-                                                         head * mask_.strides[1] + start * mask_.strides[3];
-      if (zero_rows_.include(sums[head], mask, mask_.strides[3], keys_ - start)) {
+                                                         head * mask_.strides[1] + padding * mask_.strides[3];
+      if (zero_rows_.include(sums[head], mask, mask_.strides[3], keys_ - padding)) {
         std::fill_n(values, width_, 0.0F);
         continue;
       }
@@ -161,7 +161,7 @@ class BoundSingleQuery : public BoundKernel {
   BoundInput k_;
   BoundInput v_;
   BoundInput mask_;
-  FirstKeys first_keys_;
+  KeyPadding padding_;
   KeyRowKernels rows_;
   SoftmaxKernels softmax_;
   float scale_;

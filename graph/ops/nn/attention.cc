@@ -95,9 +95,9 @@ void attention_reference(const ReferenceArgs& args) {
   std::vector<double> scores(element_count(Shape{queries, v.sizes[2]}));
   for (int64_t index = 0; index < sizes[0] * heads; ++index) {
     const auto matrix = [&](const Operand& of) { return of.matrix(index / heads, index % heads, heads); };
-    const int64_t first =
-        args.has(kFirstKeysInput) ? args.inputs[kFirstKeysInput].as<int64_t>()[index / heads] : 0;
-    const int64_t keys = v.sizes[2] - first;
+    const int64_t padding =
+        args.has(kPaddingInput) ? args.inputs[kPaddingInput].as<int64_t>()[index / heads] : 0;
+    const int64_t keys = v.sizes[2] - padding;
     std::vector<double> products(q.sizes[2] * k.sizes[2]);
     add_product(products.data(), matrix(q), matrix(k), q.sizes[2], q.sizes[3], k.sizes[2],
                 Transposed::kRight);
@@ -105,17 +105,16 @@ void attention_reference(const ReferenceArgs& args) {
     for (int64_t i = 0; i < queries; ++i) {
       poll_stop();
       const std::span<double> row(scores.data() + i * keys, keys);
-      const double* row_addends = addends + i % mask.sizes[2] * mask.sizes[3] + first % mask.sizes[3];
+      const double* row_addends = addends + i % mask.sizes[2] * mask.sizes[3] + padding % mask.sizes[3];
       for (int64_t j = 0; j < keys; ++j) {
-        const double product = products[i % q.sizes[2] * k.sizes[2] + (first + j) % k.sizes[2]];
+        const double product = products[i % q.sizes[2] * k.sizes[2] + j % k.sizes[2]];
         const double addend = row_addends[j % mask.sizes[3]];
         row[j] = mask_selects && addend == kHiddenScore ? kHiddenScore : scale * product + addend;
       }
       to_probabilities(zero_rows, row_addends, mask.sizes[3] == 1 ? 0 : 1,
                        keys_seen_first(args.attributes, queries, keys) + i, row);
     }
-    add_product(&y[index * queries * sizes[3]], scores.data(), matrix(v) + first * sizes[3], queries, keys,
-                sizes[3]);
+    add_product(&y[index * queries * sizes[3]], scores.data(), matrix(v), queries, keys, sizes[3]);
   }
   store_doubles(args.outputs[0], y);
 }

@@ -8,9 +8,9 @@
 
 namespace npurt {
 
-// An input that only plans have: int64 [batch], the first key that each item sees. An item's result is then
-// that of its own keys alone, to the bit.
-inline constexpr int kFirstKeysInput = 4;
+// An input that only plans have: int64 [batch], by how many keys each item falls short. Its own are the first
+// among the keys and values, and the last in the mask. Its result is that of those keys alone, to the bit.
+inline constexpr int kPaddingInput = 4;
 
 // How many keys query 0 may see; each later query sees one more. It may lie outside [0, keys].
 inline int64_t keys_seen_first(const Attributes& attributes, int64_t queries, int64_t keys) {
