@@ -348,10 +348,12 @@ def test_padding_is_refused_or_changes_nothing_for_any_arithmetic_on_positions(s
 GROUP_QUERY = """<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
     model (float[b,n,64] x, int64[b,w] ones, float[b,1,past,16] k, float[b,1,past,16] v,
            float[40,8] cos, float[40,8] sin)
-    => (float[b,n,32] y, float[b,1,all,16] k2, float[b,1,all,16] v2) <int64[1] one = {{1}}, int64 w = {{1}}> {{
+    => (float[b,n,32] y, float[b,1,all,16] k2, float[b,1,all,16] v2)
+    <int64[1] one = {{1}}, int64 w = {{1}}> {{
         count = ReduceSum(ones, one) less = Sub(count, one) last = Cast<to = 6>(less)
         shape = Shape(ones) width = Gather(shape, w) total = Cast<to = 6>(width)
-        y, k2, v2 = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1, do_rotary = 1 {}>
+        y, k2, v2 = com.microsoft.GroupQueryAttention
+            <num_heads = 2, kv_num_heads = 1, do_rotary = 1 {}>
             (x, "", "", k, v, last, total, cos, sin) }}"""
 
 
