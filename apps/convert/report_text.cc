@@ -8,8 +8,6 @@
 namespace npurt {
 namespace {
 
-// Beyond it, an output's cosine with the original may be below 0.99.
-constexpr double kWorryingError = 0.14;
 constexpr size_t kNamesShown = 3;
 
 std::string layer_lines(const std::vector<LayerReport>& layers) {
@@ -70,11 +68,9 @@ std::string report_warning(const ConversionReport& report) {
     return "no layer was quantised: the model has no weights, or they are narrow already";
   if (!report.error) return "no layer was quantised";
   if (report.error->outputs.empty()) return "the output error was not measured, as " + report.error->obstacle;
-  // A model's main output comes first. The others are often caches, which bear more.
   const auto worries = [&](const OutputError& output) {
-    const bool is_main = &output == report.error->outputs.data();
-    return output.relative >
-           (is_main && report.options.type == WeightType::kInt8 ? kInt8ErrorBound : kWorryingError);
+    const bool is_strict = report.options.type == WeightType::kInt8 && !output.is_cache;
+    return output.relative > (is_strict ? kInt8ErrorBound : kWorryingError);
   };
   const auto output = std::ranges::find_if(report.error->outputs, worries);
   if (output == report.error->outputs.end()) return {};

@@ -39,8 +39,10 @@ constexpr int64_t kStepsPerComparison = 4;
 // kInt8ErrorBound.
 constexpr double kMostLongGrowth = 3;
 
-// From the best news to the worst.
-enum class Growth { kBounded, kUnknown, kBuildsUp };
+// Of two trials of the same cycle. One that showed nothing does not outweigh the other.
+Growth either_of(Growth a, Growth b) {
+  return a == Growth::kBuildsUp || b == Growth::kBuildsUp ? Growth::kBuildsUp : std::min(a, b);
+}
 
 std::vector<Tensor> with_floats_scaled(std::vector<Tensor> inputs, double gain) {
   for (Tensor& input : inputs) {
@@ -145,12 +147,16 @@ class PooledErrors {
     for (size_t i = 0; i < outputs; ++i) sums_[i].add(exact.output(i), noisy.output(i));
   }
 
-  bool outgrow(const PooledErrors& first) const {
+  Growth growth_since(const PooledErrors& first) const {
+    Growth growth = Growth::kBounded;
     for (size_t i = 0; i < sums_.size(); ++i) {
-      if (sums_[i].relative() > kMostLongGrowth * std::max(first.sums_[i].relative(), kWeightNoise))
-        return true;
+      const double first_error = first.sums_[i].relative();
+      if (sums_[i].relative() > kMostLongGrowth * std::max(first_error, kWeightNoise))
+        return Growth::kBuildsUp;
+      // These inputs have driven the output to infinity or NaN, or to zeros.
+      if (first_error > 0 && sums_[i].original_squares == 0) growth = Growth::kUnknown;
     }
-    return false;
+    return growth;
   }
 
  private:
@@ -175,8 +181,23 @@ int64_t affordable_steps(const Baseline::Case& start, std::span<const Tensor> da
   return static_cast<int64_t>(std::clamp<double>(kLongRunWork / work, kPooledSteps, kLongRun));
 }
 
-bool grows_in_states(const Graph& exact_graph, const Graph& noisy_graph, const Baseline::Case& start,
-                     SampleInputs samples, std::span<const Tie> ties, double gain) {
+// Whether the states' next values depend on their present ones. A flag among the inputs may reset them.
+bool remembers(FedBackModel& model, std::span<const Tensor> earlier, std::span<const Tie> ties) {
+  const std::vector<Tensor> present = model.inputs;
+  model.step(ties);
+  const std::vector<Tensor> next = std::exchange(model.inputs, present);
+  for (const Tie& tie : ties) {
+    if (is_float(present[tie.input].dtype) && present[tie.input].shape == earlier[tie.input].shape)
+      model.inputs[tie.input] = earlier[tie.input];
+  }
+  model.step(ties);
+  return std::ranges::any_of(ties, [&](const Tie& tie) {
+    return !std::ranges::equal(next[tie.input].bytes(), model.inputs[tie.input].bytes());
+  });
+}
+
+Growth growth_in_states(const Graph& exact_graph, const Graph& noisy_graph, const Baseline::Case& start,
+                        SampleInputs samples, std::span<const Tie> ties, double gain) {
   std::vector<Tensor> inputs = start.runs[0].inputs;
   std::vector<Shape> shapes = shapes_of(inputs);
   // From empty states, the first step's error is that of the layers alone.
@@ -198,6 +219,7 @@ bool grows_in_states(const Graph& exact_graph, const Graph& noisy_graph, const B
   std::mt19937 random(kTuningSeed);
   PooledErrors first;
   PooledErrors latest;
+  std::vector<Tensor> after_first;
   const int64_t steps = affordable_steps(start, data);
   for (int64_t step = 0; step < steps; ++step) {
     const std::vector<Tensor> drawn =
@@ -210,18 +232,20 @@ bool grows_in_states(const Graph& exact_graph, const Graph& noisy_graph, const B
     noisy.step(ties);
     if (step == 0) {
       first.add(exact.session, noisy.session, exact_graph.outputs.size());
-      inputs = exact.inputs;
+      after_first = exact.inputs;
       continue;
     }
     // No state outgrows the steps, but an upscaled image does.
     for (const Tie& tie : ties) {
-      if (exact.inputs[tie.input].count() > inputs[tie.input].count() * (step + 2)) return false;
+      if (exact.inputs[tie.input].count() > after_first[tie.input].count() * (step + 2))
+        return Growth::kBounded;
     }
     if (step % kStepsPerComparison == 0) latest.add(exact.session, noisy.session, exact_graph.outputs.size());
-    if ((step + 1) % (kPooledSteps * kStepsPerComparison) == 0 && std::exchange(latest, {}).outgrow(first))
-      return true;
+    if ((step + 1) % (kPooledSteps * kStepsPerComparison) != 0 && step + 1 != steps) continue;
+    if (const Growth growth = std::exchange(latest, {}).growth_since(first); growth != Growth::kBounded)
+      return growth;
   }
-  return latest.outgrow(first);
+  return remembers(exact, after_first, ties) ? Growth::kBounded : Growth::kUnknown;
 }
 
 // The part of a model that ends in a Loop, in its exact and its noisy form.
@@ -241,7 +265,13 @@ class LoopTrial {
     return errors;
   }
 
-  const Shape& last_shape(size_t output) const { return exact_.output(output).shape; }
+  // The elements of the first outputs, which are the carried values, on these inputs.
+  int64_t count_elements(const std::vector<Tensor>& inputs, int64_t outputs) {
+    exact_.run(inputs);
+    int64_t elements = 0;
+    for (int64_t i = 0; i < outputs; ++i) elements += exact_.output(i).count();
+    return elements;
+  }
 
  private:
   static std::shared_ptr<const Model> up_to_loop(Graph graph, size_t loop, int64_t trips) {
@@ -284,105 +314,111 @@ std::vector<std::vector<Tensor>> longer_inputs(const Graph& graph, const std::ve
   return longer;
 }
 
-bool grows_in_loop(const Graph& exact, const Graph& noisy, size_t loop, const Baseline::Case& start,
-                   SampleInputs samples) {
+Growth growth_in_loop(const Graph& exact, const Graph& noisy, size_t loop, const Baseline::Case& start,
+                      SampleInputs samples) {
   const Node& node = exact.nodes[loop];
   const std::vector<Tensor>& inputs = start.runs[0].inputs;
   const int64_t steps = affordable_steps(start, inputs);
+  std::vector<std::vector<Tensor>> all_inputs(samples.begin(), samples.end());
+  if (samples.empty()) {
+    all_inputs = longer_inputs(exact, inputs, steps);
+    all_inputs.insert(all_inputs.begin(), inputs);
+  }
   LoopTrial one_trip(exact, noisy, loop, 1);
-  const auto growth = [&](LoopTrial& trial, const std::vector<Tensor>& given) {
-    try {
-      for (const double gain : kInputGains) {
-        const std::vector<Tensor> scaled = with_floats_scaled(given, gain);
-        if (trial.run(scaled).outgrow(one_trip.run(scaled))) return Growth::kBuildsUp;
+  const auto growth_in = [&](int64_t trips) {
+    LoopTrial trial(exact, noisy, loop, trips);
+    Growth growth = Growth::kUnknown;
+    for (const std::vector<Tensor>& given : all_inputs) {
+      try {
+        for (const double gain : kInputGains) {
+          const std::vector<Tensor> scaled = with_floats_scaled(given, gain);
+          growth = either_of(growth, trial.run(scaled).growth_since(one_trip.run(scaled)));
+          if (growth == Growth::kBuildsUp) return growth;
+        }
+      } catch (const Error&) {
+        continue;  // The model does not take these sizes, or this many trips.
       }
-    } catch (const Error&) {
-      return Growth::kUnknown;  // The model does not take these sizes, or this many trips.
     }
-    return Growth::kBounded;
+    return growth;
   };
-  LoopTrial own_trips(exact, noisy, loop, 0);
-  const auto grows_on = [&](const std::vector<Tensor>& given) {
-    return growth(own_trips, given) == Growth::kBuildsUp;
-  };
-  if (!samples.empty()) return std::ranges::any_of(samples, grows_on);
-  if (grows_on(inputs) || std::ranges::any_of(longer_inputs(exact, inputs, steps), grows_on)) return true;
+  const Growth in_own_trips = growth_in(0);
+  if (in_own_trips == Growth::kBuildsUp || !samples.empty() ||
+      !find_varying_values(exact, std::vector(inputs.size(), true))[node.inputs[0]])
+    return in_own_trips;
 
-  if (!find_varying_values(exact, std::vector(inputs.size(), true))[node.inputs[0]]) return false;
-  // An input gives the count. A carried value that grows might not fit in memory after many trips.
-  LoopTrial two_trips(exact, noisy, loop, 2);
-  one_trip.run(inputs);
-  two_trips.run(inputs);
-  for (int64_t i = 0; i < node.attributes.integer("carried"); ++i) {
-    if (one_trip.last_shape(i) != two_trips.last_shape(i)) return false;
-  }
+  // An input gives the count. Carried values that grow by more on each trip would not fit in memory.
+  const auto carried_after = [&](int64_t trips) {
+    return LoopTrial(exact, noisy, loop, trips).count_elements(inputs, node.attributes.integer("carried"));
+  };
+  if (carried_after(1) + carried_after(3) > 2 * carried_after(2)) return Growth::kUnknown;
   for (int64_t trips = steps; trips > 2; trips /= 2) {
-    LoopTrial many_trips(exact, noisy, loop, trips);
-    if (const Growth found = growth(many_trips, inputs); found != Growth::kUnknown)
-      return found == Growth::kBuildsUp;
+    if (const Growth growth = growth_in(trips); growth != Growth::kUnknown) return growth;
   }
-  return false;
+  return Growth::kUnknown;
 }
 
-// Whether `grows` holds for the exact and the noisy model on some route. One that fails to run shows nothing.
-template <typename Grows>
-bool grows_on_any_route(const Graph& graph, const Baseline& baseline, const WeightSet& weights, Grows grows) {
+// Gives `measure` the exact and the noisy model on each route. One that fails to run shows nothing.
+template <typename Measure>
+Growth growth_on_routes(const Graph& graph, const Baseline& baseline, const WeightSet& weights,
+                        Measure measure) {
   const Graph noisy = noisy_copy(graph, weights);
-  return std::ranges::any_of(baseline.cases(), [&](const Baseline::Case& each) {
+  WeightSet doubtful = weights;
+  for (const Baseline::Case& each : baseline.cases()) {
+    if (!each.holds_any(weights)) continue;
+    Growth growth = Growth::kUnknown;
     try {
-      return each.holds_any(weights) && grows(on_route(graph, each.route), on_route(noisy, each.route), each);
+      growth = measure(on_route(graph, each.route), on_route(noisy, each.route), each);
     } catch (const Error&) {
-      return false;
+      continue;  // Other inputs may have to change with the states.
     }
-  });
+    if (growth == Growth::kBuildsUp) return growth;
+    // A route that is not forced need not run all that it holds.
+    if (growth == Growth::kBounded && (each.route >= 0 || route_count(graph) == 0))
+      std::erase_if(doubtful, [&](const StoredTensor* layer) { return each.weights.contains(layer); });
+  }
+  return doubtful.empty() ? Growth::kBounded : Growth::kUnknown;
 }
 
 }  // namespace
 
 bool error_may_build_up(const Graph& graph, const Baseline& baseline, std::span<const Tie> ties,
                         const WeightSet& weights) {
-  const Graph noisy = noisy_copy(graph, weights);
-  WeightSet doubtful = weights;
-  for (const Baseline::Case& each : baseline.cases()) {
-    if (!each.holds_any(weights)) continue;
+  const auto measure = [&](const Graph& exact, const Graph& noisy, const Baseline::Case& each) {
     Growth growth = Growth::kBounded;
-    try {
-      for (const double gain : kInputGains) {
-        const std::vector<Tensor> inputs = with_floats_scaled(each.runs[0].inputs, gain);
-        growth = std::max(growth, growth_of({on_route(graph, each.route), inputs},
-                                            {on_route(noisy, each.route), inputs}, ties));
-        if (growth == Growth::kBuildsUp) return true;
-      }
-    } catch (const Error&) {
-      continue;  // Other inputs may have to change with the states.
+    for (const double gain : kInputGains) {
+      const std::vector<Tensor> inputs = with_floats_scaled(each.runs[0].inputs, gain);
+      if (growth != Growth::kBuildsUp)
+        growth = std::max(growth, growth_of({exact, inputs}, {noisy, inputs}, ties));
     }
-    // A route that is not forced need not run all that it holds.
-    if (growth == Growth::kBounded && (each.route >= 0 || route_count(graph) == 0))
-      std::erase_if(doubtful, [&](const StoredTensor* layer) { return each.weights.contains(layer); });
-  }
-  return !doubtful.empty();
+    return growth;
+  };
+  return growth_on_routes(graph, baseline, weights, measure) != Growth::kBounded;
 }
 
-bool error_builds_up_in_states(const Graph& graph, const Baseline& baseline, SampleInputs samples,
-                               std::span<const Tie> ties, const WeightSet& weights) {
-  return grows_on_any_route(graph, baseline, weights,
-                            [&](const Graph& exact, const Graph& noisy, const Baseline::Case& each) {
-                              return std::ranges::any_of(kInputGains, [&](double gain) {
-                                return grows_in_states(exact, noisy, each, samples, ties, gain);
-                              });
-                            });
+Growth error_growth_in_states(const Graph& graph, const Baseline& baseline, SampleInputs samples,
+                              std::span<const Tie> ties, const WeightSet& weights) {
+  const auto measure = [&](const Graph& exact, const Graph& noisy, const Baseline::Case& each) {
+    Growth growth = Growth::kUnknown;
+    for (const double gain : kInputGains) {
+      if (growth != Growth::kBuildsUp)
+        growth = either_of(growth, growth_in_states(exact, noisy, each, samples, ties, gain));
+    }
+    return growth;
+  };
+  return growth_on_routes(graph, baseline, weights, measure);
 }
 
-bool error_builds_up_in_loops(const Graph& graph, const Baseline& baseline, SampleInputs samples,
-                              const WeightSet& weights) {
-  return grows_on_any_route(
-      graph, baseline, weights, [&](const Graph& exact, const Graph& noisy, const Baseline::Case& each) {
-        for (size_t i = 0; i < exact.nodes.size(); ++i) {
-          if (exact.nodes[i].op->kind == OpKind::kLoop && grows_in_loop(exact, noisy, i, each, samples))
-            return true;
-        }
-        return false;
-      });
+Growth error_growth_in_loops(const Graph& graph, const Baseline& baseline, SampleInputs samples,
+                             const WeightSet& weights) {
+  const auto measure = [&](const Graph& exact, const Graph& noisy, const Baseline::Case& each) {
+    std::vector<Growth> loops;
+    for (size_t i = 0; i < exact.nodes.size(); ++i) {
+      if (exact.nodes[i].op->kind == OpKind::kLoop)
+        loops.push_back(growth_in_loop(exact, noisy, i, each, samples));
+    }
+    return loops.empty() ? Growth::kUnknown : std::ranges::max(loops);
+  };
+  return growth_on_routes(graph, baseline, weights, measure);
 }
 
 }  // namespace npurt

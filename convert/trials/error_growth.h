@@ -13,11 +13,15 @@ namespace npurt {
 bool error_may_build_up(const Graph& graph, const Baseline& baseline, std::span<const Tie> ties,
                         const WeightSet& weights);
 
+// From the best news to the worst.
+enum class Growth { kBounded, kUnknown, kBuildsUp };
+
 // The two below are for `weights` that only feed a cycle. Their error enters anew at each step, so it shows
-// only in a long run on changing inputs. They are true only if such a run ends far above one step's error.
-bool error_builds_up_in_states(const Graph& graph, const Baseline& baseline, SampleInputs samples,
-                               std::span<const Tie> ties, const WeightSet& weights);
-bool error_builds_up_in_loops(const Graph& graph, const Baseline& baseline, SampleInputs samples,
-                              const WeightSet& weights);
+// only in a long run on changing inputs. It builds up if such a run ends far above one step's error, and is
+// unknown if some of the weights take part in no such run.
+Growth error_growth_in_states(const Graph& graph, const Baseline& baseline, SampleInputs samples,
+                              std::span<const Tie> ties, const WeightSet& weights);
+Growth error_growth_in_loops(const Graph& graph, const Baseline& baseline, SampleInputs samples,
+                             const WeightSet& weights);
 
 }  // namespace npurt

@@ -4,128 +4,18 @@
 #include <optional>
 #include <set>
 
+#include "convert/trials/data_flow.h"
 #include "convert/trials/error_growth.h"
-#include "convert/trials/varying_values.h"
-#include "convert/weights/weighted_nodes.h"
 #include "graph/infer.h"
-#include "graph/op_def.h"
-#include "graph/subgraphs.h"
 
 namespace npurt {
 namespace {
 
 constexpr auto kIfGuessHolds =
     "its error would build up if an output is an input's next value; --state none says that none is";
-
-using Vertices = std::vector<int>;
-
-// A value of the graph or of a subgraph.
-struct Vertex {
-  Vertices sources;                             // All are earlier ones.
-  std::shared_ptr<const StoredTensor> weights;  // Of the layer that gives it.
-  bool has_obstacle = false;                    // To narrow weights.
-  bool is_convolution = false;
-  bool is_attention = false;
-  bool is_new_data = false;      // Floats made of integers: a token's embedding, or converted samples.
-  bool computes = false;         // It does more than move or convert its operands' elements.
-  bool follows_softmax = false;  // Or is one, as the attention op is.
-};
-
-struct BackEdge {
-  int from;
-  int to;
-};
-
-bool passes_elements_on(const Node& node) {
-  return moves_elements(node) || is_cast(node) || node.op->name == "Where";
-}
-
-// How the numbers flow through a model, across the borders of its subgraphs.
-class DataFlow {
- public:
-  explicit DataFlow(const Graph& graph) {
-    for (size_t i = 0; i < graph.inputs.size(); ++i) inputs.push_back(add({}));
-    outputs = add_graph(graph, inputs);
-  }
-
-  std::vector<Vertex> vertices;
-  std::vector<BackEdge> back_edges;
-  Vertices inputs;
-  Vertices outputs;
-
- private:
-  int add(Vertex vertex) {
-    for (const int source : vertex.sources) vertex.follows_softmax |= vertices[source].follows_softmax;
-    vertices.push_back(std::move(vertex));
-    return static_cast<int>(vertices.size()) - 1;
-  }
-
-  Vertices add_graph(Graph graph, const Vertices& arguments) {
-    ShapeEnv env(ShapeEnv::Mode::kProve);
-    infer_graph(graph, env);
-    const Uses uses(graph);
-    std::vector<bool> integer_inputs;
-    for (const Port& input : graph.inputs) integer_inputs.push_back(!is_float(input.dtype));
-    const std::vector<bool> is_from_integers = find_varying_values(graph, integer_inputs);
-    Vertices vertex_of(graph.values.size(), add({}));
-    for (size_t i = 0; i < graph.inputs.size(); ++i) vertex_of[graph.inputs[i].value] = arguments[i];
-    for (const Node& node : graph.nodes) {
-      Vertices operands;
-      for (const ValueId input : node.inputs) {
-        if (input != kNoValue) operands.push_back(vertex_of[input]);
-      }
-      const Vertices results = node.op->is_control()
-                                   ? add_control(node, operands)
-                                   : add_node(graph, uses, node, operands, is_from_integers);
-      for (size_t i = 0; i < results.size(); ++i) {
-        if (!is_discrete(graph.dtype(node.outputs[i]))) vertex_of[node.outputs[i]] = results[i];
-      }
-    }
-    Vertices results;
-    for (const Port& output : graph.outputs) results.push_back(vertex_of[output.value]);
-    return results;
-  }
-
-  Vertices add_node(const Graph& graph, const Uses& uses, const Node& node, Vertices operands,
-                    const std::vector<bool>& is_from_integers) {
-    if (node.op->kind == OpKind::kAttention) operands.resize(1);  // The queries.
-    const std::optional<WeightedNode> layer = weights_of(graph, uses, node);
-    const bool looks_up = layer && layer->is_table && layer->matrix.stored->desc.base_sizes.size() == 2;
-    const ValueId first = node.input(0);
-    const bool converts = first != kNoValue && is_from_integers[first] && !is_float(graph.dtype(first)) &&
-                          is_float(graph.dtype(node.outputs[0])) &&
-                          (is_cast(node) || graph.dtype(first) != DType::kBool);
-    const int vertex =
-        add({.sources = std::move(operands),
-             .weights = layer ? layer->matrix.stored : nullptr,
-             .has_obstacle = layer && !layer->obstacle.empty(),
-             .is_convolution = node.op->kind == OpKind::kConv,
-             .is_attention = is_attention(graph, uses, node),
-             .is_new_data = looks_up || converts,
-             .computes = layer.has_value() || !passes_elements_on(node),
-             .follows_softmax = node.op->kind == OpKind::kSoftmax || node.op->kind == OpKind::kAttention});
-    return Vertices(node.outputs.size(), vertex);
-  }
-
-  Vertices add_control(const Node& node, Vertices operands) {
-    Vertices results;
-    if (node.op->kind == OpKind::kIf) {
-      operands.erase(operands.begin());
-      const Vertices taken = add_graph(node.attributes.graph("then_branch"), operands);
-      const Vertices other = add_graph(node.attributes.graph("else_branch"), operands);
-      for (size_t i = 0; i < taken.size(); ++i) results.push_back(add({.sources = {taken[i], other[i]}}));
-      return results;
-    }
-    for (int& operand : operands) operand = add({.sources = {operand}});
-    results = add_graph(node.attributes.graph("body"), operands);
-    results.erase(results.begin());
-    for (int64_t i = 0; i < node.attributes.integer("carried"); ++i) {
-      back_edges.push_back({results[i], operands[i + 2]});
-      results[i] = add({.sources = {results[i], operands[i + 2]}});
-    }
-    return results;
-  }
-};
+constexpr auto kFeedsLongMemory = "it feeds a long memory, where its error would build up";
+constexpr auto kFeedsUntriedMemory =
+    "it feeds a memory, and no trial could show that its error does not build up there";
 
 std::vector<bool> reachable(const std::vector<Vertices>& neighbours, int start) {
   std::vector<bool> found(neighbours.size());
@@ -139,11 +29,18 @@ std::vector<bool> reachable(const std::vector<Vertices>& neighbours, int start) 
   return found;
 }
 
+bool attends_to_tokens(const DataFlow& flow) {
+  return std::ranges::any_of(flow.vertices, [](const Vertex& v) { return v.is_new_data && v.weights; }) &&
+         std::ranges::any_of(flow.vertices, &Vertex::is_attended);
+}
+
 struct CycleLayers {
   std::set<const Vertex*> on;
   // Those before a cycle that computes. One that only moves its elements, as a cache does, sums no errors.
   std::set<const Vertex*> before_states;
   std::set<const Vertex*> before_loops;
+  // The ties that a trial steps. A language model's caches stay as they start, so that its mask still fits.
+  std::vector<Tie> stepped;
 };
 
 CycleLayers cycle_layers(const DataFlow& flow, std::span<const Tie> ties) {
@@ -156,28 +53,34 @@ CycleLayers cycle_layers(const DataFlow& flow, std::span<const Tie> ties) {
   for (int vertex = 0; vertex < std::ssize(sources); ++vertex) {
     for (const int source : sources[vertex]) readers[source].push_back(vertex);
   }
+  const bool is_language_model = attends_to_tokens(flow);
   CycleLayers layers;
   for (size_t edge = 0; edge < back_edges.size(); ++edge) {
     const std::vector<bool> is_after = reachable(readers, back_edges[edge].to);
     const std::vector<bool> is_before = reachable(sources, back_edges[edge].from);
     bool computes = false;
-    for (size_t i = 0; i < sources.size(); ++i)
-      computes |= is_after[i] && is_before[i] && flow.vertices[i].computes;
-    std::set<const Vertex*>& before =
-        edge < flow.back_edges.size() ? layers.before_loops : layers.before_states;
+    bool has_layer = false;
+    bool feeds_layer = false;
+    for (size_t i = 0; i < sources.size(); ++i) {
+      if (!is_after[i]) continue;
+      computes |= is_before[i] && flow.vertices[i].computes;
+      has_layer |= is_before[i] && flow.vertices[i].weights;
+      feeds_layer |= flow.vertices[i].weights != nullptr;
+    }
+    // A language model may write its cache by arithmetic, and a search sums its tokens' scores. Neither is a
+    // memory, and a trial would take all that follows one changed token for their error.
+    const bool is_cache = flow.vertices[back_edges[edge].to].is_attended && !has_layer;
+    if (is_language_model && is_cache) continue;
+    const bool is_tie = edge >= flow.back_edges.size();
+    if (is_tie) layers.stepped.push_back(ties[edge - flow.back_edges.size()]);
+    if (is_language_model && !is_tie && !feeds_layer) continue;
+    std::set<const Vertex*>& before = is_tie ? layers.before_states : layers.before_loops;
     for (size_t i = 0; computes && i < sources.size(); ++i) {
       if (is_before[i] && flow.vertices[i].weights)
         (is_after[i] ? layers.on : before).insert(&flow.vertices[i]);
     }
   }
   return layers;
-}
-
-// Its cache may be written by arithmetic, and one changed token changes all that follows.
-bool attends_to_tokens(const DataFlow& flow) {
-  return std::ranges::any_of(flow.vertices, [](const Vertex& v) { return v.is_new_data && v.weights; }) &&
-         std::ranges::any_of(flow.vertices,
-                             [](const Vertex& v) { return v.is_attention && v.follows_softmax; });
 }
 
 // `graph` is inferred. Sizes that are open on either side may be equal.
@@ -287,13 +190,13 @@ class StateFinder {
         spared_(cycle_layers(flow_, given).on) {
     const std::vector<std::vector<Tie>> possible =
         search.guesses ? guess_ties() : std::vector<std::vector<Tie>>();
-    if (attends_to_tokens(flow_)) return;
     const CycleLayers layers = cycle_layers(flow_, given);
-    constexpr auto kCertain = "it feeds a long memory, where its error would build up";
-    try_feeders(layers.before_loops, {}, kCertain);
-    try_feeders(layers.before_states, given, kCertain);
-    for (const std::vector<Tie>& ties : possible)
-      try_feeders(cycle_layers(flow_, ties).before_states, ties, kIfGuessHolds);
+    try_feeders(layers.before_loops, {}, true);
+    try_feeders(layers.before_states, layers.stepped, true);
+    for (const std::vector<Tie>& ties : possible) {
+      const CycleLayers guessed = cycle_layers(flow_, ties);
+      try_feeders(guessed.before_states, guessed.stepped, false);
+    }
   }
 
   States states;
@@ -343,13 +246,15 @@ class StateFinder {
   }
 
   // Without ties, it tries the Loops.
-  void try_feeders(const std::set<const Vertex*>& layers, std::span<const Tie> ties, const char* reason) {
+  void try_feeders(const std::set<const Vertex*>& layers, std::span<const Tie> ties, bool is_certain) {
     const WeightSet weights = narrow_weights(layers);
     if (weights.empty()) return;
-    const bool builds_up = ties.empty()
-                               ? error_builds_up_in_loops(graph_, baseline(), samples_, weights)
-                               : error_builds_up_in_states(graph_, baseline(), samples_, ties, weights);
-    if (!builds_up) return;
+    const Growth growth = ties.empty() ? error_growth_in_loops(graph_, baseline(), samples_, weights)
+                                       : error_growth_in_states(graph_, baseline(), samples_, ties, weights);
+    if (growth == Growth::kBounded) return;
+    const char* reason = !is_certain                   ? kIfGuessHolds
+                         : growth == Growth::kBuildsUp ? kFeedsLongMemory
+                                                       : kFeedsUntriedMemory;
     for (const Vertex* layer : layers) {
       if (weights.contains(layer->weights.get())) states.feeders.emplace(layer->weights, reason);
       spared_.insert(layer);

@@ -20,7 +20,7 @@ using SparedWeights = std::map<std::shared_ptr<const StoredTensor>, std::string>
 struct States {
   std::vector<Tie> ties;
   std::vector<Tie> guessed_ties;
-  SparedWeights feeders;  // Layers before a cycle, whose error a trial saw build up in it.
+  SparedWeights feeders;  // Layers before a cycle, unless a trial showed that it forgets their error.
 };
 
 struct StateSearch {

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "convert/trials/data_flow.h"
 #include "convert/trials/decisions.h"
 #include "convert/trials/routes.h"
 #include "formats/element.h"
@@ -39,7 +40,8 @@ bool have_same_outputs(const Baseline::Run& a, const Baseline::Run& b) {
 // By an output's index, and whether it is the error before that output's decision.
 using WorstErrors = std::map<std::pair<size_t, bool>, OutputError>;
 
-void add_errors(const Baseline::Case& wanted, const Graph& quantized, WorstErrors& worst) {
+void add_errors(const Baseline::Case& wanted, const Graph& quantized, const std::vector<bool>& is_cache,
+                WorstErrors& worst) {
   Graph graph = on_route(quantized, wanted.route);
   const size_t count = quantized.outputs.size();
   std::vector<size_t> decided = expose_decision_inputs(graph);
@@ -64,7 +66,8 @@ void add_errors(const Baseline::Case& wanted, const Graph& quantized, WorstError
     const size_t output = i < count ? i : decided[i - count];
     OutputError& error = worst[{output, i >= count}];
     error = {quantized.outputs[output].name + (i < count ? "" : " before its decision"),
-             std::max(error.relative, d.relative()), std::max(error.largest, d.largest)};
+             std::max(error.relative, d.relative()), std::max(error.largest, d.largest),
+             i < count && is_cache[i]};
   }
 }
 
@@ -101,7 +104,8 @@ bool Baseline::Case::holds_any(const WeightSet& others) const {
   return std::ranges::any_of(others, [&](const StoredTensor* other) { return weights.contains(other); });
 }
 
-Baseline::Baseline(const Graph& original, SampleInputs samples, unsigned seed) {
+Baseline::Baseline(const Graph& original, SampleInputs samples, unsigned seed)
+    : is_cache_(find_cache_outputs(original)) {
   add_route(original, samples.empty() ? kBoundedRoute : kUnchangedRoute, samples, seed);
   std::vector<Case> unforced = std::exchange(cases_, {});
   for (int route = 0, count = route_count(original); route < count; ++route)
@@ -138,7 +142,7 @@ void Baseline::add_route(const Graph& original, int route, SampleInputs samples,
       session.run(inputs);
       runs.push_back(last_run(inputs));
     }
-    if (samples.empty()) runs.push_back(last_run(run_on_probe(session, graph, seed)));
+    if (samples.empty()) runs.push_back(last_run(run_on_probe(session, graph, seed, Probe::kAllInputs)));
     cases_.push_back({route, runs, weights, weight_count});
     if (route >= 0) forced_.merge(entered);
     const std::vector<Tensor> negated = with_bools_negated(runs[0].inputs);
@@ -152,19 +156,21 @@ void Baseline::add_route(const Graph& original, int route, SampleInputs samples,
 
 std::vector<OutputError> Baseline::errors_of(const Graph& quantized) const {
   WorstErrors worst;
-  for (const Case& each : cases_) add_errors(each, quantized, worst);
+  for (const Case& each : cases_) add_errors(each, quantized, is_cache_, worst);
   std::vector<OutputError> errors;
   for (const auto& [index, error] : worst) errors.push_back(error);
   return errors;
 }
 
-std::vector<double> Baseline::case_errors(const Graph& quantized, const WeightSet& changed) const {
+std::vector<double> Baseline::case_errors(const Graph& quantized, const WeightSet& changed,
+                                          double cache_share) const {
   std::vector<double> errors;
   for (const Case& each : cases_) {
     WorstErrors worst;
-    if (each.holds_any(changed)) add_errors(each, quantized, worst);
+    if (each.holds_any(changed)) add_errors(each, quantized, is_cache_, worst);
     double& relative = errors.emplace_back();
-    for (const auto& [index, error] : worst) relative = std::max(relative, error.relative);
+    for (const auto& [index, error] : worst)
+      relative = std::max(relative, error.relative * (error.is_cache ? cache_share : 1));
   }
   return errors;
 }

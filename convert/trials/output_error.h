@@ -12,11 +12,15 @@ namespace npurt {
 
 // The relative error within which int8 is meant to keep a model's outputs.
 inline constexpr double kInt8ErrorBound = 0.04;
+// Beyond it, an output's cosine with the original may be below 0.99. It is the bound for a cache, whose keys
+// and values matter only through attention's mean, which the other outputs show.
+inline constexpr double kWorryingError = 0.14;
 
 struct OutputError {
   std::string name;
-  double relative = 0;  // The norm of the difference over that of the original, on its finite elements.
-  double largest = 0;   // Of the differences.
+  double relative = 0;    // The norm of the difference over that of the original, on its finite elements.
+  double largest = 0;     // Of the differences.
+  bool is_cache = false;  // See find_cache_outputs().
 };
 
 // Pools the differences between pairs of float tensors of one shape, where the original is finite.
@@ -54,8 +58,9 @@ class Baseline {
   // Of the outputs that are floats, keep their shapes and are not all zeros, each on its worst route. The
   // floats that a decision reads stand for its result: see decisions.h.
   std::vector<OutputError> errors_of(const Graph& quantized) const;
-  // For each case, the worst of those relative errors, where only the `changed` weights are quantized.
-  std::vector<double> case_errors(const Graph& quantized, const WeightSet& changed) const;
+  // For each case, the worst of those relative errors, where only the `changed` weights are quantized. A
+  // cache's error is multiplied by `cache_share`.
+  std::vector<double> case_errors(const Graph& quantized, const WeightSet& changed, double cache_share) const;
 
   // If there are none, problem() says why.
   const std::vector<Case>& cases() const { return cases_; }
@@ -67,6 +72,7 @@ class Baseline {
  private:
   void add_route(const Graph& original, int route, SampleInputs samples, unsigned seed);
 
+  std::vector<bool> is_cache_;  // For each output.
   std::vector<Case> cases_;
   std::set<const Graph*> forced_;
   std::string problem_;

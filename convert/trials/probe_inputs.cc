@@ -7,6 +7,7 @@
 
 #include "formats/element.h"
 #include "graph/op_def.h"
+#include "graph/subgraphs.h"
 
 namespace npurt {
 namespace {
@@ -15,7 +16,8 @@ namespace {
 struct OpenSizes {
   int64_t of_integers;
   int64_t of_floats;
-  int64_t of_signals;  // Of a float input of rank 2 or less.
+  int64_t of_signals;                // Of a float input of rank 2 or less.
+  bool empties_only_caches = false;  // Where `of_floats` is 0, other floats are as long as the integers.
 };
 
 // Tokens with an empty cache, many and few; tokens with features; images and sound. The rest are for models
@@ -50,20 +52,50 @@ int64_t table_rows(const Graph& graph, const Uses& uses, ValueId indices) {
   return rows;
 }
 
-Shape guessed_shape(const Port& port, const OpenSizes& guess, int64_t batch) {
-  const std::vector<DeclaredDim> dims = port.dims.value_or(std::vector<DeclaredDim>(2));
-  const int64_t open =
-      !is_float(port.dtype) ? guess.of_integers : (dims.size() > 2 ? guess.of_floats : guess.of_signals);
-  Shape shape;
-  for (const DeclaredDim& dim : dims)
-    shape.push_back(dim.size >= 0 ? dim.size : (shape.empty() && dims.size() > 1 ? batch : open));
-  return shape;
+// Whether the model joins the value to something, as it does a cache to the new keys.
+bool is_appended_to(const Graph& graph, const Uses& uses, ValueId value) {
+  return std::ranges::any_of(uses.consumers[value], [&](int index) {
+    const Node& node = graph.nodes[index];
+    for (const auto& [name, subgraph] : subgraphs_of(node)) {
+      const std::span operands = std::span(node.inputs).last(subgraph->inputs.size());
+      for (size_t i = 0; i < operands.size(); ++i) {
+        if (operands[i] == value && is_appended_to(*subgraph, Uses(*subgraph), subgraph->inputs[i].value))
+          return true;
+      }
+    }
+    const bool passes_on = moves_elements(node) || is_cast(node) || node.op->kind == OpKind::kCheck;
+    return node.op->kind == OpKind::kConcat || (passes_on && is_appended_to(graph, uses, node.outputs[0]));
+  });
 }
 
 std::vector<Shape> guessed_shapes(const Graph& graph, const OpenSizes& guess, int64_t batch) {
+  const Uses uses(graph);
   std::vector<Shape> shapes;
-  for (const Port& port : graph.inputs) shapes.push_back(guessed_shape(port, guess, batch));
+  for (const Port& port : graph.inputs) {
+    const std::vector<DeclaredDim> dims = port.dims.value_or(std::vector<DeclaredDim>(2));
+    int64_t open =
+        !is_float(port.dtype) ? guess.of_integers : (dims.size() > 2 ? guess.of_floats : guess.of_signals);
+    if (open == 0 && guess.empties_only_caches && !is_appended_to(graph, uses, port.value))
+      open = guess.of_integers;
+    Shape& shape = shapes.emplace_back();
+    for (const DeclaredDim& dim : dims)
+      shape.push_back(dim.size >= 0 ? dim.size : (shape.empty() && dims.size() > 1 ? batch : open));
+  }
   return shapes;
+}
+
+std::vector<OpenSizes> ordered_guesses(const Graph& graph, Probe probe) {
+  const Uses uses(graph);
+  const bool takes_tokens = std::ranges::any_of(
+      graph.inputs, [&](const Port& port) { return table_rows(graph, uses, port.value) > 0; });
+  std::vector<OpenSizes> guesses;
+  for (OpenSizes guess : kGuesses) {
+    for (const bool fills : {probe == Probe::kAllInputs, probe != Probe::kAllInputs}) {
+      guess.empties_only_caches = takes_tokens && fills;
+      guesses.push_back(guess);
+    }
+  }
+  return guesses;
 }
 
 bool gives_only_zeros(const Session& session, const Graph& graph) {
@@ -117,11 +149,11 @@ std::vector<Tensor> random_inputs(const Graph& graph, const std::vector<Shape>& 
   return inputs;
 }
 
-std::vector<Tensor> run_on_probe(Session& session, const Graph& graph, unsigned seed) {
+std::vector<Tensor> run_on_probe(Session& session, const Graph& graph, unsigned seed, Probe probe) {
   std::string problem;
   std::set<std::vector<Shape>> tried;
   for (const int64_t batch : kBatches) {
-    for (const OpenSizes& guess : kGuesses) {
+    for (const OpenSizes& guess : ordered_guesses(graph, probe)) {
       const std::vector<Shape> shapes = guessed_shapes(graph, guess, batch);
       if (!tried.insert(shapes).second) continue;
       try {

@@ -20,10 +20,17 @@ inline constexpr unsigned kTuningSeed = 2;
 std::vector<Tensor> random_inputs(const Graph& graph, const std::vector<Shape>& shapes, unsigned seed,
                                   bool truth = true);
 
+// What a model that takes tokens gets first, where it also takes floats of open size such as an encoder's
+// output. Its caches are empty in both.
+enum class Probe {
+  kTokensAlone,  // No floats, for activations like the real ones.
+  kAllInputs,    // Random floats, so that the layers which read them run.
+};
+
 // Nothing says which sizes a model accepts, so this tries several. It returns the first inputs that run,
 // whose results the session then holds, or throws the first error. `graph` has the inputs of the session's
 // model, whose Loops must be bounded: see routes.h.
-std::vector<Tensor> run_on_probe(Session& session, const Graph& graph, unsigned seed);
+std::vector<Tensor> run_on_probe(Session& session, const Graph& graph, unsigned seed, Probe probe);
 
 // Whether no input has a float. Any token is a real one, but random floats resemble no real features.
 bool holds_only_tokens(std::span<const Tensor> inputs);

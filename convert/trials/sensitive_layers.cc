@@ -6,14 +6,10 @@
 namespace npurt {
 namespace {
 
-// Below this error of the whole model, no layer that moves the outputs gets a remedy.
-constexpr double kHarmlessError = 0.015;
 // The trials together do about so many multiplications.
 constexpr double kTrialsWork = 6e11;
 constexpr double kFewestTrials = 4;
 constexpr double kMostTrials = 64;
-// It leaves some room for the difference between generated and real inputs.
-constexpr double kWantedError = 0.875 * kInt8ErrorBound;
 // Random tokens are nearer to real inputs than random floats are, so a layer gets more benefit of the doubt.
 constexpr double kMostHarmOnTokens = 1.5 * kInt8ErrorBound;
 // Outliers in float must leave at most this share of a trial's error. A smaller gain may be chance.
@@ -69,9 +65,9 @@ Culprit find_culprit(std::span<Trial> trials, std::span<const double> case_work,
 }  // namespace
 
 std::vector<Remedy> choose_remedies(const Baseline& baseline, std::span<const TriedLayer> layers,
-                                    const RunTrial& run_trial) {
-  std::vector<Remedy> remedies(layers.size(), baseline.cases().empty() ? Remedy::kUntried : Remedy::kNone);
-  if (layers.empty() || baseline.cases().empty()) return remedies;
+                                    const RunTrial& run_trial, double harmless_error) {
+  std::vector<Remedy> remedies(layers.size(), Remedy::kNone);
+  if (layers.empty()) return remedies;
   const auto remedies_of = [&](const Trial& trial) {
     return std::span(remedies).subspan(trial.first, trial.end - trial.first);
   };
@@ -97,7 +93,7 @@ std::vector<Remedy> choose_remedies(const Baseline& baseline, std::span<const Tr
     }
     trials.push_back(std::move(trial));
   }
-  if (most_error <= kHarmlessError) return remedies;
+  if (most_error <= harmless_error) return remedies;
 
   const double most_harm = baseline.is_on_tokens() ? kMostHarmOnTokens : kInt8ErrorBound;
   while (true) {

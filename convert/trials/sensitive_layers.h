@@ -9,6 +9,9 @@
 
 namespace npurt {
 
+// What the trials aim at. It leaves some room for the difference between generated and real inputs.
+inline constexpr double kWantedError = 0.875 * kInt8ErrorBound;
+
 // What a layer needs beyond plain int8, from the cheapest.
 enum class Remedy {
   kNone,
@@ -27,8 +30,9 @@ using RunTrial = std::function<std::vector<double>(size_t first, size_t end, Rem
 
 // Quantizes a layer at a time, or in a large model a few, and runs the result on the baseline's inputs. The
 // layer that adds the most error for its work gets the next remedy that helps, until each of the baseline's
-// cases is within kInt8ErrorBound and no layer stands out.
+// cases is within kWantedError and no layer stands out. In a model that is within `harmless_error` as it is,
+// only the layers that no trial shows get one. The baseline has some cases.
 std::vector<Remedy> choose_remedies(const Baseline& baseline, std::span<const TriedLayer> layers,
-                                    const RunTrial& run_trial);
+                                    const RunTrial& run_trial, double harmless_error);
 
 }  // namespace npurt

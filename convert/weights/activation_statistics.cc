@@ -58,8 +58,8 @@ std::vector<ActivationStatistics> observe_activations(const Graph& graph, std::s
   };
   bool is_from_tokens = false;
   try {
-    is_from_tokens =
-        holds_only_tokens(samples.empty() ? run_on_probe(session, graph, kTuningSeed) : samples[0]);
+    is_from_tokens = holds_only_tokens(
+        samples.empty() ? run_on_probe(session, graph, kTuningSeed, Probe::kTokensAlone) : samples[0]);
     if (samples.empty()) add_last_run();
     for (const std::vector<Tensor>& inputs : samples) {
       session.run(inputs);

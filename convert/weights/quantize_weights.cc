@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <map>
 #include <set>
 
@@ -29,6 +30,8 @@ constexpr int64_t kGroupMultiple = 8;  // What the kernels read at a time.
 constexpr double kSmallShare = 0.125;
 // In a shallower product, the channels in float would take much of the time.
 constexpr int64_t kLeastDepthToSplit = 8 * kOutlierChannels;
+// Below this error, neither a model's products nor a table alone need a remedy.
+constexpr double kHarmlessError = 0.015;
 
 bool is_mx(WeightType type) { return type == WeightType::kMxFp8 || type == WeightType::kMxFp4; }
 bool is_integer(WeightType type) { return type == WeightType::kInt8 || type == WeightType::kInt4; }
@@ -102,6 +105,11 @@ bool ends_in_vocabulary(const Graph& graph, int64_t vocabulary, bool has_attenti
   });
 }
 
+// Generated inputs give such an integer only the value 1. Tokens, masks and positions have more axes.
+bool may_be_flag(const Port& input) {
+  return !is_float(input.dtype) && input.dtype != DType::kBool && input.dims && input.dims->size() < 2;
+}
+
 class WeightNarrower {
  public:
   WeightNarrower(const Graph& graph, const WeightOptions& options, const States& states, SampleInputs samples)
@@ -120,10 +128,10 @@ class WeightNarrower {
     const bool chooses_forms = options.type == WeightType::kInt8 && !options.group_size;
     spare_raw_readers(graph, chooses_forms);
     spare_fed_back_layers(graph, states);
-    if (chooses_forms && !is_decoder_) treat_sensitive_layers(graph);
+    if (chooses_forms) treat_sensitive_layers(graph);
   }
 
-  // With `only`, it is a trial of those products alone, and is not reported. With `within`, it leaves the
+  // With `only`, it is a trial of those matrices alone, and is not reported. With `within`, it leaves the
   // nodes outside that subgraph.
   void narrow(Graph& graph, std::optional<std::span<const WeightMatrix>> only = {},
               const Graph* within = nullptr) {
@@ -139,8 +147,9 @@ class WeightNarrower {
           within == nullptr ? weights_of(graph, uses, node) : std::nullopt;
       const Encoded* encoded = nullptr;
       if (weighted && !only) encoded = encode_and_report(node, *weighted);
-      if (weighted && only && std::ranges::count(*only, weighted->matrix) != 0 && weighted->obstacle.empty())
-        encoded = &encode(weighted->matrix);
+      if (weighted && only && weighted->obstacle.empty() &&
+          std::ranges::count(*only, stored_as(*weighted)) != 0)
+        encoded = &encode(stored_as(*weighted));
       if (encoded == nullptr || !encoded->values) {
         nodes.push_back(std::move(node));
       } else {
@@ -160,6 +169,10 @@ class WeightNarrower {
       const std::optional<WeightedNode> found = weights_of(graph, uses, node);
       if (found && found->obstacle.empty()) (found->is_table ? tables_ : products_).push_back(found->matrix);
     }
+  }
+
+  const WeightMatrix& stored_as(const WeightedNode& node) const {
+    return node.is_table ? gathered_.at(node.matrix) : node.matrix;
   }
 
   bool is_gathered(const WeightMatrix& matrix) const {
@@ -214,36 +227,77 @@ class WeightNarrower {
       if (const auto found = reasons.find(matrix.stored); found != reasons.end())
         spared_[matrix] = found->second;
     }
-    for (const auto& [table, stored_as] : gathered_) {
+    for (const auto& [table, matrix] : gathered_) {
       if (const auto found = reasons.find(table.stored); found != reasons.end())
-        spared_[stored_as] = found->second;
+        spared_[matrix] = found->second;
     }
   }
 
   void treat_sensitive_layers(const Graph& graph) {
+    std::vector<WeightMatrix> all;
+    const auto add = [&](const WeightMatrix& matrix) {
+      if (std::ranges::count(all, matrix) == 0) all.push_back(matrix);
+    };
+    for (const WeightMatrix& matrix : products_) {
+      if (!is_gathered(matrix)) add(matrix);
+    }
+    const size_t product_count = all.size();
+    for (const WeightMatrix& table : tables_) add(gathered_.at(table));
+    if (all.empty()) return;
+    const Baseline baseline(graph, samples_, kTuningSeed);
+    if (baseline.cases().empty()) {
+      for (const WeightMatrix& matrix : all) set_remedy(matrix, Remedy::kUntried);
+      return;
+    }
+    // A decoder is large, and groups seldom need a remedy, so one trial of the whole may settle it. That
+    // would overlook the layers that a flag leaves out.
+    if (!is_decoder_ || std::ranges::any_of(graph.inputs, may_be_flag) ||
+        worst_error(graph, baseline, all) > kWantedError) {
+      treat_products(graph, baseline, std::span(all).first(product_count));
+      treat_tables(graph, baseline, std::span(all).subspan(product_count), all);
+    }
+    distrust_unrun_subgraphs(graph, graph, baseline);
+  }
+
+  void treat_products(const Graph& graph, const Baseline& baseline, std::span<const WeightMatrix> matrices) {
     int64_t most_rows = 1;
     for (const auto& [matrix, input] : inputs_) most_rows = std::max(most_rows, input.rows);
-    std::vector<WeightMatrix> matrices;
     std::vector<TriedLayer> tried_layers;
-    for (const WeightMatrix& matrix : products_) {
-      if (is_gathered(matrix) || std::ranges::count(matrices, matrix) != 0) continue;
-      matrices.push_back(matrix);
+    for (const WeightMatrix& matrix : matrices) {
       // A layer with few rows counts as much as any of its size, since its weights take as much memory.
       tried_layers.push_back({matrix.stored.get(), weight_count(matrix) * static_cast<double>(most_rows)});
     }
-    if (matrices.empty()) return;
-    const Baseline baseline(graph, samples_, kTuningSeed);
     size_t tried = 0;  // A second trial of a layer does not set the progress back.
+    const auto run_trial = [&](size_t first, size_t end, Remedy remedy) {
+      tried = std::max(tried, first);
+      if (options_.on_trial) options_.on_trial(tried, matrices.size());
+      const std::span chosen = matrices.subspan(first, end - first);
+      for (const WeightMatrix& matrix : chosen) set_remedy(matrix, remedy);
+      return trial_errors(graph, baseline, chosen);
+    };
     const std::vector<Remedy> remedies =
-        choose_remedies(baseline, tried_layers, [&](size_t first, size_t end, Remedy remedy) {
-          tried = std::max(tried, first);
-          if (options_.on_trial) options_.on_trial(tried, matrices.size());
-          const std::span chosen = std::span(matrices).subspan(first, end - first);
-          for (const WeightMatrix& matrix : chosen) set_remedy(matrix, remedy);
-          return trial_errors(graph, baseline, chosen);
-        });
+        choose_remedies(baseline, tried_layers, run_trial, is_decoder_ ? kWantedError : kHarmlessError);
     for (size_t i = 0; i < matrices.size(); ++i) set_remedy(matrices[i], remedies[i]);
-    if (!baseline.cases().empty()) distrust_unrun_subgraphs(graph, graph, baseline);
+  }
+
+  // Tables, with the products tied to them, are much of a file. They take float16 only while the whole model
+  // is too far off, the one with the most error first.
+  void treat_tables(const Graph& graph, const Baseline& baseline, std::span<const WeightMatrix> tables,
+                    std::span<const WeightMatrix> all) {
+    const auto is_near = [&] { return worst_error(graph, baseline, all) <= kInt8ErrorBound; };
+    if (tables.empty() || is_near()) return;
+    std::multimap<double, WeightMatrix, std::greater<>> by_error;
+    for (const WeightMatrix& table : tables)
+      by_error.emplace(worst_error(graph, baseline, {&table, 1}), table);
+    for (const auto& [error, table] : by_error) {
+      if (error <= kHarmlessError) return;
+      set_remedy(table, Remedy::kFloat16);
+      if (is_near()) return;
+    }
+  }
+
+  double worst_error(const Graph& graph, const Baseline& baseline, std::span<const WeightMatrix> tried) {
+    return std::ranges::max(trial_errors(graph, baseline, tried));
   }
 
   std::vector<double> trial_errors(Graph model, const Baseline& baseline, std::span<const WeightMatrix> tried,
@@ -252,7 +306,10 @@ class WeightNarrower {
     pack_weights(model, &pool_);
     WeightSet changed;
     for (const WeightMatrix& matrix : tried) changed.insert(matrix.stored.get());
-    return baseline.case_errors(model, changed);
+    for (const auto& [table, matrix] : gathered_) {
+      if (std::ranges::count(tried, matrix) != 0) changed.insert(table.stored.get());
+    }
+    return baseline.case_errors(model, changed, is_decoder_ ? kInt8ErrorBound / kWorryingError : 1);
   }
 
   // A trial may have shown the same weights, or others of their group, but not these nodes. Where no route
@@ -309,18 +366,19 @@ class WeightNarrower {
         std::ranges::count(floats_of(elements), 0.0F) * 4 >= elements.count())
       return {{.format = {WeightType::kInt8, kDefaultGroupSize}},
               "it reads the model's inputs through sparse weights"};
+    const bool splits = remedy_of(matrix) == Remedy::kFloatOutliers && matrix.depth() >= kLeastDepthToSplit &&
+                        !input_of(matrix).powers.empty();
     if (!options_.group_size) {
+      Form in_groups = grouped(kDefaultGroupSize);
+      in_groups.splits_outliers = splits;
       // Groups cost its decoding next to nothing, as that waits for memory.
       if (is_decoder_)
-        return {grouped(kDefaultGroupSize),
-                "a decoder gains little from one scale for each token; --group-size 0 insists"};
-      if (is_gathered(matrix) || matrix.depth() > integer::kMaxSafeDepth) return {grouped(kDefaultGroupSize)};
+        return {in_groups, "a decoder gains little from one scale for each token; --group-size 0 insists"};
+      if (is_gathered(matrix) || matrix.depth() > integer::kMaxSafeDepth) return {in_groups};
     }
     // A table's rows are read as they are stored.
     const bool is_full = options_.full_range || std::ranges::count(products_, matrix) == 0;
     const bool is_rotated = !is_gathered(matrix) && matrix.depth() <= integer::kMaxSafeDepth;
-    const bool splits = is_rotated && remedy_of(matrix) == Remedy::kFloatOutliers &&
-                        matrix.depth() >= kLeastDepthToSplit && !input_of(matrix).powers.empty();
     return {
         {{WeightType::kInt8, 0, is_full ? Int8Range::kFull : Int8Range::kPairs}, is_rotated, true, splits}};
   }
@@ -393,7 +451,7 @@ class WeightNarrower {
                                         std::string(node.op->name), "", weighted.obstacle});
     if (!weighted.obstacle.empty()) return nullptr;
     if (options_.on_progress) options_.on_progress(layers_done_++, tables_.size() + products_.size());
-    const Encoded& encoded = encode(weighted.is_table ? gathered_.at(weighted.matrix) : weighted.matrix);
+    const Encoded& encoded = encode(stored_as(weighted));
     report.reason = encoded.reason;
     if (!encoded.values) return nullptr;
     report.stored = form_text(encoded.form, weighted.is_table);

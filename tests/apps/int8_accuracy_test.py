@@ -1,7 +1,15 @@
 """npu-convert on layers whose channels differ widely in size, against NumPy in float64."""
 
 from harness import np
-from weights_harness import BOUNDS, ConversionTest, normal, relative_error
+from weights_harness import (
+    BOUNDS,
+    LSTM_CELL,
+    ConversionTest,
+    lstm_states,
+    lstm_weights,
+    normal,
+    relative_error,
+)
 
 PRODUCT = "(float[n, {0}] x) => (float[n, 64] y) {{ [mix] y = MatMul(x, w) }}"
 TWO_LAYERS = """(float[n, 16] x) => (float[n, 128] y) {
@@ -10,26 +18,6 @@ TWO_LAYERS = """(float[n, 16] x) => (float[n, 128] y) {
 }"""
 
 ROTATION = np.float32(0.999 * np.linalg.qr(normal(64, 64))[0])
-
-# A step from the gates' input `a` and the states h and c.
-LSTM_CELL = """[back] r = MatMul(h, wh) z = Sum(a, r, bias) s = Sigmoid(z) u = Tanh(z)
-    si, sf, so, sg = Split<axis = 1, num_outputs = 4>(s)
-    ui, uf, uo, ug = Split<axis = 1, num_outputs = 4>(u)
-    kept = Mul(sf, c) new = Mul(si, ug) c2 = Add(kept, new) tc = Tanh(c2) h2 = Mul(so, tc)"""
-
-
-def lstm_weights(forget_bias):
-    bias = np.repeat(np.float32([0, forget_bias, 0, 0]), 64)
-    return {"wx": normal(48, 256) / 7, "wh": normal(64, 256) / 24, "bias": bias}
-
-
-def lstm_states(gate_inputs, weights):
-    h = c = np.zeros((1, 64))
-    for a in gate_inputs:
-        i, f, o, g = np.split(a + h @ weights["wh"] + weights["bias"], 4, axis=1)
-        c = c / (1 + np.exp(-f)) + np.tanh(g) / (1 + np.exp(-i))
-        h = np.tanh(c) / (1 + np.exp(-o))
-        yield h
 
 
 class Int8AccuracyTest(ConversionTest):
