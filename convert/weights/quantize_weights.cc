@@ -268,11 +268,11 @@ class WeightNarrower {
       tried_layers.push_back({matrix.stored.get(), weight_count(matrix) * static_cast<double>(most_rows)});
     }
     size_t tried = 0;  // A second trial of a layer does not set the progress back.
-    const auto run_trial = [&](size_t first, size_t end, Remedy remedy) {
+    const auto run_trial = [&](size_t first, std::span<const Remedy> remedies) {
       tried = std::max(tried, first);
       if (options_.on_trial) options_.on_trial(tried, matrices.size());
-      const std::span chosen = matrices.subspan(first, end - first);
-      for (const WeightMatrix& matrix : chosen) set_remedy(matrix, remedy);
+      const std::span chosen = matrices.subspan(first, remedies.size());
+      for (size_t i = 0; i < chosen.size(); ++i) set_remedy(chosen[i], remedies[i]);
       return trial_errors(graph, baseline, chosen);
     };
     const std::vector<Remedy> remedies =
@@ -280,7 +280,7 @@ class WeightNarrower {
     for (size_t i = 0; i < matrices.size(); ++i) set_remedy(matrices[i], remedies[i]);
   }
 
-  // Tables, with the products tied to them, are much of a file. They take float16 only while the whole model
+  // Tables, with the products tied to them, are much of a file. They are widened only while the whole model
   // is too far off, the one with the most error first.
   void treat_tables(const Graph& graph, const Baseline& baseline, std::span<const WeightMatrix> tables,
                     std::span<const WeightMatrix> all) {
@@ -292,6 +292,7 @@ class WeightNarrower {
     for (const auto& [error, table] : by_error) {
       if (error <= kHarmlessError) return;
       set_remedy(table, Remedy::kFloat16);
+      if (worst_error(graph, baseline, {&table, 1}) > kHarmlessError) set_remedy(table, Remedy::kFloat32);
       if (is_near()) return;
     }
   }
@@ -419,6 +420,8 @@ class WeightNarrower {
       return encoded = {.reason = std::move(reason)};
     };
     if (const auto spared = spared_.find(matrix); spared != spared_.end()) return stay(spared->second);
+    if (remedy_of(matrix) == Remedy::kFloat32)
+      return stay("the outputs are too sensitive even to float16 here");
     Tensor elements = matrix.elements();
     encoded = choose_form(matrix, elements);
     const WeightFormat format = encoded.form.format;

@@ -141,6 +141,38 @@ class Int8AccuracyTest(ConversionTest):
             self.assertEqual((error < 0.04, report["warning"] is None), (is_near, is_near))
             self.assertAlmostEqual(reported / error, 1, delta=0.3)
 
+    def test_a_layer_that_float16_would_spoil_too_stays_in_float(self):
+        text = """(float[50, 64] x) => (float[50, 32] y) {
+            t = Tanh(x) [sturdy] h = MatMul(t, w) [sensitive] g = MatMul(h, v)
+            a, b = Split<axis = 1, num_outputs = 2>(g) y = Sub(a, b) }"""
+        x, w, shared, apart = normal(50, 64), normal(64, 64), normal(64, 32), normal(32, 64).T / 999
+        weights = {"w": w, "v": np.hstack([shared + apart, shared])}
+        report = self.convert(text, weights, "--weights", "int8")
+        self.assert_within(0.04, x, np.tanh(x) @ w @ apart)
+        self.assertIn("int8", self.layers(report)["sturdy"])
+        self.assertIn("even to float16", self.layers(report, "reason")["sensitive"])
+
+    def test_layers_whose_errors_reinforce_each_other_are_judged_together(self):
+        # The weights are equal but for a power of two, so each layer makes the same error.
+        count, x, w = 30, normal(50, 64), normal(64, 64) / 40
+        nodes = " ".join(
+            f"t{i} = Mul(t, f{i}) p{i} = MatMul(t{i}, w{i}) s{i + 1} = Add(s{i}, p{i})"
+            for i in range(count)
+        )
+        text = f"""(float[50, 64] x) => (float[50, 64] s{count}) {{
+            t = LayerNormalization(x, ones) s0 = Mul(t, cancelling) {nodes} }}"""
+        weights = {"ones": np.ones(64, np.float32), "cancelling": np.float32(-count / 8)}
+        for i in range(count):
+            gain = np.float32(2 ** (i - 15))
+            weights |= {
+                f"f{i}": 1 / gain,
+                f"w{i}": (w / 8 + np.eye(64, dtype=np.float32) / 8) * gain,
+            }
+        report = self.convert(text, weights, "--weights", "int8")
+        normed = (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True)
+        self.assert_within(0.04, x, count / 8 * normed @ w)
+        self.assertIsNone(report["warning"])
+
     def test_a_strong_channel_that_meets_large_weights_is_multiplied_in_float(self):
         # Channel 5 makes a massive activation in column 0, which the output leaves out.
         text = """(float[m, n, 128] x) => (float[m, n, 64] y) {
