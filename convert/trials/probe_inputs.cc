@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
+#include <numeric>
 #include <random>
 #include <set>
 
@@ -28,13 +30,14 @@ constexpr OpenSizes kGuesses[] = {{128, 0, 128}, {32, 0, 32},  {32, 32, 32},    
 constexpr int64_t kBatches[] = {1, 8};
 constexpr OpenSizes kShortText{4, 0, 4};
 constexpr int64_t kShortTexts = 32;
+constexpr int64_t kSeparatorCount = 16;
 // One row of a table gives too few results to tell an error by, so small inputs come in a batch.
 constexpr int64_t kFewElements = 1024;
 constexpr int64_t kManyRows = 256;
 
-// The rows of the smallest constant table that the value indexes; 0 where there is none.
-int64_t table_rows(const Graph& graph, const Uses& uses, ValueId indices) {
-  int64_t rows = 0;
+// The constant table with the fewest rows that the value indexes, or null.
+const StoredTensor* indexed_table(const Graph& graph, const Uses& uses, ValueId indices) {
+  const StoredTensor* smallest = nullptr;
   for (std::vector<ValueId> open{indices}; !open.empty();) {
     const ValueId value = open.back();
     open.pop_back();
@@ -45,11 +48,46 @@ int64_t table_rows(const Graph& graph, const Uses& uses, ValueId indices) {
       if (passes_on && node.inputs[0] == value) open.push_back(node.outputs[0]);
       if (node.op->kind != OpKind::kGather || node.attributes.integer("axis") != 0) continue;
       const std::shared_ptr<const StoredTensor>& table = graph.values[node.inputs[0]].constant;
-      if (!table) continue;
-      rows = rows == 0 ? table->desc.base_sizes[0] : std::min(rows, table->desc.base_sizes[0]);
+      if (table && (smallest == nullptr || table->desc.base_sizes[0] < smallest->desc.base_sizes[0]))
+        smallest = table.get();
     }
   }
+  return smallest;
+}
+
+// See Tokens::kSeparators. The table is not empty.
+std::vector<int64_t> separator_rows(const StoredTensor& table) {
+  const Tensor plain = to_plain(table);
+  const int64_t width = plain.count() / plain.shape[0];
+  std::vector<double> shares(plain.shape[0]);  // Of the largest element in the row's sum of squares.
+  for (int64_t row = 0; row < plain.shape[0]; ++row) {
+    double squares = 0;
+    double largest = 0;
+    for (int64_t i = row * width; i < (row + 1) * width; ++i) {
+      const double element = load_double(plain.dtype, plain.data, i);
+      squares += element * element;
+      largest = std::max(largest, element * element);
+    }
+    if (std::isnormal(squares)) shares[row] = largest / squares;
+  }
+  std::vector<int64_t> rows(shares.size());
+  std::iota(rows.begin(), rows.end(), 0);
+  std::ranges::stable_sort(rows, std::greater(), [&](int64_t row) { return shares[row]; });
+  rows.resize(std::min<size_t>(rows.size(), kSeparatorCount));
   return rows;
+}
+
+void replace_tokens_with_separators(const Graph& graph, std::span<Tensor> inputs) {
+  const Uses uses(graph);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const StoredTensor* table = indexed_table(graph, uses, graph.inputs[i].value);
+    if (table == nullptr || element_count(table->desc.base_sizes) == 0) continue;
+    const std::vector<int64_t> rows = separator_rows(*table);
+    std::vector<double> tokens = to_doubles(inputs[i]);
+    for (double& token : tokens)
+      token = static_cast<double>(rows[static_cast<size_t>(std::abs(token)) % rows.size()]);
+    inputs[i] = from_doubles(inputs[i].dtype, inputs[i].shape, tokens);
+  }
 }
 
 // Whether the model joins the value to something, as it does a cache to the new keys.
@@ -87,7 +125,7 @@ std::vector<Shape> guessed_shapes(const Graph& graph, const OpenSizes& guess, in
 std::vector<OpenSizes> ordered_guesses(const Graph& graph, Probe probe) {
   const Uses uses(graph);
   const bool takes_tokens = std::ranges::any_of(
-      graph.inputs, [&](const Port& port) { return table_rows(graph, uses, port.value) > 0; });
+      graph.inputs, [&](const Port& port) { return indexed_table(graph, uses, port.value) != nullptr; });
   std::vector<OpenSizes> guesses;
   for (OpenSizes guess : kGuesses) {
     for (const bool fills : {probe == Probe::kAllInputs, probe != Probe::kAllInputs}) {
@@ -138,7 +176,8 @@ std::vector<Tensor> random_inputs(const Graph& graph, const std::vector<Shape>& 
   std::vector<Tensor> inputs;
   for (const Port& port : graph.inputs) {
     const Tensor& input = inputs.emplace_back(Tensor::allocate(port.dtype, shapes[inputs.size()]));
-    const int64_t rows = table_rows(graph, uses, port.value);
+    const StoredTensor* table = indexed_table(graph, uses, port.value);
+    const int64_t rows = table == nullptr ? 0 : table->desc.base_sizes[0];
     for (int64_t i = 0, count = input.count(); i < count; ++i) {
       const double fraction = static_cast<double>(random() >> 8) * 0x1p-24;
       const double integer =
@@ -174,9 +213,11 @@ bool holds_only_tokens(std::span<const Tensor> inputs) {
       inputs, [](const Tensor& input) { return is_float(input.dtype) && input.count() != 0; });
 }
 
-bool run_on_short_texts(Session& session, const Graph& graph, unsigned seed) {
+bool run_on_short_texts(Session& session, const Graph& graph, unsigned seed, Tokens tokens) {
+  std::vector<Tensor> inputs = random_inputs(graph, guessed_shapes(graph, kShortText, kShortTexts), seed);
+  if (tokens == Tokens::kSeparators) replace_tokens_with_separators(graph, inputs);
   try {
-    session.run(random_inputs(graph, guessed_shapes(graph, kShortText, kShortTexts), seed));
+    session.run(inputs);
   } catch (const Error&) {
     return false;
   }

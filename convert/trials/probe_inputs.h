@@ -35,8 +35,15 @@ std::vector<Tensor> run_on_probe(Session& session, const Graph& graph, unsigned 
 // Whether no input has a float. Any token is a real one, but random floats resemble no real features.
 bool holds_only_tokens(std::span<const Tensor> inputs);
 
-// Runs a batch of very short texts, whose tokens are all near an end. Transformers treat such tokens as they
-// do separators, with their largest activations. False if the model does not take that.
-bool run_on_short_texts(Session& session, const Graph& graph, unsigned seed);
+enum class Tokens {
+  kAny,
+  // The few whose rows in their table stand out most in one channel. In a trained model those are separators
+  // and punctuation, of which every real text has some, and which get by far the largest activations.
+  kSeparators,
+};
+
+// Runs a batch of very short texts, whose tokens are all near an end. Transformers treat such tokens much as
+// they do separators. False if the model does not take that.
+bool run_on_short_texts(Session& session, const Graph& graph, unsigned seed, Tokens tokens);
 
 }  // namespace npurt

@@ -19,33 +19,48 @@ constexpr double kMostPower = 1e8;
 struct ChannelSquares {
   int64_t rows = 0;
   std::vector<double> sums;
+  std::vector<double> largest;
 
   void add(const Tensor& activations) {
     if (activations.count() == 0) return;
     sums.resize(activations.shape.back());
+    largest.resize(sums.size());
     rows += activations.count() / activations.shape.back();
     const std::vector<double> elements = to_doubles(activations);
-    for (size_t i = 0; i < elements.size(); ++i) sums[i % sums.size()] += elements[i] * elements[i];
+    for (size_t i = 0; i < elements.size(); ++i) {
+      const size_t channel = i % sums.size();
+      const double square = elements[i] * elements[i];
+      sums[channel] += square;
+      largest[channel] = std::max(largest[channel], square);
+    }
   }
 };
 
-std::vector<float> powers_of(const ChannelSquares& squares) {
-  if (squares.rows < kLeastRows) return {};
+// Raises the powers and peaks to those of `squares`.
+void include(ActivationStatistics& found, const ChannelSquares& squares) {
+  if (squares.rows < kLeastRows) return;
   const std::vector<double>& sums = squares.sums;
-  if (!std::ranges::all_of(sums, [](double sum) { return std::isfinite(sum); })) return {};
+  if (!std::ranges::all_of(sums, [](double sum) { return std::isfinite(sum); })) return;
   std::vector<double> sorted = sums;
   std::ranges::sort(sorted);
   const double median = sorted[sorted.size() / 2];
-  std::vector<float> powers;
-  for (size_t i = 0; median > 0 && i < sums.size(); ++i)
-    powers.push_back(static_cast<float>(std::clamp(sums[i] / median, kLeastPower, kMostPower)));
-  return powers;
+  if (median == 0) return;
+  found.powers.resize(sums.size());
+  found.peaks.resize(sums.size());
+  const auto raise = [&](float& number, double sum) {
+    number = std::max(number, static_cast<float>(std::clamp(sum / median, kLeastPower, kMostPower)));
+  };
+  for (size_t i = 0; i < sums.size(); ++i) {
+    raise(found.powers[i], sums[i]);
+    raise(found.peaks[i], squares.largest[i] * static_cast<double>(squares.rows));
+  }
 }
 
 }  // namespace
 
 std::vector<ActivationStatistics> observe_activations(const Graph& graph, std::span<const ValueId> values,
-                                                      SampleInputs samples, bool adds_short_texts) {
+                                                      SampleInputs samples,
+                                                      std::span<const Tokens> short_texts) {
   Graph watched = on_route(graph, samples.empty() ? kBoundedRoute : kUnchangedRoute);
   ShapeEnv env(ShapeEnv::Mode::kProve);
   infer_graph(watched, env);
@@ -71,17 +86,15 @@ std::vector<ActivationStatistics> observe_activations(const Graph& graph, std::s
   std::vector<ActivationStatistics> found;
   const int64_t runs = std::max<int64_t>(1, std::ssize(samples));
   for (const ChannelSquares& each : squares)
-    found.push_back({each.rows / runs, powers_of(each), is_from_tokens});
-  if (!adds_short_texts || !is_from_tokens || !samples.empty() ||
-      !run_on_short_texts(session, graph, kTuningSeed))
-    return found;
-  squares.assign(values.size(), {});
-  add_last_run();
-  for (size_t i = 0; i < values.size(); ++i) {
-    const std::vector<float> others = powers_of(squares[i]);
-    std::vector<float>& powers = found[i].powers;
-    powers.resize(std::max(powers.size(), others.size()));
-    for (size_t k = 0; k < others.size(); ++k) powers[k] = std::max(powers[k], others[k]);
+    include(
+        found.emplace_back(ActivationStatistics{.rows = each.rows / runs, .is_from_tokens = is_from_tokens}),
+        each);
+  if (!is_from_tokens || !samples.empty()) return found;
+  for (const Tokens tokens : short_texts) {
+    if (!run_on_short_texts(session, graph, kTuningSeed, tokens)) continue;
+    squares.assign(values.size(), {});
+    add_last_run();
+    for (size_t i = 0; i < values.size(); ++i) include(found[i], squares[i]);
   }
   return found;
 }

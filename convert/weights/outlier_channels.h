@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "convert/weights/activation_statistics.h"
 #include "formats/tensor.h"
 
 namespace npurt {
@@ -23,5 +24,9 @@ struct OutlierSplit {
 
 // `powers` is what observe_activations() found, and not empty. K is over kOutlierChannels.
 OutlierSplit split_outliers(const Tensor& weights, std::span<const float> powers);
+
+// Whether in some token those channels add far more to the outputs than all others usually do. The same
+// conditions hold.
+bool has_massive_channels(const Tensor& weights, const ActivationStatistics& input);
 
 }  // namespace npurt

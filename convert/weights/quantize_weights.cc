@@ -201,8 +201,10 @@ class WeightNarrower {
       inputs.push_back(input);
     }
     if (inputs.empty()) return;
-    std::vector<ActivationStatistics> observed =
-        observe_activations(graph, inputs, samples_, options_.type == WeightType::kInt8);
+    std::vector<Tokens> short_texts;
+    if (options_.type == WeightType::kInt8) short_texts.push_back(Tokens::kAny);
+    if (options_.type == WeightType::kInt8 && !is_decoder_) short_texts.push_back(Tokens::kSeparators);
+    std::vector<ActivationStatistics> observed = observe_activations(graph, inputs, samples_, short_texts);
     for (size_t i = 0; i < observed.size(); ++i) inputs_.emplace(matrices[i], std::move(observed[i]));
   }
 
@@ -354,6 +356,16 @@ class WeightNarrower {
     return table;
   }
 
+  bool needs_float_outliers(const WeightMatrix& matrix, const Tensor& elements) const {
+    const ActivationStatistics input = input_of(matrix);
+    if (options_.group_size || matrix.depth() < kLeastDepthToSplit || input.powers.empty()) return false;
+    // A trial's random tokens hold no separator, so it would not show what these channels do to real texts.
+    // A decoder's groups confine them.
+    return remedy_of(matrix) == Remedy::kFloatOutliers ||
+           (input.is_from_tokens && !is_decoder_ && !is_gathered(matrix) &&
+            has_massive_channels(elements, input));
+  }
+
   Encoded choose_int8_form(const WeightMatrix& matrix, const Tensor& elements) const {
     const auto grouped = [](int64_t size) { return Form{{WeightType::kInt8, size}, false, true}; };
     if (options_.group_size.value_or(0) != 0) return {grouped(*options_.group_size)};
@@ -367,8 +379,7 @@ class WeightNarrower {
         std::ranges::count(floats_of(elements), 0.0F) * 4 >= elements.count())
       return {{.format = {WeightType::kInt8, kDefaultGroupSize}},
               "it reads the model's inputs through sparse weights"};
-    const bool splits = remedy_of(matrix) == Remedy::kFloatOutliers && matrix.depth() >= kLeastDepthToSplit &&
-                        !input_of(matrix).powers.empty();
+    const bool splits = needs_float_outliers(matrix, elements);
     if (!options_.group_size) {
       Form in_groups = grouped(kDefaultGroupSize);
       in_groups.splits_outliers = splits;

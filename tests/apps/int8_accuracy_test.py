@@ -154,7 +154,7 @@ class Int8AccuracyTest(ConversionTest):
 
     def test_layers_whose_errors_reinforce_each_other_are_judged_together(self):
         # The weights are equal but for a power of two, so each layer makes the same error.
-        count, x, w = 30, normal(50, 64), normal(64, 64) / 40
+        count, x, w = 30, normal(50, 64), normal(64, 64) / 80
         nodes = " ".join(
             f"t{i} = Mul(t, f{i}) p{i} = MatMul(t{i}, w{i}) s{i + 1} = Add(s{i}, p{i})"
             for i in range(count)
@@ -190,6 +190,20 @@ class Int8AccuracyTest(ConversionTest):
         self.assertLess(relative_error(whole, np.tanh(x) * gains @ w * kept), 0.02)
         np.testing.assert_array_equal(self.result(x, "--threads", 3), whole)
         np.testing.assert_array_equal(self.result(x[1:2, 4:5]), whole[1:2, 4:5])
+
+    def test_a_massive_activation_that_only_a_separator_has_is_multiplied_in_float(self):
+        # Token 3 stands out in channel 5, and only there does the gate open. Random texts lack it.
+        text = """(int64[m, n] ids) => (float[m, n, 64] y) {
+            e = Gather(table, ids) over = Sub(e, limit) open = Relu(over) massive = Mul(open, gain)
+            h = Add(e, massive) [mix] g = MatMul(h, w) y = Mul(g, kept) }"""
+        table, w, kept = normal(5000, 128), normal(128, 64), np.ones(64, np.float32)
+        table[3, 5], w[5], w[5, 0], kept[0] = 10, 0, 100, 0
+        numbers = {"limit": np.float32(8), "gain": np.float32(100)}
+        weights = {"table": table, "w": w, "kept": kept} | numbers
+        report = self.convert(text, weights, "--weights", "int8")
+        ids = np.int64([[40, 4000, 77, 3]])
+        self.assert_within(0.04, ids, table[ids] @ w * kept)
+        self.assertIn("8 input channels in float", self.layers(report)["mix"])
 
     def test_a_row_depends_on_neither_its_batch_nor_the_threads(self):
         x = normal(150, 200)
