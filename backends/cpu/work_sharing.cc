@@ -3,17 +3,27 @@
 #include "base/thread_pool.h"
 
 namespace npurt::cpu {
+namespace {
+
+// One thread takes tasks too, because a run can be stopped only between them.
+Cut tasks_of(const RunContext& context, int64_t units, Workload work) {
+  return work.cut(units, context.pool == nullptr ? 1 : context.pool->size());
+}
+
+}  // namespace
+
+void share_ranges(const RunContext& context, int64_t units, Workload work,
+                  FunctionRef<void(Range, std::byte*)> body) {
+  if (work.is_serial()) return body({0, units}, context.scratch);
+  const Cut tasks = tasks_of(context, units, work);
+  context.parallel(tasks.blocks, [&](int64_t task, std::byte* scratch) { body(tasks.range(task), scratch); });
+}
 
 void share(const RunContext& context, int64_t units, Workload work,
            FunctionRef<void(int64_t, std::byte*)> body) {
-  // One thread takes tasks too, because a run can be stopped only between them.
-  const int threads = context.pool == nullptr ? 1 : context.pool->size();
-  const int64_t wanted = work.is_serial() ? 1 : round_up(work.tasks, threads);
-  if (wanted >= units) return context.parallel(units, body);
-  const Cut tasks = Cut::into(units, wanted);
-  context.parallel(tasks.blocks, [&](int64_t task, std::byte* scratch) {
-    for (int64_t unit = tasks.first(task), end = tasks.first(task + 1); unit < end; ++unit)
-      body(unit, scratch);
+  if (tasks_of(context, units, work).blocks >= units) return context.parallel(units, body);
+  share_ranges(context, units, work, [&](Range range, std::byte* scratch) {
+    for (int64_t unit = range.begin; unit < range.end; ++unit) body(unit, scratch);
   });
 }
 

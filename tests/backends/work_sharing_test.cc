@@ -1,4 +1,4 @@
-// The cutting of loops into tasks, which all of the CPU's products, windows and attention use.
+// The cutting of loops into tasks, which all of the CPU's kernels use.
 #include "backends/cpu/work_sharing.h"
 
 #include <doctest/doctest.h>
@@ -27,6 +27,17 @@ TEST_CASE("a cut makes nearly equal blocks of whole units") {
   CHECK(block_sizes(Cut::into(7, 2)) == std::vector<int64_t>{3, 4});
   CHECK(block_sizes(Cut::into(2, 5)) == std::vector<int64_t>{1, 1});
   CHECK(block_sizes(Cut::into(0, 5)) == std::vector<int64_t>{0});
+}
+
+TEST_CASE("a loop is cut into the tasks that it is worth, and as many for each thread") {
+  CHECK(Workload{0}.cut(100, 4).blocks == 1);
+  CHECK(Workload{3}.cut(100, 64).blocks == 3);
+  CHECK(Workload{5}.cut(100, 4).blocks == 8);
+  CHECK(Workload{5}.cut(6, 4).blocks == 6);
+  CHECK(Workload{50}.cut(100, 1).blocks == 50);
+  CHECK(Workload{50}.coarse(1).cut(100, 1).blocks == 1);
+  CHECK(Workload{50}.coarse(2).cut(100, 2).blocks == 8);
+  CHECK(Workload{50}.fine(2).cut(100, 2).blocks == 32);
 }
 
 TEST_CASE("shared work visits each unit once, and a small loop stays on its thread") {

@@ -5,6 +5,7 @@
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/movement/simd/grid_sampling.h"
+#include "backends/cpu/work_sharing.h"
 #include "base/checked.h"
 #include "graph/op_def.h"
 
@@ -40,15 +41,14 @@ class BoundGridSample : public BoundKernel {
            node_label(step.node()), sampling_.height, sampling_.width);
     }
     const int64_t results = x_.sizes[0] * x_.sizes[1] * points_;
-    tasks_ = std::clamp<int64_t>(results / kTaskResults, 1, std::min(units_, int64_t{8} * context.threads));
+    work_ = Workload::mapped(results).fine(context.threads);
     flops = sampling_.is_linear ? 8 * results : 0;
     scratch_bytes = run_points_ / GridTaps::kPoints * int64_t{sizeof(GridTaps)};
   }
 
   void run(const RunContext& context) override {
-    context.parallel(tasks_, [&](int64_t task, std::byte* scratch) {
-      for (int64_t unit = units_ * task / tasks_; unit < units_ * (task + 1) / tasks_; ++unit)
-        run_unit(unit, context.buffers, reinterpret_cast<GridTaps*>(scratch));
+    share(context, units_, work_, [&](int64_t unit, std::byte* scratch) {
+      run_unit(unit, context.buffers, reinterpret_cast<GridTaps*>(scratch));
     });
   }
 
@@ -57,7 +57,6 @@ class BoundGridSample : public BoundKernel {
   static constexpr int64_t kRunPoints = 512;
   // Finding taps costs about as much as sampling four channels.
   static constexpr int64_t kGroupChannels = 32;
-  static constexpr int64_t kTaskResults = int64_t{1} << 13;
 
   void run_unit(int64_t unit, std::byte* const* buffers, GridTaps* taps) const {
     const int64_t item = unit / runs_ / groups_;
@@ -84,7 +83,7 @@ class BoundGridSample : public BoundKernel {
   int64_t runs_;
   int64_t groups_;
   int64_t units_;  // [items][groups][runs]
-  int64_t tasks_;
+  Workload work_{};
 };
 
 bool takes_grid_sample(const Graph& graph, const Node& node) {

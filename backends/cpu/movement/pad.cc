@@ -5,13 +5,12 @@
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/movement/tile_copy.h"
+#include "backends/cpu/work_sharing.h"
 #include "fusion/dvm/registry.h"
 #include "graph/ops/tensor/pad_map.h"
 
 namespace npurt::cpu {
 namespace {
-
-constexpr int64_t kTaskElements = int64_t{1} << 16;
 
 // Positions that show the sources first, first + step..., or all the fill value.
 struct Run {
@@ -56,8 +55,7 @@ class BoundPad : public BoundKernel {
     inner_ = element_count(std::span(x_.sizes).subspan(last + 1));
     source_length_ = x_.sizes[last];
     length_ = std::ssize(columns);
-    tasks_ = std::clamp<int64_t>(std::ssize(rows_) * length_ * inner_ / kTaskElements, 1,
-                                 int64_t{4} * context.threads);
+    work_ = Workload::copied(std::ssize(rows_) * length_ * inner_ * element_bytes_).fine(context.threads);
   }
 
   void run(const RunContext& context) override {
@@ -65,9 +63,8 @@ class BoundPad : public BoundKernel {
     const Strided<const std::byte> fill{
         fill_.buffer == kNoValue ? reinterpret_cast<const std::byte*>(&kZero) : bytes(fill_, context), 0, 0};
     const int64_t position_bytes = inner_ * element_bytes_;
-    context.parallel(tasks_, [&](int64_t task, std::byte* /*scratch*/) {
-      const int64_t rows = std::ssize(rows_);
-      for (int64_t row = rows * task / tasks_; row < rows * (task + 1) / tasks_; ++row) {
+    share_ranges(context, std::ssize(rows_), work_, [&](Range rows, std::byte* /*scratch*/) {
+      for (int64_t row = rows.begin; row < rows.end; ++row) {
         std::byte* out = context.buffers[output_] + row * length_ * position_bytes;
         for (const Run& run : runs_) {
           Strided<const std::byte> from = fill;
@@ -96,7 +93,7 @@ class BoundPad : public BoundKernel {
   int64_t inner_;  // Elements at each position of a row.
   int64_t source_length_;
   int64_t length_;
-  int64_t tasks_;
+  Workload work_{};
 };
 
 bool pads_whole_bytes(const Graph& graph, const Node& node) {

@@ -6,6 +6,7 @@
 
 #include "backends/cpu/movement/resize_axes.h"
 #include "backends/cpu/movement/simd/pixel_rows.h"
+#include "backends/cpu/work_sharing.h"
 #include "base/checked.h"
 #include "fusion/dvm/registry.h"
 #include "fusion/layout/weight_layouts.h"
@@ -63,7 +64,8 @@ class BoundPixelResize : public BoundKernel {
     }
 
     const int64_t results = rows_ * width_.output_size * channels_;
-    tasks_ = std::clamp<int64_t>(results / kTaskResults, 1, std::min(rows_, int64_t{4} * context.threads));
+    // A result of any dtype takes as long as a float.
+    work_ = Workload::copied(byte_size(DType::kF32, results)).coarse(context.threads);
     if (settings.mode == ResizeMode::kNearest) return;
     interpolate_ = interpolate_row_function(dtype_, step.isa);
     scratch_bytes = byte_size(DType::kF64, round_up(width_.input_size * channels_ + kBlock, kBlock));
@@ -75,15 +77,14 @@ class BoundPixelResize : public BoundKernel {
     const int64_t source_row_bytes = width_.input_size * pixel_bytes;
     const int64_t row_bytes = width_.output_size * pixel_bytes;
     const std::byte* x = context.buffers[x_.buffer] + byte_size(dtype_, x_.offset);
-    context.parallel(tasks_, [&](int64_t task, std::byte* scratch) {
-      const int64_t first = rows_ * task / tasks_;
-      for (int64_t row = first; row < rows_ * (task + 1) / tasks_; ++row) {
+    share_ranges(context, rows_, work_, [&](Range rows, std::byte* scratch) {
+      for (int64_t row = rows.begin; row < rows.end; ++row) {
         const int64_t y = row % height_.output_size;
         const std::byte* image = x + row / height_.output_size * height_.input_size * source_row_bytes;
         std::byte* out = context.buffers[output_] + row * row_bytes;
         if (interpolate_ != nullptr) {
           interpolate(image, y, scratch, out);
-        } else if (row > first && y > 0 && row_map_.sources[y] == row_map_.sources[y - 1]) {
+        } else if (row > rows.begin && y > 0 && row_map_.sources[y] == row_map_.sources[y - 1]) {
           std::memcpy(out, out - row_bytes, row_bytes);
         } else {
           pixel_picker(pixel_bytes)(column_sources_.data(), width_.output_size, pixel_bytes,
@@ -94,8 +95,6 @@ class BoundPixelResize : public BoundKernel {
   }
 
  private:
-  static constexpr int64_t kTaskResults = int64_t{1} << 15;
-
   void interpolate(const std::byte* image, int64_t y, std::byte* scratch, std::byte* out) const {
     interpolate_({.image = image,
                   .channels = channels_,
@@ -125,7 +124,7 @@ class BoundPixelResize : public BoundKernel {
   Shape column_sources_;
   std::vector<double> column_weights_;
   InterpolateRow interpolate_ = nullptr;  // Null in nearest mode.
-  int64_t tasks_;
+  Workload work_{};
 };
 
 bool takes_pixel_resize(const Graph& graph, const Node& node) {

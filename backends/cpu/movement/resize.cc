@@ -9,6 +9,7 @@
 #include "backends/cpu/movement/resize_axes.h"
 #include "backends/cpu/movement/simd/resampling.h"
 #include "backends/cpu/vm/epilogue.h"
+#include "backends/cpu/work_sharing.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
 #include "graph/op_def.h"
@@ -19,7 +20,6 @@ namespace {
 
 // A band of results waits for its epilogue in the first-level cache.
 constexpr int64_t kBandFloats = int64_t{1} << 12;
-constexpr int64_t kTaskFloats = int64_t{1} << 15;
 
 // Adding -0 changes no number, not even the sign of a zero.
 constexpr std::array<float, kBlock> kNothing = [] {
@@ -103,7 +103,8 @@ class BoundResize : public BoundKernel {
     }
     const int64_t floats = checked_mul(units_, band_rows_ * pieces_ * kBlock);
     flops = checked_mul(floats, 2 * rows_.taps);
-    tasks_ = std::clamp<int64_t>(floats / kTaskFloats, 1, std::min(units_, int64_t{4} * context.threads));
+    // Each task starts with an empty ring.
+    work_ = Workload::copied(byte_size(DType::kF32, floats)).coarse(context.threads);
     const Epilogue::Region largest = region(0, 0, band_rows_);
     epilogue_bytes_ = epilogue_.scratch_bytes(largest.rows, largest.panels);
     ring_bytes_ = byte_size(DType::kF32, checked_mul(rows_.taps, pieces_ * kBlock));
@@ -111,11 +112,11 @@ class BoundResize : public BoundKernel {
   }
 
   void run(const RunContext& context) override {
-    context.parallel(tasks_, [&](int64_t task, std::byte* scratch) {
+    share_ranges(context, units_, work_, [&](Range units, std::byte* scratch) {
       const Ring ring{reinterpret_cast<float*>(scratch + epilogue_bytes_),
                       reinterpret_cast<int64_t*>(scratch + epilogue_bytes_ + ring_bytes_)};
       std::fill_n(ring.held, rows_.taps, -1);
-      for (int64_t unit = units_ * task / tasks_; unit < units_ * (task + 1) / tasks_; ++unit)
+      for (int64_t unit = units.begin; unit < units.end; ++unit)
         run_band(unit / bands_, unit % bands_ * band_rows_, ring, context.buffers, scratch);
     });
   }
@@ -178,7 +179,7 @@ class BoundResize : public BoundKernel {
   int64_t band_rows_;
   int64_t bands_;
   int64_t units_;  // Bands of all planes.
-  int64_t tasks_;
+  Workload work_{};
   int64_t epilogue_bytes_;
   int64_t ring_bytes_;
   Shape piece_offsets_;

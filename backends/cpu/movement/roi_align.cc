@@ -5,6 +5,7 @@
 #include "backends/cpu/carver.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/movement/simd/roi_bins.h"
+#include "backends/cpu/work_sharing.h"
 #include "formats/copy/transpose.h"
 #include "formats/element.h"
 #include "fusion/layout/weight_layouts.h"
@@ -49,8 +50,7 @@ class BoundRoiAlign : public BoundKernel {
         lanes_(step.is_blocked(0) ? kBlock : 1),
         pool_(pool_bins_function(step.is_blocked(0), settings_.takes_maximum, step.isa)),
         transpose_(transpose_function(sizeof(float), step.isa)),
-        units_(ceil_div(result_[1], kGroupChannels) * result_[0]),
-        tasks_(std::clamp<int64_t>(element_count(result_) / kTaskResults, 1, units_)) {
+        units_(ceil_div(result_[1], kGroupChannels) * result_[0]) {
     Carver counter(nullptr);
     carve(counter);
     scratch_bytes = counter.bytes();
@@ -62,10 +62,11 @@ class BoundRoiAlign : public BoundKernel {
     } catch (const Error& error) {
       fail(error.code(), "{}: {}", node_label(node_), error.what());
     }
-    context.parallel(tasks_, [&](int64_t task, std::byte* memory) {
+    const Workload work = Workload::mapped(element_count(result_));
+    share_ranges(context, units_, work, [&](Range units, std::byte* memory) {
       Carver carver(memory);
       const Scratch scratch = carve(carver);
-      for (int64_t unit = units_ * task / tasks_; unit < units_ * (task + 1) / tasks_; ++unit)
+      for (int64_t unit = units.begin; unit < units.end; ++unit)
         run_unit(unit % result_[0], unit / result_[0] * kGroupChannels, context.buffers, scratch);
     });
   }
@@ -73,7 +74,6 @@ class BoundRoiAlign : public BoundKernel {
  private:
   // Enough to repay listing the taps, and few enough that overlapping regions find the planes in the cache.
   static constexpr int64_t kGroupChannels = 4 * kBlock;
-  static constexpr int64_t kTaskResults = int64_t{1} << 14;
 
   struct Region {
     RoiAxis rows;
@@ -140,7 +140,6 @@ class BoundRoiAlign : public BoundKernel {
   PoolBins pool_;
   TransposeFunction transpose_;
   int64_t units_;  // [groups of channels][regions]
-  int64_t tasks_;
 };
 
 bool takes_roi_align(const Graph& graph, const Node& node) {

@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "backends/cpu/select/key_lines.h"
-#include "backends/cpu/select/tasks.h"
+#include "backends/cpu/work_sharing.h"
 #include "graph/op_def.h"
 
 namespace npurt::cpu {
@@ -19,15 +19,14 @@ class BoundArgMax : public BoundKernel {
       : lines_(step, context, {.is_reversed = step.node().op->name == "ArgMin"}),
         output_(step.node().outputs[0]),
         takes_last_(step.node().attributes.integer("select_last_index") != 0),
-        tasks_(task_count(lines_.count(), lines_.count() * lines_.around.size, context.threads)) {
+        work_(Workload::scanned(lines_.count() * lines_.around.size).coarse(context.threads)) {
     scratch_bytes = 3 * kKeyChunk * sizeof(Key);
   }
 
   void run(const RunContext& context) override {
     auto* out = reinterpret_cast<int64_t*>(context.buffers[output_]);
     const AroundAxis& around = lines_.around;
-    context.parallel(tasks_, [&](int64_t task, std::byte* scratch) {
-      const TaskRange range(lines_.count(), task, tasks_);
+    share_ranges(context, lines_.count(), work_, [&](Range range, std::byte* scratch) {
       auto* keys = reinterpret_cast<Key*>(scratch);
       if (around.inner >= kLeastAdjacentLines && around.size <= std::numeric_limits<Key>::max()) {
         search_adjacent_lines(context.buffers, range, keys, out);
@@ -41,7 +40,7 @@ class BoundArgMax : public BoundKernel {
   }
 
  private:
-  void search_adjacent_lines(std::byte* const* buffers, TaskRange range, Key* keys, int64_t* out) const {
+  void search_adjacent_lines(std::byte* const* buffers, Range range, Key* keys, int64_t* out) const {
     const AroundAxis& around = lines_.around;
     Key* maxima = keys + kKeyChunk;
     Key* positions = maxima + kKeyChunk;
@@ -60,7 +59,7 @@ class BoundArgMax : public BoundKernel {
     }
   }
 
-  void search_short_lines(std::byte* const* buffers, TaskRange range, Key* keys, int64_t* out) const {
+  void search_short_lines(std::byte* const* buffers, Range range, Key* keys, int64_t* out) const {
     const int64_t length = lines_.around.size;
     for (int64_t line = range.begin; line < range.end; line += kKeyChunk / length) {
       const int64_t count = std::min(kKeyChunk / length, range.end - line);
@@ -88,7 +87,7 @@ class BoundArgMax : public BoundKernel {
   KeyLines<Key> lines_;
   ValueId output_;
   bool takes_last_;
-  int64_t tasks_;
+  Workload work_;
 };
 
 }  // namespace

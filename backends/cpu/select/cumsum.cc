@@ -3,7 +3,7 @@
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/select/simd/running_sums.h"
-#include "backends/cpu/select/tasks.h"
+#include "backends/cpu/work_sharing.h"
 #include "base/checked.h"
 #include "graph/ops/iteration.h"
 
@@ -40,10 +40,10 @@ class BoundCumSum : public BoundKernel {
         is_reversed_(step.node().attributes.integer("reverse") != 0),
         sum_columns_(column_sums<T>(step.isa)),
         units_per_item_(ceil_div(around_.inner, kColumnsPerUnit)),
-        tasks_(task_count(around_.outer * units_per_item_, element_count(input_.sizes), context.threads)) {
+        work_(Workload::scanned(element_count(input_.sizes)).coarse(context.threads)) {
     // Narrow bands of columns defeat the prefetcher, so they are cut only to give each thread one.
     const int64_t wide_bands = around_.outer * ceil_div(around_.inner, kSummedColumns);
-    tasks_ = std::min(tasks_, std::max<int64_t>(wide_bands, context.threads));
+    work_ = work_.at_most(std::max<int64_t>(wide_bands, context.threads));
     scratch_bytes = std::min(around_.inner, kSummedColumns) * sizeof(RunningSum<T>);
   }
 
@@ -55,8 +55,7 @@ class BoundCumSum : public BoundKernel {
     // An exclusive sum is a zero, and then an inclusive one that lacks its last element.
     const int64_t length = around_.size - (is_exclusive_ ? 1 : 0);
     const int64_t shift = is_exclusive_ && length > 0 ? step : 0;
-    context.parallel(tasks_, [&](int64_t task, std::byte* scratch) {
-      const TaskRange units(around_.outer * units_per_item_, task, tasks_);
+    share_ranges(context, around_.outer * units_per_item_, work_, [&](Range units, std::byte* scratch) {
       for (int64_t unit = units.begin; unit < units.end;) {
         if (around_.inner == 1) {
           const int64_t at = unit * around_.size;
@@ -87,7 +86,7 @@ class BoundCumSum : public BoundKernel {
   bool is_reversed_;
   ColumnSums<T> sum_columns_;
   int64_t units_per_item_;
-  int64_t tasks_;
+  Workload work_;
 };
 
 bool has_running_sums(const Graph& graph, const Node& node) {

@@ -3,7 +3,7 @@
 
 #include "backends/cpu/select/picks.h"
 #include "backends/cpu/select/slice_size.h"
-#include "backends/cpu/select/tasks.h"
+#include "backends/cpu/work_sharing.h"
 #include "graph/ops/iteration.h"
 
 namespace npurt::cpu {
@@ -36,18 +36,18 @@ class BoundGather : public BoundKernel {
         output_(step.node().outputs[0]),
         element_bytes_(byte_size(step.plan.graph.dtype(output_), 1)) {
     const int64_t count = indices_.count();
-    const int64_t tasks =
-        task_count(around_.outer * count, around_.outer * count * around_.inner, context.threads);
-    row_tasks_ = std::min(tasks, around_.outer);
-    index_tasks_ = tasks / row_tasks_;
+    const Workload work = Workload::scanned(around_.outer * count * around_.inner).coarse(context.threads);
+    const int64_t tasks = work.cut(around_.outer * count, context.threads).blocks;
+    row_tasks_ = Cut::into(around_.outer, tasks);
+    index_tasks_ = Cut::into(count, tasks / row_tasks_.blocks);
     scratch_bytes = std::min(count, kIndexChunk) * sizeof(int64_t);
   }
 
   void run(const RunContext& context) override {
     const int64_t slice_bytes = around_.inner * element_bytes_;
-    context.parallel(row_tasks_ * index_tasks_, [&](int64_t task, std::byte* scratch) {
-      const TaskRange outer(around_.outer, task / index_tasks_, row_tasks_);
-      const TaskRange range(indices_.count(), task % index_tasks_, index_tasks_);
+    context.parallel(row_tasks_.blocks * index_tasks_.blocks, [&](int64_t task, std::byte* scratch) {
+      const Range outer = row_tasks_.range(task / index_tasks_.blocks);
+      const Range range = index_tasks_.range(task % index_tasks_.blocks);
       const GatheredRows rows{outer.size(), around_.size * slice_bytes, indices_.count() * slice_bytes};
       const std::byte* data =
           context.buffers[data_.buffer] + data_.offset * element_bytes_ + outer.begin * rows.from_step;
@@ -68,13 +68,13 @@ class BoundGather : public BoundKernel {
   Indices indices_;
   ValueId output_;
   int64_t element_bytes_;
-  int64_t row_tasks_;
-  int64_t index_tasks_;
+  Cut row_tasks_{};
+  Cut index_tasks_{};
 };
 
 // No offsets are kept, as that would take as long as the copies.
-void gather_picks(const ElementPicks& picks, std::byte* const* buffers, TaskRange range,
-                  int64_t element_bytes, const std::byte* from, std::byte* to, int64_t* /*offsets*/) {
+void gather_picks(const ElementPicks& picks, std::byte* const* buffers, Range range, int64_t element_bytes,
+                  const std::byte* from, std::byte* to, int64_t* /*offsets*/) {
   with_slice_size(element_bytes, [&](auto bytes) {
     picks.for_each(buffers, range.begin, range.size(),
                    [=, out = to + range.begin * bytes](int64_t i, int64_t offset) {
@@ -83,7 +83,7 @@ void gather_picks(const ElementPicks& picks, std::byte* const* buffers, TaskRang
   });
 }
 
-void gather_picks(const TuplePicks& picks, std::byte* const* buffers, TaskRange range, int64_t element_bytes,
+void gather_picks(const TuplePicks& picks, std::byte* const* buffers, Range range, int64_t element_bytes,
                   const std::byte* from, std::byte* to, int64_t* offsets) {
   const int64_t slice_bytes = picks.slice_elements() * element_bytes;
   for (int64_t first = range.begin; first < range.end; first += kIndexChunk) {
@@ -101,15 +101,15 @@ class BoundGatherOf : public BoundKernel {
         picks_(step, context),
         output_(step.node().outputs[0]),
         element_bytes_(byte_size(step.plan.graph.dtype(output_), 1)),
-        tasks_(task_count(picks_.count(), picks_.count() * (picks_.slice_elements() + 1), context.threads)) {
+        work_(Workload::scanned(picks_.count() * (picks_.slice_elements() + 1)).coarse(context.threads)) {
     scratch_bytes = std::min(picks_.count(), kIndexChunk) * sizeof(int64_t);
   }
 
   void run(const RunContext& context) override {
     const std::byte* data = context.buffers[data_.buffer] + data_.offset * element_bytes_;
-    context.parallel(tasks_, [&](int64_t task, std::byte* scratch) {
-      gather_picks(picks_, context.buffers, TaskRange(picks_.count(), task, tasks_), element_bytes_, data,
-                   context.buffers[output_], reinterpret_cast<int64_t*>(scratch));
+    share_ranges(context, picks_.count(), work_, [&](Range range, std::byte* scratch) {
+      gather_picks(picks_, context.buffers, range, element_bytes_, data, context.buffers[output_],
+                   reinterpret_cast<int64_t*>(scratch));
     });
   }
 
@@ -118,7 +118,7 @@ class BoundGatherOf : public BoundKernel {
   Picks picks_;
   ValueId output_;
   int64_t element_bytes_;
-  int64_t tasks_;
+  Workload work_;
 };
 
 }  // namespace

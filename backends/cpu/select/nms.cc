@@ -8,7 +8,7 @@
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/select/candidates.h"
 #include "backends/cpu/select/simd/box_overlap.h"
-#include "backends/cpu/select/tasks.h"
+#include "backends/cpu/select/zero_padding.h"
 #include "base/stop_signal.h"
 #include "formats/element.h"
 

@@ -3,7 +3,8 @@
 #include <numeric>
 
 #include "backends/cpu/select/key_lines.h"
-#include "backends/cpu/select/tasks.h"
+#include "backends/cpu/select/zero_padding.h"
+#include "backends/cpu/work_sharing.h"
 
 namespace npurt::cpu {
 namespace {
@@ -31,9 +32,9 @@ class BoundNonZero : public BoundKernel {
         element_bytes_(byte_size(step.plan.graph.dtype(node_.inputs[0]), 1)),
         kernels_(key_kernels<Key>(step.isa, step.plan.graph.dtype(node_.inputs[0]))),
         threads_(context.threads),
-        tasks_(task_count(count_, count_, threads_)) {
+        tasks_(Workload::scanned(count_).coarse(threads_).cut(count_, threads_)) {
     scratch_bytes = kKeyChunk * sizeof(Key);
-    workspace_bytes = tasks_ * sizeof(int64_t);
+    workspace_bytes = tasks_.blocks * sizeof(int64_t);
   }
 
   void run(const RunContext& context) override {
@@ -41,16 +42,16 @@ class BoundNonZero : public BoundKernel {
     auto* out = reinterpret_cast<int64_t*>(context.buffers[node_.outputs[0]]);
     auto* total = reinterpret_cast<int64_t*>(context.buffers[node_.outputs[1]]);
     starts[0] = 0;
-    context.parallel(tasks_ - 1, [&](int64_t task, std::byte* scratch) {
+    context.parallel(tasks_.blocks - 1, [&](int64_t task, std::byte* scratch) {
       int64_t found = 0;
       for_each_chunk(context.buffers, task, scratch, [&](const Key* keys, int64_t count, int64_t /*first*/) {
         found += kernels_.count_above(keys, count, 0);
       });
       starts[task + 1] = found;
     });
-    std::partial_sum(starts, starts + tasks_, starts);
+    std::partial_sum(starts, starts + tasks_.blocks, starts);
     const int64_t rank = std::ssize(strides_);
-    context.parallel(tasks_, [&](int64_t task, std::byte* scratch) {
+    context.parallel(tasks_.blocks, [&](int64_t task, std::byte* scratch) {
       int64_t column = starts[task];
       for_each_chunk(context.buffers, task, scratch, [&](const Key* keys, int64_t count, int64_t first) {
         int64_t* last_row = out + (rank - 1) * count_ + column;
@@ -59,7 +60,7 @@ class BoundNonZero : public BoundKernel {
           split_off_coordinates(strides_[axis], found, last_row, out + axis * count_ + column);
         column += found;
       });
-      if (task == tasks_ - 1) *total = column;
+      if (task == tasks_.blocks - 1) *total = column;
     });
     zero_padding(context, threads_, out, rank, count_, *total);
   }
@@ -67,7 +68,7 @@ class BoundNonZero : public BoundKernel {
  private:
   void for_each_chunk(std::byte* const* buffers, int64_t task, std::byte* scratch,
                       FunctionRef<void(const Key* keys, int64_t count, int64_t first)> visit) const {
-    const TaskRange range(count_, task, tasks_);
+    const Range range = tasks_.range(task);
     auto* keys = reinterpret_cast<Key*>(scratch);
     for (int64_t first = range.begin; first < range.end; first += kKeyChunk) {
       const int64_t count = std::min(kKeyChunk, range.end - first);
@@ -84,7 +85,7 @@ class BoundNonZero : public BoundKernel {
   int64_t element_bytes_;
   KeyKernels<Key> kernels_;
   int threads_;
-  int64_t tasks_;
+  Cut tasks_;
 };
 
 }  // namespace

@@ -4,7 +4,7 @@
 
 #include "backends/cpu/gemm/quantized_weights.h"
 #include "backends/cpu/select/indices.h"
-#include "backends/cpu/select/tasks.h"
+#include "backends/cpu/work_sharing.h"
 #include "base/checked.h"
 #include "formats/element.h"
 #include "fusion/layout/weight_layouts.h"
@@ -12,8 +12,6 @@
 
 namespace npurt::cpu {
 namespace {
-
-constexpr int64_t kWideningTaskElements = int64_t{1} << 13;
 
 class BoundQuantizedGather : public BoundKernel {
  public:
@@ -23,9 +21,7 @@ class BoundQuantizedGather : public BoundKernel {
         output_(step.node().outputs[0]),
         bits_(dtype_bits(table_.dtype)),
         run_length_(step.input(quantized::kB, context).sizes.size() == 4 ? 32 / bits_ : 1),
-        widen_(widen_numbers(step.isa)),
-        tasks_(std::clamp<int64_t>(indices_.count() * table_.depth / kWideningTaskElements, 1,
-                                   indices_.count())) {
+        widen_(widen_numbers(step.isa)) {
     for (int code = 0; bits_ <= 8 && code < 1 << bits_; ++code) {
       const auto byte = static_cast<std::byte>(code);
       levels_[code] = static_cast<float>(load_double(table_.dtype, &byte, 0));
@@ -34,8 +30,8 @@ class BoundQuantizedGather : public BoundKernel {
 
   void run(const RunContext& context) override {
     auto* out = reinterpret_cast<float*>(context.buffers[output_]);
-    context.parallel(tasks_, [&](int64_t task, std::byte* /*scratch*/) {
-      const TaskRange range(indices_.count(), task, tasks_);
+    const Workload work = Workload::mapped(indices_.count() * table_.depth);
+    share_ranges(context, indices_.count(), work, [&](Range range, std::byte* /*scratch*/) {
       indices_.for_each(context.buffers, range.begin, range.size(), 0, [&](int64_t i, int64_t column) {
         gather(context.buffers, column, out + (range.begin + i) * table_.depth);
       });
@@ -81,7 +77,6 @@ class BoundQuantizedGather : public BoundKernel {
   int bits_;
   int64_t run_length_;  // The depths of a column that lie together.
   WidenNumbers widen_;
-  int64_t tasks_;
   std::array<float, 256> levels_{};
 };
 

@@ -3,7 +3,7 @@
 
 #include "backends/cpu/select/picks.h"
 #include "backends/cpu/select/slice_size.h"
-#include "backends/cpu/select/tasks.h"
+#include "backends/cpu/work_sharing.h"
 
 namespace npurt::cpu {
 namespace {
@@ -109,14 +109,14 @@ class BoundScatter : public BoundKernel {
         output_(step.node().outputs[0]),
         element_bytes_(byte_size(step.plan.graph.dtype(output_), 1)),
         slice_bytes_(picks_.slice_elements() * element_bytes_),
-        data_count_(element_count(data_.sizes)),
+        data_bytes_(element_count(data_.sizes) * element_bytes_),
         scatter_(scatter_function(step.plan.graph, step.node())),
-        copy_tasks_(task_count(data_count_, data_count_ * element_bytes_ / 8, context.threads)) {
-    const int64_t work = picks_.count() * (picks_.slice_elements() + 1);
-    run_tasks_ = task_count(picks_.disjoint_runs(), work, context.threads);
+        copy_work_(Workload::copied(data_bytes_).coarse(context.threads)) {
+    const Workload work = Workload::scanned(picks_.count() * (picks_.slice_elements() + 1));
+    run_tasks_ = work.coarse(context.threads).cut(picks_.disjoint_runs(), context.threads);
     // Each of these reads all the indices.
-    slice_tasks_ = task_count(std::min<int64_t>(slice_bytes_ / kLeastSlicePartBytes, context.threads), work,
-                              context.threads);
+    const int64_t parts = std::min<int64_t>(slice_bytes_ / kLeastSlicePartBytes, context.threads);
+    slice_tasks_ = work.at_most(parts).cut(picks_.slice_elements(), context.threads);
     scratch_bytes = std::min(picks_.count(), kIndexChunk) * sizeof(int64_t);
   }
 
@@ -125,15 +125,14 @@ class BoundScatter : public BoundKernel {
     const std::byte* updates = context.buffers[updates_.buffer] + updates_.offset * element_bytes_;
     std::byte* out = context.buffers[output_];
     if (out != data) {
-      context.parallel(copy_tasks_, [&](int64_t task, std::byte* /*scratch*/) {
-        const TaskRange bytes(data_count_ * element_bytes_, task, copy_tasks_);
+      share_ranges(context, data_bytes_, copy_work_, [&](Range bytes, std::byte* /*scratch*/) {
         std::memcpy(out + bytes.begin, data + bytes.begin, bytes.size());
       });
     }
     const int64_t run_length = picks_.count() / picks_.disjoint_runs();
-    context.parallel(run_tasks_ * slice_tasks_, [&](int64_t task, std::byte* scratch) {
-      const TaskRange runs(picks_.disjoint_runs(), task / slice_tasks_, run_tasks_);
-      const TaskRange part(picks_.slice_elements(), task % slice_tasks_, slice_tasks_);
+    context.parallel(run_tasks_.blocks * slice_tasks_.blocks, [&](int64_t task, std::byte* scratch) {
+      const Range runs = run_tasks_.range(task / slice_tasks_.blocks);
+      const Range part = slice_tasks_.range(task % slice_tasks_.blocks);
       const int64_t skipped = part.begin * element_bytes_;
       auto* offsets = reinterpret_cast<int64_t*>(scratch);
       for (int64_t first = runs.begin * run_length; first < runs.end * run_length; first += kIndexChunk) {
@@ -156,11 +155,11 @@ class BoundScatter : public BoundKernel {
   ValueId output_;
   int64_t element_bytes_;
   int64_t slice_bytes_;
-  int64_t data_count_;
+  int64_t data_bytes_;
   ScatterFunction scatter_;
-  int64_t copy_tasks_;
-  int64_t run_tasks_;
-  int64_t slice_tasks_;
+  Workload copy_work_;
+  Cut run_tasks_{};
+  Cut slice_tasks_{};
 };
 
 bool has_scatter_function(const Graph& graph, const Node& node) {

@@ -6,7 +6,7 @@
 #include "backends/cpu/select/candidates.h"
 #include "backends/cpu/select/key_lines.h"
 #include "backends/cpu/select/slice_size.h"
-#include "backends/cpu/select/tasks.h"
+#include "backends/cpu/work_sharing.h"
 
 namespace npurt::cpu {
 namespace {
@@ -32,15 +32,14 @@ class BoundTopK : public BoundKernel {
         k_(step.base_sizes(node_.outputs[0], context)[node_.axis()]),
         thin_at_(std::max(2 * k_, kLeastToThin)),
         searches_(k_ <= kMostSearches && length_ <= kKeyChunk && k_ * length_ <= 2 * kKeyChunk),
-        tasks_(task_count(lines_.count(), lines_.count() * (length_ + 32 * k_), context.threads)) {
+        work_(Workload::scanned(lines_.count() * (length_ + 32 * k_)).coarse(context.threads)) {
     Carver counter(nullptr);
     carve(counter);
     scratch_bytes = counter.bytes();
   }
 
   void run(const RunContext& context) override {
-    context.parallel(tasks_, [&](int64_t task, std::byte* memory) {
-      const TaskRange range(lines_.count(), task, tasks_);
+    share_ranges(context, lines_.count(), work_, [&](Range range, std::byte* memory) {
       Carver carver(memory);
       Scratch scratch = carve(carver);
       if (searches_) {
@@ -131,7 +130,7 @@ class BoundTopK : public BoundKernel {
   int64_t k_;
   int64_t thin_at_;
   bool searches_;
-  int64_t tasks_;
+  Workload work_;
 };
 
 }  // namespace

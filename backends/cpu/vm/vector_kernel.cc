@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "backends/cpu/vm/interpreter.h"
+#include "backends/cpu/work_sharing.h"
 #include "base/aligned_buffer.h"
 #include "base/checked.h"
 
@@ -16,8 +17,6 @@ constexpr int64_t kMaxWholeRow = int64_t{1} << 14;
 // Shorter than this, columns would not fill a line of a chain.
 constexpr int64_t kShortRow = 16;
 constexpr int64_t kSquareSide = 64;
-// Instruction-elements that are worth a task.
-constexpr int64_t kTaskWork = int64_t{1} << 16;
 constexpr int64_t kSharedTileTasks = 4;
 
 // Whether memory is contiguous along the rows rather than the columns, for most of what the kernel moves.
@@ -52,13 +51,15 @@ class BoundVector : public BoundKernel {
     column_tiles_ = has_columns() ? 1 : ceil_div(columns, shape_.columns);
     tiles_ = nest_.rows / nest_.inner_rows * row_tiles_ * column_tiles_;
     flops = checked_mul(nest_.rows * columns, std::ssize(schedule.ops));
-    tasks_ = std::clamp<int64_t>(flops / kTaskWork, 1, int64_t{16} * context.threads);
+    // An instruction also stores its result, which doubles its cost.
+    work_ = Workload::streamed(checked_mul(2, flops)).fine(context.threads);
     scratch_bytes = Interpreter::scratch_bytes(schedule, shape_);
     if (schedule.spilled)
       spill_bytes_ = round_up(schedule.spilled->bytes.evaluate(context.symbols), kAlignment);
     workspace_bytes = spill_bytes_;
     // Where there are too few tiles to keep the threads even, and each is worth several tasks.
-    shares_tiles_ = is_streamed_ && tiles_ < 2 * context.threads - 1 && tasks_ >= kSharedTileTasks * tiles_;
+    shares_tiles_ =
+        is_streamed_ && tiles_ < 2 * context.threads - 1 && work_.tasks >= kSharedTileTasks * tiles_;
     if (!shares_tiles_) return;
     for (const VmPass& pass : schedule.streamed)
       workspace_bytes = std::max(workspace_bytes, spill_bytes_ + scratch_bytes +
@@ -75,11 +76,9 @@ class BoundVector : public BoundKernel {
  private:
   void run_tasks(const RunContext& context, int64_t count,
                  FunctionRef<void(Interpreter&, int64_t)> body) const {
-    const int64_t tasks = std::min(tasks_, count);
-    context.parallel(tasks, [&](int64_t task, std::byte* scratch) {
+    share_ranges(context, count, work_, [&](Range range, std::byte* scratch) {
       Interpreter interpreter(schedule_, nest_, shape_, context.buffers, scratch, context.workspace);
-      for (int64_t index = count * task / tasks; index < count * (task + 1) / tasks; ++index)
-        body(interpreter, index);
+      for (int64_t index = range.begin; index < range.end; ++index) body(interpreter, index);
       if (nest_.overflows_cache) hwy::FlushStream();
     });
   }
@@ -177,7 +176,7 @@ class BoundVector : public BoundKernel {
   int64_t row_tiles_ = 1;    // Along the innermost row axis.
   int64_t column_tiles_ = 1;
   int64_t tiles_ = 1;
-  int64_t tasks_ = 1;
+  Workload work_{};
 };
 
 }  // namespace
