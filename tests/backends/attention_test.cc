@@ -53,6 +53,19 @@ TEST_CASE("attention with grouped and broadcast heads") {
   c.check_tuned({c.op("Attention", {c.input({1, 4, 5, 8}), c.input({3, 2, 19, 8}), c.input({1, 1, 19, 6})})});
 }
 
+TEST_CASE("attention takes the heads of a group together, in blocks that need not divide it") {
+  for (const Heads& heads : {Heads{16, 530, 8, 8, 9, 3}, Heads{3, 270, 8, 8, 19, 1},
+                             Heads{100, 270, 8, 8, 7, 1}, Heads{30, 270, 8, 8, 10, 5, 3}}) {
+    AttentionCase c(heads);
+    c.check({{"causal", int64_t{1}}, {"causal_from_end", int64_t{1}}},
+            c.input({heads.batch, heads.query_heads, 1, heads.keys}));
+  }
+  // Six heads share their keys and four their values, so only pairs share both.
+  ModelCase c;
+  c.check_tuned(
+      {c.op("Attention", {c.input({2, 12, 5, 8}), c.input({2, 2, 270, 8}), c.input({2, 3, 270, 6})})});
+}
+
 TEST_CASE("attention's mask broadcasts") {
   for (const Shape& mask : {Shape{}, Shape{270}, Shape{9, 1}, Shape{9, 270}, Shape{2, 1, 1, 270},
                             Shape{4, 9, 270}, Shape{2, 4, 9, 270}}) {

@@ -1,6 +1,10 @@
 // Attention in tiles, with a running softmax, so that the score matrix never exists. A task takes a block of
-// one head's queries past all keys, packing each block of keys and values once.
+// queries past all keys, packing each block of keys and values once. Where a head has few queries, the heads
+// that share keys and values go together.
 #include <algorithm>
+#include <array>
+#include <numeric>
+#include <span>
 
 #include "backends/cpu/attention/key_padding.h"
 #include "backends/cpu/attention/simd/running_softmax.h"
@@ -18,6 +22,8 @@ namespace {
 
 constexpr int64_t kMaxKeys = 256;
 constexpr int64_t kMaxQueries = 384;
+// With so many heads at once, packing is a small part of the time.
+constexpr int64_t kMaxHeads = 8;
 // Their scores stay in the first-level cache between the two products.
 constexpr int64_t kTileQueries = 24;
 
@@ -36,6 +42,7 @@ class BoundAttention : public BoundKernel {
         softmax_(softmax_kernels(step.isa)),
         heads_(output[1]),
         all_heads_(output[0] * output[1]),
+        group_(std::gcd(heads_ / k_.sizes[1], heads_ / v_.sizes[1])),
         queries_(output[2]),
         keys_(v_.sizes[2]),
         depth_(q_.sizes[3]),
@@ -61,23 +68,28 @@ class BoundAttention : public BoundKernel {
     query_blocks_.blocks = std::clamp(ceil_div(balancing_tasks(context.threads), 2 * all_heads_),
                                       query_blocks_.blocks, query_blocks_.units);
     block_queries_ = query_blocks_.longest();
-    own_floats_ = block_keys_ * (depth_ + value_panels_ * kBlock) + kTileQueries * score_stride() +
-                  2 * round_up(block_queries_, kBlock);
-    scratch_bytes =
-        byte_size(DType::kF32, own_floats_) + epilogue_.scratch_bytes(block_queries_, value_panels_);
+    cut_heads(context.threads);
+    shared_floats_ = block_keys_ * (depth_ + value_panels_ * kBlock) + kTileQueries * score_stride();
+    softmax_bytes_ = byte_size(DType::kF32, 2 * round_up(block_queries_, kBlock));
+    head_bytes_ = softmax_bytes_ + epilogue_.scratch_bytes(block_queries_, value_panels_);
+    scratch_bytes = byte_size(DType::kF32, shared_floats_) + heads_at_once_ * head_bytes_;
   }
 
   void run(const RunContext& context) override {
     const int64_t blocks = query_blocks_.blocks;
-    share(context, all_heads_ * blocks, Workload::streamed(flops), [&](int64_t index, std::byte* scratch) {
-      const int64_t block = index % blocks;
-      run_queries({index / blocks, query_blocks_.first(block), query_blocks_.size(block), 0, value_panels_},
-                  context.buffers, scratch);
+    const Workload work = Workload::streamed(flops);
+    share(context, head_blocks_.blocks * blocks, work, [&](int64_t index, std::byte* scratch) {
+      const Range queries = query_blocks_.range(index % blocks);
+      for (Range left = head_blocks_.range(index / blocks); left.size() > 0;) {
+        const int64_t count = std::min({left.size(), heads_at_once_, group_ - left.begin % group_});
+        run_heads({left.begin, left.begin + count}, queries, context.buffers, scratch);
+        left.begin += count;
+      }
     });
   }
 
  private:
-  // One task's operands and memory.
+  // One head's operands and memory. The heads that go together share `keys`, `values` and `scores`.
   struct Work {
     const float* q;
     const float* mask;
@@ -86,10 +98,22 @@ class BoundAttention : public BoundKernel {
     float* scores;
     float* maxima;
     float* sums;
+    std::byte* epilogue_scratch;
+    Epilogue::Region region;
     Panels<float> result;
     int64_t key_count;  // Of its item, whose mask starts behind its padding.
     int64_t first_visible;
   };
+
+  void cut_heads(int threads) {
+    const int64_t most = query_blocks_.blocks > 1 ? 1 : std::min(kMaxQueries / queries_, kMaxHeads);
+    const Cut group = Cut::at_most(group_, most);
+    heads_at_once_ = group.longest();
+    const int64_t blocks = all_heads_ / group_ * group.blocks;
+    // Where whole blocks would leave a thread idle for long, each thread takes an equal number of heads.
+    const bool is_uneven = heads_at_once_ > 1 && blocks < balancing_tasks(threads) && blocks % threads != 0;
+    head_blocks_ = Cut::into(all_heads_, is_uneven ? threads : blocks);
+  }
 
   // Not a power of two, which would put the rows in the same cache sets.
   int64_t score_stride() const { return block_keys_ + kBlock; }
@@ -100,37 +124,52 @@ class BoundAttention : public BoundKernel {
            index % heads_ / (heads_ / input.sizes[1]) * input.strides[1];
   }
 
-  void run_queries(const Epilogue::Region& region, std::byte* const* buffers, std::byte* scratch) const {
-    std::byte* epilogue_scratch = scratch + own_floats_ * sizeof(float);
-    Work work{matrix(q_, region.item, buffers), matrix(mask_, region.item, buffers),
-              reinterpret_cast<float*>(scratch)};
+  // `slot` is the head's place among those that go together.
+  Work start_head(int64_t head, int64_t slot, Range queries, std::byte* const* buffers,
+                  std::byte* scratch) const {
+    Work work{matrix(q_, head, buffers), matrix(mask_, head, buffers), reinterpret_cast<float*>(scratch)};
     work.values = work.keys + block_keys_ * depth_;
     work.scores = work.values + block_keys_ * value_panels_ * kBlock;
-    work.maxima = work.scores + kTileQueries * score_stride();
+    std::byte* own = scratch + shared_floats_ * sizeof(float) + slot * head_bytes_;
+    work.maxima = reinterpret_cast<float*>(own);
     work.sums = work.maxima + round_up(block_queries_, kBlock);
-    work.result = epilogue_.output(region, buffers, epilogue_scratch).target;
+    work.epilogue_scratch = own + softmax_bytes_;
+    work.region = {head, queries.begin, queries.size(), 0, value_panels_};
+    work.result = epilogue_.output(work.region, buffers, work.epilogue_scratch).target;
 
-    const int64_t padding = padding_.of(region.item / heads_, buffers);
+    const int64_t padding = padding_.of(head / heads_, buffers);
     work.key_count = keys_ - padding;
     work.first_visible = first_visible_ - padding;
     if (work.mask != nullptr) work.mask += padding * mask_.strides[3];
+    return work;
+  }
 
-    const int64_t tiles = ceil_div(region.rows, kTileQueries);
-    const int64_t block = keys_in_block(work.key_count);
-    const int64_t end = std::min(work.key_count, work.first_visible + region.first_row + region.rows - 1);
+  // The heads are of one group.
+  void run_heads(Range heads, Range queries, std::byte* const* buffers, std::byte* scratch) const {
+    std::array<Work, kMaxHeads> slots;
+    const std::span works(slots.data(), heads.size());
+    for (int64_t slot = 0; slot < heads.size(); ++slot)
+      works[slot] = start_head(heads.begin + slot, slot, queries, buffers, scratch);
+
+    const Work& first = works.front();
+    const int64_t rows = queries.size();
+    const int64_t block = keys_in_block(first.key_count);
+    const int64_t end = std::min(first.key_count, first.first_visible + queries.end - 1);
     for (int64_t key = 0; key == 0 || key < end; key += block) {
-      const int64_t count = std::min(block, work.key_count - key);
-      pack_panels(matrix(k_, region.item, buffers) + key * k_.strides[2], depth_, k_.strides[3], count,
-                  k_.strides[2], work.keys);
-      pack_panels(matrix(v_, region.item, buffers) + key * v_.strides[2], count, v_.strides[2], v_.sizes[3],
-                  v_.strides[3], work.values);
-      for (int64_t tile = 0; tile < tiles; ++tile) {
-        const int64_t row = tile * kTileQueries;
-        add_keys(work, region.first_row + row, row, std::min(kTileQueries, region.rows - row), key, count);
+      const int64_t count = std::min(block, first.key_count - key);
+      pack_panels(matrix(k_, heads.begin, buffers) + key * k_.strides[2], depth_, k_.strides[3], count,
+                  k_.strides[2], first.keys);
+      pack_panels(matrix(v_, heads.begin, buffers) + key * v_.strides[2], count, v_.strides[2], v_.sizes[3],
+                  v_.strides[3], first.values);
+      for (const Work& work : works) {
+        for (int64_t row = 0; row < rows; row += kTileQueries)
+          add_keys(work, queries.begin + row, row, std::min(kTileQueries, rows - row), key, count);
       }
     }
-    for (int64_t row = 0; row < region.rows; ++row) finish_row(work, region.first_row + row, row);
-    epilogue_.finish(region, buffers, epilogue_scratch);
+    for (const Work& work : works) {
+      for (int64_t row = 0; row < rows; ++row) finish_row(work, queries.begin + row, row);
+      epilogue_.finish(work.region, buffers, work.epilogue_scratch);
+    }
   }
 
   void finish_row(const Work& work, int64_t query, int64_t row) const {
@@ -190,6 +229,7 @@ class BoundAttention : public BoundKernel {
   SoftmaxKernels softmax_;
   int64_t heads_;
   int64_t all_heads_;
+  int64_t group_;  // So many consecutive heads have the same keys and values.
   int64_t queries_;
   int64_t keys_;
   int64_t depth_;
@@ -205,7 +245,11 @@ class BoundAttention : public BoundKernel {
   std::array<int64_t, kTileQueries> score_rows_{};
   Cut query_blocks_{};
   int64_t block_queries_;
-  int64_t own_floats_;
+  Cut head_blocks_{};
+  int64_t heads_at_once_ = 1;
+  int64_t shared_floats_;  // At the start of the scratch. Each head's own memory follows.
+  int64_t softmax_bytes_;
+  int64_t head_bytes_;
 };
 
 // Its rule gives all its floats one dtype.
