@@ -52,8 +52,17 @@ ValueId sizes_with_rank(Composer& graph, ValueId sizes, ValueId rank) {
 
 }  // namespace
 
+Operand PackedSequence::operand() const {
+  if (starts != kNoValue) return {Operand::Kind::kPackedSequence, {data, sizes, starts, end}};
+  return {Operand::Kind::kPackedSequence, {data, sizes}};
+}
+
 PackedSequence pack(Composer& graph, const Operand& sequence) {
-  if (sequence.kind == Operand::Kind::kPackedSequence) return {sequence.values[0], sequence.values[1]};
+  if (sequence.kind == Operand::Kind::kPackedSequence) {
+    const std::vector<ValueId>& values = sequence.values;
+    if (!has_starts(sequence)) return {values[0], values[1]};
+    return {values[0], values[1], values[2], values[3]};
+  }
   if (sequence.sequence().empty()) {
     return {graph.constant(Tensor::allocate(sequence.empty_dtype, {0})),
             graph.constant(Tensor::allocate(DType::kI64, {0, 0}))};
@@ -67,21 +76,39 @@ PackedSequence pack(Composer& graph, const Operand& sequence) {
   return {graph.concat(std::move(data)), graph.concat(std::move(sizes))};
 }
 
+bool has_starts(const Operand& operand) {
+  return operand.kind == Operand::Kind::kPackedSequence && operand.values.size() > 2;
+}
+
+PackedSequence with_starts(Composer& graph, PackedSequence sequence) {
+  if (sequence.starts != kNoValue) return sequence;
+  sequence.starts = starts_of(graph, graph.reduce("ReduceProd", sequence.sizes, {1}, false));
+  sequence.end = graph.shape(sequence.data);
+  return sequence;
+}
+
 PackedSequence with_rank(Composer& graph, PackedSequence sequence, int64_t rank) {
-  return {sequence.data, sizes_with_rank(graph, sequence.sizes, graph.list({rank}))};
+  sequence.sizes = sizes_with_rank(graph, sequence.sizes, graph.list({rank}));
+  return sequence;
 }
 
 PackedSequence append(Composer& graph, PackedSequence sequence, ValueId element) {
   const ValueId sizes = graph.shape(element);
   const ValueId earlier = sizes_with_rank(graph, sequence.sizes, graph.shape(sizes));
-  return {graph.concat({sequence.data, flat(graph, element)}),
-          graph.concat({earlier, graph.unsqueeze(sizes, {0})})};
+  const ValueId data = flat(graph, element);
+  sequence.data = graph.concat({sequence.data, data});
+  sequence.sizes = graph.concat({earlier, graph.unsqueeze(sizes, {0})});
+  if (sequence.starts != kNoValue) {
+    sequence.starts = graph.concat({sequence.starts, sequence.end});
+    sequence.end = graph.add("Add", {sequence.end, graph.shape(data)});
+  }
+  return sequence;
 }
 
 ValueId element_at(Composer& graph, PackedSequence sequence, ValueId position) {
   const ValueId at = graph.reshape_to(position, {});
   const ValueId sizes = graph.add("Gather", {sequence.sizes, at});
-  const ValueId starts = starts_of(graph, graph.reduce("ReduceProd", sequence.sizes, {1}, false));
+  const ValueId starts = with_starts(graph, sequence).starts;
   return graph.add("DynamicSlice", {sequence.data, graph.add("Gather", {starts, at}), sizes});
 }
 

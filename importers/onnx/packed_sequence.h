@@ -1,4 +1,4 @@
-// A sequence whose length is known only at run time, held in two tensors so that core ops can work on it and
+// A sequence whose length is known only at run time, held in tensors so that core ops can work on it and
 // loops can carry it. Its elements have one rank.
 #pragma once
 
@@ -10,12 +10,18 @@ namespace npurt::onnx {
 struct PackedSequence {
   ValueId data;   // The elements, flattened, one after another.
   ValueId sizes;  // int64 [length, rank]. Without elements, the rank may be given as 0.
+  // Both or neither. They follow from the sizes, which a Loop that appends would add up again in each trip.
+  ValueId starts = kNoValue;  // int64 [length]: where each element begins in `data`.
+  ValueId end = kNoValue;     // int64 [1]. Read off the size of `data`, it would make each trip bind anew.
 
-  Operand operand() const { return {Operand::Kind::kPackedSequence, {data, sizes}}; }
+  Operand operand() const;
 };
 
 // Takes a sequence of either kind.
 PackedSequence pack(Composer& graph, const Operand& sequence);
+bool has_starts(const Operand& operand);
+// Lets element_at() find an element in constant time, also after append().
+PackedSequence with_starts(Composer& graph, PackedSequence sequence);
 // Lets inference know the elements' rank.
 PackedSequence with_rank(Composer& graph, PackedSequence sequence, int64_t rank);
 

@@ -387,6 +387,73 @@ def test_a_sequence_copies_the_new_element_and_its_sizes_alone(device, tmp_path)
     assert copies_per_trip(graph, runs[0], device, tmp_path).tolist() == [2, 0]
 
 
+def growing_sequence(step, start="SequenceConstruct(x)"):
+    """`step` makes q of the sequence p, with the element v, whose length changes in each trip."""
+    return f"""(int64 n, float[?,?] x) => (y, z) <{CONSTANTS}> {{
+        start = {start}
+        all = Loop(n, yes, start) <body = g (int64 i, bool c, seq(float[?,?]) p) => (bool d, q) {{
+            d = Identity(c) j = Mod(i, period) k = Reshape(j, one) v = Slice(x, zero, k) {step} }}>
+        y = ConcatFromSequence<axis = 0>(all) z = SequenceAt(all, last) }}"""
+
+
+def extended(position, sequence="p"):
+    """Makes u of v and an element."""
+    return f"e = SequenceAt({sequence}, {position}) s = ReduceSum(e) w = Sin(s) u = Add(v, w)"
+
+
+def branches(taken, other):
+    return f"""takes = Equal(j, second) q = If(takes) <
+        then_branch = t () => (a) {{ {taken} }}, else_branch = o () => (b) {{ {other} }}>"""
+
+
+READ_SEQUENCES = {
+    "by the counter": f"{extended('i')} q = SequenceInsert(p, u)",
+    "the last": f"{extended('last')} q = SequenceInsert(p, u)",
+    "between two": f"m = SequenceInsert(p, x) {extended('i', 'm')} q = SequenceInsert(m, u)",
+    "in a branch": branches("a = Identity(p)", f"{extended('last')} b = SequenceInsert(p, u)"),
+    "inner loop": f"""{extended("i")} count = Add(j, second) q = Loop(count, yes, p)
+        <body = h (int64 r, bool f, seq(float[?,?]) a) => (bool f2, b) {{
+        f2 = Identity(f) b = SequenceInsert(a, u) }}>""",
+}
+REPLACED_SEQUENCES = {
+    "by a list": branches(
+        "a = SequenceConstruct(v, x)", f"{extended('last')} b = SequenceInsert(p, u)"
+    ),
+    "by a split": f"{extended('last')} m = Concat<axis = 0>(u, x) q = SplitToSequence(m)",
+}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", READ_SEQUENCES | REPLACED_SEQUENCES)
+def test_a_sequence_is_read_as_it_grows(name, device):
+    step = (READ_SEQUENCES | REPLACED_SEQUENCES)[name]
+    check(growing_sequence(step), feeds((2, 3), trips=(0, 1, 2, 11)), device)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_sequence_that_starts_empty_is_read_as_it_grows(device):
+    graph = growing_sequence(READ_SEQUENCES["between two"], "SequenceEmpty()")
+    check(graph, feeds((2, 3), trips=(1, 2, 11)), device)
+
+
+@pytest.mark.parametrize("name", READ_SEQUENCES)
+def test_no_trip_adds_up_the_sizes_of_a_growing_sequence(name, tmp_path):
+    sums = []
+    for feed in feeds((2, 3), trips=(6, 12)):
+        events = profile(growing_sequence(READ_SEQUENCES[name]), feed, "cpu", tmp_path)
+        sums.append(sum(op in ("CumSum", "ReduceProd") for e in events for op in e["args"]["ops"]))
+    assert sums[0] == sums[1]
+
+
+@pytest.mark.parametrize("device", ["cpu", "test"])
+def test_a_sequence_that_is_read_also_copies_the_new_start(device, tmp_path):
+    graph = growing_sequence("e = SequenceAt(p, i) u = Sin(e) q = SequenceInsert(p, u)")
+    [feed] = feeds((2, 3), trips=[0])
+    copies, crossed = copies_per_trip(graph, feed, device, tmp_path)
+    assert copies == 3
+    assert crossed <= feed["x"].nbytes + 8
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_state_grows_by_several_parts_as_a_carried_value_does(device):
     graph = """(float[2,past,32] a, float[2,1,32] x) => (float[2,all,32] b, y) {

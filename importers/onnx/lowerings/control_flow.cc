@@ -94,9 +94,12 @@ std::vector<Operand> regrouped(std::vector<Operand> forms, std::span<const Value
   return forms;
 }
 
-void pack_sequence(Draft& draft, Operand& operand) {
+void pack_sequence(Draft& draft, Operand& operand, bool keeps_starts) {
+  if (!operand.is_sequence()) return;
   Composer composer(draft.builder());
-  if (operand.is_sequence()) operand = pack(composer, operand).operand();
+  const PackedSequence packed = pack(composer, operand);
+  operand =
+      (keeps_starts ? with_starts(composer, packed) : PackedSequence{packed.data, packed.sizes}).operand();
 }
 
 bool same_form(const Operand& a, const Operand& b) {
@@ -112,8 +115,9 @@ void lower_if(Lowering& node) {
   Branch other = lower_branch(node, "else_branch");
   for (size_t i = 0; i < taken.results.size(); ++i) {
     if (same_form(taken.results[i], other.results[i])) continue;
-    pack_sequence(*taken.draft, taken.results[i]);
-    pack_sequence(*other.draft, other.results[i]);
+    const bool keeps_starts = has_starts(taken.results[i]) || has_starts(other.results[i]);
+    pack_sequence(*taken.draft, taken.results[i], keeps_starts);
+    pack_sequence(*other.draft, other.results[i], keeps_starts);
     if (!same_form(taken.results[i], other.results[i])) {
       node.refuse("the branches give different kinds of value as output {}; export tensors instead", i);
     }
@@ -229,10 +233,28 @@ bool unroll_loop(Lowering& node, int64_t trips, ValueId cond, size_t outputs) {
   return true;
 }
 
-// Sequences are carried packed.
+bool has_sequence_at(const GraphProto& graph) {
+  return std::ranges::any_of(graph.nodes, [](const NodeProto& node) {
+    return node.op == "SequenceAt" ||
+           std::ranges::any_of(node.attributes, [](const AttributeProto& attribute) {
+             return attribute.graph != nullptr && has_sequence_at(*attribute.graph);
+           });
+  });
+}
+
+// Whether the Loop's body may read an element of a sequence, itself or in a function.
+bool may_index_sequences(const Lowering& node) {
+  return has_sequence_at(subgraph(node, "body")) ||
+         std::ranges::any_of(node.scope().state().model.functions, has_sequence_at, &FunctionProto::body);
+}
+
+// Sequences are carried packed. Their elements' starts cost two more steps for each append, so they are
+// carried only where this Loop or one around it may need them.
 void keep_loop(Lowering& node, ValueId trips, ValueId cond, size_t outputs) {
   std::vector<Operand> state = loop_state(node, cond);
-  for (Operand& operand : state) pack_sequence(node.scope().draft(), operand);
+  const bool needs_starts = std::ranges::any_of(state, &Operand::is_sequence) && may_index_sequences(node);
+  for (Operand& operand : state)
+    pack_sequence(node.scope().draft(), operand, needs_starts || has_starts(operand));
   std::vector<Operand> results;
   std::vector<std::optional<int64_t>> element_ranks(outputs);
   const auto body = [&](Draft& draft, const Values& inputs) {
@@ -242,7 +264,7 @@ void keep_loop(Lowering& node, ValueId trips, ValueId cond, size_t outputs) {
     Composer inner(draft.builder());
     results[0] = Operand::of(as_scalar(inner, results[0].tensor()));
     for (size_t i = 0; i < outputs; ++i) {
-      pack_sequence(draft, results[i]);
+      pack_sequence(draft, results[i], i < state.size() && has_starts(state[i]));
       if (!same_form(results[i], i < state.size() ? state[i] : results[0])) {
         node.refuse("output {} of its body is another kind of value than it carries; export tensors instead",
                     i);
