@@ -87,7 +87,8 @@ ValueId without_padding(GraphBuilder& builder, ValueId position, int64_t rate, V
 }
 
 // Gives the padding to the nodes that need it.
-void pass_padding(Graph& graph, const PaddingEffects& effects, ValueId padding, ShapeEnv& env) {
+void pass_padding(Graph& graph, const PaddingEffects& effects, ValueId padding, bool has_slots,
+                  ShapeEnv& env) {
   GraphBuilder builder(graph, env);
   std::map<ValueId, ValueId> corrected;
   std::vector<Node> nodes = std::exchange(graph.nodes, {});
@@ -98,6 +99,8 @@ void pass_padding(Graph& graph, const PaddingEffects& effects, ValueId padding, 
     } else if (effects.reads_caches(node)) {
       node.inputs.resize(kPaddingInput, kNoValue);
       node.inputs.push_back(padding);
+    } else if (has_slots && effects.reads_table(node)) {
+      node.attributes.set("non_negative", int64_t{1});
     }
     builder.set_origin(node.name);
     for (const ValueId position : effects.corrected_inputs(index)) {
@@ -130,7 +133,7 @@ CacheLengths take_lengths(const LinearGraph& linear, Segment& segment, const Cac
       {linear.variables[linear.padding].value->name, nullptr, DType::kI64, Dims{caches.batch}});
   graph.inputs.push_back({graph.values[padding].name, padding, DType::kI64});
   segment.ports.inputs.push_back(linear.padding);
-  pass_padding(graph, effects, padding, env);
+  pass_padding(graph, effects, padding, has_slots, env);
   return lengths;
 }
 
@@ -145,6 +148,7 @@ CacheLengths take_slot_lengths(const LinearGraph& linear, Segment& segment, Shap
 
 std::optional<CacheLengths> take_common_length(const LinearGraph& linear, Segment& segment, ShapeEnv& env) {
   if (std::ranges::none_of(segment.graph.nodes, is_cache_update)) return std::nullopt;
+  // Whatever would refuse slots leaves the sizes exact.
   try {
     const Caches caches = find_caches(linear, segment);
     if (caches.added == 1) return take_lengths(linear, segment, caches, false, env);

@@ -1,91 +1,74 @@
 #include "fusion/segments/padded_sizes.h"
 
 #include <algorithm>
-#include <array>
-#include <utility>
 
 namespace npurt {
-namespace {
-
-// A square leaves the line at once, and a quotient by the last.
-constexpr std::array<int64_t, 5> kSampledPaddings{0, 1, 2, 3, 100003};
-
-}  // namespace
 
 PaddedSizes::PaddedSizes(const Graph& graph, const ShapeEnv& env, const std::vector<ValueId>& caches,
-                         Dim added)
-    : env_(env), added_(std::move(added)) {
-  const auto add = [&](int symbol) {
-    if (std::ranges::count(symbols_, symbol) == 0) symbols_.push_back(symbol);
+                         const Dim& added)
+    : env_(env) {
+  const Shape& hints = env.hints();
+  for (int symbol = 0; symbol < std::ssize(hints); ++symbol) related_.push_back(Dim::symbol(symbol));
+  const int past = graph.dims(caches[0])[0].as_symbol().value();
+  const auto add = [&](int symbol, const Dim& beyond_past) {
+    if (std::ranges::count(symbols_, symbol) > 0) return;
+    symbols_.push_back(symbol);
+    related_[symbol] = Dim::symbol(past) + beyond_past;
   };
-  for (const ValueId cache : caches) add(graph.dims(cache)[0].as_symbol().value());
-  cache_symbols_ = symbols_.size();
-  const int64_t total = env.hints()[symbols_[0]] + added_.evaluate(env.hints());
+  for (const ValueId cache : caches) {
+    const int length = graph.dims(cache)[0].as_symbol().value();
+    add(length, hints[length] - hints[past]);
+  }
   const auto is_cache = [&](const Port& port) { return std::ranges::count(caches, port.value) > 0; };
   for (const Port& port : graph.inputs) {
     const Dims& dims = graph.dims(port.value);
     const std::optional<int> width = dims.size() > 1 ? dims.back().as_symbol() : std::nullopt;
-    if (width && env.hints()[*width] == total && !is_cache(port)) add(*width);
+    if (width && hints[*width] == hints[past] + added.evaluate(hints) && !is_cache(port)) add(*width, added);
   }
-
-  Shape others = env.hints();
-  for (size_t symbol = 0; symbol < others.size(); ++symbol)
-    others[symbol] += 1 + static_cast<int64_t>(symbol);
-  for (const int symbol : symbols_) others[symbol] = relation(symbol).evaluate(others);
-  for (const Shape& base : {env.hints(), others}) {
-    for (const int64_t padding : kSampledPaddings) samples_.push_back(padded(base, padding));
-  }
+  padded_ = related_;
+  for (const int symbol : symbols_) padded_[symbol] = related_[symbol] + 1;
   for (size_t index = 0; index < graph.inputs.size(); ++index) {
     if (!is_cache(graph.inputs[index]) && any_padded(graph.dims(graph.inputs[index].value)))
       masks_.push_back(index);
   }
 }
 
-Shape PaddedSizes::padded(Shape symbols, int64_t padding) const {
-  for (const int symbol : symbols_) symbols[symbol] += padding;
-  return symbols;
-}
-
-Dim PaddedSizes::relation(int symbol) const {
-  const Dim past = Dim::symbol(symbols_[0]);
-  if (std::ranges::count(std::span(symbols_).first(cache_symbols_), symbol) == 0) return past + added_;
-  return past + (env_.hints()[symbol] - env_.hints()[symbols_[0]]);
-}
-
 void PaddedSizes::assume_relations(ShapeEnv& env) const {
-  for (const int symbol : symbols_) env.expect_equal(Dim::symbol(symbol), relation(symbol));
+  for (const int symbol : symbols_) env.expect_equal(Dim::symbol(symbol), related_[symbol]);
 }
 
 std::optional<int64_t> PaddedSizes::rate(const Dim& dim) const {
   if (dim.is_constant()) return 0;
-  const int64_t step = dim.evaluate(samples_[1]) - dim.evaluate(samples_[0]);
-  int64_t unpadded = 0;
-  for (size_t index = 0; index < samples_.size(); ++index) {
-    const int64_t padding = kSampledPaddings[index % kSampledPaddings.size()];
-    const int64_t size = dim.evaluate(samples_[index]);
-    if (padding == 0) unpadded = size;
-    if (size - unpadded != step * padding) return std::nullopt;
+  for (const auto& [known, its_rate] : rates_) {
+    if (known == dim) return its_rate;
   }
-  return step;
+  const Dim step = dim.substituted(padded_) - dim.substituted(related_);
+  return rates_.emplace_back(dim, step.is_constant() ? std::optional(step.constant()) : std::nullopt).second;
 }
 
 bool PaddedSizes::any_padded(std::span<const Dim> dims) const {
   return std::ranges::any_of(dims, [&](const Dim& dim) { return is_padded(dim); });
 }
 
+bool PaddedSizes::depends_on(const Dim& dim, int symbol) const {
+  if (dim.is_constant() || dim.as_symbol()) return dim.as_symbol() == symbol;
+  Dims others = related_;
+  others[symbol] = others[symbol] + 1;
+  return dim.substituted(others) != dim.substituted(related_);
+}
+
 bool PaddedSizes::are_equal(const Dim& a, const Dim& b) const {
-  return a == b || std::ranges::all_of(samples_, [&](const Shape& sample) {
-           return a.evaluate(sample) == b.evaluate(sample);
-         });
+  return a == b || a.substituted(related_) == b.substituted(related_);
 }
 
 std::optional<int64_t> PaddedSizes::length_that_fails_a_guard() const {
   std::vector<Guard> guards = env_.guards();
   std::erase_if(guards, [&](const Guard& guard) { return !is_padded(guard.value); });
-  const int64_t capacity = env_.hints()[symbols_[0]];
-  for (int64_t length = capacity - 1; length > 0 && !guards.empty(); --length) {
-    const Shape symbols = padded(env_.hints(), length - capacity);
-    if (!std::ranges::all_of(guards, [&](const Guard& guard) { return guard.holds(symbols); })) return length;
+  Shape symbols = env_.hints();
+  while (!guards.empty() && symbols[symbols_[0]] > 1) {
+    for (const int symbol : symbols_) --symbols[symbol];
+    if (!std::ranges::all_of(guards, [&](const Guard& guard) { return guard.holds(symbols); }))
+      return symbols[symbols_[0]];
   }
   return std::nullopt;
 }

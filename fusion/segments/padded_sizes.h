@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "graph/graph.h"
@@ -13,7 +14,7 @@ namespace npurt {
 class PaddedSizes {
  public:
   // `caches` are inputs whose first size is a symbol, and to which a run appends `added` entries.
-  PaddedSizes(const Graph& graph, const ShapeEnv& env, const std::vector<ValueId>& caches, Dim added);
+  PaddedSizes(const Graph& graph, const ShapeEnv& env, const std::vector<ValueId>& caches, const Dim& added);
 
   // The first is a cache's length.
   const std::vector<int>& symbols() const { return symbols_; }
@@ -24,6 +25,7 @@ class PaddedSizes {
   std::optional<int64_t> rate(const Dim& dim) const;
   bool is_padded(const Dim& dim) const { return rate(dim) != 0; }
   bool any_padded(std::span<const Dim> dims) const;
+  bool depends_on(const Dim& dim, int symbol) const;
   // With any padding, given how the padded symbols relate.
   bool are_equal(const Dim& a, const Dim& b) const;
   // Adds those relations as guards.
@@ -33,17 +35,13 @@ class PaddedSizes {
   std::optional<int64_t> length_that_fails_a_guard() const;
 
  private:
-  Shape padded(Shape symbols, int64_t padding) const;
-  // What the padded symbol is, in terms of the first.
-  Dim relation(int symbol) const;
-
   const ShapeEnv& env_;
-  Dim added_;
   std::vector<int> symbols_;
-  size_t cache_symbols_ = 0;
   std::vector<size_t> masks_;
-  // Sizes are compared on these values of the symbols: the hints and others, each with several paddings.
-  std::vector<Shape> samples_;
+  // Substitutions: the padded symbols in terms of the first, and then also with one entry of padding.
+  Dims related_;
+  Dims padded_;
+  mutable std::vector<std::pair<Dim, std::optional<int64_t>>> rates_;  // A plan has few distinct sizes.
 };
 
 }  // namespace npurt

@@ -6,6 +6,7 @@
 
 #include "formats/element.h"
 #include "fusion/internal_ops.h"
+#include "fusion/segments/batch_mixing.h"
 #include "fusion/segments/cache_updates.h"
 #include "fusion/segments/whole_scatter.h"
 #include "graph/built_ops.h"
@@ -23,12 +24,6 @@ Effect unknown(const Node& node, std::string_view what) {
 }
 
 Effect counts_positions(const Node& node) { return unknown(node, "depends on how many tokens came before"); }
-
-bool depends_on(const Dim& dim, int symbol, Shape hints) {
-  const int64_t before = dim.evaluate(hints);
-  hints[symbol] *= 2;
-  return dim.evaluate(hints) != before;
-}
 
 std::vector<ValueId> data_inputs(const Node& node) {
   std::vector<ValueId> inputs;
@@ -59,7 +54,6 @@ bool is_toeplitz(const Value& value) {
 PaddingEffects::PaddingEffects(const Segment& segment, const ShapeEnv& env, const PaddedSizes& sizes,
                                const std::vector<ValueId>& caches, bool has_slots)
     : graph_(segment.graph),
-      env_(env),
       sizes_(sizes),
       uses_(graph_),
       has_slots_(has_slots),
@@ -135,6 +129,7 @@ PaddingEffect PaddingEffects::result_if_corrected(const Node& node, std::vector<
     const bool has_rows = !batch_ || (!dims.empty() && dims[0].as_symbol() == batch_);
     if (of(input).rate == 0 || !has_rows) continue;
     corrected.push_back(input);
+    varies_[input] = true;
     rates.push_back(std::exchange(effects_[input].rate, 0));
   }
   const Effect effect = result(node);
@@ -152,23 +147,18 @@ bool PaddingEffects::reads_caches(const Node& node) const {
   return node.op->kind == OpKind::kAttention && is_cache(1) && is_cache(2);
 }
 
-// As one scale for a whole tensor does, in dynamic quantization.
+bool PaddingEffects::reads_table(const Node& node) const {
+  return node.op->kind == OpKind::kGather && of(node.inputs[0]).kind == Effect::Kind::kTable;
+}
+
+bool PaddingEffects::counts_slots(const Dim& element) const {
+  return batch_ && sizes_.depends_on(element, *batch_);
+}
+
 bool PaddingEffects::mixes_slots(const Node& node) const {
-  if (!batch_) return false;
-  const auto has_batch = [&](ValueId value) {
-    return std::ranges::any_of(graph_.dims(value), [&](const Dim& dim) {
-      return !dim.is_constant() && depends_on(dim, *batch_, env_.hints());
-    });
-  };
-  if (std::ranges::none_of(data_inputs(node),
-                           [&](ValueId input) { return varies_[input] && has_batch(input); }))
-    return false;
-  const auto* reduced = node.parameters.find<ReducedAxes>();
-  const auto is_batch = [&](int64_t axis) {
-    return depends_on(graph_.dims(node.inputs[0])[axis], *batch_, env_.hints());
-  };
-  return !std::ranges::all_of(node.outputs, has_batch) ||
-         (reduced != nullptr && std::ranges::any_of(reduced->axes, is_batch));
+  return batch_ && std::ranges::any_of(data_inputs(node), [&](ValueId input) {
+           return varies_[input] && mixes_items(graph_, sizes_, *batch_, node, input);
+         });
 }
 
 PaddingEffect PaddingEffects::result(const Node& node) const {
@@ -178,6 +168,7 @@ PaddingEffect PaddingEffects::result(const Node& node) const {
   if (const std::optional<Dim> element = uniform_.element(graph_, node.outputs[0])) {
     const std::optional<int64_t> rate = sizes_.rate(*element);
     if (!rate) return counts_positions(node);
+    if (counts_slots(*element)) return unknown(node, "depends on the size of the batch");
     return {*rate == 0 ? Effect::Kind::kUniform : Effect::Kind::kShifted, *rate};
   }
   if (op.kind == OpKind::kSlice && slides_along_diagonals(node)) return {};
@@ -191,6 +182,8 @@ PaddingEffect PaddingEffects::result(const Node& node) const {
   const auto is_entries = [&](ValueId input) { return of(input).kind == Effect::Kind::kEntries; };
   if (std::ranges::any_of(inputs, is_entries)) return of_entries(node);
   if (const auto* contents = node.parameters.find<Contents>()) {
+    if (std::ranges::any_of(contents->elements, [&](const Dim& element) { return counts_slots(element); }))
+      return unknown(node, "depends on the size of the batch");
     const std::optional<int64_t> rate = contents->elements.empty() ? 0 : sizes_.rate(contents->elements[0]);
     const bool is_one_rate = std::ranges::all_of(
         contents->elements, [&](const Dim& element) { return sizes_.rate(element) == rate; });
@@ -317,13 +310,14 @@ PaddingEffect PaddingEffects::of_slice(const Node& node) const {
   return is_table ? Effect{Effect::Kind::kTable} : counts_positions(node);
 }
 
+// In slots, a Gather from a table that is cut to the length must not count from its end: see reads_table().
 PaddingEffect PaddingEffects::of_move(const Node& node) const {
   const ValueId input = node.inputs[0];
   const Effect& effect = of(input);
   if (node.op->kind == OpKind::kGather) {
     const bool is_padded = sizes_.is_padded(graph_.dims(input)[node.axis()]);
     if (!of(node.inputs[1]).is_same() || is_padded != (effect.kind == Effect::Kind::kTable) ||
-        (is_padded && !has_slots_))
+        (is_padded && !(has_slots_ && varies_[node.inputs[1]])))
       return counts_positions(node);
     return {.rate = effect.rate};
   }

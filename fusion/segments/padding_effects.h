@@ -43,6 +43,8 @@ class PaddingEffects {
   // Whether it is an Attention whose keys and values are caches. Its results assume that it skips the
   // padding.
   bool reads_caches(const Node& node) const;
+  // Whether it is a Gather from a kTable. Its results assume that no index is negative.
+  bool reads_table(const Node& node) const;
   // The values, with a rate, that a node must read with the padding taken off. The effects assume that.
   const std::vector<ValueId>& corrected_inputs(size_t node) const { return corrected_[node]; }
 
@@ -62,18 +64,18 @@ class PaddingEffects {
   PaddingEffect of_range(const Node& node) const;
   bool has_padded_axis(ValueId value) const { return sizes_.any_padded(graph_.dims(value)); }
   bool keeps_padded_axes(const Node& reshape) const;
+  bool counts_slots(const Dim& element) const;
   bool mixes_slots(const Node& node) const;
 
   const Graph& graph_;
   UniformValues uniform_;
-  const ShapeEnv& env_;
   const PaddedSizes& sizes_;
   const Uses uses_;
   bool has_slots_;
   std::optional<int> batch_;  // Its symbol, with slots.
   std::vector<PaddingEffect> effects_;
   std::vector<std::vector<ValueId>> corrected_;
-  std::vector<bool> varies_;  // Whether a value depends on the tokens.
+  std::vector<bool> varies_;  // Whether a value differs from item to item.
 };
 
 }  // namespace npurt

@@ -186,6 +186,13 @@ class Specializer {
       if (count.is_constant() && count.constant() <= kMaxContents)
         graph_.values[node.outputs[0]].contents = Dims(count.constant(), *element);
     }
+    // A trip that appends nothing passes its value on.
+    if (node.op->kind == OpKind::kConcat && linear_.variables[instruction.inputs[0]].is_carried &&
+        graph_.dims(node.outputs[0]) == graph_.dims(node.inputs[0])) {
+      define(instruction.outputs[0], {node.inputs[0], outer_variable(instruction.inputs[0])});
+      ++position_;
+      return true;
+    }
     if (is_first()) {
       segment_.first_node_fixes_sizes =
           std::ranges::any_of(env_.equalities(), [](const auto& pair) { return pair.second.is_constant(); });

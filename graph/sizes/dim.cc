@@ -160,6 +160,20 @@ std::optional<int> Dim::as_symbol() const {
   return term.atoms[0]->symbol;
 }
 
+Dim Dim::substituted(std::span<const Dim> symbols) const {
+  Dim sum;
+  for (const Term& term : all_terms()) {
+    Dim value = term.coefficient;
+    for (const Atom::Ptr& atom : term.atoms) {
+      value = value * (atom->symbol >= 0 ? symbols[atom->symbol]
+                                         : floor_div(atom->dividend.substituted(symbols),
+                                                     atom->divisor.substituted(symbols)));
+    }
+    sum = sum + value;
+  }
+  return sum;
+}
+
 int64_t Dim::evaluate_terms(std::span<const int64_t> symbols) const {
   if (!terms_) {
     int64_t value = coefficient_;

@@ -31,6 +31,8 @@ class Dim {
   int64_t evaluate(std::span<const int64_t> symbols) const {
     return is_constant() ? constant_ : evaluate_terms(symbols);
   }
+  // With each symbol replaced by the entry of its number.
+  Dim substituted(std::span<const Dim> symbols) const;
   // A number that the size never falls below, where one is evident.
   std::optional<int64_t> lower_bound() const;
   // Symbols without a name print as s0, s1, ...

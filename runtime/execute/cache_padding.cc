@@ -4,6 +4,8 @@
 #include <bit>
 #include <cstring>
 
+#include "base/error.h"
+
 namespace npurt {
 namespace {
 
@@ -11,7 +13,7 @@ namespace {
 // on the capacity doubles.
 constexpr uint64_t kLeastKeys = 256;
 
-bool is_uniform(const Tensor& tensor) {
+bool has_equal_elements(const Tensor& tensor) {
   const auto step = static_cast<size_t>(byte_size(tensor.dtype, 1));
   const std::span<const std::byte> bytes = tensor.bytes();
   return dtype_bits(tensor.dtype) >= 8 && !bytes.empty() &&
@@ -19,6 +21,13 @@ bool is_uniform(const Tensor& tensor) {
 }
 
 }  // namespace
+
+void check_slot_masks(const Variant& variant, const Frame& frame) {
+  for (const size_t mask : variant.cache_lengths.value().masks) {
+    if (frame.has_elements && !has_equal_elements(frame.tensor(variant.ports.inputs[mask])))
+      fail(kInvalid, "with slots, the mask '{}' must hide nothing", variant.plan.graph.inputs[mask].name);
+  }
+}
 
 // Up to the next power of two, or to the most that the guards allow, as a table of positions sets.
 int64_t CachePadding::choose(const Variant& variant, const Shape& symbols) {
@@ -57,9 +66,11 @@ int64_t CachePadding::apply(const Variant& variant, Frame& frame, Shape& symbols
   const auto tensor = [&](size_t input) -> Tensor& {
     return frame.input(variant.ports.inputs[input]).tensor;
   };
-  const auto hides_nothing = [&](size_t mask) { return !frame.has_elements || is_uniform(tensor(mask)); };
+  const auto can_be_padded = [&](size_t mask) {
+    return !frame.has_elements || has_equal_elements(tensor(mask));
+  };
   const int64_t padding =
-      may_pad && lengths.skips_padding && std::ranges::all_of(lengths.masks, hides_nothing)
+      may_pad && lengths.skips_padding && std::ranges::all_of(lengths.masks, can_be_padded)
           ? choose(variant, symbols)
           : 0;
   for (const int symbol : lengths.padded_symbols) symbols[symbol] += padding;

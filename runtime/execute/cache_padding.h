@@ -8,11 +8,14 @@
 
 namespace npurt {
 
+// For a variant that was planned for slots, whose caller pads the masks.
+void check_slot_masks(const Variant& variant, const Frame& frame);
+
 class CachePadding {
  public:
   // For a variant that has cache lengths, and inputs in `frame` that gave `symbols`. Pads those symbols and
   // the masks, and gives the frame the tensor of paddings. Returns the padding, which is 0 unless it
-  // `may_pad` and the masks hide nothing.
+  // `may_pad` and each mask's elements are equal.
   int64_t apply(const Variant& variant, Frame& frame, Shape& symbols, bool may_pad);
 
  private:

@@ -56,6 +56,7 @@ Instance* Executor::bind(int position) {
     if (!suits(*variant)) fail(ErrorCode::kInternal, "a plan does not hold for the sizes it was made for");
     instance = &plans_.add(key, std::move(variant), is_models, context_);
   }
+  if (has_slots_) check_slot_masks(instance->variant(), frame_);
   // A profile shows the true sizes.
   if (instance->variant().cache_lengths && !has_slots_)
     padding_ = cache_padding_.apply(instance->variant(), frame_, symbols_, may_pad_ && !context_.profile);

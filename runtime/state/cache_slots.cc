@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/checked.h"
+#include "formats/element.h"
 
 namespace npurt {
 namespace {
@@ -60,7 +61,14 @@ std::string CacheSlots::advice(std::span<const Tensor> inputs) const {
   const auto covers_past = [&](const Tensor& input) {
     return input.rank() > 0 && input.shape.back() > capacity_;
   };
-  if (std::ranges::all_of(inputs, has_batch) && std::ranges::any_of(inputs, covers_past)) return {};
+  if (std::ranges::all_of(inputs, has_batch) && std::ranges::any_of(inputs, covers_past)) {
+    const auto has_zeros = [&](const Tensor& input) {
+      return covers_past(input) && is_integer(input.dtype) && input.data != nullptr &&
+             std::ranges::count(to_ints(input), 0) > 0;
+    };
+    return std::ranges::any_of(inputs, has_zeros) ? "a mask has zeros, but with slots it must be all ones"
+                                                  : "";
+  }
   return fmt::format(
       "with slots, the batch is {} and the model sees a past of {} entries, which a mask must cover too",
       count(), capacity_);

@@ -59,4 +59,13 @@ TEST_CASE("a Dim that overflows is refused") {
   CHECK_THROWS_AS(s * (int64_t{1} << 40) * (int64_t{1} << 40), Error);
 }
 
+TEST_CASE("substitution reaches into quotients") {
+  const Dim a = Dim::symbol(0);
+  const Dim b = Dim::symbol(1);
+  const Dim size = a * b + floor_div(a + 3, 4) * 2 + 5;
+  CHECK(size.substituted(Dims{a, b}) == size);
+  CHECK(size.substituted(Dims{6, 7}) == 51);
+  CHECK(size.substituted(Dims{b * 4, 1}) == b * 6 + 5);
+}
+
 }  // namespace npurt

@@ -367,6 +367,15 @@ def test_growth_copies_the_new_entries_alone(name, count, axis, device, tmp_path
 
 
 @pytest.mark.parametrize("device", ["cpu", "test"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_trip_that_appends_nothing_copies_nothing(axis, device, tmp_path):
+    step = f"u = Slice(x, zero, zero, {['zero', 'one'][axis]}) q = Concat<axis = {axis}>(p, u)"
+    [feed] = feeds((3, 3, 3), trips=[0])
+    check(loop("?,?,?", step), feeds((3, 3, 3)), device)
+    assert copies_per_trip(loop("?,?,?", step), feed, device, tmp_path).tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("device", ["cpu", "test"])
 @pytest.mark.parametrize("width", [3, 16])
 def test_generation_copies_the_new_keys_and_tokens_alone(width, device, tmp_path):
     [feed] = generation_feeds(width, [0])

@@ -147,6 +147,9 @@ def test_bad_calls_are_refused():
         "batch of 1": lambda: session.restore_slot(0, pair.save_state()),
         "capacity is from 2": lambda: session.set_slots(2, 0),
         "past of 4 entries": lambda: logits(session, [[1], [1]], [0, 0], 1),
+        "'attention_mask' must hide nothing": lambda: session.run(
+            [[1], [2]], np.tri(2, 5, dtype=np.int64), [[0], [0]]
+        ),
         "only the device 'cpu'": lambda: decoder(device="test").session().set_slots(2, 4),
     }
     for message, call in refused.items():
@@ -203,11 +206,23 @@ RELATIVE_MASKS = [
     stored_mask(np.tri(12)),
     assigned_mask("key"),
 ]
+ADDS_A = "p = Cast<to = 1>(a) q = Add(x, p)"
+BACKWARDS = """z = Constant<value_ints = [0]>() e = Constant<value_ints = [-1]>()
+    far = Constant<value_ints = [-999]>()"""
+CUT_TABLE = f"""t = Constant<value_ints = {[*range(300)]}>() upto = Unsqueeze(total, z)
+    cut = Slice(t, z, upto)"""
 ABSOLUTE_PARTS = [
     ("query", "p = Cast<to = 1>(before) q = Add(x, p)", "how many tokens"),
     ("query", "a = ReduceMean(k) q = Add(x, a)", "mixes the items"),
     ("query", "a = ReduceMean(k, middle) q = Add(x, a)", "reads a cache"),
     ("query", "a = ReduceMax(x) q = Div(x, a)", "mixes the items"),
+    ("query", "q = CumSum(x, zero)", "mixes the items"),
+    ("query", f"{BACKWARDS} q = Slice(x, e, far, z, e)", "mixes the items"),
+    ("query", "c = Expand(before, sx) a = ReduceMax(c) " + ADDS_A, "mixes the items|how many"),
+    ("query", "a = Gather(sx, zero) " + ADDS_A, "size of the batch"),
+    ("query", "c = Div(total, three) d = Div(before, three) a = Sub(c, d) " + ADDS_A, "how many"),
+    ("query", "c = Constant<value_int = 8>() a = Div(c, total) " + ADDS_A, "how many"),
+    ("query", f"{BACKWARDS} {CUT_TABLE} a = Gather(cut, e) {ADDS_A}", "how many"),
     ("query", "c = Greater(before, three) e = Neg(x) q = Where(c, x, e)", "past of 3 entries"),
     ("mask", stored_mask(np.tri(12) * np.arange(12)), "how many tokens"),
     ("mask", "sink = Less(key, two) mask = And(seen, sink)", "how many tokens"),
@@ -228,7 +243,7 @@ def test_masks_that_follow_from_distances(mask):
 
 @pytest.mark.parametrize(("part", "text", "cause"), ABSOLUTE_PARTS)
 def test_a_model_whose_results_could_change_is_refused(part, text, cause):
-    with pytest.raises(npurt.Error, match=f"cannot run in slots.*{cause}"):
+    with pytest.raises(npurt.Error, match=f"cannot run in slots.*({cause})"):
         run_in_slots_and_alone(**{part: text})
 
 
