@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <map>
 
 #include "apps/commands.h"
 #include "apps/common/command_line.h"
@@ -158,8 +159,20 @@ void bench(Session& session, const std::vector<Tensor>& inputs, int runs, RunRep
 }
 
 void profile(Session& session, const std::vector<Tensor>& inputs, const std::string& trace_path) {
-  const std::vector<KernelReport> kernels = session.profile(inputs);
-  fmt::print(stderr, "{}", profile_table(kernels));
+  // The median of up to nine runs of each kind, as fit in about a second.
+  RunReport plain;
+  const double first_ms = milliseconds([&] { session.try_run(inputs); });
+  const int runs = static_cast<int>(std::clamp(500 / first_ms, 1.0, 9.0));
+  bench(session, inputs, runs, plain);
+  std::multimap<double, std::vector<KernelReport>> profiles;
+  for (int run = 0; run < runs; ++run) {
+    std::vector<KernelReport> kernels = session.profile(inputs);
+    double us = 0;
+    for (const KernelReport& kernel : kernels) us += kernel.duration_us;
+    profiles.emplace(us, std::move(kernels));
+  }
+  const std::vector<KernelReport>& kernels = std::next(profiles.begin(), (runs - 1) / 2)->second;
+  fmt::print(stderr, "{}", profile_table(kernels, plain.median_ms * 1e3));
   AtomicFile trace(trace_path);
   trace.write(chrome_trace(kernels));
   trace.commit();

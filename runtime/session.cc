@@ -208,14 +208,13 @@ void Session::trim(FunctionRef<bool(std::span<const std::byte>)> is_needed) {
 std::vector<KernelReport> Session::profile(std::span<const Tensor> inputs) {
   ExecutionContext& context = state_->context;
   context.profile.emplace();
-  context.profile_start = std::chrono::steady_clock::now();
   try {
     try_run(inputs);
   } catch (...) {
     context.profile.reset();
     throw;
   }
-  return std::exchange(context.profile, std::nullopt).value();
+  return std::exchange(context.profile, std::nullopt).value().reports();
 }
 
 }  // namespace npurt

@@ -8,7 +8,8 @@
 
 namespace npurt {
 
-// A row for each kernel in the order that they ran, then the totals for each kind of kernel.
-std::string profile_table(const std::vector<KernelReport>& kernels);
+// The slowest steps and patterns, the totals beside `run_us`, which is a run's time without a profile, and
+// then each step in the order that they ran.
+std::string profile_table(const std::vector<KernelReport>& kernels, double run_us);
 
 }  // namespace npurt

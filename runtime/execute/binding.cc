@@ -148,7 +148,7 @@ bool Binding::repeats_locations(const BufferTables& buffers) {
   return false;
 }
 
-void Binding::run(const Shape& symbols, const BufferTables& buffers, BufferTables& shared_tables) {
+void Binding::run(const BufferTables& buffers, BufferTables& shared_tables) {
   const Tables tables{buffers, shared_tables};
   const bool replays = context_.link && repeats_locations(buffers) && !context_.profile;
   if (stage_ == Stage::kRun) context_.kernel_count += std::ssize(steps_);
@@ -166,15 +166,14 @@ void Binding::run(const Shape& symbols, const BufferTables& buffers, BufferTable
       continue;
     }
     if (context_.link) context_.link->finish();
-    const auto start = std::chrono::steady_clock::now();
+    const auto start = Profiler::Clock::now();
     run_launch(first, end, tables);
     if (context_.link) context_.link->finish();
-    context_.report_launch(variant_, symbols, lifetimes_.first_step + first, lifetimes_.first_step + end,
-                           start, [&](size_t number) {
-                             const std::shared_ptr<BoundKernel>& kernel =
-                                 steps_[number - lifetimes_.first_step].kernel;
-                             return kernel ? kernel->flops : 0;
-                           });
+    context_.profile->add_launch(
+        lifetimes_.first_step + first, lifetimes_.first_step + end, start, [&](size_t number) {
+          const std::shared_ptr<BoundKernel>& kernel = steps_[number - lifetimes_.first_step].kernel;
+          return kernel ? kernel->flops : 0;
+        });
   }
 }
 

@@ -27,7 +27,7 @@ class Binding {
 
   // Runs or queues the steps. `shared_tables` is room for those of a shared kernel. Where the device's
   // buffers are those of the last time, its runs of kernels are recorded and replayed.
-  void run(const Shape& symbols, const BufferTables& buffers, BufferTables& shared_tables);
+  void run(const BufferTables& buffers, BufferTables& shared_tables);
 
  private:
   struct BoundStep {

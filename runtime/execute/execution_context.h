@@ -1,14 +1,12 @@
 // What all the plans of a session share. They run one after another.
 #pragma once
 
-#include <chrono>
 #include <optional>
-#include <vector>
 
 #include "runtime/execute/block_pool.h"
 #include "runtime/execute/device_link.h"
 #include "runtime/plans/variant.h"
-#include "runtime/report/step_report.h"
+#include "runtime/report/profiler.h"
 
 namespace npurt {
 
@@ -28,10 +26,6 @@ struct ExecutionContext {
   // Between any two spaces, outside complete().
   void copy_now(Location to, Location from, int64_t bytes);
 
-  // Adds the steps [first, end), which began at `start` and have just ended, to the profile.
-  void report_launch(const Variant& variant, const Shape& symbols, size_t first, size_t end,
-                     std::chrono::steady_clock::time_point start, FunctionRef<int64_t(size_t step)> flops);
-
   ThreadPool pool;
   std::optional<DeviceLink> link;
   BySide<Buffer>
@@ -42,8 +36,7 @@ struct ExecutionContext {
   // Of the current run.
   int64_t kernel_count = 0;
   int64_t bind_count = 0;
-  std::optional<std::vector<KernelReport>> profile;
-  std::chrono::steady_clock::time_point profile_start;
+  std::optional<Profiler> profile;
 };
 
 }  // namespace npurt

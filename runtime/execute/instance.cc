@@ -29,10 +29,11 @@ void Instance::make_constants(const Shape& symbols) {
       buffers.host.push_back(address_or_nowhere(value.constant ? value.constant->data : nullptr));
     if (context_.link) buffers.device.resize(values.size());
     context_.complete([&] {
+      if (context_.profile) context_.profile->enter(variant_, symbols);
       Binding once(*variant_, Stage::kOnce, context_);
       once.rebind(symbols, changed_);
       once.place(results->memory, buffers);
-      once.run(symbols, buffers, shared_tables_);
+      once.run(buffers, shared_tables_);
       if (context_.link) context_.link->finish();
     });
     results->is_made = true;
@@ -81,10 +82,11 @@ void Instance::rebind(Bound& bound, const Shape& symbols) {
 
 void Instance::run(std::span<const PortMemory> inputs, std::span<const PortMemory> outputs) {
   Bound& bound = bound_.front();
+  if (context_.profile) context_.profile->enter(variant_, bound.symbols);
   if (!has_bind_results_) {
     context_.complete([&] {
       bound.bind_stage.place(bind_results_, buffers_);
-      bound.bind_stage.run(bound.symbols, buffers_, shared_tables_);
+      bound.bind_stage.run(buffers_, shared_tables_);
     });
     has_bind_results_ = true;
   }
@@ -92,7 +94,7 @@ void Instance::run(std::span<const PortMemory> inputs, std::span<const PortMemor
     bound.run_stage.place(bind_results_, buffers_);
     take_inputs(inputs);
     point_at_outputs(inputs, outputs);
-    bound.run_stage.run(bound.symbols, buffers_, shared_tables_);
+    bound.run_stage.run(buffers_, shared_tables_);
     give_outputs(outputs);
   });
 }

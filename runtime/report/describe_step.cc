@@ -59,16 +59,23 @@ KernelReport describe_step(const Variant& variant, const Step& step, const Shape
   for (const int index : step.nodes) {
     const Node& node = graph.nodes[index];
     report.ops.emplace_back(node.op->name);
+    if (!node.op->is_view()) report.pattern.append(report.pattern.empty() ? "" : " ").append(node.op->name);
     if (!node.name.empty() &&
         std::find(report.nodes.begin(), report.nodes.end(), node.name) == report.nodes.end()) {
       report.nodes.push_back(node.name);
     }
   }
-  for (const ValueId buffer : step.writes) report.outputs.push_back(buffer_text(variant, buffer, symbols));
+  // An append touches only the new entries of its cache.
+  const bool is_append = step.node >= 0 && graph.nodes[step.node].op == &kAppendOp;
+  const std::vector<ValueId> entries(is_append ? 1 : 0,
+                                     is_append ? graph.nodes[step.node].inputs[1] : kNoValue);
+  const std::vector<ValueId>& reads = is_append ? entries : step.reads;
+  const std::vector<ValueId>& writes = is_append ? entries : step.writes;
+  for (const ValueId buffer : writes) report.outputs.push_back(buffer_text(variant, buffer, symbols));
   if (step.producer) report.bytecode = dvm::disassemble(*step.producer->program, graph, variant.symbol_names);
   if (step.program) report.bytecode += dvm::disassemble(*step.program, graph, variant.symbol_names);
   if (symbols == nullptr) return report;
-  for (const std::vector<ValueId>* buffers : {&step.reads, &step.writes}) {
+  for (const std::vector<ValueId>* buffers : {&reads, &writes}) {
     for (const ValueId buffer : *buffers)
       report.bytes += byte_size(graph.dtype(buffer), product(graph.dims(buffer)).evaluate(*symbols));
   }

@@ -10,6 +10,7 @@ namespace npurt {
 struct KernelReport {
   std::string kernel;  // "conv", "matmul", "vector", "convert", "reference", ...
   std::vector<std::string> ops;
+  std::string pattern;               // Those of the ops that are no views, with spaces between.
   std::vector<std::string> nodes;    // The source model's names.
   std::vector<std::string> outputs;  // Each as "name: dtype [sizes] format".
   std::string bytecode;              // Disassembled, a line for each instruction; may be empty.

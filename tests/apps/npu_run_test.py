@@ -186,6 +186,11 @@ class ReportTest(CommandTest):
         flags = ["--profile", "trace.json", "--device", "reference", "--json"]
         result = self.call("npu-run", DIGITS, *flags)
         self.assertRegex(result.stderr, "(?s)GFLOP/s.*Conv.*ran on the untuned reference")
+        lines = result.stderr.splitlines()
+        self.assertTrue(lines[0].endswith("the slowest steps"))
+        self.assertLessEqual(max(map(len, lines)), 100)
+        times = [float(line.split()[0]) for line in lines[1 : lines.index("")]]
+        self.assertEqual(times, sorted(times, reverse=True))
         events = json.loads((self.folder / "trace.json").read_text())["traceEvents"]
         self.assertEqual(len(events), json.loads(result.stdout)["kernels"])
         self.assertEqual({event["ph"] for event in events}, {"X"})

@@ -1,0 +1,36 @@
+#include "runtime/report/profiler.h"
+
+#include <utility>
+
+#include "runtime/report/describe_step.h"
+
+namespace npurt {
+
+void Profiler::enter(std::shared_ptr<const Variant> variant, const Shape& symbols) {
+  visits_.push_back({std::move(variant), symbols});
+}
+
+void Profiler::add_launch(size_t first, size_t end, Clock::time_point start,
+                          FunctionRef<int64_t(size_t)> flops) {
+  const Clock::duration each = (Clock::now() - start) / static_cast<int64_t>(end - first);
+  const int launch = steps_.empty() ? 0 : steps_.back().launch + 1;
+  for (size_t step = first; step < end; ++step, start += each)
+    steps_.push_back({visits_.size() - 1, step, launch, start - start_, each, flops(step)});
+}
+
+std::vector<KernelReport> Profiler::reports() const {
+  using Microseconds = std::chrono::duration<double, std::micro>;
+  std::vector<KernelReport> all;
+  for (const Timed& timed : steps_) {
+    const Visit& visit = visits_[timed.visit];
+    KernelReport& report = all.emplace_back(
+        describe_step(*visit.variant, visit.variant->plan.steps[timed.step], &visit.symbols));
+    report.launch = timed.launch;
+    report.start_us = Microseconds(timed.start).count();
+    report.duration_us = Microseconds(timed.duration).count();
+    report.flops = timed.flops;
+  }
+  return all;
+}
+
+}  // namespace npurt
