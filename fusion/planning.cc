@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "fusion/layout/image_norms.h"
 #include "fusion/segments/overwrites.h"
 #include "graph/op_def.h"
 
@@ -79,6 +80,7 @@ std::vector<Stage> value_stages(const Planning& planning) {
 Plan make_plan(Graph head, const Target& target, const Shape& hints, const PlanOptions& options) {
   Planning planning{.plan = {std::move(head)}, .target = target, .hints = hints, .options = options};
   assign_roles(planning);
+  find_image_norms(planning);
   read_before_overwrites(planning);
   if (target.has_own_memory()) arrange_for_device(planning);
   assign_layouts(planning);

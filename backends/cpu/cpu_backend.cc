@@ -28,6 +28,7 @@
   ROW("QuantConv", kInt8ConvKernel)                     \
   ROW("ConvTranspose", kConvTransposeKernel)            \
   ROW("ConvTranspose", kNarrowGroupConvTransposeKernel) \
+  ROW("LayerNorm", kGroupNormKernel)                    \
   ROW("MaxPool", kMaxPoolKernel)                        \
   ROW("MaxPool", kInt8PoolKernel)                       \
   ROW("AveragePool", kAveragePoolKernel)                \

@@ -39,6 +39,8 @@ class Emitter {
         !refusal.empty()) {
       return refusal;
     }
+    if (nests_strided_reduction())
+      return "it would reduce strided elements one by one, within a second reduction";
     for (int term = 0; term < std::ssize(trace_.terms); ++term) {
       if (trace_.terms[term].opcode == Opcode::kStore) emit(term, varies_[term] & ~rows_);
     }
@@ -118,6 +120,28 @@ class Emitter {
     append_new(columns, reduced);
     arrange(rows, columns);
     return repeats_little() ? Refusal{} : "their sizes differ, so one would be computed many times";
+  }
+
+  // A reduction along an outer axis is quick only with its results side by side in the vectors. Within
+  // another reduction, the vectors lie along its own axes.
+  bool nests_strided_reduction() const {
+    AxisSet loaded = 0;
+    AxisSet contiguous = 0;
+    for (const Term& term : trace_.terms) {
+      for (const Term::Run& run : term.runs) {
+        if (term.opcode != Opcode::kLoad || run.stride == 0) continue;
+        const AxisList leaves = trace_.axes.leaves(run.axes);
+        loaded |= set_of(leaves);
+        if (run.stride == 1 && !leaves.empty()) contiguous |= set_of({leaves.back()});
+      }
+    }
+    for (size_t term = 0; term < trace_.terms.size(); ++term) {
+      const AxisSet reduced = set_of(trace_.terms[term].reduced);
+      if ((reduced & loaded) != 0 && (reduced & contiguous) == 0 &&
+          (varies_[term] & ~rows_ & contiguous) != 0)
+        return true;
+    }
+    return false;
   }
 
   // Whether each loop nest is no larger than some tensor of the group.
