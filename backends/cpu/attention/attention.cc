@@ -27,8 +27,8 @@ constexpr int64_t kMaxHeads = 8;
 // Their scores stay in the first-level cache between the two products.
 constexpr int64_t kTileQueries = 24;
 
-// Blocks of equal length.
-int64_t keys_in_block(int64_t keys) { return round_up(Cut::at_most(keys, kMaxKeys).longest(), kBlock); }
+// Blocks start at fixed positions, so that masked keys behind an item's own change none of its bits.
+int64_t keys_in_block(int64_t keys) { return round_up(std::min(keys, kMaxKeys), kBlock); }
 
 class BoundAttention : public BoundKernel {
  public:
@@ -47,7 +47,7 @@ class BoundAttention : public BoundKernel {
         keys_(v_.sizes[2]),
         depth_(q_.sizes[3]),
         value_panels_(ceil_div(output[3], kBlock)),
-        block_keys_(padding_.is_given() ? keys_in_block(std::min(keys_, kMaxKeys)) : keys_in_block(keys_)),
+        block_keys_(keys_in_block(keys_)),
         epilogue_(*step.schedule, context.symbols, {queries_, value_panels_, false}, false),
         zero_rows_(step.node().attributes) {
     const Attributes& attributes = step.node().attributes;
@@ -153,10 +153,9 @@ class BoundAttention : public BoundKernel {
 
     const Work& first = works.front();
     const int64_t rows = queries.size();
-    const int64_t block = keys_in_block(first.key_count);
     const int64_t end = std::min(first.key_count, first.first_visible + queries.end - 1);
-    for (int64_t key = 0; key == 0 || key < end; key += block) {
-      const int64_t count = std::min(block, first.key_count - key);
+    for (int64_t key = 0; key == 0 || key < end; key += block_keys_) {
+      const int64_t count = std::min(block_keys_, first.key_count - key);
       pack_panels(matrix(k_, heads.begin, buffers) + key * k_.strides[2], depth_, k_.strides[3], count,
                   k_.strides[2], first.keys);
       pack_panels(matrix(v_, heads.begin, buffers) + key * v_.strides[2], count, v_.strides[2], v_.sizes[3],
@@ -234,7 +233,7 @@ class BoundAttention : public BoundKernel {
   int64_t keys_;
   int64_t depth_;
   int64_t value_panels_;
-  int64_t block_keys_;  // The most that any item has.
+  int64_t block_keys_;
   Epilogue epilogue_;
   ZeroRows zero_rows_;
   float scale_;

@@ -45,9 +45,9 @@ class BoundConv : public BoundKernel {
   void run(const RunContext& context) override {
     const float* x = x_.data(context.buffers);
     if (filters_) filters_->refresh(context.buffers);
-    if (winograd_ && filters_->get().is_mostly_ordinary() &&
-        winograd_->run({x_, w_.data(context.buffers), bias_.data(context.buffers), filters_->get()}, context))
-      return;
+    if (winograd_ && filters_->get().is_mostly_ordinary())
+      return winograd_->run({x_, w_.data(context.buffers), bias_.data(context.buffers), filters_->get()},
+                            context);
     auto* padded = reinterpret_cast<float*>(context.workspace);
     if (image_.needs_copy()) {
       share(context, planes_, Workload::mapped(planes_ * image_.plane_floats()),

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <bit>
 #include <cstring>
 
@@ -73,14 +72,14 @@ bool Winograd::may_apply(const Node& node) {
 
 bool Winograd::pays(const Shape& input, const Shape& output) {
   if (input[1] < kLeastChannels || input[2] == 0 || input[3] == 0) return false;
-  const auto tiles = static_cast<double>(output[0] * ceil_div(output[2], kOut) * ceil_div(output[3], kOut));
+  const auto tiles = static_cast<double>(ceil_div(output[2], kOut) * ceil_div(output[3], kOut));
   const auto blocks = static_cast<double>(ceil_div(input[1], kBlock));
   const auto panels = static_cast<double>(ceil_div(output[1], kBlock));
   const double products = static_cast<double>(input[1]) * panels;
   const double cost = products * (tiles * kWinogradPoints * kShortDepthPenalty +
                                   kWeightTransformCost * (1 + tiles / kBandTiles)) +
                       tiles * (blocks + panels) * kTileTransformCost;
-  return cost < 0.9 * products * 9 * static_cast<double>(output[0] * output[2] * output[3]);
+  return cost < 0.9 * products * 9 * static_cast<double>(output[2] * output[3]);
 }
 
 Winograd::Winograd(const Window& window, const Shape& input, const Shape& output, const Epilogue& epilogue,
@@ -136,11 +135,10 @@ int64_t Winograd::scratch_bytes() const { return carve(nullptr).bytes; }
 
 Winograd::Rows Winograd::band(int64_t index) const { return {bands_.first(index), bands_.size(index)}; }
 
-bool Winograd::run(const Operands& operands, const RunContext& context) const {
+void Winograd::run(const Operands& operands, const RunContext& context) const {
   auto* points = reinterpret_cast<float*>(context.workspace);
   auto* faint = reinterpret_cast<uint16_t*>(points + bands_at_once_ * band_floats());
-  std::atomic<bool> is_finite = true;
-  for (int64_t first = 0; first < bands_.blocks && is_finite; first += bands_at_once_) {
+  for (int64_t first = 0; first < bands_.blocks; first += bands_at_once_) {
     const int64_t count = std::min(bands_at_once_, bands_.blocks - first);
     // The transforms are shared as the products are, whose threads then find the points in their caches.
     const Workload work =
@@ -160,12 +158,10 @@ bool Winograd::run(const Operands& operands, const RunContext& context) const {
     });
     share(context, count * panels_, work, [&](int64_t task, std::byte* scratch) {
       const int64_t index = task / panels_;
-      if (!run_panel(operands, context.buffers, band(first + index), task % panels_,
-                     points + index * band_floats(), faint + index * band_tiles_, carve(scratch)))
-        is_finite = false;
+      run_panel(operands, context.buffers, band(first + index), task % panels_,
+                points + index * band_floats(), faint + index * band_tiles_, carve(scratch));
     });
   }
-  return is_finite;
 }
 
 void Winograd::check_row(const Operands& operands, std::byte* const* buffers, int64_t row,
@@ -274,33 +270,46 @@ void Winograd::sum_directly(const BoundInput& image, std::byte* const* buffers, 
   }
 }
 
-bool Winograd::run_panel(const Operands& operands, std::byte* const* buffers, Rows rows, int64_t panel,
+void Winograd::run_panel(const Operands& operands, std::byte* const* buffers, Rows rows, int64_t panel,
                          const float* points, const uint16_t* faint, const Scratch& scratch) const {
   const float* weights = operands.weights + panel * input_[1] * 9 * kBlock;
   const float* bias = operands.bias == nullptr ? nullptr : operands.bias + panel * kBlock;
   const bool is_ordinary = operands.filters.is_ordinary(panel);
   if (is_ordinary) multiply(points, weights, rows.count * tiles_across_, scratch.kernel_points, scratch.sums);
-  const std::span<const Pixel> direct = list_pixels(rows, is_ordinary ? faint : nullptr, scratch.pixels);
-  sum_directly(operands.image, buffers, weights, direct, scratch);
+  std::span<const Pixel> direct;
+  const auto sum_for = [&](Rows some, const uint16_t* chosen) {
+    direct = list_pixels(some, chosen, scratch.pixels);
+    sum_directly(operands.image, buffers, weights, direct, scratch);
+  };
+  sum_for(rows, is_ordinary ? faint : nullptr);
 
   const int64_t width = output_[3];
   const float* sums = scratch.sums;
-  bool is_finite = true;
   for (int64_t row = rows.first, next = 0; row < rows.first + rows.count; ++row) {
     const int64_t top = row % tiles_down_ * kOut;
     const int64_t tall = std::min(kOut, output_[2] - top);
     const Epilogue::Region region{row / tiles_down_, top * width, tall * width, panel, 1};
     const PanelOutput out = epilogue_.output(region, buffers, scratch.epilogue);
+    bool is_finite = true;
     for (int64_t left = 0; is_ordinary && left < width; left += kOut, sums += kBlock) {
       is_finite &= transforms_.output(sums, sum_stride(), bias, out.at(left, 0), width, tall,
                                       std::min(kOut, width - left));
+    }
+    // The transforms spread such values over a tile, and turn infinities into NaN.
+    if (!is_finite) {
+      sum_for({row, 1}, nullptr);
+      next = 0;
     }
     for (; next < std::ssize(direct) && direct[next].row == row; ++next)
       transforms_.replace(scratch.direct_sums + next * kBlock, bias, out,
                           direct[next].y * width + direct[next].x);
     epilogue_.finish(region, buffers, scratch.epilogue);
+    if (!is_finite) {
+      const int64_t done = row + 1 - rows.first;
+      sum_for({row + 1, rows.count - done}, faint + done * tiles_across_);
+      next = 0;
+    }
   }
-  return is_finite;
 }
 
 }  // namespace npurt::cpu

@@ -31,7 +31,8 @@ class Winograd {
   // Whether a Conv has the window for it.
   static bool may_apply(const Node& node);
 
-  // Whether it should then beat the direct form. The sizes are NCHW.
+  // Whether it should then beat the direct form. The sizes are NCHW. The batch does not count, so that an
+  // item has the same bits in any.
   static bool pays(const Shape& input, const Shape& output);
 
   Winograd(const Window& window, const Shape& input, const Shape& output, const Epilogue& epilogue, Isa isa,
@@ -40,9 +41,7 @@ class Winograd {
   int64_t scratch_bytes() const;
   int64_t workspace_bytes() const;
 
-  // False where a result was not finite. The transforms spread such values over a tile and turn infinities
-  // into NaN, so the caller must then compute the direct form.
-  bool run(const Operands& operands, const RunContext& context) const;
+  void run(const Operands& operands, const RunContext& context) const;
 
  private:
   // Whole rows of tiles, counted through all images.
@@ -74,7 +73,7 @@ class Winograd {
   void multiply(const float* points, const float* weights, int64_t tiles, float* kernel_points,
                 float* sums) const;
   void check_row(const Operands& operands, std::byte* const* buffers, int64_t row, uint16_t* faint) const;
-  bool run_panel(const Operands& operands, std::byte* const* buffers, Rows rows, int64_t panel,
+  void run_panel(const Operands& operands, std::byte* const* buffers, Rows rows, int64_t panel,
                  const float* points, const uint16_t* faint, const Scratch& scratch) const;
   std::span<const Pixel> list_pixels(Rows rows, const uint16_t* chosen, Pixel* pixels) const;
   void sum_directly(const BoundInput& image, std::byte* const* buffers, const float* weights,

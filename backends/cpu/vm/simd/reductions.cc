@@ -15,6 +15,9 @@ using Full = hn::ScalableTag<float>;
 using One = hn::CappedTag<float, 1>;
 constexpr int64_t kLanes = hn::MaxLanes(Full());
 constexpr int kTotals = 8;
+// The number of rows decides whether shorter ones lie along or across the vectors. They are summed in order
+// either way, so that an item has the same bits in any batch.
+constexpr int64_t kShortSum = 16;
 
 // Each reduction has its neutral element, add(total, element) and merge(total, total).
 template <bool kSquares>
@@ -68,7 +71,7 @@ HWY_INLINE auto reduce_vectors(D d, const float* in, int64_t stride, int64_t cou
 template <class R>
 void reduce_inner(const TileOperand& in, int64_t outer, int64_t inner, float* out, bool resume) {
   const One one;
-  const int64_t vectors = in.step == 0 ? 0 : inner / kLanes;
+  const int64_t vectors = in.step == 0 || inner < kShortSum ? 0 : inner / kLanes;
   for (int64_t o = 0; o < outer; ++o) {
     const float* row = reinterpret_cast<const float*>(in.data) + o * in.stride;
     auto total = hn::Set(one, R::merge_lanes(reduce_vectors<R>(Full(), row, kLanes, vectors)));
@@ -79,7 +82,12 @@ void reduce_inner(const TileOperand& in, int64_t outer, int64_t inner, float* ou
 
 template <class R, class D>
 HWY_INLINE void reduce_columns(D d, const float* in, int64_t stride, int64_t outer, float* out, bool resume) {
-  const auto total = reduce_vectors<R>(d, in, stride, outer);
+  auto total = hn::Set(d, R::kNeutral);
+  if (outer >= kShortSum) {
+    total = reduce_vectors<R>(d, in, stride, outer);
+  } else {
+    for (int64_t o = 0; o < outer; ++o) total = R::add(total, hn::LoadU(d, in + o * stride));
+  }
   hn::StoreU(resume ? R::merge(hn::LoadU(d, out), total) : total, d, out);
 }
 
