@@ -41,6 +41,7 @@ class Emitter {
     }
     if (nests_strided_reduction())
       return "it would reduce strided elements one by one, within a second reduction";
+    if (has_minor_reduction()) return "a reduction of a far smaller tensor would decide its loops";
     for (int term = 0; term < std::ssize(trace_.terms); ++term) {
       if (trace_.terms[term].opcode == Opcode::kStore) emit(term, varies_[term] & ~rows_);
     }
@@ -140,6 +141,28 @@ class Emitter {
       if ((reduced & loaded) != 0 && (reduced & contiguous) == 0 &&
           (varies_[term] & ~rows_ & contiguous) != 0)
         return true;
+    }
+    return false;
+  }
+
+  Dim element_count(AxisSet axes) const {
+    Dim count = 1;
+    for (; axes != 0; axes &= axes - 1) count = count * program_.axes[std::countr_zero(axes)];
+    return count;
+  }
+
+  // As a mean over pooled channels is, beside the image that it scales. Apart it costs next to nothing, and
+  // the image is then walked in its own order.
+  bool has_minor_reduction() const {
+    constexpr int64_t kFarLarger = 32;
+    for (size_t term = 0; term < trace_.terms.size(); ++term) {
+      if (trace_.terms[term].reduced.empty()) continue;
+      const AxisSet reduced = varies_[term] | set_of(trace_.terms[term].reduced);
+      for (size_t load = 0; load < trace_.terms.size(); ++load) {
+        if (trace_.terms[load].opcode != Opcode::kLoad || contains(reduced, varies_[load])) continue;
+        const std::optional<Dim> ratio = exact_div(element_count(varies_[load]), element_count(reduced));
+        if (ratio && ratio->is_constant() && ratio->constant() >= kFarLarger) return true;
+      }
     }
     return false;
   }

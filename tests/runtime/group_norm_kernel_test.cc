@@ -51,5 +51,12 @@ TEST_CASE("a mean over planar channels is not nested in the norm behind it") {
   CHECK(c.checked_kernels({norm_from_axis_2(c, grey)}) == "vector vector");
 }
 
+TEST_CASE("a mean over pooled channels is not computed again for each pixel") {
+  KernelCase c;
+  const ValueId mean = c.op("ReduceMean", {c.input({1, 1, 1, 32}), c.ints({3})});
+  CHECK(c.checked_kernels({c.op("Mul", {c.input({1, 12, 12, 32}), c.op("Mul", {mean, c.weights({32})})})}) ==
+        "vector vector");
+}
+
 }  // namespace
 }  // namespace npurt
