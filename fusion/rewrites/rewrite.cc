@@ -46,7 +46,9 @@ Graph rewrite_within(Graph graph, const FoldingBudget& budget) {
   rewriter.sweep([](Rewriter&, const Node&) { return false; });
   rewriter.sweep([](Rewriter& r, const Node& node) { return apply_first(kPatterns, r, node); });
   merge_products(rewriter);
-  rewriter.sweep(&split_transposed_groups);
+  rewriter.sweep([](Rewriter& r, const Node& node) {
+    return drop_idle_taps(r, node) || split_transposed_groups(r, node);
+  });
   return graph;
 }
 

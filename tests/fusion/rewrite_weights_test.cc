@@ -85,6 +85,29 @@ TEST_CASE_FIXTURE(ConvCase, "zeros around the image join a convolution's padding
   }
 }
 
+TEST_CASE("a convolution keeps its results without the taps that meet only padding") {
+  int trimmed = 0;
+  for (const int64_t size : {1, 2, 5}) {
+    for (const int64_t dilation : {1, 3, 6}) {
+      for (const int64_t stride : {1, 2, 4}) {
+        for (const int64_t extra : {0, 1, 7}) {
+          RewriteCase c;
+          const ValueId y = c.op("Conv", {c.input({-2, 3, size, 4}), c.weights({2, 3, 3, 3})},
+                                 {{"dilations", Shape{dilation, 1}},
+                                  {"strides", Shape{stride, 1}},
+                                  {"pads", Shape{dilation + extra, 1, dilation, 1}}});
+          REQUIRE(c.rewritten_ops({y}) == "Conv");
+          const int64_t taps =
+              c.rewritten.values[c.rewritten.nodes[0].inputs[1]].constant->desc.base_sizes[2];
+          if (extra == 0 && dilation >= size && stride == 1) CHECK(taps == 1);
+          trimmed += taps < 3 ? 1 : 0;
+        }
+      }
+    }
+  }
+  CHECK(trimmed > 20);
+}
+
 TEST_CASE_FIXTURE(RewriteCase, "products of one input merge") {
   const ValueId x = input({-2, -3, 5});
   const auto product = [&](int64_t columns) { return op("MatMul", {x, weights({5, columns})}); };
