@@ -40,6 +40,7 @@ bool mixes_items(const Graph& graph, const PaddedSizes& sizes, int batch, const 
     default:
       break;
   }
+  if (op.name == "Tile") return input == node.inputs[0] && result[axis] != dims[axis];
   // These work along one axis, or on rows.
   if (const auto* along = node.parameters.find<Axis>()) return along->axis == axis || axis != result_axis;
   if (op.factors() > 0 ||

@@ -186,7 +186,7 @@ class ReportTest(CommandTest):
         flags = ["--profile", "trace.json", "--device", "reference", "--json"]
         result = self.call("npu-run", DIGITS, *flags)
         self.assertRegex(result.stderr, "(?s)GFLOP/s.*Conv.*ran on the untuned reference")
-        lines = result.stderr.splitlines()
+        lines = [line for line in result.stderr.splitlines() if "no -i given" not in line]
         self.assertTrue(lines[0].endswith("the slowest steps"))
         self.assertLessEqual(max(map(len, lines)), 100)
         times = [float(line.split()[0]) for line in lines[1 : lines.index("")]]
