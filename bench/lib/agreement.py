@@ -17,3 +17,20 @@ def assert_agreement(actual: list[np.ndarray], expected: list[np.ndarray]) -> No
         np.testing.assert_allclose(
             got, want, RELATIVE_TOLERANCE, atol, err_msg=label, verbose=False, strict=True
         )
+
+
+def distance(actual: list[np.ndarray], expected: list[np.ndarray]) -> float:
+    """The largest ‖actual - expected‖ / ‖expected‖ of an output; infinite if they cannot match."""
+    if [array.shape for array in actual] != [array.shape for array in expected]:
+        return np.inf
+    worst = 0.0
+    for got, want in zip(actual, expected, strict=True):
+        got, want = got.astype(np.float64), want.astype(np.float64)
+        finite = np.isfinite(want)
+        if not np.array_equal(got[~finite], want[~finite], equal_nan=True):
+            return np.inf
+        error = np.linalg.norm(got[finite] - want[finite])
+        if not np.isfinite(error):
+            return np.inf
+        worst = max(worst, float(error / (np.linalg.norm(want[finite]) or 1)))
+    return worst

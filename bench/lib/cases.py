@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from bench import ROOT
 from data_sets import (
@@ -20,6 +21,7 @@ from data_sets import (
 )
 
 CACHE = EXPORTED / "cache"
+SURVEYED = EXPORTED / "survey"
 SHARED = Path(os.environ.get("NPURT_SHARED", ROOT.parent / "shared"))
 
 SUITES = {
@@ -60,14 +62,25 @@ class Case:
     def inputs(self) -> dict[str, np.ndarray]:
         return read_inputs(self.folder, self.data_set, self._ports)
 
+    @functools.cached_property
+    def expected(self) -> list[np.ndarray]:
+        """The data set's outputs."""
+        folder = data_set_folder(self.folder, self.data_set)
+        count = len(list(folder.glob("output_*.pb")))
+        tensors = (onnx.load_tensor(folder / f"output_{index}.pb") for index in range(count))
+        return [onnx.numpy_helper.to_array(tensor) for tensor in tensors]
+
     @property
     def open_sizes(self) -> dict[str, int]:
-        """The inputs' value for each size that the model names."""
-        return {
-            size_name: self.inputs[port.name].shape[axis]
-            for port in self._ports
-            for axis, size_name in port.open_axes.items()
-        }
+        """The inputs' value for each size that the model names.
+
+        Some exporters give unrelated sizes one name, such as "?", which then has no value.
+        """
+        values: dict[str, set[int]] = {}
+        for port in self._ports:
+            for axis, size_name in port.open_axes.items():
+                values.setdefault(size_name, set()).add(self.inputs[port.name].shape[axis])
+        return {name: sizes.pop() for name, sizes in values.items() if len(sizes) == 1}
 
     def input_flags(self) -> list[str]:
         """The arguments that give npu-run this data set."""
@@ -77,6 +90,11 @@ class Case:
     def onnx_bytes(self) -> int:
         """The size of the ONNX file and its external data, nearly all of which is weights."""
         return sum(file.stat().st_size for file in self.folder.glob(f"{MODEL_FILE}*"))
+
+
+def failure_file(name: str) -> Path:
+    """Holds the reason why a model of the catalogue could not be exported."""
+    return SURVEYED / f"{name}.failed"
 
 
 def find_cases(argument: str) -> list[Case]:

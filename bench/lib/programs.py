@@ -49,6 +49,18 @@ class Step:
     microseconds: float
     flops: int
     is_reference: bool
+    # The whole size of every buffer that it reads or writes.
+    bytes: int
+    nodes: list[str]
+    outputs: list[str]
+
+
+def _step(event: dict[str, Any]) -> Step:
+    details = event["args"]
+    same_names = {key: details[key] for key in ("ops", "flops", "bytes", "nodes", "outputs")}
+    return Step(
+        event["cat"], microseconds=event["dur"], is_reference=details["reference"], **same_names
+    )
 
 
 def profile(build: Path, model: Path, *flags: object) -> tuple[dict[str, Any], list[Step]]:
@@ -59,10 +71,7 @@ def profile(build: Path, model: Path, *flags: object) -> tuple[dict[str, Any], l
             build / "bin/npu-run", model, *flags, "--json", "--profile", trace, may_fail=True
         )
         events = json.loads(trace.read_text())["traceEvents"]
-    return json.loads(report), [
-        Step(e["cat"], e["args"]["ops"], e["dur"], e["args"]["flops"], e["args"]["reference"])
-        for e in events
-    ]
+    return json.loads(report), [_step(event) for event in events]
 
 
 def peak_gflops(build: Path, threads: int) -> float | None:

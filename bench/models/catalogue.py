@@ -52,7 +52,7 @@ class Entry:
 
 
 def _row(
-    name: str, family: str, source: str, inputs: Inputs, tags: str = "", **options: object
+    name: str, family: str, source: str, inputs: Inputs, tags: str = "", /, **options: object
 ) -> Iterator[Entry]:
     words = tags.split()
     form = next((form for form in FORMS if f"is_{form}" in words), "fp32")
@@ -75,7 +75,7 @@ TEXT = {"input_ids": (1, 64), "attention_mask": (1, 64)}
 SOUND = {"input_values": (1, 16000)}
 CODEC_SOUND = {"input_values": (1, 1, 12000)}
 TWO_FRAMES = {"image1": (1, 3, 128, 128), "image2": (1, 3, 128, 128)}
-PHONEMES = {"input_ids": (1, 12), "style": (1, 256), "speed": (1,)}
+PHONEMES = {"input_ids": (1, 15), "style": (1, 256), "speed": (1,)}
 PIPER_PHONEMES = {"input": (1, 40), "input_lengths": (1,), "scales": (3,)}
 BERT_TEXT = TEXT | {"token_type_ids": (1, 64)}
 
@@ -187,7 +187,7 @@ _ROWS = [
     _row("kokoro", "kokoro", f"{KOKORO}/model.onnx", PHONEMES),
     _row("kokoro_int8", "kokoro", f"{KOKORO}/model_quantized.onnx", PHONEMES, "is_int8"),
     _row("piper", "piper", PIPER, PIPER_PHONEMES),
-    _row("wav2vec2", "wav2vec2", "transformers:Wav2Vec2ForCTC", SOUND, "int8", **SHALLOW),
+    _row("wav2vec2", "wav2vec2", "transformers:Wav2Vec2ForCTC", SOUND, **SHALLOW),
     _row("conformer", "conformer", "transformers:Wav2Vec2BertModel", _mel(100, 160),
          hidden_size=256, intermediate_size=1024, num_attention_heads=4, **SHALLOW),
     _row("whisper", "whisper", "transformers:WhisperForAudioClassification", _mel(80, 3000),
@@ -205,7 +205,8 @@ _ROWS = [
     _row("deberta", "deberta", "transformers:DebertaV2Model", TEXT, relative_attention=True,
          pos_att_type=["p2c", "c2p"], hidden_size=384, num_attention_heads=6,
          intermediate_size=1536, **SHALLOW_TEXT),
-    _row("t5_encoder", "t5", "transformers:T5EncoderModel", TEXT, num_layers=2, vocab_size=4000),
+    _row("t5_encoder", "t5", "transformers:T5EncoderModel", TEXT, "int8", num_layers=2,
+         vocab_size=4000),
     _row("mobilebert", "mobilebert", "transformers:MobileBertModel", TEXT, "int8", **SHALLOW_TEXT),
     _row("modernbert", "modernbert", "transformers:ModernBertModel", TEXT, "dynamo",
          **SHALLOW_TEXT),

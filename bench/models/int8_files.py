@@ -87,25 +87,29 @@ class _Reader:
         return next(self._samples, None)
 
 
-def by_onnxruntime(case: Case, cache: Path) -> Path:
-    """Returns ONNX Runtime's model: static QDQ for a convolutional network, else dynamic.
+def quantize(model: Path, path: Path, samples: Iterator[dict[str, np.ndarray]] | None) -> None:
+    """Writes ONNX Runtime's model: static QDQ if there are samples to calibrate on, else dynamic.
 
     Both have uint8 activations and per-channel, full-range int8 weights, its quickest form on x86.
     """
-    path = programs.cached_path(cache, case.model, ".int8.onnx")
-    if path.exists():
-        return path
     from onnxruntime import quantization
 
     logging.getLogger().setLevel(logging.ERROR)
     settings = {"per_channel": True, "weight_type": quantization.QuantType.QInt8}
-    partial = path.with_suffix(".partial.onnx")
-    if is_calibrated(case):
-        reader = _Reader(images(case, CALIBRATION_IMAGES, cache))
-        unsigned = quantization.QuantType.QUInt8
-        quantization.quantize_static(
-            case.model, partial, reader, activation_type=unsigned, **settings
-        )
+    if samples is None:
+        quantization.quantize_dynamic(model, path, **settings)
     else:
-        quantization.quantize_dynamic(case.model, partial, **settings)
+        unsigned = quantization.QuantType.QUInt8
+        reader = _Reader(samples)
+        quantization.quantize_static(model, path, reader, activation_type=unsigned, **settings)
+
+
+def by_onnxruntime(case: Case, cache: Path) -> Path:
+    """Returns ONNX Runtime's model: static QDQ for a convolutional network, else dynamic."""
+    path = programs.cached_path(cache, case.model, ".int8.onnx")
+    if path.exists():
+        return path
+    partial = path.with_suffix(".partial.onnx")
+    samples = images(case, CALIBRATION_IMAGES, cache) if is_calibrated(case) else None
+    quantize(case.model, partial, samples)
     return partial.rename(path)
