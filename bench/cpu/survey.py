@@ -54,6 +54,8 @@ STATISTICS: dict[str, Callable[[list[float]], float]] = {"median": statistics.me
 TRACES = 3
 # Ten units in the last place of float16. ONNX Runtime computes most such ops in float32.
 HALF_DISTANCE = 1e-2
+# Rounding excuses no more than this, however far a form lies from its float32 model.
+MAX_DISTANCE = 0.1
 LISTED_MODELS = 3
 
 
@@ -108,14 +110,14 @@ def agrees(
         return True
     # A value that rounds the other way moves all that follow it. So two right results can each lie
     # as far from the float32 model's as the oracle's does, on opposite sides.
-    entry = entry_of(case)
     bound = HALF_DISTANCE if form == "fp16" else 0
-    if entry and entry.original:
-        original = Case(case.folder.with_name(entry.original), 0)
-        bound = max(bound, 2 * distance(oracles[0], original.expected))
-    if distance(own, oracles[0]) <= bound < np.inf:
+    original = case.folder.with_name(case.folder.name.removesuffix(f"_{form}"))
+    if original != case.folder and original.exists():
+        bound = max(bound, 2 * distance(oracles[0], Case(original, 0).expected))
+    if distance(own, oracles[0]) <= min(bound, MAX_DISTANCE):
         return True
-    return False if bound or matches(oracles[-1], oracles[0]) else None
+    decisive = 0 < bound <= MAX_DISTANCE or all(matches(other, oracles[0]) for other in oracles)
+    return False if decisive else None
 
 
 def passes_all_data_sets(case: Case, job: Job) -> bool:
