@@ -71,6 +71,23 @@ void add_errors(const Baseline::Case& wanted, const Graph& quantized, const std:
   }
 }
 
+// Whether every float is 0 or 1, as a classifier's are on inputs in the wrong units. No rounding shows in
+// them.
+bool are_saturated(const Baseline& baseline) {
+  constexpr double kMargin = 1e-6;
+  for (const Baseline::Case& each : baseline.cases()) {
+    for (const Baseline::Run& run : each.runs) {
+      for (const Tensor& output : run.outputs) {
+        const auto is_end = [](double x) {
+          return std::abs(x) < kMargin || std::abs(std::abs(x) - 1) < kMargin;
+        };
+        if (is_float(output.dtype) && !std::ranges::all_of(to_doubles(output), is_end)) return false;
+      }
+    }
+  }
+  return true;
+}
+
 // For a layer that a flag selects with Where. Empty without a bool.
 std::vector<Tensor> with_bools_negated(std::vector<Tensor> inputs) {
   if (std::ranges::count(inputs, DType::kBool, &Tensor::dtype) == 0) return {};
@@ -189,6 +206,12 @@ ErrorReport measure_output_error(const Graph& original, const Graph& quantized, 
     report.obstacle = "the model does not run on generated inputs: " + problem;
   } else if (report.outputs.empty()) {
     report.obstacle = "the model has no finite float output that keeps its shape and is not all zeros";
+  } else if (!report.on_samples &&
+             std::ranges::all_of(report.outputs,
+                                 [](const OutputError& error) { return error.relative < kSameRouteError; }) &&
+             are_saturated(baseline)) {
+    report.outputs.clear();
+    report.obstacle = "the model saturates on generated inputs; --calibrate gives real ones";
   }
   return report;
 }

@@ -10,6 +10,7 @@
 #include "convert/trials/sensitive_layers.h"
 #include "convert/weights/activation_statistics.h"
 #include "convert/weights/channel_balance.h"
+#include "convert/weights/compared_layers.h"
 #include "convert/weights/narrow_nodes.h"
 #include "convert/weights/outlier_channels.h"
 #include "convert/weights/raw_readers.h"
@@ -128,6 +129,7 @@ class WeightNarrower {
     const bool chooses_forms = options.type == WeightType::kInt8 && !options.group_size;
     spare_raw_readers(graph, chooses_forms);
     spare_fed_back_layers(graph, states);
+    if (samples.empty() && options.type != WeightType::kF16) spare_compared_layers(graph);
     if (chooses_forms) treat_sensitive_layers(graph);
   }
 
@@ -220,6 +222,14 @@ class WeightNarrower {
         spared_[matrix] =
             "it reads the model's inputs, whose units are unknown, and is a small part of the model";
       }
+    }
+  }
+
+  void spare_compared_layers(const Graph& graph) {
+    for (const WeightMatrix& matrix : find_compared_layers(graph)) {
+      spared_.emplace(
+          matrix,
+          "it is behind a distance, which may be small on real inputs alone; --calibrate gives those");
     }
   }
 

@@ -141,6 +141,28 @@ class Int8AccuracyTest(ConversionTest):
             self.assertEqual((error < 0.04, report["warning"] is None), (is_near, is_near))
             self.assertAlmostEqual(reported / error, 1, delta=0.3)
 
+    def test_a_reconstruction_error_stays_right_where_it_is_small(self):
+        text = """(float[50, 64] x) => (float[50, 1] y) <int64[1] last = {1}> {
+            [first] h = MatMul(x, into)
+            [middle] g = MatMul(h, turn)
+            [last] r = MatMul(g, back)
+            d = Sub(r, x) s = Mul(d, d) y = ReduceSum(s, last)
+        }"""
+        basis, turn = np.linalg.qr(normal(64, 32))[0], np.linalg.qr(normal(32, 32))[0]
+        weights = {"into": basis, "turn": turn, "back": turn.T @ basis.T}
+        x = normal(50, 32) @ basis.T + normal(50, 64) / 200
+        wanted = np.square(x @ basis @ basis.T - x).sum(1, keepdims=True)
+        self.samples(x)
+        for flags in (["int8"], ["int4"], ["int8", "--calibrate", "samples"]):
+            self.convert(text, weights, "--weights", *flags)
+            self.assertLess(relative_error(self.result(x), wanted), 0.04)
+
+    def test_outputs_that_saturate_on_generated_inputs_count_as_no_measurement(self):
+        text = """(float[50, 64] x) => (float[50, 64] y) <float mean = {5000}> {
+            z = Sub(x, mean) n = Relu(z) h = Sub(n, z) g = MatMul(h, w) y = Sigmoid(g) }"""
+        report = self.convert(text, {"w": abs(normal(64, 64))}, "--weights", "int4")
+        self.assertIn("saturates", report["warning"])
+
     def test_a_layer_that_float16_would_spoil_too_stays_in_float(self):
         text = """(float[50, 64] x) => (float[50, 32] y) {
             t = Tanh(x) [sturdy] h = MatMul(t, w) [sensitive] g = MatMul(h, v)

@@ -1,4 +1,4 @@
-"""An item's result has the same bits in any batch, beside any neighbours, and with masked padding."""
+"""An item's result has the same bits in any batch, and with masked padding."""
 
 import numpy as np
 import onnx
