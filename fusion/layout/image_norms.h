@@ -6,7 +6,8 @@
 
 namespace npurt {
 
-// Only plans hold it. It normalizes each of the `groups` of an image's channels, with an `epsilon`.
+// Only plans hold it. It normalizes each of the `groups` of an image's channels, with an `epsilon`. It has
+// the name of the op that it replaces, by which a trimmed build keeps its kernel.
 extern const OpDef kGroupNormOp;
 
 struct Planning;

@@ -11,7 +11,9 @@ namespace npurt::rewrites {
 
 bool drop_idle_taps(Rewriter& r, const Node& node) {
   const auto* given = is(node, "Conv") ? node.parameters.find<WindowDims>() : nullptr;
-  if (given == nullptr || !constant_shape(given->sizes())) return false;
+  if (given == nullptr || r.rank(node.inputs[0]) < 3 || r.rank(node.outputs[0]) < 3 ||
+      !constant_shape(given->sizes()))
+    return false;
   const std::optional<Shape> image = constant_shape(std::span(r.dims(node.inputs[0])).subspan(2));
   const std::optional<Shape> output = constant_shape(std::span(r.dims(node.outputs[0])).subspan(2));
   if (!image || !output || element_count(*image) == 0 || element_count(*output) == 0) return false;
