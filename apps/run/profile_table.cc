@@ -74,6 +74,7 @@ std::string profile_table(const std::vector<KernelReport>& kernels, double run_u
   Cost total;
   Cost reference;
   Rows steps;
+  std::map<std::pair<int, size_t>, size_t> rows;  // Of the steps.
   std::map<std::string, Cost> by_pattern;
   std::map<std::string, Cost> by_kind;
   for (const KernelReport& kernel : kernels) {
@@ -82,7 +83,10 @@ std::string profile_table(const std::vector<KernelReport>& kernels, double run_u
     by_kind[kind(kernel)] += kernel;
     by_pattern[fmt::format("{}: {}", kind(kernel), kernel.pattern)] += kernel;
     const std::string node = kernel.nodes.empty() ? "" : kernel.nodes.back();
-    steps.emplace_back(fmt::format("{} {}: {}", kind(kernel), node, kernel.pattern), Cost() += kernel);
+    // A Loop's trips run the same step.
+    const auto [place, is_new] = rows.try_emplace({kernel.plan, kernel.step}, steps.size());
+    if (is_new) steps.emplace_back(fmt::format("{} {}: {}", kind(kernel), node, kernel.pattern), Cost());
+    steps[place->second].second += kernel;
   }
   std::string table =
       section("the slowest steps", slowest(steps, kSlowestRows), total) + '\n' +

@@ -1,5 +1,6 @@
 #include "runtime/report/profiler.h"
 
+#include <map>
 #include <utility>
 
 #include "runtime/report/describe_step.h"
@@ -21,10 +22,13 @@ void Profiler::add_launch(size_t first, size_t end, Clock::time_point start,
 std::vector<KernelReport> Profiler::reports() const {
   using Microseconds = std::chrono::duration<double, std::micro>;
   std::vector<KernelReport> all;
+  std::map<const Variant*, int> plans;
   for (const Timed& timed : steps_) {
     const Visit& visit = visits_[timed.visit];
     KernelReport& report = all.emplace_back(
         describe_step(*visit.variant, visit.variant->plan.steps[timed.step], &visit.symbols));
+    report.plan = plans.try_emplace(visit.variant.get(), static_cast<int>(plans.size())).first->second;
+    report.step = timed.step;
     report.launch = timed.launch;
     report.start_us = Microseconds(timed.start).count();
     report.duration_us = Microseconds(timed.duration).count();

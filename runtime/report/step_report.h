@@ -23,6 +23,8 @@ struct KernelReport {
   int launch = 0;        // Kernels with the same number share a launch.
 
   // Only in a profile. A shared launch's time is divided evenly among its kernels.
+  int plan = 0;  // With `step`, it is the same for each trip of a Loop that takes that plan.
+  size_t step = 0;
   double start_us = 0;
   double duration_us = 0;
   int64_t flops = 0;
