@@ -41,7 +41,7 @@ class Emitter {
     }
     if (nests_strided_reduction())
       return "it would reduce strided elements one by one, within a second reduction";
-    if (has_minor_reduction()) return "a reduction of a far smaller tensor would decide its loops";
+    if (reduces_far_smaller_tensor()) return "a reduction of a far smaller tensor would decide its loops";
     for (int term = 0; term < std::ssize(trace_.terms); ++term) {
       if (trace_.terms[term].opcode == Opcode::kStore) emit(term, varies_[term] & ~rows_);
     }
@@ -153,10 +153,14 @@ class Emitter {
 
   // As a mean over pooled channels is, beside the image that it scales. Apart it costs next to nothing, and
   // the image is then walked in its own order.
-  bool has_minor_reduction() const {
+  bool reduces_far_smaller_tensor() const {
     constexpr int64_t kFarLarger = 32;
+    std::vector<bool> is_reduced(trace_.terms.size());  // A reduction of such a term saves a pass.
     for (size_t term = 0; term < trace_.terms.size(); ++term) {
-      if (trace_.terms[term].reduced.empty()) continue;
+      const bool follows_one = std::ranges::any_of(
+          trace_.terms[term].operands, [&](int operand) { return operand >= 0 && is_reduced[operand]; });
+      is_reduced[term] = follows_one || !trace_.terms[term].reduced.empty();
+      if (follows_one || !is_reduced[term]) continue;
       const AxisSet reduced = varies_[term] | set_of(trace_.terms[term].reduced);
       for (size_t load = 0; load < trace_.terms.size(); ++load) {
         if (trace_.terms[load].opcode != Opcode::kLoad || contains(reduced, varies_[load])) continue;
