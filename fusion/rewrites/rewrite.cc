@@ -21,6 +21,8 @@ constexpr Rule kPatterns[] = {fold_batch_norm,     fold_quantization_scale, fold
                               recognise_softmax,   narrow_softmax,          recognise_gelu, recognise_silu,
                               recognise_attention, recognise_rotary};
 
+constexpr Rule kLastRules[] = {hoist_slice, drop_idle_taps, split_transposed_groups};
+
 Graph rewrite_within(Graph graph, const FoldingBudget& budget);
 
 void rewrite_subgraphs(Node& node, const FoldingBudget& budget) {
@@ -46,9 +48,7 @@ Graph rewrite_within(Graph graph, const FoldingBudget& budget) {
   rewriter.sweep([](Rewriter&, const Node&) { return false; });
   rewriter.sweep([](Rewriter& r, const Node& node) { return apply_first(kPatterns, r, node); });
   merge_products(rewriter);
-  rewriter.sweep([](Rewriter& r, const Node& node) {
-    return drop_idle_taps(r, node) || split_transposed_groups(r, node);
-  });
+  rewriter.sweep([](Rewriter& r, const Node& node) { return apply_first(kLastRules, r, node); });
   return graph;
 }
 

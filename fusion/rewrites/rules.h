@@ -29,6 +29,7 @@ bool recognise_attention(Rewriter& r, const Node& node);
 bool recognise_rotary(Rewriter& r, const Node& node);
 
 // After the patterns, so that a batch norm has folded into the whole.
+bool hoist_slice(Rewriter& r, const Node& node);
 bool drop_idle_taps(Rewriter& r, const Node& node);
 bool split_transposed_groups(Rewriter& r, const Node& node);
 
