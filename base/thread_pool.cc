@@ -104,6 +104,12 @@ ThreadPool::~ThreadPool() {
   if (has_lost_threads()) std::ignore = workers_.release();
 }
 
+void ThreadPool::delegate_to(ParallelLoop& loop) {
+  size_ = loop.workers();
+  workers_.reset();
+  delegate_ = &loop;
+}
+
 void ThreadPool::enter(FunctionRef<void()> body) {
   if (workers_) workers_->may_start = true;
   if (workers_ && workers_->arena && !has_lost_threads()) {
@@ -118,6 +124,7 @@ void ThreadPool::enter(FunctionRef<void()> body) {
 }
 
 void ThreadPool::run(int64_t tasks, FunctionRef<void(int64_t, int)> body) {
+  if (delegate_ != nullptr) return delegate_->run(tasks, body);
   const StopSignal& stop = current_stop_signal();
   const auto team = static_cast<int>(std::min<int64_t>(tasks, size_));
   if (team <= 1 || has_lost_threads() || !workers_->start()) {

@@ -8,6 +8,15 @@
 
 namespace npurt {
 
+// Runs a pool's loops in place of oneTBB.
+class ParallelLoop {
+ public:
+  virtual ~ParallelLoop() = default;
+  virtual int workers() const = 0;
+  // As ThreadPool::run().
+  virtual void run(int64_t tasks, FunctionRef<void(int64_t task, int worker)> body) = 0;
+};
+
 class ThreadPool {
  public:
   // 0 asks for every core that the process may use; larger requests are clamped to that.
@@ -15,6 +24,9 @@ class ThreadPool {
   ~ThreadPool();
 
   int size() const { return size_; }
+
+  // Hands all loops to `loop`, which outlives the pool. Nothing may have been sized for the pool yet.
+  void delegate_to(ParallelLoop& loop);
 
   // Runs `body` inside the arena, which makes the loops that it starts cheaper.
   void enter(FunctionRef<void()> body);
@@ -28,6 +40,7 @@ class ThreadPool {
   struct Workers;
   int size_;
   std::unique_ptr<Workers> workers_;  // Null for one thread, which never touches oneTBB.
+  ParallelLoop* delegate_ = nullptr;
 };
 
 }  // namespace npurt
