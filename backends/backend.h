@@ -49,6 +49,7 @@ class BoundKernel {
   int64_t workspace_bytes = 0;  // Shared by the workers, for the length of the step.
   int64_t scratch_bytes = 0;    // For each worker.
   int64_t flops = 0;
+  std::string_view micro_kernel;  // Of a product on the CPU: its row in cpu/gemm/micro_kernels.cc.
 };
 
 // A step on symbolic sizes, shared by all sessions. It and what it binds may refer into the plan.

@@ -35,17 +35,34 @@ bool has_avx512() {
 
 bool has_avx512_vnni() { return __builtin_cpu_supports("avx512vnni"); }
 
-// Clang 14's __builtin_cpu_supports lacks this one. A virtual machine traps CPUID, so it is asked once.
-bool has_avx_vnni() {
-  static const bool found = [] {
-    unsigned eax = 0;
-    unsigned ebx = 0;
-    unsigned ecx = 0;
-    unsigned edx = 0;
-    return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax & (1U << 4)) != 0;
+struct CpuidWords {
+  unsigned eax = 0;
+  unsigned ebx = 0;
+  unsigned ecx = 0;
+  unsigned edx = 0;
+};
+
+// For what Clang 14's __builtin_cpu_supports lacks. A virtual machine traps CPUID, so it is asked once.
+template <unsigned kSubleaf>
+const CpuidWords& extended_features() {
+  static const CpuidWords kWords = [] {
+    CpuidWords words;
+    __get_cpuid_count(7, kSubleaf, &words.eax, &words.ebx, &words.ecx, &words.edx);
+    return words;
   }();
-  return found;
+  return kWords;
 }
+
+bool has_avx_vnni() { return (extended_features<1>().eax & (1U << 4)) != 0; }
+
+bool has_avx512_bf16() { return (extended_features<1>().eax & (1U << 5)) != 0; }
+
+bool has_amx() {
+  constexpr unsigned kBf16TileAndInt8 = (1U << 22) | (1U << 24) | (1U << 25);
+  return (extended_features<0>().edx & kBf16TileAndInt8) == kBf16TileAndInt8 && system_offers_amx();
+}
+
+constexpr Isa kUpToVnni = Isa::kAvx2 | Isa::kAvx512 | Isa::kAvx512Vnni;
 
 constexpr std::string_view kBaselineName = "ssse3";
 
@@ -55,12 +72,17 @@ constexpr std::array kFeatures{
     Feature{"avx2_vnni", Isa::kAvxVnni, Isa::kAvx2, has_avx_vnni},
     Feature{"avx512", Isa::kAvx512, Isa::kAvx2, has_avx512},
     Feature{"avx512_vnni", Isa::kAvx512Vnni, Isa::kAvx2 | Isa::kAvx512, has_avx512_vnni},
+    Feature{"avx512_bf16", Isa::kAvx512Bf16, kUpToVnni, has_avx512_bf16},
+    Feature{"amx", Isa::kAmx, kUpToVnni | Isa::kAvx512Bf16, has_amx},
 };
 #else
 constexpr std::string_view kBaselineName = "neon";
 
 constexpr std::array kFeatures{
     Feature{"neon_dot", Isa::kNeonDot, Isa::kBaseline, has_arm_dot_product},
+    Feature{"neon_fp16", Isa::kNeonFp16, Isa::kNeonDot, has_arm_fp16},
+    Feature{"neon_i8mm", Isa::kNeonI8mm, Isa::kNeonDot | Isa::kNeonFp16, has_arm_i8mm},
+    Feature{"neon_bf16", Isa::kNeonBf16, Isa::kNeonDot | Isa::kNeonFp16 | Isa::kNeonI8mm, has_arm_bf16},
 };
 #endif
 

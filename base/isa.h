@@ -15,6 +15,11 @@ enum class Isa : uint32_t {
   kAvxVnni = 1U << 2,
   kAvx512Vnni = 1U << 3,
   kNeonDot = 1U << 4,
+  kAvx512Bf16 = 1U << 5,
+  kAmx = 1U << 6,  // TILE, INT8 and BF16. A kernel must still ask for them: see base/os/processor.h.
+  kNeonFp16 = 1U << 7,
+  kNeonI8mm = 1U << 8,
+  kNeonBf16 = 1U << 9,
 };
 
 constexpr Isa operator|(Isa a, Isa b) { return Isa{static_cast<uint32_t>(a) | static_cast<uint32_t>(b)}; }

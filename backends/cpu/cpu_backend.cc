@@ -81,7 +81,9 @@ const TunedKernel& kernel_of(const Plan& plan, const Step& step) {
 
 class CpuKernel : public Kernel {
  public:
-  CpuKernel(const Plan& plan, const Step& step, Isa isa) : step_(plan, step, isa) {
+  CpuKernel(const Plan& plan, const Step& step, Isa isa, std::shared_ptr<const HalfProducts> half_products)
+      : step_(plan, step, isa) {
+    step_.half_products = std::move(half_products);
     if (step.kind == Step::Kind::kTuned) {
       const TunedKernel& kernel = kernel_of(plan, step);
       bind_ = kernel.bind;
@@ -124,7 +126,7 @@ bool CpuBackend::can_fuse_producer(const Plan& plan, const Step& first, const St
 
 std::unique_ptr<Kernel> CpuBackend::prepare(const Plan& plan, const Step& step) const {
   if (step.kind == Step::Kind::kReference) return ReferenceBackend().prepare(plan, step);
-  return std::make_unique<CpuKernel>(plan, step, isa_);
+  return std::make_unique<CpuKernel>(plan, step, isa_, half_products_);
 }
 
 }  // namespace npurt::cpu

@@ -6,9 +6,12 @@
 
 namespace npurt::cpu {
 
+class HalfProducts;
+
 class CpuBackend : public Backend {
  public:
-  explicit CpuBackend(Isa isa) : isa_(isa) {}
+  explicit CpuBackend(Isa isa, std::shared_ptr<const HalfProducts> half_products = nullptr)
+      : isa_(isa), half_products_(std::move(half_products)) {}
 
   bool runs_bytecode() const override { return true; }
   std::optional<KernelTraits> kernel_for(const Graph& graph, const Node& node) const override;
@@ -18,6 +21,7 @@ class CpuBackend : public Backend {
 
  private:
   Isa isa_;
+  std::shared_ptr<const HalfProducts> half_products_;
 };
 
 }  // namespace npurt::cpu

@@ -12,6 +12,8 @@
 
 namespace npurt::cpu {
 
+class HalfProducts;
+
 struct PreparedStep {
   PreparedStep(const Plan& plan, const Step& step, Isa isa) : plan(plan), step(step), isa(isa) {
     if (step.program) schedule.emplace(*step.program, isa).requantizing = match_requantization(plan, step);
@@ -23,6 +25,8 @@ struct PreparedStep {
   Isa isa;
   std::optional<Schedule> schedule;
   std::unique_ptr<PreparedStep> producer;
+  // Null unless products may round their factors to 16 bits.
+  std::shared_ptr<const HalfProducts> half_products;
   // See weight_analysis.h.
   mutable std::once_flag analyzed;
   mutable std::shared_ptr<const void> analysis;

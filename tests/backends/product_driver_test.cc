@@ -40,12 +40,17 @@ TEST_CASE("each micro-kernel on quantized weights reads them as a file holds the
   }
 }
 
-TEST_CASE("each named set of features chooses the micro-kernels of that name") {
+TEST_CASE("each named set of features chooses the micro-kernels of that name, where there are any") {
   for (const Isa isa : supported_isas()) {
-    const std::string name(isa_name(isa));
-    CHECK(int8_micro_kernel(isa).name == "int8_" + name);
-    CHECK(weight_only_micro_kernel(DType::kI8, DType::kI4, isa).value().name == "blockwise_" + name);
-    CHECK(("float_" + name).starts_with(float_micro_kernel(isa).name));
+    const std::vector<MicroKernel> runnable = micro_kernels(isa);
+    const auto check = [&](const std::string& family, const MicroKernel& chosen) {
+      const std::string name = family + std::string(isa_name(isa));
+      CHECK(has_features(isa, chosen.features));
+      if (std::ranges::count(runnable, name, &MicroKernel::name) != 0) CHECK(chosen.name == name);
+    };
+    check("float_", float_micro_kernel(isa));
+    check("int8_", int8_micro_kernel(isa));
+    check("blockwise_", weight_only_micro_kernel(DType::kI8, DType::kI4, isa).value());
     CHECK(!weight_only_micro_kernel(DType::kI8, DType::kF16, isa));
   }
 }

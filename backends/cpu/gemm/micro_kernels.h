@@ -43,12 +43,14 @@ struct MicroKernel {
   CacheBlock (*block)(int64_t rows, int64_t depth);
 };
 
-// Each gives the best row that `isa` runs. They are three, so that a trimmed build links only those rows that
-// its ops may ask for.
+// Each gives the best row that `isa` runs. They are several, so that a trimmed build links only those rows
+// that its ops may ask for.
 MicroKernel float_micro_kernel(Isa isa);
 MicroKernel int8_micro_kernel(Isa isa);
 // `a` is float32, or int8 that is quantized in blocks. Whether there is one does not depend on `isa`.
 std::optional<MicroKernel> weight_only_micro_kernel(DType a, DType b, Isa isa);
+// Both factors are rounded to `half`. Most processors have none.
+std::optional<MicroKernel> half_micro_kernel(DType half, Isa isa);
 
 // Every row that `isa` runs, once for each of its types of b.
 std::vector<MicroKernel> micro_kernels(Isa isa);

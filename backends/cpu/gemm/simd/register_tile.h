@@ -8,6 +8,7 @@
 namespace npurt::cpu {
 
 struct ActivationRows;
+struct HalfKernels;
 struct Int8ProductArgs;
 struct PanelOutput;
 struct ProductArgs;
@@ -24,10 +25,11 @@ struct RegisterTile {
   // Where it is not null, int8 rows must have passed through it. `count` is a multiple of 64.
   void (*reorder_row)(uint8_t* bytes, int64_t count) = nullptr;
 
-  // It has one of the three.
+  // It has one of the four.
   void (*float_product)(const ProductArgs&) = nullptr;
   void (*int8_product)(const Int8ProductArgs&) = nullptr;
   void (*weight_only_product)(const ActivationRows&, const QuantizedPanel&, const PanelOutput&) = nullptr;
+  const HalfKernels* half_product = nullptr;
 
   // Of int8_product: whether it takes DotForm::kInstruction, and a quicker way for kPairs, if there is one.
   bool has_dot_instruction = false;
