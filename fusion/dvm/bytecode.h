@@ -53,6 +53,11 @@ enum class Opcode : uint8_t {
   kXor,
   kNot,
   kSelect,
+  // Of integers alone.
+  kMod,
+  kFMod,
+  kShiftLeft,
+  kShiftRight,
   kReduceSum,
   kReduceMean,
   kReduceMax,
@@ -70,8 +75,12 @@ struct Instruction {
   int space = kRowSpace;
   std::array<int, 3> operands{-1, -1, -1};  // Earlier instructions.
   int address = -1;                         // Of a load or store.
-  double immediate = 0;                     // Of kFull.
+  double immediate = 0;                     // Of kFull; or kCentre.
 };
+
+// Marks a kReduceMean that a norm subtracts from its terms. The norm magnifies its error where the terms are
+// nearly equal, so it is best summed from their differences.
+inline constexpr double kCentre = 1;
 
 // An element lies at offset + the sum of index x stride over all axes. A store whose stride along an
 // axis is 0 writes at index 0 of that axis alone.
