@@ -75,12 +75,14 @@ struct Instruction {
   int space = kRowSpace;
   std::array<int, 3> operands{-1, -1, -1};  // Earlier instructions.
   int address = -1;                         // Of a load or store.
-  double immediate = 0;                     // Of kFull; or kCentre.
+  double immediate = 0;                     // Of kFull; or one of the marks below.
 };
 
 // Marks a kReduceMean that a norm subtracts from its terms. The norm magnifies its error where the terms are
 // nearly equal, so it is best summed from their differences.
 inline constexpr double kCentre = 1;
+// Marks a softmax's kExp. No operand is above 0, and the results count only beside 1.
+inline constexpr double kSoftmaxWeight = 2;
 
 // An element lies at offset + the sum of index x stride over all axes. A store whose stride along an
 // axis is 0 writes at index 0 of that axis alone.
