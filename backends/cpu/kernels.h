@@ -16,7 +16,8 @@ class HalfProducts;
 
 struct PreparedStep {
   PreparedStep(const Plan& plan, const Step& step, Isa isa) : plan(plan), step(step), isa(isa) {
-    if (step.program) schedule.emplace(*step.program, isa).requantizing = match_requantization(plan, step);
+    if (step.program)
+      schedule.emplace(*step.program, isa).requantizing = match_requantization(*step.program, isa);
     if (step.producer) producer = std::make_unique<PreparedStep>(plan, *step.producer, isa);
   }
 

@@ -2,75 +2,12 @@
 // bit.
 #include <doctest/doctest.h>
 
-#include "formats/element.h"
-#include "graph/ops/quantized/quantized.h"
-#include "runtime/model_case.h"
+#include "backends/byte_case.h"
 
 namespace npurt {
 namespace {
 
 using enum DType;
-
-// Weights for which each form of the tile is the quickest, and a mixture that splits a panel between two.
-enum class Spread { kQuads, kPairs, kFull, kOutliers };
-constexpr Spread kSpreads[] = {Spread::kQuads, Spread::kPairs, Spread::kFull, Spread::kOutliers};
-
-class ByteCase : public ModelCase {
- public:
-  Tensor levels(DType dtype, const Shape& sizes, int lowest, int highest) {
-    std::vector<int64_t> numbers(element_count(sizes));
-    for (int64_t& number : numbers)
-      number = lowest + static_cast<int64_t>(random_() % (highest - lowest + 1));
-    return from_ints(dtype, sizes, numbers);
-  }
-  ValueId input_of(const Tensor& tensor) {
-    const ValueId value = input(tensor.shape, tensor.dtype);
-    inputs.back() = tensor;
-    return value;
-  }
-  ValueId bytes(const Shape& sizes, DType dtype = kU8) { return input_of(levels(dtype, sizes, 0, 255)); }
-  ValueId constant(DType dtype, const Shape& sizes, int lowest, int highest) {
-    return builder.constant(levels(dtype, sizes, lowest, highest));
-  }
-  ValueId int8_weights(const Shape& sizes, Spread spread = Spread::kFull) {
-    const int most = spread == Spread::kFull ? 128 : (spread == Spread::kPairs ? 64 : 32);
-    const Tensor tensor = levels(kI8, sizes, -most, most - 1);
-    for (int64_t i = 0; spread == Spread::kOutliers && i < tensor.count(); i += 1 + random_() % 600)
-      tensor.as<int8_t>()[i] = i % 2 == 0 ? 127 : -128;
-    return builder.constant(tensor);
-  }
-
-  ValueId integer_matmul(const quantized::IntegerOperands& operands) {
-    return op("QuantMatMul", operands.inputs(), quantized::int32_accumulator());
-  }
-  ValueId integer_conv(const quantized::IntegerOperands& operands, const Attributes& attributes) {
-    return op("QuantConv", operands.inputs(), attributes);
-  }
-  ValueId dequantized(ValueId x, double scale, double zero_point = 0) {
-    return op("Dequantize", {x, number(scale), builder.scalar(graph.dtype(x), zero_point)});
-  }
-  ValueId quantized(ValueId x, double scale, double zero_point, DType dtype) {
-    return op("Quantize", {x, number(scale), builder.scalar(dtype, zero_point)},
-              {{"to", static_cast<int64_t>(dtype)}});
-  }
-  // With scales that are powers of two, so that every order of its sums gives the same.
-  ValueId quantized_conv(ValueId x, int64_t channels, int64_t width = 1) {
-    const ValueId w = int8_weights({channels, graph.dims(x)[1].constant(), width, width}, Spread::kQuads);
-    return op("Conv", {x, dequantized(w, 0x1p-7), dequantized(constant(kI8, {channels}, -99, 99), 0.25)},
-              {{"pads", Shape(4, width / 2)}});
-  }
-
-  std::string kernel_names() const {
-    std::string names;
-    for (const KernelReport& kernel : kernels()) {
-      if (!kernel.is_conversion) names += (names.empty() ? "" : " ") + kernel.kernel;
-    }
-    return names;
-  }
-
- private:
-  std::mt19937 random_{2};
-};
 
 TEST_CASE("int8 matmul takes every count of rows up to 13, in each form") {
   for (int64_t rows = 1; rows <= 13; ++rows) {
@@ -307,6 +244,47 @@ TEST_CASE("a float kernel's result is quantised as bytecode would, at ties, NaN 
     c.check_tuned({c.quantized(pooled(1), 2, 3, dtype), c.quantized(sum, 3, 100, dtype),
                    c.dequantized(c.quantized(pooled(4), 1, 1, dtype), 0.3, 1)},
                   Accuracy::kExact);
+  }
+}
+
+TEST_CASE("activations, residuals and joins behind a quantised layer give the reference's bytes") {
+  for (const DType dtype : {kU8, kI8}) {
+    for (const bool is_conv : {true, false}) {
+      INFO(dtype_name(dtype), is_conv ? " convolution" : " product");
+      ByteCase c;
+      const double lowest = dtype == kI8 ? -128 : 0;
+      const Shape result = is_conv ? Shape{2, 32, 7, 5} : Shape{3, 13, 48};
+      const Shape columns = is_conv ? Shape{32, 1, 1} : Shape{48};
+      const auto to_bytes = [&](ValueId x, double scale, double zero_point) {
+        return c.quantized(x, scale, lowest + zero_point, dtype);
+      };
+      const auto rounded = [&](ValueId x, double scale, double zero_point) {
+        return c.dequantized(to_bytes(x, scale, zero_point), scale, lowest + zero_point);
+      };
+      const auto layer = [&] {
+        const ValueId x = c.dequantized(c.bytes(is_conv ? Shape{2, 20, 7, 5} : Shape{3, 13, 20}, dtype),
+                                        0.125, lowest + 120);
+        const ValueId y = is_conv ? c.quantized_conv(x, 32)
+                                  : c.op("MatMul", {x, c.dequantized(c.int8_weights({20, 48}), 0x1p-9)});
+        return rounded(y, 0.125, 117);
+      };
+      const auto silu = [&](ValueId x) { return c.op("Mul", {x, rounded(c.op("Sigmoid", {x}), 0x1p-8, 0)}); };
+      const auto other = [&] { return c.dequantized(c.bytes(result, dtype), 0.0625, lowest + 9); };
+      const ValueId x = layer();
+      const ValueId slopes = c.constant(kF32, columns, -3, 3);
+      const ValueId prelu = c.op("Where", {c.op("Less", {x, c.number(0)}), c.op("Mul", {x, slopes}), x});
+      const ValueId sum = to_bytes(c.op("Add", {other(), rounded(silu(layer()), 0.0625, 5)}), 0.1875, 7);
+      const ValueId regridded = to_bytes(c.dequantized(sum, 0.1875, lowest + 7), 0.25, 30);
+      const ValueId biased = rounded(c.op("Add", {layer(), c.constant(kF32, columns, -9, 9)}), 0.25, 99);
+      const ValueId bounded =
+          c.op("Min", {c.op("Max", {c.op("Mul", {layer(), other()}), c.number(-7.25)}), c.number(30.5)});
+      const ValueId joined =
+          c.op("Concat", {c.bytes(result, dtype), sum, regridded}, {{"axis", int64_t{is_conv ? 1 : 2}}});
+      c.check_tuned(
+          {to_bytes(silu(layer()), 0.0625, 4), to_bytes(prelu, 0.375, 128), joined, sum,
+           to_bytes(c.op("Abs", {biased}), 0.125, 0), to_bytes(bounded, 0.375, 60), c.op("Abs", {layer()})},
+          Accuracy::kExact);
+    }
   }
 }
 

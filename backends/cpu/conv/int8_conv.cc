@@ -1,5 +1,7 @@
 // Convolution and max pooling of blocked 8-bit images. A pixel's 16 channels are four words, which
 // PaddedImage moves as if they were floats.
+#include "backends/cpu/conv/int8_conv.h"
+
 #include <bit>
 
 #include "backends/cpu/conv/image_traits.h"
@@ -144,14 +146,13 @@ bool takes_int8_conv(const Graph& graph, const Node& node) {
          integer::has_wide_groups(*weights, node.attributes.integer("group"));
 }
 
-// A step is four channels of 16 filters, and the steps run over the taps within those channels.
+}  // namespace
+
 std::optional<WeightLayout> int8_filter_layout(const Node& /*node*/, size_t input, DType /*dtype*/,
                                                int rank) {
   if (input != 1 || rank < 2) return std::nullopt;
   return WeightLayout{axes_then(0, rank, {{0, kBlock}, {1, kStepDepth}}), "O1I1HWO0I0"};
 }
-
-}  // namespace
 
 extern constexpr TunedKernel kInt8ConvKernel{.traits = on_blocks("int8_conv", int8_filter_layout),
                                              .takes = takes_int8_conv,

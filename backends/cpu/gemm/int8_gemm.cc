@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <type_traits>
 
 #include "backends/cpu/carver.h"
-#include "backends/cpu/movement/tile_copy.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
 
@@ -16,6 +14,8 @@ namespace {
 static_assert(kMostSteps == kMostSegments * kSegmentSteps);
 // With fewer, a sorted copy of the weights costs more than it saves.
 constexpr int64_t kLeastRowsToSort = 8;
+
+constexpr int64_t kParameterWords = sizeof(PanelParameters) / sizeof(int32_t);
 
 int32_t wrapped(int64_t number) { return static_cast<int32_t>(number); }
 
@@ -37,12 +37,9 @@ std::vector<int8_t> panel_of_ones(int64_t steps, int64_t channels, int64_t taps)
 
 }  // namespace
 
-// The parameters of a region's columns, padded to whole panels.
+// The parameters of a region's columns.
 struct Int8Gemm::Columns {
-  std::array<int32_t, kMostInt8Panels * kBlock> starts;
-  std::array<int32_t, kMostInt8Panels * kBlock> zero_points;
-  std::array<float, kMostInt8Panels * kBlock> scales;
-  std::array<float, kMostInt8Panels * kBlock> biases;
+  std::array<PanelParameters, kMostInt8Panels> panels;
   bool has_zero_points;
 };
 
@@ -52,31 +49,6 @@ struct Int8Gemm::SortedBlock {
   std::array<int64_t, kMostSteps> steps;
 };
 
-Int8Gemm::Parameter::Parameter(const PreparedStep& step, const BindContext& context, int index) {
-  if (step.node().input(index) == kNoValue) return;
-  input = step.input(index, context);
-  dtype = step.plan.graph.dtype(step.node().inputs[index]);
-  stride = element_count(step.base_sizes(step.node().inputs[index], context)) == 1 ? 0 : 1;
-}
-
-// An input of the other kind than T counts as absent.
-template <typename T>
-void Int8Gemm::Parameter::read(std::byte* const* buffers, int64_t first, int64_t count, T absent,
-                               T* numbers) const {
-  const auto copy = [&](const auto* from) {
-    for (int64_t i = 0; i < count; ++i) numbers[i] = from[(first + i) * stride];
-  };
-  if (input.buffer == kNoValue || (dtype == DType::kF32) != std::is_same_v<T, float>) {
-    std::fill_n(numbers, count, absent);
-  } else if (dtype == DType::kI8) {
-    copy(input.data<int8_t>(buffers));
-  } else if (dtype == DType::kU8) {
-    copy(input.data<uint8_t>(buffers));
-  } else {
-    copy(input.data<T>(buffers));
-  }
-}
-
 Int8Gemm::Int8Gemm(const PreparedStep& step, const BindContext& context, Int8GemmShape shape, DType a_dtype,
                    bool measures_segments)
     : shape_(std::move(shape)),
@@ -84,19 +56,14 @@ Int8Gemm::Int8Gemm(const PreparedStep& step, const BindContext& context, Int8Gem
       kernels_(int8_panel_kernels(step.isa)),
       segments_(measures_segments ? driver_.tile().segments : nullptr),
       a_dtype_(a_dtype),
-      is_scaled_(step.plan.graph.dtype(step.node().outputs[0]) == DType::kF32),
       b_(step.input(quantized::kB, context)),
-      bias_(step, context, quantized::kBias),
-      scale_(step, context, quantized::kBScale),
-      zero_point_(step, context, quantized::kAZeroPoint),
-      weight_zero_point_(step, context, quantized::kBZeroPoint),
       steps_(std::ssize(shape_.a_steps) / shape_.groups),
       panels_(ceil_div(shape_.columns, kBlock)),
-      epilogue_(*step.schedule, context.symbols, {shape_.rows, panels_, shape_.blocked_result}),
+      output_(step, context, {shape_.rows, panels_, shape_.blocked_result}, shape_.columns),
       block_steps_(driver_.block_depth(shape_.rows) / kStepDepth),
       analysis_(step, b_, step.isa, element_count(b_.sizes) / (steps_ * kStepBytes), steps_, block_steps_,
                 segments_) {
-  if (weight_zero_point_.input.buffer == kNoValue) return;
+  if (!output_.has_weight_zero_points()) return;
   ones_ = panel_of_ones(steps_, shape_.channels, shape_.taps);
   ones_analysis_.emplace(step.isa, 1, steps_, block_steps_).analyze(ones_.data());
 }
@@ -116,14 +83,12 @@ Int8Gemm::Scratch Int8Gemm::carve(std::byte* scratch) const {
           carver.take<int64_t>(rows),
           carver.take<int32_t>(ones_.empty() ? 0 : rows * kBlock),
           carver.take<int32_t>(panels * rows * kBlock),
-          carver.take<std::byte>(epilogue_.scratch_bytes(rows, panels)),
+          carver.take<std::byte>(output_.scratch_bytes(rows, panels)),
           carver.bytes()};
 }
 
 int32_t Int8Gemm::zero_point(std::byte* const* buffers) const {
-  int32_t zero = 0;
-  zero_point_.read(buffers, 0, 1, 0, &zero);
-  return zero + (needs_flip(a_dtype_) ? (a_dtype_ == DType::kI8 ? 128 : -128) : 0);
+  return output_.a_zero_point(buffers) + (needs_flip(a_dtype_) ? (a_dtype_ == DType::kI8 ? 128 : -128) : 0);
 }
 
 void Int8Gemm::run(const Left& left, const RunContext& context) {
@@ -135,24 +100,20 @@ void Int8Gemm::run(const Left& left, const RunContext& context) {
 
 void Int8Gemm::read_columns(const Task& task, int64_t first_b_panel) const {
   Columns& columns = *task.scratch.columns;
-  const int64_t first = task.region.first_panel * kBlock;
-  const int64_t count = std::min(task.region.panels * kBlock, shape_.columns - first);
-  if (count % kBlock != 0) columns = {};
-  bias_.read(task.buffers, first, count, 0, columns.starts.data());
-  // Adding -0 changes no number, not even the sign of a zero.
-  bias_.read(task.buffers, first, count, -0.0F, columns.biases.data());
-  scale_.read(task.buffers, first, count, 1.0F, columns.scales.data());
-  const int64_t zero = zero_point(task.buffers);
-  const int32_t* column_sums = analysis_.get().column_sums(first_b_panel);
-  for (int64_t i = 0; i < count; ++i) {
-    columns.starts[i] = wrapped(columns.starts[i] - zero * column_sums[i]);
-    columns.scales[i] *= task.left.scale;
-  }
+  const auto zero = static_cast<uint32_t>(zero_point(task.buffers));
   columns.has_zero_points = false;
-  if (ones_.empty()) return;
-  weight_zero_point_.read(task.buffers, first, count, 0, columns.zero_points.data());
-  columns.has_zero_points = std::any_of(columns.zero_points.begin(), columns.zero_points.begin() + count,
-                                        [](int32_t number) { return number != 0; });
+  for (int64_t panel = 0; panel < task.region.panels; ++panel) {
+    PanelParameters& parameters = columns.panels[panel];
+    output_.read(task.buffers, task.region.first_panel + panel, parameters);
+    std::array<uint32_t, kBlock> sums{};  // A copy aliases nothing, so the loop is vectorized.
+    std::memcpy(sums.data(), analysis_.get().column_sums(first_b_panel + panel), sizeof(sums));
+    const float scale = task.left.scale;
+    for (int64_t i = 0; i < kBlock; ++i) {
+      parameters.starts[i] = static_cast<int32_t>(parameters.starts[i] - zero * sums[i]);
+      parameters.scales[i] *= scale;
+    }
+    columns.has_zero_points |= !ones_.empty() && parameters.zero_points != std::array<int32_t, kBlock>{};
+  }
 }
 
 // The block of the depth that begins at `step`, which `args` do not count in yet. They start the sums at step
@@ -251,7 +212,7 @@ void Int8Gemm::multiply(const Task& task) const {
                        : afterwards;
       // Sums that are finished at once all use the same place.
       args.sums = task.scratch.sums + (block_steps_ < steps_ ? panel * panel_sums : 0);
-      args.start = {&task.scratch.columns->starts[panel * kBlock], 0, kBlock};
+      args.start = {task.scratch.columns->panels[panel].starts.data(), 0, kParameterWords};
       if (task.left.squares != nullptr &&
           analysis_.get().block(first_b_panel + panel, step / block_steps_).slowest == DotForm::kPairs) {
         multiply_by_segments(task, args, first_b_panel + panel, step);
@@ -262,32 +223,16 @@ void Int8Gemm::multiply(const Task& task) const {
         finish_panel(task, panel + i, args.sums + i * panel_sums);
     }
   }
-  if (!shape_.blocked_result) epilogue_.finish(region, task.buffers, task.scratch.epilogue);
 }
 
-// A blocked result leaves panel by panel, and a plain one waits for longer rows.
 void Int8Gemm::finish_panel(const Task& task, int64_t panel, int32_t* sums) const {
-  const Columns& columns = *task.scratch.columns;
-  Epilogue::Region region = task.region;
-  if (columns.has_zero_points)
-    kernels_.subtract_outer_product(sums, region.rows, task.scratch.row_sums,
-                                    &columns.zero_points[panel * kBlock]);
-  if (shape_.blocked_result) {
-    region.first_panel += panel;
-    region.panels = 1;
-  }
-  const PanelOutput out =
-      epilogue_.output(region, task.buffers, task.scratch.epilogue).at(0, shape_.blocked_result ? 0 : panel);
-  if (is_scaled_) {
-    const float* row_scales = task.left.row_scales;
-    kernels_.scale({sums, region.rows, &columns.scales[panel * kBlock],
-                    row_scales == nullptr ? nullptr : row_scales + region.first_row,
-                    &columns.biases[panel * kBlock], out});
-  } else {
-    copy_tile(sizeof(int32_t), region.rows, kBlock, {reinterpret_cast<const std::byte*>(sums), kBlock, 1},
-              {reinterpret_cast<std::byte*>(out.target.data), out.target.row_stride, 1});
-  }
-  if (shape_.blocked_result) epilogue_.finish(region, task.buffers, task.scratch.epilogue);
+  const PanelParameters& parameters = task.scratch.columns->panels[panel];
+  if (task.scratch.columns->has_zero_points)
+    kernels_.subtract_outer_product(sums, task.region.rows, task.scratch.row_sums,
+                                    parameters.zero_points.data());
+  const float* row_scales = task.left.row_scales;
+  output_.finish(task.region, panel, sums, parameters, task.buffers, task.scratch.epilogue,
+                 row_scales == nullptr ? nullptr : row_scales + task.region.first_row);
 }
 
 }  // namespace npurt::cpu

@@ -4,6 +4,7 @@
 // sum (a - za)(b - zb) = sum a b - za sum b - zb sum (a - za).
 #pragma once
 
+#include "backends/cpu/gemm/int8_output.h"
 #include "backends/cpu/gemm/product_driver.h"
 #include "backends/cpu/gemm/saturation_analysis.h"
 #include "backends/cpu/gemm/simd/int8_panels.h"
@@ -57,17 +58,6 @@ class Int8Gemm {
   void run(const Left& left, const RunContext& context);
 
  private:
-  // An optional input with one element, or one for each column.
-  struct Parameter {
-    Parameter(const PreparedStep& step, const BindContext& context, int index);
-
-    template <typename T>
-    void read(std::byte* const* buffers, int64_t first, int64_t count, T absent, T* numbers) const;
-
-    BoundInput input;
-    DType dtype = DType::kF32;
-    int64_t stride = 0;
-  };
   struct Columns;
   struct SortedBlock;
   struct Scratch {
@@ -101,15 +91,10 @@ class Int8Gemm {
   Int8PanelKernels kernels_;
   const SegmentKernels* segments_;
   DType a_dtype_;
-  bool is_scaled_;
   BoundInput b_;
-  Parameter bias_;
-  Parameter scale_;
-  Parameter zero_point_;
-  Parameter weight_zero_point_;
   int64_t steps_;
   int64_t panels_;
-  Epilogue epilogue_;
+  Int8Output output_;
   int64_t block_steps_;
   WeightAnalysis<SaturationAnalysis> analysis_;
   std::vector<int8_t> ones_;  // A panel whose product with a row is the row's sum.

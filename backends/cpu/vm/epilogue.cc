@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/movement/tile_copy.h"
+#include "base/aligned_buffer.h"
+#include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
 
 namespace npurt::cpu {
@@ -16,12 +19,16 @@ constexpr int64_t kMaxTileColumns = 128;
 
 Epilogue::Epilogue(const Schedule& schedule, std::span<const int64_t> symbols, Geometry geometry,
                    bool may_be_direct)
-    : schedule_(schedule), nest_(make_loop_nest(schedule, symbols, true)), geometry_(geometry) {
+    : schedule_(schedule),
+      nest_(make_loop_nest(schedule, symbols, true)),
+      geometry_(geometry),
+      kernels_(requantize_kernels(schedule.isa)) {
   shape_.columns = std::min(nest_.columns.back(), kMaxTileColumns);
   shape_.rows = tile_capacity(schedule) / shape_.columns / 4 * 4;
   interpreter_bytes_ = Interpreter::scratch_bytes(schedule, shape_);
   if (may_be_direct) direct_ = match_direct();
-  if (!direct_) requantizing_ = match_requantizing();
+  operands_ = requantizing_operands();
+  if (!operands_.empty()) interpreter_bytes_ = 0;
   // A blocked result is written in sequence, which the hardware prefetches well.
   auto* cold = cold_.begin();
   for (int op = static_cast<int>(schedule.ops.size()) - 1;
@@ -87,34 +94,42 @@ std::optional<Epilogue::Direct> Epilogue::match_direct() const {
   return direct;
 }
 
-std::optional<Epilogue::Requantizing> Epilogue::match_requantizing() const {
-  const std::optional<RequantizingProgram>& found = schedule_.requantizing;
-  if (!found || nest_.columns.back() % kBlock != 0) return std::nullopt;
-  const auto op_at = [&](int address) {
-    return address < 0 ? -1
-                       : static_cast<int>(std::ranges::find(schedule_.ops, address, &VmOp::address) -
-                                          schedule_.ops.begin());
-  };
-  const Requantizing made{found->steps, requantize_function(schedule_.isa), op_at(found->residual),
-                          op_at(found->target)};
-  const bool fits = has_panel_strides(made.store) && (made.residual < 0 || has_panel_strides(made.residual));
-  return fits ? std::optional(made) : std::nullopt;
+std::vector<Epilogue::Operand> Epilogue::requantizing_operands() const {
+  if (!schedule_.requantizing || nest_.columns.back() % kBlock != 0) return {};
+  std::vector<Operand> operands(schedule_.program.addresses.size());
+  for (int op = 0; op < std::ssize(schedule_.ops); ++op) {
+    const VmOp& transfer = schedule_.ops[op];
+    if (transfer.address < 0) continue;
+    if (!has_panel_strides(op)) return {};
+    const LoopNest::Address& address = nest_.addresses[nest_.address_of[op]];
+    operands[transfer.address] = {op, address.row_stride * transfer.element_bytes,
+                                  panel_stride(address) * transfer.element_bytes};
+  }
+  return operands;
 }
 
+// The interpreter's registers, the staged floats, and the slots of a requantization.
 int64_t Epilogue::scratch_bytes(int64_t rows, int64_t panels) const {
-  return direct_ ? 0 : interpreter_bytes_ + rows * panels * kBlock * int64_t{sizeof(float)};
+  if (direct_) return 0;
+  const int64_t slots = operands_.empty() ? 0 : schedule_.requantizing->slots;
+  return interpreter_bytes_ + rows * panels * kBlock * int64_t{sizeof(float)} +
+         slots * round_up(rows * kBlock, kAlignment);
 }
 
-template <typename T>
-Panels<T> Epilogue::locate(int op, const Region& region, std::byte* const* buffers) const {
+int64_t Epilogue::panel_stride(const LoopNest::Address& address) const {
+  return geometry_.blocked ? address.rows.offset(geometry_.rows) : kBlock;
+}
+
+int64_t Epilogue::item_offset(const LoopNest::Address& address, int64_t item) const {
+  return address.offset + (item == 0 ? 0 : address.rows.offset(result_row(item, 0, 0)));
+}
+
+Panels<float> Epilogue::locate(int op, const Region& region, std::byte* const* buffers) const {
   if (op < 0) return {};
   const LoopNest::Address& address = nest_.addresses[nest_.address_of[op]];
-  const int64_t unit = schedule_.ops[op].element_bytes / int64_t{sizeof(T)};
-  T* item = reinterpret_cast<T*>(buffers[address.buffer]) +
-            (address.offset + address.rows.offset(result_row(region.item, 0, 0))) * unit;
-  const Panels<T> panels{item, address.row_stride * unit,
-                         (geometry_.blocked ? address.rows.offset(geometry_.rows) : kBlock) * unit};
-  return panels.at(region.first_row, region.first_panel);
+  float* item = reinterpret_cast<float*>(buffers[address.buffer]) + item_offset(address, region.item);
+  return Panels<float>{item, address.row_stride, panel_stride(address)}.at(region.first_row,
+                                                                           region.first_panel);
 }
 
 Panels<float> Epilogue::staging(const Region& region, std::byte* scratch) const {
@@ -135,18 +150,61 @@ PanelOutput Epilogue::output(const Region& region, std::byte* const* buffers, st
   return output;
 }
 
-void Epilogue::requantize(const Region& region, std::byte* const* buffers, std::byte* scratch) const {
-  const Panels<std::byte> residual = locate<std::byte>(requantizing_->residual, region, buffers);
-  const Panels<std::byte> target = locate<std::byte>(requantizing_->store, region, buffers);
-  for (int64_t panel = 0; panel < region.panels; ++panel) {
-    requantizing_->function({requantizing_->steps, region.rows, staging(region, scratch).at(0, panel),
-                             residual.at(0, panel), target.at(0, panel)});
+void Epilogue::requantize(const Region& region, int64_t panel, const ScaledSums* sums,
+                          std::byte* const* buffers, std::byte* scratch) const {
+  std::byte* slots =
+      scratch + (sums != nullptr ? 0 : region.rows * region.panels * kBlock * int64_t{sizeof(float)});
+  const auto find = [&](RequantizingProgram::Place place) -> Panels<std::byte> {
+    if (place.slot >= 0) return {slots + place.slot * round_up(region.rows * kBlock, kAlignment), kBlock};
+    if (place.address >= 0) {
+      const Operand& operand = operands_[place.address];
+      const LoopNest::Address& address = nest_.addresses[nest_.address_of[operand.op]];
+      return {buffers[address.buffer] +
+                  item_offset(address, region.item) * schedule_.ops[operand.op].element_bytes +
+                  region.first_row * operand.row_stride + (region.first_panel + panel) * operand.panel_stride,
+              operand.row_stride};
+    }
+    if (sums != nullptr) return {};
+    const Panels<float> staged = staging(region, scratch).at(0, panel);
+    return {reinterpret_cast<std::byte*>(staged.data), staged.row_stride * int64_t{sizeof(float)}};
+  };
+  for (const RequantizingProgram::Pass& pass : schedule_.requantizing->passes) {
+    const PassArgs args{.rows = region.rows,
+                        .sums = pass.source.is_result() ? sums : nullptr,
+                        .source = find(pass.source),
+                        .operand = find(pass.operand),
+                        .target = find(pass.target),
+                        .table = pass.table.empty() ? nullptr : pass.table.data()};
+    pass.steps ? kernels_.requantize(*pass.steps, args) : kernels_.look_up(args);
   }
+}
+
+// A blocked result leaves panel by panel, and a plain one waits for longer rows.
+void Epilogue::finish_sums(const Region& region, const ScaledSums& sums, std::byte* const* buffers,
+                           std::byte* scratch, int64_t panel) const {
+  if (!operands_.empty()) return requantize(region, panel, &sums, buffers, scratch);
+  const Region part = geometry_.blocked
+                          ? Region{region.item, region.first_row, region.rows, region.first_panel + panel, 1}
+                          : region;
+  const int64_t within = geometry_.blocked ? 0 : panel;
+  const PanelOutput out = output(part, buffers, scratch).at(0, within);
+  if (sums.scales != nullptr) {
+    kernels_.scale(sums, region.rows, out);
+  } else {
+    copy_tile(sizeof(int32_t), region.rows, kBlock,
+              {reinterpret_cast<const std::byte*>(sums.sums), kBlock, 1},
+              {reinterpret_cast<std::byte*>(out.target.data), out.target.row_stride, 1});
+  }
+  if (within + 1 == part.panels) finish(part, buffers, scratch);
 }
 
 void Epilogue::finish(const Region& region, std::byte* const* buffers, std::byte* scratch) const {
   if (direct_) return;
-  if (requantizing_) return requantize(region, buffers, scratch);
+  if (!operands_.empty()) {
+    for (int64_t panel = 0; panel < region.panels; ++panel)
+      requantize(region, panel, nullptr, buffers, scratch);
+    return;
+  }
   Interpreter interpreter(schedule_, nest_, shape_, buffers, scratch);
   const Panels<float> staged = staging(region, scratch);
   const int64_t first_column = geometry_.blocked ? 0 : region.first_panel * kBlock;

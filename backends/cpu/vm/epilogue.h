@@ -1,10 +1,12 @@
 // Takes a tuned kernel's results, tile by tile while they are in the cache, through its bytecode to memory.
 //
 // The result is a matrix whose columns are its last axis. Where the bytecode only adds operands and clamps,
-// the kernel does that in its registers and stores straight to the output. A requantization takes one pass.
+// the kernel does that in its registers and stores straight to the output. Requantizing takes a few tight
+// passes.
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "backends/cpu/gemm/simd/panel_kernels.h"
 #include "backends/cpu/gemm/simd/requantize.h"
@@ -39,6 +41,11 @@ class Epilogue {
   PanelOutput output(const Region& region, std::byte* const* buffers, std::byte* scratch) const;
   void finish(const Region& region, std::byte* const* buffers, std::byte* scratch) const;
 
+  // In place of those two, for int32 sums. It takes the region's panels in order, one in each call. Without
+  // scales, the sums are the result.
+  void finish_sums(const Region& region, const ScaledSums& sums, std::byte* const* buffers,
+                   std::byte* scratch, int64_t panel = 0) const;
+
  private:
   // Ops of the schedule, or -1.
   struct Direct {
@@ -47,21 +54,23 @@ class Epilogue {
     PanelOutput bounds;
   };
 
-  struct Requantizing {
-    Requantization steps;
-    RequantizeFunction function;
-    int residual;
-    int store;
+  // An address of a requantizing program, in bytes.
+  struct Operand {
+    int op = -1;
+    int64_t row_stride = 0;
+    int64_t panel_stride = 0;
   };
 
   std::optional<Direct> match_direct() const;
-  std::optional<Requantizing> match_requantizing() const;
-  void requantize(const Region& region, std::byte* const* buffers, std::byte* scratch) const;
+  std::vector<Operand> requantizing_operands() const;
+  // One panel, from `sums` or else from the staged floats.
+  void requantize(const Region& region, int64_t panel, const ScaledSums* sums, std::byte* const* buffers,
+                  std::byte* scratch) const;
   bool has_panel_strides(int op) const;
   int64_t result_row(int64_t item, int64_t panel, int64_t row) const;
-  // T is the element's type, or std::byte.
-  template <typename T = float>
-  Panels<T> locate(int op, const Region& region, std::byte* const* buffers) const;
+  int64_t panel_stride(const LoopNest::Address& address) const;
+  int64_t item_offset(const LoopNest::Address& address, int64_t item) const;
+  Panels<float> locate(int op, const Region& region, std::byte* const* buffers) const;
   Panels<float> staging(const Region& region, std::byte* scratch) const;
 
   const Schedule& schedule_;
@@ -70,7 +79,8 @@ class Epilogue {
   TileShape shape_;
   int64_t interpreter_bytes_;
   std::optional<Direct> direct_;
-  std::optional<Requantizing> requantizing_;
+  RequantizeKernels kernels_;
+  std::vector<Operand> operands_;    // By address. There are none unless it requantizes.
   std::array<int, 2> cold_{-1, -1};  // Loads and stores that are worth prefetching.
 };
 

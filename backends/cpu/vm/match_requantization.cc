@@ -1,142 +1,270 @@
 #include "backends/cpu/vm/match_requantization.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <numeric>
 
-#include "formats/element.h"
-#include "fusion/dvm/registry.h"
-#include "fusion/internal_ops.h"
+#include "backends/cpu/vm/interpreter.h"
+#include "base/aligned_buffer.h"
 
 namespace npurt::cpu {
 namespace {
 
 using dvm::Opcode;
-using Residual = Requantization::Residual;
+
+constexpr int64_t kByteValues = 256;
 
 bool is_byte(DType dtype) { return dtype == DType::kI8 || dtype == DType::kU8; }
 
-// Walks from a value back through a step's nodes, and past their views. A move that does not match stays
-// where it is.
-class Cursor {
+// Appends to `to` what computes `value` from the values that `copies` has already.
+int copy_instructions(const dvm::Program& from, int value, std::vector<int>& copies, dvm::Program& to) {
+  if (copies[value] >= 0) return copies[value];
+  dvm::Instruction instruction = from.code[value];
+  instruction.space = dvm::kRowSpace;
+  for (int& operand : instruction.operands) {
+    if (operand >= 0) operand = copy_instructions(from, operand, copies, to);
+  }
+  to.code.push_back(instruction);
+  return copies[value] = static_cast<int>(to.code.size()) - 1;
+}
+
+// `value` for each pattern of the bits of `byte`.
+std::vector<std::byte> tabulate(const dvm::Program& program, int byte, int value, Isa isa) {
+  dvm::Program function{.axes = {kByteValues}, .row_axes = 1, .addresses = {{0, 0, {1}}, {1, 0, {1}}}};
+  function.code.push_back({.opcode = Opcode::kLoad, .dtype = program.code[byte].dtype, .address = 0});
+  std::vector<int> copies(program.code.size(), -1);
+  copies[byte] = 0;
+  const int result = copy_instructions(program, value, copies, function);
+  const DType dtype = program.code[value].dtype;
+  function.code.push_back(
+      {.opcode = Opcode::kStore, .dtype = dtype, .operands = {result, -1, -1}, .address = 1});
+
+  std::array<uint8_t, kByteValues> bytes{};
+  std::iota(bytes.begin(), bytes.end(), 0);
+  std::vector<std::byte> table(byte_size(dtype, kByteValues));
+  const std::array buffers{reinterpret_cast<std::byte*>(bytes.data()), table.data()};
+  const Schedule schedule(function, isa);
+  const LoopNest nest = make_loop_nest(schedule, {}, false);
+  const TileShape shape{.columns = kByteValues};
+  const AlignedBuffer scratch(Interpreter::scratch_bytes(schedule, shape));
+  Interpreter(schedule, nest, shape, buffers.data(), scratch.data())
+      .run(schedule.whole, {.columns = kByteValues});
+  return table;
+}
+
+bool is_identity(const std::vector<std::byte>& table) {
+  for (size_t i = 0; i < table.size(); ++i) {
+    if (table[i] != static_cast<std::byte>(i)) return false;
+  }
+  return true;
+}
+
+class RequantizationMatcher {
  public:
-  Cursor(const Graph& graph, const Step& step, ValueId value) : graph_(&graph), step_(&step), value_(value) {
-    for (auto index = step.nodes.rbegin(); index != step.nodes.rend() && node_ == nullptr; ++index) {
-      const Node& node = graph.nodes[*index];
-      if (node.outputs[0] != value_) continue;
-      if (node.op->is_view() || node.op == &kCopyOp) {
-        value_ = node.inputs[0];
-      } else {
-        node_ = &node;
-      }
+  RequantizationMatcher(const dvm::Program& program, Isa isa)
+      : program_(program), code_(program.code), isa_(isa), places_(code_.size()) {
+    for (const dvm::Instruction& instruction : code_) facts_.push_back(facts_of(instruction));
+  }
+
+  std::optional<RequantizingProgram> run() && {
+    for (const dvm::Instruction& store : code_) {
+      if (store.opcode == Opcode::kStore && !add_store(store)) return std::nullopt;
     }
+    return std::move(found_);
   }
 
-  DType dtype() const { return graph_->dtype(value_); }
-  Cursor operand(int index) const { return {*graph_, *step_, node_->inputs[index]}; }
-  bool is_result() const { return node_ == &graph_->nodes[step_->node] && dtype() == DType::kF32; }
-  bool is_loaded() const { return node_ == nullptr && product(graph_->dims(value_)) != 1; }
-  bool is(Opcode opcode) const {
-    return node_ != nullptr && node_->op->kind == OpKind::kElementwise && dvm::opcode_of(*node_) == opcode &&
-           dtype() == DType::kF32;
+ private:
+  using Place = RequantizingProgram::Place;
+  using Pass = RequantizingProgram::Pass;
+  using Operation = Requantization::Operation;
+
+  static constexpr int kConstant = -1;
+  static constexpr int kMixed = -2;
+
+  struct Facts {
+    int byte = kConstant;  // The earliest byte on which alone the value depends.
+    bool uses_result = false;
+  };
+
+  Facts facts_of(const dvm::Instruction& instruction) const {
+    const Opcode opcode = instruction.opcode;
+    const bool is_map = opcode != Opcode::kLoad && opcode != Opcode::kResult &&
+                        opcode != Opcode::kBroadcast && !dvm::is_reduction(opcode);
+    Facts facts{is_map ? kConstant : kMixed, opcode == Opcode::kResult};
+    for (const int operand : instruction.operands) {
+      if (operand < 0 || facts_[operand].byte == kConstant) continue;
+      facts.byte =
+          facts.byte == kConstant || facts.byte == facts_[operand].byte ? facts_[operand].byte : kMixed;
+      facts.uses_result |= facts_[operand].uses_result;
+    }
+    if (facts.byte == kMixed && is_byte(instruction.dtype)) facts.byte = static_cast<int>(facts_.size());
+    return facts;
   }
 
-  // Moves past an operation with a finite number on either side, and returns that.
-  float past(Opcode opcode, float neutral) {
-    for (int side = 1; is(opcode) && side >= 0; --side) {
-      if (const std::optional<float> found = operand(side).number()) {
-        *this = operand(1 - side);
+  bool is(int value, Opcode opcode) const {
+    return code_[value].opcode == opcode && code_[value].dtype == DType::kF32;
+  }
+
+  std::optional<float> number(int value) const {
+    const auto found = static_cast<float>(code_[value].immediate);
+    return is(value, Opcode::kFull) && std::isfinite(found) ? std::optional(found) : std::nullopt;
+  }
+
+  // Moves `value` past an operation with a finite number, and returns that.
+  float past(int& value, Opcode opcode, float neutral) const {
+    const int first_side = opcode == Opcode::kSub || opcode == Opcode::kDiv ? 1 : 0;
+    for (int side = 1; is(value, opcode) && side >= first_side; --side) {
+      if (const std::optional<float> found = number(code_[value].operands[side])) {
+        value = code_[value].operands[1 - side];
         return *found;
       }
     }
     return neutral;
   }
 
-  // Moves past a Quantize to bytes, and without a division also past the bounds before it.
-  std::optional<ByteRounding> past_quantize(float& divisor) {
-    const std::optional<Dequantization> grid = grid_of(dvm::kQuantizeOp);
-    if (!grid || !is_byte(dtype()) || node_->attributes.integer("precision") != 0 ||
-        grid->zero_point != std::floor(grid->zero_point) || std::abs(grid->zero_point) > 255)
+  std::optional<int32_t> past_zero_point(int& value, Opcode opcode) const {
+    const float zero = past(value, opcode, 0);
+    return zero == std::floor(zero) && std::abs(zero) <= 255 ? std::optional(static_cast<int32_t>(zero))
+                                                             : std::nullopt;
+  }
+
+  // Moves from a byte to the float that it is the quantization of.
+  bool past_rounding(int& value, Requantization& steps) const {
+    if (code_[value].opcode != Opcode::kCast) return false;
+    ByteRounding& rounding = steps.rounding.emplace();
+    rounding.is_signed = code_[value].dtype == DType::kI8;
+    value = code_[value].operands[0];
+    const std::optional<int32_t> zero = past_zero_point(value, Opcode::kAdd);
+    if (!zero || !is(value, Opcode::kRound)) return false;
+    rounding.zero_point = *zero;
+    value = code_[value].operands[0];
+    steps.divisor = past(value, Opcode::kDiv, 1);
+    // Dividing by a positive number keeps the order, so the bounds may follow it.
+    rounding.highest = past(value, Opcode::kMinimum, rounding.highest) / steps.divisor;
+    rounding.lowest = past(value, Opcode::kMaximum, rounding.lowest) / steps.divisor;
+    return steps.divisor > 0;
+  }
+
+  // Moves past an operation with a second tensor, and returns that or -1.
+  int past_operation(int& value, Operation& operation) const {
+    if (facts_[value].byte != kMixed) return -1;
+    if (is(value, Opcode::kSelect)) {
+      const auto [condition, negative, x] = code_[value].operands;
+      const dvm::Instruction& test = code_[condition];
+      const std::array<int, 3>& factors = code_[negative].operands;
+      if (test.opcode != Opcode::kLess || test.operands[0] != x || number(test.operands[1]) != 0.0F ||
+          !is(negative, Opcode::kMul) || (factors[0] != x && factors[1] != x))
+        return -1;
+      operation = Operation::kMultiplyNegatives;
+      value = x;
+      return factors[factors[0] == x ? 1 : 0];
+    }
+    const auto [a, b, none] = code_[value].operands;
+    if ((!is(value, Opcode::kAdd) && !is(value, Opcode::kMul)) || number(a) || number(b)) return -1;
+    operation = is(value, Opcode::kAdd) ? Operation::kAdd : Operation::kMultiply;
+    value = facts_[a].uses_result ? a : b;
+    return facts_[a].uses_result ? b : a;
+  }
+
+  // Where a float is read. Only a source has a `table`, and may be the result.
+  std::optional<Place> place_of_floats(int value, Widening& widening, std::vector<std::byte>* table) {
+    int from = value;
+    widening.scale = past(from, Opcode::kMul, 1);
+    if (is(from, Opcode::kLoad)) return Place{.address = code_[from].address};
+    if (is(from, Opcode::kResult) && table != nullptr) return Place();
+    const std::optional<int32_t> zero = past_zero_point(from, Opcode::kSub);
+    if (const int byte = code_[from].operands[0];
+        zero && is(from, Opcode::kCast) && is_byte(code_[byte].dtype)) {
+      widening.kind = code_[byte].dtype == DType::kI8 ? Widening::Kind::kSigned : Widening::Kind::kUnsigned;
+      widening.zero_point = *zero;
+      return place_of_bytes(byte);
+    }
+    if (facts_[value].byte < 0 || table == nullptr) return std::nullopt;
+    widening = {.kind = Widening::Kind::kTable};
+    *table = tabulate(program_, facts_[value].byte, value, isa_);
+    return place_of_bytes(facts_[value].byte);
+  }
+
+  // The pass that computes `value`, without its target. Those of its operands are added.
+  std::optional<Pass> arithmetic_pass(int value) {
+    Pass pass;
+    Requantization& steps = pass.steps.emplace();
+    if (is_byte(code_[value].dtype) ? !past_rounding(value, steps) : code_[value].dtype != DType::kF32)
       return std::nullopt;
-    const float least = (dtype() == DType::kI8 ? -128.0F : 0.0F) - grid->zero_point;
-    ByteRounding rounding{grid->zero_point, least, least + 255};
-    *this = operand(0);
-    divisor = grid->scale;
-    if (divisor != 1) return rounding;
-    rounding.highest = std::clamp(past(Opcode::kMinimum, least + 255), least, least + 255);
-    rounding.lowest = std::clamp(past(Opcode::kMaximum, least), least, least + 255);
-    return rounding;
+    const int second = past_operation(value, steps.operation);
+    const std::optional<Place> source = place_of_floats(value, steps.source, &pass.table);
+    const std::optional<Place> operand =
+        second < 0 ? Place() : place_of_floats(second, steps.operand, nullptr);
+    if (!source || !operand) return std::nullopt;
+    pass.source = *source;
+    pass.operand = *operand;
+    return pass;
   }
 
-  // Moves past a Dequantize of bytes.
-  std::optional<Dequantization> past_dequantize() {
-    const std::optional<Dequantization> grid = grid_of(dvm::kDequantizeOp);
-    if (!grid || !is_byte(operand(0).dtype())) return std::nullopt;
-    *this = operand(0);
-    return grid;
+  // Adds the passes that compute it, unless earlier ones did.
+  std::optional<Place> place_of_bytes(int value) {
+    if (places_[value] || facts_[value].byte < 0) return places_[value];
+    if (code_[value].opcode == Opcode::kLoad) return Place{.address = code_[value].address};
+    std::optional<Pass> pass;
+    if (const int byte = facts_[value].byte; byte == value) {
+      pass = arithmetic_pass(value);
+    } else if (const std::optional<Place> source = place_of_bytes(byte)) {
+      pass = Pass{.table = tabulate(program_, byte, value, isa_), .source = *source};
+      if (is_identity(pass->table)) return places_[value] = source;
+    }
+    if (!pass) return std::nullopt;
+    pass->target = {.slot = found_.slots++};
+    found_.passes.push_back(std::move(*pass));
+    return places_[value] = found_.passes.back().target;
   }
 
- private:
-  std::optional<float> number() const {
-    const StoredTensor* constant = graph_->values[value_].constant.get();
-    if (constant == nullptr || dtype() != DType::kF32 || element_count(constant->desc.base_sizes) != 1)
-      return std::nullopt;
-    const auto found = static_cast<float>(load_double(DType::kF32, constant->data, 0));
-    return std::isfinite(found) ? std::optional(found) : std::nullopt;
+  // Lets the pass that fills a slot write to an address, and the others read from there.
+  void replace_slot(int slot, Place address) {
+    for (Pass& pass : found_.passes) {
+      for (Place* place : {&pass.source, &pass.operand, &pass.target}) {
+        if (place->slot == slot) *place = address;
+      }
+    }
+    for (std::optional<Place>& place : places_) {
+      if (place && place->slot == slot) place = address;
+    }
   }
 
-  // Where this is an `op` with one finite scale and zero point.
-  std::optional<Dequantization> grid_of(const OpDef& op) const {
-    if (node_ == nullptr || node_->op != &op) return std::nullopt;
-    const std::optional<float> scale = operand(1).number();
-    const std::optional<float> zero_point = node_->input(2) == kNoValue ? 0.0F : operand(2).number();
-    return scale && zero_point ? std::optional(Dequantization{*zero_point, *scale}) : std::nullopt;
+  bool add_store(const dvm::Instruction& store) {
+    const int value = store.operands[0];
+    if (!facts_[value].uses_result) return false;
+    std::optional<Pass> pass;
+    if (!is_byte(store.dtype)) {
+      pass = arithmetic_pass(value);
+    } else if (const std::optional<Place> source = place_of_bytes(value); source && source->slot >= 0) {
+      replace_slot(source->slot, {.address = store.address});
+      return true;
+    } else if (source) {
+      pass = Pass{.source = *source};
+    }
+    if (!pass) return false;
+    pass->target = {.address = store.address};
+    found_.passes.push_back(std::move(*pass));
+    return true;
   }
 
-  const Graph* graph_;
-  const Step* step_;
-  ValueId value_;
-  const Node* node_ = nullptr;  // Null where the value comes from outside the step.
+  const dvm::Program& program_;
+  const std::vector<dvm::Instruction>& code_;
+  Isa isa_;
+  std::vector<Facts> facts_;
+  std::vector<std::optional<Place>> places_;  // Of the bytes that passes compute.
+  RequantizingProgram found_;
 };
-
-// Moves past the addition of dequantized bytes, or of floats and their factor.
-void take_residual(Cursor& sum, Requantization& steps) {
-  for (int side = 0; side < 2 && sum.is(Opcode::kAdd); ++side) {
-    Cursor term = sum.operand(side);
-    std::optional<Dequantization> widening = term.past_dequantize();
-    if (!widening) widening = Dequantization{.scale = term.past(Opcode::kMul, 1)};
-    if (!term.is_loaded()) continue;
-    steps.residual = term.dtype() == DType::kF32
-                         ? Residual::kFloats
-                         : (term.dtype() == DType::kI8 ? Residual::kSigned : Residual::kUnsigned);
-    steps.residual_widening = *widening;
-    sum = sum.operand(1 - side);
-    return;
-  }
-}
 
 }  // namespace
 
-std::optional<RequantizingProgram> match_requantization(const Plan& plan, const Step& step) {
-  const std::vector<dvm::Instruction>& code = step.program->code;
-  if (step.kind != Step::Kind::kTuned ||
-      std::ranges::count(code, Opcode::kStore, &dvm::Instruction::opcode) != 1)
+std::optional<RequantizingProgram> match_requantization(const dvm::Program& program, Isa isa) {
+  const auto makes_bytes = [](const dvm::Instruction& instruction) { return is_byte(instruction.dtype); };
+  if (std::ranges::count(program.code, Opcode::kResult, &dvm::Instruction::opcode) != 1 ||
+      std::ranges::none_of(program.code, makes_bytes))
     return std::nullopt;
-  RequantizingProgram found{.target = code.back().address};
-  Requantization& steps = found.steps;
-  Cursor value(plan.graph, step, plan.graph.nodes[step.nodes.back()].outputs[0]);
-  steps.last_rounding = value.past_quantize(steps.divisor);
-  take_residual(value, steps);
-  if (const std::optional<Dequantization> widening = value.past_dequantize()) {
-    float divisor = 1;
-    steps.widening = *widening;
-    steps.first_rounding = value.past_quantize(divisor);
-    if (!steps.first_rounding || divisor != 1) return std::nullopt;
-  }
-  steps.factor = value.past(Opcode::kMul, 1);
-  if (!value.is_result() || !(steps.last_rounding || steps.first_rounding)) return std::nullopt;
-  if (steps.residual != Residual::kNone)
-    found.residual = std::ranges::find(code, Opcode::kLoad, &dvm::Instruction::opcode)->address;
-  return found;
+  return RequantizationMatcher(program, isa).run();
 }
 
 }  // namespace npurt::cpu

@@ -187,42 +187,6 @@ void subtract_outer_product(int32_t* sums, int64_t rows, const int32_t* row_fact
   }
 }
 
-// Without kFinishes there are no row scales, addends or bounds.
-template <bool kFinishes>
-void scale_rows(const ScaleArgs& shared) {
-  const ScaleArgs args = shared;  // A local copy, which the stores cannot alias.
-  const hn::ScalableTag<float> d;
-  hn::Vec<decltype(d)> scales[kPerPanel];
-  hn::Vec<decltype(d)> biases[kPerPanel];
-  NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) {
-    scales[v] = hn::LoadU(d, args.scales + v * kLanes);
-    biases[v] = hn::LoadU(d, args.biases + v * kLanes);
-  }
-  for (int64_t row = 0; row < args.row_count; ++row) {
-    NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) {
-      auto x = hn::Mul(hn::ConvertTo(d, hn::LoadU(IntTag(), args.sums + row * 16 + v * kLanes)), scales[v]);
-      if (kFinishes && args.row_scales != nullptr) x = hn::Mul(x, hn::Set(d, args.row_scales[row]));
-      x = hn::Add(x, biases[v]);
-      if constexpr (kFinishes) {
-        NPURT_UNROLLED for (const Panels<const float>& addend : args.out.addends) {
-          if (addend.data != nullptr)
-            x = hn::Add(x, hn::LoadU(d, addend.data + row * addend.row_stride + v * kLanes));
-        }
-        x = at_most(at_least(x, hn::Set(d, args.out.lowest)), hn::Set(d, args.out.highest));
-      }
-      hn::StoreU(x, d, args.out.target.data + row * args.out.target.row_stride + v * kLanes);
-    }
-  }
-}
-
-void scale(const ScaleArgs& args) {
-  const PanelOutput& out = args.out;
-  const bool finishes = args.row_scales != nullptr || out.addends[0].data != nullptr ||
-                        out.addends[1].data != nullptr || out.lowest != -kInfinity ||
-                        out.highest != kInfinity;
-  finishes ? scale_rows<true>(args) : scale_rows<false>(args);
-}
-
 void flip(const uint8_t* from, int64_t count, uint8_t* to) {
   const hn::ScalableTag<uint8_t> d;
   constexpr int64_t kBytes = hn::MaxLanes(d);
@@ -261,8 +225,7 @@ RegisterTile int8_dot_tile(DType b) {
   return tile;
 }
 
-constexpr Int8PanelKernels kInt8PanelKernels{find_exact_forms, subtract_outer_product, scale, flip,
-                                             window_maximum};
+constexpr Int8PanelKernels kInt8PanelKernels{find_exact_forms, subtract_outer_product, flip, window_maximum};
 
 }  // namespace npurt::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -35,16 +35,6 @@ struct Int8ProductArgs {
   const int8_t* ahead;  // As much as the product reads of one panel is prefetched from here.
 };
 
-// out[r][l] = sums[r][l] * scales[l] * row_scales[r] + biases[l], for one panel. Each operation rounds.
-struct ScaleArgs {
-  const int32_t* sums;
-  int64_t row_count;
-  const float* scales;
-  const float* row_scales;  // May be null.
-  const float* biases;
-  PanelOutput out;
-};
-
 struct Int8PanelKernels {
   // Sums each column of a panel, and finds for each step the quickest form without kInstruction that is
   // exact. Steps 2 i and 2 i + 1 take kQuads both or neither.
@@ -52,7 +42,6 @@ struct Int8PanelKernels {
   // sums[r][l] -= row_factors[16 r] * column_factors[l]
   void (*subtract_outer_product)(int32_t* sums, int64_t rows, const int32_t* row_factors,
                                  const int32_t* column_factors);
-  void (*scale)(const ScaleArgs&);
   // Flips the top bit of each byte, which turns int8 into uint8 with 128 added, and back.
   void (*flip)(const uint8_t* from, int64_t count, uint8_t* to);
   // out[r][l] = the largest of image[4 (pixels[r] + taps[k]) + l] over k, for 16 lanes.

@@ -1,5 +1,5 @@
-// The epilogues that quantized networks have between their layers, in one pass over a panel. Each operation
-// rounds as the bytecode's would, so the results have the same bits.
+// The passes that quantized networks have between their layers, each over one panel. Every operation rounds
+// as the bytecode's would, so the results have the same bits.
 #pragma once
 
 #include <cstddef>
@@ -9,44 +9,64 @@
 
 namespace npurt::cpu {
 
-// Rounds, adds the zero point and saturates. NaN gives the byte 0.
-struct ByteRounding {
-  float zero_point = 0;
-  // Before the zero point is added.
-  float lowest = 0;
-  float highest = 0;
+// result[r][l] = sums[16 r + l] * scales[l] * row_scales[r] + biases[l]. Each operation rounds.
+struct ScaledSums {
+  const int32_t* sums;
+  const float* scales;
+  const float* biases = nullptr;
+  const float* row_scales = nullptr;
 };
 
-// (number - zero_point) * scale
-struct Dequantization {
-  float zero_point = 0;
+// Bounds, rounds, adds the zero point and saturates. NaN gives the byte 0.
+struct ByteRounding {
+  bool is_signed = false;
+  int32_t zero_point = 0;
+  float lowest = -std::numeric_limits<float>::infinity();
+  float highest = std::numeric_limits<float>::infinity();
+};
+
+// How elements in memory become floats.
+struct Widening {
+  enum class Kind {
+    kFloats,    // number * scale
+    kUnsigned,  // (byte - zero_point) * scale
+    kSigned,
+    kTable  // table[byte], for a source alone.
+  };
+
+  Kind kind = Kind::kFloats;
+  int32_t zero_point = 0;
   float scale = 1;
 };
 
 // The steps in their order. Without the last, the result is stored as float32.
 struct Requantization {
-  enum class Residual { kNone, kFloats, kUnsigned, kSigned };
+  enum class Operation { kNone, kAdd, kMultiply, kMultiplyNegatives };
 
-  float factor = 1;
-  std::optional<ByteRounding> first_rounding;  // Followed by `widening`.
-  Dequantization widening;
-  Residual residual = Residual::kNone;  // It is added, after its own dequantization.
-  Dequantization residual_widening;
+  Widening source;
+  Operation operation = Operation::kNone;
+  Widening operand;
   float divisor = 1;
-  std::optional<ByteRounding> last_rounding;
+  std::optional<ByteRounding> rounding;
 };
 
-// One panel. The strides of `residual` and `target` count bytes.
-struct RequantizeArgs {
-  const Requantization& steps;
+// The strides count bytes.
+struct PassArgs {
   int64_t rows;
-  Panels<float> results;
-  Panels<std::byte> residual;
+  const ScaledSums* sums;  // Where it is not null, it stands for the source.
+  Panels<std::byte> source;
+  Panels<std::byte> operand;
   Panels<std::byte> target;
+  const std::byte* table;  // Of 256 elements.
 };
 
-using RequantizeFunction = void (*)(const RequantizeArgs&);
+struct RequantizeKernels {
+  void (*scale)(const ScaledSums&, int64_t rows, const PanelOutput&);
+  void (*requantize)(const Requantization&, const PassArgs&);
+  // From bytes to bytes. Without a table it copies them.
+  void (*look_up)(const PassArgs&);
+};
 
-RequantizeFunction requantize_function(Isa isa);
+RequantizeKernels requantize_kernels(Isa isa);
 
 }  // namespace npurt::cpu
