@@ -1,5 +1,6 @@
 #include "runtime/load.h"
 
+#include <algorithm>
 #include <map>
 
 #include "backends/cpu/pack_weights.h"
@@ -30,6 +31,19 @@ void require_importer([[maybe_unused]] const std::string& name) {
 #endif
 }
 
+// A table of embeddings can be a fifth of a model, so its pages go as they are copied.
+StoredTensor copy_from_file(const StoredTensor& from) {
+  constexpr size_t kResidentBytes = size_t{2} << 20;
+  const std::span<const std::byte> bytes(from.data, storage_bytes(from.desc));
+  const auto copy = std::make_shared<AlignedBuffer>(std::ssize(bytes));
+  for (size_t done = 0; done < bytes.size(); done += kResidentBytes) {
+    const auto part = bytes.subspan(done, std::min(kResidentBytes, bytes.size() - done));
+    std::ranges::copy(part, copy->data() + done);
+    SharedBytes::release_pages(from.owner, part);
+  }
+  return {from.desc, copy->data(), copy};
+}
+
 // Gives a graph and its subgraphs their own copies of the constants whose owner `is_borrowed` accepts: one
 // for each constant, and one block for each range of bytes, which subgraphs may see in several shapes.
 struct ConstantCopier {
@@ -40,7 +54,8 @@ struct ConstantCopier {
       if (!copy) {
         const StoredTensor& from = *value.constant;
         StoredTensor& block = blocks[{from.data, storage_bytes(from.desc)}];
-        if (!block.owner) block = store_as(from, from.desc, pool);
+        if (!block.owner)
+          block = SharedBytes::maps_file(from.owner) ? copy_from_file(from) : store_as(from, from.desc, pool);
         copy = std::make_shared<const StoredTensor>(StoredTensor{from.desc, block.data, block.owner});
       }
       value.constant = copy;
@@ -56,7 +71,9 @@ struct ConstantCopier {
 
   bool (*is_borrowed)(const std::shared_ptr<const void>& owner);
   ThreadPool* pool;
-  std::map<std::shared_ptr<const StoredTensor>, std::shared_ptr<const StoredTensor>> constants;
+  // An original that has been copied is free to go.
+  std::map<std::weak_ptr<const StoredTensor>, std::shared_ptr<const StoredTensor>, std::owner_less<>>
+      constants;
   std::map<std::pair<const std::byte*, int64_t>, StoredTensor> blocks;
 };
 

@@ -8,8 +8,9 @@ and imports. They load what they compiled before: ONNX Runtime's .ort format, ma
 cache. The checksums' share of npurt's time is what --no-verify saves.
 
 Memory: the peak resident size over loading and three runs, mapped files included, above that of the
-same process with only the runtime's Python binding and the inputs loaded. The peers are measured
-from the ONNX file and from their compiled form, and npurt is held to the lowest of the four.
+same process with only the runtime's Python binding and the inputs loaded. Each runtime is measured
+from the ONNX file and from its compiled form. npurt's .fb is held to the lowest of the peers' four
+figures, and its ONNX file to the lower of their two.
 
 Exit status: 0 if npurt ran every model, 1 if not, 2 on wrong usage.
 """
@@ -87,7 +88,11 @@ def measure(case: Case, job: Job, rounds: int) -> tuple[dict[str, Figures], floa
     model = programs.converted(job.npurt_build, job.model, job.cache)
     program = job.npurt_build / "bin/npu-run"
     arguments = model, *case.input_flags(), "--threads", job.threads
-    figures = {"npurt": Figures([], compiled_peak=peak_bytes("npurt", job))}
+    figures = {
+        "npurt": Figures(
+            [], peak_bytes("npurt", replace(job, imports=True)), peak_bytes("npurt", job)
+        )
+    }
     figures |= {name: prepare_peer(case, name, job) for name in PEERS}
     figures[UNCHECKED] = Figures([])
     steady = json.loads(programs.run(program, *arguments, "--bench", STEADY_RUNS, "--json"))
@@ -113,12 +118,19 @@ def time_cells(figures: dict[str, Figures], steady: float, weight_bytes: int) ->
     return [megabytes(weight_bytes), *times, verdict(own <= budget), *peers]
 
 
-def memory_cells(figures: dict[str, Figures]) -> list[str]:
-    own = figures["npurt"].compiled_peak
-    peers = [peak for n in PEERS for peak in (figures[n].onnx_peak, figures[n].compiled_peak)]
+def is_lowest(own: int | None, peers: list[int | None]) -> str:
     known = [peak for peak in peers if peak is not None]
-    lowest = verdict(own < min(known)) if own is not None and known else "-"
-    return [*map(megabytes, [own, *peers]), lowest]
+    return verdict(own < min(known)) if own is not None and known else "-"
+
+
+def memory_cells(figures: dict[str, Figures]) -> list[str]:
+    own, *peers = (figures[name] for name in ("npurt", *PEERS))
+    peaks = [peak for each in (own, *peers) for peak in (each.onnx_peak, each.compiled_peak)]
+    return [
+        *map(megabytes, peaks),
+        is_lowest(own.onnx_peak, [peer.onnx_peak for peer in peers]),
+        is_lowest(own.compiled_peak, peaks[2:]),
+    ]
 
 
 def main() -> int:
@@ -147,8 +159,8 @@ def main() -> int:
                 memory_rows.append([case, threads, *memory_cells(figures)])
     print("\nnpurt: process start to exit. The peers: session creation to first result, without")
     print("Python's start and imports. A dash means that the peer cannot load the model.\n")
-    peers = "onnxruntime", "onnxruntime .ort", "openvino", "openvino cache"
-    print_header("Model", "Threads", *(f"{name}, MB" for name in ("npurt", *peers)), "npurt lowest")
+    forms = "npurt", "npurt .fb", "onnxruntime", "onnxruntime .ort", "openvino", "openvino cache"
+    print_header("Model", "Threads", *(f"{name}, MB" for name in forms), "Lowest", ".fb lowest")
     for row in memory_rows:
         print_cells(*row)
     print("\nPeak resident memory above a process that holds only the binding and the inputs.")

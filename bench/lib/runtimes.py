@@ -34,6 +34,8 @@ class Job:
     fix_shapes: bool = True
     # Whether the peers load their compiled form from `cache`; the first job writes it.
     precompiled: bool = False
+    # Whether npurt loads the ONNX file itself, and not a converted one.
+    imports: bool = False
     onnxruntime_settings: dict[str, str] = field(default_factory=dict)
 
     @classmethod
@@ -73,7 +75,9 @@ class Npurt:
     def __init__(self, job: Job) -> None:
         library = self.load_binding(job)
         self.version = library.npurt_version().decode()
-        model = programs.converted(job.npurt_build, job.model, job.cache)
+        model = (
+            job.model if job.imports else programs.converted(job.npurt_build, job.model, job.cache)
+        )
         self.session = npurt_ctypes.Session(library, model, {"threads": str(job.threads)})
         self.session.set_inputs(job.inputs)
 

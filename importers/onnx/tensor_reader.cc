@@ -19,9 +19,9 @@ constexpr int64_t kBytesPerFileByte = 16;
 
 int entry_bytes(DType dtype) { return std::max(dtype_bits(dtype) / 8, 1); }
 
-// `owner` holds the bytes, or is null where they must be copied.
-Tensor to_tensor(DType dtype, const Shape& shape, std::span<const std::byte> bytes,
-                 std::shared_ptr<const void> owner) {
+// Bytes without an owner are copied.
+Tensor to_tensor(DType dtype, const Shape& shape, SharedBytes data) {
+  auto& [bytes, owner] = data;
   if (const int64_t needed = byte_size(dtype, element_count(shape)); needed != std::ssize(bytes)) {
     fail(ErrorCode::kInvalidModel, "{} {} takes {} bytes, but the tensor holds {}", dtype_name(dtype),
          shape_text(shape), needed, bytes.size());
@@ -107,9 +107,9 @@ Tensor TensorReader::read(const TensorProto& proto) {
   if (proto.is_external) {
     tensor = read_external(proto, dtype);
   } else if (proto.raw) {
-    tensor = to_tensor(dtype, proto.shape, std::as_bytes(std::span(*proto.raw)), file_.owner);
+    tensor = to_tensor(dtype, proto.shape, file_.part(std::as_bytes(std::span(*proto.raw))));
   } else {
-    tensor = to_tensor(dtype, proto.shape, typed_data(proto, entry_bytes(dtype)), nullptr);
+    tensor = to_tensor(dtype, proto.shape, {typed_data(proto, entry_bytes(dtype)), nullptr});
   }
   spend(dtype, proto.shape);
   return tensor;
@@ -147,7 +147,7 @@ Tensor TensorReader::read_external(const TensorProto& proto, DType dtype) {
     fail(ErrorCode::kInvalidModel, "the external data '{}' is cut short at {} bytes; copy it again", location,
          size);
   }
-  return to_tensor(dtype, proto.shape, file.bytes.subspan(offset, length), file.owner);
+  return to_tensor(dtype, proto.shape, file.part(file.bytes.subspan(offset, length)));
 }
 
 const SharedBytes& TensorReader::external_file(std::string_view location) {

@@ -1,12 +1,15 @@
 #include <doctest/doctest.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 
 #include "base/error.h"
 #include "base/os/atomic_file.h"
 #include "base/os/mapped_file.h"
+#include "base/shared_bytes.h"
 
 namespace npurt {
 namespace {
@@ -30,7 +33,33 @@ void write_text(const std::string& path, std::string_view text) {
   file.commit();
 }
 
+// Of the mapping of that file.
+int64_t resident_kilobytes(const std::string& path) {
+  std::ifstream mappings("/proc/self/smaps");
+  std::string word;
+  while (mappings >> word && word != path) continue;
+  while (mappings >> word && word != "Rss:") continue;
+  int64_t kilobytes = -1;
+  mappings >> kilobytes;
+  return kilobytes;
+}
+
 }  // namespace
+
+TEST_CASE_FIXTURE(Folder, "a part of a file leaves memory with its last owner, and keeps the file mapped") {
+  constexpr int64_t kHalf = int64_t{8} << 20;
+  const std::string name = std::filesystem::canonical(path) / "weights";
+  write_text(name, std::string(2 * kHalf, 'w'));
+  SharedBytes file = SharedBytes::of_file(name);
+  SharedBytes first = file.part(file.bytes.first(kHalf));
+  const SharedBytes second = file.part(file.bytes.last(kHalf));
+  CHECK(SharedBytes::maps_file(second.owner));
+  CHECK(std::ranges::count(file.bytes, std::byte{'w'}) == 2 * kHalf);
+  CHECK(resident_kilobytes(name) == 2 * kHalf / 1024);
+  file = first = {};
+  CHECK(resident_kilobytes(name) <= kHalf / 1024);
+  CHECK(std::ranges::count(second.bytes, std::byte{'w'}) == kHalf);
+}
 
 TEST_CASE_FIXTURE(Folder, "a file changes only at the commit, and an earlier mapping keeps its contents") {
   const std::string name = path + "/a";
