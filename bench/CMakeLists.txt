@@ -16,3 +16,8 @@ target_link_libraries(micro_kernel_bench PRIVATE bench_peak npurt_backends CLI11
 
 add_executable(c_call cpu/c_call.cc)
 target_link_libraries(c_call PRIVATE npurt fmt::fmt)
+
+find_package(nlohmann_json REQUIRED)
+add_executable(task_times cpu/task_times.cc)
+set_source_files_properties(cpu/task_times.cc PROPERTIES COMPILE_OPTIONS -O1)
+target_link_libraries(task_times PRIVATE npurt_apps CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -34,21 +34,16 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 from bench.lib import floors, programs
 from bench.lib.agreement import assert_agreement, distance
-from bench.lib.cases import SURVEYED, Case, CommandLine, failure_file, positive
+from bench.lib.cases import Case, failure_file, positive
 from bench.lib.programs import Step
 from bench.lib.runtimes import RUNTIMES, Job, OnnxRuntime
+from bench.lib.surveyed import SurveyCommandLine, entry_of, is_held_out
 from bench.lib.table import number, percent, print_cells, print_header, ratio, verdict
 from bench.lib.timing import Worker, in_new_process, take_turns
-from bench.models.catalogue import CATALOGUE, Entry
 from data_sets import data_set_folder
 
 SUBJECT, ORACLE = "npurt", "onnxruntime"
 PEERS = (ORACLE, "openvino")
-SUITES: dict[str, Callable[[Entry], bool]] = {
-    "catalogue": lambda entry: True,
-    "profiled": lambda entry: not entry.is_held_out,
-    "held-out": lambda entry: entry.is_held_out,
-}
 STATISTICS: dict[str, Callable[[list[float]], float]] = {"median": statistics.median, "least": min}
 # A step's time is its least in this many traces, as each trace is of a single run.
 TRACES = 3
@@ -56,7 +51,6 @@ TRACES = 3
 HALF_DISTANCE = 1e-2
 # Rounding excuses no more than this, however far a form lies from its float32 model.
 MAX_DISTANCE = 0.1
-LISTED_MODELS = 3
 
 
 @dataclass
@@ -73,16 +67,6 @@ class Row:
     conversions: str = "-"
     steps: list[Step] = field(default_factory=list)
     costs: list[floors.Cost] = field(default_factory=list)
-
-
-def entry_of(case: Case) -> Entry | None:
-    """Goes by the name alone, so that a held-out model is known in any folder."""
-    return CATALOGUE.get(case.folder.name)
-
-
-def is_held_out(case: Case) -> bool:
-    entry = entry_of(case)
-    return entry is not None and entry.is_held_out
 
 
 def exact_int8_outputs(job: Job) -> list[np.ndarray]:
@@ -250,22 +234,10 @@ def print_means(rows: list[Row]) -> None:
                 *(len(group), len(ratios)),
                 ratio(statistics.geometric_mean(value for value, _ in ratios)),
                 sum(value < 1 for value, _ in ratios),
-                ", ".join(f"{model} {ratio(value)}" for value, model in ratios[:LISTED_MODELS]),
+                ", ".join(
+                    f"{model} {ratio(value)}" for value, model in ratios[: floors.LISTED_MODELS]
+                ),
             )
-
-
-def print_excess(rows: list[Row], key: str, count: int) -> None:
-    models = {row.model: row.costs for row in rows if row.costs}
-    print_header(key.title(), "Mean excess", "Mean time", "Over floor", "Models", "Most in")
-    for total in floors.ranked(models, attrgetter(key))[:count]:
-        worst = sorted(total.excess_by_model.items(), key=lambda item: -item[1])[:LISTED_MODELS]
-        print_cells(
-            total.name,
-            *(percent(share / len(models), 1) for share in (total.excess, total.time)),
-            number(total.time / total.floor if total.floor else None, 2),
-            len(total.excess_by_model),
-            ", ".join(f"{model} {percent(share)}" for model, share in worst),
-        )
 
 
 def measure_machine(threads: int, args: argparse.Namespace) -> floors.Machine:
@@ -289,15 +261,14 @@ def print_tables(threads: int, args: argparse.Namespace) -> list[Row]:
     print_means(rows)
     for key in ("kernel", "pattern") if any(row.costs for row in rows) else ():
         print()
-        print_excess(rows, key, args.top)
+        floors.print_excess({row.model: row.costs for row in rows if row.costs}, key, args.top)
     print()
     return rows
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = CommandLine(__doc__, threads="1,2", models="catalogue", own_suites=SUITES)
+    parser = SurveyCommandLine(__doc__, threads="1,2", models="catalogue")
     add = parser.add_argument
-    add("-k", metavar="TEXT", default="", help="only the models whose name contains this")
     add("--seconds", type=float, default=3, help="timing budget of each model; default: 3")
     add("--statistic", choices=STATISTICS, default="median", help="least suits a busy machine")
     add("--top", type=positive, default=30, help="kernels and patterns to list; default: 30")
@@ -310,12 +281,6 @@ def parse_arguments() -> argparse.Namespace:
     add("--no-profile", dest="profile", action="store_false", help="only check and time")
     add("--json", type=Path, metavar="FILE", help="also write the rows, with every profiled step")
     args = parser.parse()
-    suites = [SUITES[name] for name in args.models if name in SUITES]
-    entries = [entry for entry in CATALOGUE.values() if any(takes(entry) for takes in suites)]
-    cases = dict.fromkeys([*args.cases, *(Case(SURVEYED / entry.name, 0) for entry in entries)])
-    args.cases = [case for case in cases if args.k in str(case)]
-    if not args.cases:
-        parser.error(f"no model's name contains {args.k}")
     args.profile &= not all(map(is_held_out, args.cases))
     if args.profile and not (args.build / "bin/fma_peak").exists():
         parser.error("floors need bin/fma_peak: build with -DNPURT_BENCH=ON, or give --no-profile")

@@ -4,12 +4,14 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
 import onnx
 
 from bench.lib.programs import Step
+from bench.lib.table import number, percent, print_cells, print_header
 
 # Their operations are multiply-adds, which count twice. Any other fills an instruction alone.
 PRODUCT_KERNELS = ("conv", "depthwise", "matmul", "attention", "recurrence")
@@ -18,6 +20,7 @@ VIEWS = ("Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity")
 # A block of the CPU's layout. A convolution with fewer channels to a group leaves lanes idle.
 BLOCK_CHANNELS = 16
 LISTED_OPS = 6
+LISTED_MODELS = 3
 
 
 class Level(NamedTuple):
@@ -149,3 +152,17 @@ def ranked(models: Mapping[str, Sequence[Cost]], key: Callable[[Cost], str]) -> 
             total.floor += cost.floor / whole
             total.excess_by_model[model] += cost.excess / whole
     return sorted(totals.values(), key=lambda total: total.excess, reverse=True)
+
+
+def print_excess(models: Mapping[str, Sequence[Cost]], key: str, count: int) -> None:
+    """`key` is "kernel" or "pattern"."""
+    print_header(key.title(), "Mean excess", "Mean time", "Over floor", "Models", "Most in")
+    for total in ranked(models, attrgetter(key))[:count]:
+        worst = sorted(total.excess_by_model.items(), key=lambda item: -item[1])[:LISTED_MODELS]
+        print_cells(
+            total.name,
+            *(percent(share / len(models), 1) for share in (total.excess, total.time)),
+            number(total.time / total.floor if total.floor else None, 2),
+            len(total.excess_by_model),
+            ", ".join(f"{model} {percent(share)}" for model, share in worst),
+        )
