@@ -198,7 +198,9 @@ void StridedCopy::run_tiles(int64_t first, int64_t end, const std::byte* source,
 
 void StridedCopy::run(const std::byte* source, std::byte* target, ThreadPool* pool) const {
   if (mode_ == Mode::kZero) source = target;
-  const int64_t per_task = kTaskBytes / (tile_width_ * tile_height_ * unit_);
+  // A unit that moves by itself takes as long as a word does, however short it is.
+  const int64_t cost = is_dense(row_, unit_) ? unit_ : std::max<int64_t>(unit_, 8);
+  const int64_t per_task = kTaskBytes / (tile_width_ * tile_height_ * cost);
   if (pool == nullptr || tiles_ < 2 * per_task) return run_tiles(0, tiles_, source, target);
   pool->run(ceil_div(tiles_, per_task), [&](int64_t task, int) {
     run_tiles(task * per_task, std::min(tiles_, (task + 1) * per_task), source, target);

@@ -16,6 +16,15 @@ constexpr int64_t kFewPanels = 2;
 // The tile of a single row. Where b is in the cache, a narrower one would wait for its own sums.
 constexpr int64_t kWidestTilePanels = 4;
 
+// The arithmetic that would take as long as the product does. Reading b costs as much as a few rows, a panel
+// as much however few its columns, and a result's way through the epilogue as much as some depth.
+int64_t equivalent_flops(const ProductSizes& sizes) {
+  constexpr int64_t kLeastRows = 4;
+  constexpr int64_t kEpilogueDepth = 16;
+  const int64_t rows = sizes.items * std::max(sizes.rows, kLeastRows);
+  return checked_mul(checked_mul(2 * rows, sizes.depth + kEpilogueDepth), round_up(sizes.columns, kBlock));
+}
+
 // Columns are cut between whole tiles, unless that leaves threads without work.
 int64_t panel_unit(const ProductSizes& sizes, const RegisterTile& tile, const CacheBlock& block,
                    int threads) {
@@ -34,7 +43,8 @@ ProductDriver::ProductDriver(const MicroKernel& kernel, const ProductSizes& size
     : kernel_(kernel),
       sizes_(sizes),
       flops_(checked_mul(checked_mul(2 * sizes.items * sizes.rows, sizes.depth), sizes.columns)),
-      work_(sizes.is_repeated ? Workload::streamed(flops_) : Workload{flops_ / block.task_flops}),
+      work_(sizes.is_repeated ? Workload::streamed(flops_)
+                              : Workload{equivalent_flops(sizes) / block.task_flops}),
       rows_(Cut::at_most(sizes.rows, block.rows, block.row_unit)),
       panels_(Cut::at_most(ceil_div(sizes.columns, kBlock) / sizes.column_groups, block.panels,
                            panel_unit(sizes, kernel.tile, block, threads))),
