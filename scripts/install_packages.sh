@@ -11,7 +11,8 @@ declare -A packages=(
   [test]="ca-certificates file pkgconf python3 python3-venv"
   [lint]="ccache clang-format-14 clang-tidy-14 git"
   [arm]="g++-aarch64-linux-gnu qemu-user"
-  [avx512]="bochs bochs-term bochsbios busybox-static cpio genisoimage isolinux syslinux-common vgabios"
+  [avx512]="busybox-static cpio debian-archive-keyring genisoimage isolinux syslinux-common"
+  [mca]="llvm-19"
 )
 
 if ! command -v apt-get >/dev/null; then
