@@ -77,12 +77,14 @@ Int8Gemm::Scratch Int8Gemm::carve(std::byte* scratch) const {
   Carver carver(scratch);
   const int64_t rows = driver_.block_rows();
   const int64_t panels = driver_.block_panels();
+  const auto tile_bytes = driver_.tile().scratch_bytes;
   return {carver.take<Columns>(1),
           carver.take<SortedBlock>(1),
           carver.take<int16_t>(segments_ == nullptr ? 0 : block_steps_ / kSegmentSteps * 2 * kBlock),
           carver.take<int64_t>(rows),
           carver.take<int32_t>(ones_.empty() ? 0 : rows * kBlock),
           carver.take<int32_t>(panels * rows * kBlock),
+          carver.take<std::byte>(tile_bytes == nullptr ? 0 : tile_bytes(rows, block_steps_ * kStepDepth)),
           carver.take<std::byte>(output_.scratch_bytes(rows, panels)),
           carver.bytes()};
 }
@@ -186,7 +188,6 @@ void Int8Gemm::multiply(const Task& task) const {
   const Epilogue::Region& region = task.region;
   const int64_t first_b_panel = shape_.b_items.offset(region.item) + region.first_panel;
   const int64_t panel_bytes = steps_ * kStepBytes;
-  const int64_t tile_panels = driver_.tile().panels;
   const int64_t panel_sums = region.rows * kBlock;
   const int8_t* b = b_.data<int8_t>(task.buffers) + first_b_panel * panel_bytes;
   const int64_t* steps = &shape_.a_steps[region.first_panel / (panels_ / shape_.groups) * steps_];
@@ -196,7 +197,8 @@ void Int8Gemm::multiply(const Task& task) const {
                        .rows = task.scratch.rows,
                        .row_count = region.rows,
                        .steps = steps,
-                       .b_panel_stride = panel_bytes};
+                       .b_panel_stride = panel_bytes,
+                       .scratch = task.scratch.tile};
   if (task.scratch.columns->has_zero_points) sum_rows(task, args);
 
   for (int64_t step = 0; step < steps_; step += block_steps_) {
@@ -205,7 +207,7 @@ void Int8Gemm::multiply(const Task& task) const {
         !is_last ? b + (step + block_steps_) * kStepBytes
                  : b + (region.first_panel + region.panels < panels_ ? region.panels * panel_bytes : 0);
     for (int64_t panel = 0; panel < region.panels; panel += args.panels) {
-      args.panels = panel + tile_panels <= region.panels ? tile_panels : 1;
+      args.panels = driver_.tile().panels_at_once(region.panels - panel);
       args.b = b + panel * panel_bytes;
       args.ahead = panel + args.panels < region.panels
                        ? args.b + args.panels * panel_bytes + step * kStepBytes

@@ -67,6 +67,7 @@ class Int8Gemm {
     int64_t* rows;
     int32_t* row_sums;
     int32_t* sums;
+    std::byte* tile;
     std::byte* epilogue;
     int64_t bytes;
   };

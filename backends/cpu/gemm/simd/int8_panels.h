@@ -28,11 +28,12 @@ struct Int8ProductArgs {
   int64_t step_count;
   const int8_t* b;
   int64_t b_panel_stride;
-  int64_t panels;  // 1, or as many as the tile has.
+  int64_t panels;  // From RegisterTile::panels_at_once().
   DotForm form;
   Panels<const int32_t> start;
   int32_t* sums;
   const int8_t* ahead;  // As much as the product reads of one panel is prefetched from here.
+  std::byte* scratch;   // Of the tile's scratch_bytes(), if it has any.
 };
 
 struct Int8PanelKernels {
