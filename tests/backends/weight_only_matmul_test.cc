@@ -1,6 +1,7 @@
 // Products and gathers on quantized weights against the reference device.
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <random>
 
@@ -92,12 +93,43 @@ TEST_CASE("quantized weights take batches, vectors, and several blocks of rows a
   check_product({1, 130}, 2100, {kI8, 32}, 32);
 }
 
+TEST_CASE("a row has the same bits among any number of rows") {
+  const auto check_rows = [](const Weights& w, int64_t depth, int64_t activation_group) {
+    INFO(std::string(dtype_name(w.dtype)), " of depth ", depth, " in groups of ", w.group, " and ",
+         activation_group);
+    constexpr int64_t kColumns = 17;
+    ModelCase c;
+    const ValueId a = c.input({47, depth});
+    const ValueId all = product(c, a, w, {depth, kColumns}, activation_group);
+    const auto first_rows = [&](ValueId x, int64_t count) {
+      return c.op("Slice", {x, c.ints({0}), c.ints({count})});
+    };
+    std::vector<ValueId> results{all};
+    for (const int64_t count : {1, 2, 5, 13})
+      results.push_back(product(c, first_rows(a, count), w, {depth, kColumns}, activation_group));
+    c.check_tuned(results);
+    for (const NamedSession& named : c.sessions_on_every_isa()) {
+      named.session->run(c.inputs);
+      const std::vector<Tensor> outputs = outputs_of(*named.session);
+      for (const Tensor& some : outputs)
+        CHECK(std::ranges::equal(some.bytes(), outputs[0].bytes().first(some.bytes().size())));
+    }
+  };
+  for (const Weights& w : kFloatWeights) check_rows(w, 589, -1);
+  for (const Weights& w : kIntegerWeights) {
+    check_rows(w, 589, -1);
+    check_rows(w, 1101, w.group);
+  }
+  check_rows({kU4, 328, kF32, kU4}, 1101, -1);
+  check_rows({kU4, 328, kF32, kU4}, 1101, 0);
+}
+
 TEST_CASE("sums of the largest products do not saturate") {
   for (const DType dtype : {kI8, kU8, kI4, kU4}) {
     for (const double extreme : {-1000, 1000}) {
       ModelCase c;
-      const ValueId a = c.input({5, 640});
-      std::fill_n(c.inputs[0].as<float>(), 5 * 640, 1.0F);
+      const ValueId a = c.input({7, 640});
+      std::fill_n(c.inputs[0].as<float>(), 7 * 640, 1.0F);
       std::fill_n(c.inputs[0].as<float>(), 640, -1.0F);
       const ValueId b = c.builder.constant(from_doubles(dtype, {640, 16}, std::vector(640 * 16, extreme)));
       c.check_tuned({c.op("QuantMatMul", {a, b}, {{"activations", std::string("per_group")}})});

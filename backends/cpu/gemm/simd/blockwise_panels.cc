@@ -36,6 +36,15 @@ struct Cursor {
   }
 };
 
+// GCC would otherwise regroup the additions of the unrolled loop, and run out of registers.
+HWY_INLINE void keep_in_order([[maybe_unused]] Shorts& sums) {
+#if HWY_ARCH_X86
+  auto raw = sums.raw;
+  asm("" : "+v"(raw));
+  sums.raw = raw;
+#endif
+}
+
 // Weights are the unsigned operand. Sixteen products of a nibble and a byte fit in 16 bits, so without the
 // instruction the sums are widened only once in four lines.
 template <bool kSigned, bool kInstruction>
@@ -43,15 +52,26 @@ struct Nibbles {
   static constexpr int64_t kLineDepth = 8;
   static constexpr float kLevelOffset = kSigned ? 8 : 0;
 
+  static HWY_INLINE Ints levels_of(const Cursor& at, int word, int vector) {
+    const Ints both = at.weights(word / 2, vector, kSigned ? 0x88 : 0);
+    return hn::And(word % 2 == 0 ? both : hn::ShiftRight<4>(both), hn::Set(IntTag(), 0x0f0f0f0f));
+  }
+
+  static void unpack(const Chunk& chunk) {
+    Cursor at{.b = chunk.panel.values + chunk.first / kLineDepth * kLine};
+    auto* out = reinterpret_cast<int32_t*>(chunk.unpacked);
+    for (int64_t left = chunk.end - chunk.first; left > 0; left -= kLineDepth, at.b += kLine) {
+      NPURT_UNROLLED for (int i = 0; i < 2 * kPerPanel; ++i, out += kLanes)
+          hn::Store(levels_of(at, i / kPerPanel, i % kPerPanel), IntTag(), out);
+    }
+  }
+
   template <int kLines, int kRows>
   static HWY_INLINE void add(Sums<kRows>& sums, const Cursor& at) {
     Shorts pairs[kRows][kPerPanel];
     NPURT_UNROLLED for (int word = 0; word < 2 * kLines; ++word) {
       Ints levels[kPerPanel];
-      NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) {
-        const Ints both = at.weights(word / 2, v, kSigned ? 0x88 : 0);
-        levels[v] = hn::And(word % 2 == 0 ? both : hn::ShiftRight<4>(both), hn::Set(IntTag(), 0x0f0f0f0f));
-      }
+      NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) levels[v] = levels_of(at, word, v);
       NPURT_UNROLLED for (int r = 0; r < kRows; ++r) {
         const Ints a = at.word(r, word);
         NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) {
@@ -69,13 +89,6 @@ struct Nibbles {
       NPURT_UNROLLED for (int i = 0; i < kRows * kPerPanel; ++i)
           add_pairs(sums[i / kPerPanel][i % kPerPanel], pairs[i / kPerPanel][i % kPerPanel]);
     }
-  }
-
-  // GCC would otherwise regroup the additions of the unrolled loop, and run out of registers.
-  static HWY_INLINE void keep_in_order([[maybe_unused]] Shorts& sums) {
-#if HWY_ARCH_X86
-    asm("" : "+v"(sums.raw));
-#endif
   }
 };
 
@@ -124,6 +137,115 @@ struct Bytes {
   }
 };
 
+// In an unrolled loop, GCC would otherwise move sums between registers.
+HWY_INLINE void add_halves(Ints& sums, Shorts terms) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  auto raw = sums.raw;
+  asm("vpaddw %1, %0, %0" : "+v"(raw) : "v"(terms.raw));
+  sums.raw = raw;
+#else
+  sums = hn::BitCast(IntTag(), hn::Add(hn::BitCast(ShortTag(), sums), terms));
+#endif
+}
+
+HWY_INLINE Ints sum_of_pairs(Shorts pairs) {
+  Ints others = hn::Zero(IntTag());
+  const Ints sums =
+      hn::ReorderWidenMulAccumulate(IntTag(), pairs, hn::Set(ShortTag(), 1), hn::Zero(IntTag()), others);
+  return hn::RearrangeToOddPlusEven(sums, others);
+}
+
+// A row's total after the exact `sums` of its block `index`.
+HWY_INLINE Floats add_block(Floats total, Ints sums, const ActivationRows& rows, int64_t index,
+                            const GroupCursor& group, int vector) {
+  const FloatTag d;
+  const Floats centred = hn::NegMulAdd(hn::LoadU(d, group.zero_points + vector * kLanes),
+                                       hn::Set(d, rows.sums[index]), hn::ConvertTo(d, sums));
+  return hn::MulAdd(hn::Mul(centred, hn::LoadU(d, group.scales + vector * kLanes)),
+                    hn::Set(d, rows.scales[index]), total);
+}
+
+// Rows times nibbles that have been unpacked to a byte each. All registers then hold sums of 16 bits, over
+// runs of 32 depths.
+template <bool kInstruction>
+struct UnpackedNibbles {
+  static constexpr int kMaxRows = HWY_TARGET == HWY_SSSE3 ? 2 : (HWY_TARGET == HWY_AVX3 ? 12 : 6);
+  static constexpr int64_t kDepthBytes = 16;
+  static constexpr int64_t kRunDepth = 32;
+
+  // In the lanes of `sums`, without the instruction, the products of each half.
+  template <bool kStarts, int kRows>
+  static HWY_INLINE void add_word(Sums<kRows>& sums, const Cursor& at, int word) {
+    Ints levels[kPerPanel];
+    NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) levels[v] = at.weights(word, v, 0);
+    NPURT_UNROLLED for (int r = 0; r < kRows; ++r) {
+      const Ints a = at.word(r, word);
+      NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) {
+        if constexpr (kInstruction) {
+          if (kStarts) sums[r][v] = hn::Zero(IntTag());
+          add_dots<DotForm::kInstruction>(sums[r][v], levels[v], a);
+        } else {
+          const Shorts pairs = pair_products(levels[v], a);
+          if (kStarts) sums[r][v] = hn::BitCast(IntTag(), pairs);
+          if (!kStarts) add_halves(sums[r][v], pairs);
+        }
+      }
+    }
+  }
+
+  template <int kRows>
+  static HWY_NOINLINE void tile(const ActivationRows& shared, int64_t row, const Chunk& chunk,
+                                float* totals) {
+    constexpr int64_t kCount = int64_t{kRows} * kPerPanel;
+    const FloatTag d;
+    const ActivationRows rows = shared;  // A local copy, which the stores cannot alias.
+    Cursor at{rows.values + row * rows.stride + chunk.first, rows.stride, chunk.unpacked};
+    GroupCursor group(chunk.panel, chunk.first);
+    int64_t block = row * rows.blocks + (chunk.first == 0 ? 0 : chunk.first / rows.block);
+    alignas(64) int32_t earlier_runs[kCount * kLanes];
+    for (int64_t first = chunk.first; first < chunk.end; first += rows.block, ++block) {
+      group.move_to(first, chunk.panel);
+      const int64_t length = std::min(rows.block, chunk.end - first);
+      for (int64_t done = 0;; done += kRunDepth) {
+        Sums<kRows> sums;
+        recompute_offsets(at.a, at.stride);
+        add_word<true>(sums, at, 0);
+        add_word<false>(sums, at, 1);
+        for (int64_t left = std::min(length - done, kRunDepth);
+             at.a += 8, at.b += 2 * kLine, (left -= 8) > 0;) {
+          recompute_offsets(at.a, at.stride);
+          add_word<false>(sums, at, 0);
+          add_word<false>(sums, at, 1);
+        }
+        const auto sum = [&](int64_t i) HWY_ATTR -> Ints& { return sums[i / kPerPanel][i % kPerPanel]; };
+        if constexpr (!kInstruction) {
+          NPURT_UNROLLED for (int64_t i = 0; i < kCount; ++i) sum(i) =
+              sum_of_pairs(hn::BitCast(ShortTag(), sum(i)));
+        }
+        if (done > 0) {
+          NPURT_UNROLLED for (int64_t i = 0; i < kCount; ++i) sum(i) =
+              hn::Add(sum(i), hn::Load(IntTag(), earlier_runs + i * kLanes));
+        }
+        if (done + kRunDepth < length) {
+          NPURT_UNROLLED for (int64_t i = 0; i < kCount; ++i)
+              hn::Store(sum(i), IntTag(), earlier_runs + i * kLanes);
+          continue;
+        }
+        int64_t index = block;
+        NPURT_UNROLLED for (int64_t r = 0; r < kRows; ++r, index += rows.blocks) {
+          asm("" : "+r"(index));  // As in recompute_offsets().
+          Floats row_totals[kPerPanel];
+          NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) row_totals[v] =
+              add_block(hn::Load(d, totals + r * 16 + v * kLanes), sums[r][v], rows, index, group, v);
+          NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v)
+              hn::Store(row_totals[v], d, totals + r * 16 + v * kLanes);
+        }
+        break;
+      }
+    }
+  }
+};
+
 template <typename Weights>
 struct Blockwise {
   static constexpr int kMaxRows = (HWY_ARCH_X86 ? 8 : 16) / kPerPanel;
@@ -144,9 +266,7 @@ struct Blockwise {
     NPURT_UNROLLED for (int i = 0; i < kRows * kPerPanel; ++i) totals[i / kPerPanel][i % kPerPanel] =
         hn::Zero(d);
     Cursor at{rows.values + row * rows.stride, rows.stride, panel.values};
-    const float* scales = panel.scales;
-    const float* zero_points = panel.zero_points;
-    int64_t group_end = panel.group;
+    GroupCursor group(panel);
     for (int64_t block = row * rows.blocks, k = 0; k < panel.depth; ++block) {
       Sums<kRows> sums;
       NPURT_UNROLLED for (int i = 0; i < kRows * kPerPanel; ++i) sums[i / kPerPanel][i % kPerPanel] =
@@ -157,19 +277,10 @@ struct Blockwise {
       for (; k < end; k += Weights::kLineDepth) advance<1, kRows>(sums, at, next);
 
       NPURT_UNROLLED for (int r = 0; r < kRows; ++r) {
-        const Floats row_sum = hn::Set(d, rows.sums[block + r * rows.blocks]);
-        const Floats row_scale = hn::Set(d, rows.scales[block + r * rows.blocks]);
-        NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) {
-          const Floats centred =
-              hn::NegMulAdd(hn::LoadU(d, zero_points + v * kLanes), row_sum, hn::ConvertTo(d, sums[r][v]));
-          totals[r][v] =
-              hn::MulAdd(hn::Mul(centred, hn::LoadU(d, scales + v * kLanes)), row_scale, totals[r][v]);
-        }
+        NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) totals[r][v] =
+            add_block(totals[r][v], sums[r][v], rows, block + r * rows.blocks, group, v);
       }
-      if (k < group_end) continue;
-      group_end += panel.group;
-      scales += 16;
-      zero_points += panel.zero_point_stride;
+      group.move_to(k, panel);
     }
     store_tile(totals, out, row);
   }
@@ -183,22 +294,32 @@ void evens_first(uint8_t* bytes, int64_t count) {
     hn::StoreU(hn::TableLookupBytes(hn::LoadU(d, bytes + i), hn::LoadDup128(d, kOrder)), d, bytes + i);
 }
 
-template <typename Weights>
+template <typename Weights, bool kInstruction>
+void blockwise_product(const ActivationRows& rows, const QuantizedPanel& panel, const PanelOutput& out) {
+  if constexpr (Weights::kLineDepth == 8) {
+    // From here on, to unpack the weights once saves more than it costs to store and load them.
+    if (rows.count > Blockwise<Weights>::kMaxRows + 1)
+      return run_unpacked<UnpackedNibbles<kInstruction>>(rows, panel, out, rows.block, Weights::unpack);
+  }
+  run_tiles<Blockwise<Weights>>(rows, panel, out);
+}
+
+template <typename Weights, bool kInstruction>
 RegisterTile tile_of() {
   return {.rows = Blockwise<Weights>::kMaxRows,
           .panels = 1,
           .packed_depths = Weights::kLineDepth,
           .reorder_row = Weights::kLineDepth == 8 ? evens_first : nullptr,
-          .weight_only_product = run_tiles<Blockwise<Weights>>,
+          .weight_only_product = blockwise_product<Weights, kInstruction>,
           .level_offset = Weights::kLevelOffset};
 }
 
 template <bool kInstruction>
 RegisterTile tile_for(DType b) {
-  if (b == DType::kI8) return tile_of<Bytes<true, kInstruction>>();
-  if (b == DType::kU8) return tile_of<Bytes<false, kInstruction>>();
-  if (b == DType::kI4) return tile_of<Nibbles<true, kInstruction>>();
-  return tile_of<Nibbles<false, kInstruction>>();
+  if (b == DType::kI8) return tile_of<Bytes<true, kInstruction>, kInstruction>();
+  if (b == DType::kU8) return tile_of<Bytes<false, kInstruction>, kInstruction>();
+  if (b == DType::kI4) return tile_of<Nibbles<true, kInstruction>, kInstruction>();
+  return tile_of<Nibbles<false, kInstruction>, kInstruction>();
 }
 
 }  // namespace

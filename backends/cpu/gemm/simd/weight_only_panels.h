@@ -1,6 +1,7 @@
 // Products of rows with one panel of quantized weights: 16 columns, in the layouts of
-// gemm/quantized_weights.h. The weights are widened in registers. Each group of depths is summed on its
-// own and then scaled.
+// gemm/quantized_weights.h. For a few rows the weights are widened in registers, and for more they are
+// unpacked once into the first-level cache. Either way each stretch of depths is summed on its own, in order,
+// and then scaled, so a row's bits do not depend on how many there are.
 #pragma once
 
 #include <cstddef>

@@ -126,67 +126,176 @@ struct Integers : Decoder<kWidth> {
   }
 };
 
+constexpr int kMostTurns = 4 / kPerPanel;
+
+// The depths that are summed and then scaled: a group, or an equal part of a long one. A single row has too
+// few sums to hide the latency of a multiply-add, so it works on several stretches at once.
+int64_t stretch_of(const QuantizedPanel& panel) {
+  constexpr int64_t kLongest = kChunkBytes / sizeof(Row);
+  if (panel.group >= panel.depth) {
+    const int64_t count = (panel.depth + kMostTurns * kLongest - 1) / (kMostTurns * kLongest) * kMostTurns;
+    return std::max(panel.depth / count / kGroupStep, int64_t{4}) * kGroupStep;
+  }
+  int64_t stretch = std::min(panel.group, kLongest);
+  while (stretch != panel.group && panel.group % stretch != 0) stretch -= kGroupStep;
+  return stretch;
+}
+
+template <int kRows, int kSums>
+HWY_INLINE void add_depth(Floats (&sums)[kSums], int first_row, const std::byte* a, int64_t stride, int k,
+                          const Row& w) {
+  NPURT_UNROLLED for (int r = 0; r < kRows; ++r) {
+    const Floats x = hn::Set(FloatTag(), reinterpret_cast<const float*>(a + r * stride)[k]);
+    NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) {
+      // GCC keeps an array in memory once assembly has written to one of its elements.
+      Floats sum = sums[(first_row + r) * kPerPanel + v];
+      accumulate(sum, x, w[v]);
+      sums[(first_row + r) * kPerPanel + v] = sum;
+    }
+  }
+}
+
+// Rows times weights that have been widened to [depth][16].
+struct Widened {
+  static constexpr int kMaxRows = HWY_TARGET == HWY_SSSE3 ? 2 : (HWY_TARGET == HWY_AVX3 ? 12 : 6);
+  static constexpr int64_t kDepthBytes = 16 * sizeof(float);
+
+  template <int kRows>
+  static HWY_NOINLINE void tile(const ActivationRows& rows, int64_t row, const Chunk& chunk, float* totals) {
+    const FloatTag d;
+    int64_t stride = rows.stride;
+    const std::byte* a = rows.values + row * stride + chunk.first * 4;
+    const auto* b = reinterpret_cast<const Row*>(chunk.unpacked);
+    GroupCursor group(chunk.panel, chunk.first);
+    for (int64_t first = chunk.first; first < chunk.end; first += chunk.stretch) {
+      group.move_to(first, chunk.panel);
+      Floats sums[kRows * kPerPanel];
+      NPURT_UNROLLED for (int i = 0; i < kRows * kPerPanel; ++i) sums[i] = hn::Zero(d);
+      int64_t left = std::min(chunk.stretch, chunk.end - first);
+      for (; left >= 8; left -= 8, a += 8 * sizeof(float), b += 8) {
+        recompute_offsets(a, stride);
+        NPURT_UNROLLED for (int k = 0; k < 8; ++k) add_depth<kRows>(sums, 0, a, stride, k, b[k]);
+      }
+      for (int k = 0; k < left; ++k) add_depth<kRows>(sums, 0, a, stride, k, b[k]);
+      if (chunk.factor != 1) {
+        NPURT_UNROLLED for (int i = 0; i < kRows * kPerPanel; ++i) sums[i] =
+            hn::Mul(sums[i], hn::Set(d, chunk.factor));
+      }
+      NPURT_UNROLLED for (int64_t i = 0; i < int64_t{kRows} * kPerPanel; ++i) {
+        const Floats scale = hn::LoadU(d, group.scales + i % kPerPanel * kLanes);
+        float* total = totals + i * kLanes;
+        hn::Store(hn::MulAdd(sums[i], scale, hn::Load(d, total)), d, total);
+      }
+    }
+  }
+};
+
 template <typename Weights>
 struct Widening {
   // Decoding needs registers too.
   static constexpr int kMaxRows =
       HWY_TARGET == HWY_SSSE3 ? 2 : (HWY_TARGET == HWY_AVX3 ? 12 : (Weights::kBits == 16 ? 6 : 5));
   static constexpr int kStep = Weights::kBits == 4 ? 8 : 4;
-  static constexpr int64_t kStepBytes = kStep * 16 * Weights::kBits / 8;
+  static constexpr int64_t kDepthBytes = 16 * Weights::kBits / 8;
 
-  template <int kRows>
-  static HWY_INLINE void add_depth(Floats (&sums)[kRows][kPerPanel], const float* a, int64_t stride,
-                                   const std::byte* b, int k, const float* zero_points) {
-    Row w;
+  static HWY_INLINE void decode(const std::byte* b, int k, const float* zero_points, Row& w) {
     Weights::row(b, k, w);
     if constexpr (Weights::kHasZeroPoints) {
       NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) w[v] =
           hn::Sub(w[v], hn::LoadU(FloatTag(), zero_points + v * kLanes));
     }
-    NPURT_UNROLLED for (int r = 0; r < kRows; ++r) {
-      const Floats x = hn::Set(FloatTag(), a[r * stride + k]);
-      NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) accumulate(sums[r][v], x, w[v]);
+  }
+
+  // Adds kTurns stretches of `length` from depth `first` on, of which `group` is at the one before.
+  template <int kTurns, int kRows>
+  static HWY_INLINE void add_stretches(Floats (&totals)[kRows][kPerPanel], const std::byte* a, int64_t stride,
+                                       const QuantizedPanel& panel, int64_t first, int64_t length,
+                                       GroupCursor& group, NextPanel& next) {
+    constexpr int kCount = kRows * kPerPanel;
+    const FloatTag d;
+    Floats sums[kTurns * kCount];
+    NPURT_UNROLLED for (int i = 0; i < kTurns * kCount; ++i) sums[i] = hn::Zero(d);
+    const float* scales[kTurns];
+    const float* zero_points[kTurns];
+    NPURT_UNROLLED for (int turn = 0; turn < kTurns; ++turn) {
+      group.move_to(first + turn * length, panel);
+      scales[turn] = group.scales;
+      zero_points[turn] = group.zero_points;
+    }
+    a += first * 4;
+    const std::byte* b = panel.values + first * kDepthBytes;
+    int64_t left = length;
+    for (; left >= kStep; left -= kStep, a += kStep * sizeof(float), b += kStep * kDepthBytes) {
+      next.fetch(kTurns * kStep * kDepthBytes / 64);
+      if (kRows > 2) recompute_offsets(a, stride);
+      NPURT_UNROLLED for (int turn = 0; turn < kTurns; ++turn) {
+        NPURT_UNROLLED for (int k = 0; k < kStep; ++k) {
+          Row w;
+          decode(b + turn * length * kDepthBytes, k, zero_points[turn], w);
+          add_depth<kRows>(sums, turn * kRows, a + turn * length * 4, stride, k, w);
+        }
+      }
+    }
+    // Only the last stretch can be ragged, and it comes alone.
+    for (int k = 0; kTurns == 1 && k < left; ++k) {
+      Row w;
+      decode(b, k, zero_points[0], w);
+      add_depth<kRows>(sums, 0, a, stride, k, w);
+    }
+
+    NPURT_UNROLLED for (int i = 0; i < kTurns * kCount; ++i) {
+      const int r = i % kCount / kPerPanel;
+      const int v = i % kPerPanel;
+      Floats sum = sums[i];
+      if (Weights::kFactor != 1) sum = hn::Mul(sum, hn::Set(d, Weights::kFactor));
+      totals[r][v] = hn::MulAdd(sum, hn::LoadU(d, scales[i / kCount] + v * kLanes), totals[r][v]);
     }
   }
 
   template <int kRows>
   static HWY_NOINLINE void tile(const ActivationRows& rows, int64_t row, const QuantizedPanel& panel,
                                 const PanelOutput& out, NextPanel next) {
-    // A single row has too few sums to hide the latency of a multiply-add, so depths take turns.
-    constexpr int kTurns = kRows == 1 ? 4 / std::max(kPerPanel / 2, 1) : 1;
-    constexpr int kCount = kRows * kPerPanel;
-    const FloatTag d;
+    constexpr int kTurns = kRows <= (Weights::kBits == 16 ? 2 : 1) ? kMostTurns : 1;
     Floats totals[kRows][kPerPanel];
-    NPURT_UNROLLED for (int i = 0; i < kCount; ++i) totals[i / kPerPanel][i % kPerPanel] = hn::Zero(d);
-    const int64_t stride = rows.stride / int64_t{sizeof(float)};
-    const float* a = reinterpret_cast<const float*>(rows.values) + row * stride;
-    const std::byte* b = panel.values;
-    const float* scales = panel.scales;
-    const float* zero_points = panel.zero_points;
-    for (int64_t first = 0; first < panel.depth; first += panel.group) {
-      Floats sums[kTurns][kRows][kPerPanel];
-      NPURT_UNROLLED for (int i = 0; i < kTurns * kCount; ++i)
-          sums[i / kCount][i % kCount / kPerPanel][i % kPerPanel] = hn::Zero(d);
-      int64_t left = std::min(panel.group, panel.depth - first);
-      for (; left >= kStep; left -= kStep, a += kStep, b += kStepBytes) {
-        next.fetch(kStepBytes / 64);
-        NPURT_UNROLLED for (int k = 0; k < kStep; ++k)
-            add_depth(sums[k % kTurns], a, stride, b, k, zero_points);
-      }
-      for (int k = 0; k < left; ++k) add_depth(sums[0], a, stride, b, k, zero_points);
-
-      NPURT_UNROLLED for (int i = 0; i < kCount; ++i) {
-        const int r = i / kPerPanel;
-        const int v = i % kPerPanel;
-        Floats sum = sums[0][r][v];
-        NPURT_UNROLLED for (int turn = 1; turn < kTurns; ++turn) sum = hn::Add(sum, sums[turn][r][v]);
-        if (Weights::kFactor != 1) sum = hn::Mul(sum, hn::Set(d, Weights::kFactor));
-        totals[r][v] = hn::MulAdd(sum, hn::LoadU(d, scales + v * kLanes), totals[r][v]);
-      }
-      scales += 16;
-      zero_points += panel.zero_point_stride;
+    NPURT_UNROLLED for (int i = 0; i < kRows * kPerPanel; ++i) totals[i / kPerPanel][i % kPerPanel] =
+        hn::Zero(FloatTag());
+    const int64_t stride = rows.stride;
+    const std::byte* a = rows.values + row * stride;
+    const int64_t stretch = stretch_of(panel);
+    GroupCursor group(panel);
+    int64_t first = 0;
+    if constexpr (kTurns > 1) {
+      for (; first + kTurns * stretch <= panel.depth; first += kTurns * stretch)
+        add_stretches<kTurns>(totals, a, stride, panel, first, stretch, group, next);
     }
+    for (; first < panel.depth; first += stretch)
+      add_stretches<1>(totals, a, stride, panel, first, std::min(stretch, panel.depth - first), group, next);
     store_tile(totals, out, row);
+  }
+
+  static void unpack(const Chunk& chunk) {
+    const std::byte* b = chunk.panel.values + chunk.first * kDepthBytes;
+    auto* out = reinterpret_cast<Row*>(chunk.unpacked);
+    GroupCursor group(chunk.panel, chunk.first);
+    const auto widen = [&](int k) HWY_ATTR __attribute__((always_inline)) {
+      Row w;
+      decode(b, k, group.zero_points, w);
+      NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) out[k][v] = w[v];
+    };
+    int64_t depth = chunk.first;
+    for (const int64_t end = chunk.end; depth < end; depth += kStep, b += kStep * kDepthBytes, out += kStep) {
+      group.move_to(depth, chunk.panel);
+      if (depth + kStep > end) break;
+      NPURT_UNROLLED for (int k = 0; k < kStep; ++k) widen(k);
+    }
+    for (int k = 0; depth + k < chunk.end; ++k) widen(k);
+  }
+
+  static void product(const ActivationRows& rows, const QuantizedPanel& panel, const PanelOutput& out) {
+    // Beyond two tiles, to widen the weights once saves more than it costs to store and load them. Not so for
+    // halves.
+    if (Weights::kBits == 16 || rows.count <= 2 * kMaxRows) return run_tiles<Widening>(rows, panel, out);
+    run_unpacked<Widened>(rows, panel, out, stretch_of(panel), unpack, Weights::kFactor);
   }
 };
 
@@ -202,7 +311,7 @@ RegisterTile tile_of() {
   return {.rows = Widening<Weights>::kMaxRows,
           .panels = 1,
           .packed_depths = Weights::kPackedDepths,
-          .weight_only_product = run_tiles<Widening<Weights>>};
+          .weight_only_product = Widening<Weights>::product};
 }
 
 }  // namespace
