@@ -26,6 +26,7 @@
   ROW("Conv", kFewChannelConvKernel)                    \
   ROW("Conv", kConvKernel)                              \
   ROW("QuantConv", kInt8ConvKernel)                     \
+  ROW("QuantConv", kInt8DepthwiseKernel)                \
   ROW("ConvTranspose", kConvTransposeKernel)            \
   ROW("ConvTranspose", kNarrowGroupConvTransposeKernel) \
   ROW("LayerNorm", kGroupNormKernel)                    \

@@ -11,16 +11,6 @@ namespace {
 // How many ops are looked through.
 constexpr int kReach = 6;
 
-// A window of padding alone gives minus infinity, which no byte stands for.
-bool always_sees_image(const Node& pool) {
-  const Shape& pads = pool.attributes.integers("pads");
-  const Shape& kernel = pool.attributes.integers("kernel_shape");
-  for (size_t i = 0; i < pads.size(); ++i) {
-    if (kernel.empty() || pads[i] >= kernel[i % kernel.size()]) return false;
-  }
-  return std::ranges::all_of(pool.attributes.integers("dilations"), [](int64_t step) { return step == 1; });
-}
-
 const Node* sole_source(const Rewriter& r, ValueId id) {
   return r.readers(id) == 1 ? r.producer(id) : nullptr;
 }
@@ -84,10 +74,15 @@ ValueId requantized(Rewriter& r, ValueId x, const Grid& grid, int reach) {
     return better != kNoValue ? better : quantize(r, value, grid);
   };
   if (is_implied_bound(r, x, grid)) return part(node->inputs[0]);
-  if (is(*node, "Concat") || (is(*node, "MaxPool") && always_sees_image(*node))) {
+  if (is(*node, "Concat") || is_pool_of_elements(*node)) {
     std::vector<ValueId> inputs = node->inputs;
     std::ranges::transform(inputs, inputs.begin(), part);
     return r.add_like(*node, std::move(inputs))[0];
+  }
+  if (node->op->kind == OpKind::kReshape || node->op->kind == OpKind::kTranspose) {
+    std::vector<ValueId> inputs = node->inputs;
+    inputs[0] = requantized(r, inputs[0], grid, reach - 1);
+    return inputs[0] == kNoValue ? kNoValue : r.add_like(*node, std::move(inputs))[0];
   }
   if (grid.scale == 1 || !follows_product(r, x, kReach)) return kNoValue;
   return quantize(r, divided(r, x, r.scalar(DType::kF32, grid.scale), kReach),
@@ -95,13 +90,6 @@ ValueId requantized(Rewriter& r, ValueId x, const Grid& grid, int reach) {
 }
 
 }  // namespace
-
-bool pool_bytes(Rewriter& r, const Node& node) {
-  if (!is(node, "MaxPool") || !always_sees_image(node)) return false;
-  const OnGrid source = as_dequantization(r, node.inputs[0]);
-  return source.value != kNoValue &&
-         r.replace(node, {dequantize(r, r.add_like(node, {source.value})[0], source.grid)});
-}
 
 bool quantize_early(Rewriter& r, const Node& node) {
   const OnGrid reals = as_quantization(r, node);

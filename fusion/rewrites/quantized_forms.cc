@@ -20,11 +20,6 @@ bool is_ordinary(const Grid& grid) {
   return grid.scale > 1e-12 && grid.scale < 1e12 && holds(grid.dtype, grid.zero_point);
 }
 
-std::optional<double> single_number(const Rewriter& r, ValueId id) {
-  if (!r.value(id).constant || product(r.dims(id)) != 1) return std::nullopt;
-  return to_doubles(to_plain(*r.value(id).constant))[0];
-}
-
 // The first operand of a Quantize or Dequantize with its grid, if that is an ordinary one of bytes.
 OnGrid on_grid(const Rewriter& r, const Node& node, DType dtype) {
   const Grid grid{dtype, constant_scale(r, node).value_or(NAN),
@@ -47,8 +42,12 @@ bool fold_but_for_weights(Rewriter& r, const Node& node) {
 
 constexpr Rule kSimplifications[] = {remove_no_op, fold_known_contents, fold_but_for_weights,
                                      fold_weight_shift};
-constexpr Rule kPatterns[] = {recognise_integer_product, read_scaled_bytes, absorb_into_integer_product,
-                              pool_bytes, quantize_early};
+constexpr Rule kPatterns[] = {recognise_integer_product,
+                              read_scaled_bytes,
+                              absorb_into_integer_product,
+                              move_bytes,
+                              average_bytes,
+                              quantize_early};
 
 }  // namespace
 
@@ -84,6 +83,11 @@ Dequantized as_dequantized(const Rewriter& r, ValueId id) {
           .axis = granularity->axis};
 }
 
+std::optional<double> single_number(const Rewriter& r, ValueId id) {
+  if (!r.value(id).constant || product(r.dims(id)) != 1) return std::nullopt;
+  return to_doubles(to_plain(*r.value(id).constant))[0];
+}
+
 std::optional<double> constant_scale(const Rewriter& r, const Node& node) {
   return r.dtype(node.inputs[1]) == DType::kF32 ? single_number(r, node.inputs[1]) : std::nullopt;
 }
@@ -93,6 +97,17 @@ std::optional<std::vector<double>> elements_in(const Rewriter& r, ValueId id, DT
   if (elements && !std::ranges::all_of(*elements, [&](double number) { return holds(dtype, number); }))
     return std::nullopt;
   return elements;
+}
+
+// A window of padding alone gives minus infinity, which no byte stands for.
+bool is_pool_of_elements(const Node& pool) {
+  if (!is(pool, "MaxPool")) return false;
+  const Shape& pads = pool.attributes.integers("pads");
+  const Shape& kernel = pool.attributes.integers("kernel_shape");
+  for (size_t i = 0; i < pads.size(); ++i) {
+    if (kernel.empty() || pads[i] >= kernel[i % kernel.size()]) return false;
+  }
+  return std::ranges::all_of(pool.attributes.integers("dilations"), [](int64_t step) { return step == 1; });
 }
 
 bool has_bytes(const Graph& graph) {

@@ -41,17 +41,23 @@ struct Dequantized {
 };
 Dequantized as_dequantized(const Rewriter& r, ValueId id);
 
+// The element of a constant that has only one.
+std::optional<double> single_number(const Rewriter& r, ValueId id);
+
 // The scale of a Quantize or Dequantize, where that is one constant float32.
 std::optional<double> constant_scale(const Rewriter& r, const Node& node);
 
 // The elements of a constant, if `dtype` holds each.
 std::optional<std::vector<double>> elements_in(const Rewriter& r, ValueId id, DType dtype);
 
+// Whether it is a MaxPool whose every result is one of the image's elements.
+bool is_pool_of_elements(const Node& pool);
+
 // Whether the graph holds 8-bit integers at all.
 bool has_bytes(const Graph& graph);
 
-// Moves products, convolutions and pools of dequantized operands onto the bytes, and shortens what lies
-// between them. It must come before constants are folded, which would hide that weights were bytes.
+// Moves products, convolutions, pools and views of dequantized operands onto the bytes, and shortens what
+// lies between them. It must come before constants are folded, which would hide that weights were bytes.
 void keep_quantized(Graph& graph, const FoldingBudget& budget);
 
 // Its rules.
@@ -59,7 +65,8 @@ bool recognise_integer_product(Rewriter& r, const Node& node);
 bool read_scaled_bytes(Rewriter& r, const Node& node);
 bool absorb_into_integer_product(Rewriter& r, const Node& node);
 bool fold_weight_shift(Rewriter& r, const Node& node);
-bool pool_bytes(Rewriter& r, const Node& node);
+bool move_bytes(Rewriter& r, const Node& node);
+bool average_bytes(Rewriter& r, const Node& node);
 bool quantize_early(Rewriter& r, const Node& node);
 
 }  // namespace npurt::rewrites

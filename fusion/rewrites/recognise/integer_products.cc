@@ -54,7 +54,7 @@ ValueId joint_scale(Rewriter& r, ValueId left, ValueId right) {
 bool suits_integers(const Node& node, const Shape& weights, int column_axis) {
   if (element_count(weights) == 0 || element_count(weights) / weights[column_axis] > kMaxSafeDepth)
     return false;
-  return is(node, "Conv") ? has_wide_groups(weights, node.attributes.integer("group")) : weights.size() == 2;
+  return is(node, "Conv") ? has_tuned_groups(weights, node.attributes.integer("group")) : weights.size() == 2;
 }
 
 const Node* plain_sums(const Rewriter& r, ValueId id) {

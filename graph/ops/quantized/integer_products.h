@@ -11,10 +11,19 @@ namespace npurt::integer {
 // Up to this depth no sum wraps.
 inline constexpr int64_t kMaxSafeDepth = 32768;
 
-// Whether each group of a convolution with these weights fills whole panels and steps. Narrower groups, such
-// as a depthwise convolution's, run quicker in float32.
+// Whether each group of a convolution with these weights fills whole panels and steps.
 inline bool has_wide_groups(std::span<const int64_t> weights, int64_t groups) {
   return groups == 1 || (groups > 1 && weights[0] / groups % 16 == 0 && weights[1] % 4 == 0);
+}
+
+// Whether each channel has one filter of its own, in one or two dimensions.
+inline bool is_depthwise(std::span<const int64_t> weights, int64_t groups) {
+  return groups > 1 && weights.size() <= 4 && weights[0] == groups && weights[1] == 1;
+}
+
+// Other groups run quicker in float32.
+inline bool has_tuned_groups(std::span<const int64_t> weights, int64_t groups) {
+  return has_wide_groups(weights, groups) || is_depthwise(weights, groups);
 }
 
 }  // namespace npurt::integer

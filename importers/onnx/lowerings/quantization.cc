@@ -186,12 +186,12 @@ ValueId integer_matmul(Lowering& node, Quantized left, Quantized right) {
   return node.add("MatMul", {centred(node, left, dtype, -2), centred(node, right, dtype, -1)});
 }
 
-// Narrow groups are quicker in float32, where that is exact. Winograd's inexact sums are never used for
-// groups.
+// Narrow groups, but for depthwise ones, are quicker in float32, where that is exact. Winograd's inexact sums
+// are never used for groups.
 ValueId integer_conv(Lowering& node, Quantized image, Quantized weight, ValueId bias) {
   const std::optional<Tensor> known = node.known_tensor(node.input(weight.values));
   const bool is_narrow =
-      known && known->rank() >= 3 && !integer::has_wide_groups(known->shape, node.integer("group", 1));
+      known && known->rank() >= 3 && !integer::has_tuned_groups(known->shape, node.integer("group", 1));
   const bool in_floats = is_narrow && is_exact_in_float32(node, weight, true);
   if (!in_floats && has_simple_zero_points(node, image, weight))
     return node.add("QuantConv", integer_operands(node, image, weight, bias),
