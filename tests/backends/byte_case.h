@@ -17,8 +17,6 @@ inline constexpr Spread kSpreads[] = {Spread::kQuads, Spread::kPairs, Spread::kF
 
 class ByteCase : public ModelCase {
  public:
-  using enum DType;
-
   Tensor levels(DType dtype, const Shape& sizes, int lowest, int highest) {
     std::vector<int64_t> numbers(element_count(sizes));
     for (int64_t& number : numbers)
@@ -30,13 +28,15 @@ class ByteCase : public ModelCase {
     inputs.back() = tensor;
     return value;
   }
-  ValueId bytes(const Shape& sizes, DType dtype = kU8) { return input_of(levels(dtype, sizes, 0, 255)); }
+  ValueId bytes(const Shape& sizes, DType dtype = DType::kU8) {
+    return input_of(levels(dtype, sizes, 0, 255));
+  }
   ValueId constant(DType dtype, const Shape& sizes, int lowest, int highest) {
     return builder.constant(levels(dtype, sizes, lowest, highest));
   }
   ValueId int8_weights(const Shape& sizes, Spread spread = Spread::kFull) {
     const int most = spread == Spread::kFull ? 128 : (spread == Spread::kPairs ? 64 : 32);
-    const Tensor tensor = levels(kI8, sizes, -most, most - 1);
+    const Tensor tensor = levels(DType::kI8, sizes, -most, most - 1);
     for (int64_t i = 0; spread == Spread::kOutliers && i < tensor.count(); i += 1 + random_() % 600)
       tensor.as<int8_t>()[i] = i % 2 == 0 ? 127 : -128;
     return builder.constant(tensor);
@@ -58,7 +58,8 @@ class ByteCase : public ModelCase {
   // With scales that are powers of two, so that every order of its sums gives the same.
   ValueId quantized_conv(ValueId x, int64_t channels, int64_t width = 1) {
     const ValueId w = int8_weights({channels, graph.dims(x)[1].constant(), width, width}, Spread::kQuads);
-    return op("Conv", {x, dequantized(w, 0x1p-7), dequantized(constant(kI8, {channels}, -99, 99), 0.25)},
+    return op("Conv",
+              {x, dequantized(w, 0x1p-7), dequantized(constant(DType::kI8, {channels}, -99, 99), 0.25)},
               {{"pads", Shape(4, width / 2)}});
   }
 

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "backends/cpu/conv/image_traits.h"
+#include "backends/cpu/conv/int8_winograd.h"
 #include "backends/cpu/conv/padded_image.h"
 #include "backends/cpu/gemm/int8_gemm.h"
 #include "backends/cpu/work_sharing.h"
@@ -135,6 +136,11 @@ class BoundInt8Pool : public BoundKernel {
   Shape taps_;
 };
 
+Bound bind_int8_conv(const PreparedStep& step, const BindContext& context) {
+  Bound winograd = bind_int8_winograd(step, context);
+  return winograd ? std::move(winograd) : bind_as<BoundInt8Conv>(step, context);
+}
+
 bool takes_int8_pool(const Graph& graph, const Node& node) {
   const DType dtype = graph.dtype(node.inputs[0]);
   return (dtype == DType::kI8 || dtype == DType::kU8) && graph.dims(node.inputs[0])[1].is_constant();
@@ -154,9 +160,8 @@ std::optional<WeightLayout> int8_filter_layout(const Node& /*node*/, size_t inpu
   return WeightLayout{axes_then(0, rank, {{0, kBlock}, {1, kStepDepth}}), "O1I1HWO0I0"};
 }
 
-extern constexpr TunedKernel kInt8ConvKernel{.traits = on_blocks("int8_conv", int8_filter_layout),
-                                             .takes = takes_int8_conv,
-                                             .bind = bind_as<BoundInt8Conv>};
+extern constexpr TunedKernel kInt8ConvKernel{
+    .traits = on_blocks("int8_conv", int8_filter_layout), .takes = takes_int8_conv, .bind = bind_int8_conv};
 
 extern constexpr TunedKernel kInt8PoolKernel{.traits = {.name = "int8_pool",
                                                         .strided_batch = true,

@@ -12,12 +12,16 @@ namespace npurt::cpu {
 namespace {
 
 static_assert(kMostSteps == kMostSegments * kSegmentSteps);
-// With fewer, a sorted copy of the weights costs more than it saves.
-constexpr int64_t kLeastRowsToSort = 8;
+// With fewer, a sorted copy of the weights or a split of the rows costs more than it saves.
+constexpr int64_t kLeastRowsToPrepare = 8;
 
 constexpr int64_t kParameterWords = sizeof(PanelParameters) / sizeof(int32_t);
 
 int32_t wrapped(int64_t number) { return static_cast<int32_t>(number); }
+
+Panels<const int32_t> sums_so_far(const Int8ProductArgs& args) {
+  return {args.sums, kBlock, args.row_count * kBlock};
+}
 
 ProductSizes sizes_of(const Int8GemmShape& shape) {
   return {.items = shape.items,
@@ -26,6 +30,15 @@ ProductSizes sizes_of(const Int8GemmShape& shape) {
           .columns = shape.columns,
           .column_groups = shape.groups,
           .items_share_b = shape.items == 1};
+}
+
+// OutlierSplit is quickest where blocks end with all the taps of 16 channels. The rows must not matter, since
+// all sizes share one analysis.
+int64_t block_steps_of(const ProductDriver& driver, const Int8GemmShape& shape) {
+  const int64_t steps = driver.block_depth(shape.rows) / kStepDepth;
+  const int64_t unit = shape.taps * kBlock / kStepDepth;
+  if (!OutlierSplit::suits(driver.tile(), shape.channels) || unit > kMostSteps) return steps;
+  return std::min(round_up(steps, unit), kMostSteps / unit * unit);
 }
 
 std::vector<int8_t> panel_of_ones(int64_t steps, int64_t channels, int64_t taps) {
@@ -40,6 +53,8 @@ std::vector<int8_t> panel_of_ones(int64_t steps, int64_t channels, int64_t taps)
 // The parameters of a region's columns.
 struct Int8Gemm::Columns {
   std::array<PanelParameters, kMostInt8Panels> panels;
+  // The starts that suit a less its zero point.
+  std::array<int32_t, kMostInt8Panels * kBlock> centered_starts;
   bool has_zero_points;
 };
 
@@ -60,9 +75,11 @@ Int8Gemm::Int8Gemm(const PreparedStep& step, const BindContext& context, Int8Gem
       steps_(std::ssize(shape_.a_steps) / shape_.groups),
       panels_(ceil_div(shape_.columns, kBlock)),
       output_(step, context, {shape_.rows, panels_, shape_.blocked_result}, shape_.columns),
-      block_steps_(driver_.block_depth(shape_.rows) / kStepDepth),
+      block_steps_(block_steps_of(driver_, shape_)),
       analysis_(step, b_, step.isa, element_count(b_.sizes) / (steps_ * kStepBytes), steps_, block_steps_,
                 segments_) {
+  if (OutlierSplit::suits(driver_.tile(), shape_.channels) && shape_.rows >= kLeastRowsToPrepare)
+    split_.emplace(step.isa, driver_.tile(), shape_.a_steps, steps_, block_steps_);
   if (!output_.has_weight_zero_points()) return;
   ones_ = panel_of_ones(steps_, shape_.channels, shape_.taps);
   ones_analysis_.emplace(step.isa, 1, steps_, block_steps_).analyze(ones_.data());
@@ -85,6 +102,7 @@ Int8Gemm::Scratch Int8Gemm::carve(std::byte* scratch) const {
           carver.take<int32_t>(ones_.empty() ? 0 : rows * kBlock),
           carver.take<int32_t>(panels * rows * kBlock),
           carver.take<std::byte>(tile_bytes == nullptr ? 0 : tile_bytes(rows, block_steps_ * kStepDepth)),
+          split_ ? split_->carve(carver, rows) : OutlierSplit::Scratch{},
           carver.take<std::byte>(output_.scratch_bytes(rows, panels)),
           carver.bytes()};
 }
@@ -107,6 +125,7 @@ void Int8Gemm::read_columns(const Task& task, int64_t first_b_panel) const {
   for (int64_t panel = 0; panel < task.region.panels; ++panel) {
     PanelParameters& parameters = columns.panels[panel];
     output_.read(task.buffers, task.region.first_panel + panel, parameters);
+    std::ranges::copy(parameters.starts, &columns.centered_starts[panel * kBlock]);
     std::array<uint32_t, kBlock> sums{};  // A copy aliases nothing, so the loop is vectorized.
     std::memcpy(sums.data(), analysis_.get().column_sums(first_b_panel + panel), sizeof(sums));
     const float scale = task.left.scale;
@@ -118,17 +137,11 @@ void Int8Gemm::read_columns(const Task& task, int64_t first_b_panel) const {
   }
 }
 
-// The block of the depth that begins at `step`, which `args` do not count in yet. They start the sums at step
-// 0.
+// `args` are those of the block of the depth that begins at `step`.
 void Int8Gemm::multiply_block(Int8ProductArgs args, const SaturationAnalysis& analysis, int64_t panel,
                               int64_t step, SortedBlock& sorted) const {
   const SaturationAnalysis::Block& block = analysis.block(panel, step / block_steps_);
-  const Panels<const int32_t> so_far{args.sums, kBlock, args.row_count * kBlock};
-  if (step > 0) args.start = so_far;
-  args.steps += step;
-  args.step_count = std::min(block_steps_, steps_ - step);
-  args.b += step * kStepBytes;
-  if (block.order == nullptr || args.row_count < kLeastRowsToSort) {
+  if (block.order == nullptr || args.row_count < kLeastRowsToPrepare) {
     args.form = block.slowest;
     for (int64_t i = 1; i < args.panels; ++i)
       args.form = std::max(args.form, analysis.block(panel + i, step / block_steps_).slowest);
@@ -145,7 +158,7 @@ void Int8Gemm::multiply_block(Int8ProductArgs args, const SaturationAnalysis& an
     args.form = SaturationAnalysis::kSortedForms[i];
     args.step_count = block.counts[i];
     driver_.tile().int8_product(args);
-    args.start = so_far;
+    args.start = sums_so_far(args);
     args.steps += args.step_count;
     args.b += args.step_count * kStepBytes;
     args.ahead += args.step_count * kStepBytes;
@@ -155,16 +168,12 @@ void Int8Gemm::multiply_block(Int8ProductArgs args, const SaturationAnalysis& an
 // Likewise, for a block whose slowest form is kPairs. One that suits kQuads is as quick without them.
 void Int8Gemm::multiply_by_segments(const Task& task, Int8ProductArgs args, int64_t panel,
                                     int64_t step) const {
-  const Panels<const int32_t> so_far{args.sums, kBlock, args.row_count * kBlock};
-  const int64_t count = std::min(block_steps_, steps_ - step);
-  if (step > 0) args.start = so_far;
-  args.steps += step;
-  args.step_count = count - count % kSegmentSteps;
-  args.b += step * kStepBytes;
+  const int64_t count = args.step_count;
+  args.step_count -= count % kSegmentSteps;
   segments_->product(args, {task.left.squares, analysis_.get().segment_limits(panel) + step / kSegmentSteps,
                             task.scratch.segment_starts});
   if (args.step_count == count) return;
-  args.start = so_far;
+  args.start = sums_so_far(args);
   args.steps += args.step_count;
   args.b += args.step_count * kStepBytes;
   args.ahead += args.step_count * kStepBytes;
@@ -173,15 +182,37 @@ void Int8Gemm::multiply_by_segments(const Task& task, Int8ProductArgs args, int6
   driver_.tile().int8_product(args);
 }
 
+// For the block of the depth that begins at `step` of the group that begins at `first_step`.
+std::optional<OutlierSplit::Block> Int8Gemm::split_rows(const Task& task, int64_t first_b_panel,
+                                                        int64_t first_step, int64_t step) const {
+  if (!split_) return std::nullopt;
+  float cost = 0;
+  for (int64_t panel = 0; panel < task.region.panels; ++panel)
+    cost += analysis_.get().block(first_b_panel + panel, step / block_steps_).cost();
+  return split_->split({.a = task.left.a,
+                        .rows = task.scratch.rows,
+                        .row_count = task.region.rows,
+                        .first_step = first_step + step,
+                        .step_count = std::min(block_steps_, steps_ - step),
+                        .panels = task.region.panels,
+                        .zero_point = zero_point(task.buffers),
+                        .rival_cost = cost / static_cast<float>(task.region.panels)},
+                       task.scratch.split);
+}
+
 void Int8Gemm::sum_rows(const Task& task, Int8ProductArgs args) const {
   std::array<int32_t, kBlock> start{};
   start.fill(wrapped(-shape_.channels * shape_.taps * zero_point(task.buffers)));
-  args.ahead = args.b = ones_.data();
   args.panels = 1;
   args.start = {start.data()};
   args.sums = task.scratch.row_sums;
-  for (int64_t step = 0; step < steps_; step += block_steps_)
+  for (int64_t step = 0; step < steps_; step += block_steps_) {
+    args.ahead = args.b = &ones_[step * kStepBytes];
+    args.step_count = std::min(block_steps_, steps_ - step);
     multiply_block(args, *ones_analysis_, 0, step, *task.scratch.sorted);
+    args.steps += args.step_count;
+    args.start = sums_so_far(args);
+  }
 }
 
 void Int8Gemm::multiply(const Task& task) const {
@@ -190,13 +221,13 @@ void Int8Gemm::multiply(const Task& task) const {
   const int64_t panel_bytes = steps_ * kStepBytes;
   const int64_t panel_sums = region.rows * kBlock;
   const int8_t* b = b_.data<int8_t>(task.buffers) + first_b_panel * panel_bytes;
-  const int64_t* steps = &shape_.a_steps[region.first_panel / (panels_ / shape_.groups) * steps_];
+  const int64_t first_step = region.first_panel / (panels_ / shape_.groups) * steps_;
   shape_.a_rows.fill_offsets(region.item * shape_.rows + region.first_row, region.rows, task.scratch.rows);
   read_columns(task, first_b_panel);
   Int8ProductArgs args{.a = task.left.a,
                        .rows = task.scratch.rows,
                        .row_count = region.rows,
-                       .steps = steps,
+                       .steps = &shape_.a_steps[first_step],
                        .b_panel_stride = panel_bytes,
                        .scratch = task.scratch.tile};
   if (task.scratch.columns->has_zero_points) sum_rows(task, args);
@@ -206,17 +237,24 @@ void Int8Gemm::multiply(const Task& task) const {
     const int8_t* afterwards =
         !is_last ? b + (step + block_steps_) * kStepBytes
                  : b + (region.first_panel + region.panels < panels_ ? region.panels * panel_bytes : 0);
+    const std::optional<OutlierSplit::Block> split = split_rows(task, first_b_panel, first_step, step);
+    args.steps = &shape_.a_steps[first_step + step];
+    args.step_count = std::min(block_steps_, steps_ - step);
     for (int64_t panel = 0; panel < region.panels; panel += args.panels) {
       args.panels = driver_.tile().panels_at_once(region.panels - panel);
-      args.b = b + panel * panel_bytes;
-      args.ahead = panel + args.panels < region.panels
-                       ? args.b + args.panels * panel_bytes + step * kStepBytes
-                       : afterwards;
+      args.b = b + panel * panel_bytes + step * kStepBytes;
+      args.ahead = panel + args.panels < region.panels ? args.b + args.panels * panel_bytes : afterwards;
       // Sums that are finished at once all use the same place.
       args.sums = task.scratch.sums + (block_steps_ < steps_ ? panel * panel_sums : 0);
       args.start = {task.scratch.columns->panels[panel].starts.data(), 0, kParameterWords};
-      if (task.left.squares != nullptr &&
-          analysis_.get().block(first_b_panel + panel, step / block_steps_).slowest == DotForm::kPairs) {
+      if (step > 0) args.start = sums_so_far(args);
+      if (split) {
+        if (split->form == DotForm::kSwappedPairs)
+          args.start = {&task.scratch.columns->centered_starts[panel * kBlock], 0, kBlock};
+        split_->multiply(*split, args, task.scratch.split);
+      } else if (task.left.squares != nullptr &&
+                 analysis_.get().block(first_b_panel + panel, step / block_steps_).slowest ==
+                     DotForm::kPairs) {
         multiply_by_segments(task, args, first_b_panel + panel, step);
       } else {
         multiply_block(args, analysis_.get(), first_b_panel + panel, step, *task.scratch.sorted);

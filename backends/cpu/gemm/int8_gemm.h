@@ -5,6 +5,7 @@
 #pragma once
 
 #include "backends/cpu/gemm/int8_output.h"
+#include "backends/cpu/gemm/outlier_split.h"
 #include "backends/cpu/gemm/product_driver.h"
 #include "backends/cpu/gemm/saturation_analysis.h"
 #include "backends/cpu/gemm/simd/int8_panels.h"
@@ -68,6 +69,7 @@ class Int8Gemm {
     int32_t* row_sums;
     int32_t* sums;
     std::byte* tile;
+    OutlierSplit::Scratch split;
     std::byte* epilogue;
     int64_t bytes;
   };
@@ -83,6 +85,8 @@ class Int8Gemm {
   void multiply_block(Int8ProductArgs args, const SaturationAnalysis& analysis, int64_t panel, int64_t step,
                       SortedBlock& sorted) const;
   void multiply_by_segments(const Task& task, Int8ProductArgs args, int64_t panel, int64_t step) const;
+  std::optional<OutlierSplit::Block> split_rows(const Task& task, int64_t first_b_panel, int64_t first_step,
+                                                int64_t step) const;
   void sum_rows(const Task& task, Int8ProductArgs args) const;
   void multiply(const Task& task) const;
   void finish_panel(const Task& task, int64_t panel, int32_t* sums) const;
@@ -98,6 +102,7 @@ class Int8Gemm {
   Int8Output output_;
   int64_t block_steps_;
   WeightAnalysis<SaturationAnalysis> analysis_;
+  std::optional<OutlierSplit> split_;
   std::vector<int8_t> ones_;  // A panel whose product with a row is the row's sum.
   std::optional<SaturationAnalysis> ones_analysis_;
 };

@@ -7,6 +7,14 @@
 
 namespace npurt::cpu {
 
+float SaturationAnalysis::Block::cost() const {
+  if (order == nullptr) return form_cost(slowest);
+  float total = 0;
+  for (size_t i = 0; i < counts.size(); ++i)
+    total += form_cost(kSortedForms[i]) * static_cast<float>(counts[i]);
+  return total / static_cast<float>(counts[0] + counts[1] + counts[2]);
+}
+
 SaturationAnalysis::SaturationAnalysis(Isa isa, int64_t panels, int64_t steps, int64_t block_steps,
                                        const SegmentKernels* segments)
     : kernels_(int8_panel_kernels(isa)),

@@ -21,6 +21,9 @@ class SaturationAnalysis {
     DotForm slowest;
     const uint16_t* order;          // Null where sorting gains nothing.
     std::array<int16_t, 3> counts;  // How many steps in that order take each of kSortedForms.
+
+    // The mean of its steps' form_cost().
+    float cost() const;
   };
   static constexpr std::array kSortedForms{DotForm::kQuads, DotForm::kPairs, DotForm::kWidened};
 

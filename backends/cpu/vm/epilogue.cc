@@ -100,8 +100,9 @@ std::vector<Epilogue::Operand> Epilogue::requantizing_operands() const {
   for (int op = 0; op < std::ssize(schedule_.ops); ++op) {
     const VmOp& transfer = schedule_.ops[op];
     if (transfer.address < 0) continue;
-    if (!has_panel_strides(op)) return {};
     const LoopNest::Address& address = nest_.addresses[nest_.address_of[op]];
+    if (!has_panel_strides(op) || !address.repeats.is_linear() || address.repeats.inner_stride() != 0)
+      return {};
     operands[transfer.address] = {op, address.row_stride * transfer.element_bytes,
                                   panel_stride(address) * transfer.element_bytes};
   }

@@ -233,7 +233,6 @@ class RequantizationMatcher {
 
   bool add_store(const dvm::Instruction& store) {
     const int value = store.operands[0];
-    if (!facts_[value].uses_result) return false;
     std::optional<Pass> pass;
     if (!is_byte(store.dtype)) {
       pass = arithmetic_pass(value);

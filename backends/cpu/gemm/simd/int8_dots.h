@@ -51,12 +51,15 @@ HWY_INLINE Shorts pair_products(Ints u, Ints s) { return {NPURT_INTRINSIC(maddub
 
 HWY_INLINE void add_products(Ints& sums, Shorts a, Shorts b) {
   const Ints products{NPURT_INTRINSIC(madd_epi16)(a.raw, b.raw)};
-  // GCC would otherwise regroup the additions of an unrolled loop, and move sums between registers.
+  // GCC would otherwise regroup the additions of an unrolled loop, and move sums between registers. Without
+  // the copy, it may keep an array of sums in memory.
+  auto raw = sums.raw;
 #if HWY_TARGET == HWY_SSSE3
-  asm("paddd %1, %0" : "+x"(sums.raw) : "x"(products.raw));
+  asm("paddd %1, %0" : "+x"(raw) : "x"(products.raw));
 #else
-  asm("vpaddd %1, %0, %0" : "+v"(sums.raw) : "v"(products.raw));
+  asm("vpaddd %1, %0, %0" : "+v"(raw) : "v"(products.raw));
 #endif
+  sums.raw = raw;
 }
 
 #undef NPURT_INTRINSIC
@@ -100,6 +103,11 @@ HWY_INLINE Shorts pair_products(Ints u, Ints s) {
   return Shorts(vpaddq_s16(low_products(u, s), high_products(u, s)));
 }
 
+HWY_INLINE void add_products(Ints& sums, Shorts a, Shorts b) {
+  const int32x4_t low = vmull_s16(vget_low_s16(a.raw), vget_low_s16(b.raw));
+  sums.raw = vaddq_s32(sums.raw, vpaddq_s32(low, vmull_high_s16(a.raw, b.raw)));
+}
+
 HWY_INLINE void add_pairs(Ints& sums, Shorts pairs) { sums.raw = vpadalq_s16(sums.raw, pairs.raw); }
 
 HWY_INLINE Shorts quad_products(Ints u0, Ints s0, Ints u1, Ints s1) {
@@ -127,6 +135,8 @@ HWY_INLINE void add_dots(Ints& sums, Ints u, Ints s) {
     add_instruction_dots(sums, u, s);
   } else if constexpr (kForm == DotForm::kWidened) {
     add_widened_dots(sums, u, s);
+  } else if constexpr (kForm == DotForm::kSwappedPairs) {
+    add_pairs(sums, pair_products(s, u));
   } else {
     add_pairs(sums, pair_products(u, s));
   }

@@ -129,6 +129,10 @@ HWY_NOINLINE void product_tiles(const Int8ProductArgs& args, int64_t row, Prefet
       const int32_t* start = args.start.data + (row + r) * args.start.row_stride;
       NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) tile.sums[r][v] =
           hn::LoadU(IntTag(), start + tile.place(v, args.start.panel_stride));
+      if constexpr (kForm == DotForm::kSwappedPairs) {
+        NPURT_UNROLLED for (Ints& sum : tile.sums[r]) sum =
+            hn::Add(sum, hn::Set(IntTag(), args.row_starts[row + r]));
+      }
     }
     // Where two threads share a core's decoder, every instruction counts, so this loop has next to none of
     // its own.
@@ -173,6 +177,9 @@ void product(const Int8ProductArgs& args) {
   if constexpr (kMayHaveInt8Dot) {
     if (args.form == DotForm::kInstruction) return product_as<DotForm::kInstruction>(args);
   }
+#if HWY_ARCH_X86
+  if (args.form == DotForm::kSwappedPairs) return product_as<DotForm::kSwappedPairs>(args);
+#endif
   if (args.form == DotForm::kQuads) return product_as<DotForm::kQuads>(args);
   if (args.form == DotForm::kPairs) return product_as<DotForm::kPairs>(args);
   product_as<DotForm::kWidened>(args);

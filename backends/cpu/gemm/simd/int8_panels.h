@@ -32,8 +32,9 @@ struct Int8ProductArgs {
   DotForm form;
   Panels<const int32_t> start;
   int32_t* sums;
-  const int8_t* ahead;  // As much as the product reads of one panel is prefetched from here.
-  std::byte* scratch;   // Of the tile's scratch_bytes(), if it has any.
+  const int8_t* ahead;        // As much as the product reads of one panel is prefetched from here.
+  std::byte* scratch;         // Of the tile's scratch_bytes(), if it has any.
+  const int32_t* row_starts;  // With kSwappedPairs, these are added too.
 };
 
 struct Int8PanelKernels {

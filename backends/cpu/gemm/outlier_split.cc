@@ -1,0 +1,127 @@
+#include "backends/cpu/gemm/outlier_split.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "base/checked.h"
+
+namespace npurt::cpu {
+namespace {
+
+// Costs, in the unit of form_cost(). Packing is for each word, and finding for each word with outliers.
+constexpr float kPackingCost = 0.4F;
+constexpr float kFindingCost = 12;
+constexpr float kOutlierCost = 3;  // For each panel.
+// No more than one word in so many has outliers.
+constexpr int64_t kWordsPerOutlier = 8;
+
+// Activations lie around their zero point. Above these, too many sums of four are large; and sums of two are
+// smaller once the zero point is taken off.
+constexpr int32_t kHighestZeroForQuads = 24;
+constexpr int32_t kHighestZeroForPairs = 63;
+constexpr int32_t kHighestZero = 192;
+
+constexpr auto kPackedSteps = [] {
+  std::array<int64_t, kMostSteps> steps{};
+  for (int64_t step = 0; step < kMostSteps; ++step) steps[step] = packed_step(step);
+  return steps;
+}();
+
+}  // namespace
+
+// With fewer channels, words would be gathered one by one.
+bool OutlierSplit::suits(const RegisterTile& tile, int64_t channels) {
+  return kUnsignedShift == 0 && !tile.has_dot_instruction && channels >= 16;
+}
+
+OutlierSplit::OutlierSplit(Isa isa, const RegisterTile& tile, Shape steps, int64_t group_steps,
+                           int64_t block_steps)
+    : kernels_(outlier_kernels(isa)),
+      tile_(tile),
+      group_steps_(group_steps),
+      block_steps_(block_steps),
+      steps_(std::move(steps)) {
+  if (std::ranges::is_sorted(steps_)) return;
+  order_.resize(steps_.size());
+  for (int64_t first = 0, count = 0; first < std::ssize(steps_); first += count) {
+    count = std::min(block_steps, group_steps - first % group_steps);
+    const std::span order = std::span(order_).subspan(first, count);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, {}, [&](uint16_t step) { return steps_[first + step]; });
+    std::ranges::sort(std::span(steps_).subspan(first, count));
+  }
+}
+
+OutlierSplit::Scratch OutlierSplit::carve(Carver& carver, int64_t rows) const {
+  const int64_t words = packed_row(round_up(rows, 4), block_steps_);
+  // Flags are read four at a time, and an outlier is written before it is known to count.
+  return {.packed = carver.take<uint8_t>(words * kStepDepth),
+          .flags = carver.take<uint16_t>(words / 16 + 3),
+          .rows = carver.take<int64_t>(rows),
+          .row_starts = carver.take<int32_t>(round_up(rows, 4) * 4),
+          .outliers = carver.take<Outlier>(2 * (words / kWordsPerOutlier) + 1),
+          .weights = carver.take<int8_t>(tile_.panels * block_steps_ * kStepBytes)};
+}
+
+std::optional<OutlierSplit::Block> OutlierSplit::split(const Request& request, const Scratch& scratch) const {
+  const auto panels = static_cast<float>(request.panels);
+  const int64_t words = request.row_count * request.step_count;
+  const auto cost = [&](DotForm form) { return form_cost(form) + kPackingCost / panels; };
+  const auto attempt = [&](DotForm form, float rival) -> std::optional<Block> {
+    const float share = (rival - cost(form)) / (kOutlierCost + kFindingCost / panels);
+    if (share <= 0) return std::nullopt;
+    const int64_t count =
+        kernels_.split({.a = request.a,
+                        .rows = request.rows,
+                        .row_count = request.row_count,
+                        .steps = &steps_[request.first_step],
+                        .step_count = request.step_count,
+                        .form = form,
+                        .center = form == DotForm::kSwappedPairs ? request.zero_point : 0,
+                        .most_words = std::min(static_cast<int64_t>(share * static_cast<float>(words)),
+                                               words / kWordsPerOutlier),
+                        .packed = scratch.packed,
+                        .flags = scratch.flags,
+                        .row_starts = scratch.row_starts,
+                        .outliers = scratch.outliers});
+    if (count < 0) return std::nullopt;
+    for (int64_t row = 0; row < request.row_count; ++row)
+      scratch.rows[row] = packed_row(row, request.step_count);
+    return Block{form, order_.empty() ? nullptr : &order_[request.first_step],
+                 std::span(scratch.outliers, count)};
+  };
+
+  if (request.zero_point > kHighestZeroForPairs) {
+    if (request.zero_point > kHighestZero || request.step_count < group_steps_) return std::nullopt;
+    return attempt(DotForm::kSwappedPairs, request.rival_cost);
+  }
+  std::optional<Block> block;
+  // To give up on sums of four costs another packing.
+  if (request.zero_point <= kHighestZeroForQuads)
+    block =
+        attempt(DotForm::kQuads, std::min(request.rival_cost, cost(DotForm::kPairs) + kPackingCost / panels));
+  return block ? block : attempt(DotForm::kPairs, request.rival_cost);
+}
+
+void OutlierSplit::multiply(const Block& block, Int8ProductArgs args, const Scratch& scratch) const {
+  const bool is_swapped = block.form == DotForm::kSwappedPairs;
+  if (is_swapped || block.order != nullptr) {
+    for (int64_t panel = 0; panel < args.panels; ++panel)
+      kernels_.arrange(args.b + panel * args.b_panel_stride, block.order, args.step_count, is_swapped,
+                       scratch.weights + panel * args.step_count * kStepBytes);
+    args.b = scratch.weights;
+    args.b_panel_stride = args.step_count * kStepBytes;
+  }
+  args.a = scratch.packed;
+  args.rows = scratch.rows;
+  args.steps = kPackedSteps.data();
+  args.form = block.form;
+  args.row_starts = scratch.row_starts;
+  tile_.int8_product(args);
+  for (int64_t panel = 0; panel < args.panels; ++panel)
+    kernels_.add(block.outliers, args.b + panel * args.b_panel_stride, is_swapped,
+                 args.sums + panel * args.row_count * 16);
+}
+
+}  // namespace npurt::cpu

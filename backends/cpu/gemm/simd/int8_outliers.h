@@ -1,0 +1,53 @@
+// The inner loops of gemm/outlier_split.h.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "backends/cpu/gemm/simd/int8_panels.h"
+
+namespace npurt::cpu {
+
+// Packed rows are in lines of 4 rows by 4 steps. The lines of those rows follow one another, and take an odd
+// number of places so that they spread over the cache's sets.
+constexpr int64_t packed_row(int64_t row, int64_t steps) {
+  return row / 4 * ((steps + 3) / 4 | 1) * 16 + row % 4 * 4;
+}
+constexpr int64_t packed_step(int64_t step) { return step / 4 * 16 + step % 4; }
+
+// What a packed word lacks, or a part of that. Sums of two of its products are exact.
+struct Outlier {
+  int32_t word;
+  uint16_t row;
+  uint16_t step;
+};
+
+struct SplitArgs {
+  const uint8_t* a;
+  const int64_t* rows;  // Like the steps, as in Int8ProductArgs.
+  int64_t row_count;
+  const int64_t* steps;
+  int64_t step_count;
+  DotForm form;        // kQuads, kPairs or kSwappedPairs.
+  int32_t center;      // For kSwappedPairs, it is taken off each byte, and is from 64 to 192. Otherwise 0.
+  int64_t most_words;  // That may have outliers.
+
+  uint8_t* packed;
+  uint16_t* flags;      // Room for one to each line.
+  int32_t* row_starts;  // For kSwappedPairs, with room for four to each row of a line.
+  Outlier* outliers;    // Room for two to each such word.
+};
+
+struct OutlierKernels {
+  // Returns the number of outliers, or -1 as soon as it finds too many.
+  int64_t (*split)(const SplitArgs&);
+  // Copies the steps of a panel, in `order` unless that is null. `flips` gives them as kSwappedPairs takes
+  // them.
+  void (*arrange)(const int8_t* panel, const uint16_t* order, int64_t steps, bool flips, int8_t* to);
+  // sums[row] += word x panel[step]
+  void (*add)(std::span<const Outlier> outliers, const int8_t* panel, bool is_swapped, int32_t* sums);
+};
+
+OutlierKernels outlier_kernels(Isa isa);
+
+}  // namespace npurt::cpu
