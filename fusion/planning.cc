@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "fusion/layout/channel_moves.h"
 #include "fusion/layout/image_norms.h"
 #include "fusion/segments/overwrites.h"
 #include "graph/op_def.h"
@@ -81,6 +82,8 @@ Plan make_plan(Graph head, const Target& target, const Shape& hints, const PlanO
   Planning planning{.plan = {std::move(head)}, .target = target, .hints = hints, .options = options};
   assign_roles(planning);
   find_image_norms(planning);
+  share_join_prefixes(planning);
+  find_channel_moves(planning);
   read_before_overwrites(planning);
   if (target.has_own_memory()) arrange_for_device(planning);
   assign_layouts(planning);

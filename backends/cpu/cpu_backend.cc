@@ -21,8 +21,11 @@
   ROW("QuantGather", kQuantizedGatherKernel)            \
   ROW("Attention", kAttentionKernel)                    \
   ROW("Concat", kCacheAppendKernel)                     \
+  ROW("Concat", kPickChannelsKernel)                    \
   ROW("Rotary", kRotaryKernel)                          \
   ROW("Conv", kDepthwiseKernel)                         \
+  ROW("Conv", kNarrowGroupConvKernel)                   \
+  ROW("Conv", kFewFilterConvKernel)                     \
   ROW("Conv", kFewChannelConvKernel)                    \
   ROW("Conv", kConvKernel)                              \
   ROW("QuantConv", kInt8ConvKernel)                     \
@@ -30,8 +33,10 @@
   ROW("ConvTranspose", kConvTransposeKernel)            \
   ROW("ConvTranspose", kNarrowGroupConvTransposeKernel) \
   ROW("LayerNorm", kGroupNormKernel)                    \
+  ROW("MaxPool", kPlainMaxPoolKernel)                   \
   ROW("MaxPool", kMaxPoolKernel)                        \
   ROW("MaxPool", kInt8PoolKernel)                       \
+  ROW("AveragePool", kPlainAveragePoolKernel)           \
   ROW("AveragePool", kAveragePoolKernel)                \
   ROW("Gather", kGatherKernel)                          \
   ROW("GatherElements", kGatherElementsKernel)          \

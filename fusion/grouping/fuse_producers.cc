@@ -8,8 +8,8 @@ namespace npurt {
 namespace {
 
 bool is_sole_link(const Step& first, const Step& second, const std::vector<int>& uses) {
-  if (first.kind != Step::Kind::kTuned || second.kind != Step::Kind::kTuned || !first.program ||
-      !second.program || first.stage != second.stage || first.producer || first.writes.size() != 1) {
+  if (second.kind != Step::Kind::kTuned || !first.program || !second.program || first.stage != second.stage ||
+      first.producer || first.writes.size() != 1) {
     return false;
   }
   const ValueId link = first.writes[0];

@@ -17,6 +17,8 @@ constexpr size_t kMaxGroupNodes = 320;
 // So does this: a search for a cycle that meets more readers is taken to have found one.
 constexpr int64_t kMaxSearchedReaders = 4096;
 
+constexpr int64_t kFewestEpilogueColumns = 16;
+
 class Grouper {
  public:
   explicit Grouper(const Planning& planning)
@@ -82,6 +84,13 @@ class Grouper {
            readers_[planning_.root[node.inputs[0]]].size() > 1 && planning_.hinted_count(node.inputs[0]) > 1;
   }
 
+  // As an addend behind a DepthToSpace does. A kernel of its own can order its loops to suit.
+  bool splits_columns_finely(const PlannedNode& main, const dvm::Program& epilogue) const {
+    return main.traits.input == KernelTraits::Input::kAsOutput &&
+           std::ssize(epilogue.axes) > epilogue.row_axes + 1 && epilogue.axes.back().is_constant() &&
+           epilogue.axes.back().constant() < kFewestEpilogueColumns;
+  }
+
   bool takes_bytecode(const Group& group) const {
     return !group.nodes.empty() && (group.main < 0 || planning_.nodes[group.main].traits.epilogue);
   }
@@ -101,6 +110,9 @@ class Grouper {
                std::back_inserter(nodes));
     std::variant<dvm::Program, dvm::Refusal> built = build(nodes);
     if (const auto* refusal = std::get_if<dvm::Refusal>(&built)) return *refusal;
+    if (const int main = std::max(group.main, other.main);
+        main >= 0 && splits_columns_finely(planning_.nodes[main], std::get<dvm::Program>(built)))
+      return "the epilogue would take a few elements of each row at a time";
 
     for (const int node : other.nodes) group_of_[node] = index;
     group.nodes = std::move(nodes);

@@ -7,6 +7,7 @@
 
 #include "base/checked.h"
 #include "fusion/internal_ops.h"
+#include "fusion/layout/channel_moves.h"
 #include "fusion/layout/choose_layouts.h"
 #include "fusion/layout/weight_layouts.h"
 #include "fusion/planning.h"
@@ -120,7 +121,7 @@ class LayoutAssigner {
   ValueId tuned_input(const PlannedNode& node, size_t index, bool blocked, const std::string& consumer) {
     const ValueId input = node.inputs[index];
     const KernelTraits::Input wanted = node.traits.input;
-    if (index == 0 &&
+    if ((index == 0 || node.op == &kPickChannelsOp) &&
         (wanted == KernelTraits::Input::kBlocked || (wanted == KernelTraits::Input::kAsOutput && blocked) ||
          (wanted == KernelTraits::Input::kEither && blocked_.contains(input)))) {
       return as_blocked(input, node.name, consumer);

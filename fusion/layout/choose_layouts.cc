@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "fusion/layout/channel_moves.h"
 #include "fusion/layout/min_cut.h"
 #include "fusion/layout/weight_layouts.h"
 #include "fusion/segments/cache_updates.h"
@@ -64,12 +65,26 @@ int wanted_label(const Graph& graph, const PlannedNode& node, size_t input, int 
     return own_label != MinCut::kFalse && has_channels(graph, node, node.inputs[input]) ? own_label
                                                                                         : MinCut::kFalse;
   }
+  if (node.op == &kPickChannelsOp) return MinCut::kTrue;
   if (input > 0 || node.traits.input == KernelTraits::Input::kPlain) return MinCut::kFalse;
   if (node.traits.input == KernelTraits::Input::kAsOutput) return own_label;
   return node.traits.input == KernelTraits::Input::kBlocked ? MinCut::kTrue : -1;
 }
 
 }  // namespace
+
+bool keeps_layout(const PlannedNode& node) {
+  return node.op->kind == OpKind::kElementwise || node.op->kind == OpKind::kConcat ||
+         node.op->kind == OpKind::kSlice || node.traits.input == KernelTraits::Input::kAsOutput;
+}
+
+bool gives_image(const Graph& graph, const PlannedNode& node, const std::vector<bool>& is_image) {
+  if (node.traits.blocked_output) return true;
+  return keeps_layout(node) && std::ranges::any_of(node.inputs, [&](ValueId input) {
+           return input != kNoValue && is_image[input] &&
+                  graph.dims(input).size() == graph.dims(node.outputs[0]).size();
+         });
+}
 
 bool reduces_channels(const PlannedNode& node) {
   return is_reduction_or_softmax(node) && std::ranges::count(node.parameters.as<ReducedAxes>().axes, 1) > 0;

@@ -15,6 +15,11 @@ namespace npurt {
 // away.
 std::vector<bool> choose_layouts(const Planning& planning);
 
+// Whether a node may give its result the layout of its inputs.
+bool keeps_layout(const PlannedNode& node);
+// Whether its result can be blocked at no cost, given for which values that is so.
+bool gives_image(const Graph& graph, const PlannedNode& node, const std::vector<bool>& is_image);
+
 // Whether a reduction or softmax of the DVM runs over axis 1.
 bool reduces_channels(const PlannedNode& node);
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "formats/element.h"
+#include "fusion/layout/choose_layouts.h"
 #include "fusion/layout/weight_layouts.h"
 #include "fusion/planning.h"
 
@@ -35,7 +36,7 @@ class ImageNormFinder {
   void run() {
     for (int index = 0; index < std::ssize(nodes_); ++index) {
       if (nodes_[index].op->kind == OpKind::kLayerNorm) replace(index);
-      is_image_[nodes_[index].outputs[0]] = gives_image(nodes_[index]);
+      is_image_[nodes_[index].outputs[0]] = gives_image(graph_, nodes_[index], is_image_);
     }
     size_t index = 0;
     for (PlannedNode& node : std::exchange(nodes_, {})) {
@@ -44,18 +45,6 @@ class ImageNormFinder {
   }
 
  private:
-  // Whether its result can be blocked at no cost.
-  bool gives_image(const PlannedNode& node) const {
-    if (node.traits.blocked_output) return true;
-    const bool keeps_layout = node.op->kind == OpKind::kElementwise || node.op->kind == OpKind::kConcat ||
-                              node.op->kind == OpKind::kSlice ||
-                              node.traits.input == KernelTraits::Input::kAsOutput;
-    return keeps_layout && std::ranges::any_of(node.inputs, [&](ValueId input) {
-             return input != kNoValue && is_image_[input] &&
-                    graph_.dims(input).size() == graph_.dims(node.outputs[0]).size();
-           });
-  }
-
   int only_reader(ValueId value) const { return readers_[value].size() == 1 ? readers_[value][0] : -1; }
 
   // PyTorch exports a group norm as an instance norm with scales of 1 and biases of 0.

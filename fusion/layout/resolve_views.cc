@@ -5,6 +5,7 @@
 
 #include "fusion/dvm/registry.h"
 #include "fusion/internal_ops.h"
+#include "fusion/layout/channel_moves.h"
 #include "fusion/planning.h"
 #include "fusion/segments/cache_updates.h"
 
@@ -92,7 +93,7 @@ class ViewResolver {
     const Access& where = access(node.inputs[input]);
     if (is_dense(where) && (node.role != Role::kVector || has_one_stride_per_axis(where))) return true;
     if (!planning_.options.fusion) return false;
-    if (input == 0 && node.traits.strided_batch) {
+    if ((input == 0 || node.op == &kPickChannelsOp) && node.traits.strided_batch) {
       return has_one_stride_per_axis(where) &&
              is_dense({where.buffer, where.offset, {where.axes.begin() + 1, where.axes.end()}});
     }

@@ -2,6 +2,7 @@
 #include "fusion/rewrites/match.h"
 #include "fusion/rewrites/rules.h"
 #include "graph/ops/control/expect.h"
+#include "graph/ops/nn/resize_map.h"
 
 namespace npurt::rewrites {
 namespace {
@@ -17,6 +18,10 @@ bool returns_first_operand(const Rewriter& r, const Node& node) {
   if (const auto* permutation = node.parameters.find<Permutation>()) return permutation->is_identity();
   if (const auto* padding = node.parameters.find<Padding>())
     return padding->before == Dims(padding->before.size(), 0) && padding->after == padding->before;
+  if (const auto* scales = node.parameters.find<ResizeScales>()) {
+    return same_dims(r, x, y) && scales->numerators == scales->denominators &&
+           read_resize_settings(node.attributes).transform != ResizeTransform::kTfCropAndResize;
+  }
   if (const auto* slicing = node.parameters.find<Slicing>())
     return same_dims(r, x, y) && *slicing == Slicing::whole(slicing->steps.size());
   return (node.op->kind == OpKind::kReshape || is(node, "Expand")) && same_dims(r, x, y);

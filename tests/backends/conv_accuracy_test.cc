@@ -21,18 +21,24 @@ struct ConvLayer {
   int64_t side;
   int64_t stride = 1;
   int64_t groups = 1;
+  int64_t height = side;
 };
 
-const ConvLayer kLayers[]{{"Winograd", "Conv", {1, 32, 18, 21}, 32, 3},
-                          {"Winograd, with partial blocks", "Conv", {2, 21, 13, 15}, 35, 3},
-                          {"Winograd, in slices", "Conv", {1, 83, 12, 12}, 32, 3},
-                          {"strided", "Conv", {1, 24, 13, 15}, 20, 3, 2},
-                          {"pointwise", "Conv", {1, 40, 9, 11}, 24, 1},
-                          {"first layer", "Conv", {1, 3, 14, 15}, 20, 5},
-                          {"grouped", "Conv", {1, 24, 9, 11}, 24, 3, 1, 3},
-                          {"depthwise", "Conv", {1, 20, 14, 15}, 20, 3, 1, 20},
-                          {"transposed", "ConvTranspose", {1, 20, 7, 8}, 20, 3, 2},
-                          {"transposed, in narrow groups", "ConvTranspose", {1, 20, 7, 8}, 20, 4, 2, 10}};
+const ConvLayer kLayers[]{
+    {"Winograd", "Conv", {1, 32, 18, 21}, 32, 3},
+    {"Winograd, with partial blocks", "Conv", {2, 21, 13, 15}, 35, 3},
+    {"Winograd, in slices", "Conv", {1, 83, 12, 12}, 32, 3},
+    {"Winograd along an axis, in chunks of three", "Conv", {1, 32, 10, 24}, 32, 3, 1, 1, 1},
+    {"Winograd along an axis, in chunks of four", "Conv", {1, 29, 10, 15}, 16, 7, 1, 1, 1},
+    {"Winograd along an axis, in chunks of five", "Conv", {1, 16, 12, 12}, 16, 5},
+    {"few filters", "Conv", {1, 24, 9, 11}, 3, 3},
+    {"strided", "Conv", {1, 24, 13, 15}, 20, 3, 2},
+    {"pointwise", "Conv", {1, 40, 9, 11}, 24, 1},
+    {"first layer", "Conv", {1, 3, 14, 15}, 20, 5},
+    {"grouped", "Conv", {1, 24, 9, 11}, 24, 3, 1, 3},
+    {"depthwise", "Conv", {1, 20, 14, 15}, 20, 3, 1, 20},
+    {"transposed", "ConvTranspose", {1, 20, 7, 8}, 20, 3, 2},
+    {"transposed, in narrow groups", "ConvTranspose", {1, 20, 7, 8}, 20, 4, 2, 10}};
 
 // An element of an image, or a weight. `outer` is its item or its filter.
 struct Place {
@@ -115,14 +121,16 @@ struct LayerCase : ModelCase {
   LayerCase(const ConvLayer& layer, const Kind& filters, bool are_constant, Draw& draw) {
     const bool is_transposed = layer.op != std::string("Conv");
     const Shape sizes{is_transposed ? layer.image[1] : layer.filters,
-                      (is_transposed ? layer.filters : layer.image[1]) / layer.groups, layer.side,
+                      (is_transposed ? layer.filters : layer.image[1]) / layer.groups, layer.height,
                       layer.side};
     const ValueId x = input(layer.image);
     const ValueId w = are_constant ? builder.constant(fill(sizes, filters, draw)) : input(sizes);
     if (!are_constant) inputs[1] = fill(sizes, filters, draw);
     const ValueId bias = op("Round", {weights({layer.filters})});
     const Attributes window{
-        {"pads", Shape(4, layer.side / 2)}, {"strides", Shape(2, layer.stride)}, {"group", layer.groups}};
+        {"pads", Shape{layer.height / 2, layer.side / 2, layer.height / 2, layer.side / 2}},
+        {"strides", Shape(2, layer.stride)},
+        {"group", layer.groups}};
     set_outputs({op(layer.op, {x, w, bias}, window)});
     magnitudes.input(layer.image);
     const auto magnitude = [&](const Tensor& tensor) {
@@ -184,7 +192,7 @@ TEST_CASE("ordinary filters and activations keep Winograd's algorithm") {
     image[i] = static_cast<float>(is_padding ? kNaN : std::max(draw.normal(), 0.0));
   }
   for (const Isa isa : supported_isas()) {
-    cpu::FilterAnalysis analysis(isa, 20, kChannels);
+    cpu::FilterAnalysis analysis(isa, 20, kChannels, 9);
     analysis.analyze(weights.data());
     CHECK((analysis.is_ordinary(0) && analysis.is_ordinary(1)));
     std::array<uint16_t, 2> faint{1, 1};

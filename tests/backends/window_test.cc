@@ -49,7 +49,7 @@ void check_layer(const std::string& op, const Layer& layer, Numbers numbers,
        std::string(numbers == Numbers::kPoisoned ? ", with NaN and infinities" : ""));
   ModelCase c;
   const ValueId x = c.input(layer.image);
-  if (numbers == Numbers::kPoisoned) c.poison(x);
+  if (numbers == Numbers::kPoisoned && constant_shape(c.graph.dims(x))) c.poison(x);
   c.check_tuned({add_layer(c, op, x, layer, attributes)},
                 op == "MaxPool" ? Accuracy::kExact : Accuracy::kClose);
 }
@@ -59,6 +59,21 @@ void check_layers(const std::string& op, const std::vector<Layer>& layers,
   for (const Layer& layer : layers) {
     for (const Numbers numbers : {Numbers::kFinite, Numbers::kPoisoned})
       check_layer(op, layer, numbers, attributes);
+  }
+}
+
+int64_t count_kernels(const ModelCase& c, std::string_view name) {
+  return std::ranges::count(c.kernels(), name, &KernelReport::kernel);
+}
+
+// Each layer runs on the kernel of that name.
+void check_kernel(std::string_view name, const std::string& op, const std::vector<Layer>& layers) {
+  check_layers(op, layers);
+  for (const Layer& layer : layers) {
+    INFO(layer_text(layer));
+    ModelCase c;
+    c.set_outputs({add_layer(c, op, c.input(layer.image), layer)});
+    CHECK(count_kernels(c, name) == 1);
   }
 }
 
@@ -115,6 +130,96 @@ TEST_CASE("dense convolution: pointwise, strided, dilated, deep, and in one to t
                         {{1, 33, 70}, 16, {3}, {4, 0}, {2}, {2}},
                         {{2, 17, 5, 6, 7}, 19, {3, 3, 3}, Shape(6, 1)},
                         {{1, 10, 7, 5, 8}, 33, {2, 1, 3}, {0, 1, 2, 1, 0, 0}, {2, 1, 2}, {2, 1, 1}}});
+}
+
+TEST_CASE("convolution that Winograd's algorithm may take along one axis, or frame by frame") {
+  check_layers("Conv", {{{2, 32, 301}, 40, {3}, {1, 1}},
+                        {{1, 29, 130}, 32, {7}, {9, 9}, {}, {3}},
+                        {{1, 32, 400}, 17, {5}, {106, 106}, {}, {53}},
+                        {{1, 48, 61}, 150, {11}, {5, 5}},
+                        {{1, 32, 2}, 32, {7}, {15, 15}, {}, {5}},
+                        {{1, 16, 1}, 32, {9}, {4, 4}},
+                        {{2, 32, 9, 15}, 24, {1, 7}, {0, 3, 0, 3}},
+                        {{1, 32, 15, 55}, 16, {7, 1}, {3, 0, 2, 0}},
+                        {{1, 45, 12, 16}, 32, {5, 5}, {2, 1, 0, 3}},
+                        {{1, 32, 24, 13}, 33, {3, 3}, {2, 2, 2, 2}, {}, {2, 2}},
+                        {{1, 32, 9, 26}, 32, {2, 4}, {3, 2, 0, 0}, {2, 1}},
+                        {{1, 32, 6, 3, 4}, 48, {3, 1, 1}, {1, 0, 0, 1, 0, 0}},
+                        {{2, 16, 3, 6, 12}, 32, {3, 3, 3}, Shape(6, 1)},
+                        {{2, 20, 3, 9, 11}, 24, {1, 3, 3}, {0, 1, 1, 0, 1, 1}}});
+}
+
+TEST_CASE("convolution whose last panel is at most half full") {
+  for (const int64_t filters : {5, 8, 24, 39, 136}) {
+    check_layers("Conv", {{{2, 16, 5, 7}, filters, {1, 1}},
+                          {{1, 19, 3, 9}, filters, {1, 1}},
+                          {{1, 3, 9, 11}, filters, {3, 3}, kSame, {2, 2}}});
+  }
+  check_layers("Conv", {{{1, 400, 4, 4}, 20, {1, 1}}, {{1, 16, 16, 20}, 8, {3, 3}, kSame}});
+}
+
+TEST_CASE("convolution that pads its input band by band, or in pieces of planes") {
+  check_layers("Conv", {{{2, 3, 131, 120}, 9, {3, 3}, kSame, {2, 2}},
+                        {{1, 18, 75, 60}, 5, {3, 2}, {2, 0, 1, 1}, {2, 1}},
+                        {{1, 2, 23000}, 7, {4}, {3, 0}, {2}},
+                        {{1, 4, 40, 40}, 140, {2, 2}, kSame},
+                        {{1, 9, 7, 600}, 6, {2, 1}, {4, 0, 4, 0}, {}, {5, 1}}});
+}
+
+TEST_CASE("convolution with up to four filters") {
+  for (const int64_t filters : {1, 2, 3, 4}) {
+    check_kernel("few_filter_conv", "Conv",
+                 {{{2, 35, 13, 21}, filters, {3, 3}, kSame},
+                  {{1, 96, 3, 90}, filters, {1, 1}},
+                  {{1, 28, 7, 12}, filters, {2, 5}, {3, 4, 0, 1}, {2, 3}, {1, 2}},
+                  {{1, 32, 3}, filters, {7}, {3, 3}},
+                  {{1, 16, 3, 4, 11}, filters, {3, 3, 3}, Shape(6, 1)}});
+  }
+}
+
+TEST_CASE("convolution in groups of 2, 4 or 8 filters") {
+  for (const int64_t filters : {2, 4, 8}) {
+    for (int64_t inputs = 1; inputs <= filters; inputs *= 2) {
+      check_kernel("narrow_group_conv", "Conv",
+                   {{{2, 19 * inputs, 5, 7}, 19 * filters, {3, 3}, kSame, {}, {}, 19},
+                    {{1, 3 * inputs, 9}, 3 * filters, {2}, {}, {2}, {}, 3}});
+    }
+  }
+}
+
+TEST_CASE("a scale, a shift and an activation before a convolution are its prologue") {
+  for (const Layer& layer : std::vector<Layer>{{{2, 35, 9, 13}, 150, {1, 1}},
+                                               {{1, 400, 5, 6}, 24, {1, 1}},
+                                               {{2, 16, 25, 20}, 9, {3, 3}, kSame, {2, 2}},
+                                               {{1, 20, 70}, 17, {4}, {3, 0}}}) {
+    for (const std::string form : {"norm", "gate", "leaky"}) {
+      INFO(form, " before ", layer_text(layer));
+      ModelCase c;
+      const ValueId input = c.input(layer.image);
+      c.poison(input);
+      const Shape ones(layer.kernel.size(), 1);
+      const int64_t channels = layer.image[1];
+      // No epilogue can take the prologue from a join.
+      const auto pooled = [&](int64_t first, int64_t end) {
+        return add_layer(c, "MaxPool", c.op("Slice", {input, c.ints({first}), c.ints({end}), c.ints({2})}),
+                         {{}, 0, ones});
+      };
+      const ValueId x = c.op("Concat", {pooled(0, 2), pooled(2, layer.image[2])}, {{"axis", int64_t{2}}});
+      Shape sizes{form == "gate" ? layer.image[0] : 1, channels};
+      sizes.insert(sizes.end(), ones.begin(), ones.end());
+      ValueId y = kNoValue;
+      if (form == "norm") {
+        y = c.op("Add", {c.op("Mul", {x, c.weights(sizes)}), c.weights(sizes)});
+        y = c.op("Min", {c.op("Max", {y, c.number(0.1)}), c.number(0.9)});
+      } else if (form == "gate") {
+        y = c.op("Mul", {add_layer(c, "Conv", c.input(sizes), {sizes, channels, ones}), x});
+      } else {
+        y = c.op("Where", {c.op("Less", {x, c.number(0)}), c.op("Mul", {x, c.number(0.2)}), x});
+      }
+      c.check_tuned({add_layer(c, "Conv", y, layer)});
+      CHECK(count_kernels(c, "vector+conv") == 1);
+    }
+  }
 }
 
 TEST_CASE("first-layer convolution") {
@@ -209,7 +314,59 @@ TEST_CASE("channels are split and joined, and joined again, with no kernel of th
   for (const KernelReport& kernel : c.kernels()) CHECK(kernel.kernel != "vector");
 }
 
+TEST_CASE("channels are split, joined and shuffled inside their blocks, with no conversion") {
+  for (const Shape& s : {Shape{58, 58}, Shape{12, 20}, Shape{5, 37}, Shape{24, 8}}) {
+    for (const int64_t side : {2, 13}) {
+      INFO(s[0], " and ", s[1], " channels of ", side, " pixels a side");
+      ModelCase c;
+      const int64_t all = s[0] + s[1];
+      const auto layer = [&](ValueId x, int64_t from, int64_t to) {
+        return add_layer(c, "Conv", x, {{2, from}, to, {1, 1}});
+      };
+      const auto part = [&](ValueId x, int64_t first, int64_t end, int64_t step = 1) {
+        return c.op("Slice", {x, c.ints({first}), c.ints({end}), c.ints({1}), c.ints({step})});
+      };
+      const auto join = [&](std::vector<ValueId> parts) {
+        return c.op("Concat", std::move(parts), {{"axis", int64_t{1}}});
+      };
+      const auto shuffle = [&](ValueId x) {
+        const ValueId groups = c.op("Reshape", {x, c.ints({0, 2, all / 2, side, side})});
+        return c.op("Reshape", {c.op("Transpose", {groups}, {{"perm", Shape{0, 2, 1, 3, 4}}}),
+                                c.ints({0, all, side, side})});
+      };
+      const ValueId input = c.input({side > 2 ? 2 : -2, 3, side, side});
+      if (side > 2) c.poison(input);
+      const ValueId stem = layer(input, 3, all);
+      ValueId x = stem;
+      for (int unit = 0; unit < 3; ++unit)
+        x = shuffle(join({part(x, 0, s[0]), layer(part(x, s[0], all), s[1], s[1])}));
+      const ValueId sum = c.op("Silu", {c.op("Add", {x, stem})});
+      const ValueId picked = c.op("Gather", {sum, c.ints({7, -1, 0, 7, 18})}, {{"axis", int64_t{1}}});
+      const ValueId mixed = join({picked, part(sum, 16, 32), part(stem, 20, 1, -3)});
+      c.check_tuned({layer(mixed, 28, 16)});
+      CHECK(count_kernels(c, "convert") + count_kernels(c, "vector") + count_kernels(c, "gather") == 0);
+    }
+  }
+}
+
+TEST_CASE("joins that repeat an earlier one's parts write no part twice") {
+  for (const int64_t growth : {16, 12}) {
+    ModelCase c;
+    std::vector<ValueId> parts{add_layer(c, "Conv", c.input({-2, 3, 5, 6}), {{2, 3}, growth, {1, 1}})};
+    for (int64_t count = 1; count <= 5; ++count) {
+      const ValueId all = c.op("Concat", parts, {{"axis", int64_t{1}}});
+      parts.push_back(add_layer(c, "Conv", all, {{2, count * growth}, growth, {3, 3}, kSame}));
+    }
+    c.check_tuned({parts.back()});
+    for (const KernelReport& kernel : c.kernels()) CHECK(std::ranges::count(kernel.ops, "Copy") <= 1);
+  }
+}
+
 TEST_CASE("transposed convolution") {
+  check_layers("ConvTranspose", {{{2, 24, 9, 30}, 3, {2, 2}, {}, {2, 2}},
+                                 {{1, 19, 20, 13}, 35, {4, 4}, kSame, {2, 2}},
+                                 {{1, 3, 2, 3, 12}, 17, {2, 3, 3}, {0, 1, 2, 1, 0, 0}, {1, 2, 3}, {2, 1, 2}},
+                                 {{1, 32, 500}, 8, {3}, {1, 1}}});
   check_layers("ConvTranspose", {{{2, 17, 5, 6}, 19, {2, 2}, {}, {2, 2}},
                                  {{1, 32, 9, 7}, 33, {4, 4}, kSame, {2, 2}},
                                  {{1, 3, 6, 5}, 3, {3, 3}, kSame},
@@ -237,6 +394,17 @@ TEST_CASE("pools, with and without ceil mode") {
     check_layers("MaxPool", layers, {{"ceil_mode", ceil_mode}});
     for (const int64_t count_pad : {0, 1})
       check_layers("AveragePool", layers, {{"ceil_mode", ceil_mode}, {"count_include_pad", count_pad}});
+  }
+}
+
+TEST_CASE("pools of very few channels, or of an open number of them") {
+  for (const char* op : {"MaxPool", "AveragePool"}) {
+    check_kernel("plain_pool", op,
+                 {{{2, -19, 12, 13}, 0, {3, 3}, kSame, {2, 2}},
+                  {{1, 1, 70, 133}, 0, {4, 4}, {}, {4, 4}},
+                  {{1, -5, 10, 11}, 0, {3, 2}, {2, 0, 1, 1}, {3, 2}, {2, 1}},
+                  {{2, -4, 51}, 0, {4}, {1, 2}, {3}},
+                  {{1, 2, 5, 6, 7}, 0, {2, 3, 2}, {0, 1, 1, 0, 1, 0}, {2, 2, 2}}});
   }
 }
 

@@ -2,8 +2,10 @@
 // whose depth runs over channels and taps. Where Winograd pays, it goes first.
 #include <algorithm>
 
+#include "backends/cpu/conv/axis_winograd.h"
 #include "backends/cpu/conv/image_traits.h"
 #include "backends/cpu/conv/padded_image.h"
+#include "backends/cpu/conv/prologue.h"
 #include "backends/cpu/conv/winograd.h"
 #include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/weight_analysis.h"
@@ -14,6 +16,11 @@
 namespace npurt::cpu {
 namespace {
 
+// A padded band of all planes stays in the second-level cache, beside the weights and the results.
+constexpr int64_t kPaddedBandFloats = 40 << 10;
+// A smaller band would fetch the weights too often.
+constexpr int64_t kLeastBandPixels = 96;
+
 class BoundConv : public BoundKernel {
  public:
   BoundConv(const PreparedStep& step, const BindContext& context, const Window& window, const Shape& input,
@@ -22,59 +29,138 @@ class BoundConv : public BoundKernel {
         w_(step.input(1, context)),
         bias_(step.input(2, context)),
         lanes_(step.is_blocked(0) ? kBlock : 1),
-        planes_(input[0] * ceil_div(input[1], lanes_)),
+        items_(input[0]),
+        planes_(ceil_div(input[1], lanes_)),
+        panels_(ceil_div(output[1], kBlock)),
+        row_pixels_(dense_strides(spatial_sizes(output))[0]),
         image_(window, spatial_sizes(input), spatial_sizes(output), lanes_) {
     const int64_t groups = step.node().attributes.integer("group");
+    if (image_.needs_copy()) choose_bands(output[2], context.threads);
+    plane_floats_ = bands_ ? image_.rows_for(bands_->longest()) * image_.row_floats() : image_.plane_floats();
     GemmShape shape = product_shape(input, output, groups);
-    epilogue_.emplace(*step.schedule, context.symbols,
-                      Epilogue::Geometry{shape.rows, ceil_div(shape.columns, kBlock), true},
+    if (step.producer) prologue_.emplace(step, context);
+    shape.computes_a = prologue_ && !image_.needs_copy();
+    epilogue_.emplace(*step.schedule, context.symbols, Epilogue::Geometry{shape.rows, panels_, true},
                       !Gemm::splits_panels(shape));
-    gemm_.emplace(std::move(shape), &*epilogue_, step.isa, context.threads);
+    gemm_.emplace(std::move(shape), &*epilogue_, step.isa, bands_ ? 1 : context.threads);
     flops = gemm_->flops();
     scratch_bytes = gemm_->scratch_bytes();
-    if (image_.needs_copy())
-      workspace_bytes = byte_size(DType::kF32, checked_mul(planes_, image_.plane_floats()));
-    if (step.is_blocked(0) && Winograd::may_apply(step.node()) && Winograd::pays(input, output)) {
-      filters_.emplace(step, w_, step.isa, output[1], input[1]);
-      winograd_.emplace(window, input, output, *epilogue_, step.isa, context.threads);
-      scratch_bytes = std::max(scratch_bytes, winograd_->scratch_bytes());
-      workspace_bytes = std::max(workspace_bytes, winograd_->workspace_bytes());
+    if (bands_) {
+      scratch_bytes += byte_size(DType::kF32, planes_ * plane_floats_);
+    } else if (image_.needs_copy()) {
+      workspace_bytes = byte_size(DType::kF32, checked_mul(items_ * planes_, plane_floats_));
     }
+    if (step.is_blocked(0) && !prologue_) choose_winograd(step, context, window, input, output);
   }
 
   void run(const RunContext& context) override {
-    const float* x = x_.data(context.buffers);
-    if (filters_) filters_->refresh(context.buffers);
-    if (winograd_ && filters_->get().is_mostly_ordinary())
-      return winograd_->run({x_, w_.data(context.buffers), bias_.data(context.buffers), filters_->get()},
-                            context);
-    auto* padded = reinterpret_cast<float*>(context.workspace);
-    if (image_.needs_copy()) {
-      share(context, planes_, Workload::mapped(planes_ * image_.plane_floats()),
-            [&](int64_t plane, std::byte* /*scratch*/) {
-              image_.copy_plane(x_.plane(context.buffers, plane), 0, padded + plane * image_.plane_floats());
-            });
+    std::byte* const* buffers = context.buffers;
+    if (filters_) filters_->refresh(buffers);
+    if (filters_ && filters_->get().is_mostly_ordinary()) {
+      const Winograd::Operands operands{x_, w_.data(buffers), bias_.data(buffers), filters_->get()};
+      return winograd_ ? winograd_->run(operands, context) : axis_winograd_->run(operands, context);
     }
-    gemm_->run({.a = image_.needs_copy() ? padded : x,
-                .b = w_.data(context.buffers),
-                .bias = bias_.data(context.buffers)},
-               context);
+    Gemm::Operands operands{.b = w_.data(buffers), .bias = bias_.data(buffers)};
+    if (bands_) return run_bands(operands, context);
+    const auto apply_prologue = [&](const Epilogue::Region& region, int64_t first, int64_t depth,
+                                    const Panels<float>& a) {
+      for (int64_t i = 0, block = first / kBlock; i * kBlock < depth; ++i, ++block) {
+        prologue_->apply(buffers, region.item, block,
+                         prologue_->plane(buffers, region.item, block) + region.first_row * kBlock,
+                         region.rows, a.at(0, i).data);
+      }
+    };
+    const Gemm::ComputeA compute_a = apply_prologue;
+    if (image_.needs_copy()) {
+      operands.a = pad_planes(context);
+    } else if (prologue_) {
+      operands.compute_a = &compute_a;
+    } else {
+      operands.a = x_.data(buffers);
+    }
+    gemm_->run(operands, context);
   }
 
  private:
+  void choose_winograd(const PreparedStep& step, const BindContext& context, const Window& window,
+                       const Shape& input, const Shape& output) {
+    if (Winograd::may_apply(step.node()) && Winograd::pays(input, output)) {
+      winograd_.emplace(window, input, output, *epilogue_, step.isa, context.threads);
+      scratch_bytes = std::max(scratch_bytes, winograd_->scratch_bytes());
+      workspace_bytes = std::max(workspace_bytes, winograd_->workspace_bytes());
+    } else if (const auto tiling = AxisWinograd::choose(step.node(), window, input, output)) {
+      axis_winograd_.emplace(*tiling, window, input, output, *epilogue_, step.isa, context.threads);
+      scratch_bytes = std::max(scratch_bytes, axis_winograd_->scratch_bytes());
+    } else {
+      return;
+    }
+    filters_.emplace(step, w_, step.isa, output[1], input[1], image_.tap_count());
+  }
+
+  // Each task pads the rows that it reads, where that repeats less than half of them and leaves enough tasks.
+  void choose_bands(int64_t rows, int threads) {
+    const int64_t step = image_.first_row_for(1);
+    const int64_t fitting =
+        (kPaddedBandFloats / checked_mul(planes_, image_.row_floats()) - image_.rows_for(1)) / step + 1;
+    const int64_t tallest = std::min(fitting, ceil_div(items_ * rows, balancing_tasks(threads)));
+    if (tallest * row_pixels_ >= kLeastBandPixels && image_.rows_for(tallest) < 2 * tallest * step)
+      bands_ = Cut::at_most(rows, tallest);
+  }
+
+  void run_bands(const Gemm::Operands& shared, const RunContext& context) const {
+    share(context, items_ * bands_->blocks, Workload::tiled(flops), [&](int64_t task, std::byte* scratch) {
+      const int64_t item = task / bands_->blocks;
+      const Range rows = bands_->range(task % bands_->blocks);
+      const int64_t top = image_.first_row_for(rows.begin);
+      auto* band = reinterpret_cast<float*>(scratch + gemm_->scratch_bytes());
+      for (int64_t plane = 0; plane < planes_; ++plane)
+        pad_rows(context.buffers, item, plane, {top, top + image_.rows_for(rows.size())},
+                 band + plane * plane_floats_);
+      Gemm::Operands operands = shared;
+      operands.a = band - top * image_.row_floats();
+      gemm_->run_strip(operands, {item, rows.begin * row_pixels_, rows.size() * row_pixels_, 0, panels_},
+                       {.buffers = context.buffers, .scratch = scratch});
+    });
+  }
+
+  const float* pad_planes(const RunContext& context) const {
+    auto* padded = reinterpret_cast<float*>(context.workspace);
+    const int64_t height = image_.rows();
+    share_ranges(context, items_ * planes_ * height, Workload::mapped(items_ * planes_ * plane_floats_),
+                 [&](Range rows, std::byte* /*scratch*/) {
+                   for (int64_t plane = rows.begin / height; plane * height < rows.end; ++plane) {
+                     const Range own{std::max<int64_t>(rows.begin - plane * height, 0),
+                                     std::min(rows.end - plane * height, height)};
+                     pad_rows(context.buffers, plane / planes_, plane % planes_, own,
+                              padded + plane * plane_floats_ + own.begin * image_.row_floats());
+                   }
+                 });
+    return padded;
+  }
+
+  // The zeros come after the prologue.
+  void pad_rows(std::byte* const* buffers, int64_t item, int64_t plane, Range rows, float* padded) const {
+    if (!prologue_)
+      return image_.copy_rows(x_.plane(buffers, item * planes_ + plane), rows.begin, rows.size(), 0, padded);
+    const auto apply = [&](const float* from, int64_t floats, float* to) {
+      prologue_->apply(buffers, item, plane, from, floats / kBlock, to);
+    };
+    const PaddedImage::CopyRun copy = apply;
+    image_.copy_rows(prologue_->plane(buffers, item, plane), rows.begin, rows.size(), 0, padded, &copy);
+  }
+
   GemmShape product_shape(const Shape& input, const Shape& output, int64_t groups) const {
     GemmShape shape{.items = output[0],
                     .rows = element_count(spatial_sizes(output)),
                     .depth = input[1] / groups * image_.tap_count(),
                     .columns = output[1],
                     .groups = groups};
-    const int64_t blocks = ceil_div(input[1], lanes_);
-    shape.a_rows.push(input[0], image_.needs_copy() ? blocks * image_.plane_floats() : x_.strides[0]);
+    shape.a_rows.push(items_, bands_ ? 0 : (image_.needs_copy() ? planes_ * plane_floats_ : x_.strides[0]));
     image_.push_positions(shape.a_rows);
 
     // The table ends with the last channel, so the padding of a block is never read.
     Walk depths;
-    depths.push(blocks, image_.plane_floats());
+    depths.push(planes_, plane_floats_);
     depths.push(lanes_, 1);
     image_.push_taps(depths);
     shape.a_depths = depths.offsets(groups * shape.depth);
@@ -86,11 +172,18 @@ class BoundConv : public BoundKernel {
   BoundInput w_;
   BoundInput bias_;
   int64_t lanes_;
-  int64_t planes_;
+  int64_t items_;
+  int64_t planes_;  // Of an item's input.
+  int64_t panels_;
+  int64_t row_pixels_;
   PaddedImage image_;
+  std::optional<Cut> bands_;  // Of the output's rows. Without them the whole image is padded first.
+  int64_t plane_floats_;      // As the product reads them.
   std::optional<Epilogue> epilogue_;
   std::optional<Gemm> gemm_;
+  std::optional<Prologue> prologue_;
   std::optional<Winograd> winograd_;
+  std::optional<AxisWinograd> axis_winograd_;
   std::optional<WeightAnalysis<FilterAnalysis>> filters_;
 };
 
@@ -105,7 +198,25 @@ bool has_few_channels(const Graph& graph, const Node& node) {
   return is_image_op(graph, node) && graph.dims(node.inputs[0])[1].constant() <= 8;
 }
 
-bool never_analyzes_filters(const Node& node) { return !Winograd::may_apply(node); }
+bool never_analyzes_filters(const Node& node) {
+  return !Winograd::may_apply(node) && !AxisWinograd::may_apply(node);
+}
+
+// A prologue is free where the input is copied anyway, to be padded. A pointwise convolution copies each
+// block of its product into the cache. Winograd's transforms read the image itself, and gain more.
+bool fuses_prologue(const Plan& plan, const Step& first, const Step& second) {
+  const Node& node = plan.graph.nodes[second.node];
+  const auto& window = node.parameters.as<WindowDims>();
+  const auto all_are = [](const Dims& dims, int64_t value) {
+    return std::ranges::count(dims, value) == std::ssize(dims);
+  };
+  const bool is_pointwise = all_are(window.kernel, 1) && all_are(window.strides, 1) &&
+                            all_are(window.pads_begin, 0) && node.attributes.integer("group") == 1;
+  const bool is_padded =
+      std::ranges::any_of(window.pads_begin, [](const Dim& pad) { return pad.is_constant() && pad != 0; });
+  return (is_pointwise || (is_padded && never_analyzes_filters(node))) &&
+         Prologue::matches(plan, first, second);
+}
 
 }  // namespace
 
@@ -113,11 +224,13 @@ extern constexpr TunedKernel kFewChannelConvKernel{
     .traits = on_blocks("conv", filter_layout, KernelTraits::Input::kEither),
     .takes = has_few_channels,
     .bind = bind_conv,
-    .is_shareable = never_analyzes_filters};
+    .is_shareable = never_analyzes_filters,
+    .can_fuse_producer = fuses_prologue};
 
 extern constexpr TunedKernel kConvKernel{.traits = on_blocks("conv", filter_layout),
                                          .takes = is_image_op,
                                          .bind = bind_conv,
-                                         .is_shareable = never_analyzes_filters};
+                                         .is_shareable = never_analyzes_filters,
+                                         .can_fuse_producer = fuses_prologue};
 
 }  // namespace npurt::cpu

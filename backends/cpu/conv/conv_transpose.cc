@@ -1,7 +1,8 @@
-// Transposed convolution: one product gives every input pixel's contribution through every tap, and a second
-// pass adds those up for a band of output rows at a time.
-// One with groups needs no product: the second pass weighs the input itself, once each of a group's inputs
-// has been spread to the lanes of that group's outputs.
+// Transposed convolution, a band of output rows at a time. For each tap, a product adds a line of the input
+// to the outputs that it reaches. Where lines are too short for that, one product first gives every input
+// pixel's contribution through every tap, and the bands add those up. One with groups needs no product: a
+// band weighs the input itself, once each of a group's inputs has been spread to the lanes of that group's
+// outputs.
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -17,7 +18,9 @@
 namespace npurt::cpu {
 namespace {
 
-constexpr int64_t kBandPixels = 512;
+constexpr int64_t kBandPixels = 384;
+// Two register tiles.
+constexpr int64_t kLeastLinePixels = 12;
 
 void add_pixel(float* __restrict sum, const float* __restrict addend) {
   for (int64_t lane = 0; lane < kBlock; ++lane) sum[lane] += addend[lane];
@@ -51,6 +54,10 @@ class BoundConvTranspose : public BoundKernel {
         channels_(output[1]),
         groups_(step.node().attributes.integer("group")),
         depth_(groups_ == 1 ? 1 : input[1] / groups_),
+        products_(panel_kernels(step.isa)),
+        lanes_(step.is_blocked(0) ? kBlock : 1),
+        // A sequence's length decides nothing, so that padding it changes no bit.
+        multiplies_lines_(groups_ == 1 && (sources_.size() == 1 || sources_.back() >= kLeastLinePixels)),
         plane_floats_(element_count(sources_) * kBlock),
         band_rows_(std::clamp<int64_t>(kBandPixels / target_strides_[0], 1, targets_[0])),
         epilogue_(*step.schedule, context.symbols, {element_count(targets_), blocks_, true}, false) {
@@ -64,9 +71,15 @@ class BoundConvTranspose : public BoundKernel {
       if (!is_depthwise()) workspace_bytes = byte_size(DType::kF32, contributions / taps_);
       return;
     }
-    gemm_.emplace(
-        pointwise_shape(input, x_.strides[0], step.is_blocked(0) ? kBlock : 1, taps_ * blocks_ * kBlock),
-        nullptr, step.isa, context.threads);
+    GemmShape shape = pointwise_shape(input, x_.strides[0], lanes_, taps_ * blocks_ * kBlock);
+    if (multiplies_lines_) {
+      flops = checked_mul(flops, input[1]);
+      work_ = Workload::tiled(flops);
+      line_offsets_ = shape.a_rows.offsets(std::min(sources_.back(), band_rows_ * target_strides_[0]));
+      channel_offsets_ = std::move(shape.a_depths);
+      return;
+    }
+    gemm_.emplace(std::move(shape), nullptr, step.isa, context.threads);
     flops = gemm_->flops();
     workspace_bytes = byte_size(DType::kF32, contributions);
     scratch_bytes = std::max(scratch_bytes, gemm_->scratch_bytes());
@@ -77,14 +90,18 @@ class BoundConvTranspose : public BoundKernel {
     if (gemm_)
       gemm_->run({.a = x_.data(context.buffers), .b = w_.data(context.buffers), .raw_output = contributions},
                  context);
-    if (!gemm_ && !is_depthwise()) {
+    if (groups_ != 1 && !is_depthwise()) {
       share(context, planes_, work_, [&](int64_t plane, std::byte* /*scratch*/) {
         spread_inputs(context.buffers, plane, contributions + plane * depth_ * plane_floats_);
       });
     }
     const int64_t bands = ceil_div(targets_[0], band_rows_);
     share(context, planes_ * bands, work_, [&](int64_t task, std::byte* scratch) {
-      sum_band(contributions, task / bands, task % bands * band_rows_, context.buffers, scratch);
+      // A band of the input serves all blocks while it is in the cache.
+      const int64_t plane =
+          multiplies_lines_ ? task / (blocks_ * bands) * blocks_ + task % blocks_ : task / bands;
+      sum_band(contributions, plane, (multiplies_lines_ ? task / blocks_ : task) % bands * band_rows_,
+               context.buffers, scratch);
     });
   }
 
@@ -140,38 +157,65 @@ class BoundConvTranspose : public BoundKernel {
     const Epilogue::Region region{plane / blocks_, first_row * target_strides_[0], rows * target_strides_[0],
                                   plane % blocks_, 1};
     float* sums = epilogue_.output(region, buffers, scratch).target.data;
-    std::memset(sums, 0, region.rows * kBlock * sizeof(float));
-    for (int64_t pixel = 0; bias_.buffer != kNoValue && pixel < region.rows; ++pixel) {
-      add_pixel(sums + pixel * kBlock, bias_.data(buffers) + region.first_panel * kBlock);
-    }
+    std::array<float, kBlock> bias{};
+    if (bias_.buffer != kNoValue)
+      std::copy_n(bias_.data(buffers) + region.first_panel * kBlock, kBlock, bias.begin());
+    for (int64_t pixel = 0; pixel < region.rows; ++pixel)
+      std::memcpy(sums + pixel * kBlock, bias.data(), sizeof(bias));
     for (int64_t tap = 0; tap < taps_; ++tap) {
+      const auto add_lines = [&](LineSum add) { visit_lines(0, tap, 0, first_row, rows, sums, add); };
+      if (multiplies_lines_) {
+        add_lines([&](int64_t source, int64_t count, float* to) {
+          multiply_line(buffers, region, tap, source, count, to);
+        });
+        continue;
+      }
       const int64_t panel = (region.item * taps_ + tap) * blocks_ + region.first_panel;
-      const float* source = !gemm_ && is_depthwise()
-                                ? x_.plane(buffers, plane)
-                                : contributions + (gemm_ ? panel : plane * depth_) * plane_floats_;
+      const float* image = !gemm_ && is_depthwise()
+                               ? x_.plane(buffers, plane)
+                               : contributions + (gemm_ ? panel : plane * depth_) * plane_floats_;
       const float* weights = gemm_ ? nullptr : tap_weights(buffers, region.first_panel, tap, scratch);
-      add_tap(0, tap, source, weights, first_row, rows, sums);
+      add_lines([&](int64_t source, int64_t count, float* to) {
+        for (int64_t i = 0; i < count; ++i, to += window_.strides.back() * kBlock) {
+          const float* from = image + (source + i) * depth_ * kBlock;
+          gemm_ ? add_pixel(to, from) : add_weighted(to, from, weights, depth_);
+        }
+      });
     }
     epilogue_.finish(region, buffers, scratch);
   }
 
-  // Adds the sources that `tap` sends to the targets [first, first + count) of one axis.
-  void add_tap(size_t axis, int64_t tap, const float* source, const float* weights, int64_t first,
-               int64_t count, float* sums) const {
+  void multiply_line(std::byte* const* buffers, const Epilogue::Region& region, int64_t tap, int64_t source,
+                     int64_t count, float* sums) const {
+    const int64_t depth = std::ssize(channel_offsets_);
+    const int64_t stride = window_.strides.back() * kBlock;
+    products_.product({.a = x_.data(buffers) + region.item * x_.strides[0] + source * lanes_,
+                       .rows = line_offsets_.data(),
+                       .row_count = count,
+                       .depths = channel_offsets_.data(),
+                       .depth = depth,
+                       .b = w_.data(buffers) + (tap * blocks_ + region.first_panel) * depth * kBlock,
+                       .panels = 1,
+                       .start = {sums, stride, 0},
+                       .out = {.target = {sums, stride, 0}},
+                       .depths_in_runs = lanes_ == kBlock,
+                       .ends_in_half_panel = channels_ - region.first_panel * kBlock <= kBlock / 2});
+  }
+
+  // Adds so many consecutive pixels of the input to sums that are a stride apart.
+  using LineSum = FunctionRef<void(int64_t source, int64_t count, float* sums)>;
+
+  // For the sources that `tap` sends to the targets [first, first + count) of one axis.
+  void visit_lines(size_t axis, int64_t tap, int64_t source, int64_t first, int64_t count, float* sums,
+                   LineSum add) const {
     const int64_t stride = window_.strides[axis];
     const int64_t shift = tap / tap_strides_[axis] % window_.kernel[axis] * window_.dilations[axis] -
                           window_.pads_begin[axis] - first;
     const int64_t end = std::min(sources_[axis], floor_div(count - 1 - shift, stride) + 1);
     for (int64_t i = std::max<int64_t>(0, -floor_div(shift, stride)); i < end; ++i) {
-      const float* from = source + i * source_strides_[axis] * depth_ * kBlock;
       float* to = sums + (i * stride + shift) * target_strides_[axis] * kBlock;
-      if (axis + 1 < sources_.size()) {
-        add_tap(axis + 1, tap, from, weights, 0, targets_[axis + 1], to);
-      } else if (weights == nullptr) {
-        add_pixel(to, from);
-      } else {
-        add_weighted(to, from, weights, depth_);
-      }
+      if (axis + 1 == sources_.size()) return add(source + i, end - i, to);
+      visit_lines(axis + 1, tap, source + i * source_strides_[axis], 0, targets_[axis + 1], to, add);
     }
   }
 
@@ -189,7 +233,12 @@ class BoundConvTranspose : public BoundKernel {
   int64_t planes_;
   int64_t channels_;
   int64_t groups_;
-  int64_t depth_;  // What the second pass sums for one tap: a group's inputs.
+  int64_t depth_;  // What a band sums for one tap: a group's inputs.
+  PanelKernels products_;
+  int64_t lanes_;  // Of a pixel of the input.
+  bool multiplies_lines_;
+  Shape line_offsets_;
+  Shape channel_offsets_;
   int64_t plane_floats_;
   int64_t band_rows_;
   Epilogue epilogue_;

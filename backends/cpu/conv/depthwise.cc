@@ -1,5 +1,6 @@
-// Depthwise convolution and pooling on blocked images. Each task finishes all taps of 16 channels over a band
-// of rows, which it pads in its own scratch unless the kernel minds the borders itself.
+// Depthwise convolution, convolution in narrow groups, and pooling, on blocked images. Each task finishes all
+// taps of 16 channels over a band of rows, which it pads in its own scratch unless the kernel minds the
+// borders itself.
 #include <algorithm>
 #include <limits>
 
@@ -7,6 +8,7 @@
 #include "backends/cpu/conv/image_traits.h"
 #include "backends/cpu/conv/padded_image.h"
 #include "backends/cpu/conv/simd/depthwise_rows.h"
+#include "backends/cpu/conv/simd/narrow_filters.h"
 #include "backends/cpu/vm/epilogue.h"
 #include "backends/cpu/work_sharing.h"
 #include "base/checked.h"
@@ -20,30 +22,6 @@ constexpr int64_t kBandFloats = int64_t{1} << 14;
 // A producer computes the rows between two bands twice, so its bands fill much of the second-level cache.
 constexpr int64_t kProducedBandFloats = 52 << 10;
 
-// One over the number of elements that each position averages.
-std::vector<float> average_scales(const Window& window, const Shape& image, const Shape& positions,
-                                  bool counts_padding) {
-  std::vector<float> counts{1};
-  for (size_t axis = 0; axis < image.size(); ++axis) {
-    const int64_t begin = counts_padding ? 0 : window.pads_begin[axis];
-    const int64_t end = window.pads_begin[axis] + image[axis] + (counts_padding ? window.pads_end[axis] : 0);
-    std::vector<float> more;
-    for (const float outer : counts) {
-      for (int64_t position = 0; position < positions[axis]; ++position) {
-        const auto taps_before = [&](int64_t edge) {
-          return std::min(
-              window.kernel[axis],
-              ceil_div(std::max<int64_t>(edge - position * window.strides[axis], 0), window.dilations[axis]));
-        };
-        more.push_back(outer * static_cast<float>(taps_before(end) - taps_before(begin)));
-      }
-    }
-    counts = std::move(more);
-  }
-  for (float& count : counts) count = 1 / std::max(count, 1.0F);
-  return counts;
-}
-
 class BoundWindow : public BoundKernel {
  public:
   BoundWindow(const PreparedStep& step, const BindContext& context, WindowOp op, const Window& window,
@@ -52,6 +30,7 @@ class BoundWindow : public BoundKernel {
         w_(step.input(1, context)),
         bias_(step.input(2, context)),
         kernels_(panel_kernels(step.isa)),
+        sum_groups_(narrow_filter_kernels(step.isa).groups),
         window_(window),
         image_(window, spatial_sizes(input), spatial_sizes(output), kBlock),
         blocks_(ceil_div(output[1], kBlock)),
@@ -63,14 +42,21 @@ class BoundWindow : public BoundKernel {
       scales_ = average_scales(window, spatial_sizes(input), spatial_sizes(output),
                                step.node().attributes.integer("count_include_pad") != 0);
     }
-    if (op_ == WindowOp::kWeightedSum) depthwise_ = depthwise_function(window, row_pixels_, step.isa);
+    if (op_ == WindowOp::kWeightedSum) {
+      const int64_t groups = step.node().attributes.integer("group");
+      group_inputs_ = input[1] / groups;
+      group_filters_ = output[1] / groups;
+      if (group_filters_ == 1) depthwise_ = depthwise_function(window, row_pixels_, step.isa);
+    }
     if (step.producer) producer_.emplace(*step.producer, context);
     produces_bands_ = producer_ && producer_->is_piecewise();
     if (producer_) workspace_bytes = producer_->workspace_bytes();
     // A band is at least as tall as what it shares with its neighbours.
-    const int64_t tallest = std::max(
-        (produces_bands_ ? kProducedBandFloats : kBandFloats) / (image_.row_floats() * window.strides[0]),
-        image_.rows_for(1) / window.strides[0] + 1);
+    const int64_t tallest =
+        std::max(std::min((produces_bands_ ? kProducedBandFloats : kBandFloats) /
+                              (image_.row_floats() * window.strides[0]),
+                          ceil_div(rows_, ceil_div(context.threads, output[0] * blocks_))),
+                 image_.rows_for(1) / window.strides[0] + 1);
     band_rows_ = Cut::at_most(rows_, tallest).longest();
     bands_ = ceil_div(rows_, band_rows_);
     Walk walk;
@@ -79,8 +65,12 @@ class BoundWindow : public BoundKernel {
     image_.push_taps(walk = {});
     taps_ = walk.offsets(image_.tap_count());
 
-    flops = checked_mul(element_count(output), 2 * image_.tap_count()) + (producer_ ? producer_->flops() : 0);
+    flops = checked_mul(element_count(output), 2 * image_.tap_count() * group_inputs_) +
+            (producer_ ? producer_->flops() : 0);
     units_ = output[0] * blocks_ * bands_;
+    // The lanes of padding cost as much as the others, and each op of the epilogue about as much as a tap.
+    work_ = Workload::streamed(std::max(flops, units_ * band_rows_ * row_pixels_ * kBlock * 2 *
+                                                   (image_.tap_count() + std::ssize(step.schedule->ops))));
     band_bytes_ = image_.needs_copy() && depthwise_ == nullptr
                       ? byte_size(DType::kF32, image_.rows_for(band_rows_) * image_.row_floats())
                       : 0;
@@ -94,7 +84,7 @@ class BoundWindow : public BoundKernel {
   void run(const RunContext& context) override {
     const float* images = !producer_ ? x_.data(context.buffers)
                                      : (produces_bands_ ? nullptr : producer_->compute_whole(context));
-    share(context, units_, Workload::streamed(flops), [&](int64_t unit, std::byte* scratch) {
+    share(context, units_, work_, [&](int64_t unit, std::byte* scratch) {
       if (produces_bands_) producer_->begin(context.buffers, scratch + own_bytes_);
       // Memory is read in order, and a producer's input band serves all blocks while it is in the cache.
       const int64_t plane =
@@ -111,19 +101,31 @@ class BoundWindow : public BoundKernel {
     const int64_t block = plane % blocks_;
     const Epilogue::Region region{plane / blocks_, first_row * row_pixels_, rows * row_pixels_, block, 1};
     const PanelOutput out = epilogue_.output(region, buffers, scratch + band_bytes_);
-    const float* image = produces_bands_ ? produce_band(plane, first_row, rows, scratch)
-                                         : images + region.item * x_.strides[0] + block * x_.strides[1];
+    const int64_t first_input = block * kBlock / group_filters_ * group_inputs_;
+    const float* image = produces_bands_
+                             ? produce_band(plane, first_row, rows, scratch)
+                             : images + region.item * x_.strides[0] + first_input / kBlock * x_.strides[1];
     const float* bias = bias_.buffer == kNoValue ? nullptr : bias_.data(buffers) + block * kBlock;
     const float* weights = nullptr;
     if (op_ == WindowOp::kScaledSum) weights = scales_.data() + region.first_row;
-    if (op_ == WindowOp::kWeightedSum) weights = w_.data(buffers) + block * std::ssize(taps_) * kBlock;
+    if (op_ == WindowOp::kWeightedSum)
+      weights = w_.data(buffers) + block * group_inputs_ * std::ssize(taps_) * kBlock;
 
     if (depthwise_ != nullptr) {
       depthwise_(
           {&window_, image, x_.sizes[2], x_.sizes[3], weights, bias, first_row, rows, row_pixels_, out});
     } else {
-      kernels_.window({op_, padded_band(image, first_row, rows, scratch), pixels_.data(), region.rows,
-                       taps_.data(), std::ssize(taps_), weights, bias, out});
+      const WindowArgs args{op_,
+                            padded_band(image, first_row, rows, scratch),
+                            pixels_.data(),
+                            region.rows,
+                            taps_.data(),
+                            std::ssize(taps_),
+                            weights,
+                            bias,
+                            out};
+      group_filters_ == 1 ? kernels_.window(args)
+                          : sum_groups_(args, {group_inputs_, group_filters_, first_input % kBlock});
     }
     epilogue_.finish(region, buffers, scratch + band_bytes_);
   }
@@ -148,6 +150,7 @@ class BoundWindow : public BoundKernel {
   BoundInput w_;
   BoundInput bias_;
   PanelKernels kernels_;
+  void (*sum_groups_)(const WindowArgs&, NarrowGroups);
   Window window_;
   PaddedImage image_;
   int64_t blocks_;
@@ -155,6 +158,8 @@ class BoundWindow : public BoundKernel {
   int64_t row_pixels_;
   Epilogue epilogue_;
   WindowOp op_;
+  int64_t group_inputs_ = 1;
+  int64_t group_filters_ = 1;
   DepthwiseFunction depthwise_ = nullptr;
   std::vector<float> scales_;
   Shape pixels_;  // Of a band.
@@ -166,6 +171,7 @@ class BoundWindow : public BoundKernel {
   std::optional<FusedProducer> producer_;
   bool produces_bands_;  // Otherwise a producer computes its whole result first.
   int64_t units_;        // Bands of all planes.
+  Workload work_{};
 };
 
 template <WindowOp kOp>
@@ -180,6 +186,15 @@ bool is_depthwise(const Graph& graph, const Node& node) {
   const int64_t groups = node.attributes.integer("group");
   return is_image_op(graph, node) && groups > 1 && graph.dims(node.inputs[0])[1] == groups &&
          graph.dims(node.outputs[0])[1] == groups;
+}
+
+// Each block of filters is several groups, whose inputs lie in one block.
+bool has_groups_within_blocks(const Graph& graph, const Node& node) {
+  const int64_t groups = node.attributes.integer("group");
+  if (!is_image_op(graph, node) || groups == 1) return false;
+  const int64_t inputs = graph.dims(node.inputs[0])[1].constant() / groups;
+  const int64_t filters = graph.dims(node.outputs[0])[1].constant() / groups;
+  return (filters == 2 || filters == 4 || filters == 8) && filters % inputs == 0;
 }
 
 // Whether an epilogue's only store is dense in the order of the result.
@@ -214,6 +229,11 @@ extern constexpr TunedKernel kDepthwiseKernel{.traits = on_blocks("depthwise", f
                                               .bind = bind_window<WindowOp::kWeightedSum>,
                                               .is_shareable = always_shareable,
                                               .can_fuse_producer = fuses_pointwise};
+
+extern constexpr TunedKernel kNarrowGroupConvKernel{.traits = on_blocks("narrow_group_conv", filter_layout),
+                                                    .takes = has_groups_within_blocks,
+                                                    .bind = bind_window<WindowOp::kWeightedSum>,
+                                                    .is_shareable = always_shareable};
 
 extern constexpr TunedKernel kMaxPoolKernel{.traits = on_blocks("pool"),
                                             .takes = is_image_op,

@@ -13,16 +13,17 @@ class FilterAnalysis {
  public:
   using Weight = float;
 
-  FilterAnalysis(Isa isa, int64_t filters, int64_t channels)
+  FilterAnalysis(Isa isa, int64_t filters, int64_t channels, int64_t taps)
       : checks_(winograd_checks(isa)),
         filters_(filters),
         channels_(channels),
+        taps_(taps),
         work_(channels * 16),
         channel_scales_(round_up(channels, 16)),
         is_ordinary_(ceil_div(filters, 16)) {}
 
   void analyze(const float* weights) {
-    checks_.analyze_filters(weights, filters_, channels_, work_.data(), channel_scales_.data(),
+    checks_.analyze_filters(weights, filters_, channels_, taps_, work_.data(), channel_scales_.data(),
                             is_ordinary_.data());
   }
 
@@ -36,6 +37,7 @@ class FilterAnalysis {
   WinogradChecks checks_;
   int64_t filters_;
   int64_t channels_;
+  int64_t taps_;
   std::vector<float> work_;
   std::vector<float> channel_scales_;
   std::vector<uint8_t> is_ordinary_;

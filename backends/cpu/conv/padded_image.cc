@@ -54,13 +54,13 @@ void PaddedImage::push_taps(Walk& walk) const {
     walk.push(window_.kernel[axis], window_.dilations[axis] * padded_strides_[axis]);
 }
 
-void PaddedImage::copy_rows(const float* image, int64_t first, int64_t count, float fill,
-                            float* padded) const {
-  copy_axis(0, image, first, count, fill, padded);
+void PaddedImage::copy_rows(const float* image, int64_t first, int64_t count, float fill, float* padded,
+                            const CopyRun* copy) const {
+  copy_axis(0, image, first, count, fill, padded, copy);
 }
 
 void PaddedImage::copy_axis(size_t axis, const float* image, int64_t first, int64_t count, float fill,
-                            float* padded) const {
+                            float* padded, const CopyRun* copy) const {
   const int64_t shift = first - window_.pads_begin[axis];
   const int64_t begin = std::clamp<int64_t>(-shift, 0, count);
   const int64_t end = std::clamp(image_[axis] - shift, begin, count);
@@ -69,12 +69,37 @@ void PaddedImage::copy_axis(size_t axis, const float* image, int64_t first, int6
   if (axis + 1 < image_.size()) {
     for (int64_t i = begin; i < end; ++i)
       copy_axis(axis + 1, image + (i + shift) * image_strides_[axis], 0, padded_[axis + 1], fill,
-                padded + i * stride);
+                padded + i * stride, copy);
+  } else if (end > begin && copy != nullptr) {
+    (*copy)(image + (begin + shift) * stride, (end - begin) * stride, padded + begin * stride);
   } else if (end > begin) {
     std::memcpy(padded + begin * stride, image + (begin + shift) * stride,
                 (end - begin) * stride * sizeof(float));
   }
   fill_floats(padded + end * stride, (count - end) * stride, fill);
+}
+
+std::vector<float> average_scales(const Window& window, const Shape& image, const Shape& positions,
+                                  bool counts_padding) {
+  std::vector<float> counts{1};
+  for (size_t axis = 0; axis < image.size(); ++axis) {
+    const int64_t begin = counts_padding ? 0 : window.pads_begin[axis];
+    const int64_t end = window.pads_begin[axis] + image[axis] + (counts_padding ? window.pads_end[axis] : 0);
+    std::vector<float> more;
+    for (const float outer : counts) {
+      for (int64_t position = 0; position < positions[axis]; ++position) {
+        const auto taps_before = [&](int64_t edge) {
+          return std::min(
+              window.kernel[axis],
+              ceil_div(std::max<int64_t>(edge - position * window.strides[axis], 0), window.dilations[axis]));
+        };
+        more.push_back(outer * static_cast<float>(taps_before(end) - taps_before(begin)));
+      }
+    }
+    counts = std::move(more);
+  }
+  for (float& count : counts) count = 1 / std::max(count, 1.0F);
+  return counts;
 }
 
 }  // namespace npurt::cpu

@@ -2,7 +2,10 @@
 // offsets, so no kernel has a border case.
 #pragma once
 
+#include <vector>
+
 #include "backends/cpu/walk.h"
+#include "base/function_ref.h"
 #include "graph/ops/nn/window.h"
 
 namespace npurt::cpu {
@@ -15,7 +18,8 @@ class PaddedImage {
   // If not, kernels read the image itself and the sizes below are its own.
   bool needs_copy() const { return needs_copy_; }
   int64_t row_floats() const { return padded_strides_[0]; }
-  int64_t plane_floats() const { return padded_[0] * row_floats(); }
+  int64_t rows() const { return padded_[0]; }
+  int64_t plane_floats() const { return rows() * row_floats(); }
 
   // The padded rows that `count` output rows read, and the first of them for an output row.
   int64_t rows_for(int64_t count) const;
@@ -26,14 +30,17 @@ class PaddedImage {
   void push_taps(Walk& walk) const;
   int64_t tap_count() const { return element_count(window_.kernel); }
 
-  void copy_rows(const float* image, int64_t first, int64_t count, float fill, float* padded) const;
+  // Each run of the image's own floats passes through it.
+  using CopyRun = FunctionRef<void(const float* from, int64_t floats, float* to)>;
+  void copy_rows(const float* image, int64_t first, int64_t count, float fill, float* padded,
+                 const CopyRun* copy = nullptr) const;
   void copy_plane(const float* image, float fill, float* padded) const {
-    copy_rows(image, 0, padded_[0], fill, padded);
+    copy_rows(image, 0, rows(), fill, padded);
   }
 
  private:
-  void copy_axis(size_t axis, const float* image, int64_t first, int64_t count, float fill,
-                 float* padded) const;
+  void copy_axis(size_t axis, const float* image, int64_t first, int64_t count, float fill, float* padded,
+                 const CopyRun* copy) const;
 
   Window window_;
   Shape image_;
@@ -43,5 +50,9 @@ class PaddedImage {
   Shape padded_strides_;
   bool needs_copy_ = false;
 };
+
+// For an average pool, one over the number of elements that each position averages.
+std::vector<float> average_scales(const Window& window, const Shape& image, const Shape& positions,
+                                  bool counts_padding);
 
 }  // namespace npurt::cpu

@@ -18,6 +18,7 @@ constexpr int64_t kOut = kWinogradOutputSide;
 
 // A band's sums for one panel stay in the second-level cache. Each band transforms the weights anew.
 constexpr int64_t kBandTiles = 64;
+constexpr int64_t kLeastBandTiles = 18;
 // Blocks of channels whose kernels are transformed at a time.
 constexpr int64_t kSliceBlocks = 4;
 
@@ -48,6 +49,20 @@ constexpr auto kTermOffsets = [] {
   return offsets;
 }();
 
+int64_t frame_count(const Shape& sizes) { return sizes.size() == 5 ? sizes[2] : 1; }
+
+// NCHW, where a video's frames count as items.
+Shape as_frames(const Shape& sizes) {
+  return {sizes[0] * frame_count(sizes), sizes[1], sizes[sizes.size() - 2], sizes.back()};
+}
+
+// In rows of tiles. A task is a panel of a band, so bands are lower where threads would have too few.
+int64_t band_rows(int64_t rows, int64_t tiles_across, int64_t panels, int threads) {
+  const int64_t for_threads = threads == 1 ? rows : ceil_div(rows, ceil_div(int64_t{2} * threads, panels));
+  return std::max<int64_t>(
+      std::min(kBandTiles / tiles_across, std::max(for_threads, ceil_div(kLeastBandTiles, tiles_across))), 1);
+}
+
 // Copies `side` x `side` pixels of a plane, with zeros for those outside it.
 void copy_square(const float* plane, const Shape& sizes, int64_t top, int64_t left, int64_t side,
                  float* square) {
@@ -66,20 +81,26 @@ void copy_square(const float* plane, const Shape& sizes, int64_t top, int64_t le
 
 bool Winograd::may_apply(const Node& node) {
   const auto& window = node.parameters.as<WindowDims>();
-  return window.kernel == Dims{3, 3} && window.strides == Dims{1, 1} && window.dilations == Dims{1, 1} &&
-         node.attributes.integer("group") == 1;
+  const bool is_image =
+      window.kernel == Dims{3, 3} && window.strides == Dims{1, 1} && window.dilations == Dims{1, 1};
+  const bool is_video = window.kernel == Dims{1, 3, 3} && window.strides == Dims{1, 1, 1} &&
+                        window.dilations == Dims{1, 1, 1} && window.pads_begin[0] == 0 &&
+                        window.pads_end[0] == 0;
+  return (is_image || is_video) && node.attributes.integer("group") == 1;
 }
 
 bool Winograd::pays(const Shape& input, const Shape& output) {
-  if (input[1] < kLeastChannels || input[2] == 0 || input[3] == 0) return false;
-  const auto tiles = static_cast<double>(ceil_div(output[2], kOut) * ceil_div(output[3], kOut));
+  if (input[1] < kLeastChannels || element_count(spatial_sizes(input)) == 0) return false;
+  const Shape frame = as_frames(output);
+  const auto tiles =
+      static_cast<double>(frame_count(output) * ceil_div(frame[2], kOut) * ceil_div(frame[3], kOut));
   const auto blocks = static_cast<double>(ceil_div(input[1], kBlock));
   const auto panels = static_cast<double>(ceil_div(output[1], kBlock));
   const double products = static_cast<double>(input[1]) * panels;
   const double cost = products * (tiles * kWinogradPoints * kShortDepthPenalty +
                                   kWeightTransformCost * (1 + tiles / kBandTiles)) +
                       tiles * (blocks + panels) * kTileTransformCost;
-  return cost < 0.9 * products * 9 * static_cast<double>(output[2] * output[3]);
+  return cost < 0.9 * products * 9 * static_cast<double>(element_count(spatial_sizes(output)));
 }
 
 Winograd::Winograd(const Window& window, const Shape& input, const Shape& output, const Epilogue& epilogue,
@@ -88,15 +109,17 @@ Winograd::Winograd(const Window& window, const Shape& input, const Shape& output
       products_(panel_kernels(isa)),
       transforms_(winograd_transforms(isa)),
       checks_(winograd_checks(isa)),
-      input_(input),
-      output_(output),
-      pad_top_(window.pads_begin[0]),
-      pad_left_(window.pads_begin[1]),
+      input_(as_frames(input)),
+      output_(as_frames(output)),
+      frames_(frame_count(input)),
+      pad_top_(window.pads_begin[window.pads_begin.size() - 2]),
+      pad_left_(window.pads_begin.back()),
       blocks_(ceil_div(input[1], kBlock)),
       panels_(ceil_div(output[1], kBlock)),
-      tiles_down_(ceil_div(output[2], kOut)),
-      tiles_across_(ceil_div(output[3], kOut)),
-      bands_(Cut::at_most(output[0] * tiles_down_, std::max<int64_t>(kBandTiles / tiles_across_, 1))),
+      tiles_down_(ceil_div(output_[2], kOut)),
+      tiles_across_(ceil_div(output_[3], kOut)),
+      bands_(Cut::at_most(output_[0] * tiles_down_,
+                          band_rows(output_[0] * tiles_down_, tiles_across_, panels_, threads))),
       band_tiles_(bands_.longest() * tiles_across_),
       bands_at_once_(std::min(bands_.blocks, ceil_div(balancing_tasks(threads), panels_))),
       slice_blocks_(Cut::at_most(blocks_, kSliceBlocks).longest()) {
@@ -135,6 +158,13 @@ int64_t Winograd::scratch_bytes() const { return carve(nullptr).bytes; }
 
 Winograd::Rows Winograd::band(int64_t index) const { return {bands_.first(index), bands_.size(index)}; }
 
+const float* Winograd::plane_of(const BoundInput& image, std::byte* const* buffers, int64_t row,
+                                int64_t block) const {
+  const int64_t frame = row / tiles_down_;
+  return image.data(buffers) + frame / frames_ * image.strides[0] + block * image.strides[1] +
+         frame % frames_ * input_[2] * input_[3] * kBlock;
+}
+
 void Winograd::run(const Operands& operands, const RunContext& context) const {
   auto* points = reinterpret_cast<float*>(context.workspace);
   auto* faint = reinterpret_cast<uint16_t*>(points + bands_at_once_ * band_floats());
@@ -166,7 +196,7 @@ void Winograd::run(const Operands& operands, const RunContext& context) const {
 
 void Winograd::check_row(const Operands& operands, std::byte* const* buffers, int64_t row,
                          uint16_t* faint) const {
-  checks_.find_faint_windows({.image = operands.image.plane(buffers, row / tiles_down_ * blocks_),
+  checks_.find_faint_windows({.image = plane_of(operands.image, buffers, row, 0),
                               .block_stride = operands.image.strides[1],
                               .channels = input_[1],
                               .height = input_[2],
@@ -184,7 +214,7 @@ void Winograd::transform_band(const BoundInput& image, std::byte* const* buffers
   const int64_t stride = point_stride();
   points += block / slice_blocks_ * kWinogradPoints * stride + block % slice_blocks_ * band_tiles_ * kBlock;
   for (int64_t row = rows.first; row < rows.first + rows.count; ++row) {
-    const float* plane = image.plane(buffers, row / tiles_down_ * blocks_ + block);
+    const float* plane = plane_of(image, buffers, row, block);
     const int64_t top = row % tiles_down_ * kOut - pad_top_;
     for (int64_t left = -pad_left_; left < tiles_across_ * kOut - pad_left_; left += kOut, points += kBlock) {
       if (top >= 0 && left >= 0 && top + kIn <= height && left + kIn <= width) {
@@ -198,8 +228,8 @@ void Winograd::transform_band(const BoundInput& image, std::byte* const* buffers
   }
 }
 
-void Winograd::multiply(const float* points, const float* weights, int64_t tiles, float* kernel_points,
-                        float* sums) const {
+void Winograd::multiply(const float* points, const float* weights, int64_t tiles, bool is_half_panel,
+                        float* kernel_points, float* sums) const {
   const int64_t slice = slice_blocks_ * kBlock;
   const int64_t kernel_stride = (slice + 1) * kBlock;
   ProductArgs args{.rows = tile_offsets_.data(),
@@ -210,7 +240,8 @@ void Winograd::multiply(const float* points, const float* weights, int64_t tiles
                    .panels = kIn,
                    .a_panel_stride = point_stride(),
                    .depths_in_runs = true,
-                   .rows_are_blocked = true};
+                   .rows_are_blocked = true,
+                   .ends_in_half_panel = is_half_panel};
   for (int64_t channel = 0; channel < input_[1]; channel += slice) {
     args.depth = std::min(slice, input_[1] - channel);
     const float* kernels = weights + channel * 9 * kBlock;
@@ -256,7 +287,7 @@ void Winograd::sum_directly(const BoundInput& image, std::byte* const* buffers, 
       args.row_count = std::min(kDirectPixels, std::ssize(pixels) - first);
       for (int64_t i = 0; i < args.row_count; ++i) {
         const Pixel& pixel = pixels[first + i];
-        const float* plane = image.plane(buffers, pixel.row / tiles_down_ * blocks_ + channel / kBlock);
+        const float* plane = plane_of(image, buffers, pixel.row, channel / kBlock);
         const int64_t top = pixel.row % tiles_down_ * kOut + pixel.y - pad_top_;
         for (int64_t block = 0; block * kBlock < channels; ++block) {
           copy_square(plane + block * image.strides[1], input_, top, pixel.x - pad_left_, 3,
@@ -275,7 +306,9 @@ void Winograd::run_panel(const Operands& operands, std::byte* const* buffers, Ro
   const float* weights = operands.weights + panel * input_[1] * 9 * kBlock;
   const float* bias = operands.bias == nullptr ? nullptr : operands.bias + panel * kBlock;
   const bool is_ordinary = operands.filters.is_ordinary(panel);
-  if (is_ordinary) multiply(points, weights, rows.count * tiles_across_, scratch.kernel_points, scratch.sums);
+  if (is_ordinary)
+    multiply(points, weights, rows.count * tiles_across_, output_[1] - panel * kBlock <= kBlock / 2,
+             scratch.kernel_points, scratch.sums);
   std::span<const Pixel> direct;
   const auto sum_for = [&](Rows some, const uint16_t* chosen) {
     direct = list_pixels(some, chosen, scratch.pixels);
@@ -288,7 +321,9 @@ void Winograd::run_panel(const Operands& operands, std::byte* const* buffers, Ro
   for (int64_t row = rows.first, next = 0; row < rows.first + rows.count; ++row) {
     const int64_t top = row % tiles_down_ * kOut;
     const int64_t tall = std::min(kOut, output_[2] - top);
-    const Epilogue::Region region{row / tiles_down_, top * width, tall * width, panel, 1};
+    const int64_t frame = row / tiles_down_;
+    const Epilogue::Region region{frame / frames_, (frame % frames_ * output_[2] + top) * width, tall * width,
+                                  panel, 1};
     const PanelOutput out = epilogue_.output(region, buffers, scratch.epilogue);
     bool is_finite = true;
     for (int64_t left = 0; is_ordinary && left < width; left += kOut, sums += kBlock) {

@@ -1,4 +1,4 @@
-// 3x3 convolution of stride 1 on blocked images, by Winograd's F(4x4, 3x3).
+// 3x3 convolution of stride 1 on blocked images, or on each frame of a video, by Winograd's F(4x4, 3x3).
 //
 // The weights are transformed as they are used, a slice at a time into the first-level cache. Stored, they
 // would be four times the size, and reading them would cost as much as this does.
@@ -31,7 +31,7 @@ class Winograd {
   // Whether a Conv has the window for it.
   static bool may_apply(const Node& node);
 
-  // Whether it should then beat the direct form. The sizes are NCHW. The batch does not count, so that an
+  // Whether it should then beat the direct form. The sizes are plain. The batch does not count, so that an
   // item has the same bits in any.
   static bool pays(const Shape& input, const Shape& output);
 
@@ -68,10 +68,12 @@ class Winograd {
 
   Scratch carve(std::byte* scratch) const;
   Rows band(int64_t index) const;
+  // Of the image that a row of tiles lies in.
+  const float* plane_of(const BoundInput& image, std::byte* const* buffers, int64_t row, int64_t block) const;
   void transform_band(const BoundInput& image, std::byte* const* buffers, Rows rows, int64_t block,
                       float* points) const;
-  void multiply(const float* points, const float* weights, int64_t tiles, float* kernel_points,
-                float* sums) const;
+  void multiply(const float* points, const float* weights, int64_t tiles, bool is_half_panel,
+                float* kernel_points, float* sums) const;
   void check_row(const Operands& operands, std::byte* const* buffers, int64_t row, uint16_t* faint) const;
   void run_panel(const Operands& operands, std::byte* const* buffers, Rows rows, int64_t panel,
                  const float* points, const uint16_t* faint, const Scratch& scratch) const;
@@ -87,8 +89,9 @@ class Winograd {
   PanelKernels products_;
   WinogradTransforms transforms_;
   WinogradChecks checks_;
-  Shape input_;
+  Shape input_;  // With an item for each frame.
   Shape output_;
+  int64_t frames_;
   int64_t pad_top_;
   int64_t pad_left_;
   int64_t blocks_;  // Of input channels.

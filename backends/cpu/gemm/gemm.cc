@@ -60,6 +60,14 @@ Gemm::Gemm(GemmShape shape, const Epilogue* epilogue, Isa isa, int threads)
   block_depth_ = driver_.block_depth(is_plain ? std::max(shape_.rows, kFewRows + 1) : shape_.rows);
   // Packing tile by tile is repeated for each block of rows, and beyond two a separate pass is quicker.
   packs_ahead_ = is_plain && driver_.row_blocks() > 2;
+  if (shape_.computes_a) {
+    block_depth_ = round_up(block_depth_, kBlock);
+    (shape_.a_rows = {}).push(shape_.rows, kBlock);
+    Walk blocks;
+    blocks.push(block_depth_ / kBlock, driver_.block_rows() * kBlock);
+    blocks.push(kBlock, 1);
+    shape_.a_depths = blocks.offsets(block_depth_);
+  }
   const Shape& depths = shape_.a_depths;
   for (int64_t k = 1; depths_in_runs_ && k < std::ssize(depths); ++k) {
     depths_in_runs_ = k % shape_.depth % kDepthRun == 0 || depths[k] == depths[k - 1] + 1;
@@ -76,7 +84,9 @@ Gemm::Scratch Gemm::carve(std::byte* scratch) const {
   const int64_t rows = driver_.block_rows();
   const int64_t panels = driver_.block_panels();
   const bool packs_tiles = shape_.b_panel_stride == 0 && !packs_ahead_;
-  return {carver.take<int64_t>(rows), carver.take<float>(packs_tiles ? panels * block_depth_ * kBlock : 0),
+  return {carver.take<int64_t>(rows),
+          carver.take<float>(shape_.computes_a ? rows * block_depth_ : 0),
+          carver.take<float>(packs_tiles ? panels * block_depth_ * kBlock : 0),
           carver.take<float>(splits_panels(shape_) ? panels * rows * kBlock : 0),
           carver.take<std::byte>(epilogue_ == nullptr ? 0 : epilogue_->scratch_bytes(rows, panels)),
           carver.bytes()};
@@ -105,11 +115,15 @@ void Gemm::run(const Operands& operands, const RunContext& context) const {
 void Gemm::run_strip(const Operands& operands, const Epilogue::Region& strip,
                      const RunContext& context) const {
   const Scratch scratch = carve(context.scratch);
-  Epilogue::Region region = strip;
-  for (const int64_t end = strip.first_row + strip.rows; region.first_row < end;
-       region.first_row += region.rows) {
-    region.rows = std::min(driver_.block_rows(), end - region.first_row);
-    run_region(operands, region, context, scratch);
+  const Cut rows = Cut::at_most(strip.rows, driver_.block_rows());
+  const Cut panels = Cut::at_most(strip.panels, driver_.block_panels());
+  for (int64_t i = 0; i < rows.blocks; ++i) {
+    for (int64_t j = 0; j < panels.blocks; ++j) {
+      run_region(operands,
+                 {strip.item, strip.first_row + rows.first(i), rows.size(i),
+                  strip.first_panel + panels.first(j), panels.size(j)},
+                 context, scratch);
+    }
   }
 }
 
@@ -122,7 +136,8 @@ void Gemm::run_ragged_region(const Operands& operands, const Epilogue::Region& r
 
 void Gemm::run_region(const Operands& operands, const Epilogue::Region& region, const RunContext& context,
                       const Scratch& scratch) const {
-  shape_.a_rows.fill_offsets(region.item * shape_.rows + region.first_row, region.rows, scratch.rows);
+  shape_.a_rows.fill_offsets(shape_.computes_a ? 0 : region.item * shape_.rows + region.first_row,
+                             region.rows, scratch.rows);
   const PanelOutput out = epilogue_ != nullptr
                               ? epilogue_->output(region, context.buffers, scratch.epilogue)
                               : PanelOutput{{operands.raw_output, kBlock, shape_.rows * kBlock}}.at(
@@ -167,15 +182,25 @@ void Gemm::multiply(const Operands& operands, const Epilogue::Region& region, in
                    .panels = region.panels,
                    .depths_in_runs = depths_in_runs_,
                    .rows_are_blocked = shape_.a_rows.inner_stride() == kBlock &&
-                                       shape_.a_rows.inner_size() % shape_.rows == 0};
+                                       shape_.a_rows.inner_size() % shape_.rows == 0,
+                   .ends_in_half_panel = (group + 1) * (shape_.columns / shape_.groups) + kBlock / 2 <=
+                                         first_column + region.panels * kBlock};
   if (operands.bias != nullptr) args.start = {operands.bias + first_column, 0, kBlock};
 
   for (int64_t k = 0; k < shape_.depth; k += block_depth) {
     args.depth = std::min(block_depth, shape_.depth - k);
     const bool is_last = k + args.depth == shape_.depth;
-    args.a = shape_.a_depths.empty() ? operands.a + k : operands.a;
-    args.depths =
-        shape_.a_depths.empty() ? consecutive_offsets() : shape_.a_depths.data() + group * shape_.depth + k;
+    if (shape_.computes_a) {
+      (*operands.compute_a)(region, k, args.depth, {scratch.computed, kBlock, driver_.block_rows() * kBlock});
+      args.a = scratch.computed;
+      args.depths = shape_.a_depths.data();
+    } else if (shape_.a_depths.empty()) {
+      args.a = operands.a + k;
+      args.depths = consecutive_offsets();
+    } else {
+      args.a = operands.a;
+      args.depths = shape_.a_depths.data() + group * shape_.depth + k;
+    }
     if (panel_stride != 0) {
       args.b = b + region.first_panel * panel_stride + k * kBlock;
       args.b_panel_stride = panel_stride;

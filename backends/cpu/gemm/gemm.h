@@ -20,6 +20,8 @@ struct GemmShape {
 
   Walk a_rows;     // Over all items.
   Shape a_depths;  // [groups][depth]; empty where they are 0, 1, 2...
+  // In place of those two, Operands::compute_a gives each block of a. There is one group then.
+  bool computes_a = false;
 
   Walk b_items;
   int64_t b_panel_stride = 0;  // For b in panels. At 0, b is plain and has the strides below.
@@ -32,12 +34,17 @@ GemmShape pointwise_shape(const Shape& input, int64_t item_stride, int64_t lanes
 
 class Gemm {
  public:
+  // Writes a region's rows, for `depth` elements from `first` on, as panels of 16 depths.
+  using ComputeA =
+      FunctionRef<void(const Epilogue::Region&, int64_t first, int64_t depth, const Panels<float>& a)>;
+
   struct Operands {
     const float* a;
     const float* b;
     const float* bias = nullptr;  // Padded to whole panels.
     float* workspace = nullptr;   // Of workspace_bytes().
     float* raw_output = nullptr;  // Without an epilogue: [item][panel][row][16].
+    const ComputeA* compute_a = nullptr;
   };
 
   // Whether a group begins or ends inside a panel. The epilogue must not be direct then.
@@ -51,7 +58,7 @@ class Gemm {
   int64_t workspace_bytes() const;
 
   void run(const Operands& operands, const RunContext& context) const;
-  // Any rows of one panel, on this thread.
+  // Any rows and panels of one item, on this thread.
   void run_strip(const Operands& operands, const Epilogue::Region& strip, const RunContext& context) const;
   // A region of a ragged product, whose b is in panels. Each item has its own b, and none has an epilogue.
   void run_ragged_region(const Operands& operands, const Epilogue::Region& region, const Panels<float>& out,
@@ -60,6 +67,7 @@ class Gemm {
  private:
   struct Scratch {
     int64_t* rows;
+    float* computed;
     float* packed;
     float* partial;
     std::byte* epilogue;

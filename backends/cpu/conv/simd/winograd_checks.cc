@@ -1,7 +1,9 @@
 #include "backends/cpu/conv/simd/winograd_checks.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <type_traits>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/conv/simd/winograd_checks.cc"
@@ -16,7 +18,6 @@ namespace {
 using D = hn::ScalableTag<float>;
 using V = hn::Vec<D>;
 constexpr int kLanes = hn::MaxLanes(D());
-constexpr int64_t kKernelFloats = int64_t{9} * 16;
 
 // Limits on a filter's weights, each taken over its channel's scale and then over the filter's mean. Trained
 // ResNets, VGG and Inception have up to 23% of small ones, a largest one of 58, and a weakest tap of 0.24.
@@ -40,28 +41,31 @@ constexpr float kStrongShare = 1.0F / 10;
 
 HWY_INLINE V magnitude_at(const float* place) { return hn::Abs(hn::LoadU(D(), place)); }
 
-HWY_INLINE V kernel_magnitude(const float* kernel) {
+// `Taps` is a number, or a constant for which the loops are unrolled.
+template <typename Taps>
+HWY_INLINE V kernel_magnitude(const float* kernel, Taps taps) {
   V sum = magnitude_at(kernel);
-  NPURT_UNROLLED for (int tap = 1; tap < 9; ++tap) sum = hn::Add(sum, magnitude_at(kernel + tap * 16));
+  for (int tap = 1; tap < taps; ++tap) sum = hn::Add(sum, magnitude_at(kernel + tap * 16));
   return sum;
 }
 
 // Every filter has an equal say, whatever its own magnitude.
-void find_channel_scales(const float* weights, int64_t filters, int64_t channels, float* shares,
+template <typename Taps>
+void find_channel_scales(const float* weights, int64_t filters, int64_t channels, Taps taps, float* shares,
                          float* scales) {
   const D d;
   std::fill_n(shares, channels * 16, 0.0F);
   for (int64_t filter = 0; filter < filters; filter += kLanes) {
-    const float* kernels = weights + filter / 16 * channels * kKernelFloats + filter % 16;
+    const float* kernels = weights + filter / 16 * channels * taps * 16 + filter % 16;
     V total = hn::Zero(d);
     for (int64_t c = 0; c < channels; ++c)
-      total = hn::Add(total, kernel_magnitude(kernels + c * kKernelFloats));
+      total = hn::Add(total, kernel_magnitude(kernels + c * taps * 16, taps));
     const V inverse = hn::Div(hn::Set(d, 1), total);
     const auto counts =
         hn::And(hn::FirstN(d, filters - filter), hn::And(hn::IsFinite(total), hn::IsFinite(inverse)));
     for (int64_t c = 0; c < channels; ++c) {
       const V share =
-          hn::IfThenElseZero(counts, hn::Mul(kernel_magnitude(kernels + c * kKernelFloats), inverse));
+          hn::IfThenElseZero(counts, hn::Mul(kernel_magnitude(kernels + c * taps * 16, taps), inverse));
       hn::StoreU(hn::Add(hn::LoadU(d, shares + c * 16), share), d, shares + c * 16);
     }
   }
@@ -75,66 +79,68 @@ void find_channel_scales(const float* weights, int64_t filters, int64_t channels
     scales[c] = scales[c] > 0 ? std::max(scales[c] / largest, 1e-30F) : 0;
 }
 
-bool have_few_holes(const float* kernels, hn::Mask<D> is_unused, int64_t channels, const float* scales) {
+template <typename Taps>
+bool have_few_holes(const float* kernels, hn::Mask<D> is_unused, int64_t channels, Taps taps,
+                    const float* scales) {
   const D d;
-  V holes[9];
-  NPURT_UNROLLED for (V& count : holes) count = hn::Zero(d);
+  V holes[kMostWinogradTaps];
+  for (int tap = 0; tap < taps; ++tap) holes[tap] = hn::Zero(d);
   for (int64_t c = 0; c < channels; ++c) {
     if (scales[c] == 0) continue;
-    const float* kernel = kernels + c * kKernelFloats;
+    const float* kernel = kernels + c * taps * 16;
     V largest = magnitude_at(kernel);
-    NPURT_UNROLLED for (int tap = 1; tap < 9; ++tap) largest =
-        hn::Max(largest, magnitude_at(kernel + tap * 16));
+    for (int tap = 1; tap < taps; ++tap) largest = hn::Max(largest, magnitude_at(kernel + tap * 16));
     const V in_all = hn::Mul(largest, hn::Set(d, kHoleShare));
     const V in_one = hn::Mul(in_all, hn::Set(d, 1 / static_cast<float>(channels)));
-    NPURT_UNROLLED for (int tap = 0; tap < 9; ++tap) {
+    for (int tap = 0; tap < taps; ++tap) {
       const V weight = magnitude_at(kernel + tap * 16);
       const V limit = hn::AllTrue(d, hn::Or(is_unused, hn::Le(weight, in_all))) ? in_all : in_one;
       holes[tap] = hn::Add(holes[tap], hn::IfThenElseZero(hn::Le(weight, limit), hn::Set(d, 1)));
     }
   }
-  V most = holes[0];
-  NPURT_UNROLLED for (const V count : holes) most = hn::Max(most, count);
+  V most = hn::Zero(d);
+  for (int tap = 0; tap < taps; ++tap) most = hn::Max(most, holes[tap]);
   return hn::AllTrue(d, hn::Or(is_unused, hn::Le(most, hn::Set(d, kMostHoles))));
 }
 
 // For one vector of filters, of which the first `filters` are real.
-bool are_ordinary(const float* kernels, int64_t filters, int64_t channels, const float* scales) {
+template <typename Taps>
+bool are_ordinary(const float* kernels, int64_t filters, int64_t channels, Taps taps, const float* scales) {
   const D d;
   const V zero = hn::Zero(d);
-  V taps[9];
-  NPURT_UNROLLED for (V& tap : taps) tap = zero;
+  V tap_sums[kMostWinogradTaps];
+  for (int tap = 0; tap < taps; ++tap) tap_sums[tap] = zero;
   V unscaled = zero;  // The weights of channels that no other filter reads.
   float count = 0;
   for (int64_t c = 0; c < channels; ++c) {
-    const float* kernel = kernels + c * kKernelFloats;
+    const float* kernel = kernels + c * taps * 16;
     if (scales[c] == 0) {
-      unscaled = hn::Add(unscaled, kernel_magnitude(kernel));
+      unscaled = hn::Add(unscaled, kernel_magnitude(kernel, taps));
       continue;
     }
-    count += 9;
+    count += static_cast<float>(taps);
     const V inverse = hn::Set(d, 1 / scales[c]);
-    NPURT_UNROLLED for (int tap = 0; tap < 9; ++tap) taps[tap] =
-        hn::MulAdd(magnitude_at(kernel + tap * 16), inverse, taps[tap]);
+    for (int tap = 0; tap < taps; ++tap)
+      tap_sums[tap] = hn::MulAdd(magnitude_at(kernel + tap * 16), inverse, tap_sums[tap]);
   }
   V total = zero;
-  V weakest_tap = taps[0];
-  NPURT_UNROLLED for (const V tap : taps) {
-    total = hn::Add(total, tap);
-    weakest_tap = hn::Min(weakest_tap, tap);
+  V weakest_tap = hn::Set(d, kInfinity);
+  for (int tap = 0; tap < taps; ++tap) {
+    total = hn::Add(total, tap_sums[tap]);
+    weakest_tap = hn::Min(weakest_tap, tap_sums[tap]);
   }
 
   const V mean = hn::Div(total, hn::Set(d, count));
   V small = zero;
   V fractions = zero;
-  auto is_even = hn::Ge(hn::Mul(weakest_tap, hn::Set(d, 9 / kWeakestTap)), total);
+  auto is_even = hn::Ge(hn::Mul(weakest_tap, hn::Set(d, static_cast<float>(taps) / kWeakestTap)), total);
   for (int64_t c = 0; c < channels; ++c) {
     if (scales[c] == 0) continue;
     const V usual = hn::Mul(mean, hn::Set(d, scales[c]));
     const V least = hn::Mul(usual, hn::Set(d, kSmallWeight));
     V largest = zero;
-    NPURT_UNROLLED for (int tap = 0; tap < 9; ++tap) {
-      const V weight = magnitude_at(kernels + c * kKernelFloats + tap * 16);
+    for (int tap = 0; tap < taps; ++tap) {
+      const V weight = magnitude_at(kernels + c * taps * 16 + tap * 16);
       small = hn::Add(small, hn::IfThenElseZero(hn::Lt(weight, least), hn::Set(d, 1)));
       largest = hn::Max(largest, weight);
     }
@@ -142,7 +148,7 @@ bool are_ordinary(const float* kernels, int64_t filters, int64_t channels, const
   }
   const auto is_unused = hn::Or(hn::Not(hn::FirstN(d, filters)), hn::Eq(hn::Add(total, unscaled), zero));
   const auto has_fractions = [&]() HWY_ATTR { return hn::Gt(fractions, zero); };
-  for (int64_t k = 0; k < channels * 9 && !hn::AllTrue(d, hn::Or(is_unused, has_fractions())); ++k) {
+  for (int64_t k = 0; k < channels * taps && !hn::AllTrue(d, hn::Or(is_unused, has_fractions())); ++k) {
     const V scaled = hn::Mul(hn::LoadU(d, kernels + k * 16), hn::Set(d, kWholeScale));
     fractions = hn::Add(fractions, hn::Abs(hn::Sub(scaled, hn::Round(scaled))));
   }
@@ -150,18 +156,26 @@ bool are_ordinary(const float* kernels, int64_t filters, int64_t channels, const
   const auto is_scaled = hn::And(hn::IsFinite(total), hn::Eq(unscaled, zero));
   return hn::AllTrue(d, hn::Or(is_unused,
                                hn::And(hn::And(is_even, is_dense), hn::And(is_scaled, has_fractions())))) &&
-         have_few_holes(kernels, is_unused, channels, scales);
+         have_few_holes(kernels, is_unused, channels, taps, scales);
 }
 
-void analyze_filters(const float* weights, int64_t filters, int64_t channels, float* work,
-                     float* channel_scales, uint8_t* is_ordinary) {
-  find_channel_scales(weights, filters, channels, work, channel_scales);
+template <typename Taps>
+void analyze_with(const float* weights, int64_t filters, int64_t channels, Taps taps, float* work,
+                  float* channel_scales, uint8_t* is_ordinary) {
+  find_channel_scales(weights, filters, channels, taps, work, channel_scales);
   for (int64_t filter = 0; filter < filters; filter += kLanes) {
     const int64_t panel = filter / 16;
     is_ordinary[panel] = (filter % 16 == 0 || is_ordinary[panel] != 0) &&
-                         are_ordinary(weights + panel * channels * kKernelFloats + filter % 16,
-                                      filters - filter, channels, channel_scales);
+                         are_ordinary(weights + panel * channels * taps * 16 + filter % 16, filters - filter,
+                                      channels, taps, channel_scales);
   }
+}
+
+void analyze_filters(const float* weights, int64_t filters, int64_t channels, int64_t taps, float* work,
+                     float* channel_scales, uint8_t* is_ordinary) {
+  if (taps != 9) return analyze_with(weights, filters, channels, taps, work, channel_scales, is_ordinary);
+  analyze_with(weights, filters, channels, std::integral_constant<int64_t, 9>(), work, channel_scales,
+               is_ordinary);
 }
 
 // One column of a tile. A pixel's lanes are its channels' scaled magnitudes, summed over the blocks.
@@ -254,9 +268,53 @@ void find_faint_windows(const TileRow& row, const float* channel_scales, uint16_
   }
 }
 
+// The inputs at one step of a tile, measured as a pixel is above, and summed over the kernel's lines.
+HWY_INLINE void measure_step(const AxisImage& image, const AxisTile& tile, int64_t step, const float* scales,
+                             float* magnitudes) {
+  const D d;
+  const uint64_t lines = (tile.steps >> step & 1) != 0 ? tile.lines : 0;
+  NPURT_UNROLLED for (int lane = 0; lane < 16; lane += kLanes) {
+    V sum = hn::Zero(d);
+    for (uint64_t left = lines; left != 0; left &= left - 1) {
+      const float* block = image.data + (tile.offset + image.line_offsets[std::countr_zero(left)] +
+                                         step * image.step_stride + lane);
+      for (int64_t c = lane; c < image.channels; c += 16, block += image.block_stride) {
+        const V scale = hn::LoadU(d, scales + c);
+        sum = hn::MulAdd(hn::IfThenElseZero(hn::Gt(scale, hn::Zero(d)), magnitude_at(block)), scale, sum);
+      }
+    }
+    hn::Store(sum, d, magnitudes + lane);
+  }
+}
+
+uint8_t find_faint_outputs(const AxisImage& image, const AxisTile& tile, int64_t taps, int64_t outputs,
+                           const float* channel_scales) {
+  const D d;
+  HWY_ALIGN float steps[kMostWinogradTaps][16];
+  V largest = hn::Zero(d);
+  for (int64_t step = 0; step < taps + outputs - 1; ++step) {
+    measure_step(image, tile, step, channel_scales, steps[step]);
+    NPURT_UNROLLED for (int lane = 0; lane < 16; lane += kLanes) largest =
+        hn::Max(largest, hn::Load(d, steps[step] + lane));
+  }
+  const V strong = hn::Mul(hn::MaxOfLanes(d, largest), hn::Set(d, kStrongShare));
+  unsigned faint = 0;
+  for (int64_t output = 0; output < outputs; ++output) {
+    int64_t count = 0;
+    for (int lane = 0; lane < 16 && count < kStrongLanes; lane += kLanes) {
+      V window = hn::Load(d, steps[output] + lane);
+      for (int64_t tap = 1; tap < taps; ++tap)
+        window = hn::Add(window, hn::Load(d, steps[output + tap] + lane));
+      count += static_cast<int64_t>(hn::CountTrue(d, hn::Ge(window, strong)));
+    }
+    faint |= static_cast<unsigned>(count < kStrongLanes) << output;
+  }
+  return static_cast<uint8_t>(faint);
+}
+
 }  // namespace
 
-constexpr WinogradChecks kWinogradChecks{analyze_filters, find_faint_windows};
+constexpr WinogradChecks kWinogradChecks{analyze_filters, find_faint_windows, find_faint_outputs};
 
 }  // namespace npurt::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -7,9 +7,13 @@
 
 #include <cstdint>
 
+#include "backends/cpu/conv/simd/axis_transforms.h"
 #include "base/isa.h"
 
 namespace npurt::cpu {
+
+// Of a kernel, and of the inputs along a tile of one axis.
+inline constexpr int64_t kMostWinogradTaps = 64;
 
 // One row of tiles in a blocked image. `top` and `left` are negative in the padding.
 struct TileRow {
@@ -24,15 +28,19 @@ struct TileRow {
 };
 
 struct WinogradChecks {
-  // Reads weights [panel][channel][3][3][16]. It gives each input channel's usual weight, relative to the
+  // Reads weights [panel][channel][tap][16]. It gives each input channel's usual weight, relative to the
   // largest channel's, and for each panel whether all its filters are ordinary: finite, dense, of one order
   // of magnitude on that scale, and not whole numbers. `work` has room for 16 floats for each channel.
-  void (*analyze_filters)(const float* weights, int64_t filters, int64_t channels, float* work,
+  void (*analyze_filters)(const float* weights, int64_t filters, int64_t channels, int64_t taps, float* work,
                           float* channel_scales, uint8_t* is_ordinary);
 
   // For each tile, sets bit 4y + x where the window of that output is faint beside the tile.
   // `channel_scales` is padded with zeros to whole blocks.
   void (*find_faint_windows)(const TileRow& row, const float* channel_scales, uint16_t* faint);
+
+  // Likewise a bit for each of the outputs of a tile along one axis, on which the kernel has so many taps.
+  uint8_t (*find_faint_outputs)(const AxisImage& image, const AxisTile& tile, int64_t taps, int64_t outputs,
+                                const float* channel_scales);
 };
 
 WinogradChecks winograd_checks(Isa isa);

@@ -8,85 +8,18 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/gemm/simd/panel_kernels.cc"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/vector_math.h"
+#include "backends/cpu/gemm/simd/float_tile.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace npurt::cpu::HWY_NAMESPACE {
 namespace {
 
-using D = hn::ScalableTag<float>;
-using V = hn::Vec<D>;
-constexpr int kLanes = hn::MaxLanes(D());
-constexpr int kPerPanel = 16 / kLanes;
-
-// Accumulators, leaving registers for a row of b and an element of a: 6 x 16 on AVX2 and NEON, 6 x 64 on
-// AVX-512, and 2 x 16 on SSSE3, which also needs a register for the product.
-constexpr int kAccumulators = HWY_TARGET == HWY_SSSE3 ? 8 : (HWY_TARGET == HWY_AVX2 ? 12 : 24);
-constexpr int kMaxRows = std::min(6, kAccumulators / kPerPanel);
 // A tile of one panel whose rows need no register each. Six would leave AVX-512's multipliers waiting.
 constexpr int kMaxBlockedRows = kPerPanel == 1 ? 14 : kMaxRows;
 constexpr int kMinBlockedRows = kPerPanel == 1 ? 4 : kMaxRows - 1;
 
 // Few rows take more panels, to keep enough sums in flight.
 constexpr int panels_for(int rows) { return std::clamp(kAccumulators / (rows * kPerPanel), 1, 4); }
-
-template <int kRows, int kVectors>
-struct Tile {
-  V sums[kRows][kVectors];
-
-  static HWY_INLINE int64_t place(int vector, int64_t panel_stride) {
-    return vector / kPerPanel * panel_stride + int64_t{vector % kPerPanel} * kLanes;
-  }
-
-  HWY_INLINE void fill(float value) {
-    NPURT_UNROLLED for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] =
-        hn::Set(D(), value);
-  }
-
-  // Calls visit(sum, its place in `panels`) for each sum.
-  template <typename T, typename Visit>
-  HWY_INLINE void for_each(const Panels<T>& panels, int64_t first_row, const Visit& visit) {
-    const Panels<T> local = panels;  // A copy, which the stores cannot alias.
-    T* row = local.data + first_row * local.row_stride;
-    NPURT_UNROLLED for (int r = 0; r < kRows; ++r, row += local.row_stride) {
-      NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) visit(sums[r][v], row + place(v, local.panel_stride));
-    }
-  }
-
-  HWY_INLINE void load(const Panels<const float>& source, int64_t row) {
-    for_each(source, row, [](V& sum, const float* from) HWY_ATTR { sum = hn::LoadU(D(), from); });
-  }
-
-  HWY_INLINE void finish(const PanelOutput& out, int64_t row) {
-    NPURT_UNROLLED for (const Panels<const float>& addend : out.addends) {
-      if (addend.data != nullptr)
-        for_each(addend, row,
-                 [](V& sum, const float* from) HWY_ATTR { sum = hn::Add(sum, hn::LoadU(D(), from)); });
-    }
-    if (const V lowest = hn::Set(D(), out.lowest); out.lowest != -kInfinity) {
-      for_each(out.target, row, [&](V& sum, float* /*to*/) HWY_ATTR { sum = at_least(sum, lowest); });
-    }
-    if (const V highest = hn::Set(D(), out.highest); out.highest != kInfinity) {
-      for_each(out.target, row, [&](V& sum, float* /*to*/) HWY_ATTR { sum = at_most(sum, highest); });
-    }
-    for_each(out.target, row, [](V& sum, float* to) HWY_ATTR { hn::StoreU(sum, D(), to); });
-  }
-
-  HWY_INLINE void multiply_add(const float* const (&rows)[kRows], int64_t offset, int64_t further,
-                               const float* b, int64_t panel_stride) {
-    V weights[kVectors];
-    NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) weights[v] = hn::LoadU(D(), b + place(v, panel_stride));
-    NPURT_UNROLLED for (int r = 0; r < kRows; ++r) {
-      const float& element = (rows[r] + offset)[further];
-      if constexpr (kVectors == 1) {
-        accumulate_scaled(sums[r][0], element, weights[0]);
-      } else {
-        const V spread = hn::Set(D(), element);
-        NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) accumulate(sums[r][v], spread, weights[v]);
-      }
-    }
-  }
-};
 
 constexpr int kStepsPerPrefetch = 4;
 
@@ -108,9 +41,10 @@ struct Strip {
 
 // Inlined into a loop over tiles, its addresses would be strength-reduced into more variables than there are
 // registers.
-template <int kRows, int kPanels, bool kInRuns>
+template <int kRows, int kVectors, bool kInRuns>
 HWY_NOINLINE void product_tile(Strip& strip, int64_t row) {
-  Tile<kRows, kPanels * kPerPanel> tile;
+  constexpr int kPanels = (kVectors + kPerPanel - 1) / kPerPanel;
+  Tile<kRows, kVectors> tile;
   if (strip.start.data != nullptr) {
     tile.load(strip.start, row);
   } else {
@@ -143,27 +77,26 @@ HWY_NOINLINE void product_tile(Strip& strip, int64_t row) {
   tile.finish(strip.out, row);
 }
 
-// Tiles of one panel where every operand is blocked, as in a pointwise convolution. All rows are 16 apart, so
+// Tiles where every operand is blocked, as in a pointwise convolution. All rows are 16 apart, so
 // a tile needs few addresses, which counts where the depth is small.
-template <int kRows>
+template <int kRows, int kVectors = kPerPanel>
 HWY_NOINLINE void blocked_tiles(Strip& strip, int64_t row, int64_t end_row) {
-  const PanelOutput out{{strip.out.target.data, 16},
-                        {{{strip.out.addends[0].data, 16}, {strip.out.addends[1].data, 16}}},
-                        strip.out.lowest,
-                        strip.out.highest};
+  PanelOutput out = strip.out;
+  out.target.row_stride = out.addends[0].row_stride = out.addends[1].row_stride = 16;
+  const int64_t panel_stride = strip.b_panel_stride;
   const float* a = strip.a + strip.rows[0] + row * 16;
   const char* ahead = strip.ahead;
   const int64_t ahead_step = strip.ahead_step;
   const int64_t* const end = strip.depths + strip.depth;
   const bool fetches_a = strip.fetches_a;
   for (; row < end_row; row += kRows, a += int64_t{kRows} * 16) {
-    Tile<kRows, kPerPanel> tile;
+    Tile<kRows, kVectors> tile;
     if (strip.start.data == nullptr) {
       tile.fill(0);
     } else if (strip.start.row_stride == 0) {
-      tile.load({strip.start.data, 0}, 0);
+      tile.load({strip.start.data, 0, strip.start.panel_stride}, 0);
     } else {
-      tile.load({strip.start.data, 16}, row);
+      tile.load({strip.start.data, 16, strip.start.panel_stride}, row);
     }
     const float* b = strip.b;
     for (const int64_t* depth = strip.depths; depth != end;
@@ -178,7 +111,7 @@ HWY_NOINLINE void blocked_tiles(Strip& strip, int64_t row, int64_t end_row) {
       }
       NPURT_UNROLLED for (int64_t k = 0; k < kDepthRun; ++k) {
         if (k % kStepsPerPrefetch == 0) __builtin_prefetch(ahead += ahead_step, 0, 2);
-        tile.multiply_add(rows, 0, k, b + k * 16, 0);
+        tile.multiply_add(rows, 0, k, b + k * 16, panel_stride);
       }
     }
     tile.finish(out, row);
@@ -201,12 +134,13 @@ TileFunction tile_function(int64_t rows, int64_t panels, bool in_runs) {
   if constexpr (kRows > 1) {
     if (rows < kRows) return tile_function<kRows - 1>(rows, panels, in_runs);
   }
+  constexpr int kWidest = panels_for(kRows) * kPerPanel;
   if constexpr (panels_for(kRows) > 2) {
-    if (panels == 2) return in_runs ? product_tile<kRows, 2, true> : product_tile<kRows, 2, false>;
+    if (panels == 2)
+      return in_runs ? product_tile<kRows, 2 * kPerPanel, true> : product_tile<kRows, 2 * kPerPanel, false>;
   }
-  if (in_runs)
-    return panels == 1 ? product_tile<kRows, 1, true> : product_tile<kRows, panels_for(kRows), true>;
-  return panels == 1 ? product_tile<kRows, 1, false> : product_tile<kRows, panels_for(kRows), false>;
+  if (in_runs) return panels == 1 ? product_tile<kRows, kPerPanel, true> : product_tile<kRows, kWidest, true>;
+  return panels == 1 ? product_tile<kRows, kPerPanel, false> : product_tile<kRows, kWidest, false>;
 }
 
 using BlockedFunction = void (*)(Strip&, int64_t, int64_t);
@@ -262,7 +196,7 @@ void run_tiles(Strip& strip, const RowSplit& split, int64_t width, bool in_runs,
   }
 }
 
-void product(const ProductArgs& args) {
+void whole_panels(const ProductArgs& args) {
   const RowSplit split(args.row_count, kMaxRows);
   const RowSplit blocked_split(args.row_count, kMaxBlockedRows);
   const bool blocked = blocked_split.short_rows >= kMinBlockedRows && is_blocked(args);
@@ -301,6 +235,70 @@ void product(const ProductArgs& args) {
   }
 }
 
+// The panels [first, first + count), from a row on.
+[[maybe_unused]] ProductArgs part_of(ProductArgs args, int64_t row, int64_t first, int64_t count) {
+  args.a += first * args.a_panel_stride;
+  args.rows += row;
+  args.row_count -= row;
+  args.b += first * args.b_panel_stride;
+  args.panels = count;
+  args.start = args.start.at(row, first);
+  args.out = args.out.at(row, first);
+  return args;
+}
+
+// Half a panel, or one and a half. Only blocked rows need no register each, so those tiles may be taller.
+// The rows that fill no tile take whole panels.
+template <int kVectors, int kRows, int kBlockedRows>
+void half_panels(const ProductArgs& args) {
+  const bool blocked = is_blocked(args);
+  const int64_t height = blocked ? kBlockedRows : kRows;
+  const int64_t tiles = quotient(args.row_count, height);
+  Strip strip{.a = args.a,
+              .rows = args.rows,
+              .depths = args.depths,
+              .depth = static_cast<uint64_t>(args.depth),
+              .b = args.b,
+              .b_panel_stride = args.b_panel_stride,
+              .start = args.start,
+              .out = args.out,
+              .ahead = reinterpret_cast<const char*>(args.ahead != nullptr ? args.ahead : args.b),
+              .ahead_step = prefetch_step(args.ahead_floats, tiles, args.depth),
+              .fetches_a = args.a_panel_stride == 0};
+  if (blocked) {
+    blocked_tiles<kBlockedRows, kVectors>(strip, 0, tiles * height);
+  } else {
+    const TileFunction tile =
+        args.depths_in_runs ? product_tile<kRows, kVectors, true> : product_tile<kRows, kVectors, false>;
+    for (int64_t row = 0; row < tiles * height; row += height) tile(strip, row);
+  }
+  if (tiles * height < args.row_count) whole_panels(part_of(args, tiles * height, 0, args.panels));
+}
+
+// A vector of AVX-512 is a whole panel, and SSSE3 has too few registers.
+template <int kHalf = kAccumulators >= 12 ? kPerPanel / 2 : 0>
+void product(const ProductArgs& args) {
+  if constexpr (kHalf > 0) {
+    constexpr int kTallest = 12;
+    if (args.ends_in_half_panel && args.row_count >= kTallest) {
+      if (args.panels == 1 || args.a_panel_stride != 0) {
+        for (int64_t panel = 0; panel < args.panels; ++panel)
+          half_panels<kHalf, 8, kTallest>(part_of(args, 0, panel, 1));
+        return;
+      }
+      const ProductArgs last = part_of(args, 0, args.panels - 2, 2);
+      if (args.panels > 2) {
+        ProductArgs first = part_of(args, 0, 0, args.panels - 2);
+        first.ahead = last.b;
+        first.ahead_floats = args.depth * 16;
+        whole_panels(first);
+      }
+      return half_panels<3 * kHalf, 4, 4>(last);
+    }
+  }
+  whole_panels(args);
+}
+
 template <WindowOp kOp, int kPixels>
 HWY_INLINE void window_tile(const WindowArgs& args, int64_t first) {
   Tile<kPixels, kPerPanel> tile;
@@ -335,9 +333,8 @@ HWY_INLINE void window_tile(const WindowArgs& args, int64_t first) {
 template <WindowOp kOp>
 void window_pixels(const WindowArgs& shared) {
   const WindowArgs args = shared;  // A local copy, which the stores cannot alias.
-  int64_t pixel = 0;
-  for (; pixel + kMaxRows <= args.pixel_count; pixel += kMaxRows) window_tile<kOp, kMaxRows>(args, pixel);
-  for (; pixel < args.pixel_count; ++pixel) window_tile<kOp, 1>(args, pixel);
+  cover_rows<kMaxRows>(args.pixel_count,
+                       [&]<int kPixels>(int64_t first) HWY_ATTR { window_tile<kOp, kPixels>(args, first); });
 }
 
 void window(const WindowArgs& args) {
@@ -349,7 +346,7 @@ void window(const WindowArgs& args) {
 }  // namespace
 
 RegisterTile float_tile(DType /*b*/) {
-  return {.rows = kMaxRows, .panels = panels_for(kMaxRows), .float_product = product};
+  return {.rows = kMaxRows, .panels = panels_for(kMaxRows), .float_product = product<>};
 }
 
 }  // namespace npurt::cpu::HWY_NAMESPACE

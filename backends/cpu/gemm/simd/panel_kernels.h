@@ -65,6 +65,9 @@ struct ProductArgs {
   bool depths_in_runs = false;
   // Whether `rows` are 16 apart.
   bool rows_are_blocked = false;
+  // Whether the last 8 columns are padding, which may then be given as zeros. Where each panel is a product
+  // of its own, that holds for each.
+  bool ends_in_half_panel = false;
 };
 
 enum class WindowOp { kWeightedSum, kScaledSum, kMax };
