@@ -19,9 +19,13 @@ using namespace rewrites;
 
 // Below these, int8 measured little or no quicker than float. A first layer also loses the most accuracy.
 constexpr int64_t kLeastChannels = 8;
-constexpr int64_t kLeastDepth = 32;
+constexpr int64_t kLeastDepth = 16;
 // The noise that rounding may add to a layer's output, over that output's own deviation.
 constexpr double kMostNoise = 0.1;
+// A depthwise layer, or one with shorter sums than these, gains less time from int8, so it may cost less
+// accuracy.
+constexpr int64_t kShortDepth = 32;
+constexpr double kMostNoiseOfShortSums = 0.025;
 
 bool is_finite(const Tensor& tensor) {
   return std::all_of(tensor.as<float>(), tensor.as<float>() + tensor.count(),
@@ -33,16 +37,22 @@ bool has_float_weights(const Graph& graph, const Node& node) {
          graph.dtype(node.inputs[1]) == DType::kF32;
 }
 
+// The depthwise kernel widens its weights, so it gains nothing from 7 bits.
+bool takes_all_bits(const Graph& graph, const Node& conv, bool full_range) {
+  return full_range || integer::is_depthwise(graph.values[conv.inputs[1]].constant->desc.base_sizes,
+                                             conv.attributes.integer("group"));
+}
+
 // Why a convolution stays in float whatever the samples are; empty if it need not.
 std::string obstacle_to(const Graph& graph, const Node& conv) {
   const StoredTensor& weights = *graph.values[conv.inputs[1]].constant;
   const Shape& sizes = weights.desc.base_sizes;
   const int64_t groups = conv.attributes.integer("group");
   const int64_t depth = element_count(std::span(sizes).subspan(1));
-  if (sizes[1] == 1 && groups > 1) return "a depthwise convolution is quicker in float";
-  if (!integer::has_wide_groups(sizes, groups)) return "its groups do not fill the integer kernel's blocks";
+  if (!integer::has_tuned_groups(sizes, groups)) return "its groups do not fill the integer kernel's blocks";
   if (sizes[1] * groups < kLeastChannels) return "its input has too few channels to gain from int8";
-  if (depth < kLeastDepth || sizes[0] == 0) return "its sums are too short to gain from int8";
+  if ((depth < kLeastDepth && !integer::is_depthwise(sizes, groups)) || sizes[0] == 0 || depth == 0)
+    return "its sums are too short to gain from int8";
   if (depth > integer::kMaxSafeDepth) return "its sums could overflow 32 bits";
   if (conv.input(2) != kNoValue && !graph.values[conv.inputs[2]].constant)
     return "its bias is not a constant";
@@ -73,7 +83,8 @@ bool is_too_noisy(const Tensor& weights, const ActivationRange& input, bool full
                square * rounding_noise(input.channel_squares[channel], input.grid->scale);
     }
   }
-  return noise > kMostNoise * kMostNoise * signal;
+  const double most = weights.shape[1] == 1 || depth < kShortDepth ? kMostNoiseOfShortSums : kMostNoise;
+  return noise > most * most * signal;
 }
 
 class Calibrator {
@@ -95,12 +106,13 @@ class Calibrator {
     auto layer = layers.begin();
     for (const Node& node : graph.nodes) {
       if (!has_float_weights(graph, node)) continue;
+      const bool all_bits = takes_all_bits(graph, node, full_range);
       if (layer->reason.empty()) layer->reason = statistics_.at(node.inputs[0]).obstacle;
       if (layer->reason.empty() && is_too_noisy(to_plain(*graph.values[node.inputs[1]].constant),
-                                                statistics_.at(node.inputs[0]), full_range))
+                                                statistics_.at(node.inputs[0]), all_bits))
         layer->reason = "its input's channels differ too much in size to share a scale";
       if (layer->reason.empty()) {
-        layer->stored = full_range ? "int8 per channel, static" : "int8 per channel, 7 bits, static";
+        layer->stored = all_bits ? "int8 per channel, static" : "int8 per channel, 7 bits, static";
         convs_.emplace(node.outputs[0], node.inputs[0]);
       }
       ++layer;
@@ -158,21 +170,31 @@ class Calibrator {
   ValueId integer_conv(Rewriter& r, const Node& conv, const ActivationRange& input) {
     const Value weights = r.value(conv.inputs[1]);
     const Grid& grid = *input.grid;
-    FilterCodes codes = encode_filters(to_plain(*weights.constant), input.channel_means, full_range_, pool_);
+    FilterCodes codes = encode_filters(to_plain(*weights.constant), input.channel_means,
+                                       takes_all_bits(r.graph(), conv, full_range_), pool_);
     for (double& scale : codes.scales) scale *= grid.scale;
     std::vector<double> bias = codes.losses;
     if (conv.input(2) != kNoValue)
       std::ranges::transform(bias, to_doubles(to_plain(*r.value(conv.inputs[2]).constant)), bias.begin(),
                              std::plus());
-    const auto list = [&](const std::vector<double>& numbers, std::string_view role) {
-      return r.constant(from_doubles(DType::kF32, {std::ssize(numbers)}, numbers),
+    // In whole steps of the sums the bias starts them, which is free. It is then off by less than one
+    // weight's rounding.
+    std::vector<double> steps(bias.size());
+    std::ranges::transform(bias, codes.scales, steps.begin(),
+                           [](double real, double scale) { return std::round(real / scale); });
+    const double most = integer::largest_safe_bias(codes.values.count() / std::ssize(bias));
+    const bool fits = std::ranges::all_of(steps, [&](double step) { return std::abs(step) < most; });
+    const auto list = [&](const std::vector<double>& numbers, std::string_view role,
+                          DType dtype = DType::kF32) {
+      return r.constant(from_doubles(dtype, {std::ssize(numbers)}, numbers),
                         fmt::format("{}.{}", weights.name, role));
     };
-    const quantized::IntegerOperands operands{.a = quantize(r, conv.inputs[0], grid),
-                                              .b = r.constant(codes.values, weights.name),
-                                              .scale = list(codes.scales, "scale"),
-                                              .a_zero_point = r.scalar(grid.dtype, grid.zero_point),
-                                              .bias = list(bias, "bias")};
+    const quantized::IntegerOperands operands{
+        .a = quantize(r, conv.inputs[0], grid),
+        .b = r.constant(codes.values, weights.name),
+        .scale = list(codes.scales, "scale"),
+        .a_zero_point = r.scalar(grid.dtype, grid.zero_point),
+        .bias = fits ? list(steps, "bias", DType::kI32) : list(bias, "bias")};
     return r.add("QuantConv", operands.inputs(), conv.attributes);
   }
 

@@ -69,7 +69,7 @@ class Calibrate(CommandTest):
     def test_reports_each_layer_once_with_its_reason(self):
         layers = self.json_of("npu-convert", *CALIBRATE, "samples")["layers"]
         self.assertEqual([layer["name"] for layer in layers], list(FILTERS))
-        reasons = {"stem": "few channels", "depthwise": "depthwise", "narrow": "groups"}
+        reasons = {"stem": "few channels", "narrow": "groups"}
         for layer in layers:
             self.assertEqual(layer["stored"] is None, layer["name"] in reasons)
             self.assertIn(reasons.get(layer["name"], ""), layer["reason"] or "")
@@ -78,11 +78,23 @@ class Calibrate(CommandTest):
         self.call("npu-convert", *CALIBRATE, "samples")
         plan = self.call("npu-inspect", "model.fb", "--plan").stdout
         self.assertEqual(plan.count("int8_conv:"), 4)
+        self.assertIn("int8_depthwise:", plan)
         self.assertIn("int8_pool:", plan)
         # The block's result has float readers. The third is the last layer's, in blocks.
         floats = set(re.findall(r"store.float32 .*?%\d+ (\S+)", plan))
         self.assertEqual(len(floats), 3)
         self.assertLess({"'block'", "'y'"}, floats)
+
+    def test_a_depthwise_layer_stays_in_float_where_its_channels_differ_in_size(self):
+        model = onnx.load(self.folder / "model.onnx")
+        sizes = np.where(np.arange(32) < 4, 100, 1).astype(np.float32).reshape(32, 1, 1, 1)
+        for tensor in model.graph.initializer:
+            factors = {"outer": sizes, "depthwise": 1 / sizes}.get(tensor.name, np.float32(1))
+            scaled = onnx.numpy_helper.to_array(tensor) * factors
+            tensor.CopyFrom(onnx.numpy_helper.from_array(scaled, tensor.name))
+        onnx.save(model, self.folder / "model.onnx")
+        layers = self.json_of("npu-convert", *CALIBRATE, "samples")["layers"]
+        self.assertIn("differ too much", layers[list(FILTERS).index("depthwise")]["reason"])
 
     def test_takes_onnx_test_folders_as_it_takes_files(self):
         self.call("npu-convert", *CALIBRATE, "samples")

@@ -105,6 +105,19 @@ TEST_CASE("padding joins a convolution of bytes only where it is the zero point"
   CHECK(ops_with(0, false) == "Pad Dequantize Conv");
 }
 
+TEST_CASE("a bias of whole steps starts the integer sums, and any other follows their scale") {
+  const auto dtype_for = [](double bias_scale) {
+    ByteCase c;
+    const ValueId bias = c.dequantized(c.constant(DType::kI32, {4}, 1, 9999), bias_scale);
+    c.rewritten_ops({c.op("Conv", {c.dequantized(c.bytes({1, 4, 5, 5}), 0.03, 7),
+                                   c.dequantized(c.int8_weights({4, 4, 3, 3}), 0.007), bias})});
+    return c.rewritten.dtype(c.node("QuantConv").inputs[quantized::kBias]);
+  };
+  CHECK(dtype_for(0.03 * 0.007) == DType::kI32);
+  CHECK(dtype_for(0.0001) == DType::kF32);
+  CHECK(dtype_for(0.03 * 0.007 * 0x1p31) == DType::kF32);
+}
+
 TEST_CASE("views and pads work on bytes, and only a change of grid rounds again") {
   const auto ops_with = [](double last_scale, double fill) {
     ByteCase c;

@@ -1,6 +1,7 @@
 // A MatMul or Conv of two dequantized operands becomes a QuantMatMul or QuantConv of their bytes with int32
 // sums, and such an integer product takes in the bias and the scale that follow it.
 #include <algorithm>
+#include <cmath>
 
 #include "formats/element.h"
 #include "fusion/rewrites/match.h"
@@ -51,6 +52,22 @@ ValueId joint_scale(Rewriter& r, ValueId left, ValueId right) {
   return r.add("Mul", {as_list(left), as_list(right)});
 }
 
+// A quantizer's bias is a whole number of the sums' steps. In int32 it starts the sums, and costs nothing.
+ValueId bias_in_steps(Rewriter& r, ValueId bias, ValueId scale, int64_t depth) {
+  std::optional<std::vector<double>> steps = bias != kNoValue ? finite_elements(r, bias) : std::nullopt;
+  const std::optional<std::vector<double>> scales = steps ? finite_elements(r, scale) : std::nullopt;
+  if (!scales || (scales->size() != 1 && scales->size() != steps->size())) return bias;
+  for (size_t i = 0; i < steps->size(); ++i) {
+    const double exact = (*steps)[i] / (*scales)[i % scales->size()];
+    (*steps)[i] = std::round(exact);
+    // The bias and the scale have each been rounded to float32 once or twice.
+    if (!(std::abs(exact) < largest_safe_bias(depth)) ||
+        std::abs((*steps)[i] - exact) > std::abs(exact) * 0x1p-22)
+      return bias;
+  }
+  return r.constant(from_doubles(DType::kI32, {std::ssize(*steps)}, *steps), r.value(bias).name);
+}
+
 bool suits_integers(const Node& node, const Shape& weights, int column_axis) {
   if (element_count(weights) == 0 || element_count(weights) / weights[column_axis] > kMaxSafeDepth)
     return false;
@@ -90,18 +107,21 @@ bool recognise_integer_product(Rewriter& r, const Node& node) {
   const int axis = is_conv || transpose != nullptr ? 0 : 1;
   const ZeroPoint x_zero(r, x);
   const ZeroPoint w_zero(r, w);
-  if (!suits_integers(node, *constant_shape(r.dims(w.bytes)), axis) || !w_zero.numbers ||
+  const Shape sizes = *constant_shape(r.dims(w.bytes));
+  if (!suits_integers(node, sizes, axis) || !w_zero.numbers ||
       (!x_zero.numbers && x_zero.computed == kNoValue) || x.axis >= 0 || !w.varies_only_along(axis))
     return false;
 
   ValueId weights = w_zero.dtype == DType::kU8 ? shifted_to_int8(r, w.bytes) : w.bytes;
   if (transpose != nullptr) weights = r.add_like(*transpose, {weights})[0];
+  const ValueId scale = joint_scale(r, x.scale, w.scale);
+  const int64_t depth = element_count(sizes) / sizes[axis];
   const IntegerOperands operands{.a = x.bytes,
                                  .b = weights,
-                                 .scale = joint_scale(r, x.scale, w.scale),
+                                 .scale = scale,
                                  .a_zero_point = x_zero.as(r, x_zero.dtype),
                                  .b_zero_point = w_zero.as(r, DType::kI8),
-                                 .bias = node.input(2)};
+                                 .bias = bias_in_steps(r, node.input(2), scale, depth)};
   return r.replace(node, {is_conv ? r.add("QuantConv", operands.inputs(), node.attributes)
                                   : r.add("QuantMatMul", operands.inputs(), int32_accumulator())});
 }

@@ -11,6 +11,11 @@ namespace npurt::integer {
 // Up to this depth no sum wraps.
 inline constexpr int64_t kMaxSafeDepth = 32768;
 
+// Nor with an int32 bias below this.
+inline double largest_safe_bias(int64_t depth) {
+  return 0x1p31 - 255.0 * 255.0 * static_cast<double>(depth) - 1;
+}
+
 // Whether each group of a convolution with these weights fills whole panels and steps.
 inline bool has_wide_groups(std::span<const int64_t> weights, int64_t groups) {
   return groups == 1 || (groups > 1 && weights[0] / groups % 16 == 0 && weights[1] % 4 == 0);
