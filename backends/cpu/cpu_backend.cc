@@ -28,6 +28,7 @@
   ROW("Conv", kFewFilterConvKernel)                     \
   ROW("Conv", kFewChannelConvKernel)                    \
   ROW("Conv", kConvKernel)                              \
+  ROW("QuantConv", kInt8StemKernel)                     \
   ROW("QuantConv", kInt8ConvKernel)                     \
   ROW("QuantConv", kInt8DepthwiseKernel)                \
   ROW("ConvTranspose", kConvTransposeKernel)            \

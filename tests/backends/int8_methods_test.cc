@@ -64,6 +64,30 @@ TEST_CASE("large activations do not saturate the quick forms, on either side of 
   }
 }
 
+TEST_CASE("the limits on activations follow the largest weights that each depth meets") {
+  for (const int zero : {0, 40, 100, 150}) {
+    INFO("zero point ", zero);
+    ByteCase c;
+    // Some columns hold each depth's largest magnitude, with either sign, and the rows bring every level to
+    // them.
+    constexpr int64_t kDepth = 94;
+    constexpr int64_t kColumns = 300;
+    const Tensor b = c.levels(DType::kI8, {kDepth, kColumns}, -9, 9);
+    for (int64_t k = 0; k < kDepth; ++k) {
+      for (int64_t column = k / 8; column < kColumns; column += 15)
+        b.as<int8_t>()[k * kColumns + column] =
+            static_cast<int8_t>((65 + (k / 8 * 17 + column / 128 * 29) % 63) * (column % 2 * 2 - 1));
+    }
+    const Tensor a = c.levels(DType::kU8, {768, kDepth}, zero, zero + 9);
+    for (int64_t row = 0; row < 768; ++row)
+      std::fill_n(a.as<uint8_t>() + row * kDepth + row % 11 * 8, Shape{1, 2, 6}[row % 3], row / 3);
+    c.check_tuned({c.integer_matmul({.a = c.input_of(a),
+                                     .b = c.builder.constant(b),
+                                     .a_zero_point = zero_point_of(c, DType::kU8, zero)})},
+                  Accuracy::kExact);
+  }
+}
+
 TEST_CASE("rows are split for taps, groups, several blocks of the depth, and products") {
   for (const int zero : {3, 120}) {
     INFO("zero point ", zero);

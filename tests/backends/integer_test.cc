@@ -173,6 +173,8 @@ TEST_CASE("int8 convolution takes padding, strides, dilation, groups and 1 to 3 
   const Layer layers[] = {
       {{2, 32, 13, 12}, {80, 32, 1, 1}, {}},
       {{1, 3, 17, 15}, {20, 3, 7, 7}, {{"pads", Shape{3, 3, 2, 3}}, {"strides", Shape{2, 2}}}},
+      {{2, 4, 5, 19}, {9, 4, 2, 2}, {}},
+      {{2, 1, 130, 131}, {3, 1, 3, 1}, {{"pads", Shape{4, 0, 0, 1}}, {"strides", Shape{3, 2}}}},
       {{2, 21, 9, 8}, {17, 21, 3, 3}, {{"pads", Shape{2, 0, 1, 2}}, {"dilations", Shape{2, 1}}}},
       {{1, 140, 5, 4}, {16, 140, 3, 3}, {{"auto_pad", std::string("SAME_UPPER")}}},
       {{1, 36, 7, 7}, {48, 12, 3, 1}, {{"group", int64_t{3}}, {"strides", Shape{1, 2}}}},

@@ -77,7 +77,7 @@ Int8Gemm::Int8Gemm(const PreparedStep& step, const BindContext& context, Int8Gem
       output_(step, context, {shape_.rows, panels_, shape_.blocked_result}, shape_.columns),
       block_steps_(block_steps_of(driver_, shape_)),
       analysis_(step, b_, step.isa, element_count(b_.sizes) / (steps_ * kStepBytes), steps_, block_steps_,
-                segments_) {
+                segments_, OutlierSplit::suits(driver_.tile(), shape_.channels)) {
   if (OutlierSplit::suits(driver_.tile(), shape_.channels) && shape_.rows >= kLeastRowsToPrepare)
     split_.emplace(step.isa, driver_.tile(), shape_.a_steps, steps_, block_steps_);
   if (!output_.has_weight_zero_points()) return;
@@ -186,18 +186,15 @@ void Int8Gemm::multiply_by_segments(const Task& task, Int8ProductArgs args, int6
 std::optional<OutlierSplit::Block> Int8Gemm::split_rows(const Task& task, int64_t first_b_panel,
                                                         int64_t first_step, int64_t step) const {
   if (!split_) return std::nullopt;
-  float cost = 0;
-  for (int64_t panel = 0; panel < task.region.panels; ++panel)
-    cost += analysis_.get().block(first_b_panel + panel, step / block_steps_).cost();
   return split_->split({.a = task.left.a,
                         .rows = task.scratch.rows,
                         .row_count = task.region.rows,
                         .first_step = first_step + step,
                         .step_count = std::min(block_steps_, steps_ - step),
+                        .first_panel = first_b_panel,
                         .panels = task.region.panels,
-                        .zero_point = zero_point(task.buffers),
-                        .rival_cost = cost / static_cast<float>(task.region.panels)},
-                       task.scratch.split);
+                        .zero_point = zero_point(task.buffers)},
+                       analysis_.get(), task.scratch.split);
 }
 
 void Int8Gemm::sum_rows(const Task& task, Int8ProductArgs args) const {

@@ -55,53 +55,63 @@ OutlierSplit::OutlierSplit(Isa isa, const RegisterTile& tile, Shape steps, int64
 
 OutlierSplit::Scratch OutlierSplit::carve(Carver& carver, int64_t rows) const {
   const int64_t words = packed_row(round_up(rows, 4), block_steps_);
-  // Flags are read four at a time, and an outlier is written before it is known to count.
+  // An outlier is written before it is known to count.
   return {.packed = carver.take<uint8_t>(words * kStepDepth),
-          .flags = carver.take<uint16_t>(words / 16 + 3),
-          .rows = carver.take<int64_t>(rows),
+          .flags = carver.take<uint64_t>(ceil_div(rows, 4) * ceil_div(block_steps_, 16)),
+          .rows = carver.take<int64_t>(round_up(rows, 4)),
           .row_starts = carver.take<int32_t>(round_up(rows, 4) * 4),
           .outliers = carver.take<Outlier>(2 * (words / kWordsPerOutlier) + 1),
           .weights = carver.take<int8_t>(tile_.panels * block_steps_ * kStepBytes)};
 }
 
-std::optional<OutlierSplit::Block> OutlierSplit::split(const Request& request, const Scratch& scratch) const {
+std::optional<OutlierSplit::Block> OutlierSplit::split(const Request& request,
+                                                       const SaturationAnalysis& analysis,
+                                                       const Scratch& scratch) const {
   const auto panels = static_cast<float>(request.panels);
+  const int64_t step = request.first_step % group_steps_;
+  const int64_t last_panel = request.first_panel + request.panels - 1;
+  float rival_cost = 0;
+  for (int64_t panel = request.first_panel; panel <= last_panel; ++panel)
+    rival_cost += analysis.block(panel, step / block_steps_).cost() / panels;
+  const uint16_t* order = order_.empty() ? nullptr : &order_[request.first_step];
   const int64_t words = request.row_count * request.step_count;
   const auto cost = [&](DotForm form) { return form_cost(form) + kPackingCost / panels; };
   const auto attempt = [&](DotForm form, float rival) -> std::optional<Block> {
     const float share = (rival - cost(form)) / (kOutlierCost + kFindingCost / panels);
     if (share <= 0) return std::nullopt;
-    const int64_t count =
-        kernels_.split({.a = request.a,
-                        .rows = request.rows,
-                        .row_count = request.row_count,
-                        .steps = &steps_[request.first_step],
-                        .step_count = request.step_count,
-                        .form = form,
-                        .center = form == DotForm::kSwappedPairs ? request.zero_point : 0,
-                        .most_words = std::min(static_cast<int64_t>(share * static_cast<float>(words)),
-                                               words / kWordsPerOutlier),
-                        .packed = scratch.packed,
-                        .flags = scratch.flags,
-                        .row_starts = scratch.row_starts,
-                        .outliers = scratch.outliers});
+    const int64_t count = kernels_.split(
+        {.a = request.a,
+         .rows = request.rows,
+         .row_count = request.row_count,
+         .steps = &steps_[request.first_step],
+         .step_count = request.step_count,
+         .largest = {analysis.largest(request.first_panel, step), analysis.largest(last_panel, step)},
+         .order = order,
+         .form = form,
+         .center = form == DotForm::kSwappedPairs ? request.zero_point : 0,
+         .most_words =
+             std::min(static_cast<int64_t>(share * static_cast<float>(words)), words / kWordsPerOutlier),
+         .packed = scratch.packed,
+         .flags = scratch.flags,
+         .row_starts = scratch.row_starts,
+         .outliers = scratch.outliers});
     if (count < 0) return std::nullopt;
-    for (int64_t row = 0; row < request.row_count; ++row)
-      scratch.rows[row] = packed_row(row, request.step_count);
-    return Block{form, order_.empty() ? nullptr : &order_[request.first_step],
-                 std::span(scratch.outliers, count)};
+    const int64_t line_stride = packed_row(4, request.step_count);
+    for (int64_t row = 0, first = 0; row < request.row_count; row += 4, first += line_stride) {
+      for (int64_t i = 0; i < 4; ++i) scratch.rows[row + i] = first + 4 * i;
+    }
+    return Block{form, order, std::span(scratch.outliers, count)};
   };
 
   if (request.zero_point > kHighestZeroForPairs) {
     if (request.zero_point > kHighestZero || request.step_count < group_steps_) return std::nullopt;
-    return attempt(DotForm::kSwappedPairs, request.rival_cost);
+    return attempt(DotForm::kSwappedPairs, rival_cost);
   }
   std::optional<Block> block;
   // To give up on sums of four costs another packing.
   if (request.zero_point <= kHighestZeroForQuads)
-    block =
-        attempt(DotForm::kQuads, std::min(request.rival_cost, cost(DotForm::kPairs) + kPackingCost / panels));
-  return block ? block : attempt(DotForm::kPairs, request.rival_cost);
+    block = attempt(DotForm::kQuads, std::min(rival_cost, cost(DotForm::kPairs) + kPackingCost / panels));
+  return block ? block : attempt(DotForm::kPairs, rival_cost);
 }
 
 void OutlierSplit::multiply(const Block& block, Int8ProductArgs args, const Scratch& scratch) const {

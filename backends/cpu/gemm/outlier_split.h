@@ -1,9 +1,10 @@
 // Lets x86's quick forms multiply weights of the full range, exactly.
 //
-// Their 16-bit sums hold any weights' products if the activations in them are small enough, and calibrated
-// activations seldom are large. So a block of rows is packed with its large words cut down, and what they
-// lose is multiplied afterwards, one word at a time. The sums are those of every other form: only the time
-// depends on the data, and a block with many large words is left to the forms that suit its weights.
+// Their 16-bit sums are exact if the activations in them are small enough beside the largest weights that
+// they meet, and calibrated activations seldom are large. So a block of rows is packed with its large words
+// cut down, and what they lose is multiplied afterwards, one word at a time. The sums are those of every
+// other form: only the time depends on the data, and a block with many large words is left to the forms that
+// suit its weights.
 #pragma once
 
 #include <optional>
@@ -20,7 +21,7 @@ class OutlierSplit {
  public:
   struct Scratch {
     uint8_t* packed;
-    uint16_t* flags;
+    uint64_t* flags;
     int64_t* rows;
     int32_t* row_starts;
     Outlier* outliers;
@@ -33,9 +34,9 @@ class OutlierSplit {
     int64_t row_count;
     int64_t first_step;  // Among those of all groups.
     int64_t step_count;
+    int64_t first_panel;  // Among the weights'.
     int64_t panels;
     int32_t zero_point;
-    float rival_cost;  // The mean of SaturationAnalysis::Block::cost.
   };
   struct Block {
     DotForm form;
@@ -51,7 +52,8 @@ class OutlierSplit {
 
   Scratch carve(Carver& carver, int64_t rows) const;
 
-  std::optional<Block> split(const Request& request, const Scratch& scratch) const;
+  std::optional<Block> split(const Request& request, const SaturationAnalysis& analysis,
+                             const Scratch& scratch) const;
   // As RegisterTile::int8_product for the rows that were split. With kSwappedPairs, which is only given to
   // the whole depth, the sums are those of a less its zero point.
   void multiply(const Block& block, Int8ProductArgs args, const Scratch& scratch) const;

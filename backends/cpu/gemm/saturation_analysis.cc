@@ -16,7 +16,7 @@ float SaturationAnalysis::Block::cost() const {
 }
 
 SaturationAnalysis::SaturationAnalysis(Isa isa, int64_t panels, int64_t steps, int64_t block_steps,
-                                       const SegmentKernels* segments)
+                                       const SegmentKernels* segments, bool finds_largest)
     : kernels_(int8_panel_kernels(isa)),
       tile_(int8_micro_kernel(isa).tile),
       steps_(steps),
@@ -28,11 +28,18 @@ SaturationAnalysis::SaturationAnalysis(Isa isa, int64_t panels, int64_t steps, i
       blocks_(panels * panel_blocks_),
       segments_(segments),
       panel_segments_(steps / kSegmentSteps),
-      segment_limits_(segments == nullptr ? 0 : panels * panel_segments_ + kSegmentPadding) {}
+      segment_limits_(segments == nullptr ? 0 : panels * panel_segments_ + kSegmentPadding),
+      outlier_kernels_(outlier_kernels(isa)),
+      largest_(finds_largest ? ceil_div(panels, kMostInt8Panels) * steps * kStepDepth : 0) {}
 
 void SaturationAnalysis::analyze(const int8_t* weights) {
   Block* block = blocks_.data();
-  for (int64_t panel = 0; panel * 16 < std::ssize(column_sums_); ++panel) {
+  const int64_t panels = std::ssize(column_sums_) / 16;
+  for (int64_t panel = 0; panel < panels; ++panel) {
+    if (!largest_.empty() && panel % kMostInt8Panels == 0)
+      outlier_kernels_.find_largest(weights + panel * steps_ * kStepBytes,
+                                    std::min(kMostInt8Panels, panels - panel), steps_,
+                                    &largest_[panel / kMostInt8Panels * steps_ * kStepDepth]);
     kernels_.find_exact_forms(weights + panel * steps_ * kStepBytes, steps_, &column_sums_[panel * 16],
                               forms_.data());
     if (segments_ != nullptr)

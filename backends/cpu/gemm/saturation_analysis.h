@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backends/cpu/gemm/micro_kernels.h"
+#include "backends/cpu/gemm/simd/int8_outliers.h"
 #include "backends/cpu/gemm/simd/int8_panels.h"
 
 namespace npurt::cpu {
@@ -29,7 +30,7 @@ class SaturationAnalysis {
 
   // `block_steps` is even. `segments` may be null.
   SaturationAnalysis(Isa isa, int64_t panels, int64_t steps, int64_t block_steps,
-                     const SegmentKernels* segments = nullptr);
+                     const SegmentKernels* segments = nullptr, bool finds_largest = false);
 
   void analyze(const int8_t* weights);
 
@@ -37,6 +38,11 @@ class SaturationAnalysis {
   const Block& block(int64_t panel, int64_t index) const { return blocks_[panel * panel_blocks_ + index]; }
   // Only with `segments`: see segment_sums.h.
   const uint16_t* segment_limits(int64_t panel) const { return &segment_limits_[panel * panel_segments_]; }
+  // Only with `finds_largest`. The largest magnitudes at each depth from `step` on, among the kMostInt8Panels
+  // panels that `panel` is one of.
+  const uint8_t* largest(int64_t panel, int64_t step) const {
+    return &largest_[(panel / kMostInt8Panels * steps_ + step) * kStepDepth];
+  }
 
  private:
   Block sort_steps(std::span<DotForm> forms, uint16_t* order) const;
@@ -53,6 +59,8 @@ class SaturationAnalysis {
   const SegmentKernels* segments_;
   int64_t panel_segments_;
   std::vector<uint16_t> segment_limits_;
+  OutlierKernels outlier_kernels_;
+  std::vector<uint8_t> largest_;
 };
 
 }  // namespace npurt::cpu

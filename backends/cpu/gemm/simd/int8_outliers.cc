@@ -30,86 +30,179 @@ HWY_INLINE hn::Vec<D> four_words_of_rows(D d, const uint8_t* a, const int64_t* r
   }
 }
 
-HWY_INLINE Shorts pair_sums(hn::Vec<ByteTag> bytes) {
-  return pair_products(hn::BitCast(IntTag(), bytes), hn::Set(IntTag(), 0x01010101));
+void find_largest(const int8_t* weights, int64_t panels, int64_t steps, uint8_t* largest) {
+  const hn::CappedTag<int8_t, 32> d;
+  const hn::RebindToUnsigned<decltype(d)> du;
+  for (int64_t step = 0; step < steps; ++step) {
+    auto most = hn::Zero(du);
+    for (int64_t panel = 0; panel < panels; ++panel) {
+      const int8_t* first = weights + (panel * steps + step) * kStepBytes;
+      NPURT_UNROLLED for (int64_t i = 0; i < kStepBytes; i += hn::MaxLanes(d)) most =
+          hn::Max(most, hn::BitCast(du, hn::Abs(hn::LoadU(d, first + i))));
+    }
+    most = hn::Max(most, hn::ShiftRightBytes<8>(du, most));
+    most = hn::Max(most, hn::ShiftRightBytes<4>(du, most));
+    std::array<uint8_t, hn::MaxLanes(du)> blocks{};
+    hn::StoreU(most, du, blocks.data());
+    const hn::FixedTag<uint8_t, kStepDepth> word;
+    hn::StoreU(hn::Max(hn::LoadU(word, blocks.data()), hn::LoadU(word, &blocks[blocks.size() - 16])), word,
+               largest + step * kStepDepth);
+  }
+}
+
+// The magnitudes that bound a line's products, in a unit that keeps them at 64 or less. So their sums of two
+// do not saturate.
+template <DotForm kForm>
+constexpr int kFactorUnit = kForm == DotForm::kSwappedPairs ? 4 : 2;
+
+// Four steps of all the rows.
+struct Unit {
+  const uint8_t* a;  // Null unless they are consecutive words.
+  Ints factors;
+};
+
+template <DotForm kForm>
+HWY_INLINE Unit unit_at(const SplitArgs& args, int64_t first) {
+  const int64_t* steps = args.steps + first;
+  const int64_t count = std::min<int64_t>(args.step_count - first, 4);
+  const bool is_run =
+      count == 4 && steps[1] == steps[0] + 1 && steps[2] == steps[0] + 2 && steps[3] == steps[0] + 3;
+  auto most = hn::Zero(ByteTag());
+  for (const uint8_t* largest : args.largest) {
+    alignas(16) std::array<uint8_t, 16> gathered{};
+    const bool is_gathered = args.order != nullptr || count < 4;
+    for (int64_t i = 0; is_gathered && i < count; ++i) {
+      const int64_t step = args.order != nullptr ? args.order[first + i] : first + i;
+      std::memcpy(&gathered[i * kStepDepth], largest + step * kStepDepth, kStepDepth);
+    }
+    most = hn::Max(most,
+                   hn::LoadDup128(ByteTag(), is_gathered ? gathered.data() : largest + first * kStepDepth));
+  }
+  // Averages round up.
+  if (kForm == DotForm::kSwappedPairs) most = hn::AverageRound(most, hn::Set(ByteTag(), 128));
+  return {is_run ? args.a + steps[0] * kStepDepth : nullptr,
+          hn::BitCast(IntTag(), hn::AverageRound(most, hn::Zero(ByteTag())))};
+}
+
+// Copies lines word by word, from `row` on. They are filled up with what counts for nothing.
+void gather_lines(const SplitArgs& args, int64_t first_step, int64_t row) {
+  const int64_t words = std::min<int64_t>(args.step_count - first_step, 4);
+  const int64_t group_bytes = packed_row(4, args.step_count) * kStepDepth;
+  const auto center = hn::Set(ByteTag(), args.center);
+  uint8_t* line = args.packed + row / 4 * group_bytes + packed_step(first_step) * kStepDepth;
+  std::array<const uint8_t*, 4> sources{};
+  for (int64_t word = 0; word < words; ++word)
+    sources[word] = args.a + args.steps[first_step + word] * kStepDepth;
+  for (const int64_t end = args.row_count; row < end; row += 4, line += group_bytes) {
+    NPURT_UNROLLED for (int v = 0; v < kPerLine; ++v)
+        hn::StoreU(center, ByteTag(), line + v * kLanes * kStepDepth);
+    NPURT_UNROLLED for (int64_t i = 0; i < 4; ++i) {
+      if (row + i >= end) break;
+      const int64_t offset = args.rows[row + i] * kStepDepth;
+      NPURT_UNROLLED for (int64_t word = 0; word < 4; ++word) {
+        if (word < words) std::memcpy(line + i * 16 + word * kStepDepth, sources[word] + offset, kStepDepth);
+      }
+    }
+  }
 }
 
 // Stores a line, and returns a bit for each of its words that is too large for the form.
 template <DotForm kForm>
-HWY_INLINE unsigned pack_line(const uint8_t* a, const int64_t* rows, hn::Vec<ByteTag> center, uint8_t* line,
-                              int32_t* row_sums) {
+HWY_INLINE uint64_t pack_line(const uint8_t* a, const int64_t* rows, Ints factors, hn::Vec<ByteTag> center,
+                              uint8_t* line, Shorts* totals) {
   const hn::RebindToUnsigned<ShortTag> du;
-  unsigned flags = 0;
+  const auto bound = [&](hn::Vec<ByteTag> bytes)
+                         HWY_ATTR { return pair_products(hn::BitCast(IntTag(), bytes), factors); };
+  uint64_t flags = 0;
   NPURT_UNROLLED for (int v = 0; v < kPerLine; ++v) {
     auto bytes = four_words_of_rows(ByteTag(), a, rows + v * kLanes / 4);
-    Shorts sizes = pair_sums(bytes);
+    Shorts bounds = bound(bytes);
+    auto misfits = hn::Zero(ByteTag());
     if constexpr (kForm == DotForm::kQuads) {
       // The second word of a couple answers for both.
-      const auto first = hn::ShiftLeft<32>(hn::BitCast(hn::ScalableTag<uint64_t>(), sizes));
-      sizes = hn::Add(sizes, hn::BitCast(ShortTag(), first));
+      const auto first = hn::ShiftLeft<32>(hn::BitCast(hn::ScalableTag<uint64_t>(), bounds));
+      bounds = hn::Add(bounds, hn::BitCast(ShortTag(), first));
     } else if constexpr (kForm == DotForm::kSwappedPairs) {
-      const Shorts above = pair_sums(hn::SaturatedSub(bytes, center));
-      const Shorts below = pair_sums(hn::SaturatedSub(center, bytes));
-      Ints sums = hn::LoadU(IntTag(), row_sums + v * kLanes);
-      add_pairs(sums, hn::Sub(above, below));
-      hn::StoreU(sums, IntTag(), row_sums + v * kLanes);
-      sizes = hn::Max(above, below);
+      totals[v] =
+          hn::Add(totals[v], pair_products(hn::BitCast(IntTag(), bytes), hn::Set(IntTag(), 0x01010101)));
+      const auto above = hn::SaturatedSub(bytes, center);
+      const auto below = hn::SaturatedSub(center, bytes);
+      bounds = hn::Max(bound(above), bound(below));
+      // However small the weights are, the difference must fit int8.
+      misfits = hn::And(hn::Or(above, below), hn::Set(ByteTag(), 0x80));
       bytes = hn::Sub(bytes, center);
     }
     hn::StoreU(bytes, ByteTag(), line + v * kLanes * kStepDepth);
-    // 256 times -128 fits 16 bits, as does 127 times 255.
     const auto excess =
-        hn::SaturatedSub(hn::BitCast(du, sizes), hn::Set(du, kForm == DotForm::kSwappedPairs ? 127 : 256));
+        hn::Or(hn::BitCast(du, misfits),
+               hn::SaturatedSub(hn::BitCast(du, bounds), hn::Set(du, 32767 / kFactorUnit<kForm>)));
     std::array<uint8_t, 8> bits{};
-    hn::StoreMaskBits(IntTag(), hn::Gt(hn::BitCast(IntTag(), excess), hn::Zero(IntTag())), bits.data());
-    flags |= (kLanes > 8 ? bits[0] | bits[1] << 8 : bits[0]) << v * kLanes;
+    hn::StoreMaskBits(IntTag(), hn::Eq(hn::BitCast(IntTag(), excess), hn::Zero(IntTag())), bits.data());
+    flags |= uint64_t(kLanes > 8 ? bits[0] | bits[1] << 8 : bits[0]) << v * kLanes;
   }
-  return flags;
+  return flags ^ 0xffff;
 }
 
-// Returns whether few enough words are too large.
+// Takes 16 steps at a time, which are a cache line of a matrix's row. Returns whether few enough words are
+// too large.
 template <DotForm kForm>
-bool pack_lines(const SplitArgs args) {
+HWY_NOINLINE bool pack_lines(const SplitArgs& args) {
   const auto center = hn::Set(ByteTag(), args.center);
   const int64_t group_bytes = packed_row(4, args.step_count) * kStepDepth;
-  const int64_t whole_rows = args.row_count & -4;
-  uint16_t* flags = args.flags;
+  const int64_t row_count = args.row_count;
+  uint64_t* flags = args.flags;
   int64_t found = 0;
-  for (int64_t step = 0; step < args.step_count && found <= args.most_words; step += 4) {
-    const int64_t* steps = args.steps + step;
-    const int64_t words = std::min<int64_t>(args.step_count - step, 4);
-    uint8_t* line = args.packed + packed_step(step) * kStepDepth;
-    int64_t row = 0;
-    if (words == 4 && steps[1] == steps[0] + 1 && steps[2] == steps[0] + 2 && steps[3] == steps[0] + 3) {
-      const uint8_t* a = args.a + steps[0] * kStepDepth;
-      for (; row < whole_rows; row += 4, line += group_bytes) {
-        const unsigned large = pack_line<kForm>(a, args.rows + row, center, line, args.row_starts + row * 4);
-        found += std::popcount(large);
-        *flags++ = large;
-      }
+  for (int64_t step = 0; step < args.step_count && found <= args.most_words; step += 16) {
+    const int64_t count = std::min<int64_t>((args.step_count - step + 3) / 4, 4);
+    Unit units[4];
+    for (int64_t i = 0; i < count; ++i) {
+      units[i] = unit_at<kForm>(args, step + 4 * i);
+      if (units[i].a == nullptr || row_count % 4 != 0)
+        gather_lines(args, step + 4 * i, units[i].a == nullptr ? 0 : row_count & -4);
     }
-    // Other lines are gathered word by word, and filled with what counts for nothing.
-    uint8_t* to = line;
-    for (int64_t first = row; first < args.row_count; first += 4, to += group_bytes) {
-      NPURT_UNROLLED for (int v = 0; v < kPerLine; ++v)
-          hn::StoreU(center, ByteTag(), to + v * kLanes * kStepDepth);
-      const int64_t rows = std::min<int64_t>(args.row_count - first, 4);
-      for (int64_t word = 0; word < words; ++word) {
-        const uint8_t* a = args.a + steps[word] * kStepDepth;
-        NPURT_UNROLLED for (int64_t i = 0; i < 4; ++i) {
-          if (i < rows)
-            std::memcpy(to + i * 16 + word * kStepDepth, a + args.rows[first + i] * kStepDepth, kStepDepth);
-        }
-      }
-    }
-    for (; row < args.row_count; row += 4, line += group_bytes) {
+    uint8_t* lines = args.packed + packed_step(step) * kStepDepth;
+    const int64_t* const all_rows = args.rows;
+    int32_t* const row_sums = args.row_starts;
+    for (int64_t row = 0; row < row_count; row += 4, lines += group_bytes) {
       static constexpr int64_t kInPlace[] = {0, 4, 8, 12};
-      const unsigned large = pack_line<kForm>(line, kInPlace, center, line, args.row_starts + row * 4);
+      const bool is_whole = row + 4 <= row_count;
+      const int64_t* from = is_whole ? all_rows + row : kInPlace;
+      const int64_t rows[] = {from[0], from[1], from[2], from[3]};
+      Shorts totals[kPerLine];
+      NPURT_UNROLLED for (Shorts& total : totals) total = hn::Zero(ShortTag());
+      uint64_t large = 0;
+      for (int64_t i = 0; i < count; ++i) {
+        uint8_t* line = lines + i * 64;
+        large |= (is_whole && units[i].a != nullptr
+                      ? pack_line<kForm>(units[i].a, rows, units[i].factors, center, line, totals)
+                      : pack_line<kForm>(line, kInPlace, units[i].factors, center, line, totals))
+                 << 16 * i;
+      }
       found += std::popcount(large);
       *flags++ = large;
+      NPURT_UNROLLED for (int v = 0; v < (kForm == DotForm::kSwappedPairs ? kPerLine : 0); ++v) {
+        Ints sums = step == 0 ? hn::Zero(IntTag()) : hn::LoadU(IntTag(), row_sums + row * 4 + v * kLanes);
+        add_pairs(sums, totals[v]);
+        hn::StoreU(sums, IntTag(), row_sums + row * 4 + v * kLanes);
+      }
     }
   }
   return found <= args.most_words;
+}
+
+// Turns the four sums of each row's bytes into what makes up for the 128 that the weights gain.
+void finish_row_starts(const SplitArgs& args) {
+  const hn::FixedTag<int32_t, 4> d;
+  const auto centers = hn::Set(d, args.center * static_cast<int32_t>((args.step_count + 3) / 4 * 16));
+  const auto halved = [&](auto low, auto high) HWY_ATTR {
+    return hn::Add(hn::ConcatEven(d, high, low), hn::ConcatOdd(d, high, low));
+  };
+  for (int64_t row = 0; row < args.row_count; row += 4) {
+    const int32_t* sums = args.row_starts + row * 4;
+    const auto totals = halved(halved(hn::LoadU(d, sums), hn::LoadU(d, sums + 4)),
+                               halved(hn::LoadU(d, sums + 8), hn::LoadU(d, sums + 12)));
+    hn::StoreU(hn::ShiftLeft<7>(hn::Sub(centers, totals)), d, args.row_starts + row);
+  }
 }
 
 // Leaves in a packed word what the form takes, and appends the rest.
@@ -134,7 +227,8 @@ HWY_INLINE Outlier* take_out(const SplitArgs& args, int64_t row, int64_t step, u
     part = hn::Min(hn::Max(rest, lowest), highest);
     int32_t bytes = 0;
     to_bytes(part, &bytes);
-    *next = {bytes, static_cast<uint16_t>(row), static_cast<uint16_t>(step)};
+    *next = {bytes, static_cast<uint16_t>(row * 16 * sizeof(int32_t)),
+             static_cast<uint16_t>(step * kStepBytes)};
     next += bytes != 0 ? 1 : 0;
   }
   return next;
@@ -142,31 +236,24 @@ HWY_INLINE Outlier* take_out(const SplitArgs& args, int64_t row, int64_t step, u
 
 int64_t split(const SplitArgs& shared) {
   const SplitArgs args = shared;  // A local copy, which the stores cannot alias.
-  const int64_t groups = (args.row_count + 3) / 4;
   if (args.form == DotForm::kSwappedPairs) {
-    std::fill_n(args.row_starts, groups * 16, 0);
-    if (!pack_lines<DotForm::kSwappedPairs>(args)) return -1;
-    for (int64_t row = 0; row < args.row_count; ++row) {
-      const int32_t* sums = args.row_starts + row * 4;
-      args.row_starts[row] = -128 * (sums[0] + sums[1] + sums[2] + sums[3]);
-    }
-  } else if (!(args.form == DotForm::kQuads ? pack_lines<DotForm::kQuads>(args)
-                                            : pack_lines<DotForm::kPairs>(args))) {
+    if (!pack_lines<DotForm::kSwappedPairs>(shared)) return -1;
+    finish_row_starts(args);
+  } else if (!(args.form == DotForm::kQuads ? pack_lines<DotForm::kQuads>(shared)
+                                            : pack_lines<DotForm::kPairs>(shared))) {
     return -1;
   }
   Outlier* next = args.outliers;
-  const uint16_t* flags = args.flags;
-  for (int64_t first_step = 0; first_step < args.step_count; first_step += 4, flags += groups) {
-    for (int64_t group = 0; group < groups; group += 4) {
-      uint64_t large = 0;
-      std::memcpy(&large, flags + group, sizeof(large));
-      if (groups - group < 4) large &= (uint64_t{1} << (groups - group) * 16) - 1;
-      for (; large != 0; large &= large - 1) {
-        const int bit = std::countr_zero(large);
-        const int64_t row = group * 4 + bit / 4;
-        const int64_t step = first_step + bit % 4;
-        uint8_t* word = args.packed + (packed_row(row, args.step_count) + packed_step(step)) * kStepDepth;
-        if (step < args.step_count) next = take_out(args, row, step, word, next);
+  const uint64_t* flags = args.flags;
+  const int64_t group_bytes = packed_row(4, args.step_count) * kStepDepth;
+  for (int64_t first_step = 0; first_step < args.step_count; first_step += 16) {
+    uint8_t* lines = args.packed + packed_step(first_step) * kStepDepth;
+    for (int64_t first_row = 0; first_row < args.row_count; first_row += 4, lines += group_bytes) {
+      for (uint64_t large = *flags++; large != 0; large &= large - 1) {
+        const unsigned word = std::countr_zero(large);
+        const int64_t step = first_step + word / 16 * 4 + word % 4;
+        if (step < args.step_count)
+          next = take_out(args, first_row + word / 4 % 4, step, lines + word * kStepDepth, next);
       }
     }
   }
@@ -187,8 +274,8 @@ template <DotForm kForm>
 void add_as(std::span<const Outlier> outliers, const int8_t* panel, int32_t* sums) {
   for (const Outlier& outlier : outliers) {
     const Ints word = repeat_four_bytes(&outlier.word);
-    const int8_t* weights = panel + outlier.step * kStepBytes;
-    int32_t* row = sums + int64_t{outlier.row} * 16;
+    const int8_t* weights = panel + outlier.weights;
+    auto* row = reinterpret_cast<int32_t*>(reinterpret_cast<std::byte*>(sums) + outlier.sums);
     NPURT_UNROLLED for (int v = 0; v < kPerLine; ++v) {
       Ints sum = hn::LoadU(IntTag(), row + v * kLanes);
       add_dots<kForm>(sum, word, load_bytes(weights + v * kLanes * kStepDepth));
@@ -204,7 +291,7 @@ void add(std::span<const Outlier> outliers, const int8_t* panel, bool is_swapped
 
 }  // namespace
 
-constexpr OutlierKernels kOutlierKernels{split, arrange, add};
+constexpr OutlierKernels kOutlierKernels{find_largest, split, arrange, add};
 
 }  // namespace npurt::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -203,6 +203,19 @@ void flip(const uint8_t* from, int64_t count, uint8_t* to) {
   for (; i < count; ++i) to[i] = from[i] ^ 0x80;
 }
 
+void interleave(const uint8_t* first_plane, int64_t plane_stride, int64_t planes, int64_t pixels,
+                uint8_t* words) {
+  const hn::FixedTag<uint8_t, 16> d;
+  const uint8_t* from[kStepDepth];
+  for (int64_t c = 0; c < kStepDepth; ++c) from[c] = first_plane + (c < planes ? c * plane_stride : 0);
+  int64_t i = 0;
+  for (; i + 16 <= pixels; i += 16) {
+    hn::StoreInterleaved4(hn::LoadU(d, from[0] + i), hn::LoadU(d, from[1] + i), hn::LoadU(d, from[2] + i),
+                          hn::LoadU(d, from[3] + i), d, words + i * kStepDepth);
+  }
+  for (i *= kStepDepth; i < pixels * kStepDepth; ++i) words[i] = from[i % kStepDepth][i / kStepDepth];
+}
+
 void window_maximum(const uint8_t* image, bool is_signed, std::span<const int64_t> pixels,
                     std::span<const int64_t> taps, uint8_t* out) {
   const hn::FixedTag<uint8_t, 16> d;
@@ -232,7 +245,7 @@ RegisterTile int8_dot_tile(DType b) {
   return tile;
 }
 
-constexpr Int8PanelKernels kInt8PanelKernels{find_exact_forms, subtract_outer_product, flip, window_maximum};
+constexpr Int8PanelKernels kInt8PanelKernels{find_exact_forms, subtract_outer_product, flip, interleave, window_maximum};
 
 }  // namespace npurt::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

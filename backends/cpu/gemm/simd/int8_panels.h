@@ -46,6 +46,9 @@ struct Int8PanelKernels {
                                  const int32_t* column_factors);
   // Flips the top bit of each byte, which turns int8 into uint8 with 128 added, and back.
   void (*flip)(const uint8_t* from, int64_t count, uint8_t* to);
+  // Makes a word of each pixel of up to four planes. Its other bytes repeat the first.
+  void (*interleave)(const uint8_t* first_plane, int64_t plane_stride, int64_t planes, int64_t pixels,
+                     uint8_t* words);
   // out[r][l] = the largest of image[4 (pixels[r] + taps[k]) + l] over k, for 16 lanes.
   void (*window_maximum)(const uint8_t* image, bool is_signed, std::span<const int64_t> pixels,
                          std::span<const int64_t> taps, uint8_t* out);

@@ -1,6 +1,7 @@
 #include "backends/cpu/gemm/simd/requantize.h"
 
 #include <algorithm>
+#include <bit>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/gemm/simd/requantize.cc"
@@ -18,6 +19,9 @@ using Operation = Requantization::Operation;
 // A pass takes as many rows at a time as fill a vector of bytes, and the last ones singly.
 using Wide = hn::ScalableTag<float>;
 using Narrow = hn::FixedTag<float, 4>;
+
+// A comparison of floats would be repeated inside the loops, on the vector pipes.
+bool is_one(float number) { return std::bit_cast<int32_t>(number) == std::bit_cast<int32_t>(1.0F); }
 
 // As many floats as a vector has bytes, in the order of rows.
 template <class D>
@@ -50,7 +54,7 @@ struct Widener {
   // A byte in the low bits of kRounder is a float already.
   HWY_INLINE explicit Widener(const Widening& widening)
       : kind(widening.kind),
-        is_scaled(widening.scale != 1),
+        is_scaled(!is_one(widening.scale)),
         high_bits(as_ints(hn::Set(D(), kRounder + (kind == Kind::kSigned ? 128 : 0)))),
         zero(hn::Add(as_floats(high_bits), hn::Set(D(), static_cast<float>(widening.zero_point)))),
         scale(hn::Set(D(), widening.scale)) {}
@@ -103,13 +107,11 @@ struct Rounder {
         highest(hn::Set(D(), std::min(rounding.highest, 1024.0F))),
         for_nan(hn::Set(D(), static_cast<float>(-rounding.zero_point))) {}
 
-  HWY_INLINE hn::Vec<Bytes> plain(Floats<D>& f) const {
-    NPURT_EACH_VECTOR f.x[v] = at_most(f.x[v], highest);
-    return round_to_bytes(D(), f.x, zero_level);
-  }
-
   HWY_INLINE hn::Vec<Bytes> operator()(Floats<D>& f) const {
-    if (is_plain) return plain(f);
+    if (is_plain) {
+      NPURT_EACH_VECTOR f.x[v] = at_most(f.x[v], highest);
+      return round_to_bytes(D(), f.x, zero_level);
+    }
     NPURT_EACH_VECTOR f.x[v] =
         hn::IfThenElse(hn::IsNaN(f.x[v]), for_nan, hn::Min(hn::Max(f.x[v], lowest), highest));
     return hn::Xor(round_to_bytes(D(), f.x, zero_level), flips);
@@ -123,11 +125,27 @@ struct Rounder {
   hn::Vec<D> for_nan;
 };
 
-// Most layers do no more than this. Like the other loops, it takes whole vectors of rows, and returns the
-// first row that is left.
+// Whether no int32 times one of these is NaN, or too large for int32.
+bool are_small(const float* scales) {
+  const Wide d;
+  bool small = true;
+  NPURT_UNROLLED for (size_t i = 0; i < 16; i += hn::MaxLanes(d)) small &=
+      hn::AllTrue(d, hn::Le(hn::Abs(hn::LoadU(d, scales + i)), hn::Set(d, 0.5F)));
+  return small;
+}
+
+// Most layers do no more than this. With small scales, the bounds can wait for the bytes. Like the other
+// loops, it takes whole vectors of rows, and returns the first row that is left.
+template <bool kOnlySaturates>
 int64_t round_sums(const ByteRounding& rounding, const PassArgs& args) {
   const Wide d;
   const Rounder<Wide> rounder(rounding);
+  const auto level_of = [&](hn::Vec<Wide> x) HWY_ATTR {
+    const hn::Vec<Wide> all[] = {x, x, x, x};
+    return round_to_bytes(d, all, rounder.zero_level);
+  };
+  const auto lowest = level_of(hn::Min(rounder.lowest, rounder.highest));
+  const auto highest = level_of(rounder.highest);
   const int32_t* sums = args.sums->sums;
   const Panels<std::byte> target = args.target;
   Floats<Wide> scales;
@@ -137,9 +155,17 @@ int64_t round_sums(const ByteRounding& rounding, const PassArgs& args) {
     Floats<Wide> f;
     NPURT_EACH_VECTOR f.x[v] = hn::Mul(
         hn::ConvertTo(d, hn::LoadU(hn::RebindToSigned<Wide>(), sums + row * 16 + v * f.kLanes)), scales.x[v]);
-    store_rows(rounder.plain(f), target.data + row * target.row_stride, target.row_stride);
+    auto bytes = round_to_bytes(d, f.x, rounder.zero_level);
+    if (!kOnlySaturates) bytes = hn::Xor(hn::Min(hn::Max(bytes, lowest), highest), rounder.flips);
+    store_rows(bytes, target.data + row * target.row_stride, target.row_stride);
   }
   return end;
+}
+
+int64_t round_sums(const ByteRounding& rounding, const PassArgs& args) {
+  const bool only_saturates =
+      !rounding.is_signed && rounding.lowest == -kInfinity && rounding.highest == kInfinity;
+  return only_saturates ? round_sums<true>(rounding, args) : round_sums<false>(rounding, args);
 }
 
 template <class D, bool kOfSums>
@@ -153,7 +179,7 @@ HWY_NOINLINE int64_t requantize_rows(const Requantization& shared_steps, const P
   const Widener<D> source(steps.source);
   const Widener<D> operand(steps.operand);
   const Rounder<D> rounder(steps.rounding.value_or(ByteRounding()));
-  const bool divides = steps.divisor != 1;
+  const bool divides = !is_one(steps.divisor);
   for (; row + Floats<D>::kRows <= args.rows; row += Floats<D>::kRows) {
     Floats<D> f;
     if constexpr (kOfSums) {
@@ -201,7 +227,7 @@ void requantize(const Requantization& steps, const PassArgs& args) {
   }
   const bool only_rounds = args.sums->biases == nullptr && args.sums->row_scales == nullptr &&
                            steps.source.scale == 1 && steps.operation == Operation::kNone &&
-                           steps.divisor == 1 && steps.rounding && saturation_suffices(*steps.rounding);
+                           steps.divisor == 1 && steps.rounding && are_small(args.sums->scales);
   const int64_t row =
       only_rounds ? round_sums(*steps.rounding, args) : requantize_rows<Wide, true>(steps, args, 0);
   if (row < args.rows) requantize_rows<Narrow, true>(steps, args, row);
