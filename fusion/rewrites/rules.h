@@ -25,6 +25,7 @@ bool recognise_softmax(Rewriter& r, const Node& node);
 bool narrow_softmax(Rewriter& r, const Node& node);
 bool recognise_gelu(Rewriter& r, const Node& node);
 bool recognise_silu(Rewriter& r, const Node& node);
+bool recognise_hard_swish(Rewriter& r, const Node& node);
 bool recognise_attention(Rewriter& r, const Node& node);
 bool recognise_rotary(Rewriter& r, const Node& node);
 

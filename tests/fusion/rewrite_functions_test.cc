@@ -51,6 +51,15 @@ TEST_CASE_FIXTURE(FunctionCase, "norms are recognised") {
   }
 }
 
+TEST_CASE_FIXTURE(FunctionCase, "hard-swish loses its division") {
+  const ValueId ramp = op("Min", {op("Max", {op("Add", {x, number(3)}), number(0)}), number(6)});
+  const auto sixth = [&](ValueId y) { return op("Div", {y, number(6)}); };
+  SUBCASE("at the end") { CHECK(rewritten_ops({sixth(mul(x, ramp))}) == "Mul Add Max Min Mul"); }
+  SUBCASE("of the ramp") { CHECK(rewritten_ops({mul(sixth(ramp), x)}) == "Mul Add Max Min Mul"); }
+  SUBCASE("but not a gate on another tensor") { CHECK(becomes("Div", {sixth(mul(op("Neg", {x}), ramp))})); }
+  SUBCASE("nor where the ramp is an output") { CHECK(becomes("Div", {sixth(mul(x, ramp)), ramp})); }
+}
+
 TEST_CASE_FIXTURE(FunctionCase, "near misses of norms stay") {
   SUBCASE("a middle axis") { CHECK_FALSE(becomes("Norm", {normalised(centred({1}), {1})})); }
   SUBCASE("a mean along another axis") { CHECK_FALSE(becomes("LayerNorm", {normalised(centred({1}), {2})})); }

@@ -1,4 +1,4 @@
-// Gelu, GeluTanh and Silu, with their factors in any order.
+// Gelu, GeluTanh, Silu and hard-swish, with their factors in any order.
 #include <numbers>
 
 #include "fusion/rewrites/match.h"
@@ -105,6 +105,32 @@ bool recognise_silu(Rewriter& r, const Node& node) {
             ? argument_of(r, gate, "Sigmoid") == x
             : x == node.inputs[0] && argument_of(r, argument_of(r, above_one(r, gate), "Exp"), "Neg") == x;
     if (gates) return r.replace(node, {r.add("Silu", {x})});
+  }
+  return false;
+}
+
+// x Min(Max(x + 3, 0), 6) / 6, with any numbers, takes the form that HardSwish is composed in. That has no
+// division, and the CPU runs it as one step. A half type would round its numbers.
+bool recognise_hard_swish(Rewriter& r, const Node& node) {
+  if (r.dtype(node.outputs[0]) != DType::kF32) return false;
+  if (!is(node, "Mul") && as_scaling(r, &node).value == kNoValue) return false;
+  Product product;
+  add_operands(r, node, 1, product);
+  const double slope = product.coefficient;
+  // With a slope under 1, nothing overflows that did not before.
+  if (product.factors.size() != 2 || !(slope > 1e-3 && slope < 1)) return false;
+  for (const int first : {0, 1}) {
+    const ValueId x = product.factors[first];
+    const WithScalar highest = with_scalar(r, inner(r, product.factors[1 - first], "Min"));
+    const WithScalar lowest = with_scalar(r, inner(r, highest.value, "Max"));
+    const WithScalar offset = with_scalar(r, inner(r, lowest.value, "Add"));
+    if (offset.value != x) continue;
+    const auto apply = [&](std::string_view op, ValueId y, double number) {
+      return r.add(op, {y, r.scalar(DType::kF32, number * slope)});
+    };
+    const ValueId line = apply("Add", apply("Mul", x, 1), offset.scalar);
+    return r.replace(node,
+                     {r.add("Mul", {x, apply("Min", apply("Max", line, lowest.scalar), highest.scalar)})});
   }
   return false;
 }
