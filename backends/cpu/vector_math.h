@@ -135,15 +135,31 @@ HWY_INLINE V exp2_in_range(V x) {
   return hn::Mul(exp2_of_fraction(fraction), as_floats(hn::ShiftLeft<23>(as_ints(shifted))));
 }
 
+// 2^(slope x) = the result times `power`, in that same range.
+template <class V>
+HWY_INLINE V split_exp2(V x, float slope, V& power) {
+  const V shifted = hn::MulAdd(x, splat(x, slope), splat(x, kRounder + 127));
+  power = as_floats(hn::ShiftLeft<23>(as_ints(shifted)));
+  return exp2_of_fraction(hn::MulSub(x, splat(x, slope), hn::Sub(shifted, splat(x, kRounder + 127))));
+}
+
 // 1 + e^(factor x). Beside the 1, the lower end of the range and a few bits there do not count.
 template <class V>
 HWY_INLINE V one_plus_exp(V x, float factor) {
   const float slope = factor * kLog2E;
   x = at_most(at_least(x, splat(x, (slope > 0 ? -127 : 128) / slope)),
               splat(x, (slope > 0 ? 128 : -127) / slope));
-  const V shifted = hn::MulAdd(x, splat(x, slope), splat(x, kRounder + 127));
-  const V fraction = hn::MulSub(x, splat(x, slope), hn::Sub(shifted, splat(x, kRounder + 127)));
-  return hn::MulAdd(exp2_of_fraction(fraction), as_floats(hn::ShiftLeft<23>(as_ints(shifted))), splat(x, 1));
+  V power;
+  const V rest = split_exp2(x, slope, power);
+  return hn::MulAdd(rest, power, splat(x, 1));
+}
+
+// e^x for x <= 0, as a term of a sum that holds a 1. It is 0 from about 2^-126 down.
+template <class V>
+HWY_INLINE V softmax_weight(V x) {
+  V power;
+  const V rest = split_exp2(at_least(x, splat(x, -127 / kLog2E)), kLog2E, power);
+  return hn::Mul(rest, power);
 }
 
 // x - n log 2 for the whole n that brings it nearest to 0. `shifted` holds n in its low bits.
@@ -261,10 +277,19 @@ HWY_INLINE V erf(V x) {
   return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(size, splat(x, 0.75F)), small, large), x);
 }
 
+// The eighth root of the normal distribution's tail is nearly a polynomial, which needs no exponential. The
+// relative error is 1e-6 from -1 up, 1e-4 at -5, and 2e-2 at -6, where the result is under 1e-8.
 template <class V>
 HWY_INLINE V gelu(V x) {
-  const V tail = normal_tail(hn::Abs(x));
-  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, splat(x, 0)), tail, hn::Sub(splat(x, 1), tail)));
+  const V size = hn::Abs(x);
+  const V z = as_floats(hn::Min(as_ints(size), as_ints(splat(x, 8))));
+  const V root = hn::Mul(hn::Sub(splat(x, 8), z),
+                         polynomial(z, 1.146255061e-1F, 2.895906102e-3F, -3.628610168e-3F, -5.382346571e-4F,
+                                    1.212951101e-4F, 1.923093987e-5F, -5.084569693e-6F, 2.961278653e-7F));
+  const V square = hn::Mul(root, root);
+  const V fourth = hn::Mul(square, square);
+  const V step = hn::AndNot(as_floats(hn::BroadcastSignBit(as_ints(x))), splat(x, 1));
+  return hn::Mul(size, hn::NegMulAdd(fourth, fourth, step));
 }
 
 // (1 + tanh u) / 2 is the sigmoid of 2u.

@@ -249,7 +249,7 @@ class Emitter {
     if (std::bit_width(own) > std::countr_zero(whole & ~own)) refusal_ = "their reductions cross";
     int operand = emit(term.operands[0], whole);
     if (program_.code[operand].space == kRowSpace) operand = broadcast(operand, whole);
-    return add({term.opcode, term.dtype, space_of(own), {operand, -1, -1}});
+    return add({term.opcode, term.dtype, space_of(own), {operand, -1, -1}, -1, term.immediate});
   }
 
   int broadcast(int operand, AxisSet to) {

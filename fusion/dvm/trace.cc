@@ -68,8 +68,8 @@ class Tracer {
     return trace_.terms[term].dtype == dtype ? term : add({Opcode::kCast, dtype, {term, -1, -1}});
   }
 
-  int reduce(Opcode opcode, int term, const AxisList& axes) {
-    return axes.empty() ? term : add({opcode, DType::kF32, {term, -1, -1}, 0, axes});
+  int reduce(Opcode opcode, int term, const AxisList& axes, double mark = 0) {
+    return axes.empty() ? term : add({opcode, trace_.terms[term].dtype, {term, -1, -1}, mark, axes});
   }
 
   // Gives loop axes to those axes of `ref` that have none.
@@ -279,7 +279,10 @@ class Tracer {
     constexpr double kInfinity = std::numeric_limits<double>::infinity();
     const double neutral =
         reduction == Opcode::kReduceMax ? -kInfinity : (reduction == Opcode::kReduceMin ? kInfinity : 0);
-    return add({Opcode::kSelect, DType::kF32, {is_real, x, full(DType::kF32, neutral)}});
+    const DType dtype = trace_.terms[x].dtype;
+    return add({Opcode::kSelect,
+                dtype,
+                {is_real, x, full(dtype, dtype == DType::kBool ? std::max(neutral, 0.0) : neutral)}});
   }
 
   int masked_mean(int x, const AxisList& axes, ValueId is_real) {
@@ -290,14 +293,16 @@ class Tracer {
   }
 
   int softmax(int x, const AxisList& axes) {
-    const int weights = apply(Opcode::kExp, apply(Opcode::kSub, x, reduce(Opcode::kReduceMax, x, axes)));
+    const int shifted = apply(Opcode::kSub, x, reduce(Opcode::kReduceMax, x, axes));
+    const int weights = add({Opcode::kExp, DType::kF32, {shifted, -1, -1}, kSoftmaxWeight});
     return apply(Opcode::kMul, weights,
                  apply(Opcode::kReciprocal, reduce(Opcode::kReduceSum, weights, axes)));
   }
 
   // The variance comes from the centred values: E[x^2] - E[x]^2 loses it where the mean is large.
   int normalise(const Node& node, int x, const AxisList& axes) {
-    if (node.op->kind == OpKind::kLayerNorm) x = apply(Opcode::kSub, x, reduce(Opcode::kReduceMean, x, axes));
+    if (node.op->kind == OpKind::kLayerNorm)
+      x = apply(Opcode::kSub, x, reduce(Opcode::kReduceMean, x, axes, kCentre));
     const int variance = reduce(Opcode::kReduceMean, apply(Opcode::kMul, x, x), axes);
     const int shifted = apply(Opcode::kAdd, variance, full(DType::kF32, node.attributes.real("epsilon")));
     return apply(Opcode::kMul, x, apply(Opcode::kReciprocal, apply(Opcode::kSqrt, shifted)));

@@ -12,7 +12,7 @@ namespace {
 
 using enum DType;
 
-constexpr DType kCastable[] = {kF32, kF16, kBF16, kI32, kI64, kI8, kU8, kBool};
+constexpr DType kCastable[] = {kF32, kF16, kBF16, kI8, kU8, kI16, kU16, kI32, kU32, kI64, kU64, kBool};
 
 void check_cast(const Tensor& input, DType to) {
   const bool wraps = !is_float(input.dtype) && is_integer(to);
@@ -20,7 +20,7 @@ void check_cast(const Tensor& input, DType to) {
       wraps ? from_ints(to, input.shape, to_ints(input)) : from_doubles(to, input.shape, to_doubles(input));
   for (const Isa isa : supported_isas()) {
     INFO(fmt::format("{} to {} on {}", dtype_name(input.dtype), dtype_name(to), isa_name(isa)));
-    const TileFunction function = tile_function(cpu::cast_function(input.dtype, to, isa));
+    const TileFunction function = cpu::cast_function(input.dtype, to, isa);
     const Tensor got = apply_to_row(function, {input}, to);
     std::string problem;
     for (int64_t i = 0, count = input.count(); i < count && problem.empty(); ++i) {

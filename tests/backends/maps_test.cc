@@ -71,29 +71,13 @@ constexpr FloatMap kFloatMaps[] = {
     {kIsFinite, 1, [](double x, double) -> double { return std::isfinite(x); }},
 };
 
-// Computed in 64 bits and wrapped.
-struct IntMap {
+struct BoolMap {
   dvm::Opcode opcode;
   int arity;
   int64_t (*exact)(int64_t, int64_t);
 };
 
-constexpr IntMap kIntMaps[] = {
-    {kAdd, 2, [](int64_t a, int64_t b) { return a + b; }},
-    {kSub, 2, [](int64_t a, int64_t b) { return a - b; }},
-    {kMul, 2, [](int64_t a, int64_t b) { return a * b; }},
-    {kMaximum, 2, [](int64_t a, int64_t b) { return std::max(a, b); }},
-    {kMinimum, 2, [](int64_t a, int64_t b) { return std::min(a, b); }},
-    {kNeg, 1, [](int64_t x, int64_t) { return -x; }},
-    {kAbs, 1, [](int64_t x, int64_t) { return std::abs(x); }},
-    {kLess, 2, [](int64_t a, int64_t b) -> int64_t { return a < b; }},
-    {kLessEqual, 2, [](int64_t a, int64_t b) -> int64_t { return a <= b; }},
-    {kGreater, 2, [](int64_t a, int64_t b) -> int64_t { return a > b; }},
-    {kGreaterEqual, 2, [](int64_t a, int64_t b) -> int64_t { return a >= b; }},
-    {kEqual, 2, [](int64_t a, int64_t b) -> int64_t { return a == b; }},
-};
-
-constexpr IntMap kBoolMaps[] = {
+constexpr BoolMap kBoolMaps[] = {
     {kAnd, 2, [](int64_t a, int64_t b) -> int64_t { return a + b == 2; }},
     {kOr, 2, [](int64_t a, int64_t b) -> int64_t { return a + b > 0; }},
     {kXor, 2, [](int64_t a, int64_t b) -> int64_t { return a != b; }},
@@ -128,7 +112,7 @@ void check_float_map(const FloatMap& map, const std::array<std::vector<double>, 
   const DType result = map.opcode >= kLess ? DType::kI32 : DType::kF32;
   for (const Isa isa : supported_isas()) {
     INFO(fmt::format("{} on {}", dvm::mnemonic(map.opcode), isa_name(isa)));
-    const TileFunction function = tile_function(map.opcode, true, isa);
+    const TileFunction function = tile_function(map.opcode, isa);
     const std::vector<double> got = to_doubles(apply_to_row(function, operands, result));
     std::string problem;
     for (size_t i = 0; i < got.size() && problem.empty(); ++i) {
@@ -141,7 +125,7 @@ void check_float_map(const FloatMap& map, const std::array<std::vector<double>, 
   }
 }
 
-void check_int_map(const IntMap& map, const std::vector<int64_t>& numbers) {
+void check_bool_map(const BoolMap& map, const std::vector<int64_t>& numbers) {
   const auto rows = pairs_of(to_ints(from_ints(DType::kI32, {std::ssize(numbers)}, numbers)));
   std::vector<Tensor> operands;
   for (int k = 0; k < map.arity; ++k)
@@ -151,7 +135,7 @@ void check_int_map(const IntMap& map, const std::vector<int64_t>& numbers) {
     wanted.push_back(static_cast<int32_t>(map.exact(rows[0][i], rows[1][i])));
   for (const Isa isa : supported_isas()) {
     INFO(fmt::format("{} on {}", dvm::mnemonic(map.opcode), isa_name(isa)));
-    const TileFunction function = tile_function(map.opcode, false, isa);
+    const TileFunction function = tile_function(map.opcode, isa);
     CHECK(to_ints(apply_to_row(function, operands, DType::kI32)) == wanted);
     check_tiles(function, operands, DType::kI32);
   }
@@ -186,6 +170,15 @@ TEST_CASE("sin and cos keep their relative error beside their zeros, at angles o
   for (const dvm::Opcode opcode : {kSin, kCos}) check_float_map(float_map(opcode), {angles, angles});
 }
 
+TEST_CASE("gelu keeps a relative error far into its lower tail") {
+  for (const auto& [lowest, relative] :
+       {std::pair(-1.0, 2e-6), std::pair(-3.0, 1e-5), std::pair(-5.0, 3e-4)}) {
+    std::vector<double> numbers;
+    for (int i = 0; i < 4000; ++i) numbers.push_back(static_cast<float>(lowest * (1 - i / 2000.0)));
+    check_float_map({kGelu, 1, gelu, relative}, {numbers, numbers});
+  }
+}
+
 TEST_CASE("pow keeps its error bound up to the ends of the range") {
   std::array<std::vector<double>, 2> rows;
   for (const double base : swept_floats(20001)) {
@@ -209,12 +202,8 @@ TEST_CASE("pow is exact where a whole power is a float, with the sign of a zero"
   check_float_map({kPow, 2, float_map(kPow).exact}, rows);
 }
 
-TEST_CASE("integer maps wrap") {
-  for (const IntMap& map : kIntMaps) check_int_map(map, awkward_ints());
-}
-
 TEST_CASE("logic follows its truth tables") {
-  for (const IntMap& map : kBoolMaps) check_int_map(map, some_bools(23));
+  for (const BoolMap& map : kBoolMaps) check_bool_map(map, some_bools(23));
 }
 
 TEST_CASE("select passes on the bits of the operand that it picks") {
@@ -227,11 +216,9 @@ TEST_CASE("select passes on the bits of the operand that it picks") {
   for (int64_t i = 0; i < shape[0]; ++i)
     wanted[i] = operands[2 - operands[0].as<int32_t>()[i]].as<int32_t>()[i];
   for (const Isa isa : supported_isas()) {
-    for (const bool floats : {false, true}) {
-      const TileFunction function = tile_function(kSelect, floats, isa);
-      CHECK(to_ints(apply_to_row(function, operands, DType::kI32)) == wanted);
-      check_tiles(function, operands, DType::kI32);
-    }
+    const TileFunction function = tile_function(kSelect, isa);
+    CHECK(to_ints(apply_to_row(function, operands, DType::kI32)) == wanted);
+    check_tiles(function, operands, DType::kI32);
   }
 }
 

@@ -27,13 +27,13 @@ bool tile_agrees(const TileFunction& function, const std::vector<Tensor>& operan
   std::fill_n(got.data, got.bytes().size(), kUntouchedByte);
   const Tensor wanted = Tensor::copy_of(result, got.shape, got.bytes());
 
-  TileArgs args{{{}, got.data + byte_size(result, kMargin), stride, kRows, length, operands[0].dtype, result},
-                {}};
+  cpu::MapArgs args{{},    got.data + byte_size(result, kMargin), stride, kRows, length, operands[0].dtype,
+                    result};
   std::vector<Tensor> spelled_out;
   for (size_t k = 0; k < operands.size(); ++k) {
     const DType dtype = operands[k].dtype;
     const int64_t first = (operands[k].count() - kReach) * length / 200;
-    const cpu::TileOperand& in = args.in(k) = {operands[k].data + byte_size(dtype, first),
+    const cpu::TileOperand& in = args.in[k] = {operands[k].data + byte_size(dtype, first),
                                                (broadcasts >> 2 * k & 2) != 0 ? 0 : kOperandStride,
                                                (broadcasts >> 2 * k & 1) != 0 ? 0 : 1};
     const Tensor& row = spelled_out.emplace_back(Tensor::allocate(dtype, {kRows * length}));
@@ -94,27 +94,24 @@ std::vector<int64_t> awkward_ints() {
   return numbers;
 }
 
-TileFunction tile_function(cpu::MapFunction function) {
-  return [function](TileArgs args) { function(args.map); };
-}
-
-TileFunction tile_function(dvm::Opcode opcode, bool floats, Isa isa) {
-  if (const cpu::MapFunction function = cpu::map_function(opcode, isa)) return tile_function(function);
-  return [=](TileArgs args) {
+TileFunction tile_function(dvm::Opcode opcode, Isa isa) {
+  if (const cpu::MapFunction function = cpu::map_function(opcode, isa)) return function;
+  return [=](const cpu::MapArgs& args) {
     std::vector<cpu::TileOperand> operands;
-    for (size_t k = 0; k < 3 && args.in(k).data != nullptr; ++k) operands.push_back(args.in(k));
+    for (size_t k = 0; k < 3 && args.in[k].data != nullptr; ++k) operands.push_back(args.in[k]);
     const auto inputs = static_cast<uint8_t>(operands.size());
-    operands.push_back({args.map.out, args.map.out_stride, 1});
-    const std::array<cpu::Link, 3> links{
-        {{dvm::Opcode::kLoad}, {opcode, floats, false, 1, 2}, {dvm::Opcode::kStore, true, false, inputs}}};
-    cpu::chain_function(isa)({links, operands, inputs, args.map.outer, args.map.inner});
+    operands.push_back({args.out, args.out_stride, 1});
+    const std::array<cpu::Link, 3> links{{{dvm::Opcode::kLoad},
+                                          {.opcode = opcode, .operand = 1, .second = 2},
+                                          {.opcode = dvm::Opcode::kStore, .operand = inputs}}};
+    cpu::chain_function(isa)({links, operands, inputs, args.outer, args.inner});
   };
 }
 
 Tensor apply_to_row(const TileFunction& function, const std::vector<Tensor>& operands, DType result) {
   Tensor out = Tensor::allocate(result, operands[0].shape);
-  TileArgs args{{{}, out.data, 0, 1, out.count(), operands[0].dtype, result}, {}};
-  for (size_t k = 0; k < operands.size(); ++k) args.in(k) = {operands[k].data, 0, 1};
+  cpu::MapArgs args{{}, out.data, 0, 1, out.count(), operands[0].dtype, result};
+  for (size_t k = 0; k < operands.size(); ++k) args.in[k] = {operands[k].data, 0, 1};
   function(args);
   return out;
 }

@@ -16,15 +16,9 @@ std::vector<double> swept_floats(int count);
 // The ends of every integer type with their neighbours, and a seeded sweep of all magnitudes.
 std::vector<int64_t> awkward_ints();
 
-// A cast, a map or a chain. A select's third operand is beyond MapArgs.
-struct TileArgs {
-  cpu::MapArgs map;
-  cpu::TileOperand third;
-  cpu::TileOperand& in(size_t k) { return k < map.in.size() ? map.in[k] : third; }
-};
-using TileFunction = std::function<void(TileArgs)>;
-TileFunction tile_function(cpu::MapFunction function);
-TileFunction tile_function(dvm::Opcode opcode, bool floats, Isa isa);
+// A cast, a map or a chain.
+using TileFunction = std::function<void(const cpu::MapArgs&)>;
+TileFunction tile_function(dvm::Opcode opcode, Isa isa);
 
 // On operands that are one row each.
 Tensor apply_to_row(const TileFunction& function, const std::vector<Tensor>& operands, DType result);

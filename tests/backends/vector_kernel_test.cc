@@ -1,6 +1,7 @@
 // Fused kernels at the sizes where their tiling changes, against the reference device.
 #include <doctest/doctest.h>
 
+#include "formats/element.h"
 #include "runtime/model_case.h"
 
 namespace npurt {
@@ -58,6 +59,54 @@ TEST_CASE("reductions down columns and over scattered axes") {
 TEST_CASE("a long row's mean stays accurate far from zero") {
   ModelCase c;
   c.check_tuned({c.op("LayerNorm", {c.op("Add", {c.input({2, 50021}), c.number(100)})})});
+}
+
+TEST_CASE("a constant row far from zero normalises to zero") {
+  for (const Shape& sizes : {Shape{70, 7}, Shape{5, 777}, Shape{1, 50021}}) {
+    ModelCase c;
+    const ValueId x = c.input(sizes);
+    c.inputs[0] = from_doubles(DType::kF32, sizes, std::vector(element_count(sizes), 101325.0));
+    c.check_tuned({c.op("LayerNorm", {x})}, Accuracy::kExact);
+  }
+}
+
+TEST_CASE("a softmax gives hidden and far smaller elements no weight") {
+  for (const Shape& sizes : {Shape{40, 49}, Shape{3, 1000}}) {
+    ModelCase c;
+    const ValueId x = c.input(sizes);
+    for (const int64_t at : {1, 17, 40}) c.poke(x, at, at == 1 ? -kInfinity : -1e4 * static_cast<double>(at));
+    c.check_tuned({c.op("Mul", {c.op("Softmax", {c.op("Mul", {x, c.number(40)})}), c.number(10)})});
+  }
+}
+
+// Each is a link or a loop of its own on some tiles, and must give what its separate ops give.
+TEST_CASE("spelled-out activations, scales and shifts are exact") {
+  for (const Shape& sizes :
+       {Shape{1031}, Shape{37, 16}, Shape{3, 16}, Shape{9, 200}, Shape{21, 49}, Shape{5, 3}}) {
+    for (int form = 0; form < 7; ++form) {
+      INFO(shape_text(sizes), ", form ", form);
+      ModelCase c;
+      const ValueId x = c.input(sizes);
+      c.poison(x);
+      const auto with = [&](const char* op, ValueId y, double number) {
+        return c.op(op, {y, c.number(number)});
+      };
+      const auto leaky = [&](ValueId product) { return c.op("Where", {with("Less", x, 0), product, x}); };
+      const auto ramp = [&] { return with("Min", with("Max", with("Add", with("Mul", x, 0.9), 0.5), 0), 1); };
+      const auto affine = [&] {
+        return c.op("Add", {c.op("Mul", {x, c.weights({sizes.back()})}), c.weights({sizes.back()})});
+      };
+      std::vector<ValueId> outputs;
+      if (form == 0) outputs = {leaky(with("Mul", x, 0.1))};
+      if (form == 1) outputs = {leaky(c.op("Mul", {c.op("Neg", {c.input({sizes.back()})}), x}))};
+      if (form == 2) outputs = {leaky(c.op("Mul", {x, x}))};
+      if (form == 3) outputs = {c.op("Mul", {ramp(), x})};
+      if (form == 4) outputs = {ramp(), c.op("Mul", {x, ramp()})};
+      if (form == 5) outputs = {affine()};
+      if (form == 6) outputs = {c.op("Max", {c.number(0.25), affine()})};
+      c.check_tuned(outputs, Accuracy::kExact);
+    }
+  }
 }
 
 TEST_CASE("reductions of reductions") {

@@ -1,5 +1,5 @@
 // Attention in tiles, with a running softmax, so that the score matrix never exists. A task takes a block of
-// queries past all keys, packing each block of keys and values once. Where a head has few queries, the heads
+// queries past all keys, copying each block of keys and values once. Where a head has few queries, the heads
 // that share keys and values go together.
 #include <algorithm>
 #include <array>
@@ -7,11 +7,11 @@
 #include <span>
 
 #include "backends/cpu/attention/key_padding.h"
-#include "backends/cpu/attention/simd/running_softmax.h"
+#include "backends/cpu/attention/simd/query_tile.h"
 #include "backends/cpu/attention/single_query_attention.h"
-#include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/movement/tile_copy.h"
+#include "backends/cpu/vm/epilogue.h"
 #include "backends/cpu/work_sharing.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
@@ -20,15 +20,17 @@
 namespace npurt::cpu {
 namespace {
 
-constexpr int64_t kMaxKeys = 256;
+// A tile's weights stay in the first-level cache between the two products.
+constexpr int64_t kMaxKeys = 192;
 constexpr int64_t kMaxQueries = 384;
-// With so many heads at once, packing is a small part of the time.
+// With so many heads at once, copying is a small part of the time.
 constexpr int64_t kMaxHeads = 8;
-// Their scores stay in the first-level cache between the two products.
-constexpr int64_t kTileQueries = 24;
 
 // Blocks start at fixed positions, so that masked keys behind an item's own change none of its bits.
-int64_t keys_in_block(int64_t keys) { return round_up(std::min(keys, kMaxKeys), kBlock); }
+int64_t keys_in_block(int64_t keys) { return round_up(std::min(keys, kMaxKeys), kWidestQueryTile); }
+
+// An odd number of cache lines, so that the rows use all of the cache's sets.
+int64_t copied_stride(const BoundInput& input) { return (ceil_div(input.sizes[3], kBlock) | 1) * kBlock; }
 
 class BoundAttention : public BoundKernel {
  public:
@@ -38,8 +40,7 @@ class BoundAttention : public BoundKernel {
         v_(step.input(2, context)),
         mask_(step.input(3, context)),
         padding_(step, context),
-        products_(panel_kernels(step.isa)),
-        softmax_(softmax_kernels(step.isa)),
+        tiles_(query_tile_kernels(step.isa)),
         heads_(output[1]),
         all_heads_(output[0] * output[1]),
         group_(std::gcd(heads_ / k_.sizes[1], heads_ / v_.sizes[1])),
@@ -47,30 +48,27 @@ class BoundAttention : public BoundKernel {
         keys_(v_.sizes[2]),
         depth_(q_.sizes[3]),
         value_panels_(ceil_div(output[3], kBlock)),
+        result_rows_(round_up(output[3], kQueryTileRows)),
         block_keys_(keys_in_block(keys_)),
         epilogue_(*step.schedule, context.symbols, {queries_, value_panels_, false}, false),
         zero_rows_(step.node().attributes) {
     const Attributes& attributes = step.node().attributes;
-    scale_ = static_cast<float>(attributes.real("scale"));
+    scales_.fill(static_cast<float>(attributes.real("scale")));
     mask_selects_ = attributes.integer("mask_selects") != 0;
     first_visible_ = keys_seen_first(attributes, queries_, keys_);
     mask_.raise_rank(4);
-    for (int64_t i = 0; i < depth_; ++i) query_depths_.push_back(i * q_.strides[3]);
-    for (int64_t row = 0; row < kTileQueries; ++row) {
-      query_rows_[row] = row * q_.strides[2];
-      score_rows_[row] = row * score_stride();
-    }
 
     flops = checked_mul(checked_mul(2 * all_heads_ * queries_, keys_), depth_ + output[3]);
     // Whole tiles, so that the keys a tile skips do not depend on the thread count.
-    query_blocks_ = Cut::at_most(queries_, kMaxQueries, kTileQueries);
-    // Each block packs the keys anew, so half the usual tasks must do.
+    query_blocks_ = Cut::at_most(queries_, kMaxQueries, tiles_.width);
+    // Each block copies the keys anew, so half the usual tasks must do.
     query_blocks_.blocks = std::clamp(ceil_div(balancing_tasks(context.threads), 2 * all_heads_),
                                       query_blocks_.blocks, query_blocks_.units);
     block_queries_ = query_blocks_.longest();
+    block_lanes_ = round_up(round_up(block_queries_, tiles_.width), kBlock);
     cut_heads(context.threads);
-    shared_floats_ = block_keys_ * (depth_ + value_panels_ * kBlock) + kTileQueries * score_stride();
-    softmax_bytes_ = byte_size(DType::kF32, 2 * round_up(block_queries_, kBlock));
+    shared_floats_ = block_keys_ * (copied_stride(k_) + copied_stride(v_) + 2 * tiles_.width);
+    softmax_bytes_ = byte_size(DType::kF32, (2 + depth_ + result_rows_) * block_lanes_);
     head_bytes_ = softmax_bytes_ + epilogue_.scratch_bytes(block_queries_, value_panels_);
     scratch_bytes = byte_size(DType::kF32, shared_floats_) + heads_at_once_ * head_bytes_;
   }
@@ -89,13 +87,21 @@ class BoundAttention : public BoundKernel {
   }
 
  private:
-  // One head's operands and memory. The heads that go together share `keys`, `values` and `scores`.
+  // What the heads that go together share, for one block of keys.
+  struct KeyBlock {
+    int64_t first;
+    int64_t count;
+    RowsByKey keys;
+    RowsByKey values;
+    float* weights;
+    float* turned_mask;
+  };
+
+  // One head's operands and memory.
   struct Work {
-    const float* q;
     const float* mask;
-    float* keys;
-    float* values;
-    float* scores;
+    float* queries;  // Tile after tile, as are the results.
+    float* results;
     float* maxima;
     float* sums;
     std::byte* epilogue_scratch;
@@ -115,8 +121,14 @@ class BoundAttention : public BoundKernel {
     head_blocks_ = Cut::into(all_heads_, is_uneven ? threads : blocks);
   }
 
-  // Not a power of two, which would put the rows in the same cache sets.
-  int64_t score_stride() const { return block_keys_ + kBlock; }
+  // Makes `rows` of a matrix the lanes of a tile. The lanes beyond them are 0.
+  void turn_to_lanes(const float* matrix, const BoundInput& input, int64_t rows, int64_t columns,
+                     float* tile) const {
+    if (rows < tiles_.width) std::fill_n(tile, columns * tiles_.width, 0.0F);
+    copy_tile(sizeof(float), rows, columns,
+              {reinterpret_cast<const std::byte*>(matrix), input.strides[2], input.strides[3]},
+              {reinterpret_cast<std::byte*>(tile), 1, tiles_.width});
+  }
 
   const float* matrix(const BoundInput& input, int64_t index, std::byte* const* buffers) const {
     if (input.buffer == kNoValue) return nullptr;
@@ -127,12 +139,18 @@ class BoundAttention : public BoundKernel {
   // `slot` is the head's place among those that go together.
   Work start_head(int64_t head, int64_t slot, Range queries, std::byte* const* buffers,
                   std::byte* scratch) const {
-    Work work{matrix(q_, head, buffers), matrix(mask_, head, buffers), reinterpret_cast<float*>(scratch)};
-    work.values = work.keys + block_keys_ * depth_;
-    work.scores = work.values + block_keys_ * value_panels_ * kBlock;
     std::byte* own = scratch + shared_floats_ * sizeof(float) + slot * head_bytes_;
-    work.maxima = reinterpret_cast<float*>(own);
-    work.sums = work.maxima + round_up(block_queries_, kBlock);
+    Work work{matrix(mask_, head, buffers), reinterpret_cast<float*>(own)};
+    work.results = work.queries + block_lanes_ * depth_;
+    work.maxima = work.results + block_lanes_ * result_rows_;
+    work.sums = work.maxima + block_lanes_;
+    for (int64_t row = 0; row < queries.size(); row += tiles_.width) {
+      float* tile = work.queries + row * depth_;
+      const int64_t rows = std::min(tiles_.width, queries.size() - row);
+      turn_to_lanes(matrix(q_, head, buffers) + (queries.begin + row) * q_.strides[2], q_, rows, depth_,
+                    tile);
+      tiles_.scale(tile, depth_, rows, scales_.data());
+    }
     work.epilogue_scratch = own + softmax_bytes_;
     work.region = {head, queries.begin, queries.size(), 0, value_panels_};
     work.result = epilogue_.output(work.region, buffers, work.epilogue_scratch).target;
@@ -142,6 +160,31 @@ class BoundAttention : public BoundKernel {
     work.first_visible = first_visible_ - padding;
     if (work.mask != nullptr) work.mask += padding * mask_.strides[3];
     return work;
+  }
+
+  // Rows that lie far apart may share a few cache sets, so they are copied if several tiles read them.
+  RowsByKey rows_of(const BoundInput& input, int64_t head, Range keys, bool is_reread,
+                    std::byte* const* buffers, float* copy) const {
+    const float* data = matrix(input, head, buffers) + keys.begin * input.strides[2];
+    if (input.strides[3] == 1 && !is_reread) return {data, input.strides[2], input.sizes[3]};
+    copy_tile(sizeof(float), keys.size(), input.sizes[3],
+              {reinterpret_cast<const std::byte*>(data), input.strides[2], input.strides[3]},
+              {reinterpret_cast<std::byte*>(copy), copied_stride(input), 1});
+    return {copy, copied_stride(input), input.sizes[3]};
+  }
+
+  KeyBlock start_block(int64_t head, Range range, int64_t queries, std::byte* const* buffers,
+                       std::byte* scratch) const {
+    auto* keys = reinterpret_cast<float*>(scratch);
+    float* values = keys + block_keys_ * copied_stride(k_);
+    float* weights = values + block_keys_ * copied_stride(v_);
+    // A tile reads each row of values once for each of its register tiles.
+    return {range.begin,
+            range.size(),
+            rows_of(k_, head, range, queries > tiles_.width, buffers, keys),
+            rows_of(v_, head, range, true, buffers, values),
+            weights,
+            weights + block_keys_ * tiles_.width};
   }
 
   // The heads are of one group.
@@ -155,68 +198,63 @@ class BoundAttention : public BoundKernel {
     const int64_t rows = queries.size();
     const int64_t end = std::min(first.key_count, first.first_visible + queries.end - 1);
     for (int64_t key = 0; key == 0 || key < end; key += block_keys_) {
-      const int64_t count = std::min(block_keys_, first.key_count - key);
-      pack_panels(matrix(k_, heads.begin, buffers) + key * k_.strides[2], depth_, k_.strides[3], count,
-                  k_.strides[2], first.keys);
-      pack_panels(matrix(v_, heads.begin, buffers) + key * v_.strides[2], count, v_.strides[2], v_.sizes[3],
-                  v_.strides[3], first.values);
+      const KeyBlock block = start_block(heads.begin, {key, std::min(key + block_keys_, first.key_count)},
+                                         heads.size() * rows, buffers, scratch);
       for (const Work& work : works) {
-        for (int64_t row = 0; row < rows; row += kTileQueries)
-          add_keys(work, queries.begin + row, row, std::min(kTileQueries, rows - row), key, count);
+        for (int64_t row = 0; row < rows; row += tiles_.width)
+          add_keys(work, block, queries.begin + row, row, std::min(tiles_.width, rows - row));
       }
     }
     for (const Work& work : works) {
-      for (int64_t row = 0; row < rows; ++row) finish_row(work, queries.begin + row, row);
+      for (int64_t row = 0; row < rows; row += tiles_.width)
+        finish_tile(work, queries.begin + row, row, std::min(tiles_.width, rows - row));
       epilogue_.finish(work.region, buffers, work.epilogue_scratch);
     }
   }
 
-  void finish_row(const Work& work, int64_t query, int64_t row) const {
-    float* values = work.result.at(row, 0).data;
-    const float* mask = work.mask == nullptr ? nullptr : work.mask + query * mask_.strides[2];
-    if (zero_rows_.include(work.sums[row], mask, mask_.strides[3],
-                           std::min(work.key_count, work.first_visible + query))) {
-      std::fill_n(values, work.result.row_stride, 0.0F);
-    } else {
-      softmax_.normalise(values, work.result.row_stride, work.sums[row]);
+  void finish_tile(const Work& work, int64_t query, int64_t row, int64_t rows) const {
+    float* results = work.results + row * result_rows_;
+    std::array<float, kWidestQueryTile> factors{};
+    for (int64_t lane = 0; lane < rows; ++lane) factors[lane] = 1 / work.sums[row + lane];
+    tiles_.scale(results, v_.sizes[3], rows, factors.data());
+    copy_tile(sizeof(float), rows, v_.sizes[3],
+              {reinterpret_cast<const std::byte*>(results), 1, tiles_.width},
+              {reinterpret_cast<std::byte*>(work.result.at(row, 0).data), work.result.row_stride, 1});
+    for (int64_t lane = 0; lane < rows; ++lane) {
+      const float* mask = work.mask == nullptr ? nullptr : work.mask + (query + lane) * mask_.strides[2];
+      if (zero_rows_.include(work.sums[row + lane], mask, mask_.strides[3],
+                             std::min(work.key_count, work.first_visible + query + lane)))
+        std::fill_n(work.result.at(row + lane, 0).data, v_.sizes[3], 0.0F);
     }
   }
 
   // `row` is the place of `query` in the task's block.
-  void add_keys(const Work& work, int64_t query, int64_t row, int64_t rows, int64_t key,
-                int64_t packed) const {
-    const int64_t visible = work.first_visible + query - key;
-    const int64_t count = std::clamp<int64_t>(visible + rows - 1, key == 0 ? 1 : 0, packed);
+  void add_keys(const Work& work, const KeyBlock& block, int64_t query, int64_t row, int64_t rows) const {
+    const bool is_first = block.first == 0;
+    const int64_t visible = work.first_visible + query - block.first;
+    const int64_t count = std::clamp<int64_t>(visible + rows - 1, is_first ? 1 : 0, block.count);
     if (count == 0) return;
-    products_.product({.a = work.q + query * q_.strides[2],
-                       .rows = query_rows_.data(),
-                       .row_count = rows,
-                       .depths = query_depths_.data(),
-                       .depth = depth_,
-                       .b = work.keys,
-                       .b_panel_stride = depth_ * kBlock,
-                       .panels = ceil_div(count, kBlock),
-                       .out = {{work.scores, score_stride(), kBlock}},
-                       .depths_in_runs = q_.strides[3] == 1});
+    const float* mask = work.mask == nullptr
+                            ? nullptr
+                            : work.mask + query * mask_.strides[2] + block.first * mask_.strides[3];
+    const bool is_per_query = mask != nullptr && mask_.strides[2] != 0;
+    if (is_per_query) turn_to_lanes(mask, mask_, rows, count, block.turned_mask);
 
-    const Panels<float> result = work.result.at(row, 0);
-    const float* mask =
-        work.mask == nullptr ? nullptr : work.mask + query * mask_.strides[2] + key * mask_.strides[3];
-    softmax_.add_block({work.scores, score_stride(), rows, count, scale_, mask, mask_.strides[2],
-                        mask_.strides[3], visible, key == 0, work.maxima + row, work.sums + row, result.data,
-                        result.row_stride, mask_selects_});
-
-    products_.product({.a = work.scores,
-                       .rows = score_rows_.data(),
-                       .row_count = rows,
-                       .depths = consecutive_offsets(),
-                       .depth = count,
-                       .b = work.values,
-                       .b_panel_stride = packed * kBlock,
-                       .panels = value_panels_,
-                       .start = {key == 0 ? nullptr : result.data, result.row_stride, kBlock},
-                       .out = {result},
-                       .depths_in_runs = true});
+    tiles_.add_keys({.queries = work.queries + row * depth_,
+                     .count = rows,
+                     .keys = block.keys,
+                     .values = block.values,
+                     .key_count = count,
+                     .visible = visible,
+                     .mask = is_per_query ? block.turned_mask : mask,
+                     .mask_is_per_query = is_per_query,
+                     .mask_stride = mask_.strides[3],
+                     .mask_selects = mask_selects_,
+                     .weights = block.weights,
+                     .is_first = is_first,
+                     .maxima = work.maxima + row,
+                     .sums = work.sums + row,
+                     .results = work.results + row * result_rows_});
   }
 
   BoundInput q_;
@@ -224,8 +262,7 @@ class BoundAttention : public BoundKernel {
   BoundInput v_;
   BoundInput mask_;
   KeyPadding padding_;
-  PanelKernels products_;
-  SoftmaxKernels softmax_;
+  QueryTileKernels tiles_;
   int64_t heads_;
   int64_t all_heads_;
   int64_t group_;  // So many consecutive heads have the same keys and values.
@@ -233,17 +270,16 @@ class BoundAttention : public BoundKernel {
   int64_t keys_;
   int64_t depth_;
   int64_t value_panels_;
+  int64_t result_rows_;  // Of a tile.
   int64_t block_keys_;
   Epilogue epilogue_;
   ZeroRows zero_rows_;
-  float scale_;
+  std::array<float, kWidestQueryTile> scales_{};
   bool mask_selects_;
   int64_t first_visible_;  // The keys that query 0 sees; each later one sees one more.
-  Shape query_depths_;
-  std::array<int64_t, kTileQueries> query_rows_{};
-  std::array<int64_t, kTileQueries> score_rows_{};
   Cut query_blocks_{};
   int64_t block_queries_;
+  int64_t block_lanes_;  // Those queries in whole tiles.
   Cut head_blocks_{};
   int64_t heads_at_once_ = 1;
   int64_t shared_floats_;  // At the start of the scratch. Each head's own memory follows.

@@ -1,5 +1,6 @@
 // A task takes queries past a chunk of keys, and a second softmax over the chunks' maxima then weighs their
-// results. The chunks depend on the item's number of keys alone, never on the threads.
+// results. The chunks start at fixed positions, so neither the threads nor masked keys behind an item's own
+// change a bit.
 #include "backends/cpu/attention/single_query_attention.h"
 
 #include <algorithm>
@@ -7,7 +8,7 @@
 
 #include "backends/cpu/attention/key_padding.h"
 #include "backends/cpu/attention/simd/key_rows.h"
-#include "backends/cpu/attention/simd/running_softmax.h"
+#include "backends/cpu/attention/simd/row_softmax.h"
 #include "backends/cpu/vm/epilogue.h"
 #include "backends/cpu/work_sharing.h"
 #include "base/aligned_buffer.h"
@@ -20,11 +21,22 @@ namespace {
 
 // Short enough for its keys and values, which are each prefetched a pass ahead, to stay in the cache.
 constexpr int64_t kChunkKeys = 64;
-constexpr int64_t kMaxChunks = 64;
+// Beyond so many keys the chunks are longer, since one thread merges them all.
+constexpr int64_t kEarlyKeys = 64 * kChunkKeys;
+constexpr int64_t kLateChunkKeys = 256;
 
-// An even number, which two threads share equally.
 int64_t chunk_count(int64_t keys) {
-  return keys <= kBlock ? 1 : std::min(kMaxChunks, round_up(ceil_div(keys, kChunkKeys), 2));
+  const int64_t early = std::min(keys, kEarlyKeys);
+  return ceil_div(early, kChunkKeys) + ceil_div(keys - early, kLateChunkKeys);
+}
+
+// It is empty behind the last one.
+Range keys_of_chunk(int64_t chunk, int64_t keys) {
+  const auto start = [&](int64_t index) {
+    const int64_t early = std::min(index, kEarlyKeys / kChunkKeys);
+    return std::min(keys, early * kChunkKeys + (index - early) * kLateChunkKeys);
+  };
+  return {start(chunk), start(chunk + 1)};
 }
 
 class BoundSingleQuery : public BoundKernel {
@@ -48,8 +60,7 @@ class BoundSingleQuery : public BoundKernel {
         width_(output[3]),
         keys_(keys),
         chunks_(chunk_count(keys_)),
-        score_stride_(
-            round_up(std::max(ceil_div(keys_, chunks_), padding_.is_given() ? kChunkKeys : 0), kBlock)),
+        score_stride_(keys_ > kEarlyKeys ? kLateChunkKeys : kChunkKeys),
         chunk_stride_(round_up(chunks_, kBlock)),
         partials_(checked_mul(items_ * heads_, chunks_)),
         own_bytes_(round_up(byte_size(DType::kF32, std::max(checked_mul(task_heads_ * group_, score_stride_),
@@ -94,18 +105,18 @@ class BoundSingleQuery : public BoundKernel {
               std::byte* scratch) const {
     const int64_t padding = padding_.of(item, context.buffers);
     const int64_t keys = keys_ - padding;
-    const Cut chunks = Cut::into(keys, chunk_count(keys));
-    if (chunk >= chunks.blocks) return;
-    const int64_t first = padding + chunks.first(chunk);
-    const int64_t count = chunks.size(chunk);
+    const int64_t count = keys_of_chunk(chunk, keys).size();
+    if (count == 0) return;
+    const int64_t first = padding + keys_of_chunk(chunk, keys).begin;
     const int64_t queries = task_heads_ * group_;
     const auto of_head = [&](const BoundInput& input, int64_t head) {
       return input.data(context.buffers) + item * input.strides[0] + head * input.strides[1];
     };
     const auto of_chunk = [&](const BoundInput& input, int64_t index) {
-      if (index == chunks.blocks) return KeyRows{};
-      return KeyRows{of_head(input, key_head) + chunks.first(index) * input.strides[2], input.strides[2],
-                     chunks.size(index), input.sizes[3], input.strides[1]};
+      const Range range = keys_of_chunk(index, keys);
+      if (range.size() == 0) return KeyRows{};
+      return KeyRows{of_head(input, key_head) + range.begin * input.strides[2], input.strides[2],
+                     range.size(), input.sizes[3], input.strides[1]};
     };
     const float* mask =
         mask_.buffer == kNoValue ? nullptr : of_head(mask_, key_head * group_) + first * mask_.strides[3];
@@ -114,8 +125,8 @@ class BoundSingleQuery : public BoundKernel {
 
     rows_.scores({of_head(q_, key_head * group_), q_.strides[1], scores, score_stride_, group_},
                  of_chunk(k_, chunk), of_chunk(v_, chunk), task_heads_);
-    softmax_.add_block({scores, score_stride_, queries, count, scale_, mask, mask_.strides[1],
-                        mask_.strides[3], count, true, own.maxima, own.sums, nullptr, 0, mask_selects_});
+    softmax_.weigh({scores, score_stride_, queries, count, scale_, mask, mask_.strides[1], mask_.strides[3],
+                    own.maxima, own.sums, mask_selects_});
     // The next chunk is usually this thread's too.
     rows_.weighted_sums({scores, score_stride_, own.values, width_, group_}, of_chunk(v_, chunk),
                         of_chunk(k_, chunk + 1), task_heads_);
@@ -132,8 +143,7 @@ class BoundSingleQuery : public BoundKernel {
       for (int64_t head = 0; head < heads_; ++head)
         weights[head * chunk_stride_ + chunk] = all.maxima[chunk * heads_ + head];
     }
-    softmax_.add_block(
-        {weights, chunk_stride_, heads_, chunks, 1, nullptr, 0, 0, chunks, true, maxima, sums, nullptr, 0});
+    softmax_.weigh({weights, chunk_stride_, heads_, chunks, 1, nullptr, 0, 0, maxima, sums});
 
     const Epilogue::Region region{item, 0, heads_, 0, width_ / kBlock};
     const Panels<float> result = epilogue_.output(region, context.buffers, scratch + own_bytes_).target;

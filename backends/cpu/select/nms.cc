@@ -9,6 +9,7 @@
 #include "backends/cpu/select/candidates.h"
 #include "backends/cpu/select/simd/box_overlap.h"
 #include "backends/cpu/select/zero_padding.h"
+#include "backends/cpu/work_sharing.h"
 #include "base/stop_signal.h"
 #include "formats/element.h"
 
@@ -66,7 +67,7 @@ class BoundNms : public BoundKernel {
     const Settings settings = read_settings(context.buffers);
     auto* counts = reinterpret_cast<int64_t*>(context.workspace);
     auto* out = reinterpret_cast<int64_t*>(context.buffers[node_.outputs[0]]);
-    context.parallel(rows_, [&](int64_t row, std::byte* memory) {
+    share(context, rows_, Workload::mapped(rows_ * length_), [&](int64_t row, std::byte* memory) {
       Carver carver(memory);
       counts[row] = select(context.buffers, settings, row, carve(carver), out + 3 * row * room_);
     });

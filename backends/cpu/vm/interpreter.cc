@@ -1,5 +1,7 @@
 #include "backends/cpu/vm/interpreter.h"
 
+#include <hwy/base.h>
+
 #include <algorithm>
 
 #include "backends/cpu/movement/tile_copy.h"
@@ -21,9 +23,20 @@ int64_t register_bytes(const Schedule& schedule, int64_t elements) {
   return round_up(checked_mul(elements, schedule.widest_element), kAlignment);
 }
 
+int64_t totals_bytes(const Schedule& schedule, const TileShape& shape) {
+  return register_bytes(schedule, shape.totals + shape.gathered);
+}
+
 // An axis of one element has no stride, so that "varies" and "has a stride" are the same.
 TileOperand operand_at(const std::byte* data, int64_t outer, int64_t stride, int64_t inner, int64_t step) {
   return {data, outer == 1 ? 0 : stride, inner == 1 ? 0 : step};
+}
+
+// Field by field: a copy of the whole would be a vector load, which stalls where the fields were just stored.
+HWY_INLINE void assign(TileOperand& to, const TileOperand& from) {
+  to.data = from.data;
+  to.stride = from.stride;
+  to.step = from.step;
 }
 
 }  // namespace
@@ -36,7 +49,8 @@ int64_t tile_capacity(const Schedule& schedule) {
 
 int64_t Interpreter::scratch_bytes(const Schedule& schedule, const TileShape& shape) {
   return values_bytes(schedule) + schedule.row_registers * register_bytes(schedule, shape.rows) +
-         checked_mul(schedule.tile_registers, register_bytes(schedule, shape.rows * shape.columns));
+         checked_mul(schedule.tile_registers, register_bytes(schedule, shape.rows * shape.columns)) +
+         checked_mul(schedule.reductions, totals_bytes(schedule, shape));
 }
 
 Interpreter::Interpreter(const Schedule& schedule, const LoopNest& nest, const TileShape& shape,
@@ -51,28 +65,29 @@ Interpreter::Interpreter(const Schedule& schedule, const LoopNest& nest, const T
       row_register_bytes_(register_bytes(schedule, shape.rows)),
       tile_register_bytes_(register_bytes(schedule, shape.rows * shape.columns)) {
   tile_registers_ = row_registers_ + schedule.row_registers * row_register_bytes_;
+  totals_ = tile_registers_ + schedule.tile_registers * tile_register_bytes_;
 }
 
 void Interpreter::run(const VmPass& pass, const Tile& tile) {
-  tile_ = tile;
+  tile_ = &tile;
   for (const VmStep& step : pass.steps) {
     const VmOp& op = schedule_.ops[step.op];
     TileOperand& value = values_[step.op];
     switch (op.kind) {
       case Kind::kLoad:
-        value = load(step);
+        assign(value, load(step));
         break;
       case Kind::kStore:
         store(step.op);
         break;
       case Kind::kResult:
-        value = result(step);
+        assign(value, result(step));
         break;
       case Kind::kConstant:
         value = {op.constant.data()};
         break;
       case Kind::kBroadcast:
-        value = broadcast(step);
+        assign(value, broadcast(step));
         break;
       case Kind::kLink:
         chain(pass.chains[step.chain], op.space);
@@ -81,40 +96,37 @@ void Interpreter::run(const VmPass& pass, const Tile& tile) {
         map(step);
         break;
       case Kind::kReduce:
-        value = reduce(step);
+        assign(value, reduce(step));
         break;
     }
   }
 }
 
-void Interpreter::run_part(const Interpreter& owner, const VmPass& pass, const Tile& tile, float* part) {
+void Interpreter::run_part(const Interpreter& owner, const VmPass& pass, const Tile& tile) {
   std::copy_n(owner.values_, schedule_.ops.size(), values_);
-  part_ = part;
+  owner_totals_ = owner.totals_;
   run(pass, tile);
 }
 
-void Interpreter::merge_part(const VmPass& pass, const Tile& tile, const float* part) {
-  tile_ = tile;
+void Interpreter::finish_parts(const VmPass& pass, const Tile& tile) {
+  tile_ = &tile;
   for (const VmStep& step : pass.steps) {
     const VmOp& op = schedule_.ops[step.op];
-    if (op.kind != Kind::kReduce || op.space != dvm::kRowSpace) continue;
-    op.merge({reinterpret_cast<const std::byte*>(part + op.row_register * shape_.rows), 0, 1}, 1, tile.rows,
-             reinterpret_cast<float*>(register_of(step)), tile.first_column > 0);
-    values_[step.op] = finish_reduction(step);
+    if (op.kind == Kind::kReduce && op.space == dvm::kRowSpace) values_[step.op] = finish_chunks(step);
   }
 }
 
 int64_t Interpreter::columns_of(int space) const {
-  return tile_.columns == 0 || nest_.columns[space] == 1 ? nest_.columns[space]
-                                                         : tile_.columns * nest_.scale(space);
+  return tile_->columns == 0 || nest_.columns[space] == 1 ? nest_.columns[space]
+                                                          : tile_->columns * nest_.scale(space);
 }
 
 int64_t Interpreter::first_column_of(int op) const {
-  return tile_.first_column * nest_.scale(schedule_.ops[op].space);
+  return tile_->first_column * nest_.scale(schedule_.ops[op].space);
 }
 
 Interpreter::Extent Interpreter::extent_of(int space) const {
-  return shape_.rows_inside ? Extent{columns_of(space), tile_.rows} : Extent{tile_.rows, columns_of(space)};
+  return shape_.rows_inside ? Extent{columns_of(space), tile_->rows} : Extent{tile_->rows, columns_of(space)};
 }
 
 std::byte* Interpreter::register_of(const VmStep& step) const {
@@ -124,9 +136,9 @@ std::byte* Interpreter::register_of(const VmStep& step) const {
 }
 
 // Where a load or store meets the tile's first row and the given one of its columns.
-Interpreter::Place Interpreter::place_of(int op, int64_t column) const {
+HWY_INLINE Interpreter::Place Interpreter::place_of(int op, int64_t column) const {
   const LoopNest::Address& address = nest_.addresses[nest_.address_of[op]];
-  const int64_t offset = address.offset + address.rows.offset(tile_.first_row) +
+  const int64_t offset = address.offset + address.rows.offset(tile_->first_row) +
                          address.columns.offset(first_column_of(op) + column);
   std::byte* data = (address.buffer == kNoValue ? spills_ : buffers_[address.buffer]) +
                     offset * schedule_.ops[op].element_bytes;
@@ -136,16 +148,16 @@ Interpreter::Place Interpreter::place_of(int op, int64_t column) const {
 }
 
 // Whether another tile, perhaps on another thread, writes what this one would.
-bool Interpreter::is_repeat(int store) const {
+HWY_INLINE bool Interpreter::is_repeat(int store) const {
   const LoopNest::Address& address = nest_.addresses[nest_.address_of[store]];
   const bool shares_columns =
       address.columns.inner_size() > 1 && address.columns.is_linear() && address.columns.inner_stride() == 0;
-  return address.repeats.offset(tile_.first_row) != 0 || (shares_columns && tile_.first_column != 0);
+  return address.repeats.offset(tile_->first_row) != 0 || (shares_columns && tile_->first_column != 0);
 }
 
 // Memory for a value that fills `extent`: the place where it is stored, if that will do, or else its
 // register.
-Interpreter::Place Interpreter::destination(const VmStep& step, const Extent& extent) const {
+HWY_INLINE Interpreter::Place Interpreter::destination(const VmStep& step, const Extent& extent) const {
   if (step.store >= 0 && nest_.addresses[nest_.address_of[step.store]].columns.is_linear()) {
     const Place place = place_of(step.store, 0);
     const Extent whole = extent_of(schedule_.ops[step.store].space);
@@ -157,7 +169,7 @@ Interpreter::Place Interpreter::destination(const VmStep& step, const Extent& ex
   return {register_of(step), extent.inner, 1};
 }
 
-TileOperand Interpreter::load(const VmStep& step) const {
+HWY_INLINE TileOperand Interpreter::load(const VmStep& step) const {
   const VmOp& op = schedule_.ops[step.op];
   Extent extent = extent_of(op.space);
   if (!nest_.addresses[nest_.address_of[step.op]].columns.is_linear()) {
@@ -178,11 +190,11 @@ TileOperand Interpreter::load(const VmStep& step) const {
 }
 
 // A single column is gathered, since maps then run along the rows.
-TileOperand Interpreter::result(const VmStep& step) const {
-  const TileOperand& result = tile_.result;
-  if (tile_.columns > 1) return operand_at(result.data, tile_.rows, result.stride, tile_.columns, 1);
-  copy_tile(sizeof(float), tile_.rows, 1, {result.data, result.stride, 1}, {register_of(step), 1, 1});
-  return operand_at(register_of(step), tile_.rows, 1, 1, 1);
+HWY_INLINE TileOperand Interpreter::result(const VmStep& step) const {
+  const TileOperand& result = tile_->result;
+  if (tile_->columns > 1) return operand_at(result.data, tile_->rows, result.stride, tile_->columns, 1);
+  copy_tile(sizeof(float), tile_->rows, 1, {result.data, result.stride, 1}, {register_of(step), 1, 1});
+  return operand_at(register_of(step), tile_->rows, 1, 1, 1);
 }
 
 void Interpreter::store(int op) const {
@@ -206,7 +218,7 @@ void Interpreter::copy_runs(int op, const Place& tile, bool is_store) const {
   const int64_t columns = columns_of(schedule_.ops[op].space);
   for (int64_t column = 0; column < columns;) {
     const int64_t run = std::min(columns - column, run_length - (first_column_of(op) + column) % run_length);
-    const Extent extent = shape_.rows_inside ? Extent{run, tile_.rows} : Extent{tile_.rows, run};
+    const Extent extent = shape_.rows_inside ? Extent{run, tile_->rows} : Extent{tile_->rows, run};
     Place from = place_of(op, column);
     Place to{tile.data + column * (shape_.rows_inside ? tile.outer : tile.inner) * bytes, tile.outer,
              tile.inner};
@@ -228,9 +240,11 @@ Interpreter::Extent Interpreter::varying_extent(int space, std::span<const TileO
   return extent;
 }
 
-TileOperand Interpreter::define(const VmStep& step, const Extent& extent) const {
+HWY_INLINE TileOperand Interpreter::define(const VmStep& step, const Extent& extent) const {
   const Place to = destination(step, extent);
-  return values_[step.op] = operand_at(to.data, extent.outer, to.outer, extent.inner, 1);
+  const TileOperand value = operand_at(to.data, extent.outer, to.outer, extent.inner, 1);
+  assign(values_[step.op], value);
+  return value;
 }
 
 // Makes the tile one long row, where it is a column or every operand is one run or one element.
@@ -246,13 +260,14 @@ Interpreter::Extent Interpreter::flatten(const Extent& extent, std::span<TileOpe
 
 void Interpreter::map(const VmStep& step) const {
   const VmOp& op = schedule_.ops[step.op];
-  std::array<TileOperand, 3> operands{values_[op.in[0]], op.in[1] < 0 ? TileOperand{} : values_[op.in[1]]};
+  std::array<TileOperand, 4> operands{};
+  for (size_t k = 0; k < op.in.size() && op.in[k] >= 0; ++k) assign(operands[k], values_[op.in[k]]);
   const Extent extent = varying_extent(op.space, operands);
-  operands[2] = define(step, extent);
+  operands[3] = define(step, extent);
   const Extent flat = flatten(extent, operands);
-  op.map({{operands[0], operands[1]},
-          const_cast<std::byte*>(operands[2].data),
-          operands[2].stride,
+  op.map({{operands[0], operands[1], operands[2]},
+          const_cast<std::byte*>(operands[3].data),
+          operands[3].stride,
           flat.outer,
           flat.inner,
           schedule_.ops[op.in[0]].dtype,
@@ -262,9 +277,9 @@ void Interpreter::map(const VmStep& step) const {
 void Interpreter::chain(const VmChain& chain, int space) {
   TileOperand* operands = values_ + schedule_.ops.size();
   size_t count = 0;
-  for (const int input : chain.inputs) operands[count++] = values_[input];
+  for (const int input : chain.inputs) assign(operands[count++], values_[input]);
   const Extent extent = varying_extent(space, {operands, count});
-  for (const VmStep& output : chain.outputs) operands[count++] = define(output, extent);
+  for (const VmStep& output : chain.outputs) assign(operands[count++], define(output, extent));
   const bool streams = nest_.overflows_cache && !chain.outputs.empty() &&
                        chain.outputs.back().is_only_stored &&
                        operands[count - 1].data != register_of(chain.outputs.back());
@@ -279,7 +294,7 @@ void Interpreter::chain(const VmChain& chain, int space) {
 }
 
 void Interpreter::look_ahead(const VmPass& pass, const Tile& next) {
-  tile_ = next;
+  tile_ = &next;
   lookahead_.count = 0;
   int64_t bytes = 0;
   int64_t computed = 0;
@@ -308,37 +323,55 @@ TileOperand Interpreter::reduce(const VmStep& step) const {
   const VmOp& op = schedule_.ops[step.op];
   const TileOperand& in = values_[op.in[0]];
   const int space = schedule_.ops[op.in[0]].space;
-  auto* out = reinterpret_cast<float*>(register_of(step));
-  if (op.space == dvm::kRowSpace) {
-    const Extent extent = extent_of(space);
-    const ReduceFunction function = shape_.rows_inside ? op.reduce.over_outer : op.reduce.over_inner;
-    if (part_ != nullptr) {
-      function(in, extent.outer, extent.inner, part_ + op.row_register * shape_.rows, false);
-      return {};
-    }
-    function(in, extent.outer, extent.inner, out, tile_.first_column > 0);
-  } else {
+  if (op.space != dvm::kRowSpace) {
     const int64_t kept = columns_of(op.space);
     const int64_t length = nest_.columns[space] / nest_.columns[op.space];
-    for (int64_t row = 0; row < tile_.rows; ++row) {
-      op.reduce.over_inner({in.data + row * in.stride * sizeof(float), in.step * length, in.step}, kept,
-                           length, out + row * kept, false);
+    for (int64_t row = 0; row < tile_->rows; ++row) {
+      op.reduction.reduce(
+          {in.data + row * in.stride * op.element_bytes, kept, in.step * length, length, in.step},
+          totals_of(op, totals_), register_of(step) + row * kept * op.element_bytes);
     }
+    return reduced(step);
   }
-  return finish_reduction(step);
+  const Terms terms{in.data, tile_->rows, shape_.rows_inside ? in.step : in.stride, columns_of(space),
+                    shape_.rows_inside ? in.stride : in.step};
+  if (owner_totals_ == nullptr && terms.length == nest_.columns[space]) {
+    op.reduction.reduce(terms, totals_of(op, totals_), register_of(step));
+    return reduced(step);
+  }
+  add_chunk(op, terms);
+  const bool is_last = first_column_of(op.in[0]) + terms.length == nest_.columns[space];
+  return owner_totals_ == nullptr && is_last ? finish_chunks(step) : TileOperand{};
 }
 
-// A mean is divided once it has all its terms.
-TileOperand Interpreter::finish_reduction(const VmStep& step) const {
+std::byte* Interpreter::totals_of(const VmOp& op, std::byte* all) const {
+  return all + op.totals * totals_bytes(schedule_, shape_);
+}
+
+void Interpreter::add_chunk(const VmOp& op, const Terms& terms) const {
+  std::byte* totals = totals_of(op, owner_totals_ != nullptr ? owner_totals_ : totals_);
+  const int64_t first = first_column_of(op.in[0]);
+  if (shape_.gathered == 0) return op.reduction.add_chunk(terms, first, totals);
+  copy_tile(
+      op.element_bytes, terms.rows, terms.length, {terms.data, terms.row_stride, terms.step},
+      {totals + (shape_.totals + first) * op.element_bytes, nest_.columns[schedule_.ops[op.in[0]].space], 1});
+}
+
+TileOperand Interpreter::finish_chunks(const VmStep& step) const {
   const VmOp& op = schedule_.ops[step.op];
-  const int space = schedule_.ops[op.in[0]].space;
-  const Extent result = extent_of(op.space);
-  if (op.is_mean &&
-      (op.space != dvm::kRowSpace || first_column_of(op.in[0]) + columns_of(space) == nest_.columns[space])) {
-    const int64_t length = nest_.columns[space] / nest_.columns[op.space];
-    auto* out = reinterpret_cast<float*>(register_of(step));
-    for (int64_t i = 0; i < result.outer * result.inner; ++i) out[i] /= static_cast<float>(length);
+  const int64_t length = nest_.columns[schedule_.ops[op.in[0]].space];
+  std::byte* totals = totals_of(op, totals_);
+  if (shape_.gathered == 0) {
+    op.reduction.finish(tile_->rows, length, totals, register_of(step));
+  } else {
+    op.reduction.reduce({totals + shape_.totals * op.element_bytes, tile_->rows, length, length, 1}, totals,
+                        register_of(step));
   }
+  return reduced(step);
+}
+
+TileOperand Interpreter::reduced(const VmStep& step) const {
+  const Extent result = extent_of(schedule_.ops[step.op].space);
   return operand_at(register_of(step), result.outer, result.inner, result.inner, 1);
 }
 
@@ -350,12 +383,12 @@ TileOperand Interpreter::broadcast(const VmStep& step) const {
   const int64_t columns = columns_of(op.space);
   const int64_t kept = columns_of(space);
   std::byte* out = register_of(step);
-  for (int64_t row = 0; row < tile_.rows; ++row) {
+  for (int64_t row = 0; row < tile_->rows; ++row) {
     copy_tile(op.element_bytes, kept, columns / kept,
               {in.data + row * in.stride * op.element_bytes, in.step, 0},
               {out + row * columns * op.element_bytes, columns / kept, 1});
   }
-  return operand_at(out, tile_.rows, columns, columns, 1);
+  return operand_at(out, tile_->rows, columns, columns, 1);
 }
 
 }  // namespace npurt::cpu

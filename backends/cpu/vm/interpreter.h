@@ -15,6 +15,9 @@ struct TileShape {
   int64_t rows = 1;
   int64_t columns = 1;
   bool rows_inside = false;  // Whether vectors run along the rows.
+  int64_t totals = 0;        // The elements that each reduction has for the totals of blocks.
+  // Where chunks do not end where blocks do, it also has so many in which to gather its rows' terms.
+  int64_t gathered = 0;
 };
 
 struct Tile {
@@ -39,10 +42,10 @@ class Interpreter {
   void look_ahead(const VmPass& pass, const Tile& next);
   void run(const VmPass& pass, const Tile& tile);
 
-  // For threads that share a tile's rows. One runs a chunk on the row values of `owner`, leaving what it
-  // reduces in `part`: the shape's rows for each row register. The owner then merges the parts in order.
-  void run_part(const Interpreter& owner, const VmPass& pass, const Tile& tile, float* part);
-  void merge_part(const VmPass& pass, const Tile& tile, const float* part);
+  // For threads that share a tile's rows. Each runs chunks on the row values of `owner`, and leaves what it
+  // reduces there. The owner then finishes the pass.
+  void run_part(const Interpreter& owner, const VmPass& pass, const Tile& tile);
+  void finish_parts(const VmPass& pass, const Tile& tile);
 
  private:
   // Sizes in the order of memory.
@@ -75,7 +78,10 @@ class Interpreter {
   void map(const VmStep& step) const;
   void chain(const VmChain& chain, int space);
   TileOperand reduce(const VmStep& step) const;
-  TileOperand finish_reduction(const VmStep& step) const;
+  std::byte* totals_of(const VmOp& op, std::byte* all) const;
+  void add_chunk(const VmOp& op, const Terms& terms) const;
+  TileOperand finish_chunks(const VmStep& step) const;
+  TileOperand reduced(const VmStep& step) const;
   TileOperand broadcast(const VmStep& step) const;
 
   const Schedule& schedule_;
@@ -88,8 +94,9 @@ class Interpreter {
   std::byte* tile_registers_;
   int64_t row_register_bytes_;
   int64_t tile_register_bytes_;
-  Tile tile_;
-  float* part_ = nullptr;
+  std::byte* totals_;
+  std::byte* owner_totals_ = nullptr;  // While it runs a part.
+  const Tile* tile_ = nullptr;         // During a call.
   Lookahead lookahead_;
 };
 

@@ -1,10 +1,7 @@
 #include "backends/cpu/vm/passes.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
-
-#include "formats/element.h"
 
 namespace npurt::cpu {
 namespace {
@@ -17,11 +14,6 @@ constexpr size_t kMaxChainOps = kMaxChainOperands / 4;
 
 bool holds(const std::vector<int>& list, int item) {
   return std::find(list.begin(), list.end(), item) != list.end();
-}
-
-bool is_number(const VmOp& op) {
-  return op.kind == Kind::kConstant && op.dtype == DType::kF32 &&
-         !std::isnan(load_double(op.dtype, op.constant.data(), 0));
 }
 
 // A chain, or one other op.
@@ -78,15 +70,14 @@ void link_chain(const std::vector<VmOp>& ops, const Unit& unit, VmChain& chain) 
     const int accumulator = i == 0 ? -1 : unit[i - 1];
     Link link = ops[unit[i]].link;
     auto [a, b, c] = ops[unit[i]].in;
-    if (b >= 0 && b == accumulator && a != b && c < 0) {
+    if (b >= 0 && b == accumulator && a != b && c < 0 && link.idiom == Idiom::kNone) {
       std::swap(a, b);
       link.reversed = true;
     }
     if (a != accumulator) links[i].push_back({.opcode = Opcode::kLoad, .operand = number(a)});
-    if (b >= 0)
-      link.operand = a == b && link.opcode == Opcode::kMul && link.floats ? Link::kAccumulator : number(b);
+    const bool squares = a == b && link.opcode == Opcode::kMul && link.idiom == Idiom::kNone;
+    if (b >= 0) link.operand = squares ? Link::kAccumulator : number(b);
     if (c >= 0) link.second = number(c);
-    link.is_number = b >= 0 && is_number(ops[b]);
     links[i].push_back(link);
   }
   for (size_t i = 0; i < unit.size(); ++i) {
@@ -124,7 +115,7 @@ class Registers {
 
 }  // namespace
 
-VmPass make_pass(Schedule& schedule, int space, const std::vector<int>& order) {
+VmPass make_pass(Schedule& schedule, int space, const std::vector<int>& order, bool is_only_pass) {
   const std::vector<VmOp>& ops = schedule.ops;
   const std::vector<Unit> units = form_units(ops, order);
   std::vector<int> last_use(ops.size(), -1);
@@ -162,7 +153,7 @@ VmPass make_pass(Schedule& schedule, int space, const std::vector<int>& order) {
     VmChain& chain = pass.chains.emplace_back();
     for (const int index : unit) {
       // Later passes may read a value of the rows.
-      if (last_use[index] > now || (ops[index].row_register >= 0 && order.size() < ops.size()))
+      if (last_use[index] > now || (ops[index].row_register >= 0 && !is_only_pass))
         chain.outputs.push_back(step_for(index));
     }
     link_chain(ops, unit, chain);

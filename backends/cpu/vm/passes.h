@@ -8,6 +8,6 @@
 namespace npurt::cpu {
 
 // `order` ascends. Raises the schedule's register counts to what the pass needs.
-VmPass make_pass(Schedule& schedule, int space, const std::vector<int>& order);
+VmPass make_pass(Schedule& schedule, int space, const std::vector<int>& order, bool is_only_pass);
 
 }  // namespace npurt::cpu

@@ -1,7 +1,9 @@
 #include "backends/cpu/vm/schedule.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "backends/cpu/vm/link_idioms.h"
 #include "backends/cpu/vm/passes.h"
 #include "formats/element.h"
 
@@ -14,7 +16,7 @@ using Kind = VmOp::Kind;
 // The type that arithmetic on `dtype` runs in. It holds every value exactly.
 DType wide_type(DType dtype) {
   if (dtype == DType::kF16 || dtype == DType::kBF16) return DType::kF32;
-  return dtype == DType::kBool || dtype == DType::kI8 || dtype == DType::kU8 ? DType::kI32 : dtype;
+  return dtype == DType::kBool ? DType::kI32 : dtype;
 }
 
 class Lowering {
@@ -22,16 +24,8 @@ class Lowering {
   Lowering(const dvm::Program& program, Isa isa) : program_(program), isa_(isa) {}
 
   std::vector<VmOp> run() && {
-    std::vector<bool> is_needed(program_.code.size());
-    for (const dvm::Instruction& instruction : program_.code) {
-      for (const int operand : instruction.operands) {
-        if (operand >= 0 && !sums_squares(instruction)) is_needed[operand] = true;
-      }
-    }
-    for (size_t index = 0; index < is_needed.size(); ++index) {
-      const bool is_absorbed = program_.code[index].opcode == Opcode::kMul && !is_needed[index];
-      forms_.push_back(is_absorbed ? Forms{} : lower(program_.code[index]));
-    }
+    for (const dvm::Instruction& instruction : program_.code) forms_.push_back(lower(instruction));
+    link_idioms(ops_);
     return std::move(ops_);
   }
 
@@ -41,19 +35,6 @@ class Lowering {
     int stored = -1;
     int wide = -1;
   };
-
-  // Such a reduction squares as it goes, so that the squares are never stored.
-  bool sums_squares(const dvm::Instruction& instruction) const {
-    if (instruction.opcode != Opcode::kReduceSum && instruction.opcode != Opcode::kReduceMean) return false;
-    const dvm::Instruction& term = program_.code[instruction.operands[0]];
-    return term.opcode == Opcode::kMul && term.dtype == DType::kF32 && term.operands[0] == term.operands[1];
-  }
-
-  // Such a cast needs no stop at i32.
-  bool dequantizes(const dvm::Instruction& cast) const {
-    const DType from = program_.code[cast.operands[0]].dtype;
-    return cast.dtype == DType::kF32 && (from == DType::kI8 || from == DType::kU8);
-  }
 
   uint64_t axes_of(int space) const {
     uint64_t axes = 0;
@@ -97,7 +78,47 @@ class Lowering {
   Forms computed(VmOp op, DType dtype) {
     op.dtype = wide_type(dtype);
     const int result = add(op);
-    return is_float(dtype) ? Forms{.stored = result} : Forms{.wide = result};
+    return dtype == DType::kBool ? Forms{.wide = result} : Forms{.stored = result};
+  }
+
+  // A sum squares as it goes, so that the squares are never stored.
+  Forms lower_reduction(const dvm::Instruction& instruction) {
+    int terms = instruction.operands[0];
+    const dvm::Instruction& term = program_.code[terms];
+    const bool adds = instruction.opcode == Opcode::kReduceSum || instruction.opcode == Opcode::kReduceMean;
+    SumOf sum = instruction.immediate == dvm::kCentre ? SumOf::kDifferences : SumOf::kTerms;
+    if (adds && sum == SumOf::kTerms && term.opcode == Opcode::kMul && term.dtype == DType::kF32 &&
+        term.operands[0] == term.operands[1] && program_.code[term.operands[0]].space == term.space) {
+      sum = SumOf::kSquares;
+      terms = term.operands[0];
+    }
+    return computed({.kind = Kind::kReduce,
+                     .space = instruction.space,
+                     .in = {wide(terms), -1, -1},
+                     .reduction = {instruction.opcode, wide_type(instruction.dtype), sum, isa_}},
+                    instruction.dtype);
+  }
+
+  // Bools are compared as integers, and their logic is in chains.
+  bool is_integer_map(const dvm::Instruction& instruction) const {
+    const DType first = program_.code[instruction.operands[0]].dtype;
+    return is_integer(instruction.dtype) || is_integer(first) ||
+           (instruction.opcode == Opcode::kEqual && first == DType::kBool);
+  }
+
+  Forms lower_integer_map(const dvm::Instruction& instruction) {
+    const auto [a, b, c] = instruction.operands;
+    Opcode opcode = instruction.opcode;
+    VmOp op{
+        .space = instruction.space,
+        .dtype = instruction.dtype,
+        .in = {opcode == Opcode::kSelect ? stored(a) : wide(a), b < 0 ? b : wide(b), c < 0 ? c : wide(c)}};
+    if (opcode == Opcode::kGreater || opcode == Opcode::kGreaterEqual) {
+      std::swap(op.in[0], op.in[1]);
+      opcode = opcode == Opcode::kGreater ? Opcode::kLess : Opcode::kLessEqual;
+    }
+    op.map = integer_map(opcode, ops_[op.in[b < 0 ? 0 : 1]].dtype, isa_);
+    return {.stored = add(op)};
   }
 
   Forms lower(const dvm::Instruction& instruction) {
@@ -119,21 +140,18 @@ class Lowering {
         op.in[0] = stored(first);
         return {.stored = add(op)};
       case Opcode::kCast:
-        return {.stored = cast(dequantizes(instruction) ? stored(first) : wide(first), instruction.dtype)};
+        return {.stored = cast(wide(first), instruction.dtype)};
       default:
         break;
     }
-    const bool of_squares = sums_squares(instruction);
+    if (dvm::is_reduction(instruction.opcode)) return lower_reduction(instruction);
+    if (is_integer_map(instruction)) return lower_integer_map(instruction);
     for (size_t i = 0; i < op.in.size() && instruction.operands[i] >= 0; ++i)
-      op.in[i] = wide(of_squares ? program_.code[first].operands[0] : instruction.operands[i]);
-    if (dvm::is_reduction(instruction.opcode)) {
-      op.kind = Kind::kReduce;
-      op.reduce = reduce_functions(instruction.opcode, of_squares, isa_);
-      op.merge = reduce_functions(instruction.opcode, false, isa_).over_outer;
-      op.is_mean = instruction.opcode == Opcode::kReduceMean;
-    } else if (op.map = map_function(instruction.opcode, isa_); op.map == nullptr) {
+      op.in[i] = wide(instruction.operands[i]);
+    if (op.map = map_function(instruction.opcode, isa_); op.map == nullptr) {
       op.kind = Kind::kLink;
-      op.link = {instruction.opcode, is_float(ops_[op.in[0]].dtype)};
+      op.link = {instruction.opcode,
+                 instruction.immediate == dvm::kSoftmaxWeight ? Idiom::kSoftmaxWeight : Idiom::kNone};
     }
     return computed(op, instruction.dtype);
   }
@@ -143,6 +161,21 @@ class Lowering {
   std::vector<VmOp> ops_;
   std::vector<Forms> forms_;
 };
+
+// Those that lead to a store, in order.
+std::vector<int> live_ops(const std::vector<VmOp>& ops) {
+  std::vector<bool> is_read(ops.size());
+  std::vector<int> live;
+  for (int op = static_cast<int>(ops.size()) - 1; op >= 0; --op) {
+    if (!is_read[op] && ops[op].kind != Kind::kStore) continue;
+    live.push_back(op);
+    for (const int operand : ops[op].in) {
+      if (operand >= 0) is_read[operand] = true;
+    }
+  }
+  std::ranges::reverse(live);
+  return live;
+}
 
 bool reduces_to_rows(const VmOp& op) { return op.kind == Kind::kReduce && op.space == dvm::kRowSpace; }
 
@@ -174,7 +207,7 @@ std::vector<int> column_pass(const Schedule& schedule, const std::vector<int>& l
   return order;
 }
 
-void schedule_streaming(Schedule& schedule) {
+void schedule_streaming(Schedule& schedule, const std::vector<int>& live) {
   const std::vector<VmOp>& ops = schedule.ops;
   for (int space = 0; space < std::ssize(schedule.program.spaces); ++space)
     schedule.chunked_by.push_back(schedule.is_nested ? shortest_prefix(schedule.program.spaces, space)
@@ -187,15 +220,15 @@ void schedule_streaming(Schedule& schedule) {
   }
   for (int level = 0, top = *std::max_element(levels.begin(), levels.end()); level <= top; ++level) {
     std::vector<int> row_ops;
-    for (int op = 0; op < std::ssize(ops); ++op) {
+    for (const int op : live) {
       if (ops[op].space == dvm::kRowSpace && ops[op].kind != Kind::kReduce && levels[op] == level)
         row_ops.push_back(op);
     }
-    schedule.streamed.push_back(make_pass(schedule, dvm::kRowSpace, row_ops));
+    schedule.streamed.push_back(make_pass(schedule, dvm::kRowSpace, row_ops, false));
     for (int space = 1; space < std::ssize(schedule.program.spaces); ++space) {
       const std::vector<int> order = column_pass(schedule, levels, space, level);
       if (order.empty()) continue;
-      schedule.streamed.push_back(make_pass(schedule, space, order));
+      schedule.streamed.push_back(make_pass(schedule, space, order, false));
       ++schedule.column_passes;
     }
   }
@@ -210,17 +243,15 @@ Schedule::Schedule(const dvm::Program& bytecode, Isa isa)
       run_chain(chain_function(isa)),
       ops(Lowering(program, isa).run()) {
   const bool has_columns = program.spaces.size() > 1;
-  bool reduces = false;
-  std::vector<int> order;
   for (VmOp& op : ops) {
-    order.push_back(static_cast<int>(order.size()));
     widest_element = std::max(widest_element, op.element_bytes);
     if (has_columns && op.space == dvm::kRowSpace) op.row_register = row_registers++;
-    reduces |= op.kind == Kind::kReduce;
+    if (op.kind == Kind::kReduce) op.totals = reductions++;
     is_nested |= op.kind == Kind::kReduce && op.space != dvm::kRowSpace;
   }
-  whole = make_pass(*this, dvm::kRowSpace, order);
-  if (reduces) schedule_streaming(*this);
+  const std::vector<int> live = live_ops(ops);
+  whole = make_pass(*this, dvm::kRowSpace, live, true);
+  if (reductions > 0) schedule_streaming(*this, live);
 }
 
 }  // namespace npurt::cpu

@@ -5,14 +5,14 @@
 #include <vector>
 
 #include "backends/cpu/vm/match_requantization.h"
+#include "backends/cpu/vm/row_reduction.h"
 #include "backends/cpu/vm/simd/chain.h"
-#include "backends/cpu/vm/simd/reductions.h"
 #include "backends/cpu/vm/spill.h"
 #include "fusion/dvm/bytecode.h"
 
 namespace npurt::cpu {
 
-// Arithmetic runs on f32 and i32, so other dtypes gain a cast after each load and before each store.
+// Half types compute as f32 and bools as i32, so they gain a cast after each load and before each store.
 struct VmOp {
   enum class Kind { kLoad, kStore, kResult, kConstant, kBroadcast, kLink, kMap, kReduce };
 
@@ -25,9 +25,8 @@ struct VmOp {
   uint64_t varies = 0;  // A bit for each axis along which it may vary.
   Link link{};
   MapFunction map = nullptr;
-  ReduceFunctions reduce;
-  ReduceFunction merge = nullptr;  // Of a reduction's results for parts of the columns.
-  bool is_mean = false;
+  RowReduction reduction;
+  int totals = -1;  // Of a reduction: the number of its place for the totals of blocks.
   int element_bytes = 4;
   int row_register = -1;  // In a kernel with columns, a value without them has a small register of its own.
 };
@@ -60,8 +59,8 @@ struct Schedule {
   const dvm::Program& program;
   Isa isa;
   ChainFunction run_chain;
-  std::vector<VmOp> ops;
-  // For rows that fit a tile: every op once.
+  std::vector<VmOp> ops;  // Those that lead to no store are in no pass.
+  // For rows that fit a tile: each op once.
   VmPass whole;
   // For longer rows: a pass for each level of reductions, which computes again what it needs of earlier
   // ones. Only reductions to the rows count; those nested in them are done for each chunk.
@@ -73,6 +72,7 @@ struct Schedule {
   int tile_registers = 0;
   int hot_registers = 0;  // Of those, the ones that are written even where every load is in place.
   int row_registers = 0;
+  int reductions = 0;
   int widest_element = 4;
   std::optional<RequantizingProgram> requantizing;  // Of an epilogue that can run in one pass instead.
 };

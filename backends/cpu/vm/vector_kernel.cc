@@ -30,11 +30,11 @@ bool runs_along_rows(const LoopNest& nest) {
   return votes > 0;
 }
 
-// The same number of pieces, of even size. All but the last are whole vectors.
-int64_t even_piece(int64_t total, int64_t most) {
+// The same number of pieces, of even size. All but the last are multiples of `unit`, if `most` allows that.
+int64_t even_piece(int64_t total, int64_t most, int64_t unit = 16) {
   if (total <= most) return total;
   const int64_t even = ceil_div(total, ceil_div(total, most));
-  return most < 16 ? even : std::min(most / 16 * 16, round_up(even, 16));
+  return most < unit ? even : std::min(most / unit * unit, round_up(even, unit));
 }
 
 class BoundVector : public BoundKernel {
@@ -43,6 +43,7 @@ class BoundVector : public BoundKernel {
       : schedule_(schedule), nest_(make_loop_nest(schedule, context.symbols, false)) {
     const int64_t columns = *std::max_element(nest_.columns.begin(), nest_.columns.end());
     choose_tiles(columns);
+    make_room_for_reductions();
     // A single chain streams steadily, which the hardware prefetches. Reductions read in bursts.
     looks_ahead_ =
         has_columns() && std::any_of(nest_.addresses.begin(), nest_.addresses.end(),
@@ -60,10 +61,7 @@ class BoundVector : public BoundKernel {
     // Where there are too few tiles to keep the threads even, and each is worth several tasks.
     shares_tiles_ =
         is_streamed_ && tiles_ < 2 * context.threads - 1 && work_.tasks >= kSharedTileTasks * tiles_;
-    if (!shares_tiles_) return;
-    for (const VmPass& pass : schedule.streamed)
-      workspace_bytes = std::max(workspace_bytes, spill_bytes_ + scratch_bytes +
-                                                      chunks_of(pass) * part_size() * int64_t{sizeof(float)});
+    if (shares_tiles_) workspace_bytes += scratch_bytes;
   }
 
   void run(const RunContext& context) override {
@@ -85,7 +83,7 @@ class BoundVector : public BoundKernel {
 
   bool has_columns() const { return nest_.columns.size() > 1; }
 
-  // Nothing here depends on the thread count, so neither does the order of a sum.
+  // No choice here changes the order of a sum; see row_reduction.h.
   void choose_tiles(int64_t columns) {
     // Spilling into the second-level cache costs less than starting twice as many tiles.
     const int64_t capacity = 2 * tile_capacity(schedule_);
@@ -97,10 +95,33 @@ class BoundVector : public BoundKernel {
 
     const bool keeps_rows =
         (schedule_.is_nested || schedule_.column_passes > 1) && columns * least_rows <= kMaxWholeRow;
-    shape_.columns = keeps_rows ? columns : even_piece(columns, capacity / least_rows);
+    const int64_t unit = schedule_.reductions > 0 ? kBlockTerms : 16;
+    shape_.columns = keeps_rows ? columns : even_piece(columns, std::max(unit, capacity / least_rows), unit);
     for (const int64_t scale : nest_.scales) shape_.columns = std::max(shape_.columns, scale);
     shape_.rows = even_piece(nest_.inner_rows, std::max(least_rows, capacity / shape_.columns));
     is_streamed_ = has_columns() && shape_.columns < columns;
+  }
+
+  void make_room_for_reductions() {
+    for (const VmOp& op : schedule_.ops) {
+      if (op.kind != VmOp::Kind::kReduce) continue;
+      const int space = schedule_.ops[op.in[0]].space;
+      const int64_t length = nest_.columns[space] / nest_.columns[op.space];
+      const int64_t results = op.space == dvm::kRowSpace ? shape_.rows : ceil_div(shape_.columns, length);
+      shape_.totals = std::max(shape_.totals, results * RowReduction::totals_for(length));
+    }
+    int64_t longest = 0;
+    bool cuts_blocks = false;
+    for (const VmPass& pass : schedule_.streamed) {
+      for (const VmStep& step : pass.steps) {
+        const VmOp& op = schedule_.ops[step.op];
+        if (!is_streamed_ || op.kind != VmOp::Kind::kReduce || op.space != dvm::kRowSpace) continue;
+        const int space = schedule_.ops[op.in[0]].space;
+        longest = std::max(longest, nest_.columns[space]);
+        cuts_blocks |= chunks_of(pass) > 1 && chunk_columns(pass) * nest_.scale(space) % kBlockTerms != 0;
+      }
+    }
+    if (cuts_blocks) shape_.gathered = checked_mul(shape_.rows, longest);
   }
 
   Tile tile_at(int64_t index) const {
@@ -127,32 +148,28 @@ class BoundVector : public BoundKernel {
     }
   }
 
-  // The threads take chunks of one tile's rows. Their parts merge in the order that one thread would take.
+  // The threads take chunks of one tile's rows.
   void share_tile(const RunContext& context, const Tile& tile) const {
     Interpreter owner(schedule_, nest_, shape_, context.buffers, context.workspace + spill_bytes_);
-    auto* const parts = reinterpret_cast<float*>(context.workspace + spill_bytes_ + scratch_bytes);
     for (const VmPass& pass : schedule_.streamed) {
       if (pass.space == dvm::kRowSpace) {
         owner.run(pass, chunk_at(pass, tile, 0));
         continue;
       }
-      const int64_t chunks = chunks_of(pass);
-      run_tasks(context, chunks, [&](Interpreter& interpreter, int64_t chunk) {
-        interpreter.run_part(owner, pass, chunk_at(pass, tile, chunk), parts + chunk * part_size());
+      run_tasks(context, chunks_of(pass), [&](Interpreter& interpreter, int64_t chunk) {
+        interpreter.run_part(owner, pass, chunk_at(pass, tile, chunk));
       });
-      for (int64_t chunk = 0; chunk < chunks; ++chunk)
-        owner.merge_part(pass, chunk_at(pass, tile, chunk), parts + chunk * part_size());
+      owner.finish_parts(pass, tile);
     }
   }
-
-  int64_t part_size() const { return schedule_.row_registers * shape_.rows; }
 
   int64_t chunk_columns(const VmPass& pass) const {
     int64_t scale = 1;
     for (size_t space = 0; space < nest_.scales.size(); ++space) {
       if (schedule_.chunked_by[space] == pass.space) scale = std::max(scale, nest_.scales[space]);
     }
-    return shape_.columns / scale;
+    const int64_t most = shape_.columns / scale;
+    return most < kBlockTerms ? most : most / kBlockTerms * kBlockTerms;
   }
 
   int64_t chunks_of(const VmPass& pass) const {

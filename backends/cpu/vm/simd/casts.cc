@@ -60,13 +60,6 @@ struct FloatToByte {
   }
 };
 
-struct IntToByte {
-  template <class V>
-  static HWY_INLINE auto apply(V x) {
-    return hn::DemoteTo(Like<uint8_t, V>(), hn::And(x, hn::Set(hn::DFromV<V>(), 255)));
-  }
-};
-
 struct NonZero {
   template <class V>
   static HWY_INLINE auto apply(V x) {
@@ -190,27 +183,26 @@ constexpr Entry kCasts[] = {
     {DType::kBF16, DType::kF32, cast_tile<Bf16ToFloat, uint16_t, float>},
     {DType::kF32, DType::kBF16, cast_tile<FloatToBf16, float, uint16_t>},
     {DType::kI32, DType::kF32, cast_tile<IntToFloat, int32_t, float>},
+    {DType::kI32, DType::kBool, cast_tile<NonZero, int32_t, uint8_t>},
     {DType::kF32, DType::kI32, cast_tile<FloatToInt, float, int32_t>},
     {DType::kBool, DType::kI32, cast_tile<BoolToInt, uint8_t, int32_t>},
-    {DType::kU8, DType::kI32, cast_tile<Widen, uint8_t, int32_t>},
-    {DType::kI8, DType::kI32, cast_tile<Widen, int8_t, int32_t>},
     {DType::kU8, DType::kF32, cast_tile<ByteToFloat, uint8_t, float>},
     {DType::kI8, DType::kF32, cast_tile<ByteToFloat, int8_t, float>},
     {DType::kF32, DType::kU8, cast_tile<FloatToByte<uint8_t>, float, uint8_t>},
     {DType::kF32, DType::kI8, cast_tile<FloatToByte<int8_t>, float, int8_t>},
-    {DType::kI32, DType::kU8, cast_tile<IntToByte, int32_t, uint8_t>},
-    {DType::kI32, DType::kI8, cast_tile<IntToByte, int32_t, uint8_t>},
-    {DType::kI32, DType::kBool, cast_tile<NonZero, int32_t, uint8_t>},
     {DType::kF32, DType::kBool, cast_tile<NonZero, float, uint8_t>},
 };
 
 }  // namespace
 
-MapFunction find_cast(DType from, DType to) {
+MapFunction find_cast(DType from, DType to, Isa isa) {
   for (const Entry& entry : kCasts) {
     if (entry.from == from && entry.to == to) return entry.function;
   }
-  return cast_elements;
+  const auto is_whole_bytes = [](DType dtype) { return is_integer(dtype) && dtype_bits(dtype) >= 8; };
+  const bool has_loop = is_whole_bytes(from) ? is_whole_bytes(to) || to == DType::kBool || to == DType::kF32
+                                             : from == DType::kF32 && is_whole_bytes(to);
+  return has_loop ? integer_cast(from, to, isa) : cast_elements;
 }
 
 }  // namespace npurt::cpu::HWY_NAMESPACE
@@ -219,7 +211,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace npurt::cpu {
 
-MapFunction cast_function(DType from, DType to, Isa isa) { return NPURT_FOR_ISA(isa, find_cast)(from, to); }
+MapFunction cast_function(DType from, DType to, Isa isa) {
+  return NPURT_FOR_ISA(isa, find_cast)(from, to, isa);
+}
 
 }  // namespace npurt::cpu
 #endif

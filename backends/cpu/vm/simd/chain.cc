@@ -1,11 +1,12 @@
 // Threaded code: each link is a small function that takes the accumulator as arguments, which the calling
-// convention keeps in registers, and ends by jumping to the next link's.
+// convention keeps in registers, and ends by jumping to the next link's. The commonest chains are loops
+// of their own.
 #include "backends/cpu/vm/simd/chain.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #include "base/checked.h"
 
@@ -15,173 +16,11 @@
 
 #include "backends/cpu/vector_math.h"
 // This uses the above.
-#include "backends/cpu/vm/simd/chain_ops.h"
+#include "backends/cpu/vm/simd/chain_steps.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace npurt::cpu::HWY_NAMESPACE {
 namespace {
-
-using D = hn::ScalableTag<float>;
-using V = hn::Vec<D>;
-
-// A block is a few lines of 16 elements, which lie along a row or, where rows are short, in consecutive rows.
-constexpr int kLine = 16;
-constexpr int kPerLine = kLine / hn::MaxLanes(D());
-constexpr int kLines = 8 / kPerLine;
-constexpr int kBlock = kLines * kLine;
-
-constexpr int64_t kBytes = sizeof(float);
-
-// Blocks follow one another in a run, along a row or down the rows. `offset` is where the block lies in an
-// operand that is contiguous along the run.
-struct Step;
-using StepFunction = void (*)(const Step*, int64_t offset, V, V, V, V, V, V, V, V);
-
-// How an operand's block lies in memory. The first two need the least arithmetic to reach.
-enum class Form { kContiguous, kScalar, kLines, kScalarPerLine };
-
-// A link with its operand. A select's second operand takes a step of its own. Strides count bytes.
-struct Step {
-  StepFunction function;
-  std::byte* data;      // At the start of the run.
-  int64_t offset_mask;  // 0 for a temporary.
-  int64_t line_stride;
-  int64_t row_stride;
-  int64_t run_stride;
-};
-
-template <Form kForm>
-struct Operand {
-  HWY_INLINE Operand(const Step* step, int64_t offset) : first(step->data), line_stride(step->line_stride) {
-    if (kForm == Form::kContiguous) first = opaque(first + (offset & step->offset_mask));
-    if (kForm < Form::kLines) return;
-    first = opaque(first + (offset >> std::countr_zero<uint64_t>(kLine * kBytes)) * step->row_stride);
-    third = opaque(first + 2 * line_stride);
-  }
-
-  // With two bases, one addressing mode reaches each line; left to itself, GCC spends registers on more.
-  static HWY_INLINE std::byte* opaque(std::byte* pointer) {
-    asm("" : "+r"(pointer));
-    return pointer;
-  }
-
-  HWY_INLINE std::byte* line(int vector) const {
-    const int index = vector / kPerLine;
-    if (kForm == Form::kScalar) return first;
-    if (kForm == Form::kContiguous) return first + index * (kLine * kBytes);
-    return (index % 4 < 2 ? first : third) + (index % 2 + index / 4 * 4) * line_stride;
-  }
-  HWY_INLINE float* place(int vector) const {
-    return reinterpret_cast<float*>(line(vector)) + vector % kPerLine * hn::MaxLanes(D());
-  }
-  HWY_INLINE V get(int vector) const {
-    if (kForm == Form::kContiguous || kForm == Form::kLines) return hn::LoadU(D(), place(vector));
-    float element = 0;  // The bits may be an integer's.
-    std::memcpy(&element, line(vector), sizeof(element));
-    return hn::Set(D(), element);
-  }
-
-  std::byte* first;
-  int64_t line_stride;
-  std::byte* third = nullptr;
-};
-
-// The compiler moves no work across this. It interleaves what lies between two of them, and more than four
-// vectors of a long function would not fit the registers.
-HWY_INLINE void fence(V& a, V& b, V& c, V& d) {
-#if HWY_ARCH_X86
-  asm volatile("" : "+v"(a.raw), "+v"(b.raw), "+v"(c.raw), "+v"(d.raw));
-#endif
-}
-
-// Code(step, offset)(j, x) gives the accumulator's new vector j.
-template <class Code>
-HWY_INLINE void run_code(const Step* step, int64_t offset, V& a, V& b, V& c, V& d, V& e, V& f, V& g, V& h) {
-  const Code code{step, offset};
-  a = code(0, a), b = code(1, b), c = code(2, c), d = code(3, d);
-  fence(a, b, c, d);
-  fence(e, f, g, h);
-  e = code(4, e), f = code(5, f), g = code(6, g), h = code(7, h);
-}
-
-// In place of a step's code, these end the chain and pass over the step.
-struct Stop;
-struct Skip;
-
-// Runs one step for each of the codes, and jumps to the next.
-template <class Code, class... Rest>
-HWY_INLINE void run_codes(const Step* step, int64_t offset, V a, V b, V c, V d, V e, V f, V g, V h) {
-  if constexpr (!std::is_same_v<Code, Stop>) {
-    if constexpr (!std::is_same_v<Code, Skip>) run_code<Code>(step, offset, a, b, c, d, e, f, g, h);
-    if constexpr (sizeof...(Rest) > 0) {
-      run_codes<Rest...>(step + 1, offset, a, b, c, d, e, f, g, h);
-    } else {
-      step[1].function(step + 1, offset, a, b, c, d, e, f, g, h);
-    }
-  }
-}
-
-template <class... Codes>
-void run_step(const Step* step, int64_t offset, V a, V b, V c, V d, V e, V f, V g, V h) {
-  run_codes<Codes...>(step, offset, a, b, c, d, e, f, g, h);
-}
-
-template <class T>
-HWY_INLINE auto as(V x) {
-  return hn::BitCast(hn::Rebind<T, D>(), x);
-}
-
-template <Opcode kOp, class T>
-struct Unary {
-  HWY_INLINE Unary(const Step* /*step*/, int64_t /*offset*/) {}
-  HWY_INLINE V operator()(int /*j*/, V x) const { return as_floats(apply<kOp>(as<T>(x))); }
-};
-
-struct NormalExp {
-  HWY_INLINE NormalExp(const Step* /*step*/, int64_t /*offset*/) {}
-  HWY_INLINE V operator()(int /*j*/, V x) const { return normal_exp(x); }
-};
-
-template <Opcode kOp, class T, bool kReversed, Form kForm>
-struct Binary {
-  HWY_INLINE Binary(const Step* step, int64_t offset) : operand(step, offset) {}
-  HWY_INLINE V operator()(int j, V x) const {
-    const auto other = as<T>(operand.get(j));
-    return as_floats(kReversed ? apply<kOp>(other, as<T>(x)) : apply<kOp>(as<T>(x), other));
-  }
-  Operand<kForm> operand;
-};
-
-// A maximum or minimum with a scalar that is known to be a number.
-template <Opcode kOp>
-struct Bound {
-  HWY_INLINE Bound(const Step* step, int64_t offset) : bound(Operand<Form::kScalar>(step, offset).get(0)) {}
-  HWY_INLINE V operator()(int /*j*/, V x) const {
-    return kOp == Opcode::kMaximum ? at_least(x, bound) : at_most(x, bound);
-  }
-  V bound;
-};
-
-template <Form kForm, bool kStreams = false>
-struct Store {
-  HWY_INLINE Store(const Step* step, int64_t offset) : operand(step, offset) {}
-  HWY_INLINE V operator()(int j, V x) const {
-    kStreams ? hn::Stream(x, D(), operand.place(j)) : hn::StoreU(x, D(), operand.place(j));
-    return x;
-  }
-  Operand<kForm> operand;
-};
-
-template <Form kIfTrue, Form kIfFalse>
-struct Select {
-  HWY_INLINE Select(const Step* step, int64_t offset) : if_true(step, offset), if_false(step + 1, offset) {}
-  HWY_INLINE V operator()(int j, V x) const {
-    const auto is_false = hn::RebindMask(D(), hn::Eq(as_ints(x), hn::Zero(hn::RebindToSigned<D>())));
-    return hn::IfThenElse(is_false, if_false.get(j), if_true.get(j));
-  }
-  Operand<kIfTrue> if_true;
-  Operand<kIfFalse> if_false;
-};
 
 // Most blocks hold no number near the ends of the range, and the result is the same either way.
 void run_exp(const Step* step, int64_t offset, V a, V b, V c, V d, V e, V f, V g, V h) {
@@ -205,20 +44,20 @@ StepFunction for_form(Form form, Choose choose) {
   return choose(std::integral_constant<Form, kScalarPerLine>());
 }
 
-template <Opcode kOp, class T, bool kReversed = false>
+template <Opcode kOp, bool kReversed = false, class T = float>
 StepFunction binary(Form form) {
   return for_form(form,
                   [](auto known) -> StepFunction { return run_step<Binary<kOp, T, kReversed, known()>>; });
 }
 
-template <Opcode kOp, bool kReversed = false>
-StepFunction numeric(const Link& link, Form form) {
-  return link.floats ? binary<kOp, float, kReversed>(form) : binary<kOp, int32_t, kReversed>(form);
+template <Opcode kOp>
+StepFunction ordered(bool reversed, Form form) {
+  return reversed ? binary<kOp, true>(form) : binary<kOp>(form);
 }
 
 template <Opcode kOp>
 StepFunction extremum(const Link& link, Form form) {
-  return link.is_number && form == Form::kScalar ? run_step<Bound<kOp>> : numeric<kOp>(link, form);
+  return link.operand == Link::kNumber ? run_step<Bound<kOp>> : binary<kOp>(form);
 }
 
 StepFunction select(Form if_true, Form if_false) {
@@ -231,32 +70,36 @@ StepFunction select(Form if_true, Form if_false) {
 
 StepFunction step_function(const Link& link, Form form, Form second) {
   using enum Opcode;
+  if (link.idiom == Idiom::kHardSwish) return run_step<HardSwish>;
+  if (link.idiom == Idiom::kSoftmaxWeight) return run_step<SoftmaxWeight>;
+  if (link.idiom == Idiom::kLeakyRelu)
+    return for_form(form, [](auto known) -> StepFunction { return run_step<LeakyRelu<known()>>; });
   // clang-format off
   switch (link.opcode) {
-    case kLoad: return binary<kLoad, float>(form);
+    case kLoad: return binary<kLoad>(form);
     case kStore: return form == Form::kLines ? run_step<Store<Form::kLines>> : run_step<Store<Form::kContiguous>>;
-    case kAdd: return numeric<kAdd>(link, form);
-    case kSub: return link.reversed ? numeric<kSub, true>(link, form) : numeric<kSub>(link, form);
-    case kMul: return link.operand == Link::kAccumulator ? kUnary<kMul> : numeric<kMul>(link, form);
-    case kDiv: return link.reversed ? binary<kDiv, float, true>(form) : binary<kDiv, float>(form);
+    case kAdd: return binary<kAdd>(form);
+    case kSub: return ordered<kSub>(link.reversed, form);
+    case kMul: return link.operand == Link::kAccumulator ? kUnary<kMul> : binary<kMul>(form);
+    case kDiv: return ordered<kDiv>(link.reversed, form);
     case kMaximum: return extremum<kMaximum>(link, form);
     case kMinimum: return extremum<kMinimum>(link, form);
-    case kNeg: return link.floats ? kUnary<kNeg> : kUnary<kNeg, int32_t>;
-    case kAbs: return link.floats ? kUnary<kAbs> : kUnary<kAbs, int32_t>;
+    case kNeg: return kUnary<kNeg>;
+    case kAbs: return kUnary<kAbs>;
     case kExp: return run_exp;
 #define NPURT_ROW(Name, name) case k##Name: return kUnary<k##Name>;
     NPURT_DVM_FUNCTIONS(NPURT_ROW)
 #undef NPURT_ROW
     case kLess:
-    case kGreater: return (link.opcode == kGreater) != link.reversed ? numeric<kLess, true>(link, form) : numeric<kLess>(link, form);
+    case kGreater: return ordered<kLess>((link.opcode == kGreater) != link.reversed, form);
     case kLessEqual:
-    case kGreaterEqual: return (link.opcode == kGreaterEqual) != link.reversed ? numeric<kLessEqual, true>(link, form) : numeric<kLessEqual>(link, form);
-    case kEqual: return numeric<kEqual>(link, form);
+    case kGreaterEqual: return ordered<kLessEqual>((link.opcode == kGreaterEqual) != link.reversed, form);
+    case kEqual: return binary<kEqual>(form);
     case kIsNan: return kUnary<kIsNan>;
     case kIsFinite: return kUnary<kIsFinite>;
-    case kAnd: return binary<kAnd, int32_t>(form);
-    case kOr: return binary<kOr, int32_t>(form);
-    case kXor: return binary<kXor, int32_t>(form);
+    case kAnd: return binary<kAnd, false, int32_t>(form);
+    case kOr: return binary<kOr, false, int32_t>(form);
+    case kXor: return binary<kXor, false, int32_t>(form);
     case kNot: return kUnary<kNot, int32_t>;
     case kSelect: return select(form, second);
     default: fail(ErrorCode::kInternal, "opcode {} cannot be in a chain", static_cast<int>(link.opcode));
@@ -325,14 +168,19 @@ Form form_of(const TileOperand& tile, Direction direction) {
 
 // Stores that pass by the cache must fill whole lines of it.
 bool can_stream(const ChainArgs& args, size_t output) {
+  if (!args.streams) return false;
   const TileOperand& tile = args.operands[output];
-  return args.streams && reinterpret_cast<uintptr_t>(tile.data) % (kLine * kBytes) == 0 &&
-         tile.stride % kLine == 0 && args.inner % kLine == 0;
+  return reinterpret_cast<uintptr_t>(tile.data) % (kLine * kBytes) == 0 && tile.stride % kLine == 0 &&
+         args.inner % kLine == 0;
 }
 
 // Returns the last step, which stops.
 Step* link_steps(const ChainArgs& args, Direction direction, float* temporaries, Step* step) {
-  const auto locate = [&](size_t index) {
+  const auto locate = [&](const Link& link, size_t index) {
+    if (index == Link::kNumber) {
+      *step++ = {.data = reinterpret_cast<std::byte*>(const_cast<float*>(link.numbers.data()))};
+      return Form::kScalar;
+    }
     if (index >= args.operands.size()) {
       const size_t number = index == Link::kAccumulator ? 0 : index - args.operands.size();
       *step++ = {.data = reinterpret_cast<std::byte*>(temporaries + number * kBlock)};
@@ -348,46 +196,164 @@ Step* link_steps(const ChainArgs& args, Direction direction, float* temporaries,
   };
   for (const Link& link : args.links) {
     Step* const own = step;
-    const Form form = locate(link.operand);
-    own->function = step_function(link, form, link.opcode == Opcode::kSelect ? locate(link.second) : form);
-    if (&link == &args.links.back() && own->function == run_step<Store<Form::kContiguous>>) {
-      own->function = can_stream(args, link.operand) ? run_step<Store<Form::kContiguous, true>, Stop>
-                                                     : run_step<Store<Form::kContiguous>, Stop>;
-    }
+    const Form form = locate(link, link.operand);
+    own->function =
+        step_function(link, form, link.opcode == Opcode::kSelect ? locate(link, link.second) : form);
   }
   step->function = run_step<Stop>;
   return step;
 }
 
 // The last block of a run, and the last run, overlap those before them.
+struct Runs {
+  Runs(const ChainArgs& args, Direction direction)
+      : block_bytes((direction == Direction::kOneLine ? kLine : kBlock) * kBytes),
+        last_offset((direction == Direction::kAlong ? args.inner : args.outer * kLine) * kBytes -
+                    block_bytes),
+        last_run(direction == Direction::kAlong ? args.outer - 1 : args.inner - kLine),
+        advance(direction == Direction::kAlong ? 1 : kLine),
+        lookahead(args.lookahead) {}
+
+  // Calls body(offset) for each block, with the steps at the start of its run.
+  template <class Body>
+  HWY_INLINE void walk(Step* steps, size_t count, const Body& body) const {
+    for (int64_t left = last_run;;) {
+      for (int64_t offset = 0; offset < last_offset + block_bytes; offset += block_bytes) {
+        if (lookahead != nullptr) prefetch(*lookahead);
+        body(std::min(offset, last_offset));
+      }
+      if (left == 0) return;
+      const int64_t moved = std::min(left, advance);
+      _Pragma("GCC unroll 6") for (size_t k = 0; k < count; ++k) steps[k].data += moved * steps[k].run_stride;
+      left -= moved;
+    }
+  }
+
+  int64_t block_bytes;
+  int64_t last_offset;
+  int64_t last_run;
+  int64_t advance;
+  Lookahead* lookahead;
+};
+
+// A whole chain as one loop. It has no jumps, and with four vectors at a time there is room in the registers
+// for its constants.
+template <class... Codes>
+struct Loop {
+  template <size_t... kIndex>
+  static HWY_INLINE void run_block(const Step* steps, int64_t offset,
+                                   std::index_sequence<kIndex...> /*codes*/) {
+    const auto run_half = [](int first, const Codes&... codes) HWY_ATTR __attribute__((always_inline)) {
+      V a = hn::Zero(D()), b = a, c = a, d = a;
+      ((a = codes(first, a), b = codes(first + 1, b), c = codes(first + 2, c), d = codes(first + 3, d)), ...);
+    };
+    run_half(0, Codes(steps + kIndex, offset)...);
+    run_half(4, Codes(steps + kIndex, offset)...);
+  }
+
+  static void run(const Step* shared, const Runs& shared_runs) {
+    // Local copies, which the stores cannot alias.
+    const Runs runs = shared_runs;
+    Step steps[sizeof...(Codes)];
+    NPURT_UNROLLED for (size_t k = 0; k < sizeof...(Codes); ++k) {
+      steps[k] = {
+          nullptr, shared[k].data, -1, shared[k].line_stride, shared[k].row_stride, shared[k].run_stride};
+    }
+    runs.walk(
+        steps, sizeof...(Codes), [&](int64_t offset) HWY_ATTR __attribute__((always_inline)) {
+          run_block(steps, offset, std::index_sequence_for<Codes...>());
+        });
+  }
+};
+
+struct LoopRow {
+  std::array<StepFunction, 6> steps;
+  void (*run)(const Step*, const Runs&);
+};
+
+template <Form kEnds, class... Codes>
+constexpr LoopRow kLoop{{run_step<Plain<Opcode::kLoad, kEnds>>, run_step<Codes>..., run_step<Store<kEnds>>},
+                        Loop<Plain<Opcode::kLoad, kEnds>, Codes..., Store<kEnds>>::run};
+
+constexpr auto kLoops = [] {
+  using enum Form;
+  using enum Opcode;
+  using Silu = Unary<kSilu, float>;
+  using Gelu = Unary<kGelu, float>;
+  using GeluTanh = Unary<kGeluTanh, float>;
+  using Scale = Plain<kMul, kLines>;
+  using Shift = Plain<kAdd, kLines>;
+  // clang-format off
+  return std::array{
+      // Activations, after a bias or before a residual.
+      kLoop<kContiguous, Silu>,
+      kLoop<kContiguous, HardSwish>,
+      kLoop<kContiguous, Gelu>,
+      kLoop<kContiguous, LeakyRelu<kScalar>>,
+      kLoop<kContiguous, Plain<kAdd>, Silu>,
+      kLoop<kContiguous, Plain<kAdd>, Gelu>,
+      kLoop<kContiguous, Plain<kAdd>, GeluTanh>,
+      kLoop<kContiguous, Silu, Plain<kAdd>>,
+      // With a number for each channel of a block.
+      kLoop<kContiguous, LeakyRelu<kLines>>,
+      kLoop<kContiguous, Scale>,
+      kLoop<kContiguous, Scale, Shift>,
+      kLoop<kContiguous, Scale, Shift, Bound<kMaximum>>,
+      // The passes of a softmax and of a norm, along rows and down short ones.
+      kLoop<kContiguous, Plain<kSub, kScalar>, SoftmaxWeight>,
+      kLoop<kContiguous, Plain<kSub, kScalar>>,
+      kLoop<kContiguous, Plain<kMul, kScalar>>,
+      kLoop<kContiguous, Plain<kMul, kScalar>, Plain<kMul>, Plain<kAdd>>,
+      kLoop<kLines, Plain<kSub, kScalarPerLine>, SoftmaxWeight>,
+      kLoop<kLines, Plain<kSub, kScalarPerLine>>,
+      kLoop<kLines, Plain<kMul, kScalarPerLine>>,
+      kLoop<kLines, Plain<kMul, kScalarPerLine>, Scale, Shift>};
+  // clang-format on
+}();
+
+// Null where there is none. None of them has a temporary, since only its last step stores.
+const LoopRow* find_loop(const Step* steps, size_t count) {
+  for (const LoopRow& loop : kLoops) {
+    if (loop.steps[1] != steps[1].function || count >= loop.steps.size() || loop.steps[count] != nullptr)
+      continue;
+    size_t same = 0;
+    while (same < count && loop.steps[same] == steps[same].function) ++same;
+    if (same == count) return &loop;
+  }
+  return nullptr;
+}
+
 void run_blocks(const ChainArgs& args) {
   const Direction direction = direction_of(args);
+  const Runs runs(args, direction);
   Step steps[kMaxChainOperands + 1];
   HWY_ALIGN float temporaries[kMaxChainOperands / 4 * kBlock];
   Step* const end = link_steps(args, direction, temporaries, steps);
+  const bool ends_in_store = end[-1].function == run_step<Store<Form::kContiguous>>;
+  if (ends_in_store && can_stream(args, args.links.back().operand)) {
+    end[-1].function = run_step<Store<Form::kContiguous, true>, Stop>;
+  } else if (const LoopRow* loop = find_loop(steps, end - steps)) {
+    return loop->run(steps, runs);
+  } else if (ends_in_store) {
+    end[-1].function = run_step<Store<Form::kContiguous>, Stop>;
+  }
 
-  const bool along = direction == Direction::kAlong;
-  const int64_t block_bytes = (direction == Direction::kOneLine ? kLine : kBlock) * kBytes;
-  const int64_t last_offset = (along ? args.inner : args.outer * kLine) * kBytes - block_bytes;
   // The usual first link is done here, which saves a jump.
   const bool loads = steps->function == run_step<Plain<Opcode::kLoad>>;
   CommonPairs::join(loads ? steps + 1 : steps, end);
-  for (int64_t left = along ? args.outer - 1 : args.inner - kLine;;) {
-    for (int64_t offset = 0; offset < last_offset + block_bytes; offset += block_bytes) {
-      if (args.lookahead != nullptr) prefetch(*args.lookahead);
-      const int64_t at = std::min(offset, last_offset);
-      const V zero = hn::Zero(D());
-      if (loads) {
-        run_codes<Plain<Opcode::kLoad>>(steps, at, zero, zero, zero, zero, zero, zero, zero, zero);
-      } else {
-        steps->function(steps, at, zero, zero, zero, zero, zero, zero, zero, zero);
-      }
+  runs.walk(steps, end - steps, [&](int64_t offset) HWY_ATTR {
+    const V zero = hn::Zero(D());
+    if (loads) {
+      run_codes<Plain<Opcode::kLoad>>(steps, offset, zero, zero, zero, zero, zero, zero, zero, zero);
+    } else {
+      steps->function(steps, offset, zero, zero, zero, zero, zero, zero, zero, zero);
     }
-    if (left == 0) return;
-    const int64_t advance = along ? 1 : std::min<int64_t>(left, kLine);
-    for (Step* step = steps; step != end; ++step) step->data += advance * step->run_stride;
-    left -= advance;
-  }
+  });
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  // GCC leaves this out behind calls that pass vectors. The caller's SSE code would then stall for hundreds
+  // of cycles.
+  _mm256_zeroupper();
+#endif
 }
 
 // Rows shorter than a line go through buffers, a line of the tile's elements at a time.

@@ -1,7 +1,7 @@
 // A run of elementwise instructions, interpreted on an accumulator of eight vectors that never leaves the
 // registers. An instruction costs one jump for the eight, and memory is read and written while it computes.
 //
-// Values are f32 or i32. A bool is an i32 that is 0 or 1.
+// Values are f32, or bools as an i32 that is 0 or 1.
 #pragma once
 
 #include <array>
@@ -12,17 +12,27 @@
 
 namespace npurt::cpu {
 
+// What a link computes in place of its opcode.
+enum class Idiom : uint8_t {
+  kNone,
+  kHardSwish,      // x min(max(x numbers[0] + numbers[1], numbers[2]), numbers[3])
+  kLeakyRelu,      // x < 0 ? x operand : x
+  kSoftmaxWeight,  // See dvm::kSoftmaxWeight.
+};
+
 // accumulator = opcode(accumulator, operand, second). kLoad and kStore move the accumulator.
 struct Link {
   // As the operand of a kMul.
   static constexpr uint8_t kAccumulator = 255;
+  // As an operand: numbers[0], which is not NaN.
+  static constexpr uint8_t kNumber = 254;
 
   dvm::Opcode opcode;
-  bool floats = true;
+  Idiom idiom = Idiom::kNone;
   bool reversed = false;  // The operand comes first.
   uint8_t operand = 0;
-  uint8_t second = 0;      // Of kSelect.
-  bool is_number = false;  // The operand is a float constant other than NaN.
+  uint8_t second = 0;  // Of kSelect.
+  std::array<float, 4> numbers{};
 };
 
 // Memory that the next tile needs. It is prefetched a few lines with each block of a chain.
@@ -53,7 +63,7 @@ struct ChainArgs {
 
 using ChainFunction = void (*)(const ChainArgs&);
 
-// For every elementwise opcode but kCast and those that have a map_function().
+// For the elementwise opcodes on floats and bools, but for kCast and those that have a map_function().
 ChainFunction chain_function(Isa isa);
 
 }  // namespace npurt::cpu

@@ -32,19 +32,15 @@ HWY_INLINE auto apply(V x) {
 
 template <Opcode kOp, class V>
 HWY_INLINE auto apply(V a, V b) {
-  constexpr bool kFloat = hwy::IsFloat<hn::TFromV<V>>();
   if constexpr (kOp == Opcode::kLoad) return b;
   if constexpr (kOp == Opcode::kAdd) return hn::Add(a, b);
   if constexpr (kOp == Opcode::kSub) return hn::Sub(a, b);
   if constexpr (kOp == Opcode::kMul) return hn::Mul(a, b);
   if constexpr (kOp == Opcode::kDiv) return hn::Div(a, b);
-  if constexpr (kOp == Opcode::kMaximum && kFloat) return maximum(a, b);
-  if constexpr (kOp == Opcode::kMinimum && kFloat) return minimum(a, b);
-  if constexpr (kOp == Opcode::kMaximum && !kFloat) return hn::Max(a, b);
-  if constexpr (kOp == Opcode::kMinimum && !kFloat) return hn::Min(a, b);
+  if constexpr (kOp == Opcode::kMaximum) return maximum(a, b);
+  if constexpr (kOp == Opcode::kMinimum) return minimum(a, b);
   if constexpr (kOp == Opcode::kLess) return as_bools(a, hn::Lt(a, b));
-  if constexpr (kOp == Opcode::kLessEqual && kFloat) return as_bools(a, hn::Le(a, b));
-  if constexpr (kOp == Opcode::kLessEqual && !kFloat) return as_bools(a, hn::Not(hn::Gt(a, b)));
+  if constexpr (kOp == Opcode::kLessEqual) return as_bools(a, hn::Le(a, b));
   if constexpr (kOp == Opcode::kEqual) return as_bools(a, hn::Eq(a, b));
   if constexpr (kOp == Opcode::kAnd) return hn::And(a, b);
   if constexpr (kOp == Opcode::kOr) return hn::Or(a, b);

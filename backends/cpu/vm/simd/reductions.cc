@@ -1,5 +1,8 @@
 #include "backends/cpu/vm/simd/reductions.h"
 
+#include <algorithm>
+#include <bit>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/vm/simd/reductions.cc"
 #include <hwy/foreach_target.h>
@@ -12,103 +15,189 @@ namespace {
 
 using dvm::Opcode;
 using Full = hn::ScalableTag<float>;
+using Four = hn::FixedTag<float, 4>;
 using One = hn::CappedTag<float, 1>;
 constexpr int64_t kLanes = hn::MaxLanes(Full());
-constexpr int kTotals = 8;
-// The number of rows decides whether shorter ones lie along or across the vectors. They are summed in order
-// either way, so that an item has the same bits in any batch.
-constexpr int64_t kShortSum = 16;
 
-// Each reduction has its neutral element, add(total, element) and merge(total, total).
-template <bool kSquares>
+// Each reduction has its neutral element. It takes term(x, first) of each element of a block, joins two by
+// merge(), and ends with finish().
+template <SumOf kOf>
 struct Sum {
   static constexpr float kNeutral = 0;
   template <class V>
-  static HWY_INLINE V add(V total, V x) {
-    return hn::Add(total, kSquares ? hn::Mul(x, x) : x);
+  static HWY_INLINE V term(V x, V first) {
+    return kOf == SumOf::kSquares ? hn::Mul(x, x) : (kOf == SumOf::kDifferences ? hn::Sub(x, first) : x);
   }
   template <class V>
   static HWY_INLINE V merge(V a, V b) {
     return hn::Add(a, b);
   }
-  static HWY_INLINE float merge_lanes(hn::Vec<Full> v) { return hn::GetLane(hn::SumOfLanes(Full(), v)); }
+  template <class V>
+  static HWY_INLINE V finish(V total, V first, int64_t count, float divisor) {
+    if (kOf == SumOf::kDifferences)
+      return hn::Add(first, hn::Div(total, splat(total, static_cast<float>(count))));
+    return divisor == 1 ? total : hn::Div(total, splat(total, divisor));
+  }
 };
 
 template <bool kLargest>
 struct Extremum {
   static constexpr float kNeutral = kLargest ? -kInfinity : kInfinity;
-  // A NaN in the total stays, and one in `x` sets every bit, which is a NaN too.
   template <class V>
-  static HWY_INLINE V add(V total, V x) {
-    const V kept = kLargest ? at_least(total, x) : at_most(total, x);
-    return hn::Or(kept, hn::VecFromMask(hn::DFromV<V>(), hn::IsNaN(x)));
+  static HWY_INLINE V term(V x, V /*first*/) {
+    return x;
   }
+  // A NaN in `a` stays, and one in `b` sets every bit, which is a NaN too.
   template <class V>
   static HWY_INLINE V merge(V a, V b) {
-    return add(a, b);
+    const V kept = kLargest ? at_least(a, b) : at_most(a, b);
+    return hn::Or(kept, hn::VecFromMask(hn::DFromV<V>(), hn::IsNaN(b)));
   }
-  static HWY_INLINE float merge_lanes(hn::Vec<Full> v) {
-    if (!hn::AllFalse(Full(), hn::IsNaN(v))) return std::numeric_limits<float>::quiet_NaN();
-    return hn::GetLane(kLargest ? hn::MaxOfLanes(Full(), v) : hn::MinOfLanes(Full(), v));
+  template <class V>
+  static HWY_INLINE V finish(V total, V /*first*/, int64_t /*count*/, float /*divisor*/) {
+    return total;
   }
 };
 
-// Of `count` vectors that lie `stride` apart, with eight totals so that no step waits for the last.
 template <class R, class D>
-HWY_INLINE auto reduce_vectors(D d, const float* in, int64_t stride, int64_t count) {
-  hn::Vec<D> totals[kTotals];
-  NPURT_UNROLLED
-  for (auto& total : totals) total = hn::Set(d, R::kNeutral);
-  for (; count >= kTotals; count -= kTotals) {
-    NPURT_UNROLLED
-    for (auto& total : totals) total = R::add(total, hn::LoadU(d, in)), in += stride;
-  }
-  for (; count > 0; --count, in += stride) totals[0] = R::add(totals[0], hn::LoadU(d, in));
-  return R::merge(R::merge(R::merge(totals[0], totals[1]), R::merge(totals[2], totals[3])),
-                  R::merge(R::merge(totals[4], totals[5]), R::merge(totals[6], totals[7])));
-}
-
-template <class R>
-void reduce_inner(const TileOperand& in, int64_t outer, int64_t inner, float* out, bool resume) {
-  const One one;
-  const int64_t vectors = in.step == 0 || inner < kShortSum ? 0 : inner / kLanes;
-  for (int64_t o = 0; o < outer; ++o) {
-    const float* row = reinterpret_cast<const float*>(in.data) + o * in.stride;
-    auto total = hn::Set(one, R::merge_lanes(reduce_vectors<R>(Full(), row, kLanes, vectors)));
-    for (int64_t i = vectors * kLanes; i < inner; ++i) total = R::add(total, hn::Set(one, row[i * in.step]));
-    out[o] = hn::GetLane(resume ? R::merge(hn::Set(one, out[o]), total) : total);
-  }
-}
-
-template <class R, class D>
-HWY_INLINE void reduce_columns(D d, const float* in, int64_t stride, int64_t outer, float* out, bool resume) {
-  auto total = hn::Set(d, R::kNeutral);
-  if (outer >= kShortSum) {
-    total = reduce_vectors<R>(d, in, stride, outer);
+HWY_INLINE hn::Vec<Four> fold_to_four(D /*d*/, hn::Vec<D> v) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    return v;
   } else {
-    for (int64_t o = 0; o < outer; ++o) total = R::add(total, hn::LoadU(d, in + o * stride));
+    const hn::Half<D> half;
+    return fold_to_four<R>(half, R::merge(hn::LowerHalf(half, v), hn::UpperHalf(half, v)));
   }
-  hn::StoreU(resume ? R::merge(hn::LoadU(d, out), total) : total, d, out);
 }
 
+// Lane k of the result is the total of vector k.
 template <class R>
-void reduce_outer(const TileOperand& in, int64_t outer, int64_t inner, float* out, bool resume) {
-  const auto* data = reinterpret_cast<const float*>(in.data);
+HWY_INLINE hn::Vec<Four> fold_lanes(const hn::Vec<Full> (&totals)[4]) {
+  const Four four;
+  hn::Vec<Four> pairs[2];
+  NPURT_UNROLLED for (int64_t k = 0; k < 2; ++k) {
+    const auto a = fold_to_four<R>(Full(), totals[2 * k]);
+    const auto b = fold_to_four<R>(Full(), totals[2 * k + 1]);
+    pairs[k] = R::merge(hn::ConcatLowerLower(four, b, a), hn::ConcatUpperUpper(four, b, a));
+  }
+  return R::merge(hn::ConcatEven(four, pairs[1], pairs[0]), hn::ConcatOdd(four, pairs[1], pairs[0]));
+}
+
+// Four blocks of one length go together, so that no addition waits for the last, and they share the folding.
+struct Quartet {
+  const float* in[4];
+  float* out[4];
+};
+
+// A vector may be read that ends with a block's last term.
+template <class R>
+HWY_INLINE void reduce_quartet(const Quartet& blocks, int64_t count, float divisor) {
+  const Full d;
+  hn::Vec<Full> firsts[4];
+  hn::Vec<Full> totals[4];
+  NPURT_UNROLLED for (int k = 0; k < 4; ++k) {
+    firsts[k] = hn::Set(d, *blocks.in[k]);
+    totals[k] = hn::Set(d, R::kNeutral);
+  }
   int64_t i = 0;
-  for (; in.step != 0 && i + kLanes <= inner; i += kLanes)
-    reduce_columns<R>(Full(), data + i, in.stride, outer, out + i, resume);
-  for (; i < inner; ++i) reduce_columns<R>(One(), data + i * in.step, in.stride, outer, out + i, resume);
+  for (; i + kLanes <= count; i += kLanes) {
+    NPURT_UNROLLED for (int k = 0; k < 4; ++k) totals[k] =
+        R::merge(totals[k], R::term(hn::LoadU(d, blocks.in[k] + i), firsts[k]));
+  }
+  if (i < count) {
+    const hn::RebindToSigned<Full> di;
+    const auto lanes = hn::Add(hn::Iota(di, 0), hn::Set(di, static_cast<int32_t>(kLanes - (count - i))));
+    const auto turn = hn::IndicesFromVec(d, hn::And(lanes, hn::Set(di, kLanes - 1)));
+    const auto is_new = hn::FirstN(d, count - i);
+    NPURT_UNROLLED for (int k = 0; k < 4; ++k) {
+      const auto last = hn::TableLookupLanes(hn::LoadU(d, blocks.in[k] + (count - kLanes)), turn);
+      totals[k] =
+          R::merge(totals[k], hn::IfThenElse(is_new, R::term(last, firsts[k]), hn::Set(d, R::kNeutral)));
+    }
+  }
+  const Four four;
+  const auto two_firsts = [&](int k) HWY_ATTR {
+    return hn::InterleaveLower(four, hn::Set(four, *blocks.in[k]), hn::Set(four, *blocks.in[k + 1]));
+  };
+  const auto first = hn::ConcatLowerLower(four, two_firsts(2), two_firsts(0));
+  HWY_ALIGN float results[4];
+  hn::Store(R::finish(fold_lanes<R>(totals), first, count, divisor), four, results);
+  NPURT_UNROLLED for (int k = 0; k < 4; ++k) * blocks.out[k] = results[k];
+}
+
+// Of `blocks` blocks in each row, of `count` terms each. The last block fills up the last quartet.
+template <class R>
+HWY_NOINLINE void reduce_along(const float* in, int64_t rows, int64_t row_stride, int64_t blocks,
+                               int64_t count, float* out, float divisor) {
+  for (int64_t left = rows * blocks, block = 0; left > 0;) {
+    Quartet quartet;
+    NPURT_UNROLLED for (int k = 0; k < 4; ++k) {
+      quartet.in[k] = in + block * kBlockTerms;
+      quartet.out[k] = out + block * rows;
+      if (--left > 0 && ++block == blocks) block = 0, in += row_stride, ++out;
+    }
+    reduce_quartet<R>(quartet, count, divisor);
+  }
+}
+
+// Of one block in each of a vector's rows. The partial sums are whole vectors.
+template <class R, class D>
+HWY_INLINE void reduce_across(D d, const float* in, int64_t step, int64_t count, float* out, float divisor) {
+  const auto first = hn::LoadU(d, in);
+  hn::Vec<D> totals[kLanes];
+  NPURT_UNROLLED for (auto& total : totals) total = hn::Set(d, R::kNeutral);
+  int64_t left = count;
+  for (; left >= kLanes; left -= kLanes) {
+    NPURT_UNROLLED for (auto& total : totals) {
+      total = R::merge(total, R::term(hn::LoadU(d, in), first));
+      in += step;
+    }
+  }
+  NPURT_UNROLLED for (int64_t k = 0; k < kLanes - 1; ++k, in += step) {
+    if (k == left) break;
+    totals[k] = R::merge(totals[k], R::term(hn::LoadU(d, in), first));
+  }
+  NPURT_UNROLLED for (int64_t k = kLanes - 1; k > 0; --k) {
+    const int64_t partner = k - static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(k)));
+    totals[partner] = R::merge(totals[partner], totals[k]);
+  }
+  hn::StoreU(R::finish(totals[0], first, count, divisor), d, out);
 }
 
 template <class R>
-constexpr ReduceFunctions kFunctions{reduce_inner<R>, reduce_outer<R>};
+void reduce_blocks(const Terms& terms, std::byte* totals, float divisor) {
+  const auto* in = reinterpret_cast<const float*>(terms.data);
+  auto* out = reinterpret_cast<float*>(totals);
+  const auto [unused, rows, row_stride, length, step] = terms;
+  if (step == 1 && length >= kLanes) {
+    const int64_t whole = length / kBlockTerms;
+    if (whole > 0) reduce_along<R>(in, rows, row_stride, whole, kBlockTerms, out, divisor);
+    if (const int64_t rest = length % kBlockTerms; rest > 0)
+      reduce_along<R>(in + whole * kBlockTerms, rows, row_stride, 1, rest, out + whole * rows, divisor);
+    return;
+  }
+  for (int64_t first = 0; first < length; first += kBlockTerms, out += rows) {
+    const int64_t count = std::min(kBlockTerms, length - first);
+    const float* block = in + first * step;
+    if (row_stride == 1 && rows >= kLanes) {
+      // The last vector overlaps the one before it.
+      for (int64_t next = 0; next < rows; next += kLanes) {
+        const int64_t row = std::min(next, rows - kLanes);
+        reduce_across<R>(Full(), block + row, step, count, out + row, divisor);
+      }
+    } else {
+      for (int64_t row = 0; row < rows; ++row)
+        reduce_across<R>(One(), block + row * row_stride, step, count, out + row, divisor);
+    }
+  }
+}
 
 }  // namespace
 
-ReduceFunctions find_reduction(Opcode opcode, bool of_squares) {
-  if (opcode == Opcode::kReduceMax) return kFunctions<Extremum<true>>;
-  if (opcode == Opcode::kReduceMin) return kFunctions<Extremum<false>>;
-  return of_squares ? kFunctions<Sum<true>> : kFunctions<Sum<false>>;
+BlockReduction find_float_reduction(Opcode opcode, SumOf sum) {
+  if (opcode == Opcode::kReduceMax) return reduce_blocks<Extremum<true>>;
+  if (opcode == Opcode::kReduceMin) return reduce_blocks<Extremum<false>>;
+  if (sum == SumOf::kDifferences) return reduce_blocks<Sum<SumOf::kDifferences>>;
+  return sum == SumOf::kSquares ? reduce_blocks<Sum<SumOf::kSquares>> : reduce_blocks<Sum<SumOf::kTerms>>;
 }
 
 }  // namespace npurt::cpu::HWY_NAMESPACE
@@ -117,8 +206,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace npurt::cpu {
 
-ReduceFunctions reduce_functions(dvm::Opcode opcode, bool of_squares, Isa isa) {
-  return NPURT_FOR_ISA(isa, find_reduction)(opcode, of_squares);
+BlockReduction float_reduction(dvm::Opcode opcode, SumOf sum, Isa isa) {
+  return NPURT_FOR_ISA(isa, find_float_reduction)(opcode, sum);
 }
 
 }  // namespace npurt::cpu

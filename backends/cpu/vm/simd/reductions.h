@@ -1,20 +1,41 @@
-// The DVM's reductions over one tile of floats. The order of a sum depends on the tile's sizes alone.
+// The DVM's reductions of blocks of terms. Those of a whole row build on them; see row_reduction.h.
+//
+// Term i of a block is added to partial sum i mod the vector's lanes, and those sums are folded in halves.
+// The order is the same however the terms lie in memory, and zeros behind the last term change nothing.
 #pragma once
 
-#include "backends/cpu/vm/simd/maps.h"
+#include <cstddef>
+#include <cstdint>
+
+#include "base/isa.h"
+#include "fusion/dvm/bytecode.h"
 
 namespace npurt::cpu {
 
-// With `resume`, `out` holds the result of the tiles before.
-using ReduceFunction = void (*)(const TileOperand& in, int64_t outer, int64_t inner, float* out, bool resume);
+inline constexpr int64_t kBlockTerms = 128;
 
-struct ReduceFunctions {
-  ReduceFunction over_inner = nullptr;  // Gives `outer` results.
-  ReduceFunction over_outer = nullptr;  // Gives `inner` results.
+// Term i of row r is data[r * row_stride + i * step].
+struct Terms {
+  const std::byte* data;
+  int64_t rows;
+  int64_t row_stride;
+  int64_t length;
+  int64_t step;
 };
 
-// A mean takes those of a sum.
-// A sum or a mean may be `of_squares`.
-ReduceFunctions reduce_functions(dvm::Opcode opcode, bool of_squares, Isa isa);
+// Writes the total of block b of row r to totals[b * rows + r]. A float sum is divided by `divisor`.
+using BlockReduction = void (*)(const Terms& terms, std::byte* totals, float divisor);
+
+enum class SumOf {
+  kTerms,
+  kSquares,
+  kDifferences,  // From the block's first term. It gives the block's mean, which is exact for equal terms.
+};
+
+// For f32. A mean takes the function of a sum.
+BlockReduction float_reduction(dvm::Opcode opcode, SumOf sum, Isa isa);
+
+// Sums wrap.
+BlockReduction integer_reduction(dvm::Opcode opcode, DType dtype, Isa isa);
 
 }  // namespace npurt::cpu
