@@ -22,6 +22,7 @@
   ROW("Attention", kAttentionKernel)                    \
   ROW("Concat", kCacheAppendKernel)                     \
   ROW("Concat", kPickChannelsKernel)                    \
+  ROW("Concat", kPickByteChannelsKernel)                \
   ROW("Rotary", kRotaryKernel)                          \
   ROW("Conv", kDepthwiseKernel)                         \
   ROW("Conv", kNarrowGroupConvKernel)                   \

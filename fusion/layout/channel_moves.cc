@@ -68,8 +68,9 @@ class ChannelMoveFinder {
   // Its channels, or 0 if it could not be blocked.
   int64_t count(ValueId value) const {
     const Dims& dims = graph_.dims(value);
-    const bool fits = graph_.dtype(value) == DType::kF32 && dims.size() >= 3 && dims[1].is_constant() &&
-                      dims[1].constant() <= kMostPickedChannels;
+    const DType dtype = graph_.dtype(value);
+    const bool fits = (dtype == DType::kF32 || dtype == DType::kU8 || dtype == DType::kI8) &&
+                      dims.size() >= 3 && dims[1].is_constant() && dims[1].constant() <= kMostPickedChannels;
     return fits ? dims[1].constant() : 0;
   }
 

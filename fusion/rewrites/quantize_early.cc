@@ -63,6 +63,24 @@ bool is_implied_bound(const Rewriter& r, ValueId id, const Grid& grid) {
   return is(*node, "Max") ? level <= 0.25 : level >= 254.75;
 }
 
+// The product of a dequantized tensor and a smaller one, over `divisor`. The smaller takes both scales and
+// the division.
+// The larger then has a Dequantize of its own, so a squeeze-and-excitation stores its image in bytes alone.
+ValueId gated(Rewriter& r, const Node& mul, double divisor) {
+  for (const auto& [tensor, gate] : either_order(mul)) {
+    const OnGrid large = as_dequantization(r, tensor);
+    const OnGrid small = as_dequantization(r, gate);
+    if (large.value == kNoValue || small.value == kNoValue || r.rank(gate) < 0 ||
+        !same_dims(r, tensor, mul.outputs[0]) || product(r.dims(gate)) == product(r.dims(tensor)))
+      continue;
+    const double scale = large.grid.scale * small.grid.scale / divisor;
+    if (scale < 1e-12 || scale > 1e12) continue;
+    return r.add("Mul", {dequantize(r, large.value, {large.grid.dtype, 1, large.grid.zero_point}),
+                         dequantize(r, small.value, {small.grid.dtype, scale, small.grid.zero_point})});
+  }
+  return kNoValue;
+}
+
 // quantize(x) in fewer or narrower steps; kNoValue where there is no better way.
 ValueId requantized(Rewriter& r, ValueId x, const Grid& grid, int reach) {
   if (const OnGrid source = as_dequantization(r, x); source.value != kNoValue && source.grid == grid)
@@ -84,6 +102,9 @@ ValueId requantized(Rewriter& r, ValueId x, const Grid& grid, int reach) {
     inputs[0] = requantized(r, inputs[0], grid, reach - 1);
     return inputs[0] == kNoValue ? kNoValue : r.add_like(*node, std::move(inputs))[0];
   }
+  if (const ValueId steps = is(*node, "Mul") && grid.scale != 1 ? gated(r, *node, grid.scale) : kNoValue;
+      steps != kNoValue)
+    return quantize(r, steps, {grid.dtype, 1, grid.zero_point});
   if (grid.scale == 1 || !follows_product(r, x, kReach)) return kNoValue;
   return quantize(r, divided(r, x, r.scalar(DType::kF32, grid.scale), kReach),
                   {grid.dtype, 1, grid.zero_point});

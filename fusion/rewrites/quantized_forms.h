@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "fusion/rewrites/rewriter.h"
+#include "graph/ops/quantized/quantized.h"
 
 namespace npurt::rewrites {
 
@@ -59,6 +60,12 @@ bool has_bytes(const Graph& graph);
 // Moves products, convolutions, pools and views of dequantized operands onto the bytes, and shortens what
 // lies between them. It must come before constants are folded, which would hide that weights were bytes.
 void keep_quantized(Graph& graph, const FoldingBudget& budget);
+
+// Whether the groups of a convolution would be wide two by two.
+bool has_pairable_groups(const Shape& weights, int64_t groups);
+// The QuantConv of such groups. Its weights and their zero points are constants, and its image has fixed
+// channels.
+ValueId add_paired_conv(Rewriter& r, const quantized::IntegerOperands& operands, Attributes attributes);
 
 // Its rules.
 bool recognise_integer_product(Rewriter& r, const Node& node);

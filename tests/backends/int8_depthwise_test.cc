@@ -1,6 +1,8 @@
 // The int8 depthwise convolution, and the ops that stay in bytes around it, against the reference device.
 #include <doctest/doctest.h>
 
+#include <algorithm>
+
 #include "backends/byte_case.h"
 
 namespace npurt {
@@ -116,6 +118,58 @@ TEST_CASE("a bias of whole steps starts the integer sums, and any other follows 
   CHECK(dtype_for(0.03 * 0.007) == DType::kI32);
   CHECK(dtype_for(0.0001) == DType::kF32);
   CHECK(dtype_for(0.03 * 0.007 * 0x1p31) == DType::kF32);
+}
+
+TEST_CASE("bytes are joined, shuffled and split at any channel without leaving their blocks") {
+  for (const DType dtype : {DType::kU8, DType::kI8}) {
+    ByteCase c;
+    const auto rounded = [&](ValueId x, double scale) {
+      return c.dequantized(c.quantized(x, scale, 60, dtype), scale, 60);
+    };
+    const ValueId x = c.dequantized(c.bytes({2, 16, 23, 23}, dtype), 0.125, 9);
+    const ValueId joined = rounded(
+        c.op("Concat", {rounded(c.quantized_conv(x, 21), 0.25), rounded(c.quantized_conv(x, 37), 0.5)},
+             {{"axis", int64_t{1}}}),
+        0.5);
+    const ValueId shuffled =
+        c.reshape(c.transpose(c.reshape(joined, {2, 2, 29, 23, 23}), {0, 2, 1, 3, 4}), {2, 58, 23, 23});
+    const ValueId part = c.op("Slice", {shuffled, c.ints({7}), c.ints({50}), c.ints({1})});
+    c.check_tuned({c.quantized_conv(part, 16)}, Accuracy::kExact);
+    CHECK(c.kernel_names() == "int8_conv int8_conv int8_pick_channels int8_conv");
+  }
+}
+
+TEST_CASE("groups of half a panel run in pairs, and an odd one alone") {
+  for (const Shape& layer : {Shape{2, 8, 8}, {7, 8, 8}, {4, 24, 2}, {3, 8, 6}}) {
+    INFO(shape_text(layer));
+    const Shape filters{layer[0] * layer[1]};
+    ByteCase c;
+    const ValueId x = c.dequantized(c.bytes({2, layer[0] * layer[2], 6, 5}), 0.125, 90);
+    const ValueId w = c.op("Dequantize",
+                           {c.int8_weights({filters[0], layer[2], 3, 3}), c.number(0x1p-9),
+                            c.constant(DType::kI8, filters, -9, 9)},
+                           {{"axis", int64_t{0}}});
+    const ValueId bias = c.dequantized(c.constant(DType::kI8, filters, -99, 99), 0.25);
+    const ValueId y = c.op("Conv", {x, w, bias}, {{"group", layer[0]}, {"pads", Shape(4, 1)}});
+    c.check_tuned({c.quantized(y, 0.25, 128, DType::kU8)}, Accuracy::kExact);
+    CHECK(c.kernel_names().find(layer[0] % 2 == 0 ? "int8_conv" : "int8_conv int8_conv") !=
+          std::string::npos);
+  }
+}
+
+TEST_CASE("a squeeze-and-excitation stores its image in bytes, and scales only its gate") {
+  ByteCase c;
+  const auto rounded = [&](ValueId x, double scale, double zero_point) {
+    return c.dequantized(c.quantized(x, scale, zero_point, DType::kU8), scale, zero_point);
+  };
+  const ValueId image =
+      rounded(depthwise_of_floats(c, c.dequantized(c.bytes({2, 40, 10, 6}), 0.125, 9), {}), 0.25, 111);
+  const ValueId mean = rounded(c.op("ReduceMean", {image, c.ints({2, 3})}), 0.125, 128);
+  const ValueId gate = rounded(c.quantized_conv(mean, 40), 0x1p-7, 3);
+  c.check_tuned({c.quantized_conv(rounded(c.op("Mul", {gate, image}), 0.5, 100), 16)}, Accuracy::kExact);
+  c.rewritten_ops({c.graph.outputs[0].value});
+  CHECK(std::ranges::count_if(c.rewritten.nodes,
+                              [](const Node& node) { return node.op->name == "Dequantize"; }) == 3);
 }
 
 TEST_CASE("views and pads work on bytes, and only a change of grid rounds again") {

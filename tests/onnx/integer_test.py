@@ -60,7 +60,7 @@ class Integer(OpCase):
 
     def test_qlinear_conv(self):
         for dtype, (kernel, group, w) in itertools.product(
-            BYTES, [("int8_conv", 2, (32, 4, 3, 3)), ("depthwise", 8, (8, 1, 3, 3))]
+            BYTES, [("int8_conv", 2, (32, 4, 3, 3)), ("int8_depthwise", 8, (8, 1, 3, 3))]
         ):
             constants = {
                 "s": f32(0.031),

@@ -1,6 +1,7 @@
 // Joins, splits and shuffles of the channels of blocked images, at any channel.
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "backends/cpu/conv/image_traits.h"
 #include "backends/cpu/movement/simd/lane_picks.h"
@@ -102,7 +103,71 @@ class BoundPickChannels : public BoundKernel {
   Epilogue epilogue_;
 };
 
-bool picks_channels(const Graph& /*graph*/, const Node& node) { return node.op == &kPickChannelsOp; }
+// A block of bytes is one shuffle of each block that it draws on.
+class BoundPickByteChannels : public BoundKernel {
+ public:
+  BoundPickByteChannels(const PreparedStep& step, const BindContext& context)
+      : picker_(lane_picker(step.isa)),
+        target_(step.node().outputs[0]),
+        sizes_(step.base_sizes(target_, context)),
+        blocks_(ceil_div(sizes_[1], kBlock)),
+        bands_(Cut::at_most(element_count(spatial_sizes(sizes_)), kPickBandPixels * sizeof(float))) {
+    for (size_t input = 0; input < step.node().inputs.size(); ++input)
+      inputs_.push_back(step.input(input, context));
+    const Shape& inputs = step.node().attributes.integers("inputs");
+    const Shape& channels = step.node().attributes.integers("channels");
+    for (int64_t channel = 0; channel < sizes_[1]; ++channel) {
+      std::vector<Source>& sources = blocks_[channel / kBlock];
+      const std::pair place(inputs[channel], channels[channel] / kBlock);
+      auto source = std::ranges::find(sources, place, &Source::place);
+      if (source == sources.end()) {
+        source = sources.insert(source, {place});
+        source->pick.fill(0x80);
+      }
+      source->pick[channel % kBlock] = channels[channel] % kBlock;
+    }
+  }
+
+  void run(const RunContext& context) override {
+    const int64_t blocks = std::ssize(blocks_);
+    const Workload work = Workload::copied(sizes_[0] * bands_.length * blocks * kBlock);
+    share(context, sizes_[0] * bands_.blocks * blocks, work, [&](int64_t unit, std::byte* /*scratch*/) {
+      const int64_t item = unit / blocks / bands_.blocks;
+      const Range pixels = bands_.range(unit / blocks % bands_.blocks);
+      auto* out = reinterpret_cast<uint8_t*>(context.buffers[target_]) +
+                  ((item * blocks + unit % blocks) * bands_.length + pixels.begin) * kBlock;
+      bool adds = false;
+      for (const Source& source : blocks_[unit % blocks]) {
+        const BoundInput& x = inputs_[source.place.first];
+        const uint8_t* plane =
+            x.data<uint8_t>(context.buffers) + item * x.strides[0] + source.place.second * x.strides[1];
+        picker_.pick_bytes(source.pick, plane + pixels.begin * kBlock, pixels.size(),
+                           std::exchange(adds, true), out);
+      }
+    });
+  }
+
+ private:
+  struct Source {
+    std::pair<int64_t, int64_t> place;  // An input, and a block of it.
+    BytePick pick;
+  };
+
+  LanePicker picker_;
+  ValueId target_;
+  Shape sizes_;
+  std::vector<BoundInput> inputs_;
+  std::vector<std::vector<Source>> blocks_;
+  Cut bands_;  // Of an item's pixels.
+};
+
+bool picks_channels(const Graph& graph, const Node& node) {
+  return node.op == &kPickChannelsOp && is_f32(graph, node);
+}
+
+bool picks_byte_channels(const Graph& graph, const Node& node) {
+  return node.op == &kPickChannelsOp && dtype_bits(graph.dtype(node.outputs[0])) == 8;
+}
 
 }  // namespace
 
@@ -110,5 +175,12 @@ extern constexpr TunedKernel kPickChannelsKernel{.traits = on_blocks("pick_chann
                                                  .takes = picks_channels,
                                                  .bind = bind_as<BoundPickChannels>,
                                                  .is_shareable = always_shareable};
+
+extern constexpr TunedKernel kPickByteChannelsKernel{.traits = {.name = "int8_pick_channels",
+                                                                .strided_batch = true,
+                                                                .input = KernelTraits::Input::kBlocked,
+                                                                .blocked_output = true},
+                                                     .takes = picks_byte_channels,
+                                                     .bind = bind_as<BoundPickByteChannels>};
 
 }  // namespace npurt::cpu

@@ -68,10 +68,13 @@ ValueId bias_in_steps(Rewriter& r, ValueId bias, ValueId scale, int64_t depth) {
   return r.constant(from_doubles(DType::kI32, {std::ssize(*steps)}, *steps), r.value(bias).name);
 }
 
-bool suits_integers(const Node& node, const Shape& weights, int column_axis) {
+bool suits_integers(const Rewriter& r, const Node& node, const Shape& weights, int column_axis) {
   if (element_count(weights) == 0 || element_count(weights) / weights[column_axis] > kMaxSafeDepth)
     return false;
-  return is(node, "Conv") ? has_tuned_groups(weights, node.attributes.integer("group")) : weights.size() == 2;
+  if (!is(node, "Conv")) return weights.size() == 2;
+  const int64_t groups = node.attributes.integer("group");
+  return has_tuned_groups(weights, groups) ||
+         (has_pairable_groups(weights, groups) && r.dims(node.inputs[0])[1] == weights[1] * groups);
 }
 
 const Node* plain_sums(const Rewriter& r, ValueId id) {
@@ -108,7 +111,7 @@ bool recognise_integer_product(Rewriter& r, const Node& node) {
   const ZeroPoint x_zero(r, x);
   const ZeroPoint w_zero(r, w);
   const Shape sizes = *constant_shape(r.dims(w.bytes));
-  if (!suits_integers(node, sizes, axis) || !w_zero.numbers ||
+  if (!suits_integers(r, node, sizes, axis) || !w_zero.numbers ||
       (!x_zero.numbers && x_zero.computed == kNoValue) || x.axis >= 0 || !w.varies_only_along(axis))
     return false;
 
@@ -122,6 +125,8 @@ bool recognise_integer_product(Rewriter& r, const Node& node) {
                                  .a_zero_point = x_zero.as(r, x_zero.dtype),
                                  .b_zero_point = w_zero.as(r, DType::kI8),
                                  .bias = bias_in_steps(r, node.input(2), scale, depth)};
+  if (is_conv && has_pairable_groups(sizes, node.attributes.integer("group")))
+    return r.replace(node, {add_paired_conv(r, operands, node.attributes)});
   return r.replace(node, {is_conv ? r.add("QuantConv", operands.inputs(), node.attributes)
                                   : r.add("QuantMatMul", operands.inputs(), int32_accumulator())});
 }

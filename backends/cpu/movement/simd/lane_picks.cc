@@ -42,9 +42,26 @@ void pick_lanes(const LanePickArgs& shared) {
                        [&]<int kPixels>(int64_t first) HWY_ATTR { pick_tile<kPixels>(args, first); });
 }
 
+template <class Tag>
+HWY_INLINE int64_t pick_bytes_from(Tag d, int64_t first, const BytePick& pick, const uint8_t* source,
+                                   int64_t end, bool adds, uint8_t* out) {
+  constexpr int64_t kBytes = hn::MaxLanes(Tag());
+  const auto lanes = hn::LoadDup128(d, pick.data());
+  for (; first + kBytes <= end; first += kBytes) {
+    const auto picked = hn::TableLookupBytesOr0(hn::LoadU(d, source + first), lanes);
+    hn::StoreU(adds ? hn::Or(picked, hn::LoadU(d, out + first)) : picked, d, out + first);
+  }
+  return first;
+}
+
+void pick_bytes(const BytePick& pick, const uint8_t* source, int64_t pixels, bool adds, uint8_t* out) {
+  const int64_t done = pick_bytes_from(hn::ScalableTag<uint8_t>(), 0, pick, source, pixels * 16, adds, out);
+  pick_bytes_from(hn::FixedTag<uint8_t, 16>(), done, pick, source, pixels * 16, adds, out);
+}
+
 }  // namespace
 
-constexpr LanePicker kLanePicker{kLanes, pick_lanes};
+constexpr LanePicker kLanePicker{kLanes, pick_lanes, pick_bytes};
 
 }  // namespace npurt::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

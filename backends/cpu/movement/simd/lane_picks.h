@@ -24,9 +24,14 @@ struct LanePickArgs {
   PanelOutput out;
 };
 
+// For each byte of a block, one of a source's block; 0x80 where it takes none.
+using BytePick = std::array<uint8_t, 16>;
+
 struct LanePicker {
   int64_t lanes;  // Of a vector.
   void (*pick)(const LanePickArgs&);
+  // Writes zero where it takes none, unless it `adds` to what earlier picks wrote.
+  void (*pick_bytes)(const BytePick&, const uint8_t* source, int64_t pixels, bool adds, uint8_t* out);
 };
 
 LanePicker lane_picker(Isa isa);
