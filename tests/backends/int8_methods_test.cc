@@ -106,6 +106,7 @@ TEST_CASE("rows are split for taps, groups, several blocks of the depth, and pro
                    c.integer_conv(asymmetric, {{"group", int64_t{2}}}),
                    c.integer_matmul(operands({151, 70}, c.int8_weights({70, 150}), 257)),
                    c.integer_matmul(operands({9, 1203}, c.int8_weights({1203, 70}), 257)),
+                   c.integer_matmul(operands({10, 2403}, c.int8_weights({2403, 130}), 257)),
                    c.integer_matmul(operands({30, 64}, c.int8_weights({64, 70}), 9))},
                   Accuracy::kExact);
   }

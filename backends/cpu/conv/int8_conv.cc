@@ -1,5 +1,6 @@
-// Convolution and max pooling of 8-bit images. A blocked pixel's 16 channels are four words, which PaddedImage
-// moves as if they were floats. A plain image has four channels at most, and its pixels become one word each.
+// Convolution and max pooling of 8-bit images. A blocked pixel's 16 channels are four words, which
+// PaddedImage moves as if they were floats. A plain image has four channels at most, and its pixels become
+// one word each.
 #include "backends/cpu/conv/int8_conv.h"
 
 #include <algorithm>
@@ -69,19 +70,24 @@ class BoundInt8Conv : public BoundKernel {
                             step.node().attributes.integer("group")),
               image_.dtype) {
     flops = gemm_.flops();
+    micro_kernel = int8_micro_kernel(step.isa).name;
     scratch_bytes = gemm_.scratch_bytes();
     if (is_copied_) copy_bytes_ = checked_mul(image_.planes, image_.plane_bytes());
     workspace_bytes = copy_bytes_;
-    if (!image_.is_blocked && image_.padded.needs_copy()) workspace_bytes += checked_mul(image_.planes, element_count(image_.sizes) * kStepDepth);
+    if (!image_.is_blocked && image_.padded.needs_copy())
+      workspace_bytes += checked_mul(image_.planes, element_count(image_.sizes) * kStepDepth);
   }
 
   void run(const RunContext& context) override {
     if (!is_copied_) return gemm_.run({image_.x.data<uint8_t>(context.buffers)}, context);
     const int64_t rows = image_.padded_rows();
-    share_ranges(context, image_.planes * rows, Workload::cold(copy_bytes_), [&](Range range, std::byte* /*scratch*/) {
-      for (int64_t plane = range.begin / rows; plane * rows < range.end; ++plane)
-        copy_rows(context, plane, {std::max<int64_t>(range.begin - plane * rows, 0), std::min(range.end - plane * rows, rows)});
-    });
+    share_ranges(
+        context, image_.planes * rows, Workload::cold(copy_bytes_), [&](Range range, std::byte* /*scratch*/) {
+          for (int64_t plane = range.begin / rows; plane * rows < range.end; ++plane)
+            copy_rows(
+                context, plane,
+                {std::max<int64_t>(range.begin - plane * rows, 0), std::min(range.end - plane * rows, rows)});
+        });
     gemm_.run({reinterpret_cast<const uint8_t*>(context.workspace)}, context);
   }
 
@@ -94,11 +100,13 @@ class BoundInt8Conv : public BoundKernel {
       // The words of an image with nothing to pad go straight to their place.
       const int64_t pixels = element_count(image_.sizes);
       const auto first_pixel = [&](int64_t row) {
-        return std::clamp<int64_t>(row - image_.window.pads_begin[0], 0, image_.sizes[0]) * (pixels / image_.sizes[0]);
+        return std::clamp<int64_t>(row - image_.window.pads_begin[0], 0, image_.sizes[0]) *
+               (pixels / image_.sizes[0]);
       };
       const int64_t first = first_pixel(rows.begin);
       uint8_t* words = copy + (image_.padded.needs_copy() ? copy_bytes_ : 0) + plane * pixels * kStepDepth;
-      kernels_.interleave(source + first, pixels, image_.x.sizes[1], first_pixel(rows.end) - first, words + first * kStepDepth);
+      kernels_.interleave(source + first, pixels, image_.x.sizes[1], first_pixel(rows.end) - first,
+                          words + first * kStepDepth);
       source = words;
     }
     const bool flips = needs_flip(image_.dtype);

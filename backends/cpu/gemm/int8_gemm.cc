@@ -23,6 +23,15 @@ Panels<const int32_t> sums_so_far(const Int8ProductArgs& args) {
   return {args.sums, kBlock, args.row_count * kBlock};
 }
 
+// rows[r][l] += factor * terms[l]. The copy of the terms aliases nothing, so the loops are vectorized.
+void add_to_rows(int32_t factor, std::array<int32_t, kBlock> terms, int64_t count, int32_t* rows) {
+  for (int32_t& term : terms) term = static_cast<int32_t>(static_cast<uint32_t>(term) * factor);
+  for (int64_t row = 0; row < count; ++row, rows += kBlock) {
+    for (int64_t i = 0; i < kBlock; ++i)
+      rows[i] = static_cast<int32_t>(static_cast<uint32_t>(rows[i]) + terms[i]);
+  }
+}
+
 ProductSizes sizes_of(const Int8GemmShape& shape) {
   return {.items = shape.items,
           .rows = shape.rows,
@@ -53,8 +62,7 @@ std::vector<int8_t> panel_of_ones(int64_t steps, int64_t channels, int64_t taps)
 // The parameters of a region's columns.
 struct Int8Gemm::Columns {
   std::array<PanelParameters, kMostInt8Panels> panels;
-  // The starts that suit a less its zero point.
-  std::array<int32_t, kMostInt8Panels * kBlock> centered_starts;
+  int32_t a_zero_point;
   bool has_zero_points;
 };
 
@@ -120,19 +128,15 @@ void Int8Gemm::run(const Left& left, const RunContext& context) {
 
 void Int8Gemm::read_columns(const Task& task, int64_t first_b_panel) const {
   Columns& columns = *task.scratch.columns;
-  const auto zero = static_cast<uint32_t>(zero_point(task.buffers));
+  columns.a_zero_point = zero_point(task.buffers);
   columns.has_zero_points = false;
   for (int64_t panel = 0; panel < task.region.panels; ++panel) {
     PanelParameters& parameters = columns.panels[panel];
     output_.read(task.buffers, task.region.first_panel + panel, parameters);
-    std::ranges::copy(parameters.starts, &columns.centered_starts[panel * kBlock]);
-    std::array<uint32_t, kBlock> sums{};  // A copy aliases nothing, so the loop is vectorized.
-    std::memcpy(sums.data(), analysis_.get().column_sums(first_b_panel + panel), sizeof(sums));
-    const float scale = task.left.scale;
-    for (int64_t i = 0; i < kBlock; ++i) {
-      parameters.starts[i] = static_cast<int32_t>(parameters.starts[i] - zero * sums[i]);
-      parameters.scales[i] *= scale;
-    }
+    add_to_rows(-columns.a_zero_point, analysis_.get().column_sums(first_b_panel + panel), 1,
+                parameters.starts.data());
+    const float factor = task.left.scale;
+    for (float& scale : parameters.scales) scale *= factor;
     columns.has_zero_points |= !ones_.empty() && parameters.zero_points != std::array<int32_t, kBlock>{};
   }
 }
@@ -193,7 +197,7 @@ std::optional<OutlierSplit::Block> Int8Gemm::split_rows(const Task& task, int64_
                         .step_count = std::min(block_steps_, steps_ - step),
                         .first_panel = first_b_panel,
                         .panels = task.region.panels,
-                        .zero_point = zero_point(task.buffers)},
+                        .zero_point = task.scratch.columns->a_zero_point},
                        analysis_.get(), task.scratch.split);
 }
 
@@ -246,8 +250,13 @@ void Int8Gemm::multiply(const Task& task) const {
       args.start = {task.scratch.columns->panels[panel].starts.data(), 0, kParameterWords};
       if (step > 0) args.start = sums_so_far(args);
       if (split) {
-        if (split->form == DotForm::kSwappedPairs)
-          args.start = {&task.scratch.columns->centered_starts[panel * kBlock], 0, kBlock};
+        // That form takes the zero point off, which the starts have done already.
+        for (int64_t i = 0; split->form == DotForm::kSwappedPairs && i < args.panels; ++i) {
+          const auto& block = analysis_.get().block(first_b_panel + panel + i, step / block_steps_);
+          add_to_rows(
+              task.scratch.columns->a_zero_point, block.column_sums, step == 0 ? 1 : region.rows,
+              step == 0 ? task.scratch.columns->panels[panel + i].starts.data() : args.sums + i * panel_sums);
+        }
         split_->multiply(*split, args, task.scratch.split);
       } else if (task.left.squares != nullptr &&
                  analysis_.get().block(first_b_panel + panel, step / block_steps_).slowest ==

@@ -61,6 +61,7 @@ class BoundInt8MatMul : public BoundKernel {
                            step.base_sizes(step.node().inputs[1], context)),
               dtype_ == DType::kF32 ? DType::kI8 : dtype_, dtype_ == DType::kF32) {
     flops = gemm_.flops();
+    micro_kernel = int8_micro_kernel(step.isa).name;
     scratch_bytes = gemm_.scratch_bytes();
     if (rotation_factors_.buffer != kNoValue)
       scratch_bytes = std::max(scratch_bytes, round_up(byte_size(DType::kF32, depth_), kAlignment));

@@ -1,7 +1,6 @@
 #include "backends/cpu/gemm/outlier_split.h"
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 
 #include "base/checked.h"
@@ -21,12 +20,6 @@ constexpr int64_t kWordsPerOutlier = 8;
 constexpr int32_t kHighestZeroForQuads = 24;
 constexpr int32_t kHighestZeroForPairs = 63;
 constexpr int32_t kHighestZero = 192;
-
-constexpr auto kPackedSteps = [] {
-  std::array<int64_t, kMostSteps> steps{};
-  for (int64_t step = 0; step < kMostSteps; ++step) steps[step] = packed_step(step);
-  return steps;
-}();
 
 }  // namespace
 
@@ -58,7 +51,6 @@ OutlierSplit::Scratch OutlierSplit::carve(Carver& carver, int64_t rows) const {
   // An outlier is written before it is known to count.
   return {.packed = carver.take<uint8_t>(words * kStepDepth),
           .flags = carver.take<uint64_t>(ceil_div(rows, 4) * ceil_div(block_steps_, 16)),
-          .rows = carver.take<int64_t>(round_up(rows, 4)),
           .row_starts = carver.take<int32_t>(round_up(rows, 4) * 4),
           .outliers = carver.take<Outlier>(2 * (words / kWordsPerOutlier) + 1),
           .weights = carver.take<int8_t>(tile_.panels * block_steps_ * kStepBytes)};
@@ -96,15 +88,11 @@ std::optional<OutlierSplit::Block> OutlierSplit::split(const Request& request,
          .row_starts = scratch.row_starts,
          .outliers = scratch.outliers});
     if (count < 0) return std::nullopt;
-    const int64_t line_stride = packed_row(4, request.step_count);
-    for (int64_t row = 0, first = 0; row < request.row_count; row += 4, first += line_stride) {
-      for (int64_t i = 0; i < 4; ++i) scratch.rows[row + i] = first + 4 * i;
-    }
     return Block{form, order, std::span(scratch.outliers, count)};
   };
 
   if (request.zero_point > kHighestZeroForPairs) {
-    if (request.zero_point > kHighestZero || request.step_count < group_steps_) return std::nullopt;
+    if (request.zero_point > kHighestZero) return std::nullopt;
     return attempt(DotForm::kSwappedPairs, rival_cost);
   }
   std::optional<Block> block;
@@ -124,8 +112,7 @@ void OutlierSplit::multiply(const Block& block, Int8ProductArgs args, const Scra
     args.b_panel_stride = args.step_count * kStepBytes;
   }
   args.a = scratch.packed;
-  args.rows = scratch.rows;
-  args.steps = kPackedSteps.data();
+  args.is_packed = true;
   args.form = block.form;
   args.row_starts = scratch.row_starts;
   tile_.int8_product(args);

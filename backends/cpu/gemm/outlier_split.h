@@ -22,7 +22,6 @@ class OutlierSplit {
   struct Scratch {
     uint8_t* packed;
     uint64_t* flags;
-    int64_t* rows;
     int32_t* row_starts;
     Outlier* outliers;
     int8_t* weights;
@@ -54,8 +53,8 @@ class OutlierSplit {
 
   std::optional<Block> split(const Request& request, const SaturationAnalysis& analysis,
                              const Scratch& scratch) const;
-  // As RegisterTile::int8_product for the rows that were split. With kSwappedPairs, which is only given to
-  // the whole depth, the sums are those of a less its zero point.
+  // As RegisterTile::int8_product for the rows that were split. With kSwappedPairs, the products are those of
+  // a less its zero point.
   void multiply(const Block& block, Int8ProductArgs args, const Scratch& scratch) const;
 
  private:

@@ -22,8 +22,8 @@ SaturationAnalysis::SaturationAnalysis(Isa isa, int64_t panels, int64_t steps, i
       steps_(steps),
       block_steps_(block_steps),
       panel_blocks_(ceil_div(steps, block_steps)),
-      column_sums_(panels * 16),
-      forms_(steps),
+      column_sums_(panels),
+      forms_(block_steps),
       orders_(tile_.has_dot_instruction ? 0 : panels * steps),
       blocks_(panels * panel_blocks_),
       segments_(segments),
@@ -34,21 +34,26 @@ SaturationAnalysis::SaturationAnalysis(Isa isa, int64_t panels, int64_t steps, i
 
 void SaturationAnalysis::analyze(const int8_t* weights) {
   Block* block = blocks_.data();
-  const int64_t panels = std::ssize(column_sums_) / 16;
+  const int64_t panels = std::ssize(column_sums_);
   for (int64_t panel = 0; panel < panels; ++panel) {
     if (!largest_.empty() && panel % kMostInt8Panels == 0)
       outlier_kernels_.find_largest(weights + panel * steps_ * kStepBytes,
                                     std::min(kMostInt8Panels, panels - panel), steps_,
                                     &largest_[panel / kMostInt8Panels * steps_ * kStepDepth]);
-    kernels_.find_exact_forms(weights + panel * steps_ * kStepBytes, steps_, &column_sums_[panel * 16],
-                              forms_.data());
+    column_sums_[panel] = {};
     if (segments_ != nullptr)
       segments_->measure_panel(weights + panel * steps_ * kStepBytes, panel_segments_,
                                &segment_limits_[panel * panel_segments_]);
     for (int64_t step = 0; step < steps_; step += block_steps_) {
-      const std::span forms = std::span(forms_).subspan(step, std::min(block_steps_, steps_ - step));
-      *block++ = tile_.has_dot_instruction ? Block{DotForm::kInstruction}
-                                           : sort_steps(forms, &orders_[panel * steps_ + step]);
+      const std::span forms = std::span(forms_).first(std::min(block_steps_, steps_ - step));
+      Sums sums{};
+      kernels_.find_exact_forms(weights + (panel * steps_ + step) * kStepBytes, std::ssize(forms),
+                                sums.data(), forms.data());
+      *block = tile_.has_dot_instruction ? Block{DotForm::kInstruction}
+                                         : sort_steps(forms, &orders_[panel * steps_ + step]);
+      block++->column_sums = sums;
+      for (int64_t i = 0; i < 16; ++i)
+        column_sums_[panel][i] = static_cast<int32_t>(int64_t{column_sums_[panel][i]} + sums[i]);
     }
   }
 }

@@ -15,6 +15,7 @@ namespace npurt::cpu {
 class SaturationAnalysis {
  public:
   using Weight = int8_t;
+  using Sums = std::array<int32_t, 16>;  // Of each column of a panel.
 
   // The steps of one panel within one block of the depth. Even among full-range weights most steps suit a
   // quick form, so it pays to sort them.
@@ -22,6 +23,7 @@ class SaturationAnalysis {
     DotForm slowest;
     const uint16_t* order;          // Null where sorting gains nothing.
     std::array<int16_t, 3> counts;  // How many steps in that order take each of kSortedForms.
+    Sums column_sums;
 
     // The mean of its steps' form_cost().
     float cost() const;
@@ -34,7 +36,7 @@ class SaturationAnalysis {
 
   void analyze(const int8_t* weights);
 
-  const int32_t* column_sums(int64_t panel) const { return &column_sums_[panel * 16]; }
+  const Sums& column_sums(int64_t panel) const { return column_sums_[panel]; }
   const Block& block(int64_t panel, int64_t index) const { return blocks_[panel * panel_blocks_ + index]; }
   // Only with `segments`: see segment_sums.h.
   const uint16_t* segment_limits(int64_t panel) const { return &segment_limits_[panel * panel_segments_]; }
@@ -52,8 +54,8 @@ class SaturationAnalysis {
   int64_t steps_;
   int64_t block_steps_;
   int64_t panel_blocks_;
-  std::vector<int32_t> column_sums_;
-  std::vector<DotForm> forms_;  // Of the panel in hand.
+  std::vector<Sums> column_sums_;
+  std::vector<DotForm> forms_;  // Of the block in hand.
   std::vector<uint16_t> orders_;
   std::vector<Block> blocks_;
   const SegmentKernels* segments_;

@@ -9,13 +9,6 @@
 
 namespace npurt::cpu {
 
-// Packed rows are in lines of 4 rows by 4 steps. The lines of those rows follow one another, and take an odd
-// number of places so that they spread over the cache's sets.
-constexpr int64_t packed_row(int64_t row, int64_t steps) {
-  return row / 4 * ((steps + 3) / 4 | 1) * 16 + row % 4 * 4;
-}
-constexpr int64_t packed_step(int64_t step) { return step / 4 * 16 + step % 4; }
-
 // What a packed word lacks, or a part of that. Sums of two of its products are exact.
 struct Outlier {
   int32_t word;

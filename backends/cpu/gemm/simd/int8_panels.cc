@@ -116,19 +116,26 @@ struct Prefetcher {
 };
 
 // All the tiles of kRows from `row` on.
-template <DotForm kForm, int kRows, int kPanels>
+template <DotForm kForm, bool kIsPacked, int kRows, int kPanels>
 HWY_NOINLINE void product_tiles(const Int8ProductArgs& args, int64_t row, Prefetcher ahead) {
   constexpr int kVectors = kPanels * kPerPanel;
   // A tile of few rows is the only one, so it must fetch all that it reads.
   constexpr int kLines = kRows == rows_for(kForm) ? 1 : 4;
+  // Local copies, which the stores cannot alias.
   const int64_t panel_stride = args.b_panel_stride;
-  for (; row + kRows <= args.row_count; row += kRows) {
+  const int64_t row_count = args.row_count;
+  const int64_t step_count = args.step_count;
+  const int64_t line_stride = packed_row(4, step_count);
+  const Panels<const int32_t> starts = args.start;
+  const int32_t* start = starts.data + row * starts.row_stride;
+  int32_t* out = args.sums + row * 16;
+  for (; row + kRows <= row_count; row += kRows, out += kRows * 16) {
     Int8Tile<kForm, kRows, kVectors> tile;
-    NPURT_UNROLLED for (int r = 0; r < kRows; ++r) {
-      tile.rows[r] = args.a + args.rows[row + r] * kStepDepth;
-      const int32_t* start = args.start.data + (row + r) * args.start.row_stride;
+    const int64_t first = kIsPacked ? (row >> 2) * line_stride + (row & 3) * 4 : 0;
+    NPURT_UNROLLED for (int r = 0; r < kRows; ++r, start += starts.row_stride) {
+      tile.rows[r] = args.a + (kIsPacked ? first + 4 * r : args.rows[row + r]) * kStepDepth;
       NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) tile.sums[r][v] =
-          hn::LoadU(IntTag(), start + tile.place(v, args.start.panel_stride));
+          hn::LoadU(IntTag(), start + tile.place(v, starts.panel_stride));
       if constexpr (kForm == DotForm::kSwappedPairs) {
         NPURT_UNROLLED for (Ints& sum : tile.sums[r]) sum =
             hn::Add(sum, hn::Set(IntTag(), args.row_starts[row + r]));
@@ -137,40 +144,44 @@ HWY_NOINLINE void product_tiles(const Int8ProductArgs& args, int64_t row, Prefet
     // Where two threads share a core's decoder, every instruction counts, so this loop has next to none of
     // its own.
     const int8_t* b = args.b;
-    const int64_t* step = args.steps;
-    for (const int64_t* end = step + (args.step_count & -4); step != end; step += 4, b += 4 * kStepBytes) {
+    const int64_t* steps = args.steps;
+    const auto step = [&](int64_t i) { return kIsPacked ? i : steps[i]; };
+    for (const int8_t* end = b + (step_count & -4) * kStepBytes; b != end; b += 4 * kStepBytes) {
       NPURT_UNROLLED for (int i = 0; i < kPanels * kLines; ++i)
           __builtin_prefetch(ahead.next + i / kLines * panel_stride + i % kLines * kStepBytes, 0, 2);
       ahead.next += ahead.stride;
-      tile.two_steps(step[0], step[1], b, panel_stride);
-      tile.two_steps(step[2], step[3], b + 2 * kStepBytes, panel_stride);
+      tile.two_steps(step(0), step(1), b, panel_stride);
+      tile.two_steps(step(2), step(3), b + 2 * kStepBytes, panel_stride);
+      if constexpr (kIsPacked) {
+        NPURT_UNROLLED for (const uint8_t*& next : tile.rows) next += packed_step(4) * kStepDepth;
+      } else {
+        steps += 4;
+      }
     }
-    for (const int64_t* end = args.steps + args.step_count; step != end; ++step, b += kStepBytes)
-      tile.one_step(*step, b, panel_stride);
-    const Panels<int32_t> out{args.sums + row * 16, 16, args.row_count * 16};
+    for (int64_t i = 0; i < (step_count & 3); ++i) tile.one_step(step(i), b + i * kStepBytes, panel_stride);
     NPURT_UNROLLED for (int i = 0; i < kRows * kVectors; ++i) {
       hn::StoreU(tile.sums[i / kVectors][i % kVectors], IntTag(),
-                 out.data + i / kVectors * out.row_stride + tile.place(i % kVectors, out.panel_stride));
+                 out + i / kVectors * 16 + tile.place(i % kVectors, row_count * 16));
     }
   }
 }
 
-template <DotForm kForm, int kPanels, int kRows = rows_for(kForm)>
+template <DotForm kForm, bool kIsPacked, int kPanels, int kRows = rows_for(kForm)>
 void product_rows(const Int8ProductArgs& args, int64_t row, Prefetcher ahead) {
   if (const int64_t tiles = (args.row_count - row) / kRows; tiles > 0) {
-    product_tiles<kForm, kRows, kPanels>(args, row, ahead);
+    product_tiles<kForm, kIsPacked, kRows, kPanels>(args, row, ahead);
     row += tiles * kRows;
     ahead.stride = 0;
   }
-  if constexpr (kRows > 1) product_rows<kForm, kPanels, kRows - 1>(args, row, ahead);
+  if constexpr (kRows > 1) product_rows<kForm, kIsPacked, kPanels, kRows - 1>(args, row, ahead);
 }
 
-template <DotForm kForm>
+template <DotForm kForm, bool kIsPacked = false>
 void product_as(const Int8ProductArgs& args) {
   const int64_t tiles = std::max<int64_t>(args.row_count / rows_for(kForm), 1);
   const Prefetcher ahead{args.ahead, (4 * kStepBytes + tiles - 1) / tiles};
-  if (args.panels == 1) return product_rows<kForm, 1>(args, 0, ahead);
-  product_rows<kForm, kTilePanels>(args, 0, ahead);
+  if (args.panels == 1) return product_rows<kForm, kIsPacked, 1>(args, 0, ahead);
+  product_rows<kForm, kIsPacked, kTilePanels>(args, 0, ahead);
 }
 
 void product(const Int8ProductArgs& args) {
@@ -178,7 +189,10 @@ void product(const Int8ProductArgs& args) {
     if (args.form == DotForm::kInstruction) return product_as<DotForm::kInstruction>(args);
   }
 #if HWY_ARCH_X86
-  if (args.form == DotForm::kSwappedPairs) return product_as<DotForm::kSwappedPairs>(args);
+  if (args.form == DotForm::kSwappedPairs) return product_as<DotForm::kSwappedPairs, true>(args);
+  if (args.is_packed)
+    return args.form == DotForm::kQuads ? product_as<DotForm::kQuads, true>(args)
+                                        : product_as<DotForm::kPairs, true>(args);
 #endif
   if (args.form == DotForm::kQuads) return product_as<DotForm::kQuads>(args);
   if (args.form == DotForm::kPairs) return product_as<DotForm::kPairs>(args);
@@ -216,17 +230,27 @@ void interleave(const uint8_t* first_plane, int64_t plane_stride, int64_t planes
   for (i *= kStepDepth; i < pixels * kStepDepth; ++i) words[i] = from[i % kStepDepth][i / kStepDepth];
 }
 
+// Several pixels share the walk over the taps.
+template <int kPixels>
+HWY_INLINE void maxima(const uint8_t* image, uint8_t flips, const int64_t* pixels,
+                       std::span<const int64_t> taps, uint8_t* out) {
+  const hn::FixedTag<uint8_t, 16> d;
+  hn::Vec<decltype(d)> most[kPixels];
+  NPURT_UNROLLED for (auto& each : most) each = hn::Zero(d);
+  for (const int64_t tap : taps) {
+    NPURT_UNROLLED for (int i = 0; i < kPixels; ++i) most[i] = hn::Max(
+        most[i], hn::Xor(hn::LoadU(d, image + pixels[i] * kStepDepth + tap * kStepDepth), hn::Set(d, flips)));
+  }
+  NPURT_UNROLLED for (int i = 0; i < kPixels; ++i)
+      hn::StoreU(hn::Xor(most[i], hn::Set(d, flips)), d, out + i * 16);
+}
+
 void window_maximum(const uint8_t* image, bool is_signed, std::span<const int64_t> pixels,
                     std::span<const int64_t> taps, uint8_t* out) {
-  const hn::FixedTag<uint8_t, 16> d;
-  const auto flips = hn::Set(d, is_signed ? 0x80 : 0);
-  for (const int64_t pixel : pixels) {
-    auto most = hn::Zero(d);
-    for (const int64_t tap : taps)
-      most = hn::Max(most, hn::Xor(hn::LoadU(d, image + (pixel + tap) * kStepDepth), flips));
-    hn::StoreU(hn::Xor(most, flips), d, out);
-    out += 16;
-  }
+  const uint8_t flips = is_signed ? 0x80 : 0;
+  size_t i = 0;
+  for (; i + 6 <= pixels.size(); i += 6) maxima<6>(image, flips, &pixels[i], taps, out + i * 16);
+  for (; i < pixels.size(); ++i) maxima<1>(image, flips, &pixels[i], taps, out + i * 16);
 }
 
 }  // namespace
@@ -245,7 +269,8 @@ RegisterTile int8_dot_tile(DType b) {
   return tile;
 }
 
-constexpr Int8PanelKernels kInt8PanelKernels{find_exact_forms, subtract_outer_product, flip, interleave, window_maximum};
+constexpr Int8PanelKernels kInt8PanelKernels{find_exact_forms, subtract_outer_product, flip, interleave,
+                                             window_maximum};
 
 }  // namespace npurt::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -19,6 +19,13 @@ inline constexpr int64_t kStepBytes = 16 * kStepDepth;
 inline constexpr int64_t kMostSteps = 288;
 inline constexpr int64_t kMostInt8Panels = 8;
 
+// Packed rows are in lines of 4 rows by 4 steps. The lines of those rows follow one another, and take an odd
+// number of places so that they spread over the cache's sets.
+constexpr int64_t packed_row(int64_t row, int64_t steps) {
+  return row / 4 * ((steps + 3) / 4 | 1) * 16 + row % 4 * 4;
+}
+constexpr int64_t packed_step(int64_t step) { return step / 4 * 16 + step % 4; }
+
 // sums[p][r][l] = start + the sum over k of the dot product of word rows[r] + steps[k] of a with b[p][k][l]
 struct Int8ProductArgs {
   const uint8_t* a;
@@ -32,8 +39,11 @@ struct Int8ProductArgs {
   DotForm form;
   Panels<const int32_t> start;
   int32_t* sums;
-  const int8_t* ahead;        // As much as the product reads of one panel is prefetched from here.
-  std::byte* scratch;         // Of the tile's scratch_bytes(), if it has any.
+  const int8_t* ahead;  // As much as the product reads of one panel is prefetched from here.
+  std::byte* scratch;   // Of the tile's scratch_bytes(), if it has any.
+  // For x86's kQuads and kPairs, and always with kSwappedPairs: packed_row() and packed_step() stand for the
+  // tables.
+  bool is_packed;
   const int32_t* row_starts;  // With kSwappedPairs, these are added too.
 };
 
