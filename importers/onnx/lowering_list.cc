@@ -30,6 +30,7 @@ std::vector<LoweringDef> microsoft_gelu_lowerings();
 std::vector<LoweringDef> microsoft_attention_lowerings();
 std::vector<LoweringDef> matrix_lowerings();
 std::vector<LoweringDef> einsum_lowerings();
+std::vector<LoweringDef> early_image_lowerings();
 std::vector<LoweringDef> attention_lowerings();
 std::vector<LoweringDef> group_query_attention_lowerings();
 std::vector<LoweringDef> rotary_lowerings();
@@ -65,6 +66,7 @@ std::vector<Family> families() {
       microsoft_attention_lowerings,
       matrix_lowerings,
       einsum_lowerings,
+      early_image_lowerings,
       attention_lowerings,
       group_query_attention_lowerings,
       rotary_lowerings,

@@ -57,7 +57,7 @@ constexpr InputLimit kOnnxInputs[] = {
 constexpr InputLimit kMicrosoftInputs[] = {
     {1, 2, "BiasGelu FastGelu FusedMatMul SimplifiedLayerNormalization"},
     {1, 3, "DequantizeLinear QuantizeLinear"},
-    {1, 4, "GatherBlockQuantized RotaryEmbedding SkipSimplifiedLayerNormalization"},
+    {1, 4, "FusedConv GatherBlockQuantized RotaryEmbedding SkipSimplifiedLayerNormalization"},
     {1, 5,
      "DynamicQuantizeMatMul QLinearAveragePool QLinearGlobalAveragePool QLinearLeakyRelu "
      "QLinearSigmoid QLinearSoftmax SkipLayerNormalization"},
