@@ -45,14 +45,15 @@ bool convert(const ConvertFlags& flags) {
 int npu_convert(int argc, char** argv) {
   ConvertFlags flags;
   ConversionRequest& request = flags.job.request;
-  CommandLine command("npu-convert", "Converts an ONNX model to a .fb file, or quantises a .fb file.",
+  CommandLine command("npu-convert",
+                      "Converts an ONNX or TFLite model to a .fb file, or quantises a .fb file.",
                       "  npu-convert model.onnx -o model.fb\n"
                       "  npu-convert model.onnx -o model.fb --weights int8\n"
                       "  npu-convert model.onnx -o model.fb --weights int8 --calibrate photos --resize 256\n"
                       "  npu-convert from_torch.fb -o small.fb --weights int8\n"
                       "  npu-convert model.onnx -o model.fb --shape image=1,3,224,224\n");
   command.required("model", "MODEL", request.model,
-                   "An ONNX model, or a .fb file to quantise or to give ties");
+                   "An ONNX or TFLite model, or a .fb file to quantise or to give ties");
   command.required("-o,--output", "MODEL.fb", request.output, "The file to write");
   command.choice("--weights", {"f32", "f16", "bf16", "int8", "int4", "mxfp8", "mxfp4"}, flags.weights,
                  "How the weights of products and embedding tables are stored");
@@ -64,6 +65,8 @@ int npu_convert(int argc, char** argv) {
                "Sample inputs, with which convolutions become int8 too");
   add_image_flags(command, flags.job.images);
   command.shapes(request.import.input_shapes, "Fix an input's open sizes; may be repeated");
+  command.text("--signature", "KEY", request.import.signature,
+               "Take this signature of a TFLite model, and its names");
   command.repeated("--state", "INPUT=OUTPUT", request.ties,
                    "Have sessions carry an output over to an input; * matches any text");
   command.repeated("--custom-op", "DOMAIN.OP", flags.custom_ops,

@@ -23,6 +23,20 @@ function(npurt_layer name)
   target_link_libraries(npurt_${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_LINKS})
 endfunction()
 
+# npurt_schema(<layer> <NAME.fbs>)
+#
+# Lets the layer include NAME_generated.h. The target npurt_<layer>_schema makes it.
+function(npurt_schema layer schema)
+  cmake_path(ABSOLUTE_PATH schema NORMALIZE)
+  cmake_path(GET schema STEM name)
+  set(folder ${CMAKE_CURRENT_BINARY_DIR}/generated)
+  add_custom_command(OUTPUT ${folder}/${name}_generated.h DEPENDS ${schema}
+                     COMMAND flatbuffers::flatc --cpp --scoped-enums -o ${folder} ${schema})
+  add_custom_target(npurt_${layer}_schema DEPENDS ${folder}/${name}_generated.h)
+  add_dependencies(npurt_${layer} npurt_${layer}_schema)
+  target_include_directories(npurt_${layer} SYSTEM PRIVATE ${folder})
+endfunction()
+
 # npurt_device(<name> <source>...)
 #
 # Makes libnpurt_<name>.so, which the runtime loads for the device of that name.

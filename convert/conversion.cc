@@ -39,11 +39,12 @@ int64_t all_weight_bytes(const Graph& graph) {
 
 // With its values inferred. A .fb file is verified, as the new one's checksums will vouch for its weights.
 ModelFile open_for_conversion(const ConversionRequest& request) {
-  const bool has_import_options =
-      !request.import.input_shapes.empty() || !request.import.custom_ops.empty() || !request.rewrite;
+  const bool has_import_options = !request.import.input_shapes.empty() || !request.import.signature.empty() ||
+                                  !request.import.custom_ops.empty() || !request.rewrite;
   if (has_import_options && holds_model_file(request.model)) {
     fail(ErrorCode::kInvalidArgument,
-         "'{}' is a converted model already; --shape, --custom-op and --no-rewrite are for a source model",
+         "'{}' is a converted model already; --shape, --signature, --custom-op and --no-rewrite are for a "
+         "source model",
          request.model);
   }
   const auto after_import = [&](const Graph& imported) {

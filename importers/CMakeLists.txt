@@ -1,4 +1,10 @@
+find_package(FlatBuffers REQUIRED)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 
-npurt_layer(importers USES graph COLD onnx/lowerings JOINED onnx/lowerings/attention)
+npurt_layer(importers USES graph LINKS flatbuffers::flatbuffers COLD onnx/lowerings tflite
+            JOINED onnx/lowerings/attention tflite/lowerings)
 target_include_directories(npurt_importers SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
+npurt_schema(importers tflite/tflite.fbs)
+# FlexBuffers would link a locale for reading numbers from text, which npurt never asks of it. Debian's library
+# has that only as code that cannot go into a shared one.
+target_compile_definitions(npurt_importers PRIVATE FLATBUFFERS_LOCALE_INDEPENDENT=0)

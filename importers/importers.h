@@ -24,6 +24,8 @@ struct ModelSource {
 struct ImportOptions {
   // By input name. They replace open sizes, and must agree with the fixed ones.
   std::map<std::string, Shape> input_shapes;
+  // Of a TFLite file: the entry point, whose names the ports then take. Empty for its first subgraph.
+  std::string signature;
   // Nodes of these ops are kept as they are, even where npurt or the model defines the op.
   std::vector<CustomOp> custom_ops;
   // Tensors of the main graph that stay among the values even if no output needs them. Other names are
@@ -33,12 +35,17 @@ struct ImportOptions {
   std::function<void(const std::string&)> on_data_file;
 };
 
+struct ImportedModel {
+  Graph graph;
+  size_t states = 0;  // So many of the last outputs are the next run's last inputs.
+};
+
 struct Importer {
   std::string_view format;  // As people write it.
   bool (*has_signature)(std::span<const std::byte> contents);
   // Gives core ops, whose weights may borrow from the source and its further files, and keep them alive. One
   // Error lists everything that blocks the import.
-  Graph (*import)(const ModelSource&, const ImportOptions&);
+  ImportedModel (*import)(const ModelSource&, const ImportOptions&);
 };
 
 // The first whose signature the source has.

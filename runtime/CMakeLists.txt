@@ -12,13 +12,8 @@ if(NOT NPURT_IMPORTER)
 endif()
 npurt_layer(runtime USES backends importers LINKS flatbuffers::flatbuffers COLD file report)
 
-set(schema ${PROJECT_SOURCE_DIR}/models/npurt.fbs)
-set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
-add_custom_command(OUTPUT ${generated}/npurt_generated.h DEPENDS ${schema}
-                   COMMAND flatbuffers::flatc --cpp --scoped-enums -o ${generated} ${schema})
-add_custom_target(npurt_schema DEPENDS ${generated}/npurt_generated.h)
-add_dependencies(npurt_runtime npurt_schema)
-target_include_directories(npurt_runtime SYSTEM PRIVATE ${generated} ${XXHASH_INCLUDE_DIR})
+npurt_schema(runtime ../models/npurt.fbs)
+target_include_directories(npurt_runtime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 
 # The ABI only grows, so the soname's number stays 1 whatever the release's is.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/c_api/exports.map)

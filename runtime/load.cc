@@ -107,11 +107,21 @@ OpenedModel open_model(const ModelSource& source, const OpenOptions& options) {
   }
   require_importer(source.name);
   const Importer& importer = importer_for(source);
-  Graph graph = importer.import(source, options.import);
+  auto [graph, states] = importer.import(source, options.import);
+  std::vector<Tie> ties;
+  for (size_t left = states; left > 0; --left)
+    ties.push_back({graph.inputs.size() - left, graph.outputs.size() - left});
+  try {
+    check_ties(graph, ties);
+  } catch (const Error& error) {
+    fail_to_load(source.name, error);
+  }
   if (options.after_import) options.after_import(graph);
   const bool copies = source.is_file && !options.borrows_weights;
-  return {{convert_graph(std::move(graph), options.rewrite, copies ? SharedBytes::maps_file : nullptr)},
-          importer.format};
+  return {
+      {.graph = convert_graph(std::move(graph), options.rewrite, copies ? SharedBytes::maps_file : nullptr),
+       .ties = std::move(ties)},
+      importer.format};
 }
 
 bool holds_model_file(const std::string& path) { return holds_model_file(ModelSource::of_file(path)); }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "importers/model_inputs.h"
 #include "importers/onnx/scope.h"
 
 namespace npurt {
@@ -15,24 +16,10 @@ void require_tensor(const ValueInfoProto& info) {
        info.kind);
 }
 
-std::vector<DeclaredDim> fixed_dims(const Port& declared, const Shape& sizes) {
-  element_count(sizes);
-  std::vector<DeclaredDim> dims;
-  for (const int64_t size : sizes) dims.push_back({size});
-  if (!admits(declared, sizes)) {
-    fail(ErrorCode::kInvalidArgument, "the shape {} does not fit the model's {}", shape_text(sizes),
-         port_type_text(declared));
-  }
-  return dims;
-}
-
 ValueId add_input(const ValueInfoProto& info, const ImportOptions& options, GraphBuilder& builder) {
   require_tensor(info);
-  Port port{std::string(info.name), kNoValue, to_dtype(info.type), info.dims};
-  if (const auto given = options.input_shapes.find(port.name); given != options.input_shapes.end()) {
-    port.dims = fixed_dims(port, given->second);
-  }
-  return builder.input(port.name, port.dtype, port.dims);
+  return add_model_input(builder, {std::string(info.name), kNoValue, to_dtype(info.type), info.dims},
+                         options);
 }
 
 // Older exporters list the weights among the inputs; they become constants.
@@ -40,21 +27,17 @@ void add_inputs(const GraphProto& graph, const ImportOptions& options, Scope& sc
   std::unordered_set<std::string_view> weights;
   for (const TensorProto& tensor : graph.initializers) weights.insert(tensor.name);
   for (const SparseTensorProto& tensor : graph.sparse_initializers) weights.insert(tensor.values.name);
-  std::unordered_set<std::string_view> inputs;
-  std::string listed;
+  std::vector<std::string> names;
+  for (const ValueInfoProto& info : graph.inputs) {
+    if (!weights.contains(info.name)) names.emplace_back(info.name);
+  }
+  check_input_names(names, options);
   for (const ValueInfoProto& info : graph.inputs) {
     if (weights.contains(info.name)) continue;
-    if (!inputs.insert(info.name).second)
-      fail(ErrorCode::kInvalidModel, "it has two inputs named '{}'", info.name);
-    listed += fmt::format("{}'{}'", listed.empty() ? "" : ", ", info.name);
     scope.define(info.name, {Operand::Kind::kBlocked});
     scope.state().attempt("inputs", info.name, [&] {
       scope.define(info.name, Operand::of(add_input(info, options, scope.draft().builder())));
     });
-  }
-  for (const auto& [name, sizes] : options.input_shapes) {
-    if (inputs.contains(name)) continue;
-    fail(ErrorCode::kInvalidArgument, "a shape is given for '{}', but the inputs are {}", name, listed);
   }
 }
 

@@ -38,16 +38,7 @@ ImportState::ImportState(const ModelProto& model, TensorReader& tensors)
 }
 
 bool ImportState::attempt(std::string_view group, std::string_view name, FunctionRef<void()> step) {
-  try {
-    step();
-    return true;
-  } catch (const Error& error) {
-    if (nodes_left < 0 || error.code() == ErrorCode::kOutOfMemory) throw;
-    blockers.push_back({error.code(), std::string(group), std::string(name), error.what()});
-  } catch (const Blocked&) {
-    // Its cause is on the list.
-  }
-  return false;
+  return npurt::attempt(blockers, group, name, step, [&] { return nodes_left < 0; });
 }
 
 Scope::Scope(ImportState& state, Draft& draft) : state_(state), draft_(draft), opsets_(state.model.opsets) {}

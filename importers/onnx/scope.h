@@ -6,8 +6,8 @@
 
 #include "base/function_ref.h"
 #include "graph/custom_op.h"
-#include "importers/onnx/blockers.h"
-#include "importers/onnx/draft.h"
+#include "importers/blockers.h"
+#include "importers/draft.h"
 #include "importers/onnx/tensor_reader.h"
 
 namespace npurt::onnx {

@@ -7,6 +7,7 @@
 #include "formats/element.h"
 #include "graph/limits.h"
 #include "graph/ops/iteration.h"
+#include "importers/borrowed_tensor.h"
 
 namespace npurt::onnx {
 namespace {
@@ -18,25 +19,6 @@ constexpr int64_t kUnbackedBytes = int64_t{1} << 32;
 constexpr int64_t kBytesPerFileByte = 16;
 
 int entry_bytes(DType dtype) { return std::max(dtype_bits(dtype) / 8, 1); }
-
-// Bytes without an owner are copied.
-Tensor to_tensor(DType dtype, const Shape& shape, SharedBytes data) {
-  auto& [bytes, owner] = data;
-  if (const int64_t needed = byte_size(dtype, element_count(shape)); needed != std::ssize(bytes)) {
-    fail(ErrorCode::kInvalidModel, "{} {} takes {} bytes, but the tensor holds {}", dtype_name(dtype),
-         shape_text(shape), needed, bytes.size());
-  }
-  const bool aligned = reinterpret_cast<uintptr_t>(bytes.data()) % entry_bytes(dtype) == 0;
-  if (owner && aligned && !bytes.empty() && dtype != DType::kBool) {
-    return {dtype, shape, const_cast<std::byte*>(bytes.data()), std::move(owner)};
-  }
-  Tensor copy = Tensor::copy_of(dtype, shape, bytes);
-  if (dtype == DType::kBool) {
-    // Kernels rely on a bool being 0 or 1.
-    for (std::byte& byte : copy.bytes()) byte = std::byte{byte != std::byte{0}};
-  }
-  return copy;
-}
 
 uint64_t external_number(const TensorProto& proto, std::string_view key, uint64_t fallback) {
   const auto entry = proto.external.find(key);
@@ -107,9 +89,9 @@ Tensor TensorReader::read(const TensorProto& proto) {
   if (proto.is_external) {
     tensor = read_external(proto, dtype);
   } else if (proto.raw) {
-    tensor = to_tensor(dtype, proto.shape, file_.part(std::as_bytes(std::span(*proto.raw))));
+    tensor = tensor_over(dtype, proto.shape, file_.part(std::as_bytes(std::span(*proto.raw))));
   } else {
-    tensor = to_tensor(dtype, proto.shape, {typed_data(proto, entry_bytes(dtype)), nullptr});
+    tensor = tensor_over(dtype, proto.shape, {typed_data(proto, entry_bytes(dtype)), nullptr});
   }
   spend(dtype, proto.shape);
   return tensor;
@@ -147,7 +129,7 @@ Tensor TensorReader::read_external(const TensorProto& proto, DType dtype) {
     fail(ErrorCode::kInvalidModel, "the external data '{}' is cut short at {} bytes; copy it again", location,
          size);
   }
-  return to_tensor(dtype, proto.shape, file.part(file.bytes.subspan(offset, length)));
+  return tensor_over(dtype, proto.shape, file.part(file.bytes.subspan(offset, length)));
 }
 
 const SharedBytes& TensorReader::external_file(std::string_view location) {

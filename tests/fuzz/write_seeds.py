@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes the fuzzers' first inputs into FOLDER/fb, npy, onnx and state.
+"""Writes the fuzzers' first inputs into FOLDER/fb, npy, onnx, state and tflite.
 
 The models are ONNX's node tests and those that npurt's own tests build. The .fb files come from the
 npu-convert of the build that NPURT_BUILD names.
@@ -14,10 +14,12 @@ import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path[:0] = [str(ROOT / "tests/onnx"), str(ROOT)]
+sys.path[:0] = [str(ROOT / "tests/onnx"), str(ROOT / "tests/tflite"), str(ROOT)]
 
 import commands  # noqa: E402
 import node_tests  # noqa: E402
+import pytest  # noqa: E402
+import tflite_case  # noqa: E402
 from model_case import ModelCase, as_tensor, np  # noqa: E402
 
 from bench.models import large_graphs  # noqa: E402
@@ -65,6 +67,21 @@ def varied_models():
                 yield model.SerializeToString()
 
 
+def tflite_files():
+    """Runs the tests with LiteRT's answers in place of npurt's, and lists their models."""
+    files = set()
+
+    def note(content, runs, *flags):
+        files.add(content)
+        return tflite_case.by_litert(content, runs)
+
+    tflite_case.by_npurt = note
+    folder = ROOT / "tests/tflite"
+    quiet = ["-qq", "--tb=no", "-rN", "-p", "no:cacheprovider"]
+    pytest.main([*quiet, f"--ignore={folder}/files_test.py", str(folder)])
+    return [content for content in files if len(content) <= MAX_BYTES]
+
+
 def npy_files():
     dtypes = ["<f4", ">f8", "<f2", "<i8", ">i2", "u1", "?", "<c8"]
     shapes = [(), (0,), (5,), (2, 3, 2)]
@@ -84,11 +101,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
-    for reader in ("fb", "npy", "onnx", "state"):
+    for reader in ("fb", "npy", "onnx", "state", "tflite"):
         (folder / reader).mkdir(parents=True, exist_ok=True)
     for data in varied_models():
         path = write(folder / "onnx", data)
         commands.run("npu-convert", path, "-o", folder / "fb" / path.name)
+    for data in tflite_files():
+        write(folder / "tflite", data)
     for data in npy_files():
         write(folder / "npy", data)
     for pattern, reader in [("*/model.fb", "fb"), ("*/saved.state", "state")]:

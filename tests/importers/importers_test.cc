@@ -13,9 +13,9 @@ TEST_CASE("a model is imported by its contents, from a file or from memory") {
   const Importer& importer = importer_for(file);
   CHECK(importer.format == "ONNX");
   CHECK(&importer_for(memory) == &importer);
-  const Graph graph = importer.import(file, {});
+  const Graph graph = importer.import(file, {}).graph;
   CHECK(graph.nodes.size() > 3);
-  CHECK(importer.import(memory, {}).nodes.size() == graph.nodes.size());
+  CHECK(importer.import(memory, {}).graph.nodes.size() == graph.nodes.size());
 }
 
 TEST_CASE("contents of no known format are refused under their name") {

@@ -1,4 +1,4 @@
-// Keeps docs/operators.md equal to what the lowering and op lists say.
+// Keeps docs/operators.md and docs/tflite.md equal to what the lowering and op lists say.
 #include <doctest/doctest.h>
 #include <fmt/format.h>
 
@@ -10,6 +10,7 @@
 #include "graph/op_def.h"
 #include "importers/onnx/lowering.h"
 #include "importers/onnx/npurt_domain.h"
+#include "importers/tflite/lowering.h"
 
 namespace npurt::onnx {
 namespace {
@@ -71,11 +72,7 @@ std::string core_table() {
       fmt::join(plain, ", "), rows);
 }
 
-TEST_CASE("docs/operators.md is current") {
-  const std::string path = "docs/operators.md";
-  const std::string page = std::string(kIntroduction) + lowering_table("ONNX's default domain", {}) +
-                           lowering_table(kMicrosoftDomain, kMicrosoftDomain) +
-                           lowering_table(kNpurtDomain, kNpurtDomain) + core_table();
+void check_page(const std::string& path, const std::string& page) {
   if (std::getenv("NPURT_UPDATE_DOCS") != nullptr) {
     AtomicFile file(path);
     file.write(page);
@@ -83,6 +80,23 @@ TEST_CASE("docs/operators.md is current") {
   }
   CHECK_MESSAGE(std::ranges::equal(MappedFile(path).bytes(), std::as_bytes(std::span(page))),
                 "run this test with NPURT_UPDATE_DOCS=1");
+}
+
+TEST_CASE("docs/operators.md is current") {
+  check_page("docs/operators.md", std::string(kIntroduction) + lowering_table("ONNX's default domain", {}) +
+                                      lowering_table(kMicrosoftDomain, kMicrosoftDomain) +
+                                      lowering_table(kNpurtDomain, kNpurtDomain) + core_table());
+}
+
+// The page is written by hand down to its list.
+TEST_CASE("docs/tflite.md is current") {
+  const MappedFile file("docs/tflite.md");
+  std::string page(reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size());
+  const std::string heading = "| Op | Limits |\n|---|---|\n";
+  page = page.substr(0, page.find(heading)) + heading;
+  for (const tflite::LoweringDef& def : tflite::all_lowerings())
+    page += fmt::format("| {} | {} |\n", def.op, def.limits);
+  check_page("docs/tflite.md", page);
 }
 
 TEST_CASE("no op or lowering is listed twice") {

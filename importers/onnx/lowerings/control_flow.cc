@@ -2,14 +2,13 @@
 #include <algorithm>
 #include <numeric>
 
+#include "importers/control_nodes.h"
 #include "importers/onnx/lowering.h"
 #include "importers/onnx/lowerings/expectations.h"
 #include "importers/onnx/packed_sequence.h"
 
 namespace npurt::onnx {
 namespace {
-
-using Values = std::vector<ValueId>;
 
 constexpr int64_t kMaxUnrolled = 1 << 10;
 
@@ -39,11 +38,6 @@ Values as_tensors(const std::vector<Operand>& operands) {
   Values values;
   for (const Operand& operand : operands) values.push_back(operand.tensor());
   return values;
-}
-
-Values joined(Values first, std::span<const ValueId> second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
 }
 
 void set_outputs(Lowering& node, const std::vector<Operand>& operands) {
@@ -122,61 +116,10 @@ void lower_if(Lowering& node) {
       node.refuse("the branches give different kinds of value as output {}; export tensors instead", i);
     }
   }
-  Values captures = joined(taken.draft->captures(), other.draft->captures());
-  std::ranges::sort(captures);
-  captures.erase(std::unique(captures.begin(), captures.end()), captures.end());
-
-  const Values then_values = flattened(taken.results);
-  Attributes branches{{"then_branch", taken.draft->finish(then_values, captures)},
-                      {"else_branch", other.draft->finish(flattened(other.results), captures)}};
-  const Values results = node.add_multi("If", joined({as_scalar(node, node.input(0))}, captures),
-                                        std::move(branches), static_cast<int>(then_values.size()));
+  const Values results =
+      add_if(node.scope().draft(), as_scalar(node, node.input(0)), {*taken.draft, flattened(taken.results)},
+             {*other.draft, flattened(other.results)});
   set_outputs(node, regrouped(taken.results, results));
-}
-
-// Drops from `assumed` what does not hold for `result`. Returns whether all of it held.
-bool keep_common(CertainDims& assumed, const CertainDims& result) {
-  if (!assumed) return true;
-  if (!result || result->size() != assumed->size()) {
-    assumed.reset();
-    return false;
-  }
-  bool held = true;
-  for (size_t axis = 0; axis < result->size(); ++axis) {
-    int64_t& size = (*assumed)[axis].size;
-    if (size < 0 || size == (*result)[axis].size) continue;
-    size = -1;
-    held = false;
-  }
-  return held;
-}
-
-// Takes (iteration, cond, carried...) and gives (cond, carried..., scan outputs...).
-using LoopBody = FunctionRef<Values(Draft&, const Values&)>;
-
-// The body is first lowered for the carried values' initial shapes, and again for vaguer ones until it
-// keeps them.
-Values add_loop(Draft& outer, ValueId trips, ValueId cond, const Values& initial, LoopBody lower) {
-  std::vector<CertainDims> assumed;
-  for (const ValueId value : initial) assumed.push_back(certain_dims(outer.graph().values[value]));
-  while (true) {
-    Draft draft(&outer);
-    Values inputs{draft.add_iteration(), draft.builder().input({}, DType::kBool, std::vector<DeclaredDim>{})};
-    for (size_t i = 0; i < initial.size(); ++i) {
-      inputs.push_back(draft.builder().input({}, outer.graph().dtype(initial[i]), assumed[i]));
-    }
-    const Values results = lower(draft, inputs);
-    bool held = true;
-    for (size_t i = 0; i < initial.size(); ++i) {
-      held &= keep_common(assumed[i], certain_dims(draft.graph().values[results[i + 1]]));
-    }
-    if (!held) continue;
-    const Values captures = draft.captures();
-    return outer.builder().add_multi(
-        "Loop", joined(joined({trips, cond}, initial), captures),
-        {{"body", draft.finish(results, captures)}, {"carried", std::ssize(initial)}},
-        static_cast<int>(results.size()) - 1);
-  }
 }
 
 // The node's inputs from `first` on.

@@ -1,25 +1,10 @@
 // Gathers, scatters, and the ops that are composed from their elements' positions.
+#include "graph/compose/rearrange.h"
 #include "importers/onnx/lowering.h"
 #include "importers/onnx/lowerings/expectations.h"
 
 namespace npurt::onnx {
 namespace {
-
-// Turns a vector into a tensor that broadcasts along an axis with `trailing` axes after it.
-ValueId along_axis(Lowering& node, ValueId vector, int64_t trailing) {
-  node.require(trailing >= 0 && trailing < kMaxContents, "the axis is out of range");
-  std::vector<int64_t> axes;
-  for (int64_t axis = 1; axis <= trailing; ++axis) axes.push_back(axis);
-  return node.unsqueeze(vector, axes);
-}
-
-int64_t axes_after(Lowering& node, ValueId x, int64_t axis) {
-  return axis < 0 ? -1 - axis : node.rank(x) - 1 - axis;
-}
-
-ValueId positions(Lowering& node, ValueId x, int64_t axis) {
-  return along_axis(node, node.iota(node.size(x, axis)), axes_after(node, x, axis));
-}
 
 // Column minus row, for the matrices in the last two axes.
 ValueId diagonals(Lowering& node, ValueId x) {
@@ -50,7 +35,7 @@ void lower_one_hot(Lowering& node) {
   }
   const ValueId all = node.iota(depth);
   const ValueId checked = expect_sizes(node, all, "depth", node.unsqueeze(depth, {0}), {node.shape(all)});
-  const ValueId classes = along_axis(node, checked, axes_after(node, hot, axis));
+  const ValueId classes = lined_up(node, checked, hot, axis);
   const ValueId values = shaped_input(node, 2, "values", {node.list({2})});
   const ValueId off = node.add("Gather", {values, node.index(0)});
   const ValueId on = node.add("Gather", {values, node.index(1)});
@@ -63,14 +48,9 @@ void lower_reverse_sequence(Lowering& node) {
   const int64_t batch_axis = node.integer("batch_axis", 1);
   node.require((time_axis == 0 && batch_axis == 1) || (time_axis == 1 && batch_axis == 0),
                "time_axis and batch_axis must be 0 and 1, in either order");
-  const ValueId time = positions(node, x, time_axis);
   const ValueId lengths = expect_not_negative(
       node, shaped_input(node, 1, "sequence_lens", {node.size_list(x, batch_axis)}), "sequence_lens");
-  const ValueId last = along_axis(node, node.with_scalar("Sub", lengths, 1), axes_after(node, x, batch_axis));
-  const ValueId source =
-      node.add("Where", {node.add("LessOrEqual", {time, last}), node.add("Sub", {last, time}), time});
-  node.result(
-      node.add("GatherElements", {x, node.add("Expand", {source, node.shape(x)})}, {{"axis", time_axis}}));
+  node.result(reverse_sequences(node, x, lengths, time_axis, batch_axis));
 }
 
 // Each element's mean over itself and its updates, rounded down for integers. The sums are taken in 64 bits.
@@ -99,7 +79,8 @@ void lower_scatter(Lowering& node) {
 
 void lower_tensor_scatter(Lowering& node) {
   const ValueId cache = node.input(0);
-  const int64_t axis = node.rank(cache) - 1 - axes_after(node, cache, node.integer("axis", -2));
+  const int64_t stated = node.integer("axis", -2);
+  const int64_t axis = stated < 0 ? stated + node.rank(cache) : stated;
   node.require(axis > 0 && axis < node.rank(cache), "axis must be one of the cache's axes after the batch");
   // It may be shorter than the cache, but only along the axis.
   const ValueId length = node.add("Min", {node.size_list(node.input(1), axis), node.size_list(cache, axis)});
@@ -110,7 +91,7 @@ void lower_tensor_scatter(Lowering& node) {
   ValueId target = positions(node, update, axis);
   if (node.has(2)) {
     const ValueId starts = expect_not_negative(node, node.input(2), "write_indices");
-    target = node.add("Add", {target, along_axis(node, starts, axes_after(node, update, 0))});
+    target = node.add("Add", {target, lined_up(node, starts, update, 0)});
     target = expect_shape(node, target, "write_indices", starts, {node.size_list(cache, 0)});
   }
   if (mode == "circular") target = node.add("Mod", {target, node.size(cache, axis)});

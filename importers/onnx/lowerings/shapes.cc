@@ -1,5 +1,6 @@
 // Constants, and the ops that read, change or rearrange a tensor's axes.
 #include "formats/element.h"
+#include "graph/compose/rearrange.h"
 #include "importers/onnx/lowering.h"
 #include "importers/onnx/lowerings/expectations.h"
 
@@ -73,28 +74,6 @@ void lower_center_crop_pad(Lowering& node) {
   node.result(node.add("Pad", {x, node.concat({before, node.add("Sub", {growth, before})}), kNoValue, axes}));
 }
 
-// An NCHW image's sizes and the block size, each as a list of one.
-struct Blocks {
-  explicit Blocks(Lowering& node)
-      : n(node.size_list(node.input(0), 0)),
-        c(node.size_list(node.input(0), 1)),
-        h(node.size_list(node.input(0), 2)),
-        w(node.size_list(node.input(0), 3)),
-        side(node.list({node.integer("blocksize")})),
-        area(node.add("Mul", {side, side})) {
-    node.require(node.integer("blocksize") > 0, "blocksize must be positive");
-    node.require(node.known_rank(node.input(0)).value_or(4) == 4, "the input must have rank 4");
-  }
-
-  ValueId n, c, h, w, side, area;
-};
-
-void regroup(Lowering& node, std::vector<ValueId> split, std::vector<int64_t> perm,
-             std::vector<ValueId> joined) {
-  const ValueId parts = node.reshape(node.input(0), node.concat(std::move(split)));
-  node.result(node.reshape(node.transpose(parts, std::move(perm)), node.concat(std::move(joined))));
-}
-
 bool has_depth_first(const Lowering& node) {
   const std::string mode = node.text("mode", "DCR");
   node.require(mode == "DCR" || mode == "CRD", "there is no mode '{}'", mode);
@@ -102,20 +81,11 @@ bool has_depth_first(const Lowering& node) {
 }
 
 void lower_depth_to_space(Lowering& node) {
-  const auto [n, c, h, w, side, area] = Blocks(node);
-  const ValueId depth = node.add("Div", {c, area});
-  const std::vector<ValueId> joined{n, depth, node.add("Mul", {h, side}), node.add("Mul", {w, side})};
-  if (has_depth_first(node)) return regroup(node, {n, side, side, depth, h, w}, {0, 3, 4, 1, 5, 2}, joined);
-  regroup(node, {n, depth, side, side, h, w}, {0, 1, 4, 2, 5, 3}, joined);
+  node.result(depth_to_space(node, node.input(0), node.integer("blocksize"), has_depth_first(node)));
 }
 
 void lower_space_to_depth(Lowering& node) {
-  const auto [n, c, h, w, side, area] = Blocks(node);
-  const ValueId rows = node.add("Div", {h, side});
-  const ValueId columns = node.add("Div", {w, side});
-  regroup(node, {n, c, rows, side, columns, side},
-          has_depth_first(node) ? Shape{0, 3, 5, 1, 2, 4} : Shape{0, 1, 3, 5, 2, 4},
-          {n, node.add("Mul", {c, area}), rows, columns});
+  node.result(space_to_depth(node, node.input(0), node.integer("blocksize"), has_depth_first(node)));
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "importers/onnx/draft.h"
+#include "importers/draft.h"
 
 namespace npurt::onnx {
 namespace {

@@ -1,8 +1,8 @@
-#include "importers/onnx/draft.h"
+#include "importers/draft.h"
 
-#include "importers/onnx/composer.h"
+#include "graph/compose/composer.h"
 
-namespace npurt::onnx {
+namespace npurt {
 
 CertainDims certain_dims(const Value& value) {
   if (!value.dims) return std::nullopt;
@@ -18,7 +18,7 @@ ValueId Draft::bring(const Draft& owner, ValueId value) {
   if (!is_new) return place->second;
   const Value& source = outer_->graph_.values[outer_value];
   if (source.constant) return place->second = builder_.constant(source.constant, source.name);
-  const std::optional<Tensor> known = Composer(outer_->builder_).known_tensor(outer_value);
+  const std::optional<Tensor> known = compose::Composer(outer_->builder_).known_tensor(outer_value);
   return place->second =
              known && !hides_sizes_ ? builder_.constant(*known, source.name) : add_capture(outer_value);
 }
@@ -41,7 +41,7 @@ ValueId Draft::iteration_key() {
   const ValueId key = bring(*outer_, outer_key);
   if (iteration_ == kNoValue) return key;
   constexpr double kSpacing = 1000003;
-  return builder_.add("Add", {Composer(builder_).with_scalar("Mul", key, kSpacing), iteration_});
+  return builder_.add("Add", {compose::Composer(builder_).with_scalar("Mul", key, kSpacing), iteration_});
 }
 
 void Draft::settle() {
@@ -66,4 +66,4 @@ std::shared_ptr<const Graph> Draft::finish(std::span<const ValueId> results,
   return std::make_shared<const Graph>(std::move(graph_));
 }
 
-}  // namespace npurt::onnx
+}  // namespace npurt

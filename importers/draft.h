@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "graph/builder.h"
-#include "importers/onnx/float16_limits.h"
+#include "importers/float16_limits.h"
 
-namespace npurt::onnx {
+namespace npurt {
 
 // A value's fixed sizes, and -1 for the others; empty where its rank is open.
 using CertainDims = std::optional<std::vector<DeclaredDim>>;
@@ -60,4 +60,4 @@ class Draft {
   Float16Limits float16_limits_;
 };
 
-}  // namespace npurt::onnx
+}  // namespace npurt

@@ -1,14 +1,14 @@
-#include "importers/onnx/float16_limits.h"
+#include "importers/float16_limits.h"
 
 #include <algorithm>
 #include <limits>
 #include <utility>
 
+#include "graph/compose/composer.h"
 #include "graph/half_precision.h"
 #include "graph/op_def.h"
-#include "importers/onnx/composer.h"
 
-namespace npurt::onnx {
+namespace npurt {
 namespace {
 
 // What reads a value's elements, directly or after they have been moved.
@@ -66,7 +66,7 @@ void add_bound_for_infinity(Graph& graph, ShapeEnv& env, const Node& bound) {
   builder.set_origin(bound.name);
   const ValueId x = bound.inputs[0];
   const ValueId is_infinite =
-      Composer(builder).with_scalar("Equal", x, bound.op->name == "Min" ? kInfinity : -kInfinity);
+      compose::Composer(builder).with_scalar("Equal", x, bound.op->name == "Min" ? kInfinity : -kInfinity);
   builder.add("Where", {is_infinite, bound.inputs[1], x});
   graph.nodes.back().outputs = bound.outputs;
 }
@@ -92,4 +92,4 @@ void lift_float16_limits(Graph& graph, ShapeEnv& env, const Float16Limits& limit
   }
 }
 
-}  // namespace npurt::onnx
+}  // namespace npurt

@@ -1,9 +1,9 @@
-#include "importers/onnx/blockers.h"
+#include "importers/blockers.h"
 
 #include <map>
 #include <set>
 
-namespace npurt::onnx {
+namespace npurt {
 namespace {
 
 std::string names_text(const std::vector<std::string_view>& names) {
@@ -16,6 +16,20 @@ std::string names_text(const std::vector<std::string_view>& names) {
 }
 
 }  // namespace
+
+bool attempt(std::vector<Blocker>& blockers, std::string_view group, std::string_view name,
+             FunctionRef<void()> step, FunctionRef<bool()> is_exhausted) {
+  try {
+    step();
+    return true;
+  } catch (const Error& error) {
+    if (is_exhausted() || error.code() == ErrorCode::kOutOfMemory) throw;
+    blockers.push_back({error.code(), std::string(group), std::string(name), error.what()});
+  } catch (const Blocked&) {
+    // Its cause is on the list.
+  }
+  return false;
+}
 
 void report_blockers(const std::vector<Blocker>& blockers) {
   std::map<std::string_view, std::map<std::string_view, std::vector<std::string_view>>> groups;
@@ -44,4 +58,4 @@ void report_blockers(const std::vector<Blocker>& blockers) {
   throw Error(blockers.front().code, text);
 }
 
-}  // namespace npurt::onnx
+}  // namespace npurt

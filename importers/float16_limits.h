@@ -9,7 +9,7 @@
 #include "graph/graph.h"
 #include "graph/sizes/shape_env.h"
 
-namespace npurt::onnx {
+namespace npurt {
 
 // Why a node confines its result to float16.
 enum class Float16Limit {
@@ -24,4 +24,4 @@ using Float16Limits = std::map<ValueId, Float16Limit>;
 // graph has its outputs, and may have dead code.
 void lift_float16_limits(Graph& graph, ShapeEnv& env, const Float16Limits& limits);
 
-}  // namespace npurt::onnx
+}  // namespace npurt

@@ -1,0 +1,246 @@
+"""TFLite's subgraphs, variables, recurrent cells and detectors, against LiteRT."""
+
+import numpy as np
+import pytest
+from flatbuffers import flexbuffers
+from tflite_case import (
+    RELU,
+    TANH,
+    Model,
+    assert_close,
+    by_litert,
+    by_npurt,
+    check,
+    check_op,
+    f32,
+    floats,
+    i32,
+    whole,
+)
+
+
+def branch(model, name):
+    graph = model.subgraph()
+    return graph.gives(
+        graph.op(name, [graph.input(floats(2, 3)), graph.input(floats(3))], name.title())
+    ).index
+
+
+@pytest.mark.parametrize("cond", [True, False])
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_if(cond, is_constant):
+    model = Model()
+    operands = [
+        np.array([cond]) if is_constant else model.input(np.array([cond])),
+        model.input(floats(2, 3)),
+        floats(3),
+    ]
+    branches = {
+        "thenSubgraphIndex": branch(model, "ADD"),
+        "elseSubgraphIndex": branch(model, "MUL"),
+    }
+    check(model.gives(model.op("IF", operands, "If", **branches)))
+
+
+def test_composite():
+    model = Model()
+    operands = [model.input(floats(2, 3)), floats(3)]
+    fields = {
+        "name": "example.sum",
+        "decompositionSubgraphIndex": branch(model, "ADD"),
+        "compositeAttributes": [0],
+    }
+    check(model.gives(model.op("STABLEHLO_COMPOSITE", operands, "StableHLOComposite", **fields)))
+
+
+@pytest.mark.parametrize("trips", [0, 3])
+def test_while(trips):
+    model, state = Model(), [i32(trips), floats(1, 4), floats(4, 4)]
+    cond, body = model.subgraph(), model.subgraph()
+    left, _, _ = map(cond.input, state)
+    cond.gives(cond.op("GREATER", [left, i32(0)], outputs=[cond.tensor(bool)]))
+    left, rows, weights = map(body.input, state)
+    product = body.op("FULLY_CONNECTED", [rows, weights, None], "FullyConnected")
+    body.gives(
+        body.op("SUB", [left, i32(1)], "Sub", [body.tensor(np.int32)]),
+        body.op("CONCATENATION", [rows, product], "Concatenation"),
+        weights,
+    )
+    operands = [model.input(state[0]), model.input(state[1]), state[2]]
+    results = [model.tensor(array.dtype) for array in state]
+    check(
+        model.gives(
+            model.op(
+                "WHILE",
+                operands,
+                "While",
+                results,
+                condSubgraphIndex=cond.index,
+                bodySubgraphIndex=body.index,
+            )
+        )
+    )
+
+
+@pytest.mark.parametrize("start", [np.zeros((2, 3), np.float32), floats(2, 3)])
+def test_a_variable_is_state(start):
+    def handle(graph):
+        return graph.op(
+            "VAR_HANDLE",
+            [],
+            "VarHandle",
+            [graph.tensor("resource")],
+            container="",
+            sharedName="sum",
+        )
+
+    model = Model()
+    once = model.subgraph()
+    once.op("ASSIGN_VARIABLE", [handle(once), start], outputs=[])
+    model.op("CALL_ONCE", [], "CallOnce", [], initSubgraphIndex=once.index)
+    variable = handle(model)
+    before = model.op("READ_VARIABLE", [variable], outputs=[model.tensor(shape=[2, 3])])
+    model.op(
+        "ASSIGN_VARIABLE",
+        [variable, model.op("ADD", [before, model.input(floats(2, 3))], "Add")],
+        outputs=[],
+    )
+    after = model.op("READ_VARIABLE", [variable], outputs=[model.tensor(shape=[2, 3])])
+    check(
+        model.gives(before, after),
+        [floats(2, 3, seed=1)],
+        [floats(2, 3, seed=2)],
+        may_be_open=False,
+    )
+
+
+def memory(model, *sizes):
+    return model.tensor(shape=sizes, isVariable=True)
+
+
+def check_three_runs(model, result):
+    shape = model.arrays[0].shape
+    check(
+        model.gives(result), [floats(*shape, seed=1)], [floats(*shape, seed=2)], may_be_open=False
+    )
+
+
+@pytest.mark.parametrize("parts", ["", "coupled peepholes", "projection norms peepholes"])
+@pytest.mark.parametrize("sizes", [(2, 5), (7, 2, 5), (2, 7, 5)])
+def test_lstm(parts, sizes):
+    cells, outputs = 4, 3 if "projection" in parts else 4
+
+    def gates(seed, *sizes, count=4):
+        return [
+            None if gate == 0 and "coupled" in parts else floats(*sizes, seed=seed + gate)
+            for gate in range(count)
+        ]
+
+    model = Model()
+    operands = [
+        model.input(floats(*sizes)),
+        *gates(10, cells, 5),
+        *gates(20, cells, outputs),
+        *(gates(30, cells, count=3) if "peepholes" in parts else [None] * 3),
+        *gates(40, cells),
+        *([floats(outputs, cells), floats(outputs)] if "projection" in parts else [None] * 2),
+        memory(model, 2, outputs),
+        memory(model, 2, cells),
+        *(gates(50, cells) if "norms" in parts else [None] * 4),
+    ]
+    fields = {"fusedActivationFunction": TANH, "cellClip": 0.8, "projClip": 0.9}
+    if len(sizes) == 2:
+        result = model.op("LSTM", operands, "LSTM", **fields)
+    else:
+        result = model.op(
+            "UNIDIRECTIONAL_SEQUENCE_LSTM",
+            operands,
+            "UnidirectionalSequenceLSTM",
+            timeMajor=sizes[0] == 7,
+            **fields,
+        )
+    check_three_runs(model, result)
+
+
+@pytest.mark.parametrize("sizes", [(2, 5), (7, 2, 5), (2, 7, 5)])
+def test_rnn(sizes):
+    model = Model()
+    operands = [
+        model.input(floats(*sizes)),
+        floats(4, 5),
+        floats(4, 4) / 3,
+        floats(4),
+        memory(model, 2, 4),
+    ]
+    if len(sizes) == 2:
+        result = model.op("RNN", operands, "RNN", fusedActivationFunction=TANH)
+    else:
+        result = model.op(
+            "UNIDIRECTIONAL_SEQUENCE_RNN",
+            operands,
+            "SequenceRNN",
+            timeMajor=sizes[0] == 7,
+            fusedActivationFunction=RELU,
+        )
+    check_three_runs(model, result)
+
+
+def test_svdf():
+    model = Model()
+    operands = [
+        model.input(floats(2, 5)),
+        floats(6, 5),
+        floats(6, 2),
+        floats(3),
+        memory(model, 2, 12),
+    ]
+    check_three_runs(
+        model, model.op("SVDF", operands, "SVDF", rank=2, fusedActivationFunction=RELU)
+    )
+
+
+@pytest.mark.parametrize("most", [3, 40])
+def test_non_max_suppression(most):
+    corners = f32(whole(np.int32, 30, 2, low=0, high=4))
+    operands = [np.hstack([corners, corners + 3]), floats(30), i32(most), f32(0.5), f32(-0.5)]
+    check_op("NON_MAX_SUPPRESSION_V4", operands, dtypes=[np.int32] * 2, inputs=2)
+    check_op(
+        "NON_MAX_SUPPRESSION_V5",
+        [*operands, f32(0)],
+        dtypes=[np.int32, np.float32, np.int32],
+        inputs=2,
+    )
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"max_classes_per_detection": 2}, {"use_regular_nms": True, "detections_per_class": 4}],
+)
+@pytest.mark.parametrize("least_score", [-1.0, 2.0, 9.0])
+def test_detection_post_process(settings, least_score):
+    options = {
+        **{"max_detections": 10, "max_classes_per_detection": 1, "num_classes": 3},
+        **{"nms_score_threshold": least_score, "nms_iou_threshold": 0.3},
+        **{"y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0},
+        **settings,
+    }
+    model = Model()
+    operands = [
+        model.input(floats(1, 50, 4)),
+        model.input(floats(1, 50, 4, seed=1)),
+        np.abs(floats(50, 4)) + 0.5,
+    ]
+    results = [model.tensor() for _ in range(4)]
+    model.op(
+        "TFLite_Detection_PostProcess",
+        operands,
+        outputs=results,
+        custom=bytes(flexbuffers.Dumps(options)),
+    )
+    content = model.gives(results).serialized()
+    (own,), (theirs,) = by_npurt(content, [model.arrays]), by_litert(content, [model.arrays])
+    # Behind the boxes that it finds, LiteRT leaves what was in its memory.
+    for rows in theirs[:3]:
+        rows[:, int(theirs[3][0]) * options["max_classes_per_detection"] :] = 0
+    for actual, expected in zip(own, theirs, strict=True):
+        assert_close(actual, expected)
