@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
 """Finds the models and the patterns of ops on which npurt is slow, and prints Markdown tables.
 
-Each model is checked against ONNX Runtime and timed in turns with it and OpenVINO. Then, unless it
-is held out, it is profiled, and each step's time is set against its floor: its arithmetic at the
-peak from bin/fma_peak (-DNPURT_BENCH=ON), or its bytes at the speed of the cache that holds them.
-The excess is summed by kernel and by pattern, as a share of each model's time.
+Each model is checked against ONNX Runtime and timed in turns with it and OpenVINO. For a TFLite
+file, LiteRT takes ONNX Runtime's place throughout. Then, unless the model is held out, it is
+profiled, and each step's time is set against its floor: its arithmetic at the peak from
+bin/fma_peak (-DNPURT_BENCH=ON), or its bytes at the speed of the cache that holds them. The excess
+is summed by kernel and by pattern, as a share of each model's time.
 
 Three suites come from bench/models/export_catalogue.py: catalogue, and its parts profiled and
 held-out. One of its models is survey/NAME.
@@ -36,11 +37,11 @@ from bench.lib import floors, programs
 from bench.lib.agreement import assert_agreement, distance
 from bench.lib.cases import Case, failure_file, positive
 from bench.lib.programs import Step
-from bench.lib.runtimes import RUNTIMES, Job, OnnxRuntime
+from bench.lib.runtimes import RUNTIMES, Job, LiteRt, OnnxRuntime
 from bench.lib.surveyed import SurveyCommandLine, entry_of, is_held_out
 from bench.lib.table import number, percent, print_cells, print_header, ratio, verdict
 from bench.lib.timing import Worker, in_new_process, take_turns
-from data_sets import data_set_folder
+from data_sets import TFLITE_FILE, data_set_folder
 
 SUBJECT, ORACLE = "npurt", "onnxruntime"
 PEERS = (ORACLE, "openvino")
@@ -67,6 +68,10 @@ class Row:
     conversions: str = "-"
     steps: list[Step] = field(default_factory=list)
     costs: list[floors.Cost] = field(default_factory=list)
+
+
+def is_tflite(case: Case) -> bool:
+    return case.model.name == TFLITE_FILE
 
 
 def exact_int8_outputs(job: Job) -> list[np.ndarray]:
@@ -120,7 +125,8 @@ def compare(row: Row, case: Case, job: Job, args: argparse.Namespace) -> None:
     with ExitStack() as stack:
         workers, outputs = {}, {}
         for name in (SUBJECT, *PEERS):
-            worker = stack.enter_context(closing(Worker(RUNTIMES[name], job)))
+            runtime = LiteRt if name == ORACLE and is_tflite(case) else RUNTIMES[name]
+            worker = stack.enter_context(closing(Worker(runtime, job)))
             try:
                 _, outputs[name] = worker.wait()
             except Exception as error:
@@ -132,7 +138,7 @@ def compare(row: Row, case: Case, job: Job, args: argparse.Namespace) -> None:
         for name, bursts in take_turns(workers, args.seconds).items():
             row.milliseconds[name] = 1000 * STATISTICS[args.statistic](list(chain(*bursts)))
     oracles = [case.expected, *([outputs[ORACLE]] if ORACLE in outputs else [])]
-    if row.form == "int8":
+    if row.form == "int8" and not is_tflite(case):
         # Without VNNI, MatMulInteger saturates even with optimisation off, as in the data set.
         oracles.insert(0, in_new_process(exact_int8_outputs, job))
     row.errors = {name: distance(arrays, oracles[0]) for name, arrays in outputs.items()}
@@ -166,7 +172,7 @@ def profile(row: Row, case: Case, job: Job, machine: floors.Machine) -> None:
     traces = [programs.profile(job.npurt_build, model, *flags)[1] for _ in range(TRACES)]
     row.steps = [min(same, key=attrgetter("microseconds")) for same in zip(*traces, strict=True)]
     row.conversions = conversions(case, job.npurt_build, model, row.steps)
-    convolutions = floors.convolution_kinds(case.model)
+    convolutions = {} if is_tflite(case) else floors.convolution_kinds(case.model)
     row.costs = [floors.cost_of(step, machine, convolutions) for step in row.steps]
 
 

@@ -14,8 +14,10 @@ from bench import ROOT
 from data_sets import (
     EXPORTED,
     MODEL_FILE,
+    TFLITE_FILE,
     InputPort,
     data_set_folder,
+    model_file,
     read_input_ports,
     read_inputs,
 )
@@ -52,7 +54,7 @@ class Case:
 
     @property
     def model(self) -> Path:
-        return self.folder / MODEL_FILE
+        return model_file(self.folder)
 
     @functools.cached_property
     def _ports(self) -> list[InputPort]:
@@ -102,7 +104,10 @@ def find_cases(argument: str) -> list[Case]:
     name, colon, suffix = argument.rpartition(":")
     name, index = (name, int(suffix)) if colon and suffix.isdecimal() else (argument, 0)
     for root in (Path(name), EXPORTED / name):
-        if files := sorted(root.glob(MODEL_FILE)) or sorted(root.glob(f"*/{MODEL_FILE}")):
+        found = (
+            [*root.glob(f"{up}{MODEL_FILE}"), *root.glob(f"{up}{TFLITE_FILE}")] for up in ("", "*/")
+        )
+        if files := sorted(next(found) or next(found)):
             for file in files:
                 if not data_set_folder(file.parent, index).is_dir():
                     raise ValueError(f"{file.parent} has no data set {index}")

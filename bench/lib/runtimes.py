@@ -179,6 +179,36 @@ class OpenVino:
         return [tensor.data.copy() for tensor in self._request.output_tensors]
 
 
+class LiteRt:
+    """With XNNPACK, as by default."""
+
+    @staticmethod
+    def load_binding(job: Job) -> ModuleType:
+        import ai_edge_litert.interpreter
+
+        return ai_edge_litert
+
+    def __init__(self, job: Job) -> None:
+        litert = self.load_binding(job)
+        self.version = litert.__version__
+        self._interpreter = litert.interpreter.Interpreter(str(job.model), num_threads=job.threads)
+        self._interpreter.allocate_tensors()
+        self._inputs = [
+            (port["index"], job.inputs[port["name"]])
+            for port in self._interpreter.get_input_details()
+        ]
+
+    def run(self) -> float:
+        # A run may overwrite its inputs. The native method is without its wrapper's checks.
+        for index, array in self._inputs:
+            self._interpreter.set_tensor(index, array)
+        return _seconds(self._interpreter._interpreter.Invoke)
+
+    def outputs(self) -> list[np.ndarray]:
+        ports = self._interpreter.get_output_details()
+        return [self._interpreter.get_tensor(port["index"]) for port in ports]
+
+
 class Ncnn:
     """Takes batch 1 only. Channel packing and Winograd stay on, as by default."""
 
@@ -218,6 +248,7 @@ class Ncnn:
         return [np.array(tensor)[np.newaxis] for tensor in self._outputs.values()]
 
 
+# Those that read ONNX files.
 RUNTIMES: dict[str, type[Runtime]] = {
     "npurt": Npurt,
     "onnxruntime": OnnxRuntime,

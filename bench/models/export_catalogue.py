@@ -68,12 +68,15 @@ def make_feed(inputs: Inputs, image_name: str = "image") -> Tensors:
 
 
 def link_file(entry: Entry, file: Path, path: Path) -> Tensors:
-    path.symlink_to(file.resolve())
+    path.with_suffix(file.suffix).symlink_to(file.resolve())
     if entry.inputs is None:
         return Case(file.parent, 0).inputs
     feed = make_feed(entry.inputs, read_input_ports(path.parent)[0].name)
     if entry.form == "fp16":
         return {name: array.astype(np.float16) for name, array in feed.items()}
+    if entry.form == "int8" and file.suffix == ".tflite":
+        # Such a model takes its inputs quantized.
+        return {name: (40 * array).clip(-128, 127).astype(np.int8) for name, array in feed.items()}
     return feed
 
 

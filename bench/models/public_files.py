@@ -1,11 +1,11 @@
-"""Finds the catalogue's ready-made ONNX files, which are read where they lie."""
+"""Finds the catalogue's ready-made files, which are read where they lie."""
 
 import importlib.util
 from collections.abc import Callable
 from pathlib import Path
 
 from bench.lib.cases import SHARED
-from data_sets import MODEL_FILE
+from data_sets import model_file
 
 
 def _hub(name: str) -> Path:
@@ -24,12 +24,10 @@ def _package(name: str) -> Path:
 
 
 def _shared(name: str) -> Path:
-    folder = SHARED / name
-    if (folder / "model.tflite").exists():
-        raise ValueError("a TFLite file, which neither npurt nor ONNX Runtime reads")
-    if not (folder / MODEL_FILE).exists():
-        raise FileNotFoundError(f"no {folder / MODEL_FILE}; NPURT_SHARED names another place")
-    return folder / MODEL_FILE
+    file = model_file(SHARED / name)
+    if not file.exists():
+        raise FileNotFoundError(f"no {file}; NPURT_SHARED names another place")
+    return file
 
 
 PLACES: dict[str, Callable[[str], Path]] = {"hub": _hub, "package": _package, "shared": _shared}
