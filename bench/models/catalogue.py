@@ -218,7 +218,7 @@ _ROWS = [
     _row("squeezenet_winml", "field", "shared:field/squeezenet_fp16", 224, "is_fp16"),
     _row("road_segmentation", "field", "shared:field/road_segmentation",
          {"data": (1, 512, 896, 3)}),
-    _row("candy", "field", "shared:field/candy", 720),
+    _row("candy", "field", "shared:field/candy", 720, takes_pixels=True),
     _row("face_detection_fused", "field", "shared:field/face_detection_fused", 224),
     _row("person_float", "field", "shared:field/person_float", {"input_1": (1, 96, 96, 3)}),
     _row("person_int8", "field", "shared:field/person_int8",

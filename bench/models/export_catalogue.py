@@ -72,6 +72,9 @@ def link_file(entry: Entry, file: Path, path: Path) -> Tensors:
     if entry.inputs is None:
         return Case(file.parent, 0).inputs
     feed = make_feed(entry.inputs, read_input_ports(path.parent)[0].name)
+    if entry.options.get("takes_pixels"):
+        # From 0 to 255. It would find a normalised picture nearly flat, and magnify all rounding.
+        return {name: (58 * array + 115).clip(0, 255) for name, array in feed.items()}
     if entry.form == "fp16":
         return {name: array.astype(np.float16) for name, array in feed.items()}
     if entry.form == "int8" and file.suffix == ".tflite":
