@@ -40,12 +40,11 @@ TEST_CASE("large activations do not saturate the quick forms, on either side of 
     int spread;
     std::vector<int> large;
   };
-  // For sums of four, of two, and of two around the zero point.
-  const Levels all_levels[] = {{0, 64, {65, 128, 129, 255}},
-                               {50, 78, {129, 255}},
-                               {64, 63, {0, 128, 129, 255}},
-                               {192, 63, {0, 127, 128}},
-                               {130, 63, {0, 65, 195, 255}}};
+  // For sums of four and of two, from 0 and around the zero point.
+  const Levels all_levels[] = {{0, 64, {65, 128, 129, 255}}, {50, 78, {129, 255}},
+                               {64, 63, {0, 128, 129, 255}}, {192, 63, {0, 127, 128}},
+                               {130, 63, {0, 65, 195, 255}}, {64, 31, {0, 96, 97, 255}},
+                               {192, 31, {0, 159, 160}}};
   for (const Levels& levels : all_levels) {
     INFO("zero point ", levels.zero);
     ByteCase c;
@@ -93,7 +92,7 @@ TEST_CASE("rows are split for taps, groups, several blocks of the depth, and pro
     INFO("zero point ", zero);
     ByteCase c;
     const auto operands = [&](const Shape& x, ValueId w, int64_t gap) -> quantized::IntegerOperands {
-      return {.a = c.input_of(with_outliers(c, DType::kU8, x, zero, 40, 255, gap)),
+      return {.a = c.input_of(with_outliers(c, DType::kU8, x, zero, 30, 255, gap)),
               .b = w,
               .a_zero_point = zero_point_of(c, DType::kU8, zero)};
     };

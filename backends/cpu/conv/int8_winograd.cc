@@ -117,7 +117,7 @@ class BoundWinograd : public BoundKernel {
     const int64_t pixels = tiling_.most_tiles() * kTileSide * kTileSide;
     return {carver.take<int16_t>(checked_mul(
                 round_up(tiling_.most_tiles(), kGroupTiles) * kPositions * kBlock, tiling_.blocks.length)),
-            carver.take<int16_t>(kPositions * filter_stride(tiling_.blocks.longest() * kBlock / kStepDepth)),
+            carver.take<int16_t>(kPositions * kFilterStride),
             carver.take<int32_t>(kGroupTiles * kPositions * kBlock),
             carver.take<int32_t>(pixels * kBlock),
             carver.take<std::byte>(output_.scratch_bytes(pixels, 1)),

@@ -32,13 +32,14 @@ void add_to_rows(int32_t factor, std::array<int32_t, kBlock> terms, int64_t coun
   }
 }
 
-ProductSizes sizes_of(const Int8GemmShape& shape) {
+ProductSizes sizes_of(const Int8GemmShape& shape, const RegisterTile& tile) {
   return {.items = shape.items,
           .rows = shape.rows,
           .depth = std::ssize(shape.a_steps) / shape.groups * kStepDepth,
           .columns = shape.columns,
           .column_groups = shape.groups,
-          .items_share_b = shape.items == 1};
+          .items_share_b = shape.items == 1,
+          .packs_rows = OutlierSplit::suits(tile, shape.channels)};
 }
 
 // OutlierSplit is quickest where blocks end with all the taps of 16 channels. The rows must not matter, since
@@ -75,7 +76,8 @@ struct Int8Gemm::SortedBlock {
 Int8Gemm::Int8Gemm(const PreparedStep& step, const BindContext& context, Int8GemmShape shape, DType a_dtype,
                    bool measures_segments)
     : shape_(std::move(shape)),
-      driver_(int8_micro_kernel(step.isa), sizes_of(shape_), context.threads),
+      driver_(int8_micro_kernel(step.isa), sizes_of(shape_, int8_micro_kernel(step.isa).tile),
+              context.threads),
       kernels_(int8_panel_kernels(step.isa)),
       segments_(measures_segments ? driver_.tile().segments : nullptr),
       a_dtype_(a_dtype),
@@ -251,7 +253,7 @@ void Int8Gemm::multiply(const Task& task) const {
       if (step > 0) args.start = sums_so_far(args);
       if (split) {
         // That form takes the zero point off, which the starts have done already.
-        for (int64_t i = 0; split->form == DotForm::kSwappedPairs && i < args.panels; ++i) {
+        for (int64_t i = 0; is_swapped(split->form) && i < args.panels; ++i) {
           const auto& block = analysis_.get().block(first_b_panel + panel + i, step / block_steps_);
           add_to_rows(
               task.scratch.columns->a_zero_point, block.column_sums, step == 0 ? 1 : region.rows,

@@ -11,7 +11,8 @@ namespace {
 // Costs, in the unit of form_cost(). Packing is for each word, and finding for each word with outliers.
 constexpr float kPackingCost = 0.4F;
 constexpr float kFindingCost = 12;
-constexpr float kOutlierCost = 3;  // For each panel.
+// For each panel. A swapped word that is taken out whole often needs several parts.
+constexpr float outlier_cost(DotForm form) { return form == DotForm::kSwappedQuads ? 9 : 5; }
 // No more than one word in so many has outliers.
 constexpr int64_t kWordsPerOutlier = 8;
 
@@ -48,11 +49,10 @@ OutlierSplit::OutlierSplit(Isa isa, const RegisterTile& tile, Shape steps, int64
 
 OutlierSplit::Scratch OutlierSplit::carve(Carver& carver, int64_t rows) const {
   const int64_t words = packed_row(round_up(rows, 4), block_steps_);
-  // An outlier is written before it is known to count.
   return {.packed = carver.take<uint8_t>(words * kStepDepth),
           .flags = carver.take<uint64_t>(ceil_div(rows, 4) * ceil_div(block_steps_, 16)),
           .row_starts = carver.take<int32_t>(round_up(rows, 4) * 4),
-          .outliers = carver.take<Outlier>(2 * (words / kWordsPerOutlier) + 1),
+          .outliers = carver.take<Outlier>(kMostParts * (words / kWordsPerOutlier) + 1),
           .weights = carver.take<int8_t>(tile_.panels * block_steps_ * kStepBytes)};
 }
 
@@ -69,7 +69,7 @@ std::optional<OutlierSplit::Block> OutlierSplit::split(const Request& request,
   const int64_t words = request.row_count * request.step_count;
   const auto cost = [&](DotForm form) { return form_cost(form) + kPackingCost / panels; };
   const auto attempt = [&](DotForm form, float rival) -> std::optional<Block> {
-    const float share = (rival - cost(form)) / (kOutlierCost + kFindingCost / panels);
+    const float share = (rival - cost(form)) / (outlier_cost(form) + kFindingCost / panels);
     if (share <= 0) return std::nullopt;
     const int64_t count = kernels_.split(
         {.a = request.a,
@@ -80,7 +80,7 @@ std::optional<OutlierSplit::Block> OutlierSplit::split(const Request& request,
          .largest = {analysis.largest(request.first_panel, step), analysis.largest(last_panel, step)},
          .order = order,
          .form = form,
-         .center = form == DotForm::kSwappedPairs ? request.zero_point : 0,
+         .center = is_swapped(form) ? request.zero_point : 0,
          .most_words =
              std::min(static_cast<int64_t>(share * static_cast<float>(words)), words / kWordsPerOutlier),
          .packed = scratch.packed,
@@ -91,23 +91,22 @@ std::optional<OutlierSplit::Block> OutlierSplit::split(const Request& request,
     return Block{form, order, std::span(scratch.outliers, count)};
   };
 
-  if (request.zero_point > kHighestZeroForPairs) {
-    if (request.zero_point > kHighestZero) return std::nullopt;
-    return attempt(DotForm::kSwappedPairs, rival_cost);
-  }
+  if (request.zero_point > kHighestZero) return std::nullopt;
+  const bool swaps = request.zero_point > kHighestZeroForPairs;
+  const DotForm pairs = swaps ? DotForm::kSwappedPairs : DotForm::kPairs;
   std::optional<Block> block;
   // To give up on sums of four costs another packing.
-  if (request.zero_point <= kHighestZeroForQuads)
-    block = attempt(DotForm::kQuads, std::min(rival_cost, cost(DotForm::kPairs) + kPackingCost / panels));
-  return block ? block : attempt(DotForm::kPairs, rival_cost);
+  if (swaps || request.zero_point <= kHighestZeroForQuads)
+    block = attempt(swaps ? DotForm::kSwappedQuads : DotForm::kQuads,
+                    std::min(rival_cost, cost(pairs) + kPackingCost / panels));
+  return block ? block : attempt(pairs, rival_cost);
 }
 
 void OutlierSplit::multiply(const Block& block, Int8ProductArgs args, const Scratch& scratch) const {
-  const bool is_swapped = block.form == DotForm::kSwappedPairs;
-  if (is_swapped || block.order != nullptr) {
+  if (is_swapped(block.form) || block.order != nullptr) {
     for (int64_t panel = 0; panel < args.panels; ++panel)
-      kernels_.arrange(args.b + panel * args.b_panel_stride, block.order, args.step_count, is_swapped,
-                       scratch.weights + panel * args.step_count * kStepBytes);
+      kernels_.arrange(args.b + panel * args.b_panel_stride, block.order, args.step_count,
+                       is_swapped(block.form), scratch.weights + panel * args.step_count * kStepBytes);
     args.b = scratch.weights;
     args.b_panel_stride = args.step_count * kStepBytes;
   }
@@ -117,7 +116,7 @@ void OutlierSplit::multiply(const Block& block, Int8ProductArgs args, const Scra
   args.row_starts = scratch.row_starts;
   tile_.int8_product(args);
   for (int64_t panel = 0; panel < args.panels; ++panel)
-    kernels_.add(block.outliers, args.b + panel * args.b_panel_stride, is_swapped,
+    kernels_.add(block.outliers, args.b + panel * args.b_panel_stride, block.form,
                  args.sums + panel * args.row_count * 16);
 }
 

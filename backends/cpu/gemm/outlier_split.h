@@ -53,8 +53,8 @@ class OutlierSplit {
 
   std::optional<Block> split(const Request& request, const SaturationAnalysis& analysis,
                              const Scratch& scratch) const;
-  // As RegisterTile::int8_product for the rows that were split. With kSwappedPairs, the products are those of
-  // a less its zero point.
+  // As RegisterTile::int8_product for the rows that were split. With a swapped form, the products are those
+  // of a less its zero point.
   void multiply(const Block& block, Int8ProductArgs args, const Scratch& scratch) const;
 
  private:

@@ -13,6 +13,8 @@ constexpr int64_t kManyTasksPerThread = 16;
 // Cutting columns costs least, until a block this tall is down to so few panels.
 constexpr int64_t kTallRows = 96;
 constexpr int64_t kFewPanels = 2;
+// Where rows are packed, a block is best about this much taller than it is wide.
+constexpr int64_t kRowsPerPanel = 8;
 // The tile of a single row. Where b is in the cache, a narrower one would wait for its own sums.
 constexpr int64_t kWidestTilePanels = 4;
 
@@ -70,7 +72,9 @@ void ProductDriver::cut_for_threads(int threads, int64_t wanted) {
     if (tasks >= kManyTasksPerThread * threads || (tasks >= wanted && tasks % threads == 0)) return;
     const int64_t height = rows_.length / rows_.blocks;
     const bool can_cut_rows = rows_.blocks < rows_.units && height > kFewRows;
-    const bool is_slender = height >= kTallRows && panels_.length / panels_.blocks <= kFewPanels;
+    const int64_t width = panels_.length / panels_.blocks;
+    const bool is_slender =
+        sizes_.packs_rows ? height > kRowsPerPanel * width : height >= kTallRows && width <= kFewPanels;
     if (panels_.blocks < panels_.units && !(is_slender && can_cut_rows)) {
       ++panels_.blocks;
     } else if (can_cut_rows) {

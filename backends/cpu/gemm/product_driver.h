@@ -24,6 +24,7 @@ struct ProductSizes {
   bool items_share_b = true;
   bool is_ragged = false;    // For run_ragged(). There is one item then, which has the rows of all.
   bool is_repeated = false;  // For run_repeated().
+  bool packs_rows = false;   // Anew for each block of columns.
 };
 
 class ProductDriver {

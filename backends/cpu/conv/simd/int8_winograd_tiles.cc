@@ -13,8 +13,8 @@ HWY_BEFORE_NAMESPACE();
 namespace npurt::cpu::HWY_NAMESPACE {
 namespace {
 
-using int8_winograd::filter_stride;
 using int8_winograd::GroupArgs;
+using int8_winograd::kFilterStride;
 using int8_winograd::kGroupTiles;
 using int8_winograd::kPositions;
 using int8_winograd::ResultArgs;
@@ -75,7 +75,6 @@ void transform_filters(const int8_t* steps, int64_t quads, int16_t* transformed)
   alignas(16) static constexpr int8_t kPairs[2][16] = {
       {0, 0, 1, 1, 4, 4, 5, 5, 8, 8, 9, 9, 12, 12, 13, 13},
       {2, 2, 3, 3, 6, 6, 7, 7, 10, 10, 11, 11, 14, 14, 15, 15}};
-  const int64_t stride = filter_stride(quads);
   for (int64_t pair = 0; pair < 2 * quads; ++pair) {
     const auto picks = hn::LoadDup128(d8, kPairs[pair % 2]);
     for (int64_t lane = 0; lane < 16; lane += kLanes) {
@@ -88,9 +87,9 @@ void transform_filters(const int8_t* steps, int64_t quads, int16_t* transformed)
       NPURT_UNROLLED for (int x = 0; x < 3; ++x)
           filter_line(tap(x), tap(3 + x), tap(6 + x), [&](int y, Shorts g) HWY_ATTR { columns[x][y] = g; });
       int16_t* to = transformed + pair * 32 + lane * 2;
-      NPURT_UNROLLED for (int y = 0; y < 6; ++y, to += 6 * stride)
+      NPURT_UNROLLED for (int y = 0; y < 6; ++y, to += 6 * kFilterStride)
           filter_line(columns[0][y], columns[1][y], columns[2][y],
-                      [&](int x, Shorts g) HWY_ATTR { hn::Store(g, ShortTag(), to + x * stride); });
+                      [&](int x, Shorts g) HWY_ATTR { hn::Store(g, ShortTag(), to + x * kFilterStride); });
     }
   }
 }
@@ -153,7 +152,7 @@ HWY_NOINLINE void multiply_tiles(const GroupArgs args, int64_t tile) {
     Ints sums[kRows * kPerPanel];
     NPURT_UNROLLED for (Ints& sum : sums) sum = hn::Zero(IntTag());
     const int16_t* windows = args.windows + (position * kGroupTiles + tile) * channels;
-    const int16_t* filters = args.filters + position * filter_stride(args.quads);
+    const int16_t* filters = args.filters + position * kFilterStride;
     const int16_t* const end = filters + args.quads * 64;
     do {
       Shorts weights[kPerPanel];

@@ -22,7 +22,7 @@ static_assert(kMostChannels * 9 * 255 * 128 < 1 << 25);
 
 // Transformed filters are [position][pair of channels][16 filters][2]. One more pair to each position spreads
 // them over the cache's sets.
-constexpr int64_t filter_stride(int64_t quads) { return (2 * quads + 1) * 32; }
+inline constexpr int64_t kFilterStride = (kMostChannels / 2 + 1) * 32;
 
 // One tile's window in some blocks of channels.
 struct WindowArgs {

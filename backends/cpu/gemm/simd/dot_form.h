@@ -13,15 +13,19 @@ enum class DotForm : uint8_t {
   kQuads,        // A 16-bit sum takes two adjacent bytes from each of two steps.
   kPairs,        // A 16-bit sum takes two adjacent bytes, which suits any 7-bit weights.
   kWidened,      // Always exact.
-  // As kPairs, with the roles changed: the activations are signed, and the weights have 128 added. On x86
-  // alone, for gemm/outlier_split.h.
+  // With the roles changed: the activations are signed, and the weights have 128 added. On x86 alone, for
+  // gemm/outlier_split.h.
+  kSwappedQuads,
   kSwappedPairs,
 };
+
+constexpr bool is_swapped(DotForm form) { return form >= DotForm::kSwappedQuads; }
+constexpr bool takes_quads(DotForm form) { return form == DotForm::kQuads || form == DotForm::kSwappedQuads; }
 
 // The cycles of a Zen 3 core with AVX2, for one step of one row and one panel. Other x86 cores and vectors
 // have much the same ratios.
 constexpr float form_cost(DotForm form) {
-  return form == DotForm::kQuads ? 1.7F : (form == DotForm::kWidened ? 3.1F : 2.1F);
+  return takes_quads(form) ? 1.7F : (form == DotForm::kWidened ? 3.1F : 2.1F);
 }
 
 // Arm multiplies signed by signed, so there the unsigned operand is given less 128, that is with its top bit

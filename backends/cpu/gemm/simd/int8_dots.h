@@ -135,7 +135,7 @@ HWY_INLINE void add_dots(Ints& sums, Ints u, Ints s) {
     add_instruction_dots(sums, u, s);
   } else if constexpr (kForm == DotForm::kWidened) {
     add_widened_dots(sums, u, s);
-  } else if constexpr (kForm == DotForm::kSwappedPairs) {
+  } else if constexpr (is_swapped(kForm)) {
     add_pairs(sums, pair_products(s, u));
   } else {
     add_pairs(sums, pair_products(u, s));

@@ -53,7 +53,7 @@ void find_largest(const int8_t* weights, int64_t panels, int64_t steps, uint8_t*
 // The magnitudes that bound a line's products, in a unit that keeps them at 64 or less. So their sums of two
 // do not saturate.
 template <DotForm kForm>
-constexpr int kFactorUnit = kForm == DotForm::kSwappedPairs ? 4 : 2;
+constexpr int kFactorUnit = is_swapped(kForm) ? 4 : 2;
 
 // Four steps of all the rows.
 struct Unit {
@@ -79,7 +79,7 @@ HWY_INLINE Unit unit_at(const SplitArgs& args, int64_t first) {
                    hn::LoadDup128(ByteTag(), is_gathered ? gathered.data() : largest + first * kStepDepth));
   }
   // Averages round up.
-  if (kForm == DotForm::kSwappedPairs) most = hn::AverageRound(most, hn::Set(ByteTag(), 128));
+  if (is_swapped(kForm)) most = hn::AverageRound(most, hn::Set(ByteTag(), 128));
   return {is_run ? args.a + steps[0] * kStepDepth : nullptr,
           hn::BitCast(IntTag(), hn::AverageRound(most, hn::Zero(ByteTag())))};
 }
@@ -111,18 +111,18 @@ template <DotForm kForm>
 HWY_INLINE uint64_t pack_line(const uint8_t* a, const int64_t* rows, Ints factors, hn::Vec<ByteTag> center,
                               uint8_t* line, Shorts* totals) {
   const hn::RebindToUnsigned<ShortTag> du;
-  const auto bound = [&](hn::Vec<ByteTag> bytes)
-                         HWY_ATTR { return pair_products(hn::BitCast(IntTag(), bytes), factors); };
+  const auto bound = [&](hn::Vec<ByteTag> bytes) HWY_ATTR {
+    const auto pairs = hn::BitCast(du, pair_products(hn::BitCast(IntTag(), bytes), factors));
+    // The second word of a couple answers for both.
+    const auto first = hn::ShiftLeft<32>(hn::BitCast(hn::ScalableTag<uint64_t>(), pairs));
+    return takes_quads(kForm) ? hn::Add(pairs, hn::BitCast(du, first)) : pairs;
+  };
   uint64_t flags = 0;
   NPURT_UNROLLED for (int v = 0; v < kPerLine; ++v) {
     auto bytes = four_words_of_rows(ByteTag(), a, rows + v * kLanes / 4);
-    Shorts bounds = bound(bytes);
+    auto bounds = bound(bytes);
     auto misfits = hn::Zero(ByteTag());
-    if constexpr (kForm == DotForm::kQuads) {
-      // The second word of a couple answers for both.
-      const auto first = hn::ShiftLeft<32>(hn::BitCast(hn::ScalableTag<uint64_t>(), bounds));
-      bounds = hn::Add(bounds, hn::BitCast(ShortTag(), first));
-    } else if constexpr (kForm == DotForm::kSwappedPairs) {
+    if constexpr (is_swapped(kForm)) {
       totals[v] =
           hn::Add(totals[v], pair_products(hn::BitCast(IntTag(), bytes), hn::Set(IntTag(), 0x01010101)));
       const auto above = hn::SaturatedSub(bytes, center);
@@ -134,8 +134,7 @@ HWY_INLINE uint64_t pack_line(const uint8_t* a, const int64_t* rows, Ints factor
     }
     hn::StoreU(bytes, ByteTag(), line + v * kLanes * kStepDepth);
     const auto excess =
-        hn::Or(hn::BitCast(du, misfits),
-               hn::SaturatedSub(hn::BitCast(du, bounds), hn::Set(du, 32767 / kFactorUnit<kForm>)));
+        hn::Or(hn::BitCast(du, misfits), hn::SaturatedSub(bounds, hn::Set(du, 32767 / kFactorUnit<kForm>)));
     std::array<uint8_t, 8> bits{};
     hn::StoreMaskBits(IntTag(), hn::Eq(hn::BitCast(IntTag(), excess), hn::Zero(IntTag())), bits.data());
     flags |= uint64_t(kLanes > 8 ? bits[0] | bits[1] << 8 : bits[0]) << v * kLanes;
@@ -152,7 +151,9 @@ HWY_NOINLINE bool pack_lines(const SplitArgs& args) {
   const int64_t row_count = args.row_count;
   uint64_t* flags = args.flags;
   int64_t found = 0;
-  for (int64_t step = 0; step < args.step_count && found <= args.most_words; step += 16) {
+  for (int64_t step = 0; step < args.step_count; step += 16) {
+    // It gives up early where they come a quarter faster than would do.
+    if (found * args.step_count > args.most_words * std::min(step + step / 4, args.step_count)) return false;
     const int64_t count = std::min<int64_t>((args.step_count - step + 3) / 4, 4);
     Unit units[4];
     for (int64_t i = 0; i < count; ++i) {
@@ -180,7 +181,7 @@ HWY_NOINLINE bool pack_lines(const SplitArgs& args) {
       }
       found += std::popcount(large);
       *flags++ = large;
-      NPURT_UNROLLED for (int v = 0; v < (kForm == DotForm::kSwappedPairs ? kPerLine : 0); ++v) {
+      NPURT_UNROLLED for (int v = 0; v < (is_swapped(kForm) ? kPerLine : 0); ++v) {
         Ints sums = step == 0 ? hn::Zero(IntTag()) : hn::LoadU(IntTag(), row_sums + row * 4 + v * kLanes);
         add_pairs(sums, totals[v]);
         hn::StoreU(sums, IntTag(), row_sums + row * 4 + v * kLanes);
@@ -206,23 +207,24 @@ void finish_row_starts(const SplitArgs& args) {
 }
 
 // Leaves in a packed word what the form takes, and appends the rest.
+template <DotForm kForm>
 HWY_INLINE Outlier* take_out(const SplitArgs& args, int64_t row, int64_t step, uint8_t* word, Outlier* next) {
   const hn::FixedTag<int32_t, 4> d;
   const hn::Rebind<uint8_t, decltype(d)> d8;
-  const bool is_swapped = args.form == DotForm::kSwappedPairs;
   const auto lowest = hn::Set(d, -64);
-  const auto highest = hn::Set(d, is_swapped ? 64 : 128);
+  const auto highest = hn::Set(d, is_swapped(kForm) ? 64 : 128);
   const auto to_bytes = [&](hn::Vec<decltype(d)> x, void* bytes) HWY_ATTR {
     hn::StoreU(hn::TruncateTo(d8, hn::BitCast(hn::RebindToUnsigned<decltype(d)>(), x)), d8,
                static_cast<uint8_t*>(bytes));
   };
   auto rest = hn::Sub(hn::PromoteTo(d, hn::Add(hn::LoadU(d8, word), hn::Set(d8, args.center))),
                       hn::Set(d, args.center));
-  const int32_t keeps = args.form == DotForm::kQuads && step % 2 == 1 ? 0 : -1;
+  const int32_t keeps = takes_quads(kForm) && step % 2 == 1 ? 0 : -1;
   auto part = hn::And(hn::Min(hn::Max(rest, lowest), highest), hn::Set(d, keeps));
   to_bytes(part, word);
-  // Two parts hold any rest. There is no branch, since none could be predicted.
-  NPURT_UNROLLED for (int i = 0; i < 2; ++i) {
+  // So many parts hold any rest. There is no branch, since none could be predicted.
+  constexpr int kParts = kForm == DotForm::kPairs ? 1 : (kForm == DotForm::kSwappedQuads ? kMostParts : 2);
+  NPURT_UNROLLED for (int i = 0; i < kParts; ++i) {
     rest = hn::Sub(rest, part);
     part = hn::Min(hn::Max(rest, lowest), highest);
     int32_t bytes = 0;
@@ -234,15 +236,11 @@ HWY_INLINE Outlier* take_out(const SplitArgs& args, int64_t row, int64_t step, u
   return next;
 }
 
-int64_t split(const SplitArgs& shared) {
+template <DotForm kForm>
+int64_t split_as(const SplitArgs& shared) {
   const SplitArgs args = shared;  // A local copy, which the stores cannot alias.
-  if (args.form == DotForm::kSwappedPairs) {
-    if (!pack_lines<DotForm::kSwappedPairs>(shared)) return -1;
-    finish_row_starts(args);
-  } else if (!(args.form == DotForm::kQuads ? pack_lines<DotForm::kQuads>(shared)
-                                            : pack_lines<DotForm::kPairs>(shared))) {
-    return -1;
-  }
+  if (!pack_lines<kForm>(shared)) return -1;
+  if (is_swapped(kForm)) finish_row_starts(shared);
   Outlier* next = args.outliers;
   const uint64_t* flags = args.flags;
   const int64_t group_bytes = packed_row(4, args.step_count) * kStepDepth;
@@ -253,11 +251,17 @@ int64_t split(const SplitArgs& shared) {
         const unsigned word = std::countr_zero(large);
         const int64_t step = first_step + word / 16 * 4 + word % 4;
         if (step < args.step_count)
-          next = take_out(args, first_row + word / 4 % 4, step, lines + word * kStepDepth, next);
+          next = take_out<kForm>(args, first_row + word / 4 % 4, step, lines + word * kStepDepth, next);
       }
     }
   }
   return next - args.outliers;
+}
+
+int64_t split(const SplitArgs& args) {
+  if (args.form == DotForm::kSwappedQuads) return split_as<DotForm::kSwappedQuads>(args);
+  if (args.form == DotForm::kSwappedPairs) return split_as<DotForm::kSwappedPairs>(args);
+  return args.form == DotForm::kQuads ? split_as<DotForm::kQuads>(args) : split_as<DotForm::kPairs>(args);
 }
 
 void arrange(const int8_t* panel, const uint16_t* order, int64_t steps, bool flips, int8_t* to) {
@@ -284,9 +288,9 @@ void add_as(std::span<const Outlier> outliers, const int8_t* panel, int32_t* sum
   }
 }
 
-void add(std::span<const Outlier> outliers, const int8_t* panel, bool is_swapped, int32_t* sums) {
-  is_swapped ? add_as<DotForm::kSwappedPairs>(outliers, panel, sums)
-             : add_as<DotForm::kPairs>(outliers, panel, sums);
+void add(std::span<const Outlier> outliers, const int8_t* panel, DotForm form, int32_t* sums) {
+  is_swapped(form) ? add_as<DotForm::kSwappedPairs>(outliers, panel, sums)
+                   : add_as<DotForm::kPairs>(outliers, panel, sums);
 }
 
 }  // namespace

@@ -16,6 +16,8 @@ struct Outlier {
   uint16_t weights;  // And of its step's.
 };
 
+inline constexpr int kMostParts = 3;
+
 struct SplitArgs {
   const uint8_t* a;
   const int64_t* rows;  // Like the steps, as in Int8ProductArgs.
@@ -26,14 +28,14 @@ struct SplitArgs {
   // that is null.
   std::array<const uint8_t*, 2> largest;
   const uint16_t* order;
-  DotForm form;        // kQuads, kPairs or kSwappedPairs.
-  int32_t center;      // For kSwappedPairs, it is taken off each byte, and is from 64 to 192. Otherwise 0.
+  DotForm form;        // Of quads or pairs.
+  int32_t center;      // For a swapped form, it is taken off each byte, and is from 64 to 192. Otherwise 0.
   int64_t most_words;  // That may have outliers.
 
   uint8_t* packed;
   uint64_t* flags;      // Room for one to each four lines of the same rows, or fewer at their end.
-  int32_t* row_starts;  // For kSwappedPairs, with room for four to each row of a line.
-  Outlier* outliers;    // Room for two to each such word.
+  int32_t* row_starts;  // For a swapped form, with room for four to each row of a line.
+  Outlier* outliers;    // Room for kMostParts to each such word, and one more.
 };
 
 struct OutlierKernels {
@@ -41,11 +43,11 @@ struct OutlierKernels {
   void (*find_largest)(const int8_t* weights, int64_t panels, int64_t steps, uint8_t* largest);
   // Returns the number of outliers, or -1 as soon as it finds too many.
   int64_t (*split)(const SplitArgs&);
-  // Copies the steps of a panel, in `order` unless that is null. `flips` gives them as kSwappedPairs takes
+  // Copies the steps of a panel, in `order` unless that is null. `flips` gives them as a swapped form takes
   // them.
   void (*arrange)(const int8_t* panel, const uint16_t* order, int64_t steps, bool flips, int8_t* to);
   // Adds each one's products to the sums of its row.
-  void (*add)(std::span<const Outlier> outliers, const int8_t* panel, bool is_swapped, int32_t* sums);
+  void (*add)(std::span<const Outlier> outliers, const int8_t* panel, DotForm form, int32_t* sums);
 };
 
 OutlierKernels outlier_kernels(Isa isa);

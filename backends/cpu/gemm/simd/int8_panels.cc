@@ -73,6 +73,20 @@ HWY_INLINE void add_quads(Ints& sums, Ints word, Ints weights, Ints next_word, c
 #endif
 }
 
+HWY_INLINE void add_swapped_quads(Ints& sums, Ints word, Ints weights, Ints next_word, Ints next_weights) {
+  const Shorts quads = quad_products(weights, word, next_weights, next_word);
+#if HWY_TARGET == HWY_AVX2
+  // Here the weights must be in registers, which leaves none for the ones.
+  alignas(32) static constexpr int16_t kOnes[] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+  auto products = quads.raw;
+  auto total = sums.raw;
+  asm("vpmaddwd %2, %1, %1\n\tvpaddd %1, %0, %0" : "+x"(total), "+x"(products) : "m"(kOnes));
+  sums.raw = total;
+#else
+  add_pairs(sums, quads);
+#endif
+}
+
 template <DotForm kForm, int kRows, int kVectors>
 struct Int8Tile {
   Ints sums[kRows][kVectors];
@@ -93,7 +107,17 @@ struct Int8Tile {
   }
 
   HWY_INLINE void two_steps(int64_t first, int64_t second, const int8_t* b, int64_t panel_stride) {
-    if constexpr (kForm != DotForm::kQuads) {
+    if constexpr (kForm == DotForm::kSwappedQuads) {
+      Ints weights[2][kVectors];
+      NPURT_UNROLLED for (int i = 0; i < 2 * kVectors; ++i) weights[i / kVectors][i % kVectors] =
+          load_bytes(b + i / kVectors * kStepBytes + place(i % kVectors, panel_stride, kStepDepth));
+      NPURT_UNROLLED for (int r = 0; r < kRows; ++r) {
+        const Ints word = repeat_four_bytes(rows[r] + first * kStepDepth);
+        const Ints next = repeat_four_bytes(rows[r] + second * kStepDepth);
+        NPURT_UNROLLED for (int v = 0; v < kVectors; ++v)
+            add_swapped_quads(sums[r][v], word, weights[0][v], next, weights[1][v]);
+      }
+    } else if constexpr (kForm != DotForm::kQuads) {
       one_step(first, b, panel_stride);
       one_step(second, b + kStepBytes, panel_stride);
     } else {
@@ -136,7 +160,7 @@ HWY_NOINLINE void product_tiles(const Int8ProductArgs& args, int64_t row, Prefet
       tile.rows[r] = args.a + (kIsPacked ? first + 4 * r : args.rows[row + r]) * kStepDepth;
       NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) tile.sums[r][v] =
           hn::LoadU(IntTag(), start + tile.place(v, starts.panel_stride));
-      if constexpr (kForm == DotForm::kSwappedPairs) {
+      if constexpr (is_swapped(kForm)) {
         NPURT_UNROLLED for (Ints& sum : tile.sums[r]) sum =
             hn::Add(sum, hn::Set(IntTag(), args.row_starts[row + r]));
       }
@@ -173,7 +197,9 @@ void product_rows(const Int8ProductArgs& args, int64_t row, Prefetcher ahead) {
     row += tiles * kRows;
     ahead.stride = 0;
   }
-  if constexpr (kRows > 1) product_rows<kForm, kIsPacked, kPanels, kRows - 1>(args, row, ahead);
+  // Packed rows are many, so their last few need no tile of their own.
+  if constexpr (kRows > 1)
+    product_rows<kForm, kIsPacked, kPanels, kIsPacked ? 1 : kRows - 1>(args, row, ahead);
 }
 
 template <DotForm kForm, bool kIsPacked = false>
@@ -189,6 +215,7 @@ void product(const Int8ProductArgs& args) {
     if (args.form == DotForm::kInstruction) return product_as<DotForm::kInstruction>(args);
   }
 #if HWY_ARCH_X86
+  if (args.form == DotForm::kSwappedQuads) return product_as<DotForm::kSwappedQuads, true>(args);
   if (args.form == DotForm::kSwappedPairs) return product_as<DotForm::kSwappedPairs, true>(args);
   if (args.is_packed)
     return args.form == DotForm::kQuads ? product_as<DotForm::kQuads, true>(args)

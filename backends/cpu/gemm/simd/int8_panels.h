@@ -41,10 +41,10 @@ struct Int8ProductArgs {
   int32_t* sums;
   const int8_t* ahead;  // As much as the product reads of one panel is prefetched from here.
   std::byte* scratch;   // Of the tile's scratch_bytes(), if it has any.
-  // For x86's kQuads and kPairs, and always with kSwappedPairs: packed_row() and packed_step() stand for the
+  // For x86's kQuads and kPairs, and always with a swapped form: packed_row() and packed_step() stand for the
   // tables.
   bool is_packed;
-  const int32_t* row_starts;  // With kSwappedPairs, these are added too.
+  const int32_t* row_starts;  // With a swapped form, these are added too.
 };
 
 struct Int8PanelKernels {
