@@ -44,9 +44,13 @@ Graph rewrite_within(Graph graph, const FoldingBudget& budget) {
   if (has_bytes(graph)) keep_quantized(graph, budget);
 
   Rewriter rewriter(graph, kSimplifications, budget);
-  // Patterns count the readers of a value, so they wait until duplicates and no-ops are gone.
-  rewriter.sweep([](Rewriter&, const Node&) { return false; });
-  rewriter.sweep([](Rewriter& r, const Node& node) { return apply_first(kPatterns, r, node); });
+  const auto match_patterns = [&] {
+    // Patterns count the readers of a value, so they wait until duplicates and no-ops are gone.
+    rewriter.sweep([](Rewriter&, const Node&) { return false; });
+    rewriter.sweep([](Rewriter& r, const Node& node) { return apply_first(kPatterns, r, node); });
+  };
+  match_patterns();
+  if (put_channels_first(rewriter)) match_patterns();
   merge_products(rewriter);
   rewriter.sweep([](Rewriter& r, const Node& node) { return apply_first(kLastRules, r, node); });
   return graph;

@@ -34,7 +34,8 @@ bool hoist_slice(Rewriter& r, const Node& node);
 bool drop_idle_taps(Rewriter& r, const Node& node);
 bool split_transposed_groups(Rewriter& r, const Node& node);
 
-// A sweep of its own, as it looks ahead.
+// Sweeps of their own, as they look ahead.
+bool put_channels_first(Rewriter& r);  // Returns whether it changed the graph.
 void merge_products(Rewriter& r);
 
 }  // namespace npurt::rewrites
