@@ -27,8 +27,9 @@ int64_t Walk::nested_offset(int64_t position) const {
 void Walk::fill_offsets(int64_t first, int64_t count, int64_t* offsets) const {
   for (int64_t done = 0; done < count;) {
     const int64_t run = std::min(count - done, inner_.size - (first + done) % inner_.size);
-    const int64_t start = offset(first + done);
-    for (int64_t i = 0; i < run; ++i) offsets[done + i] = start + i * inner_.stride;
+    const int64_t stride = inner_.stride;  // A copy, which the stores cannot alias.
+    int64_t place = offset(first + done);
+    for (int64_t i = 0; i < run; ++i, place += stride) offsets[done + i] = place;
     done += run;
   }
 }

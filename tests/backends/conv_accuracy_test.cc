@@ -31,6 +31,7 @@ const ConvLayer kLayers[]{
     {"Winograd along an axis, in chunks of three", "Conv", {1, 32, 10, 24}, 32, 3, 1, 1, 1},
     {"Winograd along an axis, in chunks of four", "Conv", {1, 29, 10, 15}, 16, 7, 1, 1, 1},
     {"Winograd along an axis, in chunks of five", "Conv", {1, 16, 12, 12}, 16, 5},
+    {"Winograd at stride 2", "Conv", {1, 32, 24, 24}, 48, 3, 2},
     {"few filters", "Conv", {1, 24, 9, 11}, 3, 3},
     {"strided", "Conv", {1, 24, 13, 15}, 20, 3, 2},
     {"pointwise", "Conv", {1, 40, 9, 11}, 24, 1},

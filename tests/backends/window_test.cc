@@ -149,6 +149,26 @@ TEST_CASE("convolution that Winograd's algorithm may take along one axis, or fra
                         {{2, 20, 3, 9, 11}, 24, {1, 3, 3}, {0, 1, 1, 0, 1, 1}}});
 }
 
+TEST_CASE("3x3 convolution of stride 2, on images for which Winograd's algorithm may win") {
+  check_layers("Conv", {{{2, 32, 32, 40}, 48, {3, 3}, kSame, {2, 2}},
+                        {{1, 75, 31, 39}, 40, {3, 3}, {0, 0, 1, 1}, {2, 2}},
+                        {{1, 29, 47, 45}, 64, {3, 3}, {2, 3, 0, 1}, {2, 2}},
+                        {{1, 32, 2, 24, 24}, 64, {1, 3, 3}, {0, 1, 1, 0, 1, 1}, {1, 2, 2}}});
+}
+
+TEST_CASE("convolution whose taps lie mostly in the padding") {
+  check_layers("Conv", {{{2, 64, 13, 14}, 20, {3, 3}, {9, 9, 9, 9}, {}, {9, 9}},
+                        {{1, 139, 20, 17}, 17, {3, 3}, {12, 16, 12, 16}, {}, {12, 16}},
+                        {{1, 70, 15, 25}, 133, {2, 2}, {12, 20, 3, 21}, {2, 2}, {14, 22}}});
+}
+
+TEST_CASE("depthwise convolution in runs of eight pixels") {
+  for (const int64_t width : {3, 5}) {
+    for (const int64_t columns : {8, 15, 32})
+      check_layers("Conv", {{{1, 19, 4, columns}, 19, {width, width}, Shape(4, width / 2), {}, {}, 19}});
+  }
+}
+
 TEST_CASE("convolution whose last panel is at most half full") {
   for (const int64_t filters : {5, 8, 24, 39, 136}) {
     check_layers("Conv", {{{2, 16, 5, 7}, filters, {1, 1}},
@@ -190,7 +210,7 @@ TEST_CASE("convolution in groups of 2, 4 or 8 filters") {
 TEST_CASE("a scale, a shift and an activation before a convolution are its prologue") {
   for (const Layer& layer : std::vector<Layer>{{{2, 35, 9, 13}, 150, {1, 1}},
                                                {{1, 400, 5, 6}, 24, {1, 1}},
-                                               {{2, 16, 25, 20}, 9, {3, 3}, kSame, {2, 2}},
+                                               {{2, 16, 25, 20}, 9, {3, 2}, kSame, {2, 2}},
                                                {{1, 20, 70}, 17, {4}, {3, 0}}}) {
     for (const std::string form : {"norm", "gate", "leaky"}) {
       INFO(form, " before ", layer_text(layer));

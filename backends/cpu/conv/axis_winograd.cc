@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "backends/cpu/carver.h"
+#include "backends/cpu/conv/store_sums.h"
 #include "backends/cpu/walk.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
@@ -29,12 +30,6 @@ constexpr int64_t kNominalLength = 240;
 
 // So many pixels' windows are copied at a time for direct sums, as [pixel][tap][16].
 constexpr int64_t kWindowsAtOnce = 12;
-
-constexpr auto kOnes = [] {
-  std::array<float, kBlock> ones{};
-  ones.fill(1);
-  return ones;
-}();
 
 bool suits_axis(const WindowDims& window, size_t axis) {
   const Dim& taps = window.kernel[axis];
@@ -84,14 +79,15 @@ bool AxisWinograd::may_apply(const Node& node) {
 }
 
 std::optional<AxisWinograd::Tiling> AxisWinograd::choose(const Node& node, const Window& window,
-                                                         const Shape& input, const Shape& output) {
+                                                         const Shape& input, const Shape& output,
+                                                         double rival) {
   const int64_t taps = element_count(window.kernel);
   // With fewer channels, most windows would be too faint.
   if (!may_apply(node) || taps > kMostWinogradTaps || input[1] < kBlock || element_count(input) == 0)
     return std::nullopt;
   const Shape positions = output.size() == 3 ? Shape{kNominalLength} : spatial_sizes(output);
   std::optional<Tiling> best;
-  double least = 0.85 * static_cast<double>(element_count(positions)) *
+  double least = std::min(0.85, rival) * static_cast<double>(element_count(positions)) *
                  static_cast<double>(input[1] * taps * ceil_div(output[1], kBlock / 2)) / 2;
   for (size_t axis = 0; axis < positions.size(); ++axis) {
     for (int64_t chunk = 3; chunk <= 5 && suits_axis(node.parameters.as<WindowDims>(), axis); ++chunk) {
@@ -367,21 +363,10 @@ void AxisWinograd::finish_panel(const AxisImage& image, const Winograd::Operands
     sum_directly(image, operands.weights + panel * panel_floats(), {scratch.chosen, end}, sums, scratch);
   }
 
-  // A window of one tap puts the pixels in order, and adds the bias.
-  constexpr int64_t kOnlyTap = 0;
   const int64_t* places = scratch.places;
   for (const Range& run : std::span(band.runs).first(band.run_count)) {
-    const Epilogue::Region region{band.item, run.begin, run.size(), panel, 1};
-    products_.window({.op = WindowOp::kWeightedSum,
-                      .image = sums,
-                      .pixels = places,
-                      .pixel_count = run.size(),
-                      .taps = &kOnlyTap,
-                      .tap_count = 1,
-                      .weights = kOnes.data(),
-                      .bias = operands.bias == nullptr ? nullptr : operands.bias + panel * kBlock,
-                      .out = epilogue_.output(region, buffers, scratch.epilogue)});
-    epilogue_.finish(region, buffers, scratch.epilogue);
+    store_sums(products_, sums, places, operands.bias, epilogue_,
+               {band.item, run.begin, run.size(), panel, 1}, buffers, scratch.epilogue);
     places += run.size();
   }
 }

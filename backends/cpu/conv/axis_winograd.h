@@ -25,9 +25,10 @@ class AxisWinograd {
 
   // Whether a Conv has the window for it.
   static bool may_apply(const Node& node);
-  // The quickest tiling, if that should beat the direct form. The sizes are plain.
+  // The quickest tiling, if that should beat the direct form, and a `rival` that takes this share of its
+  // time. The sizes are plain.
   static std::optional<Tiling> choose(const Node& node, const Window& window, const Shape& input,
-                                      const Shape& output);
+                                      const Shape& output, double rival);
 
   AxisWinograd(Tiling tiling, Window window, const Shape& input, const Shape& output,
                const Epilogue& epilogue, Isa isa, int threads);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/conv/axis_winograd.h"
+#include "backends/cpu/conv/clipped_conv.h"
 #include "backends/cpu/conv/image_traits.h"
 #include "backends/cpu/conv/padded_image.h"
 #include "backends/cpu/conv/prologue.h"
@@ -55,6 +56,7 @@ class BoundConv : public BoundKernel {
 
   void run(const RunContext& context) override {
     std::byte* const* buffers = context.buffers;
+    if (clipped_) return clipped_->run(x_, w_.data(buffers), bias_.data(buffers), context);
     if (filters_) filters_->refresh(buffers);
     if (filters_ && filters_->get().is_mostly_ordinary()) {
       const Winograd::Operands operands{x_, w_.data(buffers), bias_.data(buffers), filters_->get()};
@@ -84,14 +86,20 @@ class BoundConv : public BoundKernel {
  private:
   void choose_winograd(const PreparedStep& step, const BindContext& context, const Window& window,
                        const Shape& input, const Shape& output) {
-    if (Winograd::may_apply(step.node()) && Winograd::pays(input, output)) {
+    const double clipped_cost =
+        step.node().attributes.integer("group") == 1 ? ClippedConv::relative_cost(window, input, output) : 1;
+    if (Winograd::may_apply(step.node()) && Winograd::pays(window, input, output)) {
       winograd_.emplace(window, input, output, *epilogue_, step.isa, context.threads);
       scratch_bytes = std::max(scratch_bytes, winograd_->scratch_bytes());
       workspace_bytes = std::max(workspace_bytes, winograd_->workspace_bytes());
-    } else if (const auto tiling = AxisWinograd::choose(step.node(), window, input, output)) {
+    } else if (const auto tiling = AxisWinograd::choose(step.node(), window, input, output, clipped_cost)) {
       axis_winograd_.emplace(*tiling, window, input, output, *epilogue_, step.isa, context.threads);
       scratch_bytes = std::max(scratch_bytes, axis_winograd_->scratch_bytes());
     } else {
+      if (clipped_cost == 1) return;
+      clipped_.emplace(window, input, output, *epilogue_, step.isa, context.threads);
+      scratch_bytes = clipped_->scratch_bytes();
+      workspace_bytes = 0;
       return;
     }
     filters_.emplace(step, w_, step.isa, output[1], input[1], image_.tap_count());
@@ -182,6 +190,7 @@ class BoundConv : public BoundKernel {
   std::optional<Epilogue> epilogue_;
   std::optional<Gemm> gemm_;
   std::optional<Prologue> prologue_;
+  std::optional<ClippedConv> clipped_;
   std::optional<Winograd> winograd_;
   std::optional<AxisWinograd> axis_winograd_;
   std::optional<WeightAnalysis<FilterAnalysis>> filters_;

@@ -79,12 +79,12 @@ class BoundGroupNorm : public BoundKernel {
     const int64_t first = item * blocks_ * kBlock + group * channels;
     const auto mean_of = [&](const auto& band_sum) {
       double sum = 0;
-      for (int64_t channel = first; channel < first + channels; ++channel) {
-        const ChannelMoments* moments = found.moments + channel / kBlock * bands_.blocks;
-        const int64_t lane = channel % kBlock;
-        for (int64_t band = 0; band < bands_.blocks; ++band, ++moments) {
-          sum += band_sum(static_cast<double>(bands_.size(band)), moments->centres[lane],
-                          moments->deviations[lane], moments->squares[lane]);
+      for (int64_t band = 0; band < bands_.blocks; ++band) {
+        const auto count = static_cast<double>(bands_.size(band));
+        for (int64_t channel = first; channel < first + channels; ++channel) {
+          const ChannelMoments& moments = found.moments[channel / kBlock * bands_.blocks + band];
+          const int64_t lane = channel % kBlock;
+          sum += band_sum(count, moments.centres[lane], moments.deviations[lane], moments.squares[lane]);
         }
       }
       return sum / static_cast<double>(channels * bands_.length);

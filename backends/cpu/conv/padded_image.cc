@@ -22,6 +22,7 @@ Shape pixel_strides(Shape sizes, int64_t lanes) {
 }
 
 void fill_floats(float* first, int64_t count, float value) {
+  if (count == 0) return;
   if (value == 0) {
     std::memset(first, 0, count * sizeof(float));
   } else {

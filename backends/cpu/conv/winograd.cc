@@ -27,7 +27,7 @@ constexpr double kWeightTransformCost = 110;
 constexpr double kTileTransformCost = 260;
 constexpr double kShortDepthPenalty = 1.15;
 
-// With fewer channels, most windows would be too faint.
+// With fewer channels, most windows would be too faint. At stride 2 it takes twice as many to gain.
 constexpr int64_t kLeastChannels = 12;
 
 // Direct sums read copies of their windows, [pixel][block][tap][16], this many pixels and channels at a time.
@@ -47,6 +47,29 @@ constexpr auto kTermOffsets = [] {
   for (int64_t k = 0; k < kWindowFloats; ++k)
     offsets[k] = (k / 9 / kBlock * 9 + k % 9) * kBlock + k / 9 % kBlock;
   return offsets;
+}();
+
+// Consecutive points whose products go to consecutive sums. The kernels' are transformed together.
+struct PointRun {
+  int64_t points;
+  int64_t first_sum;
+  bool starts_sums;
+};
+
+constexpr auto kPointRuns = [] {
+  std::array<PointRun, kIn> runs{};
+  for (int64_t row = 0; row < kIn; ++row) runs[row] = {kIn, row * kIn, true};
+  return runs;
+}();
+
+constexpr auto kStridedPointRuns = [] {
+  std::array<PointRun, 18> runs{};
+  for (int64_t row = 0; row < 9; ++row) {
+    const int64_t first_sum = (row < 5 ? row : row - 4) * kIn;
+    runs[2 * row] = {5, first_sum, row < 5};
+    runs[2 * row + 1] = {4, first_sum + 1, false};
+  }
+  return runs;
 }();
 
 int64_t frame_count(const Shape& sizes) { return sizes.size() == 5 ? sizes[2] : 1; }
@@ -81,37 +104,45 @@ void copy_square(const float* plane, const Shape& sizes, int64_t top, int64_t le
 
 bool Winograd::may_apply(const Node& node) {
   const auto& window = node.parameters.as<WindowDims>();
-  const bool is_image =
-      window.kernel == Dims{3, 3} && window.strides == Dims{1, 1} && window.dilations == Dims{1, 1};
-  const bool is_video = window.kernel == Dims{1, 3, 3} && window.strides == Dims{1, 1, 1} &&
-                        window.dilations == Dims{1, 1, 1} && window.pads_begin[0] == 0 &&
-                        window.pads_end[0] == 0;
-  return (is_image || is_video) && node.attributes.integer("group") == 1;
+  const bool is_video = window.kernel == Dims{1, 3, 3} && window.strides[0] == 1 &&
+                        window.pads_begin[0] == 0 && window.pads_end[0] == 0;
+  if (window.kernel != Dims{3, 3} && !is_video) return false;
+  const Dims strides(window.strides.end() - 2, window.strides.end());
+  return (strides == Dims{1, 1} || strides == Dims{2, 2}) &&
+         window.dilations == Dims(window.kernel.size(), 1) && node.attributes.integer("group") == 1;
 }
 
-bool Winograd::pays(const Shape& input, const Shape& output) {
-  if (input[1] < kLeastChannels || element_count(spatial_sizes(input)) == 0) return false;
+bool Winograd::pays(const Window& window, const Shape& input, const Shape& output) {
+  if (input[1] < kLeastChannels * window.strides.back() || element_count(spatial_sizes(input)) == 0)
+    return false;
   const Shape frame = as_frames(output);
   const auto tiles =
       static_cast<double>(frame_count(output) * ceil_div(frame[2], kOut) * ceil_div(frame[3], kOut));
   const auto blocks = static_cast<double>(ceil_div(input[1], kBlock));
   const auto panels = static_cast<double>(ceil_div(output[1], kBlock));
   const double products = static_cast<double>(input[1]) * panels;
-  const double cost = products * (tiles * kWinogradPoints * kShortDepthPenalty +
-                                  kWeightTransformCost * (1 + tiles / kBandTiles)) +
-                      tiles * (blocks + panels) * kTileTransformCost;
-  return cost < 0.9 * products * 9 * static_cast<double>(element_count(spatial_sizes(output)));
+  const int64_t side = winograd_input_side(window.strides.back());
+  const double size = static_cast<double>(side * side) / kWinogradPoints;
+  const double cost =
+      products * size *
+          (tiles * kWinogradPoints * kShortDepthPenalty + kWeightTransformCost * (1 + tiles / kBandTiles)) +
+      tiles * (blocks * size + panels) * kTileTransformCost;
+  // At stride 2 the direct form's rows are further apart, which slows it by about the margin.
+  return cost <
+         (side == kIn ? 0.9 : 1) * products * 9 * static_cast<double>(element_count(spatial_sizes(output)));
 }
 
 Winograd::Winograd(const Window& window, const Shape& input, const Shape& output, const Epilogue& epilogue,
                    Isa isa, int threads)
     : epilogue_(epilogue),
       products_(panel_kernels(isa)),
-      transforms_(winograd_transforms(isa)),
+      transforms_(winograd_transforms(window.strides.back(), isa)),
       checks_(winograd_checks(isa)),
       input_(as_frames(input)),
       output_(as_frames(output)),
       frames_(frame_count(input)),
+      stride_(window.strides.back()),
+      side_(winograd_input_side(stride_)),
       pad_top_(window.pads_begin[window.pads_begin.size() - 2]),
       pad_left_(window.pads_begin.back()),
       blocks_(ceil_div(input[1], kBlock)),
@@ -133,7 +164,7 @@ Winograd::Winograd(const Window& window, const Shape& input, const Shape& output
 int64_t Winograd::point_stride() const { return (band_tiles_ * slice_blocks_ | 1) * kBlock; }
 int64_t Winograd::sum_stride() const { return (band_tiles_ | 1) * kBlock; }
 int64_t Winograd::band_floats() const {
-  return checked_mul(ceil_div(blocks_, slice_blocks_) * kWinogradPoints, point_stride());
+  return checked_mul(ceil_div(blocks_, slice_blocks_) * side_ * side_, point_stride());
 }
 
 // The bands' points, and then each of their tiles' faint windows.
@@ -172,7 +203,7 @@ void Winograd::run(const Operands& operands, const RunContext& context) const {
     const int64_t count = std::min(bands_at_once_, bands_.blocks - first);
     // The transforms are shared as the products are, whose threads then find the points in their caches.
     const Workload work =
-        Workload::tiled(2 * count * band_tiles_ * kWinogradPoints * input_[1] * panels_ * kBlock);
+        Workload::tiled(2 * count * band_tiles_ * side_ * side_ * input_[1] * panels_ * kBlock);
     // A band's blocks are transformed, and then its rows are checked while they are in the cache.
     const int64_t band_tasks = blocks_ + band_tiles_ / tiles_across_;
     share(context, count * band_tasks, work, [&](int64_t task, std::byte* /*scratch*/) {
@@ -201,9 +232,10 @@ void Winograd::check_row(const Operands& operands, std::byte* const* buffers, in
                               .channels = input_[1],
                               .height = input_[2],
                               .width = input_[3],
-                              .top = row % tiles_down_ * kOut - pad_top_,
+                              .top = row % tiles_down_ * kOut * stride_ - pad_top_,
                               .left = -pad_left_,
-                              .tiles = tiles_across_},
+                              .tiles = tiles_across_,
+                              .stride = stride_},
                              operands.filters.channel_scales(), faint);
 }
 
@@ -212,18 +244,19 @@ void Winograd::transform_band(const BoundInput& image, std::byte* const* buffers
   const int64_t height = input_[2];
   const int64_t width = input_[3];
   const int64_t stride = point_stride();
-  points += block / slice_blocks_ * kWinogradPoints * stride + block % slice_blocks_ * band_tiles_ * kBlock;
+  const int64_t step = kOut * stride_;
+  points += block / slice_blocks_ * side_ * side_ * stride + block % slice_blocks_ * band_tiles_ * kBlock;
   for (int64_t row = rows.first; row < rows.first + rows.count; ++row) {
     const float* plane = plane_of(image, buffers, row, block);
-    const int64_t top = row % tiles_down_ * kOut - pad_top_;
-    for (int64_t left = -pad_left_; left < tiles_across_ * kOut - pad_left_; left += kOut, points += kBlock) {
-      if (top >= 0 && left >= 0 && top + kIn <= height && left + kIn <= width) {
+    const int64_t top = row % tiles_down_ * step - pad_top_;
+    for (int64_t left = -pad_left_; left < tiles_across_ * step - pad_left_; left += step, points += kBlock) {
+      if (top >= 0 && left >= 0 && top + side_ <= height && left + side_ <= width) {
         transforms_.input(plane + (top * width + left) * kBlock, width * kBlock, points, stride);
         continue;
       }
-      alignas(kAlignment) float padded[kIn * kIn * kBlock];
-      copy_square(plane, input_, top, left, kIn, padded);
-      transforms_.input(padded, kIn * kBlock, points, stride);
+      alignas(kAlignment) float padded[winograd_input_side(2) * winograd_input_side(2) * kBlock];
+      copy_square(plane, input_, top, left, side_, padded);
+      transforms_.input(padded, side_ * kBlock, points, stride);
     }
   }
 }
@@ -237,22 +270,30 @@ void Winograd::multiply(const float* points, const float* weights, int64_t tiles
                    .depths = channel_offsets_.data(),
                    .b = kernel_points,
                    .b_panel_stride = kernel_stride,
-                   .panels = kIn,
                    .a_panel_stride = point_stride(),
                    .depths_in_runs = true,
                    .rows_are_blocked = true,
                    .ends_in_half_panel = is_half_panel};
+  const std::span<const PointRun> runs =
+      stride_ == 1 ? std::span<const PointRun>(kPointRuns) : kStridedPointRuns;
+  // At stride 2 nothing meets the points at infinity, which are the last row and column.
+  for (int64_t point = 0; stride_ == 2 && point < kWinogradPoints; ++point) {
+    if (point / kIn == kIn - 1 || point % kIn == kIn - 1)
+      std::fill_n(sums + point * sum_stride(), tiles * kBlock, 0.0F);
+  }
   for (int64_t channel = 0; channel < input_[1]; channel += slice) {
     args.depth = std::min(slice, input_[1] - channel);
     const float* kernels = weights + channel * 9 * kBlock;
-    for (int row = 0; row < kIn; ++row, points += kIn * point_stride()) {
-      transforms_.weights(kernels, args.depth, row, kernel_points, kernel_stride);
+    for (int run = 0; run < std::ssize(runs); points += args.panels * point_stride(), ++run) {
+      transforms_.weights(kernels, args.depth, run, kernel_points, kernel_stride);
       args.a = points;
-      args.out.target = {sums + row * kIn * sum_stride(), kBlock, sum_stride()};
-      args.start = {channel == 0 ? nullptr : args.out.target.data, kBlock, sum_stride()};
-      // The next slice's kernels come from memory meanwhile, a share with each row.
-      args.ahead_floats = args.depth * 9 * kBlock / kIn;
-      args.ahead = kernels + (kIn + row) * args.ahead_floats;
+      args.panels = runs[run].points;
+      args.out.target = {sums + runs[run].first_sum * sum_stride(), kBlock, sum_stride()};
+      args.start = {channel == 0 && runs[run].starts_sums ? nullptr : args.out.target.data, kBlock,
+                    sum_stride()};
+      // The next slice's kernels come from memory meanwhile, a share with each run.
+      args.ahead_floats = args.depth * 9 * kBlock / std::ssize(runs);
+      args.ahead = kernels + (std::ssize(runs) + run) * args.ahead_floats;
       products_.product(args);
     }
   }
@@ -288,9 +329,9 @@ void Winograd::sum_directly(const BoundInput& image, std::byte* const* buffers, 
       for (int64_t i = 0; i < args.row_count; ++i) {
         const Pixel& pixel = pixels[first + i];
         const float* plane = plane_of(image, buffers, pixel.row, channel / kBlock);
-        const int64_t top = pixel.row % tiles_down_ * kOut + pixel.y - pad_top_;
+        const int64_t top = (pixel.row % tiles_down_ * kOut + pixel.y) * stride_ - pad_top_;
         for (int64_t block = 0; block * kBlock < channels; ++block) {
-          copy_square(plane + block * image.strides[1], input_, top, pixel.x - pad_left_, 3,
+          copy_square(plane + block * image.strides[1], input_, top, pixel.x * stride_ - pad_left_, 3,
                       scratch.windows + kWindowOffsets[i] + block * 9 * kBlock);
         }
       }

@@ -1,4 +1,4 @@
-// 3x3 convolution of stride 1 on blocked images, or on each frame of a video, by Winograd's F(4x4, 3x3).
+// 3x3 convolution of stride 1 or 2 on blocked images, or on each frame of a video, by Winograd's F(4x4, 3x3).
 //
 // The weights are transformed as they are used, a slice at a time into the first-level cache. Stored, they
 // would be four times the size, and reading them would cost as much as this does.
@@ -33,7 +33,7 @@ class Winograd {
 
   // Whether it should then beat the direct form. The sizes are plain. The batch does not count, so that an
   // item has the same bits in any.
-  static bool pays(const Shape& input, const Shape& output);
+  static bool pays(const Window& window, const Shape& input, const Shape& output);
 
   Winograd(const Window& window, const Shape& input, const Shape& output, const Epilogue& epilogue, Isa isa,
            int threads);
@@ -92,6 +92,8 @@ class Winograd {
   Shape input_;  // With an item for each frame.
   Shape output_;
   int64_t frames_;
+  int64_t stride_;
+  int64_t side_;  // Of a tile of the input.
   int64_t pad_top_;
   int64_t pad_left_;
   int64_t blocks_;  // Of input channels.

@@ -17,7 +17,7 @@ using V = hn::Vec<D>;
 constexpr int kLanes = hn::MaxLanes(D());
 
 // With a row of seven weights and one input, its sums fill 15 of 16 registers.
-constexpr int kRun = 7;
+constexpr int kShortRun = 7;
 
 // One run of pixels. Only the rows of the kernel that meet the image count.
 struct Run {
@@ -30,7 +30,7 @@ struct Run {
   const float* bias;
 };
 
-template <int kWidth, int kStride, bool kAtEdge>
+template <int kWidth, int kStride, int kRun, bool kAtEdge>
 HWY_NOINLINE void sum_run(const Run& run, const PanelOutput& out, int64_t pixel) {
   constexpr int kInputs = (kRun - 1) * kStride + kWidth;
   for (int lane = 0; lane < 16; lane += kLanes) {
@@ -67,7 +67,7 @@ HWY_NOINLINE void sum_run(const Run& run, const PanelOutput& out, int64_t pixel)
   }
 }
 
-template <int kWidth, int kStride>
+template <int kWidth, int kStride, int kRun = kShortRun>
 void sum_rows(const DepthwiseArgs& args) {
   const Window& window = *args.window;
   const int64_t pad_left = window.pads_begin[1];
@@ -89,8 +89,8 @@ void sum_rows(const DepthwiseArgs& args) {
       run.first_inside = -left;
       run.end_inside = args.width - left;
       const bool at_edge = left < 0 || run.end_inside < (kRun - 1) * kStride + kWidth;
-      (at_edge ? sum_run<kWidth, kStride, true>
-               : sum_run<kWidth, kStride, false>)(run, args.out, row * args.columns + column);
+      (at_edge ? sum_run<kWidth, kStride, kRun, true>
+               : sum_run<kWidth, kStride, kRun, false>)(run, args.out, row * args.columns + column);
     }
   }
 }
@@ -98,10 +98,16 @@ void sum_rows(const DepthwiseArgs& args) {
 }  // namespace
 
 DepthwiseFunction find_depthwise(const Window& window, int64_t columns) {
-  if (window.kernel.size() != 2 || window.dilations != Shape{1, 1} || columns < kRun) return nullptr;
+  if (window.kernel.size() != 2 || window.dilations != Shape{1, 1} || columns < kShortRun) return nullptr;
   const int64_t width = window.kernel[1];
   const int64_t stride = window.strides[1];
   if (stride > 2 || window.pads_begin[1] > width / 2 || window.pads_end[1] > width / 2) return nullptr;
+  // Runs of eight suit the rows of images whose sides are powers of two.
+  if (stride == 1 && width <= 5 && columns >= 8 &&
+      (columns + 7) / 8 < (columns + kShortRun - 1) / kShortRun) {
+    if (width == 3) return sum_rows<3, 1, 8>;
+    if (width == 5) return sum_rows<5, 1, 8>;
+  }
   if (width == 3) return stride == 1 ? sum_rows<3, 1> : sum_rows<3, 2>;
   if (width == 5) return stride == 1 ? sum_rows<5, 1> : sum_rows<5, 2>;
   if (width == 7) return stride == 1 ? sum_rows<7, 1> : sum_rows<7, 2>;

@@ -180,11 +180,28 @@ void analyze_filters(const float* weights, int64_t filters, int64_t channels, in
 
 // One column of a tile. A pixel's lanes are its channels' scaled magnitudes, summed over the blocks.
 struct Column {
-  HWY_ALIGN float sums[4][16];  // Of the three pixels from each row down.
+  HWY_ALIGN float sums[4][16];  // Of the three pixels in each window.
   HWY_ALIGN float largest[16];
 };
 
-HWY_INLINE void measure_column(const TileRow& row, const int64_t (&row_offsets)[6], const float* scales,
+// The sums of three neighbours for four windows, which are 1 apart in a side of 6, and 2 in one of 9.
+template <int kSide>
+HWY_INLINE void sum_windows(const V (&x)[kSide], V (&sums)[4]) {
+  if constexpr (kSide == 6) {
+    const V first = hn::Add(x[1], x[2]);
+    const V second = hn::Add(x[3], x[4]);
+    sums[0] = hn::Add(x[0], first);
+    sums[1] = hn::Add(first, x[3]);
+    sums[2] = hn::Add(x[2], second);
+    sums[3] = hn::Add(second, x[5]);
+  } else {
+    NPURT_UNROLLED for (int64_t i = 0; i < 4; ++i) sums[i] =
+        hn::Add(hn::Add(x[2 * i], x[2 * i + 1]), x[2 * i + 2]);
+  }
+}
+
+template <int kSide>
+HWY_INLINE void measure_column(const TileRow& row, const int64_t (&row_offsets)[kSide], const float* scales,
                                int64_t x, Column& column) {
   const D d;
   if (x < 0 || x >= row.width) {
@@ -192,34 +209,32 @@ HWY_INLINE void measure_column(const TileRow& row, const int64_t (&row_offsets)[
     return;
   }
   NPURT_UNROLLED for (int lane = 0; lane < 16; lane += kLanes) {
-    V pixels[6];
+    V pixels[kSide];
     NPURT_UNROLLED for (V& pixel : pixels) pixel = hn::Zero(d);
     const float* block = row.image + x * 16 + lane;
     for (int64_t c = lane; c < row.channels; c += 16, block += row.block_stride) {
       const V scale = hn::LoadU(d, scales + c);
       // It drops the sign, and a block's padding, which may hold anything.
       const V bits = hn::IfThenElseZero(hn::Gt(scale, hn::Zero(d)), hn::Not(hn::SignBit(d)));
-      NPURT_UNROLLED for (int y = 0; y < 6; ++y) pixels[y] =
+      NPURT_UNROLLED for (int y = 0; y < kSide; ++y) pixels[y] =
           hn::MulAdd(hn::And(hn::LoadU(d, block + row_offsets[y]), bits), scale, pixels[y]);
     }
-    if (row.top < 0 || row.top + 6 > row.height) {
-      NPURT_UNROLLED for (int y = 0; y < 6; ++y) {
+    if (row.top < 0 || row.top + kSide > row.height) {
+      NPURT_UNROLLED for (int y = 0; y < kSide; ++y) {
         if (row.top + y < 0 || row.top + y >= row.height) pixels[y] = hn::Zero(d);
       }
     }
-    const V upper = hn::Add(pixels[1], pixels[2]);
-    const V lower = hn::Add(pixels[3], pixels[4]);
-    hn::Store(hn::Add(pixels[0], upper), d, column.sums[0] + lane);
-    hn::Store(hn::Add(upper, pixels[3]), d, column.sums[1] + lane);
-    hn::Store(hn::Add(pixels[2], lower), d, column.sums[2] + lane);
-    hn::Store(hn::Add(lower, pixels[5]), d, column.sums[3] + lane);
-    hn::Store(hn::Max(hn::Max(hn::Max(pixels[0], pixels[1]), hn::Max(pixels[2], pixels[3])),
-                      hn::Max(pixels[4], pixels[5])),
-              d, column.largest + lane);
+    V sums[4];
+    sum_windows(pixels, sums);
+    NPURT_UNROLLED for (int y = 0; y < 4; ++y) hn::Store(sums[y], d, column.sums[y] + lane);
+    V largest = pixels[0];
+    NPURT_UNROLLED for (int y = 1; y < kSide; ++y) largest = hn::Max(largest, pixels[y]);
+    hn::Store(largest, d, column.largest + lane);
   }
 }
 
-HWY_INLINE uint16_t faint_windows(const Column (&columns)[6]) {
+template <int kSide>
+HWY_INLINE uint16_t faint_windows(const Column (&columns)[kSide]) {
   const D d;
   V largest = hn::Zero(d);
   NPURT_UNROLLED for (const Column& column : columns) {
@@ -233,11 +248,10 @@ HWY_INLINE uint16_t faint_windows(const Column (&columns)[6]) {
   NPURT_UNROLLED for (int lane = 0; lane < 16; lane += kLanes) {
     V least = strong;
     NPURT_UNROLLED for (int y = 0; y < 4; ++y) {
-      const auto sum = [&](int x) HWY_ATTR { return hn::Load(d, columns[x].sums[y] + lane); };
-      const V left = hn::Add(sum(1), sum(2));
-      const V right = hn::Add(sum(3), sum(4));
-      const V row[4]{hn::Add(sum(0), left), hn::Add(left, sum(3)), hn::Add(sum(2), right),
-                     hn::Add(right, sum(5))};
+      V sums[kSide];
+      NPURT_UNROLLED for (int x = 0; x < kSide; ++x) sums[x] = hn::Load(d, columns[x].sums[y] + lane);
+      V row[4];
+      sum_windows(sums, row);
       NPURT_UNROLLED for (int x = 0; x < 4; ++x) hn::Store(row[x], d, windows[y * 4 + x] + lane);
       least = hn::Min(least, hn::Min(hn::Min(row[0], row[1]), hn::Min(row[2], row[3])));
     }
@@ -254,18 +268,25 @@ HWY_INLINE uint16_t faint_windows(const Column (&columns)[6]) {
   return faint;
 }
 
-void find_faint_windows(const TileRow& row, const float* channel_scales, uint16_t* faint) {
-  int64_t row_offsets[6];  // A row of the padding reads the nearest real one, and is then cleared.
-  for (int y = 0; y < 6; ++y)
+template <int kStride>
+void check_tiles(const TileRow& row, const float* channel_scales, uint16_t* faint) {
+  constexpr int kStep = 4 * kStride;
+  constexpr int kShared = 3 - kStride;
+  constexpr int kSide = kStep + kShared;
+  int64_t row_offsets[kSide];  // A row of the padding reads the nearest real one, and is then cleared.
+  for (int y = 0; y < kSide; ++y)
     row_offsets[y] = std::clamp<int64_t>(row.top + y, 0, row.height - 1) * row.width * 16;
-  Column columns[6];
+  Column columns[kSide];
   for (int64_t tile = 0; tile < row.tiles; ++tile) {
-    for (int x = tile == 0 ? 0 : 2; x < 6; ++x)
-      measure_column(row, row_offsets, channel_scales, row.left + tile * 4 + x, columns[x]);
+    for (int x = tile == 0 ? 0 : kShared; x < kSide; ++x)
+      measure_column(row, row_offsets, channel_scales, row.left + tile * kStep + x, columns[x]);
     faint[tile] = faint_windows(columns);
-    columns[0] = columns[4];
-    columns[1] = columns[5];
+    std::copy_n(columns + kStep, kShared, columns);
   }
+}
+
+void find_faint_windows(const TileRow& row, const float* channel_scales, uint16_t* faint) {
+  (row.stride == 1 ? check_tiles<1> : check_tiles<2>)(row, channel_scales, faint);
 }
 
 // The inputs at one step of a tile, measured as a pixel is above, and summed over the kernel's lines.

@@ -25,6 +25,7 @@ struct TileRow {
   int64_t top;
   int64_t left;
   int64_t tiles;
+  int64_t stride = 1;
 };
 
 struct WinogradChecks {

@@ -107,6 +107,59 @@ void transform_weights(const float* kernels, int64_t channels, int row, float* p
   kRows[row](kernels, channels, points, point_stride);
 }
 
+HWY_INLINE void store_nine_points(const float* pixels, int64_t pixel_stride, float* points,
+                                  int64_t point_stride) {
+  const auto pixel = [&](int i) HWY_ATTR { return hn::LoadU(D(), pixels + i * pixel_stride); };
+  const V unused = hn::Zero(D());
+  const Six even = input_points({{pixel(0), pixel(2), pixel(4), pixel(6), pixel(8), unused}});
+  NPURT_UNROLLED for (int i = 0; i < 5; ++i) hn::StoreU(even.v[i], D(), points + i * point_stride);
+  const Six odd = input_points({{unused, pixel(1), pixel(3), pixel(5), pixel(7), unused}});
+  NPURT_UNROLLED for (int i = 1; i < 5; ++i) hn::StoreU(odd.v[i], D(), points + (4 + i) * point_stride);
+}
+
+void transform_strided_input(const float* pixels, int64_t row_stride, float* points, int64_t point_stride) {
+  constexpr int64_t kRowFloats = int64_t{9} * 16;
+  HWY_ALIGN float half_way[9][kRowFloats];
+  for (int column = 0; column < kRowFloats; column += kLanes)
+    store_nine_points(pixels + column, row_stride, &half_way[0][column], kRowFloats);
+  for (int row = 0; row < 9; ++row, points += 9 * point_stride) {
+    NPURT_UNROLLED for (int lane = 0; lane < 16; lane += kLanes)
+        store_nine_points(&half_way[row][lane], 16, points + lane, point_stride);
+  }
+}
+
+template <bool kOddRow, bool kOddColumns>
+void transform_half_row(const float* kernels, int64_t channels, float place, float* points,
+                        int64_t point_stride) {
+  for (int64_t channel = 0; channel < channels; ++channel, kernels += 9 * 16, points += 16) {
+    NPURT_UNROLLED for (int lane = 0; lane < 16; lane += kLanes) {
+      const auto column = [&](int64_t x) HWY_ATTR {
+        const auto tap = [&](int64_t y)
+                             HWY_ATTR { return hn::LoadU(D(), kernels + (y * 3 + x) * 16 + lane); };
+        return kOddRow ? hn::Mul(hn::Set(D(), place), tap(1)) : plus(tap(0), place, tap(2));
+      };
+      if constexpr (kOddColumns) {
+        const auto times = [&](float c) HWY_ATTR { return hn::Mul(hn::Set(D(), c), column(1)); };
+        store_all(Four{{times(kA), times(-kA), times(kB), times(-kB)}}, points + lane, point_stride);
+      } else {
+        const V g0 = column(0);
+        const V g2 = column(2);
+        store_all(Vectors<5>{{g0, plus(g0, kA, g2), minus(g0, kA, g2), plus(g0, kB, g2), minus(g0, kB, g2)}},
+                  points + lane, point_stride);
+      }
+    }
+  }
+}
+
+void transform_strided_weights(const float* kernels, int64_t channels, int half_row, float* points,
+                               int64_t point_stride) {
+  constexpr float kPlaces[]{0, kA, -kA, kB, -kB, kA, -kA, kB, -kB};
+  constexpr std::array kHalves{transform_half_row<false, false>, transform_half_row<false, true>,
+                               transform_half_row<true, false>, transform_half_row<true, true>};
+  kHalves[(half_row / 2 >= 5 ? 2 : 0) + half_row % 2](kernels, channels, kPlaces[half_row / 2], points,
+                                                      point_stride);
+}
+
 HWY_INLINE void store_result(V sum, const float* bias, const PanelOutput& out, int64_t pixel, int lane) {
   V value = bias == nullptr ? sum : hn::Add(sum, hn::LoadU(D(), bias + lane));
   NPURT_UNROLLED for (const Panels<const float>& addend : out.addends) {
@@ -148,8 +201,9 @@ void replace_output(const float* sums, const float* bias, const PanelOutput& out
 
 }  // namespace
 
-constexpr WinogradTransforms kWinogradTransforms{transform_input, transform_weights, transform_output,
-                                                 replace_output};
+constexpr WinogradTransforms kWinogradTransforms[]{
+    {transform_input, transform_weights, transform_output, replace_output},
+    {transform_strided_input, transform_strided_weights, transform_output, replace_output}};
 
 }  // namespace npurt::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -157,7 +211,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace npurt::cpu {
 
-WinogradTransforms winograd_transforms(Isa isa) { return NPURT_FOR_ISA(isa, kWinogradTransforms); }
+WinogradTransforms winograd_transforms(int64_t stride, Isa isa) {
+  return NPURT_FOR_ISA(isa, kWinogradTransforms)[stride - 1];
+}
 
 }  // namespace npurt::cpu
 #endif
