@@ -82,7 +82,7 @@ Plan make_plan(Graph head, const Target& target, const Shape& hints, const PlanO
   Planning planning{.plan = {std::move(head)}, .target = target, .hints = hints, .options = options};
   assign_roles(planning);
   find_image_norms(planning);
-  share_join_prefixes(planning);
+  merge_join_parts(planning);
   find_channel_moves(planning);
   read_before_overwrites(planning);
   if (target.has_own_memory()) arrange_for_device(planning);

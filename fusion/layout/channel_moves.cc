@@ -30,6 +30,27 @@ bool joins_channels(const Graph& graph, const PlannedNode& node) {
          graph.dims(node.outputs[0]).size() >= 3 && !is_cache_update(node);
 }
 
+// Where consecutive parts are all the slices of one tensor, in order, that tensor takes their place.
+void rejoin_slices(const Graph& graph, const std::vector<const PlannedNode*>& producers,
+                   std::vector<ValueId>& parts) {
+  for (auto first = parts.begin(); first != parts.end(); ++first) {
+    if (producers[*first] == nullptr || producers[*first]->op->kind != OpKind::kSlice) continue;
+    const ValueId whole = producers[*first]->inputs[0];
+    Slicing next = Slicing::whole(graph.dims(whole).size());
+    auto end = first;
+    for (; end != parts.end() && next.starts[1] != graph.dims(whole)[1]; ++end) {
+      const PlannedNode* slice = producers[*end];
+      if (slice == nullptr || !slice->parameters.equals(next) || slice->inputs[0] != whole) break;
+      next.starts[1] = next.starts[1] + graph.dims(*end)[1];
+    }
+    Dims joined = graph.dims(*first);
+    joined[1] = next.starts[1];
+    if (end == first || joined != graph.dims(whole)) continue;
+    *first = whole;
+    parts.erase(first + 1, end);
+  }
+}
+
 class ChannelMoveFinder {
  public:
   explicit ChannelMoveFinder(Planning& planning)
@@ -209,15 +230,19 @@ class ChannelMoveFinder {
 
 }  // namespace
 
-void share_join_prefixes(Planning& planning) {
+void merge_join_parts(Planning& planning) {
   if (!plans_blocks(planning)) return;
   struct Join {
     std::vector<ValueId> parts;
     ValueId result = kNoValue;
   };
   std::map<std::pair<ValueId, ValueId>, Join> latest;  // By their first two parts.
+  std::vector<const PlannedNode*> producers(planning.graph().values.size());
   for (PlannedNode& node : planning.nodes) {
-    if (!joins_channels(planning.graph(), node) || node.inputs.size() < 2) continue;
+    producers[node.outputs[0]] = &node;
+    if (!joins_channels(planning.graph(), node)) continue;
+    rejoin_slices(planning.graph(), producers, node.inputs);
+    if (node.inputs.size() < 2) continue;
     const Join earlier =
         std::exchange(latest[{node.inputs[0], node.inputs[1]}], {node.inputs, node.outputs[0]});
     if (earlier.result == kNoValue || earlier.parts.size() >= node.inputs.size() ||

@@ -11,8 +11,9 @@ extern const OpDef kPickChannelsOp;
 
 struct Planning;
 // After assign_roles(). Where a join of images begins with all the parts of an earlier one, as in a DenseNet,
-// it takes that one's result in their place. No part is then written twice.
-void share_join_prefixes(Planning& planning);
+// it takes that one's result in their place. Likewise it takes a tensor in place of all its slices. No part
+// is then written twice.
+void merge_join_parts(Planning& planning);
 // After that. Gives each chain of such moves between kernels on blocks to the target's kernel for the op
 // above, if it has one.
 void find_channel_moves(Planning& planning);

@@ -59,8 +59,31 @@ bool keeps_blocks_whole(const Graph& graph, const PlannedNode& node) {
          std::ranges::all_of(node.parameters.as<ReducedAxes>().axes, [](int64_t axis) { return axis >= 2; });
 }
 
+// Views of an image whose channels are last in memory, and fill blocks. Such a pixel is runs of 16 channels,
+// as a blocked one is, where the plain form would be a true transposition.
+std::vector<bool> channels_last_views(const Planning& planning) {
+  const Graph& graph = planning.graph();
+  std::vector<bool> found(graph.values.size());
+  for (const PlannedNode& node : planning.nodes) {
+    const Dims& dims = graph.dims(node.outputs[0]);
+    if (node.role != Role::kView || dims.size() < 3 || !fills_blocks(dims[1])) continue;
+    const auto* permutation = node.parameters.find<Permutation>();
+    const ValueId input = node.inputs[0];
+    found[node.outputs[0]] = permutation != nullptr
+                                 ? permutation->order[0] == 0 && permutation->order[1] == std::ssize(dims) - 1
+                                 : node.op->kind == OpKind::kReshape && found[input] &&
+                                       graph.dims(input)[0] == dims[0] && graph.dims(input)[1] == dims[1];
+  }
+  return found;
+}
+
 // The label that a node wants for one input; -1 where it does not care.
 int wanted_label(const Graph& graph, const PlannedNode& node, size_t input, int own_label) {
+  // It costs as little to put the channels of whole blocks last.
+  if (const auto* permutation = node.parameters.find<Permutation>();
+      permutation != nullptr && permutation->order.size() >= 3 && permutation->order[0] == 0 &&
+      permutation->order.back() == 1 && fills_blocks(graph.dims(node.inputs[0])[1]))
+    return -1;
   if (node.role != Role::kTuned) {
     return own_label != MinCut::kFalse && has_channels(graph, node, node.inputs[input]) ? own_label
                                                                                         : MinCut::kFalse;
@@ -106,6 +129,7 @@ std::vector<bool> choose_layouts(const Planning& planning) {
     return blocked;
   }
 
+  const std::vector<bool> is_channels_last = channels_last_views(planning);
   MinCut cut;
   std::vector<int> labels;
   // For each value, the labels of its producer and its consumers.
@@ -125,7 +149,8 @@ std::vector<bool> choose_layouts(const Planning& planning) {
     labels.push_back(label);
     const bool loses_channels = reduces_channels(node) && node.op->kind == OpKind::kReduction;
     for (const ValueId output : node.outputs)
-      users[output].push_back(loses_channels ? MinCut::kFalse : label);
+      users[output].push_back(is_channels_last[output] ? MinCut::kTrue
+                                                       : (loses_channels ? MinCut::kFalse : label));
     for (size_t input = 0; input < node.inputs.size(); ++input) {
       if (node.inputs[input] == kNoValue || graph.values[node.inputs[input]].constant) continue;
       if (const int wanted = wanted_label(graph, node, input, label); wanted >= 0)

@@ -27,6 +27,16 @@ bool split_alike(const Access& a, const Access& b) {
   return true;
 }
 
+// Dense but for its first axis, as a range of an image's channels is.
+bool is_image_range(const Access& where) {
+  return has_one_stride_per_axis(where) &&
+         is_dense({where.buffer, where.offset, {where.axes.begin() + 1, where.axes.end()}});
+}
+
+bool takes_image_range(const PlannedNode& node, size_t input) {
+  return node.traits.strided_batch && (input == 0 || node.op == &kPickChannelsOp);
+}
+
 class ViewResolver {
  public:
   explicit ViewResolver(Planning& planning) : planning_(planning), graph_(planning.plan.graph) {}
@@ -93,10 +103,7 @@ class ViewResolver {
     const Access& where = access(node.inputs[input]);
     if (is_dense(where) && (node.role != Role::kVector || has_one_stride_per_axis(where))) return true;
     if (!planning_.options.fusion) return false;
-    if ((input == 0 || node.op == &kPickChannelsOp) && node.traits.strided_batch) {
-      return has_one_stride_per_axis(where) &&
-             is_dense({where.buffer, where.offset, {where.axes.begin() + 1, where.axes.end()}});
-    }
+    if (takes_image_range(node, input)) return is_image_range(where);
     if (node.role != Role::kVector) return node.traits.strided_inputs && has_one_stride_per_axis(where);
     if (node.op->kind == OpKind::kElementwise && !factors_fit(where, graph_.dims(node.outputs[0])))
       return false;
@@ -129,18 +136,36 @@ class ViewResolver {
     return places;
   }
 
-  // A join that is a part of a later one is built inside it, so a growing prefix is never copied.
+  // Blocked results that leave through bytecode, and whose readers all take a range of channels.
+  std::vector<bool> images_that_may_lie_in_joins() const {
+    std::vector<bool> may(graph_.values.size());
+    if (planning_.target.has_own_memory()) return may;
+    for (const PlannedNode& node : planning_.nodes) {
+      const bool is_elementwise = node.role == Role::kVector && node.op->kind == OpKind::kElementwise;
+      may[node.outputs[0]] = planning_.plan.blocked.contains(node.outputs[0]) && (is_elementwise || node.traits.epilogue);
+      if (node.role == Role::kVector || node.role == Role::kJoin || node.op->kind == OpKind::kSlice) continue;
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        if (node.inputs[i] != kNoValue && !takes_image_range(node, i)) may[node.inputs[i]] = false;
+      }
+    }
+    return may;
+  }
+
+  // A join that is a part of a later one is built inside it, so a growing prefix is never copied. So are channels
+  // that a kernel computes for other readers too, which would otherwise be stored twice.
   void nest_joins(const std::vector<Stage>& stages) {
     std::vector<bool> is_free_join(graph_.values.size());
+    std::vector<bool> is_free_image = images_that_may_lie_in_joins();
     for (const PlannedNode& node : planning_.nodes) is_free_join[node.outputs[0]] = node.role == Role::kJoin;
-    for (const Port& port : graph_.outputs) is_free_join[port.value] = false;
+    for (const Port& port : graph_.outputs) is_free_join[port.value] = is_free_image[port.value] = false;
     for (auto node = planning_.nodes.rbegin(); node != planning_.nodes.rend(); ++node) {
       if (node->role != Role::kJoin || is_cache_update(*node)) continue;
       const std::vector<Access> places = part_places(*node);
       for (size_t i = 0; i < places.size(); ++i) {
         const ValueId part = node->inputs[i];
-        if (!is_free_join[part] || stages[part] != stages[node->outputs[0]]) continue;
-        is_free_join[part] = false;
+        const bool is_free = is_free_join[part] || (is_free_image[part] && node->axis() == 1 && is_image_range(places[i]));
+        if (!is_free || stages[part] != stages[node->outputs[0]]) continue;
+        is_free_join[part] = is_free_image[part] = false;
         set(part, places[i], part);
         nested_.insert({node->outputs[0], i});
       }

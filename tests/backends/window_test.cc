@@ -382,6 +382,38 @@ TEST_CASE("joins that repeat an earlier one's parts write no part twice") {
   }
 }
 
+TEST_CASE("a part of a join that has other readers is stored once, in the join") {
+  ModelCase c;
+  const ValueId stem = add_layer(c, "Conv", c.input({-2, 3, 5, 6}), {{2, 3}, 32, {1, 1}});
+  const auto half = [&](int64_t first) {
+    return c.op("Slice", {stem, c.ints({first}), c.ints({first + 16}), c.ints({1})});
+  };
+  const ValueId second = c.op("Silu", {add_layer(c, "Conv", half(16), {{2, 16}, 16, {3, 3}, kSame})});
+  const ValueId third = c.op("Add", {add_layer(c, "Conv", second, {{2, 16}, 16, {1, 1}}), second});
+  const ValueId last = add_layer(c, "Conv", third, {{2, 16}, 7, {3, 3}, kSame});
+  const ValueId all = c.op("Concat", {half(0), half(16), second, third, last}, {{"axis", int64_t{1}}});
+  c.check_tuned({add_layer(c, "Conv", all, {{2, 71}, 16, {1, 1}})});
+  std::vector<KernelReport> kernels = c.kernels();
+  kernels.pop_back();  // It writes the output.
+  for (const KernelReport& kernel : kernels) CHECK(std::ranges::count(kernel.ops, "Copy") == 0);
+}
+
+TEST_CASE("a product over the channels of each pixel meets blocked images in its epilogue") {
+  for (const char* activation : {"Identity", "Silu"}) {
+    ModelCase c;
+    const Layer depthwise{{2, 48, 5, 7}, 48, {3, 3}, kSame, {}, {}, 48};
+    ValueId x = add_layer(c, "Conv", c.input({2, 3, 5, 7}), {{2, 3}, 48, {1, 1}});
+    for (int unit = 0; unit < 2; ++unit) {
+      const ValueId tokens = c.transpose(add_layer(c, "Conv", x, depthwise), {0, 2, 3, 1});
+      const ValueId mixed =
+          c.op("Add", {c.op("MatMul", {tokens, c.scaled_weights({48, 48}, 48)}), c.weights({48})});
+      x = c.op("Add", {c.transpose(c.op(activation, {mixed}), {0, 3, 1, 2}), x});
+    }
+    c.check_tuned({add_layer(c, "Conv", x, depthwise)});
+    CHECK(count_kernels(c, "vector") == 0);
+  }
+}
+
 TEST_CASE("transposed convolution") {
   check_layers("ConvTranspose", {{{2, 24, 9, 30}, 3, {2, 2}, {}, {2, 2}},
                                  {{1, 19, 20, 13}, 35, {4, 4}, kSame, {2, 2}},

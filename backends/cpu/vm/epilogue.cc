@@ -47,9 +47,14 @@ int64_t Epilogue::result_row(int64_t item, int64_t panel, int64_t row) const {
 // Whether one stride leads from row to row of an item, and one from panel to panel.
 bool Epilogue::has_panel_strides(int op) const {
   const LoopNest::Address& address = nest_.addresses[nest_.address_of[op]];
-  if (!address.columns.is_linear() || address.columns.inner_stride() != 1 ||
-      nest_.inner_rows % geometry_.rows != 0)
-    return false;
+  if (address.columns.inner_stride() != 1 || nest_.inner_rows % geometry_.rows != 0) return false;
+  if (!address.columns.is_linear()) {
+    // A plain result may meet a blocked image, whose channels are its columns.
+    if (geometry_.blocked || address.columns.inner_size() != kBlock) return false;
+    for (int64_t panel = 2; panel < geometry_.panels; ++panel) {
+      if (address.columns.offset(panel * kBlock) != panel * panel_stride(address)) return false;
+    }
+  }
   for (int64_t panel = 2; geometry_.blocked && panel < geometry_.panels; ++panel) {
     if (address.rows.offset(panel * geometry_.rows) != panel * address.rows.offset(geometry_.rows))
       return false;
@@ -118,7 +123,7 @@ int64_t Epilogue::scratch_bytes(int64_t rows, int64_t panels) const {
 }
 
 int64_t Epilogue::panel_stride(const LoopNest::Address& address) const {
-  return geometry_.blocked ? address.rows.offset(geometry_.rows) : kBlock;
+  return geometry_.blocked ? address.rows.offset(geometry_.rows) : (address.columns.is_linear() ? kBlock : address.columns.offset(kBlock));
 }
 
 int64_t Epilogue::item_offset(const LoopNest::Address& address, int64_t item) const {
