@@ -77,10 +77,12 @@ std::string profile_table(const std::vector<KernelReport>& kernels, double run_u
   std::map<std::pair<int, size_t>, size_t> rows;  // Of the steps.
   std::map<std::string, Cost> by_pattern;
   std::map<std::string, Cost> by_kind;
+  std::map<std::string, Cost> by_micro_kernel;
   for (const KernelReport& kernel : kernels) {
     total += kernel;
     if (kernel.is_reference) reference += kernel;
     by_kind[kind(kernel)] += kernel;
+    if (!kernel.micro_kernel.empty()) by_micro_kernel[kernel.micro_kernel] += kernel;
     by_pattern[fmt::format("{}: {}", kind(kernel), kernel.pattern)] += kernel;
     const std::string node = kernel.nodes.empty() ? "" : kernel.nodes.back();
     // A Loop's trips run the same step.
@@ -98,6 +100,9 @@ std::string profile_table(const std::vector<KernelReport>& kernels, double run_u
     table += fmt::format("* {} ran on the untuned reference, for {:.1f}% of the time\n", reference.kernels,
                          percent(reference, total));
   }
+  if (!by_micro_kernel.empty())
+    table += '\n' + section("the products' micro-kernels",
+                            slowest(counted(by_micro_kernel), by_micro_kernel.size()), total);
   return table + '\n' + section("each step, in order", steps, total);
 }
 

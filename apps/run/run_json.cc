@@ -64,8 +64,13 @@ std::string run_json(const RunReport& report) {
 std::string chrome_trace(const std::vector<KernelReport>& kernels) {
   Json events = Json::array();
   for (const KernelReport& kernel : kernels) {
-    const Json details{{"ops", kernel.ops},     {"nodes", kernel.nodes}, {"outputs", kernel.outputs},
-                       {"flops", kernel.flops}, {"bytes", kernel.bytes}, {"reference", kernel.is_reference}};
+    const Json details{{"ops", kernel.ops},
+                       {"nodes", kernel.nodes},
+                       {"outputs", kernel.outputs},
+                       {"flops", kernel.flops},
+                       {"bytes", kernel.bytes},
+                       {"reference", kernel.is_reference},
+                       {"micro_kernel", kernel.micro_kernel}};
     events.push_back({{"name", kernel.nodes.empty() ? kernel.kernel : kernel.nodes.front()},
                       {"cat", kernel.kernel},
                       {"ph", "X"},

@@ -170,10 +170,8 @@ void Binding::run(const BufferTables& buffers, BufferTables& shared_tables) {
     run_launch(first, end, tables);
     if (context_.link) context_.link->finish();
     context_.profile->add_launch(
-        lifetimes_.first_step + first, lifetimes_.first_step + end, start, [&](size_t number) {
-          const std::shared_ptr<BoundKernel>& kernel = steps_[number - lifetimes_.first_step].kernel;
-          return kernel ? kernel->flops : 0;
-        });
+        lifetimes_.first_step + first, lifetimes_.first_step + end, start,
+        [&](size_t number) { return steps_[number - lifetimes_.first_step].kernel.get(); });
   }
 }
 

@@ -12,11 +12,14 @@ void Profiler::enter(std::shared_ptr<const Variant> variant, const Shape& symbol
 }
 
 void Profiler::add_launch(size_t first, size_t end, Clock::time_point start,
-                          FunctionRef<int64_t(size_t)> flops) {
+                          FunctionRef<const BoundKernel*(size_t)> kernel_of) {
   const Clock::duration each = (Clock::now() - start) / static_cast<int64_t>(end - first);
   const int launch = steps_.empty() ? 0 : steps_.back().launch + 1;
-  for (size_t step = first; step < end; ++step, start += each)
-    steps_.push_back({visits_.size() - 1, step, launch, start - start_, each, flops(step)});
+  for (size_t step = first; step < end; ++step, start += each) {
+    const BoundKernel* kernel = kernel_of(step);
+    steps_.push_back({visits_.size() - 1, step, launch, start - start_, each,
+                      kernel != nullptr ? kernel->flops : 0, kernel != nullptr ? kernel->micro_kernel : ""});
+  }
 }
 
 std::vector<KernelReport> Profiler::reports() const {
@@ -33,6 +36,7 @@ std::vector<KernelReport> Profiler::reports() const {
     report.start_us = Microseconds(timed.start).count();
     report.duration_us = Microseconds(timed.duration).count();
     report.flops = timed.flops;
+    report.micro_kernel = timed.micro_kernel;
   }
   return all;
 }

@@ -4,8 +4,10 @@
 
 #include <chrono>
 #include <memory>
+#include <string_view>
 #include <vector>
 
+#include "backends/backend.h"
 #include "base/function_ref.h"
 #include "runtime/plans/variant.h"
 #include "runtime/report/step_report.h"
@@ -18,8 +20,9 @@ class Profiler {
 
   // Until the next call, launches are of this variant and on these sizes.
   void enter(std::shared_ptr<const Variant> variant, const Shape& symbols);
-  // The steps [first, end) began at `start`, and have just ended.
-  void add_launch(size_t first, size_t end, Clock::time_point start, FunctionRef<int64_t(size_t step)> flops);
+  // The steps [first, end) began at `start`, and have just ended. A step may have no kernel.
+  void add_launch(size_t first, size_t end, Clock::time_point start,
+                  FunctionRef<const BoundKernel*(size_t step)> kernel_of);
 
   std::vector<KernelReport> reports() const;
 
@@ -35,6 +38,7 @@ class Profiler {
     Clock::duration start;
     Clock::duration duration;
     int64_t flops;
+    std::string_view micro_kernel;
   };
 
   Clock::time_point start_ = Clock::now();

@@ -29,6 +29,7 @@ struct KernelReport {
   double duration_us = 0;
   int64_t flops = 0;
   int64_t bytes = 0;
+  std::string micro_kernel;  // Of a product on the CPU, such as "int8_avx2"; else empty.
 };
 
 struct PlanReport {
