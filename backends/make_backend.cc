@@ -5,6 +5,7 @@
 #include <set>
 
 #include "backends/cpu/cpu_backend.h"
+#include "backends/cpu/gemm/half_products.h"
 #include "backends/fallback_backend.h"
 #include "backends/reference/reference_backend.h"
 #include "base/error.h"
@@ -52,6 +53,26 @@ std::unique_ptr<Device> open_device(std::string_view name, Precision precision) 
   return device;
 }
 
+std::unique_ptr<Backend> make_cpu(Precision precision, const Log& log) {
+  const Isa isa = default_isa();
+  if (precision == Precision::kF32) return std::make_unique<cpu::CpuBackend>(isa);
+  const std::optional<cpu::MicroKernel> kernel = cpu::half_micro_kernel(storage_dtype(precision), isa);
+  if (!kernel) {
+    if (log) {
+      log(LogLevel::kWarning,
+          fmt::format("the precision '{0}' runs in float32, since npurt has no {0} products "
+                      "for this processor ({1})",
+                      precision_name(precision), isa_name(isa)));
+    }
+    return std::make_unique<cpu::CpuBackend>(isa);
+  }
+  if (log) {
+    log(LogLevel::kInfo, fmt::format("the precision '{}' multiplies by weights with the micro-kernel {}",
+                                     precision_name(precision), kernel->name));
+  }
+  return std::make_unique<cpu::CpuBackend>(isa, std::make_shared<cpu::HalfProducts>(*kernel));
+}
+
 }  // namespace
 
 bool is_device_name(std::string_view name) {
@@ -78,11 +99,11 @@ std::unique_ptr<Backend> make_backend(std::string_view device, Precision precisi
                                       const Log& log) {
   if (device != "cpu" && device != "reference")
     return std::make_unique<FallbackBackend>(open_device(device, precision), strict, log);
+  if (device == "cpu" && precision != Precision::kTf32) return make_cpu(precision, log);
   if (precision != Precision::kF32) {
-    fail(ErrorCode::kUnsupported, "the device '{}' has no precision '{}'; it computes in f32", device,
-         precision_name(precision));
+    fail(ErrorCode::kUnsupported, "the device '{}' has no precision '{}'; it computes in {}", device,
+         precision_name(precision), device == "cpu" ? "f32, f16 or bf16" : "f32");
   }
-  if (device == "cpu") return std::make_unique<cpu::CpuBackend>(default_isa());
   return std::make_unique<ReferenceBackend>();
 }
 

@@ -1,10 +1,23 @@
 #!/usr/bin/env bash
 # Runs a C++ test program on an emulated Sapphire Rapids, for x86-64 machines that lack AVX-512, its extensions or AMX:
-#   scripts/test_avx512.sh [PROGRAM [ARGUMENT...]]
+#   scripts/test_avx512.sh [--amx] [PROGRAM [ARGUMENT...]]
 # The default, build/bin/backends_test, holds every kernel to the reference. Bochs boots Linux to run it, and is
 # hundreds of times slower than the host, so choose test cases with -tc=PATTERN.
+#
+# AMX is off without --amx, because Bochs 3.0 multiplies signed bytes there as if they were unsigned. Tests of int8
+# products with negative weights fail with it.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+
+# Linux turns AMX on only with XFD (feature 324), the trap by which it learns that a thread has tiles to save. Bochs has
+# none, so Linux is told otherwise, and under chrt the threads take turns only where they wait.
+wanted=avx512_bf16
+forced=
+if [[ ${1:-} == --amx ]]; then
+  wanted=amx_tile
+  forced=setcpuid=324,amx_tile
+  shift
+fi
 
 scripts/install_packages.sh avx512
 program=${1:-build/bin/backends_test}
@@ -37,8 +50,6 @@ fi
 cp "$program" "$work/root/program"
 cp /bin/busybox /usr/bin/chrt "$work/root"
 ldd "$program" | grep -o '/[^ ]*' | xargs cp --parents --dereference -t "$work/root"
-# Linux turns AMX on only with XFD, the trap by which it learns that a thread has tiles to save. Bochs has none, so
-# Linux is told otherwise (setcpuid), and the threads take turns only where they wait (chrt).
 cat >"$work/root/init" <<END
 #!/busybox sh
 /busybox mount -t proc proc /proc
@@ -55,9 +66,9 @@ cd "$work"
 cp "$debian"/usr/lib/modules/*/vmlinuz disc/linux
 cp /usr/lib/ISOLINUX/isolinux.bin /usr/lib/syslinux/modules/bios/ldlinux.c32 disc
 # Bochs reports sizes for compacted register state that Linux rejects, and Linux would then turn AVX off. Its firmware
-# fails on five levels of page tables.
+# fails on five levels of page tables, and it may run the old code where Linux patches its retpolines out.
 echo "default linux initrd=initrd console=ttyS0 quiet nokaslr spectre_v2=retpoline no5lvl panic=-1 reboot=triple" \
-  "clearcpuid=xsaves,xsavec,pku,fsrm setcpuid=324,amx_tile" >disc/isolinux.cfg
+  "clearcpuid=xsaves,xsavec,pku,fsrm $forced" >disc/isolinux.cfg
 genisoimage -quiet -o disc.iso -b isolinux.bin -no-emul-boot -boot-load-size 4 -boot-info-table disc
 cat >bochsrc <<END
 cpu: model=sapphire_rapids, ips=200000000, reset_on_triple_fault=0
@@ -77,4 +88,4 @@ libraries=$debian/usr/lib/x86_64-linux-gnu
 TERM=vt100 LTDL_LIBRARY_PATH=$libraries/bochs/plugins "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" \
   "$debian/usr/bin/bochs-bin" -q -f bochsrc </dev/null >output 2>&1 || true
 cat console
-grep -q '^flags: .*amx_tile' console && grep -q '^exit status 0' console
+grep -q "^flags: .*$wanted" console && grep -q '^exit status 0' console

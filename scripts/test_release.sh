@@ -22,10 +22,12 @@ check_emulated() {
   cases+=',max pools of bytes*,no 16-bit sum*,operands that run*,ordinary filters*,reductions keep*'
   cases+=',resize by scales*,sums of the largest*,the per-token product*,what an op makes*'
   cases+=',each micro-kernel*,grid sample at centres*,nms keeps*,pow is exact*,sin and cos*,these kernels read*'
+  cases+=',a half precision*'
   for cpu in core2duo Haswell; do
     qemu-x86_64 -cpu $cpu build/bin/backends_test --test-case="$cases"
   done
   scripts/test_avx512.sh build/bin/backends_test --test-case="$cases"
+  scripts/test_avx512.sh --amx build/bin/backends_test --test-case='a half precision*,int8 matrix tiles*'
 }
 
 check_wheel() { scripts/test_wheel.sh -Ccmake.define.NPURT_CUDA=OFF; }

@@ -9,7 +9,7 @@ namespace npurt {
 void DeviceFlags::add_to(CommandLine& command) {
   command.text("--device", "cpu|cuda|reference", device, "Where the model runs (default: cpu)");
   command.choice("--precision", {kPrecisionNames.begin(), kPrecisionNames.end()}, precision,
-                 "How a GPU multiplies and stores float32 tensors");
+                 "What products round float32 to, where the device has the arithmetic");
   command.flag("--strict", strict, "Refuse a model with an op that would fall back to the CPU");
   command.flag("--no-fusion", no_fusion, "Make each op a kernel of its own");
 }

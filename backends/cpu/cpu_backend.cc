@@ -96,6 +96,8 @@ class CpuKernel : public Kernel {
       const TunedKernel& kernel = kernel_of(plan, step);
       bind_ = kernel.bind;
       is_shareable_ = kernel.is_shareable != nullptr && kernel.is_shareable(step_.node());
+      // It may hold its own weights, rounded.
+      if (step_.half_products && kernel.traits.weight_layout != nullptr) is_shareable_ = false;
     } else {
       is_shareable_ = step.kind == Step::Kind::kVector;
       bind_ = step.kind == Step::Kind::kVector ? bind_vector : bind_convert;

@@ -199,7 +199,7 @@ NPURT_API void npurt_options_free(npurt_options* options);
  *
  *   Read by npurt_model_load (npurt_session_create refuses a value that differs from the model's):
  *     "device"   "cpu", "cuda", "reference"
- *     "precision"  "f32", "tf32", "f16", "bf16": how a GPU multiplies and stores float32 tensors
+ *     "precision"  "f32", "tf32", "f16", "bf16": what products round float32 to; the CPU has no tf32
  *     "fusion"   "true", "false"
  *     "strict"   "false", "true": refuse a model with an op that would fall back to the CPU
  *     "verify"   "true", "false": check the weights' checksums, which reads them all, on "threads" threads

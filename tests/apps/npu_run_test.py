@@ -46,7 +46,16 @@ class InputTest(CommandTest):
             "kernels"
         ]
         self.assertEqual((kernels[0]["device"], kernels[0]["fallback"]), ("cpu", True))
-        self.assert_refused("no precision 'f16'", "npu-run", model, "--precision", "f16")
+        self.assert_refused("no precision 'tf32'", "npu-run", model, "--precision", "tf32")
+
+    def test_a_half_precision_on_the_cpu_is_taken_or_warned_of(self):
+        model = self.model(
+            "(float[1,2] x) => (float[1,2] y) <float[2,2] w = {1, 2, 3, 4}> { y = MatMul(x, w) }"
+        )
+        result = self.call("npu-run", model, "--precision", "bf16", "--profile")
+        text = result.stdout + result.stderr
+        self.assertNotEqual("x bf16_" in text, "'bf16' runs in float32" in text, text)
+        self.assertNotEqual("x bf16_" in text, "x float_" in text, text)
 
     def test_tensor_protos_in_and_out(self):
         model = self.model("(int64[n] x) => (int64[n] y) { y = Neg(x) }")

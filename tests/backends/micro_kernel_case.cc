@@ -1,5 +1,6 @@
 #include "micro_kernel_case.h"
 
+#include <algorithm>
 #include <array>
 #include <random>
 
@@ -15,9 +16,9 @@ namespace {
 constexpr int64_t kCaseGroup = 32;
 
 // Floats are quarters, and integers have the whole range of their bits but for the lowest signed number.
-Tensor random_matrix(DType dtype, int bits, const Shape& sizes, std::mt19937& random) {
+Tensor random_matrix(DType dtype, int bits, int quarters, const Shape& sizes, std::mt19937& random) {
   const bool is_unsigned = dtype == DType::kU8 || dtype == DType::kU4;
-  const int most = is_float(dtype) ? 16 : (1 << (is_unsigned ? bits : bits - 1)) - 1;
+  const int most = is_float(dtype) ? quarters : (1 << (is_unsigned ? bits : bits - 1)) - 1;
   std::uniform_int_distribution<int> draw(is_unsigned ? 0 : -most, most);
   std::vector<double> numbers(element_count(sizes));
   for (double& number : numbers) number = draw(random) * (is_float(dtype) ? 0.25 : 1);
@@ -44,15 +45,17 @@ MicroKernelCase::MicroKernelCase(const MicroKernel& kernel, DotForm form, Sizes 
       groups_(ceil_div(sizes.depth, kCaseGroup)),
       c_(Tensor::allocate(kernel.types.c, {sizes.panels, sizes.rows, 16})) {
   std::mt19937 random(1);
-  a_ = random_matrix(kernel.types.a, 8, {sizes.rows, stride_}, random);
+  // A float16 sum of kFloat16Terms products is exact up to 2048 sixteenths.
+  const int quarters = kernel.tile.half_product != nullptr ? 5 : 16;
+  a_ = random_matrix(kernel.types.a, 8, quarters, {sizes.rows, stride_}, random);
   for (int64_t i = 0; i < a_.count(); ++i) {
     if (i % stride_ >= sizes.depth) store_double(a_.dtype, a_.data, i, 0);
   }
   packed_a_ = Tensor::copy_of(a_.dtype, a_.shape, a_.bytes());
   if (kernel.tile.reorder_row != nullptr) kernel.tile.reorder_row(packed_a_.as<uint8_t>(), a_.count());
 
-  b_ = random_matrix(kernel.types.b, weight_bits(kernel.types.b, form), {sizes.depth, sizes.panels * 16},
-                     random);
+  b_ = random_matrix(kernel.types.b, weight_bits(kernel.types.b, form), quarters,
+                     {sizes.depth, sizes.panels * 16}, random);
   Layout layout{{1}, {0}, {1, 16}};
   if (kernel.tile.packed_depths > 1) layout.push_back({0, kernel.tile.packed_depths});
   packed_b_ = store_as(b_, describe(b_.dtype, b_.shape, layout));
@@ -62,6 +65,18 @@ MicroKernelCase::MicroKernelCase(const MicroKernel& kernel, DotForm form, Sizes 
   for (int64_t row = 0; row < sizes.rows; ++row) row_offsets_.push_back(row * stride_ / unit);
   for (int64_t k = 0; k * unit < sizes.depth; ++k) depth_offsets_.push_back(k);
   if (kernel.tile.weight_only_product != nullptr) prepare_weight_only();
+  if (kernel.tile.half_product != nullptr) prepare_half();
+  if (kernel.tile.scratch_bytes != nullptr) {
+    scratch_.reserve(kernel.tile.scratch_bytes(sizes.rows, sizes.depth));
+    std::fill_n(scratch_.data(), scratch_.size(), std::byte{0xff});  // NaN, to a tile that relies on it.
+  }
+}
+
+void MicroKernelCase::prepare_half() {
+  const StoredTensor panels = store_as(from_doubles(DType::kF32, b_.shape, to_doubles(b_)),
+                                       describe(DType::kF32, b_.shape, {{1}, {0}, {1, 16}}));
+  half_b_.emplace(kernel_, HalfWeights::Source{reinterpret_cast<const float*>(panels.data), sizes_.depth * 16,
+                                               sizes_.panels, sizes_.depth});
 }
 
 bool MicroKernelCase::is_blockwise() const {
@@ -83,22 +98,24 @@ void MicroKernelCase::prepare_weight_only() {
 }
 
 void MicroKernelCase::run() {
-  if (kernel_.tile.float_product != nullptr) run_float();
+  if (kernel_.tile.float_product != nullptr || half_b_) run_float();
   if (kernel_.tile.int8_product != nullptr) run_int8();
   if (kernel_.tile.weight_only_product != nullptr) run_weight_only();
 }
 
 void MicroKernelCase::run_float() {
-  kernel_.tile.float_product({.a = packed_a_.as<float>(),
-                              .rows = row_offsets_.data(),
-                              .row_count = sizes_.rows,
-                              .depths = depth_offsets_.data(),
-                              .depth = sizes_.depth,
-                              .b = reinterpret_cast<const float*>(packed_b_.data),
-                              .b_panel_stride = sizes_.depth * 16,
-                              .panels = sizes_.panels,
-                              .out = {{c_.as<float>(), 16, sizes_.rows * 16}},
-                              .depths_in_runs = true});
+  const ProductArgs args{.a = packed_a_.as<float>(),
+                         .rows = row_offsets_.data(),
+                         .row_count = sizes_.rows,
+                         .depths = depth_offsets_.data(),
+                         .depth = sizes_.depth,
+                         .b = reinterpret_cast<const float*>(packed_b_.data),
+                         .b_panel_stride = sizes_.depth * 16,
+                         .panels = sizes_.panels,
+                         .out = {{c_.as<float>(), 16, sizes_.rows * 16}},
+                         .depths_in_runs = true};
+  if (half_b_) return kernel_.tile.half_product(args, half_b_->from(0, 0), scratch_.data());
+  kernel_.tile.float_product(args);
 }
 
 void MicroKernelCase::run_int8() {
@@ -110,9 +127,10 @@ void MicroKernelCase::run_int8() {
                        .step_count = std::ssize(depth_offsets_),
                        .b_panel_stride = panel_bytes_,
                        .form = form_,
-                       .start = {kZeros.data()}};
+                       .start = {kZeros.data()},
+                       .scratch = scratch_.data()};
   for (int64_t panel = 0; panel < sizes_.panels; panel += args.panels) {
-    args.panels = panel + kernel_.tile.panels <= sizes_.panels ? kernel_.tile.panels : 1;
+    args.panels = kernel_.tile.panels_at_once(sizes_.panels - panel);
     args.ahead = args.b = reinterpret_cast<const int8_t*>(packed_b_.data) + panel * panel_bytes_;
     args.sums = c_.as<int32_t>() + panel * sizes_.rows * 16;
     kernel_.tile.int8_product(args);

@@ -3,8 +3,10 @@
 // exact.
 #pragma once
 
+#include <optional>
 #include <vector>
 
+#include "backends/cpu/gemm/half_weights.h"
 #include "backends/cpu/gemm/micro_kernels.h"
 #include "backends/cpu/gemm/simd/dot_form.h"
 #include "formats/stored_tensor.h"
@@ -37,6 +39,7 @@ class MicroKernelCase {
   void run_float();
   void run_int8();
   void run_weight_only();
+  void prepare_half();
   void prepare_weight_only();
   bool is_blockwise() const;
 
@@ -50,6 +53,8 @@ class MicroKernelCase {
   Tensor c_;
   Tensor packed_a_;
   StoredTensor packed_b_;
+  std::optional<HalfWeights> half_b_;
+  AlignedBuffer scratch_;
   int64_t panel_bytes_;
   Shape row_offsets_;
   Shape depth_offsets_;

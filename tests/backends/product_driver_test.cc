@@ -18,7 +18,10 @@ TEST_CASE("each micro-kernel gives the plain product, on whole and partial tiles
       for (const MicroKernelCase::Sizes sizes : {MicroKernelCase::Sizes{1, 1, 1},
                                                  {1, 77, 5},
                                                  {tile.rows, 64, tile.panels},
-                                                 {3 * tile.rows - 1, 43, tile.panels + 2}}) {
+                                                 {3 * tile.rows - 1, 43, tile.panels + 2},
+                                                 {2, 130, 3},
+                                                 {4, 96, 2},
+                                                 {tile.rows + 9, 167, 3}}) {
         INFO(fmt::format("{} with {} in form {}: {} x {} x {} panels", kernel.name,
                          dtype_name(kernel.types.b), static_cast<int>(form), sizes.rows, sizes.depth,
                          sizes.panels));
@@ -33,7 +36,7 @@ TEST_CASE("each micro-kernel gives the plain product, on whole and partial tiles
 TEST_CASE("each micro-kernel on quantized weights reads them as a file holds them") {
   const Node product{.op = find_op("QuantMatMul"), .attributes = find_op("QuantMatMul")->defaults};
   for (const MicroKernel& kernel : micro_kernels(default_isa())) {
-    if (kernel.types.b == DType::kF32) continue;
+    if (kernel.types.b == DType::kF32 || kernel.tile.half_product != nullptr) continue;
     INFO(kernel.name, " with ", dtype_name(kernel.types.b));
     CHECK(MicroKernelCase(kernel, DotForm::kWidened, {1, 1, 1}).weight_layout() ==
           QuantizedWeights::layout(product, quantized::kB, kernel.types.b, 2).value().layout);

@@ -146,8 +146,8 @@ TEST_CASE("the precision belongs to the model, and to a device that has it") {
   c.set_outputs({c.op("Neg", {c.input({2})})});
   CHECK_THROWS_WITH(npu::Options().set("precision", "f8"), Contains("cannot be 'f8'"));
   CHECK_THROWS_WITH(npu::Options().set("device", "../test"), Contains("cannot be '../test'"));
-  CHECK_THROWS_WITH(load(c, npu::Options().set("precision", "f16")),
-                    Contains("'cpu' has no precision 'f16'"));
+  CHECK_THROWS_WITH(load(c, npu::Options().set("precision", "tf32")),
+                    Contains("'cpu' has no precision 'tf32'"));
   CHECK_THROWS_WITH(npu::Session(load(c), npu::Options().set("precision", "bf16")),
                     Contains("differs from the model's"));
 }

@@ -184,7 +184,7 @@ def test_errors_have_the_c_apis_codes(tmp_path):
         (tmp_path / "cut.onnx", {}, "invalid_model", "cut.onnx"),
         (f"{DIGITS}\0", {}, "invalid_argument", "null character"),
         (DIGITS, {"thread": 1}, "invalid_argument", "there is no option 'thread'"),
-        (DIGITS, {"precision": "f16"}, "unsupported", "no precision 'f16'"),
+        (DIGITS, {"precision": "tf32"}, "unsupported", "no precision 'tf32'"),
     ]:
         with pytest.raises(npurt.Error, match=message) as caught:
             npurt.load(path, **options)

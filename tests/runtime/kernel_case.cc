@@ -9,18 +9,15 @@
 #include "base/isa.h"
 #include "formats/element.h"
 #include "runtime/allocations.h"
+#include "runtime/forced_isa.h"
 #include "runtime/session.h"
 
 namespace npurt {
 namespace {
 
 std::shared_ptr<const Model> cpu_model(const Graph& graph, Isa isa) {
-  const char* setting = std::getenv("NPURT_ISA");
-  const std::string before = setting != nullptr ? setting : "";
-  setenv("NPURT_ISA", std::string(isa_name(isa)).c_str(), 1);
-  auto model = std::make_shared<const Model>(graph, ModelOptions{});
-  setenv("NPURT_ISA", before.c_str(), 1);
-  return model;
+  const ForcedIsa forced(isa);
+  return std::make_shared<const Model>(graph, ModelOptions{});
 }
 
 // Without a tolerance, even the sign of a zero counts.

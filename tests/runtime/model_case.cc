@@ -9,21 +9,10 @@
 #include "base/error.h"
 #include "base/isa.h"
 #include "fusion/rewrites/rewrite.h"
+#include "runtime/forced_isa.h"
 
 namespace npurt {
 namespace {
-
-// Models that load while it lives use `isa`.
-class ForcedIsa {
- public:
-  explicit ForcedIsa(Isa isa) { force(isa); }
-  ~ForcedIsa() { force(before_); }
-
- private:
-  static void force(Isa isa) { setenv("NPURT_ISA", std::string(isa_name(isa)).c_str(), 1); }
-
-  Isa before_ = default_isa();
-};
 
 void check_outputs(const Session& session, const std::vector<Tensor>& expected, Accuracy accuracy) {
   for (size_t i = 0; i < expected.size(); ++i) {

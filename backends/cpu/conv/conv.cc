@@ -9,6 +9,7 @@
 #include "backends/cpu/conv/prologue.h"
 #include "backends/cpu/conv/winograd.h"
 #include "backends/cpu/gemm/gemm.h"
+#include "backends/cpu/gemm/half_products.h"
 #include "backends/cpu/weight_analysis.h"
 #include "backends/cpu/work_sharing.h"
 #include "base/checked.h"
@@ -43,7 +44,13 @@ class BoundConv : public BoundKernel {
     shape.computes_a = prologue_ && !image_.needs_copy();
     epilogue_.emplace(*step.schedule, context.symbols, Epilogue::Geometry{shape.rows, panels_, true},
                       !Gemm::splits_panels(shape));
-    gemm_.emplace(std::move(shape), &*epilogue_, step.isa, bands_ ? 1 : context.threads);
+    const bool may_winograd = step.is_blocked(0) && !prologue_;
+    std::shared_ptr<const HalfWeights> half;
+    if (step.half_products && (step.half_products->beats_winograd() || !may_winograd ||
+                               !winograd_pays(step, window, input, output)))
+      half = half_weights(step, w_, shape, image_.tap_count());
+    gemm_.emplace(std::move(shape), &*epilogue_, step.isa, bands_ ? 1 : context.threads, half);
+    micro_kernel = gemm_->micro_kernel();
     flops = gemm_->flops();
     scratch_bytes = gemm_->scratch_bytes();
     if (bands_) {
@@ -51,7 +58,7 @@ class BoundConv : public BoundKernel {
     } else if (image_.needs_copy()) {
       workspace_bytes = byte_size(DType::kF32, checked_mul(items_ * planes_, plane_floats_));
     }
-    if (step.is_blocked(0) && !prologue_) choose_winograd(step, context, window, input, output);
+    if (may_winograd && !half) choose_winograd(step, context, window, input, output);
   }
 
   void run(const RunContext& context) override {
@@ -84,11 +91,16 @@ class BoundConv : public BoundKernel {
   }
 
  private:
+  static bool winograd_pays(const PreparedStep& step, const Window& window, const Shape& input,
+                            const Shape& output) {
+    return Winograd::may_apply(step.node()) && Winograd::pays(window, input, output);
+  }
+
   void choose_winograd(const PreparedStep& step, const BindContext& context, const Window& window,
                        const Shape& input, const Shape& output) {
     const double clipped_cost =
         step.node().attributes.integer("group") == 1 ? ClippedConv::relative_cost(window, input, output) : 1;
-    if (Winograd::may_apply(step.node()) && Winograd::pays(window, input, output)) {
+    if (winograd_pays(step, window, input, output)) {
       winograd_.emplace(window, input, output, *epilogue_, step.isa, context.threads);
       scratch_bytes = std::max(scratch_bytes, winograd_->scratch_bytes());
       workspace_bytes = std::max(workspace_bytes, winograd_->workspace_bytes());

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "backends/cpu/carver.h"
+#include "backends/cpu/gemm/half_weights.h"
 #include "backends/cpu/movement/tile_copy.h"
 #include "backends/cpu/work_sharing.h"
 #include "base/checked.h"
@@ -50,10 +51,13 @@ bool Gemm::splits_panels(const GemmShape& shape) {
   return shape.groups > 1 && shape.columns / shape.groups % kBlock != 0;
 }
 
-Gemm::Gemm(GemmShape shape, const Epilogue* epilogue, Isa isa, int threads)
+Gemm::Gemm(GemmShape shape, const Epilogue* epilogue, Isa isa, int threads,
+           std::shared_ptr<const HalfWeights> half)
     : shape_(std::move(shape)),
       epilogue_(epilogue),
-      driver_(float_micro_kernel(isa), sizes_of(shape_), threads),
+      half_(std::move(half)),
+      driver_(half_ ? half_->kernel() : float_micro_kernel(isa), sizes_of(shape_), threads),
+      micro_kernel_(half_ ? half_->kernel().name : float_micro_kernel(isa).name),
       panels_(ceil_div(shape_.columns, kBlock)) {
   const bool is_plain = shape_.b_panel_stride == 0;
   // What is packed here must stay in the cache, however few rows meet it.
@@ -67,6 +71,10 @@ Gemm::Gemm(GemmShape shape, const Epilogue* epilogue, Isa isa, int threads)
     blocks.push(block_depth_ / kBlock, driver_.block_rows() * kBlock);
     blocks.push(kBlock, 1);
     shape_.a_depths = blocks.offsets(block_depth_);
+  } else if (half_) {
+    const Shape by_source = shape_.a_depths;
+    for (int64_t k = 0; k < std::ssize(by_source); ++k)
+      shape_.a_depths[k] = by_source[half_->source_depth(k)];
   }
   const Shape& depths = shape_.a_depths;
   for (int64_t k = 1; depths_in_runs_ && k < std::ssize(depths); ++k) {
@@ -88,6 +96,7 @@ Gemm::Scratch Gemm::carve(std::byte* scratch) const {
           carver.take<float>(shape_.computes_a ? rows * block_depth_ : 0),
           carver.take<float>(packs_tiles ? panels * block_depth_ * kBlock : 0),
           carver.take<float>(splits_panels(shape_) ? panels * rows * kBlock : 0),
+          carver.take<std::byte>(half_ ? driver_.tile().scratch_bytes(rows, block_depth_) : 0),
           carver.take<std::byte>(epilogue_ == nullptr ? 0 : epilogue_->scratch_bytes(rows, panels)),
           carver.bytes()};
 }
@@ -219,7 +228,11 @@ void Gemm::multiply(const Operands& operands, const Epilogue::Region& region, in
     args.out =
         is_last ? out
                 : PanelOutput{.target = out.target, .cold = {k == 0 ? out.cold[0] : Panels<const float>{}}};
-    driver_.tile().float_product(args);
+    if (half_) {
+      driver_.tile().half_product(args, half_->from(region.first_panel, k), scratch.tile);
+    } else {
+      driver_.tile().float_product(args);
+    }
     args.start = {out.target.data, out.target.row_stride, out.target.panel_stride};
   }
 }

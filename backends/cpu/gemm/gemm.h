@@ -1,13 +1,18 @@
 // The blocks of a float32 product: the body of matmul and of every dense convolution.
 //
 // Each element is one chain of multiply-adds in the order of the depth, so neither the blocks nor the
-// thread count change a bit of it.
+// thread count change a bit of it. With HalfWeights it is a sum for each block of the depth, and those blocks
+// depend on the depth alone.
 #pragma once
+
+#include <memory>
 
 #include "backends/cpu/gemm/product_driver.h"
 #include "backends/cpu/walk.h"
 
 namespace npurt::cpu {
+
+class HalfWeights;
 
 // For each item, c[rows, columns] = bias + a[rows, depth] x b[depth, columns].
 struct GemmShape {
@@ -50,9 +55,12 @@ class Gemm {
   // Whether a group begins or ends inside a panel. The epilogue must not be direct then.
   static bool splits_panels(const GemmShape& shape);
 
-  Gemm(GemmShape shape, const Epilogue* epilogue, Isa isa, int threads);
+  // `half`, from half_weights(), stands in for b.
+  Gemm(GemmShape shape, const Epilogue* epilogue, Isa isa, int threads,
+       std::shared_ptr<const HalfWeights> half = nullptr);
 
   const ProductDriver& driver() const { return driver_; }
+  std::string_view micro_kernel() const { return micro_kernel_; }
   int64_t flops() const { return driver_.flops(); }
   int64_t scratch_bytes() const;
   int64_t workspace_bytes() const;
@@ -70,6 +78,7 @@ class Gemm {
     float* computed;
     float* packed;
     float* partial;
+    std::byte* tile;
     std::byte* epilogue;
     int64_t bytes;
   };
@@ -83,7 +92,9 @@ class Gemm {
 
   GemmShape shape_;
   const Epilogue* epilogue_;
+  std::shared_ptr<const HalfWeights> half_;
   ProductDriver driver_;
+  std::string_view micro_kernel_;
   int64_t panels_;
   int64_t block_depth_;
   bool packs_ahead_;

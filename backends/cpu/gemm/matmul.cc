@@ -1,5 +1,6 @@
 // MatMul on any strides. The right operand is in FRACTAL_NZ, or plain and packed as it is needed.
 #include "backends/cpu/gemm/gemm.h"
+#include "backends/cpu/gemm/half_products.h"
 #include "backends/cpu/kernels.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
@@ -38,11 +39,12 @@ GemmShape matmul_shape(const Shape& result, BoundInput a, BoundInput b, bool b_i
 class BoundMatMul : public BoundKernel {
  public:
   BoundMatMul(const PreparedStep& step, const BindContext& context, BoundInput a, BoundInput b,
-              GemmShape shape)
+              GemmShape shape, std::shared_ptr<const HalfWeights> half)
       : a_(std::move(a)),
         b_(std::move(b)),
         epilogue_(*step.schedule, context.symbols, {shape.rows, ceil_div(shape.columns, kBlock), false}),
-        gemm_(std::move(shape), &epilogue_, step.isa, context.threads) {
+        gemm_(std::move(shape), &epilogue_, step.isa, context.threads, std::move(half)) {
+    micro_kernel = gemm_.micro_kernel();
     flops = gemm_.flops();
     scratch_bytes = gemm_.scratch_bytes();
     workspace_bytes = gemm_.workspace_bytes();
@@ -66,7 +68,9 @@ Bound bind_matmul(const PreparedStep& step, const BindContext& context) {
   BoundInput a = step.input(0, context);
   BoundInput b = step.input(1, context);
   GemmShape shape = matmul_shape(step.base_sizes(step.node().outputs[0], context), a, b, step.is_blocked(1));
-  return std::make_unique<BoundMatMul>(step, context, std::move(a), std::move(b), std::move(shape));
+  std::shared_ptr<const HalfWeights> half = half_weights(step, b, shape);
+  return std::make_unique<BoundMatMul>(step, context, std::move(a), std::move(b), std::move(shape),
+                                       std::move(half));
 }
 
 }  // namespace
