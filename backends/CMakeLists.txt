@@ -11,6 +11,12 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   set_source_files_properties(cpu/vm/interpreter.cc PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)
 endif()
 
+# On Arm it does so by default, and then loads a tile's operands so far ahead that it spills the sums.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
+  set_source_files_properties(cpu/gemm/simd/blockwise_panels.cc cpu/gemm/simd/int8_panels.cc cpu/gemm/simd/widening_panels.cc
+                              PROPERTIES COMPILE_OPTIONS -fno-schedule-insns)
+endif()
+
 npurt_layer(backends USES fusion EXCEPT cuda)
 
 # Highway's NEON code carries the attribute "+crypto", and the implicit constructors of structs of vectors do

@@ -1,5 +1,6 @@
 // int8 rows times int8 or int4 weights, with exact integer sums within each block.
 #include <algorithm>
+#include <type_traits>
 
 #include "backends/cpu/gemm/simd/weight_only_panels.h"
 
@@ -166,12 +167,12 @@ HWY_INLINE Floats add_block(Floats total, Ints sums, const ActivationRows& rows,
 }
 
 // Rows times nibbles that have been unpacked to a byte each. All registers then hold sums of 16 bits, over
-// runs of 32 depths.
+// runs of 32 depths, unless there is sdot.
 template <bool kInstruction>
 struct UnpackedNibbles {
   static constexpr int kMaxRows = HWY_TARGET == HWY_SSSE3 ? 2 : (HWY_TARGET == HWY_AVX3 ? 12 : 6);
   static constexpr int64_t kDepthBytes = 16;
-  static constexpr int64_t kRunDepth = 32;
+  static constexpr int64_t kRunDepth = HWY_ARCH_ARM && kInstruction ? kChunkBytes / kDepthBytes : 32;
 
   // In the lanes of `sums`, without the instruction, the products of each half.
   template <bool kStarts, int kRows>
@@ -194,6 +195,33 @@ struct UnpackedNibbles {
   }
 
   template <int kRows>
+  static HWY_INLINE void sum_run(Sums<kRows>& sums, Cursor& at, int64_t depth) {
+#if HWY_ARCH_ARM
+    if constexpr (kInstruction) {
+      NPURT_UNROLLED for (int i = 0; i < kRows * kPerPanel; ++i) sums[i / kPerPanel][i % kPerPanel] =
+          hn::Zero(IntTag());
+      const int64_t whole = depth & -16;
+      add_neon_steps<kRows>(sums, at.a, at.stride, at.b, whole / 4);
+      at.a += whole;
+      at.b += whole * kDepthBytes;
+      for (depth -= whole; depth > 0; depth -= 8, at.a += 8, at.b += 2 * kLine) {
+        add_word<false>(sums, at, 0);
+        add_word<false>(sums, at, 1);
+      }
+      return;
+    }
+#endif
+    recompute_offsets(at.a, at.stride);
+    add_word<true>(sums, at, 0);
+    add_word<false>(sums, at, 1);
+    while (at.a += 8, at.b += 2 * kLine, (depth -= 8) > 0) {
+      recompute_offsets(at.a, at.stride);
+      add_word<false>(sums, at, 0);
+      add_word<false>(sums, at, 1);
+    }
+  }
+
+  template <int kRows>
   static HWY_NOINLINE void tile(const ActivationRows& shared, int64_t row, const Chunk& chunk,
                                 float* totals) {
     constexpr int64_t kCount = int64_t{kRows} * kPerPanel;
@@ -208,15 +236,7 @@ struct UnpackedNibbles {
       const int64_t length = std::min(rows.block, chunk.end - first);
       for (int64_t done = 0;; done += kRunDepth) {
         Sums<kRows> sums;
-        recompute_offsets(at.a, at.stride);
-        add_word<true>(sums, at, 0);
-        add_word<false>(sums, at, 1);
-        for (int64_t left = std::min(length - done, kRunDepth);
-             at.a += 8, at.b += 2 * kLine, (left -= 8) > 0;) {
-          recompute_offsets(at.a, at.stride);
-          add_word<false>(sums, at, 0);
-          add_word<false>(sums, at, 1);
-        }
+        sum_run(sums, at, std::min(length - done, kRunDepth));
         const auto sum = [&](int64_t i) HWY_ATTR -> Ints& { return sums[i / kPerPanel][i % kPerPanel]; };
         if constexpr (!kInstruction) {
           NPURT_UNROLLED for (int64_t i = 0; i < kCount; ++i) sum(i) =
@@ -272,6 +292,15 @@ struct Blockwise {
       NPURT_UNROLLED for (int i = 0; i < kRows * kPerPanel; ++i) sums[i / kPerPanel][i % kPerPanel] =
           hn::Zero(IntTag());
       const int64_t end = std::min(k + rows.block, panel.depth);
+#if HWY_ARCH_ARM
+      if constexpr (std::is_same_v<Weights, Bytes<true, true>>) {
+        const int64_t whole = (end - k) & -16;
+        add_neon_steps<kRows>(sums, at.a, at.stride, at.b, whole / 4, &next);
+        k += whole;
+        at.a += whole;
+        at.b += whole / 4 * kLine;
+      }
+#endif
       for (; k + 4 * Weights::kLineDepth <= end; k += 4 * Weights::kLineDepth)
         advance<4, kRows>(sums, at, next);
       for (; k < end; k += Weights::kLineDepth) advance<1, kRows>(sums, at, next);

@@ -8,6 +8,9 @@
 
 #include "backends/cpu/gemm/simd/int8_dots.h"
 #include "backends/cpu/vector_math.h"
+#if HWY_ARCH_ARM
+#include "backends/cpu/gemm/simd/neon_steps.h"
+#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace npurt::cpu::HWY_NAMESPACE {
@@ -202,6 +205,48 @@ void product_rows(const Int8ProductArgs& args, int64_t row, Prefetcher ahead) {
     product_rows<kForm, kIsPacked, kPanels, kIsPacked ? 1 : kRows - 1>(args, row, ahead);
 }
 
+#if HWY_ARCH_ARM
+// Tiles of kRows by kVectors, from `row` on. Gives the first row that is left.
+template <int kRows, int kVectors>
+HWY_NOINLINE int64_t sdot_tiles(const Int8ProductArgs& args, int64_t row, Prefetcher& shared) {
+  Prefetcher ahead = shared;
+  const auto fetch = [&] {
+    // A tile of few rows is the only one, so it must fetch all that it reads.
+    NPURT_UNROLLED for (int64_t i = 0; i < (kRows > 6 ? 1 : 4); ++i)
+        __builtin_prefetch(ahead.next + i * kStepBytes, 0, 2);
+    ahead.next += ahead.stride;
+  };
+  for (; row + kRows <= args.row_count; row += kRows) {
+    const uint8_t* rows[kRows];
+    NPURT_UNROLLED for (int r = 0; r < kRows; ++r) rows[r] = args.a + args.rows[row + r] * kStepDepth;
+    for (int64_t column = 0; column < 16; column += kVectors * kLanes) {
+      Ints sums[kRows][kVectors];
+      const int32_t* start = args.start.data + row * args.start.row_stride + column;
+      NPURT_UNROLLED for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] =
+          hn::LoadU(IntTag(), start + i / kVectors * args.start.row_stride + i % kVectors * kLanes);
+      NeonSteps<kRows, kVectors, 1>::add(sums, rows, args.steps, args.step_count,
+                                         args.b + column * kStepDepth, 0, fetch);
+      NPURT_UNROLLED for (int i = 0; i < kRows * kVectors; ++i)
+          hn::StoreU(sums[i / kVectors][i % kVectors], IntTag(),
+                     args.sums + (row + i / kVectors) * 16 + column + i % kVectors * kLanes);
+    }
+  }
+  shared = ahead;
+  return row;
+}
+
+// A Cortex-A55 loads 32 bits beside a multiplication but not 128, so its tallest tile is half a panel wide.
+void sdot_product(const Int8ProductArgs& args) {
+  const int64_t tiles = std::max<int64_t>(args.row_count / 12 * 2, 1);
+  Prefetcher ahead{args.ahead, (4 * kStepBytes + tiles - 1) / tiles};
+  int64_t row = sdot_tiles<12, 2>(args, 0, ahead);
+  for (const auto rest : {sdot_tiles<4, 4>, sdot_tiles<2, 4>, sdot_tiles<1, 4>}) {
+    if (row > 0) ahead = {args.b, 0};
+    if (row < args.row_count) row = rest(args, row, ahead);
+  }
+}
+#endif
+
 template <DotForm kForm, bool kIsPacked = false>
 void product_as(const Int8ProductArgs& args) {
   const int64_t tiles = std::max<int64_t>(args.row_count / rows_for(kForm), 1);
@@ -211,10 +256,12 @@ void product_as(const Int8ProductArgs& args) {
 }
 
 void product(const Int8ProductArgs& args) {
+#if HWY_ARCH_ARM
+  if (args.form == DotForm::kInstruction) return sdot_product(args);
+#else
   if constexpr (kMayHaveInt8Dot) {
     if (args.form == DotForm::kInstruction) return product_as<DotForm::kInstruction>(args);
   }
-#if HWY_ARCH_X86
   if (args.form == DotForm::kSwappedQuads) return product_as<DotForm::kSwappedQuads, true>(args);
   if (args.form == DotForm::kSwappedPairs) return product_as<DotForm::kSwappedPairs, true>(args);
   if (args.is_packed)
@@ -291,7 +338,7 @@ RegisterTile int8_tile(DType /*b*/) {
 
 RegisterTile int8_dot_tile(DType b) {
   RegisterTile tile = int8_tile(b);
-  tile.rows = rows_for(DotForm::kInstruction);
+  tile.rows = HWY_ARCH_ARM ? 12 : rows_for(DotForm::kInstruction);
   tile.has_dot_instruction = true;
   return tile;
 }

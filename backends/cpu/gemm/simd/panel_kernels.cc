@@ -9,6 +9,9 @@
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/gemm/simd/float_tile.h"
+#if HWY_ARCH_ARM
+#include "backends/cpu/gemm/simd/neon_steps.h"
+#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace npurt::cpu::HWY_NAMESPACE {
@@ -60,10 +63,19 @@ HWY_NOINLINE void product_tile(Strip& strip, int64_t row) {
   const float* b = strip.b;
   const char* ahead = strip.ahead;
   const int64_t* depth = strip.depths;
-  // Every instruction that is not a multiply-add counts where two threads share a core's decoder.
-  constexpr int kSteps = kInRuns ? kDepthRun : kStepsPerPrefetch;
   const int64_t panel_stride = strip.b_panel_stride;
   const int64_t ahead_step = strip.ahead_step;
+#if HWY_ARCH_ARM
+  constexpr int kSteps = kInRuns ? 4 : 1;
+  const int64_t whole = strip.depth / kSteps * kSteps;
+  NeonSteps<kRows, kVectors, kSteps>::add(tile.sums, rows, depth, whole, b,
+                                          panel_stride * int64_t{sizeof(float)},
+                                          [&] { __builtin_prefetch(ahead += ahead_step, 0, 2); });
+  depth += whole;
+  b += whole * 16;
+#else
+  // Every instruction that is not a multiply-add counts where two threads share a core's decoder.
+  constexpr int kSteps = kInRuns ? kDepthRun : kStepsPerPrefetch;
   for (const int64_t* end = depth + strip.depth / kSteps * kSteps; depth != end;
        depth += kSteps, b += int64_t{kSteps} * 16) {
     NPURT_UNROLLED for (int64_t k = 0; k < kSteps; ++k) {
@@ -71,6 +83,7 @@ HWY_NOINLINE void product_tile(Strip& strip, int64_t row) {
       tile.multiply_add(rows, kInRuns ? depth[0] : depth[k], kInRuns ? k : 0, b + k * 16, panel_stride);
     }
   }
+#endif
   for (const int64_t* end = strip.depths + strip.depth; depth != end; ++depth, b += 16)
     tile.multiply_add(rows, *depth, 0, b, panel_stride);
   strip.ahead = ahead;
@@ -119,9 +132,10 @@ HWY_NOINLINE void blocked_tiles(Strip& strip, int64_t row, int64_t end_row) {
   strip.ahead = ahead;
 }
 
+// NEON has registers for the addresses of any rows.
 bool is_blocked(const ProductArgs& args) {
   const auto fits = [](const auto& panels) { return panels.data == nullptr || panels.row_stride == 16; };
-  return args.rows_are_blocked && args.depths_in_runs && args.depth % kDepthRun == 0 &&
+  return HWY_ARCH_X86 && args.rows_are_blocked && args.depths_in_runs && args.depth % kDepthRun == 0 &&
          fits(args.out.target) && fits(args.out.addends[0]) && fits(args.out.addends[1]) &&
          (args.start.row_stride == 0 || fits(args.start));
 }

@@ -8,6 +8,9 @@
 #include <algorithm>
 
 #include "backends/cpu/gemm/simd/weight_only_panels.h"
+#if HWY_ARCH_ARM
+#include "backends/cpu/gemm/simd/neon_steps.h"
+#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace npurt::cpu::HWY_NAMESPACE {
@@ -33,6 +36,19 @@ struct NextPanel {
     NPURT_UNROLLED for (int line = 0; line < lines; ++line, place += stride) __builtin_prefetch(place, 0, 2);
   }
 };
+
+#if HWY_ARCH_ARM
+// Adds so many steps of neon_steps.h, a multiple of 4, for rows that are `stride` bytes apart.
+template <int kRows, typename Sums>
+HWY_INLINE void add_neon_steps(Sums& sums, const std::byte* a, int64_t stride, const void* b, int64_t steps,
+                               NextPanel* next = nullptr) {
+  const std::byte* rows[kRows];
+  NPURT_UNROLLED for (int r = 0; r < kRows; ++r) rows[r] = a + r * stride;
+  NeonSteps<kRows, kPerPanel, 4>::add(sums, rows, ConsecutiveSteps(), steps, b, 0, [&] {
+    if (next != nullptr) next->fetch(4);
+  });
+}
+#endif
 
 template <int kRows>
 HWY_INLINE void store_tile(const Floats (&totals)[kRows][kPerPanel], const PanelOutput& out,

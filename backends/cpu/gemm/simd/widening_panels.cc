@@ -172,10 +172,18 @@ struct Widened {
       Floats sums[kRows * kPerPanel];
       NPURT_UNROLLED for (int i = 0; i < kRows * kPerPanel; ++i) sums[i] = hn::Zero(d);
       int64_t left = std::min(chunk.stretch, chunk.end - first);
+#if HWY_ARCH_ARM
+      const int64_t whole = left & -4;
+      add_neon_steps<kRows>(sums, a, stride, b, whole);
+      left -= whole;
+      a += whole * int64_t{sizeof(float)};
+      b += whole;
+#else
       for (; left >= 8; left -= 8, a += 8 * sizeof(float), b += 8) {
         recompute_offsets(a, stride);
         NPURT_UNROLLED for (int k = 0; k < 8; ++k) add_depth<kRows>(sums, 0, a, stride, k, b[k]);
       }
+#endif
       for (int k = 0; k < left; ++k) add_depth<kRows>(sums, 0, a, stride, k, b[k]);
       if (chunk.factor != 1) {
         NPURT_UNROLLED for (int i = 0; i < kRows * kPerPanel; ++i) sums[i] =
@@ -293,8 +301,9 @@ struct Widening {
 
   static void product(const ActivationRows& rows, const QuantizedPanel& panel, const PanelOutput& out) {
     // Beyond two tiles, to widen the weights once saves more than it costs to store and load them. Not so for
-    // halves.
-    if (Weights::kBits == 16 || rows.count <= 2 * kMaxRows) return run_tiles<Widening>(rows, panel, out);
+    // halves on x86, where widening takes no turn from the multiplications.
+    if ((HWY_ARCH_X86 && Weights::kBits == 16) || rows.count <= 2 * kMaxRows)
+      return run_tiles<Widening>(rows, panel, out);
     run_unpacked<Widened>(rows, panel, out, stretch_of(panel), unpack, Weights::kFactor);
   }
 };
