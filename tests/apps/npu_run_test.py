@@ -52,7 +52,7 @@ class InputTest(CommandTest):
         model = self.model(
             "(float[1,2] x) => (float[1,2] y) <float[2,2] w = {1, 2, 3, 4}> { y = MatMul(x, w) }"
         )
-        result = self.call("npu-run", model, "--precision", "bf16", "--profile")
+        result = self.call("npu-run", model, "--precision", "bf16", "--profile", "trace.json")
         text = result.stdout + result.stderr
         self.assertNotEqual("x bf16_" in text, "'bf16' runs in float32" in text, text)
         self.assertNotEqual("x bf16_" in text, "x float_" in text, text)
