@@ -98,16 +98,25 @@ TEST_CASE("rows are split for taps, groups, several blocks of the depth, and pro
     };
     quantized::IntegerOperands asymmetric = operands({2, 40, 19}, extreme_filters(c, {96, 20, 3}), 307);
     asymmetric.b_zero_point = c.bytes({96}, DType::kI8);
-    c.check_tuned({c.integer_conv(operands({1, 24, 9, 12}, extreme_filters(c, {48, 24, 3, 3}), 301),
-                                  {{"strides", Shape{2, 2}}, {"pads", Shape{1, 1, 1, 1}}}),
-                   c.integer_conv(operands({1, 150, 9, 7}, extreme_filters(c, {64, 150, 3, 3}), 409),
-                                  {{"strides", Shape{2, 1}}}),
-                   c.integer_conv(asymmetric, {{"group", int64_t{2}}}),
-                   c.integer_matmul(operands({151, 70}, c.int8_weights({70, 150}), 257)),
-                   c.integer_matmul(operands({9, 1203}, c.int8_weights({1203, 70}), 257)),
-                   c.integer_matmul(operands({10, 2403}, c.int8_weights({2403, 130}), 257)),
-                   c.integer_matmul(operands({30, 64}, c.int8_weights({64, 70}), 9))},
-                  Accuracy::kExact);
+    // The last block of the depth has too many outliers to be split.
+    const auto deep_asymmetric = [&](int64_t depth) {
+      quantized::IntegerOperands deep = operands({11, depth}, c.int8_weights({depth, 90}), 257);
+      for (int64_t i = 0; i < 11 * 300; ++i)
+        c.inputs.back().as<uint8_t>()[(i / 300 + 1) * depth - 1 - i % 300] = 255;
+      deep.b_zero_point = c.bytes({90}, DType::kI8);
+      return c.integer_matmul(deep);
+    };
+    c.check_tuned(
+        {c.integer_conv(operands({1, 24, 9, 12}, extreme_filters(c, {48, 24, 3, 3}), 301),
+                        {{"strides", Shape{2, 2}}, {"pads", Shape{1, 1, 1, 1}}}),
+         c.integer_conv(operands({1, 150, 9, 7}, extreme_filters(c, {64, 150, 3, 3}), 409),
+                        {{"strides", Shape{2, 1}}}),
+         deep_asymmetric(1204), deep_asymmetric(1202), c.integer_conv(asymmetric, {{"group", int64_t{2}}}),
+         c.integer_matmul(operands({151, 70}, c.int8_weights({70, 150}), 257)),
+         c.integer_matmul(operands({9, 1203}, c.int8_weights({1203, 70}), 257)),
+         c.integer_matmul(operands({10, 2403}, c.int8_weights({2403, 130}), 257)),
+         c.integer_matmul(operands({30, 64}, c.int8_weights({64, 70}), 9))},
+        Accuracy::kExact);
   }
 }
 

@@ -23,15 +23,6 @@ Panels<const int32_t> sums_so_far(const Int8ProductArgs& args) {
   return {args.sums, kBlock, args.row_count * kBlock};
 }
 
-// rows[r][l] += factor * terms[l]. The copy of the terms aliases nothing, so the loops are vectorized.
-void add_to_rows(int32_t factor, std::array<int32_t, kBlock> terms, int64_t count, int32_t* rows) {
-  for (int32_t& term : terms) term = static_cast<int32_t>(static_cast<uint32_t>(term) * factor);
-  for (int64_t row = 0; row < count; ++row, rows += kBlock) {
-    for (int64_t i = 0; i < kBlock; ++i)
-      rows[i] = static_cast<int32_t>(static_cast<uint32_t>(rows[i]) + terms[i]);
-  }
-}
-
 ProductSizes sizes_of(const Int8GemmShape& shape, const RegisterTile& tile) {
   return {.items = shape.items,
           .rows = shape.rows,
@@ -135,16 +126,18 @@ void Int8Gemm::read_columns(const Task& task, int64_t first_b_panel) const {
   for (int64_t panel = 0; panel < task.region.panels; ++panel) {
     PanelParameters& parameters = columns.panels[panel];
     output_.read(task.buffers, task.region.first_panel + panel, parameters);
-    add_to_rows(-columns.a_zero_point, analysis_.get().column_sums(first_b_panel + panel), 1,
-                parameters.starts.data());
-    const float factor = task.left.scale;
-    for (float& scale : parameters.scales) scale *= factor;
+    if (columns.a_zero_point != 0)
+      kernels_.subtract_outer_product(parameters.starts.data(), 1, &columns.a_zero_point, 0,
+                                      analysis_.get().column_sums(first_b_panel + panel).data());
+    if (const float factor = task.left.scale; factor != 1) {
+      for (float& scale : parameters.scales) scale *= factor;
+    }
     columns.has_zero_points |= !ones_.empty() && parameters.zero_points != std::array<int32_t, kBlock>{};
   }
 }
 
-// `args` are those of the block of the depth that begins at `step`.
-void Int8Gemm::multiply_block(Int8ProductArgs args, const SaturationAnalysis& analysis, int64_t panel,
+// `args` are those of the block of the depth that begins at `step`, but for their form.
+void Int8Gemm::multiply_block(Int8ProductArgs& args, const SaturationAnalysis& analysis, int64_t panel,
                               int64_t step, SortedBlock& sorted) const {
   const SaturationAnalysis::Block& block = analysis.block(panel, step / block_steps_);
   if (block.order == nullptr || args.row_count < kLeastRowsToPrepare) {
@@ -153,6 +146,11 @@ void Int8Gemm::multiply_block(Int8ProductArgs args, const SaturationAnalysis& an
       args.form = std::max(args.form, analysis.block(panel + i, step / block_steps_).slowest);
     return driver_.tile().int8_product(args);
   }
+  multiply_sorted(args, block, sorted);
+}
+
+void Int8Gemm::multiply_sorted(Int8ProductArgs args, const SaturationAnalysis::Block& block,
+                               SortedBlock& sorted) const {
   for (int64_t i = 0; i < args.step_count; ++i) {
     sorted.steps[i] = args.steps[block.order[i]];
     std::memcpy(&sorted.weights[i * kStepBytes], args.b + block.order[i] * kStepBytes, kStepBytes);
@@ -171,7 +169,7 @@ void Int8Gemm::multiply_block(Int8ProductArgs args, const SaturationAnalysis& an
   }
 }
 
-// Likewise, for a block whose slowest form is kPairs. One that suits kQuads is as quick without them.
+// As multiply_block(), where the slowest form is kPairs. One that suits kQuads is as quick without them.
 void Int8Gemm::multiply_by_segments(const Task& task, Int8ProductArgs args, int64_t panel,
                                     int64_t step) const {
   const int64_t count = args.step_count;
@@ -188,34 +186,50 @@ void Int8Gemm::multiply_by_segments(const Task& task, Int8ProductArgs args, int6
   driver_.tile().int8_product(args);
 }
 
-// For the block of the depth that begins at `step` of the group that begins at `first_step`.
-std::optional<OutlierSplit::Block> Int8Gemm::split_rows(const Task& task, int64_t first_b_panel,
-                                                        int64_t first_step, int64_t step) const {
-  if (!split_) return std::nullopt;
-  return split_->split({.a = task.left.a,
-                        .rows = task.scratch.rows,
-                        .row_count = task.region.rows,
-                        .first_step = first_step + step,
-                        .step_count = std::min(block_steps_, steps_ - step),
-                        .first_panel = first_b_panel,
-                        .panels = task.region.panels,
-                        .zero_point = task.scratch.columns->a_zero_point},
-                       analysis_.get(), task.scratch.split);
+// Splits the block of `args`, which begins at `step` of the depth, if that pays. Where the weights have zero
+// points, it also adds the block to the rows' sums.
+std::optional<OutlierSplit::Block> Int8Gemm::prepare_rows(const Task& task, const Int8ProductArgs& args,
+                                                          int64_t first_b_panel, int64_t step) const {
+  const Columns& columns = *task.scratch.columns;
+  // A split would count the bytes that fill up a word too.
+  const bool split_sums_rows = columns.has_zero_points && shape_.channels % kStepDepth == 0;
+  std::optional<OutlierSplit::Block> block;
+  if (split_) {
+    block = split_->split({.a = args.a,
+                           .rows = args.rows,
+                           .row_count = args.row_count,
+                           .first_step = args.steps - shape_.a_steps.data(),
+                           .step_count = args.step_count,
+                           .first_panel = first_b_panel,
+                           .panels = task.region.panels,
+                           .zero_point = columns.a_zero_point,
+                           .row_sums = split_sums_rows ? task.scratch.row_sums : nullptr},
+                          analysis_.get(), task.scratch.split);
+  }
+  if (!columns.has_zero_points || (block && split_sums_rows)) return block;
+  Int8ProductArgs of_ones = args;
+  of_ones.ahead = of_ones.b = &ones_[step * kStepBytes];
+  of_ones.panels = 1;
+  of_ones.sums = task.scratch.row_sums;
+  of_ones.start = sums_so_far(of_ones);
+  multiply_block(of_ones, *ones_analysis_, 0, step, *task.scratch.sorted);
+  return block;
 }
 
-void Int8Gemm::sum_rows(const Task& task, Int8ProductArgs args) const {
-  std::array<int32_t, kBlock> start{};
-  start.fill(wrapped(-shape_.channels * shape_.taps * zero_point(task.buffers)));
-  args.panels = 1;
-  args.start = {start.data()};
-  args.sums = task.scratch.row_sums;
-  for (int64_t step = 0; step < steps_; step += block_steps_) {
-    args.ahead = args.b = &ones_[step * kStepBytes];
-    args.step_count = std::min(block_steps_, steps_ - step);
-    multiply_block(args, *ones_analysis_, 0, step, *task.scratch.sorted);
-    args.steps += args.step_count;
-    args.start = sums_so_far(args);
+// `args` are for the region's panels from `panel` on.
+void Int8Gemm::multiply_split(const Task& task, const OutlierSplit::Block& block, const Int8ProductArgs& args,
+                              int64_t first_b_panel, int64_t panel, int64_t step) const {
+  Columns& columns = *task.scratch.columns;
+  // Such a form takes the zero point off, which the starts have done already.
+  const int32_t factor = -columns.a_zero_point;
+  for (int64_t i = 0; is_swapped(block.form) && i < args.panels; ++i) {
+    int32_t* sums =
+        step == 0 ? columns.panels[panel + i].starts.data() : args.sums + i * args.row_count * kBlock;
+    kernels_.subtract_outer_product(
+        sums, step == 0 ? 1 : args.row_count, &factor, 0,
+        analysis_.get().block(first_b_panel + panel + i, step / block_steps_).column_sums.data());
   }
+  split_->multiply(block, args, task.scratch.split);
 }
 
 void Int8Gemm::multiply(const Task& task) const {
@@ -230,19 +244,20 @@ void Int8Gemm::multiply(const Task& task) const {
   Int8ProductArgs args{.a = task.left.a,
                        .rows = task.scratch.rows,
                        .row_count = region.rows,
-                       .steps = &shape_.a_steps[first_step],
                        .b_panel_stride = panel_bytes,
                        .scratch = task.scratch.tile};
-  if (task.scratch.columns->has_zero_points) sum_rows(task, args);
+  if (task.scratch.columns->has_zero_points)
+    std::fill_n(task.scratch.row_sums, panel_sums,
+                wrapped(-shape_.channels * shape_.taps * task.scratch.columns->a_zero_point));
 
   for (int64_t step = 0; step < steps_; step += block_steps_) {
     const bool is_last = step + block_steps_ >= steps_;
     const int8_t* afterwards =
         !is_last ? b + (step + block_steps_) * kStepBytes
                  : b + (region.first_panel + region.panels < panels_ ? region.panels * panel_bytes : 0);
-    const std::optional<OutlierSplit::Block> split = split_rows(task, first_b_panel, first_step, step);
     args.steps = &shape_.a_steps[first_step + step];
     args.step_count = std::min(block_steps_, steps_ - step);
+    const std::optional<OutlierSplit::Block> split = prepare_rows(task, args, first_b_panel, step);
     for (int64_t panel = 0; panel < region.panels; panel += args.panels) {
       args.panels = driver_.tile().panels_at_once(region.panels - panel);
       args.b = b + panel * panel_bytes + step * kStepBytes;
@@ -252,14 +267,7 @@ void Int8Gemm::multiply(const Task& task) const {
       args.start = {task.scratch.columns->panels[panel].starts.data(), 0, kParameterWords};
       if (step > 0) args.start = sums_so_far(args);
       if (split) {
-        // That form takes the zero point off, which the starts have done already.
-        for (int64_t i = 0; is_swapped(split->form) && i < args.panels; ++i) {
-          const auto& block = analysis_.get().block(first_b_panel + panel + i, step / block_steps_);
-          add_to_rows(
-              task.scratch.columns->a_zero_point, block.column_sums, step == 0 ? 1 : region.rows,
-              step == 0 ? task.scratch.columns->panels[panel + i].starts.data() : args.sums + i * panel_sums);
-        }
-        split_->multiply(*split, args, task.scratch.split);
+        multiply_split(task, *split, args, first_b_panel, panel, step);
       } else if (task.left.squares != nullptr &&
                  analysis_.get().block(first_b_panel + panel, step / block_steps_).slowest ==
                      DotForm::kPairs) {
@@ -276,7 +284,7 @@ void Int8Gemm::multiply(const Task& task) const {
 void Int8Gemm::finish_panel(const Task& task, int64_t panel, int32_t* sums) const {
   const PanelParameters& parameters = task.scratch.columns->panels[panel];
   if (task.scratch.columns->has_zero_points)
-    kernels_.subtract_outer_product(sums, task.region.rows, task.scratch.row_sums,
+    kernels_.subtract_outer_product(sums, task.region.rows, task.scratch.row_sums, kBlock,
                                     parameters.zero_points.data());
   const float* row_scales = task.left.row_scales;
   output_.finish(task.region, panel, sums, parameters, task.buffers, task.scratch.epilogue,

@@ -82,12 +82,15 @@ class Int8Gemm {
 
   Scratch carve(std::byte* scratch) const;
   void read_columns(const Task& task, int64_t first_b_panel) const;
-  void multiply_block(Int8ProductArgs args, const SaturationAnalysis& analysis, int64_t panel, int64_t step,
+  void multiply_block(Int8ProductArgs& args, const SaturationAnalysis& analysis, int64_t panel, int64_t step,
                       SortedBlock& sorted) const;
+  void multiply_sorted(Int8ProductArgs args, const SaturationAnalysis::Block& block,
+                       SortedBlock& sorted) const;
   void multiply_by_segments(const Task& task, Int8ProductArgs args, int64_t panel, int64_t step) const;
-  std::optional<OutlierSplit::Block> split_rows(const Task& task, int64_t first_b_panel, int64_t first_step,
-                                                int64_t step) const;
-  void sum_rows(const Task& task, Int8ProductArgs args) const;
+  std::optional<OutlierSplit::Block> prepare_rows(const Task& task, const Int8ProductArgs& args,
+                                                  int64_t first_b_panel, int64_t step) const;
+  void multiply_split(const Task& task, const OutlierSplit::Block& block, const Int8ProductArgs& args,
+                      int64_t first_b_panel, int64_t panel, int64_t step) const;
   void multiply(const Task& task) const;
   void finish_panel(const Task& task, int64_t panel, int32_t* sums) const;
 

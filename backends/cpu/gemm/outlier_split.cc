@@ -71,6 +71,7 @@ std::optional<OutlierSplit::Block> OutlierSplit::split(const Request& request,
   const auto attempt = [&](DotForm form, float rival) -> std::optional<Block> {
     const float share = (rival - cost(form)) / (outlier_cost(form) + kFindingCost / panels);
     if (share <= 0) return std::nullopt;
+    const int32_t center = is_swapped(form) ? request.zero_point : 0;
     const int64_t count = kernels_.split(
         {.a = request.a,
          .rows = request.rows,
@@ -80,14 +81,19 @@ std::optional<OutlierSplit::Block> OutlierSplit::split(const Request& request,
          .largest = {analysis.largest(request.first_panel, step), analysis.largest(last_panel, step)},
          .order = order,
          .form = form,
-         .center = is_swapped(form) ? request.zero_point : 0,
+         .center = center,
          .most_words =
              std::min(static_cast<int64_t>(share * static_cast<float>(words)), words / kWordsPerOutlier),
          .packed = scratch.packed,
          .flags = scratch.flags,
-         .row_starts = scratch.row_starts,
+         .row_starts = is_swapped(form) || request.row_sums != nullptr ? scratch.row_starts : nullptr,
          .outliers = scratch.outliers});
     if (count < 0) return std::nullopt;
+    for (int64_t row = 0; request.row_sums != nullptr && row < request.row_count; ++row) {
+      int32_t& sum = request.row_sums[row * 16];
+      sum = static_cast<int32_t>(sum + center * request.step_count * kStepDepth -
+                                 scratch.row_starts[row] / 128);
+    }
     return Block{form, order, std::span(scratch.outliers, count)};
   };
 

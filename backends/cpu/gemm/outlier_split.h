@@ -36,6 +36,7 @@ class OutlierSplit {
     int64_t first_panel;  // Among the weights'.
     int64_t panels;
     int32_t zero_point;
+    int32_t* row_sums;  // Unless it is null, a split adds each row's bytes to row_sums[16 row].
   };
   struct Block {
     DotForm form;

@@ -109,7 +109,7 @@ void gather_lines(const SplitArgs& args, int64_t first_step, int64_t row) {
 // Stores a line, and returns a bit for each of its words that is too large for the form.
 template <DotForm kForm>
 HWY_INLINE uint64_t pack_line(const uint8_t* a, const int64_t* rows, Ints factors, hn::Vec<ByteTag> center,
-                              uint8_t* line, Shorts* totals) {
+                              uint8_t* line, bool sums_rows, Shorts* totals) {
   const hn::RebindToUnsigned<ShortTag> du;
   const auto bound = [&](hn::Vec<ByteTag> bytes) HWY_ATTR {
     const auto pairs = hn::BitCast(du, pair_products(hn::BitCast(IntTag(), bytes), factors));
@@ -122,9 +122,10 @@ HWY_INLINE uint64_t pack_line(const uint8_t* a, const int64_t* rows, Ints factor
     auto bytes = four_words_of_rows(ByteTag(), a, rows + v * kLanes / 4);
     auto bounds = bound(bytes);
     auto misfits = hn::Zero(ByteTag());
-    if constexpr (is_swapped(kForm)) {
+    if (sums_rows)
       totals[v] =
           hn::Add(totals[v], pair_products(hn::BitCast(IntTag(), bytes), hn::Set(IntTag(), 0x01010101)));
+    if constexpr (is_swapped(kForm)) {
       const auto above = hn::SaturatedSub(bytes, center);
       const auto below = hn::SaturatedSub(center, bytes);
       bounds = hn::Max(bound(above), bound(below));
@@ -149,6 +150,7 @@ HWY_NOINLINE bool pack_lines(const SplitArgs& args) {
   const auto center = hn::Set(ByteTag(), args.center);
   const int64_t group_bytes = packed_row(4, args.step_count) * kStepDepth;
   const int64_t row_count = args.row_count;
+  const bool sums_rows = is_swapped(kForm) || args.row_starts != nullptr;
   uint64_t* flags = args.flags;
   int64_t found = 0;
   for (int64_t step = 0; step < args.step_count; step += 16) {
@@ -175,13 +177,14 @@ HWY_NOINLINE bool pack_lines(const SplitArgs& args) {
       for (int64_t i = 0; i < count; ++i) {
         uint8_t* line = lines + i * 64;
         large |= (is_whole && units[i].a != nullptr
-                      ? pack_line<kForm>(units[i].a, rows, units[i].factors, center, line, totals)
-                      : pack_line<kForm>(line, kInPlace, units[i].factors, center, line, totals))
+                      ? pack_line<kForm>(units[i].a, rows, units[i].factors, center, line, sums_rows, totals)
+                      : pack_line<kForm>(line, kInPlace, units[i].factors, center, line, sums_rows, totals))
                  << 16 * i;
       }
       found += std::popcount(large);
       *flags++ = large;
-      NPURT_UNROLLED for (int v = 0; v < (is_swapped(kForm) ? kPerLine : 0); ++v) {
+      if (!sums_rows) continue;
+      NPURT_UNROLLED for (int v = 0; v < kPerLine; ++v) {
         Ints sums = step == 0 ? hn::Zero(IntTag()) : hn::LoadU(IntTag(), row_sums + row * 4 + v * kLanes);
         add_pairs(sums, totals[v]);
         hn::StoreU(sums, IntTag(), row_sums + row * 4 + v * kLanes);
@@ -240,7 +243,7 @@ template <DotForm kForm>
 int64_t split_as(const SplitArgs& shared) {
   const SplitArgs args = shared;  // A local copy, which the stores cannot alias.
   if (!pack_lines<kForm>(shared)) return -1;
-  if (is_swapped(kForm)) finish_row_starts(shared);
+  if (args.row_starts != nullptr) finish_row_starts(shared);
   Outlier* next = args.outliers;
   const uint64_t* flags = args.flags;
   const int64_t group_bytes = packed_row(4, args.step_count) * kStepDepth;

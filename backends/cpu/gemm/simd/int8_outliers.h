@@ -33,9 +33,11 @@ struct SplitArgs {
   int64_t most_words;  // That may have outliers.
 
   uint8_t* packed;
-  uint64_t* flags;      // Room for one to each four lines of the same rows, or fewer at their end.
-  int32_t* row_starts;  // For a swapped form, with room for four to each row of a line.
-  Outlier* outliers;    // Room for kMostParts to each such word, and one more.
+  uint64_t* flags;  // Room for one to each four lines of the same rows, or fewer at their end.
+  // -128 times the sum of each row's bytes less the center. It has room for four to each row of a line, and
+  // may be null unless the form is swapped.
+  int32_t* row_starts;
+  Outlier* outliers;  // Room for kMostParts to each such word, and one more.
 };
 
 struct OutlierKernels {

@@ -273,12 +273,15 @@ void product(const Int8ProductArgs& args) {
   product_as<DotForm::kWidened>(args);
 }
 
-void subtract_outer_product(int32_t* sums, int64_t rows, const int32_t* row_factors,
+void subtract_outer_product(int32_t* sums, int64_t rows, const int32_t* row_factors, int64_t stride,
                             const int32_t* column_factors) {
   const IntTag d;
-  for (int64_t i = 0; i < rows * 16; i += kLanes) {
-    const Ints term = hn::Mul(hn::Set(d, row_factors[i & -16]), hn::LoadU(d, column_factors + (i & 15)));
-    hn::StoreU(hn::Sub(hn::LoadU(d, sums + i), term), d, sums + i);
+  Ints columns[kPerPanel];
+  NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) columns[v] = hn::LoadU(d, column_factors + v * kLanes);
+  for (int64_t row = 0; row < rows; ++row, sums += 16) {
+    const Ints factor = hn::Set(d, row_factors[row * stride]);
+    NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) hn::StoreU(
+        hn::Sub(hn::LoadU(d, sums + v * kLanes), hn::Mul(factor, columns[v])), d, sums + v * kLanes);
   }
 }
 

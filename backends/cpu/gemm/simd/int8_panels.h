@@ -51,8 +51,8 @@ struct Int8PanelKernels {
   // Sums each column of a panel, and finds for each step the quickest form without kInstruction that is
   // exact. Steps 2 i and 2 i + 1 take kQuads both or neither.
   void (*find_exact_forms)(const int8_t* panel, int64_t steps, int32_t* column_sums, DotForm* forms);
-  // sums[r][l] -= row_factors[16 r] * column_factors[l]
-  void (*subtract_outer_product)(int32_t* sums, int64_t rows, const int32_t* row_factors,
+  // sums[r][l] -= row_factors[r * stride] * column_factors[l]
+  void (*subtract_outer_product)(int32_t* sums, int64_t rows, const int32_t* row_factors, int64_t stride,
                                  const int32_t* column_factors);
   // Flips the top bit of each byte, which turns int8 into uint8 with 128 added, and back.
   void (*flip)(const uint8_t* from, int64_t count, uint8_t* to);
