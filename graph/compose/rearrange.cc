@@ -1,5 +1,8 @@
 #include "graph/compose/rearrange.h"
 
+#include <algorithm>
+#include <numeric>
+
 namespace npurt::compose {
 namespace {
 
@@ -26,6 +29,20 @@ ValueId regroup(Composer& graph, ValueId x, std::vector<ValueId> split, std::vec
 }
 
 }  // namespace
+
+Shape channels_first_order(int rank) {
+  Shape order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  if (rank > 2) std::rotate(order.begin() + 1, order.end() - 1, order.end());
+  return order;
+}
+
+Shape channels_last_order(int rank) {
+  Shape order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  if (rank > 2) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
+}
 
 ValueId depth_to_space(Composer& graph, ValueId x, int64_t block, bool depth_first) {
   const auto [n, c, h, w, side, area] = Blocks(graph, x, block);

@@ -5,6 +5,10 @@
 
 namespace npurt::compose {
 
+// The permutation that moves the last axis to the second place, and its inverse.
+Shape channels_first_order(int rank);
+Shape channels_last_order(int rank);
+
 // Of an NCHW image. With `depth_first`, a channel's index runs fastest over the depth and slowest over the
 // block's rows; otherwise the depth is slowest.
 ValueId depth_to_space(Composer& graph, ValueId x, int64_t block, bool depth_first);

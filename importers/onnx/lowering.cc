@@ -153,7 +153,8 @@ Attributes Lowering::attributes_for(std::string_view core_op) const {
   if (core == nullptr) fail(ErrorCode::kInternal, "there is no core op '{}'", core_op);
   Attributes attributes;
   for (const auto& [name, fallback] : core->defaults.entries()) {
-    if (!has_attribute(name)) continue;
+    // Some exporters write an empty auto_pad, which ONNX Runtime takes for none.
+    if (!has_attribute(name) || (name == "auto_pad" && text(name).empty())) continue;
     if (std::holds_alternative<int64_t>(fallback)) attributes.set(name, integer(name));
     if (std::holds_alternative<double>(fallback)) attributes.set(name, real(name));
     if (std::holds_alternative<std::string>(fallback)) attributes.set(name, text(name));

@@ -34,6 +34,9 @@ std::vector<LoweringDef> early_image_lowerings();
 std::vector<LoweringDef> attention_lowerings();
 std::vector<LoweringDef> group_query_attention_lowerings();
 std::vector<LoweringDef> rotary_lowerings();
+std::vector<LoweringDef> bit_packing_lowerings();
+std::vector<LoweringDef> token_recurrence_lowerings();
+std::vector<LoweringDef> microsoft_fusion_lowerings();
 
 namespace {
 
@@ -70,6 +73,9 @@ std::vector<Family> families() {
       attention_lowerings,
       group_query_attention_lowerings,
       rotary_lowerings,
+      bit_packing_lowerings,
+      token_recurrence_lowerings,
+      microsoft_fusion_lowerings,
   };
 }
 

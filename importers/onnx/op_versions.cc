@@ -25,15 +25,15 @@ constexpr InputLimit kOnnxInputs[] = {
      "CumProd CumSum DFT Div Equal Expand Gather GatherElements GatherND Greater GreaterOrEqual "
      "GridSample Less LessOrEqual MatMul MaxRoiPool Mod Mul Or PRelu Pow RMSNormalization Resize "
      "ReverseSequence SequenceAt SequenceErase SimplifiedLayerNormalization SplitToSequence Sub Tile Trilu "
-     "Xor"},
+     "Xor GeGLU SwiGLU Unpack"},
     {1, 3,
      "Col2Im Conv ConvTranspose DequantizeLinear Gemm GroupNormalization InstanceNormalization "
      "LayerNormalization MaxUnpool NegativeLogLikelihoodLoss OneHot QuantizeLinear Range RoiAlign "
      "Scatter ScatterElements ScatterND SequenceInsert SoftmaxCrossEntropyLoss TensorScatter Tile "
      "Where"},
-    {1, 4, "ConvInteger MatMulInteger RotaryEmbedding STFT"},
+    {1, 4, "CausalConvWithState ConvInteger GroupedMatMul MatMulInteger RotaryEmbedding STFT"},
     {1, 5, "BatchNormalization DeformConv MelWeightMatrix NonMaxSuppression"},
-    {1, 6, "Attention GRU RNN"},
+    {1, 6, "Attention GRU LinearAttention RNN"},
     {1, 8, "LSTM QLinearMatMul"},
     {1, 9, "QLinearConv"},
     {1, kAny, "Concat Einsum Loop Max Mean Min Scan SequenceConstruct SequenceMap Sum"},
@@ -55,12 +55,12 @@ constexpr InputLimit kOnnxInputs[] = {
 
 // ONNX Runtime adds inputs and attributes to its ops without raising their version.
 constexpr InputLimit kMicrosoftInputs[] = {
-    {1, 2, "BiasGelu FastGelu FusedMatMul SimplifiedLayerNormalization"},
-    {1, 3, "DequantizeLinear QuantizeLinear"},
+    {1, 2, "BiasGelu BiasSplitGelu FastGelu FusedMatMul SimplifiedLayerNormalization"},
+    {1, 3, "BiasAdd DequantizeLinear FusedGemm GroupNorm NhwcConv QuantizeLinear RelativePositionBias"},
     {1, 4, "FusedConv GatherBlockQuantized RotaryEmbedding SkipSimplifiedLayerNormalization"},
     {1, 5,
      "DynamicQuantizeMatMul QLinearAveragePool QLinearGlobalAveragePool QLinearLeakyRelu "
-     "QLinearSigmoid QLinearSoftmax SkipLayerNormalization"},
+     "QLinearSigmoid QLinearSoftmax SkipGroupNorm SkipLayerNormalization"},
     {1, 6, "MatMulNBits"},
     {1, 7, "Attention MatMulIntegerToFloat"},
     {1, 8, "QLinearAdd QLinearMul"},
@@ -120,7 +120,9 @@ constexpr Lifetime kLifetimes[] = {
     {25, kAny, "Attention.left_window_size Attention.right_window_size"},
     {27, kAny, "Range.stash_type"},
     {28, kAny, "SpaceToDepth.mode"},
-    {29, kAny, "HammingWindow.alpha HammingWindow.beta MeanVarianceNormalization.epsilon"},
+    {29, kAny,
+     "CausalConvWithState.dilation LinearAttention.v_num_heads HammingWindow.alpha HammingWindow.beta "
+     "MeanVarianceNormalization.epsilon"},
 };
 
 // Such as Add or Exp, to which no opset can give another meaning.

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "formats/element.h"
+#include "graph/compose/folding.h"
 #include "importers/tflite/quantization.h"
 
 namespace npurt::tflite {
@@ -113,7 +114,7 @@ ValueId Lowering::weights(int input, const Shape& order) {
 }
 
 Shape Lowering::integers(int input) {
-  const std::optional<Tensor> known = known_tensor(this->input(input));
+  const std::optional<Tensor> known = folded_tensor(*this, this->input(input));
   if (!known) refuse("input {} must be known at conversion; fix the model's inputs with --shape", input);
   require(is_integer(known->dtype), "input {} must hold integers", input);
   reader().spend(known->count());

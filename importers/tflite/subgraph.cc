@@ -1,7 +1,6 @@
 #include "importers/tflite/subgraph.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "importers/tflite/lowering.h"
 
@@ -11,20 +10,6 @@ namespace {
 constexpr int kMaxDepth = 32;
 
 }  // namespace
-
-Shape channels_first_order(int rank) {
-  Shape order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  if (rank > 2) std::rotate(order.begin() + 1, order.end() - 1, order.end());
-  return order;
-}
-
-Shape channels_last_order(int rank) {
-  Shape order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  if (rank > 2) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-  return order;
-}
 
 Operand in_file_order(Draft& draft, Operand operand) {
   if (!operand.is_channels_first) return operand;

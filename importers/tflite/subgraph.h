@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/function_ref.h"
+#include "graph/compose/rearrange.h"
 #include "importers/blockers.h"
 #include "importers/draft.h"
 #include "importers/tflite/model_reader.h"
@@ -64,9 +65,9 @@ class Subgraph {
   std::map<int64_t, std::optional<Operand>> operands_;
 };
 
-// The permutation that moves the last axis to the second place, and its inverse.
-Shape channels_first_order(int rank);
-Shape channels_last_order(int rank);
+using compose::channels_first_order;
+using compose::channels_last_order;
+
 // The operand with its axes in the file's order.
 Operand in_file_order(Draft& draft, Operand operand);
 

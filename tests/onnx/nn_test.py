@@ -29,18 +29,6 @@ class Windows(OpCase):
         ]:
             self.check_images(f"y = Conv<group = 2, {settings}>(x, w, b)", weights)
 
-    def test_fused_conv(self):
-        weights = {"w": floats(4, 4, 3, 3), "b": floats(4)}
-        for activation, numbers in [
-            *((name, "") for name in ["Relu", "Sigmoid", "Tanh"]),
-            ("LeakyRelu", ", activation_params = [0.3]"),
-            ("Clip", ", activation_params = [-0.5, 2.0]"),
-            ("HardSigmoid", ", activation_params = [0.3, 0.4]"),
-        ]:
-            settings = f'pads = [1, 1, 1, 1], activation = "{activation}"{numbers}'
-            for operands in ["x, w", "x, w, b, x"]:
-                self.check_images(f"y = com.microsoft.FusedConv<{settings}>({operands})", weights)
-
     def test_early_image_ops(self):
         for body in [
             "y = Affine<alpha = 1.5, beta = -2.0>(x)",

@@ -89,10 +89,19 @@ void lower_clip(Lowering& node) {
   node.result(x);
 }
 
-void lower_gelu(Lowering& node) {
+ValueId gelu_of(Lowering& node, ValueId x) {
   const std::string form = node.text("approximate", "none");
   node.require(form == "none" || form == "tanh", "there is no approximation '{}'", form);
-  node.result(node.add(form == "tanh" ? "GeluTanh" : "Gelu", node.inputs()));
+  return node.add(form == "tanh" ? "GeluTanh" : "Gelu", {x});
+}
+
+void lower_gelu(Lowering& node) { node.result(gelu_of(node, node.input(0))); }
+
+template <auto kFormula>
+void lower_gated(Lowering& node) {
+  const ValueId gate = node.input(0);
+  const ValueId values = node.widen(shaped_input(node, 1, "B", {node.shape(gate)}));
+  node.result(node.cast(node.add("Mul", {kFormula(node, node.widen(gate)), values}), node.dtype(gate)));
 }
 
 }  // namespace
@@ -102,10 +111,13 @@ std::vector<LoweringDef> activation_lowerings() {
       {"Celu", "alpha", lower_formula<celu_of>},
       {"Clip", "min max", lower_clip},
       {"Elu", "alpha", lower_formula<elu_of>},
+      {"Expm1"},
+      {"GeGLU", "approximate", lower_gated<gelu_of>},
       {"Gelu", "approximate", lower_gelu},
       {"HardSigmoid", "alpha beta", lower_formula<hard_sigmoid_of>},
       {"HardSwish", "", lower_formula<compose::hard_swish>},
       {"LeakyRelu", "alpha", lower_formula<leaky_relu_of>},
+      {"Log1p"},
       {"Mish", "", lower_formula<compose::mish>},
       {"PRelu", "", lower_prelu},
       {"Relu", "", lower_relu},
@@ -113,6 +125,7 @@ std::vector<LoweringDef> activation_lowerings() {
       {"Shrink", "bias lambd", lower_formula<shrink_of>},
       {"Softplus", "", lower_formula<compose::softplus>},
       {"Softsign", "", lower_formula<compose::softsign>},
+      {"SwiGLU", "alpha", lower_gated<swish_of>},
       {"Swish", "alpha", lower_formula<swish_of>},
       {"ThresholdedRelu", "alpha", lower_formula<thresholded_relu_of>},
   };

@@ -7,6 +7,7 @@
 #include "base/checked.h"
 #include "formats/element.h"
 #include "formats/quantized/group_sizes.h"
+#include "graph/compose/folding.h"
 #include "importers/onnx/npurt_domain.h"
 
 namespace npurt::onnx {
@@ -24,7 +25,7 @@ ValueId as_columns(Lowering& node, const Tensor& rows, int64_t length, int input
 }
 
 Tensor constant_input(Lowering& node, int input) {
-  const std::optional<Tensor> tensor = node.known_tensor(node.input(input));
+  const std::optional<Tensor> tensor = folded_tensor(node, node.input(input));
   if (!tensor) node.refuse("input {} must be a constant", input);
   return *tensor;
 }
@@ -94,6 +95,8 @@ void require_blocks_in_order(Lowering& node, int input, const BlockedRows& weigh
 }
 
 void lower_matmul_n_bits(Lowering& node) {
+  if (node.flag("weight_prepacked"))
+    node.refuse("weights that are packed for a GPU are not supported; export for the CPU");
   const int64_t bits = node.integer("bits", 4);
   const BlockedRows weights{node.integer("N"), node.integer("K"),
                             block_size_of(node, node.integer("block_size")), unsigned_of(node, bits)};
@@ -185,7 +188,7 @@ std::vector<LoweringDef> scaled_weight_lowerings() {
   return {
       {"GatherBlockQuantized", "bits block_size gather_axis quantize_axis", lower_gather_block_quantized,
        "Rows of a constant matrix, with blocks along each.", kMicrosoftDomain},
-      {"MatMulNBits", "K N accuracy_level bits block_size", lower_matmul_n_bits,
+      {"MatMulNBits", "K N accuracy_level bits block_size weight_prepacked", lower_matmul_n_bits,
        "Constant weights, whose g_idx reorders nothing. accuracy_level 4 quantises the activations to int8.",
        kMicrosoftDomain},
       {"DynamicQuantize", "group_size mode to", lower_dynamic_quantize, "", kNpurtDomain},

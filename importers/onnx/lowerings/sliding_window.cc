@@ -1,5 +1,4 @@
 // Convolutions and pools.
-#include "graph/compose/activations.h"
 #include "graph/compose/along_axes.h"
 #include "importers/onnx/lowering.h"
 #include "importers/onnx/lowerings/expectations.h"
@@ -12,31 +11,6 @@ void lower_deform_conv(Lowering& node) {
       node.add("DeformConv",
                {node.input(0), node.input(1), node.optional_input(3), node.input(2), node.optional_input(4)},
                node.attributes_for("DeformConv")));
-}
-
-ValueId fused_activation(Lowering& node, ValueId x) {
-  const std::string name = node.text("activation", "");
-  const std::vector<double> numbers = node.reals("activation_params");
-  const auto is = [&](std::string_view known, size_t count) {
-    node.require(name != known || count == 0 || numbers.size() == count, "{} needs {} activation_params",
-                 known, count);
-    return name == known;
-  };
-  if (name.empty()) return x;
-  if (is("Relu", 0)) return node.with_scalar("Max", x, 0);
-  if (is("Sigmoid", 0) || is("Tanh", 0)) return node.add(name, {x});
-  if (is("HardSwish", 0)) return compose::hard_swish(node, x);
-  if (is("LeakyRelu", 1)) return compose::leaky_relu(node, x, node.scalar_like(x, numbers[0]));
-  if (is("Clip", 2)) return node.with_scalar("Min", node.with_scalar("Max", x, numbers[0]), numbers[1]);
-  if (is("HardSigmoid", 2)) return compose::hard_sigmoid(node, x, numbers[0], numbers[1]);
-  node.refuse("the activation '{}' is not supported; use the model as it was before its optimisation", name);
-}
-
-void lower_fused_conv(Lowering& node) {
-  const ValueId sums =
-      node.add("Conv", {node.input(0), node.input(1), node.optional_input(2)}, node.attributes_for("Conv"));
-  const ValueId addend = node.has(3) ? shaped_input(node, 3, "Z", {node.shape(sums)}) : kNoValue;
-  node.result(fused_activation(node, node.shifted(sums, addend)));
 }
 
 ValueId pool(Lowering& node, std::string_view op, ValueId x) {
@@ -107,8 +81,6 @@ std::vector<LoweringDef> sliding_window_lowerings() {
       {"LpPool", "auto_pad ceil_mode dilations kernel_shape p pads strides", lower_lp_pool},
       {"MaxPool", "auto_pad ceil_mode dilations kernel_shape pads storage_order strides", lower_max_pool},
       {"MaxUnpool", "kernel_shape pads strides", lower_max_unpool},
-      {"FusedConv", "activation activation_params auto_pad dilations group kernel_shape pads strides",
-       lower_fused_conv, "", kMicrosoftDomain},
   };
 }
 

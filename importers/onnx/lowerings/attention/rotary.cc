@@ -63,7 +63,18 @@ void lower_microsoft_rotary_embedding(Lowering& node) {
     x = expect_shape(node, x, "position_ids", positions,
                      {node.size_list(x, 0), node.size_list(x, merged ? 1 : 2)});
   }
-  finish(node, merged, x, look_up_angles(node, {node.input(2), node.input(3)}, positions, merged ? 2 : 1));
+  Angles tables{node.input(2), node.input(3)};
+  // Tables that are as wide as for a whole head are read as rows of the narrower width.
+  if (const int64_t pairs = rotated_size(node) / 2;
+      pairs > 0 && node.known_size(tables.cos, -1).value_or(0) > pairs) {
+    const ValueId rows = node.size_list(tables.cos, 0);
+    for (ValueId* table : {&tables.cos, &tables.sin}) {
+      const ValueId used =
+          node.first(node.reshape_to(*table, {-1}), 0, node.add("Mul", {rows, node.list({pairs})}));
+      *table = node.reshape_to(used, {-1, pairs});
+    }
+  }
+  finish(node, merged, x, look_up_angles(node, tables, positions, merged ? 2 : 1));
 }
 
 }  // namespace
