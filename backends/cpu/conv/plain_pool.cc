@@ -1,21 +1,22 @@
 // Pooling of plain images, whose channels are too few to fill a block or are an open size. The lanes hold
-// neighbouring pixels. The window's other axes are reduced first, into one row, which is then reduced along
-// its length.
+// neighbouring pixels. The window's other axes are reduced first, into rows, which are then reduced along
+// their length.
 #include <algorithm>
 #include <limits>
+#include <span>
 
-#include "backends/cpu/carver.h"
 #include "backends/cpu/conv/padded_image.h"
-#include "backends/cpu/gemm/simd/panel_kernels.h"
+#include "backends/cpu/conv/simd/pooled_lines.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/work_sharing.h"
 #include "base/checked.h"
-#include "fusion/layout/weight_layouts.h"
+#include "graph/ops/nn/grid_offsets.h"
+#include "graph/ops/nn/window.h"
 
 namespace npurt::cpu {
 namespace {
 
-// A padded band stays in the first-level cache.
+// A band of reduced rows stays in the first-level cache.
 constexpr int64_t kPlainBandFloats = int64_t{1} << 12;
 
 // A sequence is an image of one row.
@@ -30,110 +31,88 @@ Window with_rows(Window window) {
 
 Shape with_rows(const Shape& sizes) { return sizes.size() > 3 ? spatial_sizes(sizes) : Shape{1, sizes[2]}; }
 
-template <WindowOp kOp>
+Shape without_last(const Shape& sizes) { return {sizes.begin(), sizes.end() - 1}; }
+
+template <bool kMaximum>
 class BoundPlainPool : public BoundKernel {
  public:
   BoundPlainPool(const PreparedStep& step, const BindContext& context)
       : x_(step.input(0, context)),
         result_(step.node().outputs[0]),
-        kernels_(panel_kernels(step.isa)),
+        pool_lines_(pool_lines_function(kMaximum, step.isa)),
         window_(with_rows(read_window(step.node().parameters, context.symbols))),
         sizes_(with_rows(x_.sizes)),
         positions_(with_rows(step.base_sizes(result_, context))),
-        image_(window_, sizes_, positions_, 1),
-        row_pixels_(dense_strides(positions_)[0]),
-        bands_(Cut::at_most(
-            positions_[0],
-            std::max<int64_t>(kPlainBandFloats / (image_.row_floats() * window_.strides[0]), 1))),
-        starts_((positions_.back() - 1) * window_.strides.back() + 1),
-        length_(starts_ + (window_.kernel.back() - 1) * window_.dilations.back()),
-        ones_(ceil_div(length_, kBlock), 1) {
-    if (kOp == WindowOp::kScaledSum)
+        lines_(element_count(without_last(positions_))),
+        length_((positions_.back() - 1) * window_.strides.back() + 1 +
+                (window_.kernel.back() - 1) * window_.dilations.back()),
+        bands_(Cut::at_most(lines_, std::max<int64_t>(kPlainBandFloats / length_, 1))) {
+    if (!kMaximum)
       scales_ = average_scales(window_, sizes_, positions_,
                                step.node().attributes.integer("count_include_pad") != 0);
-    Walk walk;
-    image_.push_positions(walk);
-    for (int64_t pixel = 0; pixel < bands_.longest() * row_pixels_; pixel += positions_.back())
-      lines_.push_back(walk.offset(pixel));
-    image_.push_taps(walk = {});
-    for (int64_t tap = 0; tap < image_.tap_count(); tap += window_.kernel.back())
-      outer_taps_.push_back(walk.offset(tap));
+    find_outer_taps();
     for (int64_t tap = 0; tap < window_.kernel.back(); ++tap)
       inner_taps_.push_back(tap * window_.dilations.back());
-    for (int64_t pixel = 0; pixel < length_; pixel += kBlock) pieces_.push_back(pixel);
-    flops = checked_mul(x_.sizes[0] * x_.sizes[1] * element_count(positions_), 2 * image_.tap_count());
-    scratch_bytes = carve(nullptr).bytes;
+    for (int64_t line = 0; line < bands_.longest(); ++line) rows_.push_back(line * length_);
+    flops =
+        checked_mul(x_.sizes[0] * x_.sizes[1] * element_count(positions_), 2 * element_count(window_.kernel));
+    // With the float that may be read behind them.
+    scratch_bytes = byte_size(DType::kF32, checked_mul(bands_.longest(), length_) + 1);
   }
 
   void run(const RunContext& context) override {
     share(context, x_.sizes[0] * x_.sizes[1] * bands_.blocks, Workload::mapped(element_count(x_.sizes)),
           [&](int64_t unit, std::byte* scratch) {
             run_band(unit / bands_.blocks, bands_.range(unit % bands_.blocks), context.buffers,
-                     carve(scratch));
+                     reinterpret_cast<float*>(scratch));
           });
   }
 
  private:
-  // The first two have a spare piece behind them, which the lanes beyond a row read.
-  struct Scratch {
-    float* band;
-    float* row;
-    float* windows;
-    int64_t bytes;
-  };
-
-  Scratch carve(std::byte* scratch) const {
-    Carver carver(scratch);
-    return {carver.take<float>(checked_mul(image_.rows_for(bands_.longest()), image_.row_floats()) + kBlock),
-            carver.take<float>(length_ + 2 * kBlock), carver.take<float>(starts_ + kBlock), carver.bytes()};
-  }
-
-  void reduce(const float* from, int64_t count, const Shape& taps, float* to) const {
-    kernels_.window({.op = kOp,
-                     .image = from,
-                     .pixels = pieces_.data(),
-                     .pixel_count = ceil_div(count, kBlock),
-                     .taps = taps.data(),
-                     .tap_count = std::ssize(taps),
-                     .weights = ones_.data(),
-                     .out = {.target = {to, kBlock, 0}}});
-  }
-
-  void run_band(int64_t plane, Range rows, std::byte* const* buffers, const Scratch& scratch) const {
-    image_.copy_rows(x_.data(buffers) + plane * element_count(sizes_), image_.first_row_for(rows.begin),
-                     image_.rows_for(rows.size()),
-                     kOp == WindowOp::kMax ? -std::numeric_limits<float>::infinity() : 0, scratch.band);
-    float* result = reinterpret_cast<float*>(buffers[result_]) + plane * positions_[0] * row_pixels_;
-    const int64_t width = positions_.back();
-    const int64_t stride = window_.strides.back();
-    for (int64_t line = 0, pixel = rows.begin * row_pixels_; pixel < rows.end * row_pixels_;
-         ++line, pixel += width) {
-      reduce(scratch.band + lines_[line], length_, outer_taps_, scratch.row);
-      reduce(scratch.row, starts_, inner_taps_, scratch.windows);
-      for (int64_t i = 0; i < width; ++i) {
-        const float reduced = scratch.windows[i * stride];
-        result[pixel + i] = kOp == WindowOp::kMax ? reduced : reduced * scales_[pixel + i];
+  void find_outer_taps() {
+    const Window outer{without_last(window_.kernel), without_last(window_.strides),
+                       without_last(window_.dilations), without_last(window_.pads_begin),
+                       without_last(window_.pads_end)};
+    outer_taps_.resize(lines_);
+    for (int64_t tap = 0; tap < element_count(outer.kernel); ++tap) {
+      const std::vector<int64_t> rows =
+          tap_offsets(outer, without_last(sizes_), without_last(positions_), tap);
+      for (int64_t line = 0; line < lines_; ++line) {
+        if (rows[line] != kOutside) outer_taps_[line].push_back(rows[line] * sizes_.back());
       }
     }
   }
 
+  void run_band(int64_t plane, Range lines, std::byte* const* buffers, float* rows) const {
+    constexpr float kPadding = kMaximum ? -std::numeric_limits<float>::infinity() : 0;
+    const float* image = x_.data(buffers) + plane * element_count(sizes_);
+    const int64_t before = std::min(window_.pads_begin.back(), length_);
+    for (int64_t line = lines.begin; line < lines.end; ++line) {
+      float* row = rows + rows_[line - lines.begin];
+      const int64_t width = outer_taps_[line].empty() ? 0 : std::min(sizes_.back(), length_ - before);
+      std::fill_n(row, before, kPadding);
+      pool_lines_({image, std::span(rows_).first(1), outer_taps_[line], width, 1, nullptr, row + before});
+      std::fill(row + before + width, row + length_, kPadding);
+    }
+    const int64_t first = lines.begin * positions_.back();
+    float* result = reinterpret_cast<float*>(buffers[result_]) + plane * lines_ * positions_.back();
+    pool_lines_({rows, std::span(rows_).first(lines.size()), inner_taps_, positions_.back(),
+                 window_.strides.back(), kMaximum ? nullptr : scales_.data() + first, result + first});
+  }
+
   BoundInput x_;
   ValueId result_;
-  PanelKernels kernels_;
+  PoolLinesFunction pool_lines_;
   Window window_;
   Shape sizes_;  // Spatial.
   Shape positions_;
-  PaddedImage image_;
-  int64_t row_pixels_;
-  Cut bands_;       // Of the result's first spatial axis.
-  int64_t starts_;  // Along the last axis, the places from the first window's start to the last one's.
-  int64_t length_;  // And to its end.
-  std::vector<float> ones_;
+  int64_t lines_;   // Of the result, along its last axis.
+  int64_t length_;  // Of a reduced row: from the first window's start to the last one's end.
+  Cut bands_;       // Of the lines.
   std::vector<float> scales_;
-  Shape lines_;  // In a band, where each line of the result starts.
-  Shape outer_taps_;
+  std::vector<Shape> outer_taps_;  // For each line, where the image's rows under its windows start.
   Shape inner_taps_;
-  Shape pieces_;
+  Shape rows_;  // Where a band's reduced rows start, from 0 on.
 };
 
 // In a block, up to three channels would waste more than this kernel's strides do.
@@ -147,12 +126,12 @@ bool pools_plain_image(const Graph& graph, const Node& node) {
 
 extern constexpr TunedKernel kPlainMaxPoolKernel{.traits = {.name = "plain_pool"},
                                                  .takes = pools_plain_image,
-                                                 .bind = bind_as<BoundPlainPool<WindowOp::kMax>>,
+                                                 .bind = bind_as<BoundPlainPool<true>>,
                                                  .is_shareable = always_shareable};
 
 extern constexpr TunedKernel kPlainAveragePoolKernel{.traits = {.name = "plain_pool"},
                                                      .takes = pools_plain_image,
-                                                     .bind = bind_as<BoundPlainPool<WindowOp::kScaledSum>>,
+                                                     .bind = bind_as<BoundPlainPool<false>>,
                                                      .is_shareable = always_shareable};
 
 }  // namespace npurt::cpu
