@@ -41,9 +41,8 @@ class BoundCumSum : public BoundKernel {
         sum_columns_(column_sums<T>(step.isa)),
         units_per_item_(ceil_div(around_.inner, kColumnsPerUnit)),
         work_(Workload::scanned(element_count(input_.sizes)).coarse(context.threads)) {
-    // Narrow bands of columns defeat the prefetcher, so they are cut only to give each thread one.
-    const int64_t wide_bands = around_.outer * ceil_div(around_.inner, kSummedColumns);
-    work_ = work_.at_most(std::max<int64_t>(wide_bands, context.threads));
+    // In bands under a page wide, each core's prefetcher would take the other's cache lines.
+    work_ = work_.at_most(around_.outer * ceil_div(around_.inner, kSummedColumns));
     scratch_bytes = std::min(around_.inner, kSummedColumns) * sizeof(RunningSum<T>);
   }
 

@@ -41,12 +41,36 @@ HWY_INLINE void add_rows(const T* x, T* y, int64_t step, int64_t columns, Runnin
   add_vectors<kRows>(hn::CappedTag<RunningSum<T>, 1>(), x, y, step, done, columns, sums);
 }
 
+// Memory bounds a long row of floats, so it goes alone, and is stored in whole vectors.
+HWY_INLINE void add_long_row(const float* x, float* y, int64_t columns, double* sums) {
+  const hn::ScalableTag<float> d;
+  const hn::Half<decltype(d)> half;
+  const hn::ScalableTag<double> wide;
+  constexpr int64_t kHalf = hn::MaxLanes(wide);
+  const auto add = [&](int64_t at) HWY_ATTR {
+    const auto sum = hn::Add(hn::LoadU(wide, sums + at), hn::PromoteTo(wide, hn::LoadU(half, x + at)));
+    hn::StoreU(sum, wide, sums + at);
+    return hn::DemoteTo(half, sum);
+  };
+  int64_t i = 0;
+  for (; i + 2 * kHalf <= columns; i += 2 * kHalf) {
+    const auto lower = add(i);
+    hn::StoreU(hn::Combine(d, add(i + kHalf), lower), d, y + i);
+  }
+  add_rows<1>(x + i, y + i, 0, columns - i, sums + i);
+}
+
 template <typename T>
 void sum_columns(const T* x, T* y, int64_t rows, int64_t step, int64_t columns, RunningSum<T>* sums) {
   // Stores bound the loop, so a sum stays in its register for a few rows.
   constexpr int64_t kRows = 3;
   std::fill_n(sums, columns, 0);
   int64_t row = 0;
+  if constexpr (std::is_same_v<T, float>) {
+    constexpr int64_t kLongRow = 128;
+    for (; columns >= kLongRow && row < rows; ++row)
+      add_long_row(x + row * step, y + row * step, columns, sums);
+  }
   for (; row + kRows <= rows; row += kRows)
     add_rows<kRows>(x + row * step, y + row * step, step, columns, sums);
   for (; row < rows; ++row) add_rows<1>(x + row * step, y + row * step, step, columns, sums);
