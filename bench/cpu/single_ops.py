@@ -23,7 +23,7 @@ from bench.lib.single_op import SingleOp
 from bench.lib.table import FailedRows, number, print_cells, print_header, ratio, verdict
 from bench.lib.timing import Worker, median_milliseconds
 
-MODULES = ["bench.models.single_ops", "bench.models.sampling_ops"]
+MODULES = ["bench.models.single_ops", "bench.models.sampling_ops", "bench.models.vector_ops"]
 # For ONNX Runtime's time over npurt's.
 TARGET = 0.9
 

@@ -22,6 +22,7 @@ class SingleOp:
     operands: list[Operand]
     attributes: dict[str, Any] = field(default_factory=dict)
     outputs: int = 1
+    open_axes: tuple[int, ...] = ()  # The model leaves the inputs' sizes along these open.
 
     def __str__(self) -> str:
         return f"{self.op}, {self.label}"
@@ -38,7 +39,9 @@ class SingleOp:
             self.op,
             [
                 helper.make_tensor_value_info(
-                    name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape
+                    name,
+                    helper.np_dtype_to_tensor_dtype(x.dtype),
+                    [f"size{i}" if i in self.open_axes else n for i, n in enumerate(x.shape)],
                 )
                 for name, x in inputs.items()
             ],
