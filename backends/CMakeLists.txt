@@ -5,7 +5,8 @@ set_source_files_properties(cpu/cpu_backend.cc PROPERTIES COMPILE_DEFINITIONS "$
 # The vector functions are long chains of dependent instructions. The processor's window holds too few of
 # them to fill its pipes unless the compiler interleaves them, which GCC does on x86 only when asked.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  set_source_files_properties(cpu/vm/simd/chain.cc cpu/attention/simd/row_softmax.cc
+  set_source_files_properties(cpu/vm/simd/chain.cc cpu/vm/simd/softmax_rows.cc
+                              cpu/attention/simd/row_softmax.cc
                               PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
   # A vector load of two fields that were just stored one by one waits until both have reached the cache.
   set_source_files_properties(cpu/vm/interpreter.cc PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)

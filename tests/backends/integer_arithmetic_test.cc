@@ -30,6 +30,7 @@ ValueId awkward_input(ModelCase& c, const Shape& sizes, DType dtype, int64_t tur
 std::vector<ValueId> every_integer_op(ModelCase& c, ValueId a, ValueId b) {
   std::vector<ValueId> results{c.op("Neg", {a}), c.op("Abs", {b}),
                                c.op("Where", {c.op("Less", {b, a}), a, b})};
+  results.push_back(c.op("Min", {c.op("Max", {a, results[0]}), b}));
   for (const char* op : kIntegerPairOps) results.push_back(c.op(op, {a, b}));
   return results;
 }
@@ -45,6 +46,24 @@ TEST_CASE("integer ops equal the reference on every pair of awkward numbers") {
       const ValueId a = awkward_input(c, first, dtype);
       c.check_tuned(every_integer_op(c, a, awkward_input(c, second, dtype, 5)), Accuracy::kExact);
     }
+  }
+}
+
+TEST_CASE("int64 takes its shortcut through 32 bits only where that is exact") {
+  constexpr int64_t kWord = int64_t{1} << 31;
+  for (const int64_t edge : {int64_t{1000}, kWord - 1, kWord, 1 - kWord, -kWord, -1 - kWord}) {
+    CAPTURE(edge);
+    std::vector<int64_t> numbers(70);
+    for (int64_t i = 0; i < 70; ++i) numbers[i] = i == 40 ? edge : i - 35;
+    ModelCase c;
+    const ValueId a = c.input({70}, DType::kI64);
+    const ValueId b = c.input({70, 1}, DType::kI64);
+    const ValueId x = c.input({70});
+    c.inputs = {from_ints(DType::kI64, {70}, numbers), from_ints(DType::kI64, {70, 1}, numbers),
+                from_doubles(DType::kF32, {70}, {numbers.begin(), numbers.end()})};
+    c.check_tuned({c.op("Div", {a, b}), c.op("Mod", {a, b}), c.op("FMod", {a, b}), c.cast(a, DType::kF32),
+                   c.cast(c.op("Mul", {x, c.number(1.0001)}), DType::kI64)},
+                  Accuracy::kExact);
   }
 }
 

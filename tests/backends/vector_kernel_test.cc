@@ -79,6 +79,33 @@ TEST_CASE("a softmax gives hidden and far smaller elements no weight") {
   }
 }
 
+// The minimum keeps the second in the interpreter.
+TEST_CASE("a softmax or its logarithm by itself has the bits that it has among other ops") {
+  for (const Shape& sizes :
+       {Shape{1, 16}, Shape{37, 21}, Shape{6, 128}, Shape{11, 131}, Shape{5, 2051}, Shape{1, 16411}}) {
+    for (const bool logarithm : {false, true}) {
+      INFO(shape_text(sizes), ", logarithm: ", logarithm);
+      ModelCase c;
+      const auto softmax = [&](ValueId x) {
+        if (!logarithm) return c.op("Softmax", {x});
+        const ValueId shifted = c.op("Sub", {x, reduce(c, "ReduceMax", x, {1})});
+        return c.op("Sub", {shifted, c.op("Log", {reduce(c, "ReduceSum", c.op("Exp", {shifted}), {1})})});
+      };
+      const ValueId x = c.input(sizes);
+      if (sizes[0] > 4) c.poison(x);
+      for (const int64_t at : {1, 2, 3}) c.poke(x, at, std::array{-kInfinity, -200.0, -90.0}[at - 1]);
+      c.poke(x, sizes[1] - 1, 3);
+      const ValueId copy = c.input(sizes);
+      c.inputs[1] = c.inputs[0];
+      c.check_tuned({softmax(x), softmax(c.op("Min", {copy, c.number(kInfinity)}))});
+      for (const NamedSession& named : c.sessions_on_every_isa()) {
+        c.check_run(*named.session, c.inputs);
+        CHECK(mismatch(named.session->output(0), named.session->output(1), Accuracy::kExact).empty());
+      }
+    }
+  }
+}
+
 // Each is a link or a loop of its own on some tiles, and must give what its separate ops give.
 TEST_CASE("spelled-out activations, scales and shifts are exact") {
   for (const Shape& sizes :
@@ -182,6 +209,11 @@ TEST_CASE("results too large for the cache are written past it") {
   c.check_tuned(
       {c.op("Mul", {c.op("Add", {c.input({2000, 1104}), c.input({2000, 1104})}), c.input({2000, 1})})},
       Accuracy::kExact);
+}
+
+TEST_CASE("a softmax too large for the cache is written past it") {
+  ModelCase c;
+  c.check_tuned({c.op("Softmax", {c.input({100003, 32})})});
 }
 
 TEST_CASE("a kernel stores values from before, within and after a long reduction") {

@@ -117,6 +117,12 @@ class Lowering {
       std::swap(op.in[0], op.in[1]);
       opcode = opcode == Opcode::kGreater ? Opcode::kLess : Opcode::kLessEqual;
     }
+    if (const dvm::Instruction& first = program_.code[a];
+        opcode == Opcode::kMinimum && first.opcode == Opcode::kMaximum && first.space == instruction.space) {
+      op.in = {wide(first.operands[0]), wide(first.operands[1]), wide(b)};
+      op.map = integer_clamp(op.dtype, isa_);
+      return {.stored = add(op)};
+    }
     op.map = integer_map(opcode, ops_[op.in[b < 0 ? 0 : 1]].dtype, isa_);
     return {.stored = add(op)};
   }

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "backends/cpu/vm/interpreter.h"
+#include "backends/cpu/vm/softmax_kernel.h"
 #include "backends/cpu/work_sharing.h"
 #include "base/aligned_buffer.h"
 #include "base/checked.h"
@@ -18,6 +19,8 @@ constexpr int64_t kMaxWholeRow = int64_t{1} << 14;
 constexpr int64_t kShortRow = 16;
 constexpr int64_t kSquareSide = 64;
 constexpr int64_t kSharedTileTasks = 4;
+// Fewer come from the caches, where prefetching them costs more than it saves.
+constexpr int64_t kPrefetchedElements = int64_t{1} << 20;
 
 // Whether memory is contiguous along the rows rather than the columns, for most of what the kernel moves.
 bool runs_along_rows(const LoopNest& nest) {
@@ -45,9 +48,9 @@ class BoundVector : public BoundKernel {
     choose_tiles(columns);
     make_room_for_reductions();
     // A single chain streams steadily, which the hardware prefetches. Reductions read in bursts.
-    looks_ahead_ =
-        has_columns() && std::any_of(nest_.addresses.begin(), nest_.addresses.end(),
-                                     [](const LoopNest::Address& address) { return address.is_large; });
+    looks_ahead_ = has_columns() && nest_.rows * columns >= kPrefetchedElements &&
+                   std::any_of(nest_.addresses.begin(), nest_.addresses.end(),
+                               [](const LoopNest::Address& address) { return address.is_large; });
     row_tiles_ = ceil_div(nest_.inner_rows, shape_.rows);
     column_tiles_ = has_columns() ? 1 : ceil_div(columns, shape_.columns);
     tiles_ = nest_.rows / nest_.inner_rows * row_tiles_ * column_tiles_;
@@ -199,6 +202,7 @@ class BoundVector : public BoundKernel {
 }  // namespace
 
 std::unique_ptr<BoundKernel> bind_vector(const PreparedStep& step, const BindContext& context) {
+  if (Bound softmax = bind_softmax(*step.schedule, context)) return softmax;
   return std::make_unique<BoundVector>(*step.schedule, context);
 }
 

@@ -61,12 +61,22 @@ HWY_NOINLINE void map_rows(const MapArgs& args, RowFunction function, ElementByt
   }
 }
 
-template <auto kFunction>
+// Few processors divide or convert 64 bits in vectors, but indices and counts are small. A run whose operands
+// all fit 32 bits takes kOnWords, where there is one.
+template <auto kFunction, auto kOnWords>
 struct Map;
 
-template <class Out, class... In, Out (*kFunction)(In...)>
-struct Map<kFunction> {
+template <class Out, class... In, Out (*kFunction)(In...), auto kOnWords>
+struct Map<kFunction, kOnWords> {
   static HWY_INLINE void run(Out* HWY_RESTRICT out, const In* HWY_RESTRICT... in) {
+    if constexpr (!std::is_null_pointer_v<decltype(kOnWords)>) {
+      decltype((exceeds_word(*in) | ...)) excess = 0;
+      for (int64_t i = 0; i < kRun; ++i) excess |= (exceeds_word(in[i]) | ...);
+      if (excess == 0) {
+        for (int64_t i = 0; i < kRun; ++i) out[i] = kOnWords(in[i]...);
+        return;
+      }
+    }
     for (int64_t i = 0; i < kRun; ++i) out[i] = kFunction(in[i]...);
   }
 
@@ -88,8 +98,17 @@ struct Map<kFunction> {
   static void tile(const MapArgs& args) { map_rows(args, row, {sizeof(Out), sizeof(In)...}); }
 };
 
-template <auto kFunction>
-constexpr MapFunction kMap = Map<kFunction>::tile;
+template <auto kFunction, auto kOnWords = nullptr>
+constexpr MapFunction kMap = Map<kFunction, kOnWords>::tile;
+
+// With the shortcut where T is int64_t.
+template <class T, auto kFunction, auto kOnWords>
+constexpr MapFunction wide_map() {
+  if constexpr (std::is_same_v<T, int64_t>)
+    return kMap<kFunction, kOnWords>;
+  else
+    return kMap<kFunction>;
+}
 
 // Half a run's totals are taken side by side: of one row's terms, or of as many rows.
 template <class T, T (*kMerge)(T, T), T kNeutral>
@@ -161,9 +180,9 @@ MapFunction arithmetic(Opcode opcode) {
     case kAdd: return kMap<add<U>>;
     case kSub: return kMap<subtract<U>>;
     case kMul: return kMap<multiply<U>>;
-    case kDiv: return kMap<divide<T>>;
-    case kMod: if constexpr (std::is_signed_v<T>) return kMap<floored_remainder<T>>; [[fallthrough]];
-    case kFMod: return kMap<truncated_remainder<T>>;
+    case kDiv: return wide_map<T, divide<T>, divide<int32_t>>();
+    case kMod: if constexpr (std::is_signed_v<T>) return wide_map<T, floored_remainder<T>, floored_remainder<int32_t>>(); [[fallthrough]];
+    case kFMod: return wide_map<T, truncated_remainder<T>, truncated_remainder<int32_t>>();
     case kMaximum: return kMap<larger<T>>;
     case kMinimum: return kMap<smaller<T>>;
     case kNeg: return kMap<negate<U>>;
@@ -186,7 +205,7 @@ template <class T>
 MapFunction cast_from(DType to) {
   using U = std::make_unsigned_t<T>;
   if (to == DType::kBool) return kMap<is_not_zero<U>>;
-  if (to == DType::kF32) return kMap<to_float<T>>;
+  if (to == DType::kF32) return wide_map<T, to_float<T>, to_float<int32_t>>();
   return for_dtype(to, [](auto result) {
     using To = std::make_unsigned_t<decltype(result)>;
     return kMap<wrap_to<To, std::conditional_t<(sizeof(To) > sizeof(T)), T, U>>>;
@@ -208,10 +227,17 @@ MapFunction find_integer_map(dvm::Opcode opcode, DType dtype) {
   return integer::for_dtype(dtype, [&](auto zero) { return integer::arithmetic<decltype(zero)>(opcode); });
 }
 
+MapFunction find_integer_clamp(DType dtype) {
+  return integer::for_dtype(dtype, [](auto zero) { return integer::kMap<integer::clamp<decltype(zero)>>; });
+}
+
 MapFunction find_integer_cast(DType from, DType to) {
-  if (from == DType::kF32)
-    return integer::for_dtype(to,
-                              [](auto zero) { return integer::kMap<integer::from_float<decltype(zero)>>; });
+  if (from == DType::kF32) {
+    return integer::for_dtype(to, [](auto zero) {
+      using T = decltype(zero);
+      return integer::wide_map<T, integer::from_float<T>, integer::whole_part>();
+    });
+  }
   return integer::for_dtype(from, [&](auto zero) { return integer::cast_from<decltype(zero)>(to); });
 }
 
@@ -228,6 +254,8 @@ namespace npurt::cpu {
 MapFunction integer_map(dvm::Opcode opcode, DType dtype, Isa isa) {
   return NPURT_FOR_ISA(isa, find_integer_map)(opcode, dtype);
 }
+
+MapFunction integer_clamp(DType dtype, Isa isa) { return NPURT_FOR_ISA(isa, find_integer_clamp)(dtype); }
 
 MapFunction integer_cast(DType from, DType to, Isa isa) {
   return NPURT_FOR_ISA(isa, find_integer_cast)(from, to);

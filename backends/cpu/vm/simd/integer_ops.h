@@ -24,6 +24,7 @@ template <class T> HWY_INLINE T negate(T a) { return 0 - Wrapping<T>(a); }
 template <class T> HWY_INLINE T absolute(T a) { return a > 0 || std::is_unsigned_v<T> ? a : negate(a); }
 template <class T> HWY_INLINE T larger(T a, T b) { return a < b ? b : a; }
 template <class T> HWY_INLINE T smaller(T a, T b) { return a < b ? a : b; }
+template <class T> HWY_INLINE T clamp(T a, T lowest, T highest) { return smaller(larger(a, lowest), highest); }
 template <class T> HWY_INLINE T both(T a, T b) { return a & b; }
 template <class T> HWY_INLINE T either(T a, T b) { return a | b; }
 template <class T> HWY_INLINE T differing(T a, T b) { return a ^ b; }
@@ -98,6 +99,14 @@ HWY_INLINE T from_float(float x) {
   if (x > static_cast<float>(Limits::min())) return static_cast<T>(x);
   return x < 0 ? Limits::min() : 0;
 }
+
+// These are not 0 unless an int32_t above its lowest value holds the number, or its whole part.
+HWY_INLINE uint64_t exceeds_word(int64_t a) {
+  return ((static_cast<uint64_t>(a) + 0x80000000) | (static_cast<uint64_t>(a) + 0x7fffffff)) >> 32;
+}
+HWY_INLINE uint32_t exceeds_word(float x) { return __builtin_fabsf(x) < 0x1p31F ? 0 : 1; }
+
+HWY_INLINE int32_t whole_part(float x) { return static_cast<int32_t>(x); }
 
 }  // namespace npurt::cpu::HWY_NAMESPACE::integer
 HWY_AFTER_NAMESPACE();

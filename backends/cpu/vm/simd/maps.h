@@ -38,6 +38,9 @@ MapFunction map_function(dvm::Opcode opcode, Isa isa);
 // kGreater or kGreaterEqual: swap the operands.
 MapFunction integer_map(dvm::Opcode opcode, DType dtype, Isa isa);
 
+// min(max(first, second), third)
+MapFunction integer_clamp(DType dtype, Isa isa);
+
 // From those integers to any of them, bool or f32, and from f32 to them.
 MapFunction integer_cast(DType from, DType to, Isa isa);
 

@@ -8,29 +8,23 @@
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/vector_math.h"
+// This uses the above.
+#include "backends/cpu/vm/simd/four_totals.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace npurt::cpu::HWY_NAMESPACE {
 namespace {
 
 using dvm::Opcode;
-using Full = hn::ScalableTag<float>;
-using Four = hn::FixedTag<float, 4>;
 using One = hn::CappedTag<float, 1>;
-constexpr int64_t kLanes = hn::MaxLanes(Full());
 
 // Each reduction has its neutral element. It takes term(x, first) of each element of a block, joins two by
 // merge(), and ends with finish().
 template <SumOf kOf>
-struct Sum {
-  static constexpr float kNeutral = 0;
+struct Sum : Adding {
   template <class V>
   static HWY_INLINE V term(V x, V first) {
     return kOf == SumOf::kSquares ? hn::Mul(x, x) : (kOf == SumOf::kDifferences ? hn::Sub(x, first) : x);
-  }
-  template <class V>
-  static HWY_INLINE V merge(V a, V b) {
-    return hn::Add(a, b);
   }
   template <class V>
   static HWY_INLINE V finish(V total, V first, int64_t count, float divisor) {
@@ -59,68 +53,26 @@ struct Extremum {
   }
 };
 
-template <class R, class D>
-HWY_INLINE hn::Vec<Four> fold_to_four(D /*d*/, hn::Vec<D> v) {
-  if constexpr (hn::MaxLanes(D()) == 4) {
-    return v;
-  } else {
-    const hn::Half<D> half;
-    return fold_to_four<R>(half, R::merge(hn::LowerHalf(half, v), hn::UpperHalf(half, v)));
-  }
-}
-
-// Lane k of the result is the total of vector k.
-template <class R>
-HWY_INLINE hn::Vec<Four> fold_lanes(const hn::Vec<Full> (&totals)[4]) {
-  const Four four;
-  hn::Vec<Four> pairs[2];
-  NPURT_UNROLLED for (int64_t k = 0; k < 2; ++k) {
-    const auto a = fold_to_four<R>(Full(), totals[2 * k]);
-    const auto b = fold_to_four<R>(Full(), totals[2 * k + 1]);
-    pairs[k] = R::merge(hn::ConcatLowerLower(four, b, a), hn::ConcatUpperUpper(four, b, a));
-  }
-  return R::merge(hn::ConcatEven(four, pairs[1], pairs[0]), hn::ConcatOdd(four, pairs[1], pairs[0]));
-}
-
-// Four blocks of one length go together, so that no addition waits for the last, and they share the folding.
+// Four blocks of one length.
 struct Quartet {
   const float* in[4];
   float* out[4];
 };
 
-// A vector may be read that ends with a block's last term.
 template <class R>
 HWY_INLINE void reduce_quartet(const Quartet& blocks, int64_t count, float divisor) {
   const Full d;
   hn::Vec<Full> firsts[4];
-  hn::Vec<Full> totals[4];
-  NPURT_UNROLLED for (int k = 0; k < 4; ++k) {
-    firsts[k] = hn::Set(d, *blocks.in[k]);
-    totals[k] = hn::Set(d, R::kNeutral);
-  }
-  int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) {
-    NPURT_UNROLLED for (int k = 0; k < 4; ++k) totals[k] =
-        R::merge(totals[k], R::term(hn::LoadU(d, blocks.in[k] + i), firsts[k]));
-  }
-  if (i < count) {
-    const hn::RebindToSigned<Full> di;
-    const auto lanes = hn::Add(hn::Iota(di, 0), hn::Set(di, static_cast<int32_t>(kLanes - (count - i))));
-    const auto turn = hn::IndicesFromVec(d, hn::And(lanes, hn::Set(di, kLanes - 1)));
-    const auto is_new = hn::FirstN(d, count - i);
-    NPURT_UNROLLED for (int k = 0; k < 4; ++k) {
-      const auto last = hn::TableLookupLanes(hn::LoadU(d, blocks.in[k] + (count - kLanes)), turn);
-      totals[k] =
-          R::merge(totals[k], hn::IfThenElse(is_new, R::term(last, firsts[k]), hn::Set(d, R::kNeutral)));
-    }
-  }
+  NPURT_UNROLLED for (int k = 0; k < 4; ++k) firsts[k] = hn::Set(d, *blocks.in[k]);
+  const auto totals = four_totals<R>(
+      count, [&](int k, int64_t at) HWY_ATTR { return R::term(hn::LoadU(d, blocks.in[k] + at), firsts[k]); });
   const Four four;
   const auto two_firsts = [&](int k) HWY_ATTR {
     return hn::InterleaveLower(four, hn::Set(four, *blocks.in[k]), hn::Set(four, *blocks.in[k + 1]));
   };
   const auto first = hn::ConcatLowerLower(four, two_firsts(2), two_firsts(0));
   HWY_ALIGN float results[4];
-  hn::Store(R::finish(fold_lanes<R>(totals), first, count, divisor), four, results);
+  hn::Store(R::finish(totals, first, count, divisor), four, results);
   NPURT_UNROLLED for (int k = 0; k < 4; ++k) * blocks.out[k] = results[k];
 }
 
