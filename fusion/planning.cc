@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "fusion/layout/byte_means.h"
 #include "fusion/layout/channel_moves.h"
 #include "fusion/layout/image_norms.h"
 #include "fusion/segments/overwrites.h"
@@ -83,6 +84,7 @@ Plan make_plan(Graph head, const Target& target, const Shape& hints, const PlanO
   assign_roles(planning);
   find_image_norms(planning);
   merge_join_parts(planning);
+  find_byte_means(planning);
   find_channel_moves(planning);
   read_before_overwrites(planning);
   if (target.has_own_memory()) arrange_for_device(planning);

@@ -6,6 +6,7 @@
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/movement/convert.h"
 #include "backends/cpu/pack_weights.h"
+#include "backends/cpu/vm/requantizing_kernel.h"
 #include "backends/cpu/vm/vector_kernel.h"
 #include "backends/reference/reference_backend.h"
 #include "fusion/layout/weight_layouts.h"
@@ -40,6 +41,7 @@
   ROW("MaxPool", kInt8PoolKernel)                       \
   ROW("AveragePool", kPlainAveragePoolKernel)           \
   ROW("AveragePool", kAveragePoolKernel)                \
+  ROW("ReduceMean", kInt8MeanKernel)                    \
   ROW("Gather", kGatherKernel)                          \
   ROW("GatherElements", kGatherElementsKernel)          \
   ROW("GatherND", kGatherNdKernel)                      \
@@ -101,6 +103,7 @@ class CpuKernel : public Kernel {
     } else {
       is_shareable_ = step.kind == Step::Kind::kVector;
       bind_ = step.kind == Step::Kind::kVector ? bind_vector : bind_convert;
+      if (step.kind == Step::Kind::kVector && step_.schedule->requantizing) bind_ = bind_requantizing;
     }
   }
 

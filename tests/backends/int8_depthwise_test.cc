@@ -172,6 +172,42 @@ TEST_CASE("a squeeze-and-excitation stores its image in bytes, and scales only i
                               [](const Node& node) { return node.op->name == "Dequantize"; }) == 3);
 }
 
+TEST_CASE("a global average sums bytes, whatever the number of pixels") {
+  for (const Shape& sizes : {Shape{2, 19, 7, 7}, {-1, 32, -1, -1}, {1, 5, 70, 33}, {3, 17, 2}}) {
+    for (const DType dtype : {DType::kU8, DType::kI8}) {
+      INFO(shape_text(sizes), " of ", dtype_name(dtype));
+      ByteCase c;
+      const ValueId x = c.input(sizes, dtype);
+      // The long plane is nearly full, so that 16 bits would overflow.
+      const int lowest = dtype == DType::kI8 ? -128 : 0;
+      c.inputs[0] = c.levels(dtype, c.inputs[0].shape, lowest + (sizes[2] == 70 ? 254 : 0), lowest + 255);
+      const ValueId image = c.op("MaxPool", {x}, {{"kernel_shape", Shape(sizes.size() - 2, 1)}});
+      const ValueId axes = c.ints(sizes.size() == 4 ? Shape{2, 3} : Shape{2});
+      c.check_tuned({c.op("ReduceMean", {c.dequantized(image, 0.01, 77), axes}),
+                     c.op("Tanh", {c.op("ReduceMean", {c.dequantized(image, 0.02), axes},
+                                        {{"keepdims", int64_t{0}}})})});
+      CHECK(c.kernel_names().find("int8_mean") != std::string::npos);
+    }
+  }
+}
+
+TEST_CASE("bytecode alone requantizes as the reference does, along columns and down rows") {
+  for (const DType dtype : {DType::kU8, DType::kI8}) {
+    for (const Shape& sizes : {Shape{3, 523, 16}, {2, 37, 48}, {2, 1, 4816}, {2, 19, 21}}) {
+      INFO(shape_text(sizes), " of ", dtype_name(dtype));
+      ByteCase c;
+      const auto bytes = [&] { return c.dequantized(c.bytes(sizes, dtype), 0.03, 70); };
+      const ValueId floats = c.input(sizes);
+      c.poison(floats);
+      const ValueId rounded = c.quantized(c.op("Add", {bytes(), bytes()}), 0.05, 100, dtype);
+      c.check_tuned({c.quantized(c.op("Mul", {bytes(), c.input({sizes[0], 1, sizes[2]})}), 0.02, 90, dtype),
+                     c.quantized(c.op("Abs", {c.dequantized(rounded, 0.05, 100)}), 0.07, 1, DType::kU8),
+                     rounded, c.quantized(floats, 0.005, 120, dtype)},
+                    Accuracy::kExact);
+    }
+  }
+}
+
 TEST_CASE("views and pads work on bytes, and only a change of grid rounds again") {
   const auto ops_with = [](double last_scale, double fill) {
     ByteCase c;

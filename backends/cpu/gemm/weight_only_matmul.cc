@@ -171,6 +171,7 @@ class BoundWeightOnlyMatMul : public BoundKernel {
       int8_rows_.emplace(rows_, quantizer_of(step.node()).group_size(), weights_, driver_.tile(), step.isa);
     if (RestoredRows::are_needed(step.plan.graph, step.node())) restored_.emplace(step, context);
     flops = driver_.flops();
+    micro_kernel = weight_only_micro_kernel(row_dtype(step.node()), weights_.dtype, step.isa).value().name;
     if (int8_rows_) workspace_bytes = int8_rows_->workspace_bytes();
     if (restored_) workspace_bytes = byte_size(DType::kF32, rows_ * weights_.depth);
     scratch_bytes = std::max(

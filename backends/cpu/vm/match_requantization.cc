@@ -260,8 +260,13 @@ class RequantizationMatcher {
 
 std::optional<RequantizingProgram> match_requantization(const dvm::Program& program, Isa isa) {
   const auto makes_bytes = [](const dvm::Instruction& instruction) { return is_byte(instruction.dtype); };
-  if (std::ranges::count(program.code, Opcode::kResult, &dvm::Instruction::opcode) != 1 ||
-      std::ranges::none_of(program.code, makes_bytes))
+  const auto count = [&](Opcode opcode) {
+    return std::ranges::count(program.code, opcode, &dvm::Instruction::opcode);
+  };
+  // The VM is as quick on bytes that are not quantized.
+  const bool rounds_alone =
+      count(Opcode::kResult) == 0 && program.spaces.size() == 1 && count(Opcode::kRound) > 0;
+  if ((count(Opcode::kResult) != 1 && !rounds_alone) || std::ranges::none_of(program.code, makes_bytes))
     return std::nullopt;
   return RequantizationMatcher(program, isa).run();
 }

@@ -1,4 +1,4 @@
-// Finds an epilogue that the passes of gemm/simd/requantize.h can run.
+// Finds an epilogue, or an elementwise kernel, that the passes of gemm/simd/requantize.h can run.
 //
 // Whatever depends on one byte alone, as an activation between two quantizations does, becomes a table of 256
 // entries. The VM fills it from the same instructions, so it holds the bits that they would give.

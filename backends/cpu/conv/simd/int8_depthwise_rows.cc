@@ -174,9 +174,43 @@ void begin(const Int8DepthwiseArgs& args, const Int8DepthwiseFilter& filter) {
     hn::StoreU(hn::Set(d, zero * 0x10001), d, ring + i);
 }
 
+// Adds whole vectors of bytes from `first` on, and returns where they end. Even and odd channels have sums of
+// 16 bits.
+template <class D>
+HWY_INLINE int64_t add_bytes(D d, const uint8_t* image, bool is_signed, int64_t first, int64_t end,
+                             int64_t* sums) {
+  constexpr int64_t kHalves = hn::MaxLanes(D());
+  const auto flips = hn::Set(d, is_signed ? 0x8080 : 0);
+  while (first + 2 * kHalves <= end) {
+    auto even = hn::Zero(d);
+    auto odd = even;
+    for (const int64_t last = std::min(end - 2 * kHalves, first + 255 * 2 * kHalves); first <= last;
+         first += 2 * kHalves) {
+      const auto pairs =
+          hn::Xor(hn::BitCast(d, hn::LoadU(hn::Repartition<uint8_t, D>(), image + first)), flips);
+      even = hn::Add(even, hn::And(pairs, hn::Set(d, 0xff)));
+      odd = hn::Add(odd, hn::ShiftRight<8>(pairs));
+    }
+    std::array<uint16_t, 2 * kHalves> halves;
+    hn::StoreU(even, d, halves.data());
+    hn::StoreU(odd, d, halves.data() + kHalves);
+    NPURT_UNROLLED for (int64_t channel = 0; channel < 16; ++channel) {
+      NPURT_UNROLLED for (int64_t i = channel / 2; i < kHalves; i += 8) sums[channel] +=
+          halves[channel % 2 * kHalves + i];
+    }
+  }
+  return first;
+}
+
+void sum_plane(const uint8_t* image, bool is_signed, int64_t pixels, int64_t* sums) {
+  std::fill_n(sums, 16, 0);
+  const int64_t done = add_bytes(hn::ScalableTag<uint16_t>(), image, is_signed, 0, pixels * 16, sums);
+  add_bytes(hn::FixedTag<uint16_t, 8>(), image, is_signed, done, pixels * 16, sums);
+}
+
 }  // namespace
 
-constexpr Int8DepthwiseKernels kInt8DepthwiseKernels{begin, widen_rows, sum_rows};
+constexpr Int8DepthwiseKernels kInt8DepthwiseKernels{begin, widen_rows, sum_rows, sum_plane};
 
 }  // namespace npurt::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

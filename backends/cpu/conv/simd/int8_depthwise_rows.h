@@ -61,6 +61,8 @@ struct Int8DepthwiseKernels {
   void (*widen_rows)(const Int8DepthwiseArgs&, Range rows);
   // Writes sums[rows][columns][16], for rows of the result whose windows are in the ring.
   void (*sum_rows)(const Int8DepthwiseArgs&, Range rows, int32_t* sums);
+  // The 16 sums of a whole plane, as under a filter of ones. Signed bytes gain 128.
+  void (*sum_plane)(const uint8_t* image, bool is_signed, int64_t pixels, int64_t* sums);
 };
 
 Int8DepthwiseKernels int8_depthwise_kernels(Isa isa);
