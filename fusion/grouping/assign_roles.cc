@@ -5,6 +5,7 @@
 #include "formats/element.h"
 #include "fusion/dvm/registry.h"
 #include "fusion/grouping/decompose.h"
+#include "fusion/grouping/transposed_pixels.h"
 #include "fusion/internal_ops.h"
 #include "fusion/planning.h"
 
@@ -34,6 +35,7 @@ class RoleAssigner {
       node.inputs[3] = kNoValue;
       drop_parameter_inputs(node);
     }
+    if (decompose_into_pixels(planning_, node, [&](Node part) { place(std::move(part)); })) return;
     const std::optional<KernelTraits> traits = planning_.target.kernel_for(graph_, node);
     // Bytecode on a device is better than the CPU's kernel between two transfers.
     const bool has_own_kernel = traits && (traits->on_device || !planning_.target.has_own_memory());

@@ -416,6 +416,8 @@ TEST_CASE("a product over the channels of each pixel meets blocked images in its
 
 TEST_CASE("transposed convolution") {
   check_layers("ConvTranspose", {{{2, 24, 9, 30}, 3, {2, 2}, {}, {2, 2}},
+                                 {{-2, 17, -5, -7}, 1, {2, 3}, {}, {2, 3}},
+                                 {{1, 24, 9, 30}, 5, {2, 2}, {}, {2, 2}},
                                  {{1, 19, 20, 13}, 35, {4, 4}, kSame, {2, 2}},
                                  {{1, 3, 2, 3, 12}, 17, {2, 3, 3}, {0, 1, 2, 1, 0, 0}, {1, 2, 3}, {2, 1, 2}},
                                  {{1, 32, 500}, 8, {3}, {1, 1}}});
@@ -481,6 +483,25 @@ TEST_CASE("a residual and an activation follow any layer") {
       const ValueId sum =
           c.op("Add", {add_layer(c, "Conv", x, {image, 35, {3, 3}, kSame, {}, {}, groups}), x});
       const ValueId y = activation == "Max" ? c.op("Max", {sum, c.number(0)}) : c.op("Silu", {sum});
+      c.check_tuned({add_layer(c, "Conv", y, {image, 7, {1, 1}})});
+    }
+  }
+}
+
+TEST_CASE("a leaky ReLU follows any layer, with one slope or one for each channel") {
+  for (const int64_t groups : {1, 35}) {
+    for (const Shape& slopes : {Shape{}, Shape{35, 1, 1}, Shape{2, 35, 1, 1}, Shape{35, 1, 14}}) {
+      INFO(groups, " groups, slopes ", shape_text(slopes));
+      ModelCase c;
+      const Shape image{2, 35, 13, 14};
+      const auto leaky = [&](ValueId x) {
+        return c.op("Where", {c.op("Less", {x, c.number(0)}), c.op("Mul", {x, c.weights(slopes)}), x});
+      };
+      const ValueId input = c.input(image);
+      c.poison(input);
+      const ValueId x = leaky(add_layer(c, "Conv", input, {image, 35, {1, 1}}));
+      const ValueId y =
+          leaky(c.op("Add", {add_layer(c, "Conv", x, {image, 35, {3, 3}, kSame, {}, {}, groups}), x}));
       c.check_tuned({add_layer(c, "Conv", y, {image, 7, {1, 1}})});
     }
   }

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
+#include "backends/cpu/vm/match_leaky_relu.h"
 #include "fusion/layout/weight_layouts.h"
 
 namespace npurt::cpu {
@@ -17,7 +19,9 @@ struct PrologueProgram {
   int image = -1;
   int scales = -1;
   int shifts = -1;
-  PrologueActivation activation;
+  std::optional<float> slope;
+  float lowest = -std::numeric_limits<float>::infinity();
+  float highest = std::numeric_limits<float>::infinity();
 };
 
 // It reads the program backwards from its store.
@@ -36,8 +40,8 @@ class PrologueMatcher {
       return std::nullopt;
     value_ = operand(static_cast<int>(code_.size()) - 1, 0);
     if (!peel_leaky_relu()) {
-      peel_bound(Opcode::kMinimum, found_.activation.highest);
-      peel_bound(Opcode::kMaximum, found_.activation.lowest);
+      peel_bound(Opcode::kMinimum, found_.highest);
+      peel_bound(Opcode::kMaximum, found_.lowest);
     }
     found_.shifts = peel_channels(Opcode::kAdd);
     found_.scales = peel_channels(Opcode::kMul);
@@ -69,11 +73,7 @@ class PrologueMatcher {
     return stored().offset == 0 && product(program_.axes) == product(dims);
   }
 
-  int operand(int instruction, int index) const {
-    int value = code_[instruction].operands[index];
-    while (code_[value].opcode == Opcode::kBroadcast) value = code_[value].operands[0];
-    return value;
-  }
+  int operand(int instruction, int index) const { return unbroadcast_operand(code_, instruction, index); }
 
   // Items may be any distance apart.
   bool loads(int value, Dims strides) const {
@@ -109,20 +109,11 @@ class PrologueMatcher {
     return load < 0 ? -1 : code_[load].address;
   }
 
-  // select(x < 0, x * slope, x)
   bool peel_leaky_relu() {
-    if (code_[value_].opcode != Opcode::kSelect) return false;
-    const int test = operand(value_, 0);
-    const int scaled = operand(value_, 1);
-    const int x = operand(value_, 2);
-    const auto is_x_with_number = [&](int value, Opcode opcode) {
-      return code_[value].opcode == opcode && operand(value, 0) == x && is_number(operand(value, 1));
-    };
-    if (!is_x_with_number(test, Opcode::kLess) || code_[operand(test, 1)].immediate != 0 ||
-        !is_x_with_number(scaled, Opcode::kMul))
-      return false;
-    found_.activation.slope = static_cast<float>(code_[operand(scaled, 1)].immediate);
-    value_ = x;
+    const std::optional<LeakyRelu> leaky = match_leaky_relu(code_, value_);
+    if (!leaky || !is_number(leaky->slope)) return false;
+    found_.slope = static_cast<float>(code_[leaky->slope].immediate);
+    value_ = leaky->x;
     return true;
   }
 
@@ -147,8 +138,7 @@ bool Prologue::matches(const Plan& plan, const Step& first, const Step& second) 
   return match_prologue(plan, first, second).has_value();
 }
 
-Prologue::Prologue(const PreparedStep& step, const BindContext& context)
-    : function_(prologue_function(step.isa)) {
+Prologue::Prologue(const PreparedStep& step, const BindContext& context) : map_(channel_map(step.isa)) {
   const PrologueProgram found = match_prologue(step.plan, *step.step.producer, step.step).value();
   const auto bind = [&](int index) -> Operand {
     if (index < 0) return {};
@@ -162,7 +152,9 @@ Prologue::Prologue(const PreparedStep& step, const BindContext& context)
   image_ = bind(found.image);
   scales_ = bind(found.scales);
   shifts_ = bind(found.shifts);
-  activation_ = found.activation;
+  if (found.slope) slopes_.assign(kBlock, *found.slope);
+  lowest_ = found.lowest;
+  highest_ = found.highest;
 }
 
 const float* Prologue::Operand::at(std::byte* const* buffers, int64_t item, int64_t block) const {
@@ -176,8 +168,8 @@ const float* Prologue::plane(std::byte* const* buffers, int64_t item, int64_t bl
 
 void Prologue::apply(std::byte* const* buffers, int64_t item, int64_t block, const float* from,
                      int64_t pixels, float* to) const {
-  function_(
-      {from, to, pixels, scales_.at(buffers, item, block), shifts_.at(buffers, item, block), activation_});
+  map_({from, to, pixels, scales_.at(buffers, item, block), shifts_.at(buffers, item, block),
+        slopes_.empty() ? nullptr : slopes_.data(), lowest_, highest_});
 }
 
 }  // namespace npurt::cpu

@@ -2,8 +2,10 @@
 // each channel, and then bounds or a leaky ReLU. Each part is optional.
 #pragma once
 
-#include "backends/cpu/conv/simd/prologue_pixels.h"
+#include <vector>
+
 #include "backends/cpu/kernels.h"
+#include "backends/cpu/vm/simd/channel_map.h"
 
 namespace npurt::cpu {
 
@@ -34,8 +36,10 @@ class Prologue {
   Operand image_;
   Operand scales_;
   Operand shifts_;
-  PrologueActivation activation_;
-  PrologueFunction function_;
+  std::vector<float> slopes_;  // One for each lane, or none.
+  float lowest_;
+  float highest_;
+  ChannelMap map_;
 };
 
 }  // namespace npurt::cpu

@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "backends/cpu/movement/tile_copy.h"
+#include "backends/cpu/vm/match_leaky_relu.h"
+#include "backends/cpu/vm/simd/channel_map.h"
 #include "base/aligned_buffer.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
@@ -62,11 +64,45 @@ bool Epilogue::has_panel_strides(int op) const {
   return true;
 }
 
-// store(min(max(result + a + b, lowest), highest)), where each part is optional. On f32 alone, the
-// schedule's ops are the program's instructions.
+// Returns its argument, or `value` if that is none. On blocks it is quicker to let the kernel write to memory
+// as it computes, and then to pass over those lines again, than to wait for them in the interpreter.
+int Epilogue::peel_leaky_relu(int value, Direct& direct) const {
+  const std::vector<dvm::Instruction>& code = schedule_.program.code;
+  const auto row_stride = [&](int op) { return nest_.addresses[nest_.address_of[op]].row_stride; };
+  const std::optional<LeakyRelu> leaky = match_leaky_relu(code, value);
+  if (!leaky || row_stride(direct.store) != kBlock) return value;
+  if (const dvm::Instruction& slope = code[leaky->slope]; slope.opcode == Opcode::kFull) {
+    direct.slopes.fill(static_cast<float>(slope.immediate));
+  } else if (slope.opcode == Opcode::kLoad && has_panel_strides(leaky->slope) &&
+             row_stride(leaky->slope) == 0) {
+    direct.loaded_slopes = leaky->slope;
+  } else {
+    return value;
+  }
+  direct.is_leaky = true;
+  return leaky->x;
+}
+
+void Epilogue::apply_leaky_relu(const Region& region, std::byte* const* buffers) const {
+  const Panels<float> stored = locate(direct_->store, region, buffers);
+  const Panels<float> loaded = locate(direct_->loaded_slopes, region, buffers);
+  for (int64_t panel = 0; panel < region.panels; ++panel) {
+    float* pixels = stored.at(0, panel).data;
+    channel_map(schedule_.isa)(
+        {.from = pixels,
+         .to = pixels,
+         .pixels = region.rows,
+         .slopes = loaded.data != nullptr ? loaded.at(0, panel).data : direct_->slopes.data()});
+  }
+}
+
+// store(min(max(result + a + b, lowest), highest)), perhaps through a leaky ReLU. Each part is optional. On
+// f32 alone, the schedule's ops are the program's instructions.
 std::optional<Epilogue::Direct> Epilogue::match_direct() const {
   const std::vector<dvm::Instruction>& code = schedule_.program.code;
-  const auto is_other = [](const dvm::Instruction& instruction) { return instruction.dtype != DType::kF32; };
+  const auto is_other = [](const dvm::Instruction& instruction) {
+    return instruction.dtype != DType::kF32 && instruction.opcode != Opcode::kLess;
+  };
   const auto is_store = [](const dvm::Instruction& instruction) {
     return instruction.opcode == Opcode::kStore;
   };
@@ -75,7 +111,7 @@ std::optional<Epilogue::Direct> Epilogue::match_direct() const {
       std::count_if(code.begin(), code.end(), is_store) != 1 || !has_panel_strides(direct.store)) {
     return std::nullopt;
   }
-  int value = code.back().operands[0];
+  int value = peel_leaky_relu(code.back().operands[0], direct);
   // If `value` is `opcode` with an operand of the kind `side`, steps to the other operand and returns that
   // one.
   const auto peel = [&](Opcode opcode, Opcode side) {
@@ -123,7 +159,8 @@ int64_t Epilogue::scratch_bytes(int64_t rows, int64_t panels) const {
 }
 
 int64_t Epilogue::panel_stride(const LoopNest::Address& address) const {
-  return geometry_.blocked ? address.rows.offset(geometry_.rows) : (address.columns.is_linear() ? kBlock : address.columns.offset(kBlock));
+  return geometry_.blocked ? address.rows.offset(geometry_.rows)
+                           : (address.columns.is_linear() ? kBlock : address.columns.offset(kBlock));
 }
 
 int64_t Epilogue::item_offset(const LoopNest::Address& address, int64_t item) const {
@@ -205,6 +242,7 @@ void Epilogue::finish_sums(const Region& region, const ScaledSums& sums, std::by
 }
 
 void Epilogue::finish(const Region& region, std::byte* const* buffers, std::byte* scratch) const {
+  if (direct_ && direct_->is_leaky) apply_leaky_relu(region, buffers);
   if (direct_) return;
   if (!operands_.empty()) {
     for (int64_t panel = 0; panel < region.panels; ++panel)

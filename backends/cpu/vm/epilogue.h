@@ -52,6 +52,10 @@ class Epilogue {
     std::array<int, 2> addends{-1, -1};
     int store = -1;
     PanelOutput bounds;
+    // A leaky ReLU that follows, in place. Its slopes are loaded, or else are these.
+    bool is_leaky = false;
+    int loaded_slopes = -1;
+    std::array<float, 16> slopes{};
   };
 
   // An address of a requantizing program, in bytes.
@@ -62,6 +66,8 @@ class Epilogue {
   };
 
   std::optional<Direct> match_direct() const;
+  int peel_leaky_relu(int value, Direct& direct) const;
+  void apply_leaky_relu(const Region& region, std::byte* const* buffers) const;
   std::vector<Operand> requantizing_operands() const;
   // One panel, from `sums` or else from the staged floats.
   void requantize(const Region& region, int64_t panel, const ScaledSums* sums, std::byte* const* buffers,
