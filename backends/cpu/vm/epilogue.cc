@@ -144,8 +144,13 @@ std::vector<Epilogue::Operand> Epilogue::requantizing_operands() const {
     const LoopNest::Address& address = nest_.addresses[nest_.address_of[op]];
     if (!has_panel_strides(op) || !address.repeats.is_linear() || address.repeats.inner_stride() != 0)
       return {};
-    operands[transfer.address] = {op, address.row_stride * transfer.element_bytes,
-                                  panel_stride(address) * transfer.element_bytes};
+    const int64_t element = transfer.element_bytes;
+    operands[transfer.address] = {.address = nest_.address_of[op],
+                                  .buffer = address.buffer,
+                                  .element = element,
+                                  .offset = address.offset * element,
+                                  .row_stride = address.row_stride * element,
+                                  .panel_stride = panel_stride(address) * element};
   }
   return operands;
 }
@@ -199,23 +204,21 @@ void Epilogue::requantize(const Region& region, int64_t panel, const ScaledSums*
       scratch + (sums != nullptr ? 0 : region.rows * region.panels * kBlock * int64_t{sizeof(float)});
   const auto find = [&](RequantizingProgram::Place place) -> Panels<std::byte> {
     if (place.slot >= 0) return {slots + place.slot * round_up(region.rows * kBlock, kAlignment), kBlock};
-    if (place.address >= 0) {
-      const Operand& operand = operands_[place.address];
-      const LoopNest::Address& address = nest_.addresses[nest_.address_of[operand.op]];
-      return {buffers[address.buffer] +
-                  item_offset(address, region.item) * schedule_.ops[operand.op].element_bytes +
-                  region.first_row * operand.row_stride + (region.first_panel + panel) * operand.panel_stride,
-              operand.row_stride};
-    }
-    if (sums != nullptr) return {};
-    const Panels<float> staged = staging(region, scratch).at(0, panel);
-    return {reinterpret_cast<std::byte*>(staged.data), staged.row_stride * int64_t{sizeof(float)}};
+    const Operand& operand = operands_[place.address];
+    int64_t offset = operand.offset + region.first_row * operand.row_stride +
+                     (region.first_panel + panel) * operand.panel_stride;
+    if (region.item != 0)
+      offset += nest_.addresses[operand.address].rows.offset(result_row(region.item, 0, 0)) * operand.element;
+    return {buffers[operand.buffer] + offset, operand.row_stride};
   };
+  const Panels<float> staged = staging(region, scratch).at(0, panel);
+  const Panels<std::byte> result{reinterpret_cast<std::byte*>(staged.data),
+                                 staged.row_stride * int64_t{sizeof(float)}};
   for (const RequantizingProgram::Pass& pass : schedule_.requantizing->passes) {
     const PassArgs args{.rows = region.rows,
                         .sums = pass.source.is_result() ? sums : nullptr,
-                        .source = find(pass.source),
-                        .operand = find(pass.operand),
+                        .source = pass.source.is_result() ? result : find(pass.source),
+                        .operand = pass.operand.is_result() ? result : find(pass.operand),
                         .target = find(pass.target),
                         .table = pass.table.empty() ? nullptr : pass.table.data()};
     pass.steps ? kernels_.requantize(*pass.steps, args) : kernels_.look_up(args);

@@ -60,7 +60,10 @@ class Epilogue {
 
   // An address of a requantizing program, in bytes.
   struct Operand {
-    int op = -1;
+    int address = -1;  // In the loop nest.
+    ValueId buffer = kNoValue;
+    int64_t element = 0;
+    int64_t offset = 0;
     int64_t row_stride = 0;
     int64_t panel_stride = 0;
   };

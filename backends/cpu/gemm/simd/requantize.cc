@@ -225,6 +225,10 @@ void requantize(const Requantization& steps, const PassArgs& args) {
     if (row < args.rows) requantize_rows<Narrow, false>(steps, args, row);
     return;
   }
+  if (args.rows < Floats<Wide>::kRows) {
+    requantize_rows<Narrow, true>(steps, args, 0);
+    return;
+  }
   const bool only_rounds = args.sums->biases == nullptr && args.sums->row_scales == nullptr &&
                            steps.source.scale == 1 && steps.operation == Operation::kNone &&
                            steps.divisor == 1 && steps.rounding && are_small(args.sums->scales);
