@@ -45,7 +45,7 @@ ValueId add_paired_conv(Rewriter& r, const IntegerOperands& operands, Attributes
   const int64_t channels = r.dims(operands.b)[1].constant();
   const auto conv_of = [&](int64_t first, int64_t end) {
     const auto part = [&](ValueId id, int64_t axis, int64_t size) {
-      if (id == kNoValue || product(r.dims(id)) == 1) return id;
+      if (id == kNoValue || (r.rank(id) >= 0 && product(r.dims(id)) == 1)) return id;
       return r.add("Slice", {id, r.integers({first * size}), r.integers({end * size}), r.integers({axis})});
     };
     const int64_t pairs = (end - first) / 2;
