@@ -59,10 +59,16 @@ size_t image_inputs(const Rewriter& r, const Node& node) {
   const auto has_no_rank = [&](ValueId input) { return input != kNoValue && r.rank(input) < 0; };
   if (node.outputs.size() != 1 || node.inputs.empty() || std::ranges::any_of(node.inputs, has_no_rank))
     return 0;
-  if (node.op->kind == OpKind::kElementwise || is(node, "Concat"))
-    return r.rank(node.outputs[0]) >= 3 && (!is(node, "Concat") || node.parameters.find<Axis>())
-               ? node.inputs.size()
-               : 0;
+  if (node.op->kind == OpKind::kElementwise ||
+      (is(node, "Concat") && node.parameters.find<Axis>() != nullptr)) {
+    const int rank = r.rank(node.outputs[0]);
+    // An operand of a lower rank is reshaped, to sizes that must be known. A 0 there would mean another's.
+    const auto can_move = [&](ValueId input) {
+      return input == kNoValue || r.rank(input) == rank ||
+             (constant_shape(r.dims(input)) && product(r.dims(input)) != 0);
+    };
+    return rank >= 3 && std::ranges::all_of(node.inputs, can_move) ? node.inputs.size() : 0;
+  }
   const bool reduces = node.op->kind == OpKind::kReduction && node.parameters.find<ReducedAxes>() != nullptr;
   const int rank = r.rank(node.inputs[0]);
   if ((!reduces && !is(node, "Slice") && !is(node, "Pad")) || rank < 3) return 0;
@@ -132,9 +138,11 @@ bool move_to_channels_first(Rewriter& r, const Node& node) {
   Node moved = node;
   for (ValueId& input : std::span(moved.inputs).first(images)) {
     if (input == kNoValue || product(r.dims(input)) == 1) continue;
-    Shape new_axes(rank - r.rank(input));
-    std::iota(new_axes.begin(), new_axes.end(), 0);
-    if (!new_axes.empty()) input = r.add("Unsqueeze", {input, r.integers(new_axes)});
+    if (r.rank(input) < rank) {
+      Shape sizes = constant_shape(r.dims(input)).value();
+      sizes.insert(sizes.begin(), rank - sizes.size(), 1);
+      input = r.add("Reshape", {input, r.integers(sizes)});
+    }
     input = r.add("Transpose", {input}, {{"perm", to_channels_first(rank)}});
   }
   if (is(node, "Concat")) {
