@@ -136,6 +136,23 @@ TEST_CASE("spelled-out activations, scales and shifts are exact") {
   }
 }
 
+TEST_CASE("norms and activations with their scales, biases and residuals") {
+  for (const Shape& sizes : {Shape{37, 16}, Shape{21, 49}, Shape{9, 200}}) {
+    for (const std::string op : {"LayerNorm", "RmsNorm", "Silu", "Gelu", "GeluTanh"}) {
+      INFO(op, " of ", shape_text(sizes));
+      ModelCase c;
+      const auto with_row = [&](const char* name, ValueId y) {
+        return c.op(name, {y, c.weights({sizes[1]})});
+      };
+      const auto of_input = [&] { return c.op(op, {c.input(sizes)}); };
+      c.check_tuned({with_row("Mul", of_input()), with_row("Add", with_row("Mul", of_input())),
+                     c.op(op, {with_row("Add", c.input(sizes))}),
+                     c.op(op, {with_row("Add", with_row("Mul", c.input(sizes)))}),
+                     c.op("Add", {of_input(), c.input(sizes)})});
+    }
+  }
+}
+
 TEST_CASE("reductions of reductions") {
   for (const Shape& sizes : {Shape{5, 7, 19}, Shape{2, 3, 17001}, Shape{2, 6007, 3}, Shape{70, 2, 2}}) {
     for (const Shape& axes : {Shape{2, 1}, Shape{1, 2}, Shape{2, 0}}) {

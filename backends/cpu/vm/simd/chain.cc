@@ -299,14 +299,17 @@ constexpr auto kLoops = [] {
       kLoop<kContiguous, Scale>,
       kLoop<kContiguous, Scale, Shift>,
       kLoop<kContiguous, Scale, Shift, Bound<kMaximum>>,
+      kLoop<kContiguous, Scale, Shift, Silu>,
       // The passes of a softmax and of a norm, along rows and down short ones.
       kLoop<kContiguous, Plain<kSub, kScalar>, SoftmaxWeight>,
       kLoop<kContiguous, Plain<kSub, kScalar>>,
       kLoop<kContiguous, Plain<kMul, kScalar>>,
+      kLoop<kContiguous, Plain<kMul, kScalar>, Plain<kMul>>,
       kLoop<kContiguous, Plain<kMul, kScalar>, Plain<kMul>, Plain<kAdd>>,
       kLoop<kLines, Plain<kSub, kScalarPerLine>, SoftmaxWeight>,
       kLoop<kLines, Plain<kSub, kScalarPerLine>>,
       kLoop<kLines, Plain<kMul, kScalarPerLine>>,
+      kLoop<kLines, Plain<kMul, kScalarPerLine>, Scale>,
       kLoop<kLines, Plain<kMul, kScalarPerLine>, Scale, Shift>};
   // clang-format on
 }();

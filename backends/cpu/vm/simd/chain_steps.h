@@ -80,7 +80,8 @@ struct Operand {
 
 // The compiler moves no work across this. It interleaves what lies between two of them, and more than four
 // vectors of a long function would not fit the registers.
-HWY_INLINE void fence(V& a, V& b, V& c, V& d) {
+HWY_INLINE void fence([[maybe_unused]] V& a, [[maybe_unused]] V& b, [[maybe_unused]] V& c,
+                      [[maybe_unused]] V& d) {
 #if HWY_ARCH_X86
   asm volatile("" : "+v"(a.raw), "+v"(b.raw), "+v"(c.raw), "+v"(d.raw));
 #endif
