@@ -17,9 +17,10 @@ constexpr Rule kSimplifications[] = {remove_no_op,
                                      inline_if,
                                      read_scaled_weights};
 
-constexpr Rule kPatterns[] = {fold_batch_norm,      fold_quantization_scale, fold_pad,        recognise_norm,
-                              recognise_softmax,    narrow_softmax,          recognise_gelu,  recognise_silu,
-                              recognise_hard_swish, recognise_attention,     recognise_rotary};
+constexpr Rule kPatterns[] = {fold_batch_norm,        fold_quantization_scale, fold_pad,
+                              recognise_norm,         recognise_softmax,       narrow_softmax,
+                              recognise_gelu,         recognise_silu,          recognise_hard_swish,
+                              recognise_integer_sign, recognise_attention,     recognise_rotary};
 
 constexpr Rule kLastRules[] = {hoist_slice, drop_idle_taps, split_transposed_groups};
 

@@ -26,6 +26,7 @@ bool narrow_softmax(Rewriter& r, const Node& node);
 bool recognise_gelu(Rewriter& r, const Node& node);
 bool recognise_silu(Rewriter& r, const Node& node);
 bool recognise_hard_swish(Rewriter& r, const Node& node);
+bool recognise_integer_sign(Rewriter& r, const Node& node);
 bool recognise_attention(Rewriter& r, const Node& node);
 bool recognise_rotary(Rewriter& r, const Node& node);
 

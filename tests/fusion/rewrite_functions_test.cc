@@ -60,6 +60,20 @@ TEST_CASE_FIXTURE(FunctionCase, "hard-swish loses its division") {
   SUBCASE("nor where the ramp is an output") { CHECK(becomes("Div", {sixth(mul(x, ramp)), ramp})); }
 }
 
+TEST_CASE_FIXTURE(FunctionCase, "the sign of integers is a clamp") {
+  const auto sign = [&](DType dtype, double negative) {
+    const ValueId y = cast(mul(x, number(4)), dtype);
+    const auto where = [&](std::string_view test, double then, ValueId otherwise) {
+      return op("Where", {op(test, {y, builder.scalar(dtype, 0)}), builder.scalar(dtype, then), otherwise});
+    };
+    return where("Greater", 1, where("Less", negative, y));
+  };
+  SUBCASE("signed") { CHECK(rewritten_ops({sign(DType::kI8, -1)}) == "Mul Cast Max Min"); }
+  SUBCASE("unsigned") { CHECK(rewritten_ops({sign(DType::kU16, -1)}) == "Mul Cast Min"); }
+  SUBCASE("not with another number") { CHECK(becomes("Where", {sign(DType::kI8, -2)})); }
+  SUBCASE("not of floats") { CHECK(becomes("Where", {sign(DType::kF32, -1)})); }
+}
+
 TEST_CASE_FIXTURE(FunctionCase, "near misses of norms stay") {
   SUBCASE("a middle axis") { CHECK_FALSE(becomes("Norm", {normalised(centred({1}), {1})})); }
   SUBCASE("a mean along another axis") { CHECK_FALSE(becomes("LayerNorm", {normalised(centred({1}), {2})})); }

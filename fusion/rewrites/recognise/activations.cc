@@ -1,4 +1,4 @@
-// Gelu, GeluTanh, Silu and hard-swish, with their factors in any order.
+// Gelu, GeluTanh, Silu and hard-swish, with their factors in any order, and the sign of integers.
 #include <numbers>
 
 #include "fusion/rewrites/match.h"
@@ -133,6 +133,24 @@ bool recognise_hard_swish(Rewriter& r, const Node& node) {
                      {r.add("Mul", {x, apply("Min", apply("Max", line, lowest.scalar), highest.scalar)})});
   }
   return false;
+}
+
+// x > 0 ? 1 : (x < 0 ? -1 : x) on integers is a clamp, which takes one pass in place of four.
+bool recognise_integer_sign(Rewriter& r, const Node& node) {
+  const DType dtype = r.dtype(node.outputs[0]);
+  const Node* rest = is(node, "Where") && is_integer(dtype) ? inner(r, node.inputs[2], "Where") : nullptr;
+  if (rest == nullptr) return false;
+  const ValueId x = rest->inputs[2];
+  const auto compares_with_zero = [&](ValueId condition, std::string_view op) {
+    const WithScalar comparison = with_scalar(r, made_by(r, condition, op));
+    return comparison.value == x && comparison.scalar == 0;
+  };
+  const std::optional<double> negative = scalar_beside(r, rest->inputs[1], x);
+  if (!compares_with_zero(node.inputs[0], "Greater") || !compares_with_zero(rest->inputs[0], "Less") ||
+      scalar_beside(r, node.inputs[1], x) != 1 || !negative || (is_signed_integer(dtype) && *negative != -1))
+    return false;
+  const ValueId bounded = is_signed_integer(dtype) ? r.add("Max", {x, rest->inputs[1]}) : x;
+  return r.replace(node, {r.add("Min", {bounded, node.inputs[1]})});
 }
 
 }  // namespace npurt::rewrites
