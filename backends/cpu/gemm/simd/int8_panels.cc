@@ -76,7 +76,8 @@ HWY_INLINE void add_quads(Ints& sums, Ints word, Ints weights, Ints next_word, c
 #endif
 }
 
-HWY_INLINE void add_swapped_quads(Ints& sums, Ints word, Ints weights, Ints next_word, Ints next_weights) {
+[[maybe_unused]] HWY_INLINE void add_swapped_quads(Ints& sums, Ints word, Ints weights, Ints next_word,
+                                                   Ints next_weights) {
   const Shorts quads = quad_products(weights, word, next_weights, next_word);
 #if HWY_TARGET == HWY_AVX2
   // Here the weights must be in registers, which leaves none for the ones.
