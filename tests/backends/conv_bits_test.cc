@@ -69,14 +69,14 @@ TEST_CASE("each method of convolution gives an image the same bits in any batch,
 
 TEST_CASE("zeros behind a sequence change no bit of its convolution") {
   constexpr int64_t kPadded = 300;
-  for (const BitsLayer& layer : std::vector<BitsLayer>{{"Conv", {2, 32, kPadded}, {32, 32, 3}},
+  for (const BitsLayer& layer : std::vector<BitsLayer>{{"Conv", {2, 32, kPadded}, {32, 32, 3}, 2},
                                                        {"Conv", {2, 48, kPadded}, {40, 48, 7}, 5},
                                                        {"Conv", {2, 32, kPadded}, {1, 32, 7}},
                                                        {"ConvTranspose", {2, 32, kPadded}, {32, 16, 5}}}) {
     ModelCase c;
     build_open(c, layer);
     for (const NamedSession& named : c.sessions_on_every_isa()) {
-      for (const int64_t length : {3, 41, 200}) {
+      for (const int64_t length : {1, 3, 41, 200}) {
         INFO(std::string(layer.op), " by ", shape_text(layer.weights), " on ", named.name, ", of length ",
              length);
         const Tensor padded = random_floats(layer.image);

@@ -13,6 +13,7 @@
 
 #include "backends/cpu/conv/simd/axis_transforms.h"
 #include "backends/cpu/conv/winograd.h"
+#include "backends/cpu/kernels.h"
 
 namespace npurt::cpu {
 
@@ -27,7 +28,7 @@ class AxisWinograd {
   static bool may_apply(const Node& node);
   // The quickest tiling, if that should beat the direct form, and a `rival` that takes this share of its
   // time. The sizes are plain.
-  static std::optional<Tiling> choose(const Node& node, const Window& window, const Shape& input,
+  static std::optional<Tiling> choose(const PreparedStep& step, const Window& window, const Shape& input,
                                       const Shape& output, double rival);
 
   AxisWinograd(Tiling tiling, Window window, const Shape& input, const Shape& output,

@@ -104,7 +104,7 @@ class BoundConv : public BoundKernel {
       winograd_.emplace(window, input, output, *epilogue_, step.isa, context.threads);
       scratch_bytes = std::max(scratch_bytes, winograd_->scratch_bytes());
       workspace_bytes = std::max(workspace_bytes, winograd_->workspace_bytes());
-    } else if (const auto tiling = AxisWinograd::choose(step.node(), window, input, output, clipped_cost)) {
+    } else if (const auto tiling = AxisWinograd::choose(step, window, input, output, clipped_cost)) {
       axis_winograd_.emplace(*tiling, window, input, output, *epilogue_, step.isa, context.threads);
       scratch_bytes = std::max(scratch_bytes, axis_winograd_->scratch_bytes());
     } else {
