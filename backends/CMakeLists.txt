@@ -15,7 +15,14 @@ endif()
 # On Arm it does so by default, and then loads a tile's operands so far ahead that it spills the sums.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
   set_source_files_properties(cpu/gemm/simd/blockwise_panels.cc cpu/gemm/simd/int8_panels.cc cpu/gemm/simd/widening_panels.cc
+                              cpu/attention/simd/query_tile.cc
                               PROPERTIES COMPILE_OPTIONS -fno-schedule-insns)
+endif()
+
+# A caller's arrays are often aligned to 16 bytes only. Whole vectors then straddle cache lines, which costs these
+# loops a quarter of their speed.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_source_files_properties(cpu/vm/simd/integer_maps.cc PROPERTIES COMPILE_OPTIONS -mavx256-split-unaligned-load)
 endif()
 
 npurt_layer(backends USES fusion EXCEPT cuda)

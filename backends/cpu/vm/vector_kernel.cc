@@ -89,10 +89,13 @@ class BoundVector : public BoundKernel {
   // No choice here changes the order of a sum; see row_reduction.h.
   void choose_tiles(int64_t columns) {
     // Spilling into the second-level cache costs less than starting twice as many tiles.
-    const int64_t capacity = 2 * tile_capacity(schedule_);
+    int64_t capacity = 2 * tile_capacity(schedule_);
     const bool is_short = columns < kShortRow && nest_.inner_rows > columns;
     shape_.rows_inside = !schedule_.is_nested && (is_short || (has_columns() && runs_along_rows(nest_)));
     const bool is_square = nest_.prefers_square_tiles || shape_.rows_inside;
+    // As many bytes as a tile of floats has, where all elements are narrower.
+    const int widest = std::ranges::max(schedule_.ops, {}, &VmOp::element_bytes).element_bytes;
+    if (!is_square && widest < 4) capacity *= 4 / widest;
     const int64_t least_rows =
         is_square ? std::min(nest_.inner_rows, shape_.rows_inside ? kSquareSide : kSquareSide / 2) : 1;
 
