@@ -19,12 +19,6 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "aarc
                               PROPERTIES COMPILE_OPTIONS -fno-schedule-insns)
 endif()
 
-# A caller's arrays are often aligned to 16 bytes only. Whole vectors then straddle cache lines, which costs these
-# loops a quarter of their speed.
-if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set_source_files_properties(cpu/vm/simd/integer_maps.cc PROPERTIES COMPILE_OPTIONS -mavx256-split-unaligned-load)
-endif()
-
 npurt_layer(backends USES fusion EXCEPT cuda)
 
 # Highway's NEON code carries the attribute "+crypto", and the implicit constructors of structs of vectors do
