@@ -53,7 +53,7 @@ namespace {
   ROWS(NPURT_ADD, run, 6, 4, 5, 6, 7) ROWS(NPURT_ADD, run, 7, 6, 7, 4, 5)
 
 #define NPURT_F16_ROWS(ROWS, second_row)                                                                     \
-  asm volatile(".arch armv8.2-a+crypto+fp16\n"                                                               \
+  asm volatile(NPURT_FP16_DIRECTIVE                                                                          \
       ROWS(NPURT_LOAD_ROW, 0)                                                                                \
       "ldp q4, q5, [%[b]]\n"                                                                                 \
       ROWS(NPURT_CLEAR_TOTALS, )                                                                             \
@@ -79,11 +79,20 @@ namespace {
         "v26", "v27", "v28", "v29", "v30", "v31")
 // clang-format on
 
-HWY_NOINLINE void f16_row(const std::byte* a, const uint16_t* b, int64_t depth, float* sums) {
+// Clang 14 does not know the directive's name for the extension.
+#if defined(__clang__)
+#define NPURT_FP16 __attribute__((target("fullfp16")))
+#define NPURT_FP16_DIRECTIVE
+#else
+#define NPURT_FP16
+#define NPURT_FP16_DIRECTIVE ".arch armv8.2-a+crypto+fp16\n"
+#endif
+
+NPURT_FP16 HWY_NOINLINE void f16_row(const std::byte* a, const uint16_t* b, int64_t depth, float* sums) {
   NPURT_F16_ROWS(NPURT_ONE_ROW, 0);
 }
 
-HWY_NOINLINE void f16_rows(const std::byte* a, const uint16_t* b, int64_t depth, float* sums) {
+NPURT_FP16 HWY_NOINLINE void f16_rows(const std::byte* a, const uint16_t* b, int64_t depth, float* sums) {
   NPURT_F16_ROWS(NPURT_FOUR_ROWS, 1);
 }
 

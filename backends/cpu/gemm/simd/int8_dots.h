@@ -121,9 +121,7 @@ HWY_INLINE void add_widened_dots(Ints& sums, Ints u, Ints s) {
 }
 
 HWY_INLINE void add_instruction_dots(Ints& sums, Ints u, Ints s) {
-  asm(".arch armv8.2-a+crypto+dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
-      : "+w"(sums.raw)
-      : "w"(u.raw), "w"(s.raw));
+  asm(".arch armv8.4-a+crypto\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sums.raw) : "w"(u.raw), "w"(s.raw));
 }
 
 #endif

@@ -28,7 +28,7 @@ NPURT_NEON_INLINE float32x4_t add_by_lane(float32x4_t sum, Weights weights, Word
 
 template <int kLane, typename Weights, typename Words>
 NPURT_NEON_INLINE int32x4_t add_by_lane(int32x4_t sum, Weights weights, Words words) {
-  asm volatile(".arch armv8.2-a+crypto+dotprod\n\tsdot %0.4s, %1.16b, %2.4b[%c3]"
+  asm volatile(".arch armv8.4-a+crypto\n\tsdot %0.4s, %1.16b, %2.4b[%c3]"
                : "+w"(sum)
                : "w"(weights), "w"(words), "i"(kLane));
   return sum;
@@ -124,7 +124,7 @@ class NeonSteps {
   NPURT_NEON_INLINE void load_offset(const int64_t* offsets, int64_t next) {
     asm volatile("ldr %0, [%1, %2, lsl #3]"
                  : "=r"(next_offset_)
-                 : "r"(offsets), "r"(next), "Q"(*reinterpret_cast<const int64_t(*)[]>(offsets)));
+                 : "r"(offsets), "r"(next), "Q"(*reinterpret_cast<const int64_t(*)[5]>(offsets)));
   }
   NPURT_NEON_INLINE void load_offset(ConsecutiveSteps offsets, int64_t next) { next_offset_ = offsets[next]; }
 
