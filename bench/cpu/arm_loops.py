@@ -4,6 +4,7 @@
 It cross-compiles the micro-kernels, and takes each one's inner loop from the object code: that of
 its tallest tile, with all operands in the first-level cache. The peak is the rate at which the same
 model runs that loop's multiplying instruction alone. A loop is shown on the cores that take it.
+What comes before and after it is left out, such as the scaling of each group of quantized weights.
 
 Exit status: 0 if every loop was found and estimated, 1 if not, 2 on wrong usage.
 """
@@ -24,15 +25,20 @@ BUILD = ROOT / "build-arm"
 OBJECTS = "backends/CMakeFiles/npurt_backends.dir/cpu/gemm/simd/{}.cc.o"
 ITERATIONS = 50
 
-# The little cores first. LLVM 19 has no model of its own for other Cortex cores after the A57.
-CORES = ("cortex-a55", "cortex-a510", "neoverse-n1", "neoverse-n2", "neoverse-v1", "neoverse-v2")
-WITHOUT_MATRICES = ("cortex-a55", "neoverse-n1")
-WITH_MATRICES = tuple(core for core in CORES if core not in WITHOUT_MATRICES)
+# The little cores first. LLVM 19 models the Cortex-A72 as an A57, and later ones as these.
+LITTLE = ("cortex-a53", "cortex-a55", "cortex-a510")
+BIG = ("cortex-a72", "neoverse-n1", "neoverse-n2", "neoverse-v1", "neoverse-v2")
+CORES = LITTLE + BIG
+WITHOUT_DOT = ("cortex-a53", "cortex-a72")
+ONLY_DOT = ("cortex-a55", "neoverse-n1")
+WITH_DOT = tuple(core for core in CORES if core not in WITHOUT_DOT)
+WITH_MATRICES = tuple(core for core in WITH_DOT if core not in ONLY_DOT)
 
 # What each multiplies with. The first operand's register is left open.
 FMLA = "fmla v{}.4s, v0.4s, v1.s[0]"
 FMLA_F16 = "fmla v{}.8h, v0.8h, v1.h[0]"
 SDOT = "sdot v{}.4s, v0.16b, v1.16b"
+SMULL = "smull v{}.8h, v0.8b, v1.8b"
 SMMLA = "smmla v{}.4s, v0.16b, v1.16b"
 BFMMLA = "bfmmla v{}.4s, v0.8h, v1.8h"
 
@@ -48,16 +54,25 @@ class Loop:
     trips: int = 1
 
 
+def weight_only(name: str, function: str, instruction: str, cores: tuple[str, ...]) -> Loop:
+    return Loop(name, f"{name.split('_')[0]}_panels", function, instruction, cores)
+
+
 LOOPS = [
-    Loop("float_neon, depths in runs", "panel_kernels", r"product_tile<6, \d+, true>", FMLA),
-    Loop("float_neon, any depths", "panel_kernels", r"product_tile<6, \d+, false>", FMLA),
-    Loop("f16_neon_fp16", "arm_f16_panels", "f16_rows", FMLA_F16, trips=4),
+    Loop("float_neon, depths in runs", "panel_kernels", "product_tile<6, 4, true>", FMLA),
+    Loop("float_neon, any depths", "panel_kernels", "product_tile<6, 4, false>", FMLA),
+    Loop("f16_neon_fp16", "arm_f16_panels", "f16_rows", FMLA_F16, WITH_DOT, trips=4),
     Loop("bf16_neon_bf16", "arm_matrix_panels", "bfmmla_half_panel", BFMMLA, WITH_MATRICES),
     Loop("int8_neon_i8mm", "arm_matrix_panels", "smmla_half_panel", SMMLA, WITH_MATRICES),
-    Loop("int8_neon_dot", "int8_panels", "sdot_tiles<12", SDOT),
-    Loop("widening_neon", "widening_panels", "Widened::tile<6>", FMLA),
-    Loop("blockwise_neon_dot, int8", "blockwise_panels", "Bytes<true, true>.*tile<", SDOT),
-    Loop("blockwise_neon_dot, int4", "blockwise_panels", "UnpackedNibbles<true>::tile<6>", SDOT),
+    Loop("int8_neon_dot", "int8_panels", "sdot_tiles<12", SDOT, ONLY_DOT),
+    Loop("int8_neon, 6-bit weights", "int8_panels", r"DotForm\)1, false, 4", SMULL, WITHOUT_DOT),
+    Loop("int8_neon, 8-bit weights", "int8_panels", r"DotForm\)3, false, 4", SMULL, WITHOUT_DOT),
+    weight_only("widening_neon", "Widened::tile<6>", FMLA, CORES),
+    weight_only("widening_neon, few rows of float16", "::F16>::tile<6>", FMLA, CORES),
+    weight_only("blockwise_neon_dot, int4", "UnpackedNibbles<true>::tile<6>", SDOT, WITH_DOT),
+    weight_only("blockwise_neon_dot, int8", "Bytes<true, true> ?>::tile<4>", SDOT, WITH_DOT),
+    weight_only("blockwise_neon, int4", "UnpackedNibbles<false>::tile<6>", SMULL, WITHOUT_DOT),
+    weight_only("blockwise_neon, int8", "Bytes<true, false> ?>::tile<4>", SMULL, WITHOUT_DOT),
 ]
 
 Code = list[tuple[int, str]]  # Addresses and instructions.
@@ -96,7 +111,10 @@ def holds(outer: range, inner: range) -> bool:
 
 
 def multiplies(lines: list[str], instruction: str) -> int:
-    return sum(line.split()[0] == instruction.split()[0] for line in lines)
+    opcodes = {instruction.split()[0]}
+    if instruction == SMULL:
+        opcodes |= {"smull2", "smlal", "smlal2"}
+    return sum(line.split()[0] in opcodes for line in lines)
 
 
 def instructions_in(code: Code, span: range) -> list[str]:
