@@ -94,7 +94,7 @@ ValueId Lowering::data(int input) {
 }
 
 ValueId Lowering::dequantize(int input, ValueId stored, const Shape& order) {
-  const fb::Tensor& tensor = input_tensor(input);
+  const fb::Tensor& tensor = ignores_scales_ ? output_tensor() : input_tensor(input);
   return is_quantized(tensor) ? dequantized(*this, subgraph_, tensor, stored, order) : stored;
 }
 
@@ -108,8 +108,23 @@ ValueId Lowering::real(int input) {
   return dequantize(input, stored, order);
 }
 
-ValueId Lowering::weights(int input, const Shape& order) {
+// The first dynamic-range models declared their int8 weights as uint8.
+ValueId Lowering::stored_weights(int input) {
   const ValueId stored = this->input(input);
+  const fb::Tensor& tensor = input_tensor(input);
+  if (dtype(stored) != DType::kU8 || !is_quantized(tensor) || !is_float(dtype_of(output_tensor())))
+    return stored;
+  const Shape zero_points = reader().numbers(tensor.quantization()->zero_point());
+  if (std::ranges::count(zero_points, 0) != std::ssize(zero_points))
+    refuse("uint8 weights with a zero point need quantized activations; convert the model again");
+  std::optional<Tensor> bytes = known_tensor(stored);
+  if (!bytes) refuse("uint8 weights must be constants");
+  bytes->dtype = DType::kI8;
+  return constant(*bytes);
+}
+
+ValueId Lowering::weights(int input, const Shape& order) {
+  const ValueId stored = stored_weights(input);
   return dequantize(input, order.empty() ? stored : transpose(stored, order), order);
 }
 

@@ -63,6 +63,9 @@ class Lowering : public Composer {
   // The same, if one of the inputs [first, end) is such an image already and none has more axes.
   void follow_layout(int first, int end);
   void work_in_file_order() { image_rank_ = 0; }
+  // For an operator that LiteRT runs on the stored integers: its operands take the result's scale, whatever
+  // their own.
+  void ignore_scales() { ignores_scales_ = is_quantized(output_tensor()); }
   // Where an axis of the file's lies now. It may be negative, and the result is not.
   int64_t axis(int64_t in_file, int rank) const;
 
@@ -73,7 +76,9 @@ class Lowering : public Composer {
   ValueId data(int input);
   // data(), dequantized if it is quantized.
   ValueId real(int input);
-  // The same for input(), after a transposition by `order`, unless that is empty.
+  // input(), as the integers that LiteRT takes it for.
+  ValueId stored_weights(int input);
+  // Those dequantized, after a transposition by `order`, unless that is empty.
   ValueId weights(int input, const Shape& order = {});
   // `stored` has the input's elements, transposed by `order`. With one scale for all, it may have any shape.
   ValueId dequantize(int input, ValueId stored, const Shape& order = {});
@@ -101,6 +106,7 @@ class Lowering : public Composer {
   Shape inputs_;
   Shape outputs_;
   int image_rank_ = 0;  // 0 where the axes are in the file's order.
+  bool ignores_scales_ = false;
   bool is_on_imaginary_part_ = false;
   std::vector<std::optional<Operand>> results_;
 };

@@ -180,6 +180,38 @@ def test_quantized_glue(form):
     check(model, steps=1, kernels=REFERENCE)
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_some_ops_ignore_scales(dtype):
+    model = Model()
+    x = model.input(whole(dtype, 1, 6, 5, 3), (0.05, 3))
+    y = model.input(whole(dtype, 1, 6, 5, 3, seed=1), (0.2, 40))
+
+    def op(name, inputs, options=None, **fields):
+        return model.op(name, inputs, options, [model.tensor(dtype, grid=(0.1, 9))], **fields)
+
+    window = {"strideH": 2, "strideW": 1, "filterHeight": 2, "filterWidth": 3}
+    model.gives(
+        *(
+            op(f"{kind}_POOL_2D", [x], "Pool2D", fusedActivationFunction=RELU6, **window)
+            for kind in ("MAX", "AVERAGE")
+        ),
+        op("PAD", [x, i32([[0, 0], [1, 0], [0, 2], [0, 0]])]),
+        op("RESIZE_BILINEAR", [x, i32([12, 10])], "ResizeBilinear"),
+        op("MAXIMUM", [x, y]),
+    )
+    check(model, steps=1, kernels=REFERENCE)
+
+
+def test_products_of_plain_bytes_are_int32():
+    check_op(
+        "BATCH_MATMUL",
+        [whole(np.int8, 2, 3, 9), whole(np.int8, 2, 9, 4)],
+        "BatchMatMul",
+        [np.int32],
+        2,
+    )
+
+
 def test_quantized_probabilities():
     model = Model()
     x = model.input(whole(np.int8, 3, 10), (0.05, 3))
@@ -205,6 +237,10 @@ def test_narrow_weights_mean_the_numbers_that_they_stand_for():
     levels, scales = whole(np.int8, 6, 8, low=-8, high=7), np.linspace(0.1, 0.3, 6)
     oracle = product_with(lambda _: f32(levels * scales[:, None]))
     check(product_with(lambda model: model.constant(levels, (scales, 0))), oracle=oracle)
+    check(
+        product_with(lambda model: model.constant(levels.view(np.uint8), (scales, 0))),
+        oracle=oracle,
+    )
     nibbles = (levels[:, 0::2] & 15) | (levels[:, 1::2] << 4)
     check(
         product_with(lambda model: model.constant(nibbles, (scales, 0), "int4", [6, 8])),

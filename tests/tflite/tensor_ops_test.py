@@ -199,6 +199,9 @@ def test_strided_slice(begin, end, steps, masks, inputs):
 def test_indexing():
     bounds = [i32([0, 1, 2, 1]), i32([1, 3, 2, 2]), i32([1, 1, 1, 1])]
     check_op("STRIDED_SLICE", [IMAGE, *bounds], "StridedSlice", offset=True)
+    for begin in (-2, -3):
+        bounds = [i32([begin]), i32([0]), i32([-1])]
+        check_op("STRIDED_SLICE", [IMAGE, *bounds], "StridedSlice", endMask=1)
     check_op("STRIDED_SLICE", [IMAGE, i32([0, 3]), i32([2, 1]), i32([1, 1])], "StridedSlice")
     for inputs in (1, 3):
         check_op("SLICE", [IMAGE, i32([1, 0, 2, 1]), i32([1, -1, 3, -1])], inputs=inputs)

@@ -22,6 +22,15 @@ void lower_as_core_op(Lowering& node) {
   node.result(node.add(node.core_op(), real_inputs(node, kInputs)));
 }
 
+// LiteRT ignores their scales.
+template <int kInputs>
+void lower_on_stored(Lowering& node) {
+  node.follow_layout(0, kInputs);
+  std::vector<ValueId> operands;
+  for (int input = 0; input < kInputs; ++input) operands.push_back(node.data(input));
+  node.result(node.add(node.core_op(), std::move(operands)));
+}
+
 template <typename Options>
 void lower_arithmetic(Lowering& node) {
   node.result(
@@ -208,10 +217,10 @@ std::vector<LoweringDef> elementwise_lowerings() {
       {"LOGICAL_NOT", lower_as_core_op<1>, "Not"},
       {"LOGICAL_OR", lower_as_core_op<2>, "Or"},
       {"LOGISTIC", lower_as_core_op<1>, "Sigmoid"},
-      {"MAXIMUM", lower_as_core_op<2>, "Max"},
-      {"MINIMUM", lower_as_core_op<2>, "Min"},
+      {"MAXIMUM", lower_on_stored<2>, "Max"},
+      {"MINIMUM", lower_on_stored<2>, "Min"},
       {"MUL", lower_arithmetic<fb::Mul>, "Mul"},
-      {"NEG", lower_as_core_op<1>, "Neg"},
+      {"NEG", lower_on_stored<1>, "Neg"},
       {"NOT_EQUAL", lower_binary<differs>},
       {"POW", lower_as_core_op<2>, "Pow"},
       {"PRELU", lower_binary<compose::leaky_relu>},

@@ -134,6 +134,7 @@ ValueId pooled(Lowering& node, std::string_view op, ValueId x) {
 }
 
 void lower_pool(Lowering& node) {
+  node.ignore_scales();
   node.result(activate(node, node.options<fb::Pool2D>().activation(),
                        pooled(node, node.core_op(), image_of(node, 0))));
 }
@@ -152,6 +153,7 @@ ValueId resized(Lowering& node, ValueId x, const char* mode, const char* transfo
 }
 
 void lower_resize_bilinear(Lowering& node) {
+  node.ignore_scales();
   const auto& options = node.options<fb::ResizeBilinear>();
   node.require(!options.align_corners() || !options.half_pixel_centers(),
                "it aligns both corners and centres");

@@ -44,10 +44,13 @@ void lower_batch_matmul(Lowering& node) {
     return node.weights(input, order);
   };
   const auto& options = node.options<fb::BatchMatMul>();
-  // For int32 results, int8 operands multiply as they are.
-  if (dtype_of(node.output_tensor()) == DType::kI32 && is_quantized(node.input_tensor(0)))
+  const DType result = dtype_of(node.output_tensor());
+  if (result == DType::kI32 && (is_quantized(node.input_tensor(0)) || is_quantized(node.input_tensor(1))))
     node.refuse("quantized operands with an int32 result are not supported");
-  node.result(node.add("MatMul", {operand(0, options.transposes_x()), operand(1, options.transposes_y())}));
+  // Plain integers are summed at the result's width.
+  const auto widened = [&](ValueId x) { return is_integer(node.dtype(x)) ? node.cast(x, result) : x; };
+  node.result(node.add(
+      "MatMul", {widened(operand(0, options.transposes_x())), widened(operand(1, options.transposes_y()))}));
 }
 
 // Only the rows that are looked up are dequantized.
@@ -55,14 +58,14 @@ void lower_embedding_lookup(Lowering& node) {
   const fb::Tensor& table = node.input_tensor(1);
   const ValueId ids = node.input(0);
   const auto rows_of = [&](ValueId all) { return compose::look_up(node, all, ids); };
-  if (!is_float(dtype_of(node.output_tensor()))) return node.result(rows_of(node.input(1)));
-  if (has_one_scale(table)) return node.result(node.dequantize(1, rows_of(node.input(1))));
+  if (!is_float(dtype_of(node.output_tensor()))) return node.result(rows_of(node.stored_weights(1)));
+  if (has_one_scale(table)) return node.result(node.dequantize(1, rows_of(node.stored_weights(1))));
   const fb::Quantization& quantization = *table.quantization();
   const Shape zero_points = node.reader().numbers(quantization.zero_point());
   if (quantization.details_type() != fb::QuantizationDetails::NONE || quantization.axis() != 0 ||
       std::ranges::count(zero_points, 0) != std::ssize(zero_points))
     return node.result(rows_of(node.weights(1)));
-  const ValueId rows = node.cast(rows_of(node.input(1)), DType::kF32);
+  const ValueId rows = node.cast(rows_of(node.stored_weights(1)), DType::kF32);
   node.result(node.add("Mul", {rows, along_axis(node, rows_of(scales_of(node, 1)), rows, 0)}));
 }
 

@@ -103,6 +103,7 @@ ValueId pads_of(Lowering& node) {
 }
 
 void lower_pad(Lowering& node) {
+  node.ignore_scales();
   const ValueId pads = pads_of(node);
   const ValueId filler = node.has(2) ? node.reshape_to(node.real(2), {}) : kNoValue;
   node.result(node.add("Pad", {node.real(0), pads, filler}));

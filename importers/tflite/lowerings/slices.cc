@@ -60,7 +60,14 @@ void lower_strided_slice(Lowering& node) {
       if (is_in(options.begin_mask()) && is_in(options.end_mask()) && step == 1) continue;
       const ValueId end = is_in(options.end_mask()) ? node.list({step > 0 ? kToEnd : -kToEnd})
                                                     : node.slice(ends, 0, entry, entry + 1);
-      x = node.add("Slice", {x, begin, end, node.list({along}), node.list({step})});
+      // Going backwards from before the first element gives nothing, where Slice would begin at that element.
+      const bool may_miss =
+          step < 0 && !is_in(options.begin_mask()) && node.known_integer(begin).value_or(-1) < 0;
+      const ValueId misses =
+          may_miss ? node.with_scalar("Less", node.add("Add", {begin, node.size_list(x, along)}), 0)
+                   : kNoValue;
+      x = node.add("Slice", {x, begin, may_miss ? node.add("Where", {misses, node.list({0}), end}) : end,
+                             node.list({along}), node.list({step})});
     } else if (const std::optional<int64_t> index = node.known_integer(begin)) {
       x = node.squeeze(node.slice(x, along, *index, *index == -1 ? kToEnd : *index + 1), {along});
     } else {
