@@ -130,7 +130,8 @@ ValueId Lowering::weights(int input, const Shape& order) {
 
 Shape Lowering::integers(int input) {
   const std::optional<Tensor> known = folded_tensor(*this, this->input(input));
-  if (!known) refuse("input {} must be known at conversion; fix the model's inputs with --shape", input);
+  if (!known)
+    refuse("input {} must be a constant, or follow from sizes that are fixed, as --shape fixes them", input);
   require(is_integer(known->dtype), "input {} must hold integers", input);
   reader().spend(known->count());
   Shape numbers = to_ints(*known);
@@ -192,7 +193,7 @@ ValueId activate(Composer& graph, fb::Activation activation, ValueId x) {
     case fb::Activation::Relu6:
       return between(0, 6);
     case fb::Activation::Tanh:
-      return graph.add("Tanh", {x});
+      break;  // LiteRT ignores it outside recurrent cells, so the file has no sure meaning.
   }
   graph.refuse("the fused activation {} is not supported", static_cast<int>(activation));
 }

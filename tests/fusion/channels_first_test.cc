@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "fusion/rewrite_case.h"
+#include "graph/op_def.h"
 
 namespace npurt {
 namespace {

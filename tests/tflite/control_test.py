@@ -199,6 +199,20 @@ def test_svdf():
     )
 
 
+def test_quantized_svdf_saturates_its_memory_and_has_no_activation():
+    model = Model()
+    operands = [
+        model.input(whole(np.int8, 2, 5), (0.02, 3)),
+        model.constant(whole(np.int8, 6, 5, low=-127), (0.01, 0)),
+        model.constant(whole(np.int16, 6, 2, low=-999, high=999), (0.001, 0)),
+        model.constant(whole(np.int32, 3, low=-999, high=999), (5e-8, 0)),
+        model.tensor(np.int16, [2, 12], (5e-5, 0), isVariable=True),
+    ]
+    result = model.tensor(np.int8, grid=(0.04, -2))
+    model.op("SVDF", operands, "SVDF", [result], rank=2, fusedActivationFunction=RELU)
+    check(model.gives(result), [whole(np.int8, 2, 5, seed=1)], steps=1, may_be_open=False)
+
+
 @pytest.mark.parametrize("most", [3, 40])
 def test_non_max_suppression(most):
     corners = f32(whole(np.int32, 30, 2, low=0, high=4))

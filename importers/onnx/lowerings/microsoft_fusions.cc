@@ -1,6 +1,7 @@
 // What ONNX Runtime's optimisers put in the place of convolutions, products and the layers round them.
 #include <cmath>
 
+#include "base/function_ref.h"
 #include "graph/compose/activations.h"
 #include "graph/compose/norms.h"
 #include "graph/compose/rearrange.h"

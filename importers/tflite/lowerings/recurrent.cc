@@ -1,10 +1,12 @@
 // Recurrent cells, whose memory is state. The core op Lstm has no clip of the cell, which Keras always asks
-// for, so a sequence is a Loop. Quantized cells compute in float32.
+// for, so a sequence is a Loop. Quantized cells compute in float32, and round their memory after each step.
 #include <array>
 
+#include "graph/compose/expectations.h"
 #include "graph/compose/norms.h"
 #include "importers/control_nodes.h"
 #include "importers/tflite/lowerings/products.h"
+#include "importers/tflite/quantization.h"
 
 namespace npurt::tflite {
 namespace {
@@ -14,6 +16,7 @@ class Memory {
  public:
   Memory(Lowering& node, int input)
       : node_(node),
+        tensor_(node.input_tensor(input)),
         variable_(node.subgraph().state().variables.of_tensor(
             node.input_tensor(input), node.reader().text(node.input_tensor(input).name()))),
         sizes_(node.reader().shape_of(node.input_tensor(input))) {
@@ -26,6 +29,13 @@ class Memory {
     return node_.reshape_to(subgraph.state().variables.read(variable_, subgraph.draft(), DType::kF32, sizes_),
                             {-1, width});
   }
+  // What the memory makes of `value`: a quantized one rounds and saturates.
+  ValueId held(Composer& graph, ValueId value) const {
+    if (!is_quantized(tensor_)) return value;
+    graph.require(has_one_scale(tensor_), "a cell's memory must have a single scale");
+    return dequantized(graph, node_.subgraph(), tensor_,
+                       quantized(graph, node_.subgraph(), tensor_, value, {}), {});
+  }
   void write(ValueId value) const {
     node_.subgraph().state().variables.write(variable_, node_.subgraph().draft(),
                                              node_.reshape(value, node_.list(sizes_)));
@@ -33,9 +43,14 @@ class Memory {
 
  private:
   Lowering& node_;
+  const fb::Tensor& tensor_;
   Variable& variable_;
   Shape sizes_;
 };
+
+ValueId activate_cell(Composer& graph, fb::Activation activation, ValueId x) {
+  return activation == fb::Activation::Tanh ? graph.add("Tanh", {x}) : activate(graph, activation, x);
+}
 
 ValueId times_transposed(Composer& graph, ValueId x, ValueId w) {
   return graph.add("MatMul", {x, graph.transpose(w, {1, 0})});
@@ -49,9 +64,17 @@ using Cell = FunctionRef<Values(Composer&, Bring, ValueId, const Values&)>;
 // `projected` is [batch, width] for one step, and else has an axis of time too.
 void recur(Lowering& node, ValueId projected, std::optional<bool> is_time_major,
            std::span<const Memory> memories, Values values, Cell cell) {
+  const auto step = [&](Composer& graph, Bring bring, ValueId x, const Values& before) {
+    Values next = cell(graph, bring, x, before);
+    for (size_t i = 0; i < memories.size(); ++i) next[i] = memories[i].held(graph, next[i]);
+    return next;
+  };
+  projected = expect_sizes(node, projected, "the batch, which the cell's memory fixes,",
+                           node.size_list(projected, is_time_major.value_or(false) ? 1 : 0),
+                           {node.size_list(values[0], 0)});
   ValueId y = kNoValue;
   if (!is_time_major) {
-    values = cell(
+    values = step(
         node, [](ValueId value) { return value; }, projected, values);
     y = values[0];
   } else {
@@ -60,7 +83,7 @@ void recur(Lowering& node, ValueId projected, std::optional<bool> is_time_major,
     const auto body = [&](Draft& draft, const Values& inputs) {
       Composer graph(draft.builder());
       const auto bring = [&](ValueId value) { return value == kNoValue ? value : draft.bring(outer, value); };
-      const Values next = cell(graph, bring, graph.add("Gather", {bring(steps), inputs[0]}),
+      const Values next = step(graph, bring, graph.add("Gather", {bring(steps), inputs[0]}),
                                {inputs.begin() + 2, inputs.end()});
       return joined(joined({inputs[1]}, next), std::array{next[0]});
     };
@@ -84,8 +107,8 @@ void rnn(Lowering& node, fb::Activation activation, std::optional<bool> is_time_
   const Memory hidden(node, 4);
   recur(node, projected, is_time_major, {&hidden, 1}, {hidden.read(node.fixed_size(recurrent, 1))},
         [&](Composer& graph, Bring bring, ValueId x, const Values& before) -> Values {
-          return {activate(graph, activation,
-                           graph.add("Add", {x, times_transposed(graph, before[0], bring(recurrent))}))};
+          return {activate_cell(graph, activation,
+                                graph.add("Add", {x, times_transposed(graph, before[0], bring(recurrent))}))};
         });
 }
 
@@ -156,11 +179,11 @@ class LstmCell {
     const ValueId taken = first_gate_ == kInputGate ? opening(kInputGate, before[1])
                                                     : graph.add("Sub", {graph.scalar_like(kept, 1), kept});
     const ValueId news =
-        graph.add("Mul", {taken, activate(graph, settings_.activation, sum_of(kCandidate, kNoValue))});
+        graph.add("Mul", {taken, activate_cell(graph, settings_.activation, sum_of(kCandidate, kNoValue))});
     const ValueId cell =
         clipped(graph, graph.add("Add", {graph.add("Mul", {kept, before[1]}), news}), settings_.cell_clip);
     const ValueId y =
-        graph.add("Mul", {opening(kOutputGate, cell), activate(graph, settings_.activation, cell)});
+        graph.add("Mul", {opening(kOutputGate, cell), activate_cell(graph, settings_.activation, cell)});
     if (projection_ == kNoValue) return {y, cell};
     return {
         clipped(graph, graph.shifted(times_transposed(graph, y, bring(projection_)), bring(projection_bias_)),
@@ -214,12 +237,15 @@ void lower_svdf(Lowering& node) {
   const Memory memory(node, 4);
   const ValueId before = node.reshape_to(memory.read(filters * span), {0, filters, span});
   const ValueId newest = node.unsqueeze(times_transposed(node, node.real(0), node.weights(1)), {2});
-  const ValueId history = node.concat({node.slice(before, 2, 1, kToEnd), newest}, 2);
+  const ValueId history = node.concat({node.slice(before, 2, 1, kToEnd), memory.held(node, newest)}, 2);
   memory.write(history);
   const ValueId terms =
       node.reshape_to(node.add("Mul", {history, over_time}), {0, filters / options.rank(), -1});
-  node.result(activate(node, options.activation(),
-                       node.shifted(node.reduce("ReduceSum", terms, {2}, false), real_bias(node, 3, 4, 2))));
+  // LiteRT's integer kernel wants a ReLU to be named, and does not apply it.
+  const fb::Activation activation =
+      is_quantized(node.input_tensor(0)) ? fb::Activation::None : options.activation();
+  node.result(activate_cell(
+      node, activation, node.shifted(node.reduce("ReduceSum", terms, {2}, false), real_bias(node, 3, 4, 2))));
 }
 
 }  // namespace
