@@ -47,6 +47,12 @@ ValueId softsign(Composer& graph, ValueId x) {
   return graph.add("Div", {x, graph.with_scalar("Add", graph.add("Abs", {x}), 1)});
 }
 
+ValueId sign(Composer& graph, ValueId x) {
+  if (is_integer(graph.dtype(x))) return graph.with_scalar("Min", graph.with_scalar("Max", x, -1), 1);
+  const ValueId rest = where_negative(graph, x, graph.scalar_like(x, -1));
+  return graph.add("Where", {graph.with_scalar("Greater", x, 0), graph.scalar_like(x, 1), rest});
+}
+
 ValueId thresholded_relu(Composer& graph, ValueId x, double threshold) {
   return graph.add("Where", {graph.with_scalar("Greater", x, threshold), x, graph.scalar_like(x, 0)});
 }

@@ -24,6 +24,9 @@ ValueId softplus(Composer& graph, ValueId x);
 ValueId mish(Composer& graph, ValueId x);
 ValueId softsign(Composer& graph, ValueId x);
 
+// -1, 0 or 1, and NaN for NaN.
+ValueId sign(Composer& graph, ValueId x);
+
 // x above the threshold, and else 0.
 ValueId thresholded_relu(Composer& graph, ValueId x, double threshold);
 // 0 from -limit to limit, and beyond them x moved toward 0 by `bias`.

@@ -65,7 +65,7 @@ class Lowering : public Composer {
   void work_in_file_order() { image_rank_ = 0; }
   // For an operator that LiteRT runs on the stored integers: its operands take the result's scale, whatever
   // their own.
-  void ignore_scales() { ignores_scales_ = is_quantized(output_tensor()); }
+  void ignore_scales() { ignores_scales_ = true; }
   // Where an axis of the file's lies now. It may be negative, and the result is not.
   int64_t axis(int64_t in_file, int rank) const;
 

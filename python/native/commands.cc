@@ -27,11 +27,11 @@ int call_command(const std::string& name, const nb::list& words) {
 nb::str convert(const nb::bytes& source, const nb::bytes& target, const std::string& weights,
                 std::optional<int64_t> group_size, bool full_range, const nb::bytes& samples,
                 const std::map<std::string, Shape>& shapes, const std::vector<std::string>& ties,
-                bool rewrite) {
+                bool rewrite, const std::string& signature) {
   const ConversionRequest request{
       .model = source.c_str(),
       .output = target.c_str(),
-      .import = {.input_shapes = shapes},
+      .import = {.input_shapes = shapes, .signature = signature},
       .rewrite = rewrite,
       .weights = {.type = weight_type_named(weights), .group_size = group_size, .full_range = full_range},
       .ties = ties};

@@ -19,8 +19,9 @@ def convert(
     shapes: Mapping[str, Sequence[int]] | None = None,
     state: Mapping[str, str] | None = None,
     rewrite: bool = True,
+    signature: str | None = None,
 ) -> dict[str, Any]:
-    """Converts an ONNX or .fb file to a .fb file, and gives the report of `npu-convert --json`.
+    """Converts an ONNX, TFLite or .fb file, and gives the report of `npu-convert --json`.
 
     Each keyword is that command's flag of the same name.
     """
@@ -34,5 +35,6 @@ def convert(
         dict(shapes or {}),
         [] if state is None else [f"{name}={output}" for name, output in state.items()] or ["none"],
         rewrite,
+        signature or "",
     )
     return json.loads(report)

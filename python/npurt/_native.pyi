@@ -81,6 +81,7 @@ def convert(
     shapes: dict[str, Sequence[int]],
     ties: list[str],
     rewrite: bool,
+    signature: str,
     /,
 ) -> str: ...
 def to_format(array: Input, format: str, c0: int, /) -> Array: ...

@@ -38,6 +38,10 @@ def test_functions_of_positive_numbers(name):
     check_op(name, [np.abs(IMAGE)])
 
 
+def test_the_sign_of_nan_is_nan():
+    check_op("SIGN", [f32([np.nan, -np.inf, 0])])
+
+
 def test_functions_with_options():
     check_op("LEAKY_RELU", [IMAGE], "LeakyRelu", alpha=0.3)
     check_op("SOFTMAX", [IMAGE], "Softmax", beta=0.7)

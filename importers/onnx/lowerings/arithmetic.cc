@@ -1,5 +1,6 @@
 // Elementwise arithmetic, comparisons, logic and casts.
 #include "formats/element.h"
+#include "graph/compose/activations.h"
 #include "importers/onnx/lowering.h"
 #include "importers/onnx/scope.h"
 
@@ -36,11 +37,7 @@ void lower_erf(Lowering& node) {
 }
 
 // Zeros and NaN stay as they are.
-void lower_sign(Lowering& node) {
-  const ValueId x = node.input(0);
-  const ValueId rest = node.add("Where", {node.with_scalar("Less", x, 0), node.scalar_like(x, -1), x});
-  node.result(node.add("Where", {node.with_scalar("Greater", x, 0), node.scalar_like(x, 1), rest}));
-}
+void lower_sign(Lowering& node) { node.result(sign(node, node.input(0))); }
 
 void lower_is_inf(Lowering& node) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();

@@ -71,14 +71,6 @@ ValueId leaky(Lowering& node, ValueId x) {
   return compose::leaky_relu(node, x, node.scalar_like(x, node.options<fb::LeakyRelu>().alpha()));
 }
 
-// 0 for NaN.
-ValueId sign(Lowering& node, ValueId x) {
-  const auto is = [&](std::string_view comparison) {
-    return node.cast(node.with_scalar(comparison, x, 0), node.dtype(x));
-  };
-  return node.add("Sub", {is("Greater"), is("Less")});
-}
-
 // The range is nudged so that 0 is one of its levels. Halves round away from 0.
 ValueId fake_quantized(Lowering& node, ValueId x) {
   const auto& options = node.options<fb::FakeQuant>();
@@ -234,7 +226,7 @@ std::vector<LoweringDef> elementwise_lowerings() {
       {"RSQRT", lower_unary<inverse_root>},
       {"SELECT", lower_select, "Where"},
       {"SELECT_V2", lower_select, "Where"},
-      {"SIGN", lower_unary<sign>},
+      {"SIGN", lower_unary<compose::sign>},
       {"SIN", lower_as_core_op<1>, "Sin"},
       {"SQRT", lower_as_core_op<1>, "Sqrt"},
       {"SQUARE", lower_unary<square>},
