@@ -89,5 +89,38 @@ TEST_CASE("zeros behind a sequence change no bit of its convolution") {
   }
 }
 
+struct FramesLayer {
+  Shape image;  // The last axis is time.
+  Shape weights;
+  Shape pads;
+  int64_t stride = 1;
+  bool needs_zeros = false;
+};
+
+TEST_CASE("frames behind a sequence change no bit of the results that do not read them") {
+  constexpr int64_t kLength = 9;
+  for (const FramesLayer& layer :
+       std::vector<FramesLayer>{{{1, 64, 64}, {64, 64, 5}, {4, 4}},
+                                {{1, 64, 1, 64}, {64, 64, 1, 5}, {0, 4, 0, 0}},
+                                {{1, 64, 21, 64}, {64, 64, 3, 3}, {0, 0, 0, 0}, 2},
+                                {{1, 64, 3, 64}, {64, 64, 3, 3}, {1, 1, 1, 1}, 1, true}}) {
+    ModelCase c;
+    Shape open = layer.image;
+    open.back() = -open.back();
+    const Attributes window{{"pads", layer.pads}, {"strides", Shape(open.size() - 2, layer.stride)}};
+    c.set_outputs({c.op("Conv", {c.input(open), c.weights(layer.weights)}, window)});
+    const Tensor& padded = c.inputs[0];
+    for (int64_t i = 0; layer.needs_zeros && i < padded.count(); ++i) {
+      if (i % layer.image.back() >= kLength) padded.as<float>()[i] = 0;
+    }
+    for (const NamedSession& named : c.sessions_on_every_isa()) {
+      INFO(shape_text(layer.image), " on ", named.name);
+      const Tensor alone = result_of(*named.session, first_item(padded, kLength));
+      const int64_t kept = std::min(kLength, alone.shape.back());
+      CHECK(have_same_bits(first_item(alone, kept), first_item(result_of(*named.session, padded), kept)));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace npurt

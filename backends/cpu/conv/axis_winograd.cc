@@ -25,21 +25,14 @@ constexpr double kAxisWeightCost = 500;
 constexpr double kAxisSliceCost = 60;
 constexpr double kAxisOutputCost = 60;
 
-// A sequence of open length is judged as if it were this long, so that padding it changes no choice, and so
-// no bit.
-constexpr int64_t kNominalLength = 240;
-
 // So many pixels' windows are copied at a time for direct sums, as [pixel][tap][16].
 constexpr int64_t kWindowsAtOnce = 12;
 
 bool suits_axis(const WindowDims& window, size_t axis) {
   const Dim& taps = window.kernel[axis];
-  // Behind a sequence there may be masked tokens, whose values must not reach a bit of the others' results. A
-  // model must clear them for a kernel that looks ahead, but need not for one that is causal or not padded.
-  const bool may_meet_masked =
-      window.kernel.size() == 1 && (window.pads_end[0] == 0 || window.pads_end[0] != window.pads_begin[0]);
   return window.strides[axis] == 1 && taps.is_constant() && taps.constant() >= 3 &&
-         taps.constant() + kAxisPoints <= kMostWinogradTaps && !may_meet_masked;
+         taps.constant() + kAxisPoints <= kMostWinogradTaps &&
+         (window.kernel.size() > 1 || is_centred(window, 0));
 }
 
 int64_t tile_outputs(int64_t chunk) { return kAxisPoints + 1 - chunk; }
@@ -79,20 +72,16 @@ bool AxisWinograd::may_apply(const Node& node) {
   return false;
 }
 
-std::optional<AxisWinograd::Tiling> AxisWinograd::choose(const PreparedStep& step, const Window& window,
-                                                         const Shape& input, const Shape& output,
-                                                         double rival) {
-  const Node& node = step.node();
+std::optional<AxisWinograd::Tiling> AxisWinograd::choose(const Node& node, const Window& window,
+                                                         const JudgedSizes& sizes, double rival) {
+  const auto& [input, output, is_open_sequence] = sizes;
   const int64_t taps = element_count(window.kernel);
   // With fewer channels, most windows would be too faint.
   if (!may_apply(node) || taps > kMostWinogradTaps || input[1] < kBlock || element_count(input) == 0)
     return std::nullopt;
-  // An open length of 1 has a plan of its own, in which it is fixed.
-  const Dim& length = step.plan.base_dims(node.inputs[0]).back();
-  const bool is_open_sequence = input.size() == 3 && (!length.is_constant() || length == 1);
   // Three adjacent taps gain least, and streaming models run them on a few positions, where this would lose.
-  if (is_open_sequence && taps == 3 && window.dilations[0] == 1) return std::nullopt;
-  const Shape positions = is_open_sequence ? Shape{kNominalLength} : spatial_sizes(output);
+  if (is_open_sequence && taps == 3 && std::ranges::max(window.dilations) == 1) return std::nullopt;
+  const Shape positions = spatial_sizes(output);
   std::optional<Tiling> best;
   double least = std::min(0.85, rival) * static_cast<double>(element_count(positions)) *
                  static_cast<double>(input[1] * taps * ceil_div(output[1], kBlock / 2)) / 2;

@@ -11,6 +11,7 @@
 #include <span>
 #include <vector>
 
+#include "backends/cpu/conv/sequence_bits.h"
 #include "backends/cpu/conv/simd/axis_transforms.h"
 #include "backends/cpu/conv/winograd.h"
 #include "backends/cpu/kernels.h"
@@ -28,8 +29,8 @@ class AxisWinograd {
   static bool may_apply(const Node& node);
   // The quickest tiling, if that should beat the direct form, and a `rival` that takes this share of its
   // time. The sizes are plain.
-  static std::optional<Tiling> choose(const PreparedStep& step, const Window& window, const Shape& input,
-                                      const Shape& output, double rival);
+  static std::optional<Tiling> choose(const Node& node, const Window& window, const JudgedSizes& sizes,
+                                      double rival);
 
   AxisWinograd(Tiling tiling, Window window, const Shape& input, const Shape& output,
                const Epilogue& epilogue, Isa isa, int threads);

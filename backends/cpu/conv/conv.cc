@@ -7,6 +7,7 @@
 #include "backends/cpu/conv/image_traits.h"
 #include "backends/cpu/conv/padded_image.h"
 #include "backends/cpu/conv/prologue.h"
+#include "backends/cpu/conv/sequence_bits.h"
 #include "backends/cpu/conv/winograd.h"
 #include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/gemm/half_products.h"
@@ -44,10 +45,11 @@ class BoundConv : public BoundKernel {
     shape.computes_a = prologue_ && !image_.needs_copy();
     epilogue_.emplace(*step.schedule, context.symbols, Epilogue::Geometry{shape.rows, panels_, true},
                       !Gemm::splits_panels(shape));
-    const bool may_winograd = step.is_blocked(0) && !prologue_;
+    const bool may_winograd = step.is_blocked(0) && !prologue_ && element_count(input) > 0;
+    const std::optional<JudgedSizes> judged = may_winograd ? judged_sizes(step, input, output) : std::nullopt;
     std::shared_ptr<const HalfWeights> half;
-    if (step.half_products && (step.half_products->beats_winograd() || !may_winograd ||
-                               !winograd_pays(step, window, input, output)))
+    if (step.half_products &&
+        (step.half_products->beats_winograd() || !judged || !winograd_pays(step, window, *judged)))
       half = half_weights(step, w_, shape, image_.tap_count());
     gemm_.emplace(std::move(shape), &*epilogue_, step.isa, bands_ ? 1 : context.threads, half);
     micro_kernel = gemm_->micro_kernel();
@@ -58,7 +60,7 @@ class BoundConv : public BoundKernel {
     } else if (image_.needs_copy()) {
       workspace_bytes = byte_size(DType::kF32, checked_mul(items_ * planes_, plane_floats_));
     }
-    if (may_winograd && !half) choose_winograd(step, context, window, input, output);
+    if (judged && !half) choose_winograd(step, context, window, input, output, *judged);
   }
 
   void run(const RunContext& context) override {
@@ -91,20 +93,20 @@ class BoundConv : public BoundKernel {
   }
 
  private:
-  static bool winograd_pays(const PreparedStep& step, const Window& window, const Shape& input,
-                            const Shape& output) {
-    return Winograd::may_apply(step.node()) && Winograd::pays(window, input, output);
+  static bool winograd_pays(const PreparedStep& step, const Window& window, const JudgedSizes& sizes) {
+    return Winograd::may_apply(step.node()) && Winograd::pays(window, sizes.input, sizes.output);
   }
 
   void choose_winograd(const PreparedStep& step, const BindContext& context, const Window& window,
-                       const Shape& input, const Shape& output) {
-    const double clipped_cost =
-        step.node().attributes.integer("group") == 1 ? ClippedConv::relative_cost(window, input, output) : 1;
-    if (winograd_pays(step, window, input, output)) {
+                       const Shape& input, const Shape& output, const JudgedSizes& judged) {
+    const double clipped_cost = step.node().attributes.integer("group") == 1
+                                    ? ClippedConv::relative_cost(window, judged.input, judged.output)
+                                    : 1;
+    if (winograd_pays(step, window, judged)) {
       winograd_.emplace(window, input, output, *epilogue_, step.isa, context.threads);
       scratch_bytes = std::max(scratch_bytes, winograd_->scratch_bytes());
       workspace_bytes = std::max(workspace_bytes, winograd_->workspace_bytes());
-    } else if (const auto tiling = AxisWinograd::choose(step, window, input, output, clipped_cost)) {
+    } else if (const auto tiling = AxisWinograd::choose(step.node(), window, judged, clipped_cost)) {
       axis_winograd_.emplace(*tiling, window, input, output, *epilogue_, step.isa, context.threads);
       scratch_bytes = std::max(scratch_bytes, axis_winograd_->scratch_bytes());
     } else {
