@@ -12,6 +12,11 @@ namespace {
 // With this many lines side by side, each lane of a vector follows one of them.
 constexpr int64_t kLeastAdjacentLines = 16;
 
+Workload workload(const AroundAxis& around) {
+  const bool gathers_lines = around.inner > 1 && around.inner < kLeastAdjacentLines;
+  return (gathers_lines ? Workload::mapped : Workload::scanned)(around.outer * around.size * around.inner);
+}
+
 template <typename Key>
 class BoundArgMax : public BoundKernel {
  public:
@@ -19,7 +24,7 @@ class BoundArgMax : public BoundKernel {
       : lines_(step, context, {.is_reversed = step.node().op->name == "ArgMin"}),
         output_(step.node().outputs[0]),
         takes_last_(step.node().attributes.integer("select_last_index") != 0),
-        work_(Workload::scanned(lines_.count() * lines_.around.size).coarse(context.threads)) {
+        work_(workload(lines_.around).coarse(context.threads)) {
     scratch_bytes = 3 * kKeyChunk * sizeof(Key);
   }
 

@@ -8,6 +8,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/vm/simd/casts.cc"
 #include <hwy/foreach_target.h>
 
+#include "backends/cpu/gemm/simd/byte_rows.h"
 #include "backends/cpu/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -48,15 +49,34 @@ struct FloatToInt {
 template <class Byte>
 struct FloatToByte {
   template <class V>
+  static HWY_INLINE V bounded(V x) {
+    // On x86, NaN converts to the least integer, as whatever underflows does, and that saturates to 0.
+    if constexpr (!HWY_ARCH_X86 || hwy::IsSigned<Byte>()) x = hn::IfThenZeroElse(hn::IsNaN(x), x);
+    return at_most(x, splat(x, std::numeric_limits<Byte>::max()));
+  }
+
+  template <class V>
   static HWY_INLINE auto apply(V x) {
-    // x86's Max takes NaN to its second operand, and a conversion that underflows saturates as it should.
-    if constexpr (HWY_ARCH_X86 && !hwy::IsSigned<Byte>()) {
-      x = hn::Max(x, splat(x, 0));
-    } else {
-      x = hn::IfThenZeroElse(hn::IsNaN(x), x);
+    const V number = hn::IfThenZeroElse(hn::IsNaN(x), x);
+    return hn::DemoteTo(Like<Byte, V>(), hn::ConvertTo(Like<int32_t, V>(), bounded(number)));
+  }
+
+  // Four vectors at a time share their shuffles. Returns how many elements it cast.
+  template <class D>
+  static HWY_INLINE int64_t apply_to_most(D d, const float* in, Byte* out, int64_t count) {
+    constexpr int64_t kLanes = hn::MaxLanes(D());
+    constexpr uint8_t kOffset = hwy::IsSigned<Byte>() ? 128 : 0;
+    const hn::Repartition<uint8_t, D> d8;
+    const auto offset = hn::Set(hn::Repartition<int16_t, D>(), kOffset);
+    int64_t at = 0;
+    for (; at + 4 * kLanes <= count; at += 4 * kLanes) {
+      hn::Vec<D> x[4];
+      NPURT_UNROLLED for (int k = 0; k < 4; ++k) x[k] =
+          hn::Trunc(bounded(hn::LoadU(d, in + at + k * kLanes)));
+      hn::StoreU(hn::Xor(round_to_bytes(d, x, offset), hn::Set(d8, kOffset)), d8,
+                 reinterpret_cast<uint8_t*>(out + at));
     }
-    const V bounded = at_most(x, splat(x, std::numeric_limits<Byte>::max()));
-    return hn::DemoteTo(Like<Byte, V>(), hn::ConvertTo(Like<int32_t, V>(), bounded));
+    return at;
   }
 };
 
@@ -134,7 +154,10 @@ struct FloatToF16 {
 template <class Cast, class In, class Out, class D>
 HWY_INLINE void cast_row(D /*d*/, const In* in, Out* out, int64_t count) {
   constexpr int64_t kLanes = hn::MaxLanes(D());
-  for (int64_t i = 0; i < count; i += kLanes) {
+  int64_t i = 0;
+  if constexpr (kLanes > 1 && requires { &Cast::template apply_to_most<D>; })
+    i = Cast::apply_to_most(D(), in, out, count);
+  for (; i < count; i += kLanes) {
     // The last vector overlaps the one before it.
     const int64_t at = std::min(i, count - kLanes);
     hn::StoreU(Cast::apply(hn::LoadU(hn::Rebind<In, D>(), in + at)), hn::Rebind<Out, D>(), out + at);
@@ -152,6 +175,28 @@ void cast_tile(const MapArgs& args) {
     } else {
       cast_row<Cast>(hn::CappedTag<float, 1>(), in, out, args.inner);
     }
+  }
+}
+
+// Few processors convert 64 bits in vectors, but indices and counts fit the lower half.
+void cast_int64_to_float(const MapArgs& args) {
+  const hn::ScalableTag<int32_t> d;
+  constexpr int64_t kLanes = hn::MaxLanes(d);
+  for (int64_t o = 0; o < args.outer; ++o) {
+    const int64_t* in = reinterpret_cast<const int64_t*>(args.in[0].data) + o * args.in[0].stride;
+    float* out = reinterpret_cast<float*>(args.out) + o * args.out_stride;
+    const auto halves = [&](int64_t at) HWY_ATTR {
+      return hn::BitCast(d, hn::LoadU(hn::ScalableTag<int64_t>(), in + at));
+    };
+    int64_t i = 0;
+    for (; i + kLanes <= args.inner; i += kLanes) {
+      const auto first = halves(i);
+      const auto second = halves(i + kLanes / 2);
+      const auto lower = hn::ConcatEven(d, second, first);
+      if (!hn::AllTrue(d, hn::Eq(hn::ConcatOdd(d, second, first), hn::BroadcastSignBit(lower)))) break;
+      hn::StoreU(IntToFloat::apply(lower), hn::RebindToFloat<decltype(d)>(), out + i);
+    }
+    for (; i < args.inner; ++i) out[i] = static_cast<float>(static_cast<double>(in[i]));
   }
 }
 
@@ -183,6 +228,7 @@ constexpr Entry kCasts[] = {
     {DType::kBF16, DType::kF32, cast_tile<Bf16ToFloat, uint16_t, float>},
     {DType::kF32, DType::kBF16, cast_tile<FloatToBf16, float, uint16_t>},
     {DType::kI32, DType::kF32, cast_tile<IntToFloat, int32_t, float>},
+    {DType::kI64, DType::kF32, cast_int64_to_float},
     {DType::kI32, DType::kBool, cast_tile<NonZero, int32_t, uint8_t>},
     {DType::kF32, DType::kI32, cast_tile<FloatToInt, float, int32_t>},
     {DType::kBool, DType::kI32, cast_tile<BoolToInt, uint8_t, int32_t>},

@@ -205,7 +205,7 @@ template <class T>
 MapFunction cast_from(DType to) {
   using U = std::make_unsigned_t<T>;
   if (to == DType::kBool) return kMap<is_not_zero<U>>;
-  if (to == DType::kF32) return wide_map<T, to_float<T>, to_float<int32_t>>();
+  if (to == DType::kF32) return kMap<to_float<T>>;
   return for_dtype(to, [](auto result) {
     using To = std::make_unsigned_t<decltype(result)>;
     return kMap<wrap_to<To, std::conditional_t<(sizeof(To) > sizeof(T)), T, U>>>;
