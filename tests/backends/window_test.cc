@@ -2,6 +2,7 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.h"
 #include "runtime/model_case.h"
@@ -249,6 +250,48 @@ TEST_CASE("first-layer convolution") {
                         {{1, 8, 6, 5}, 17, {1, 1}},
                         {{1, 1, 403}, 20, {10}, {}, {5}},
                         {{1, 2, 5, 6, 7}, 16, {3, 3, 3}, Shape(6, 1), {1, 2, 2}}});
+}
+
+// The image is plain in the end, and may have had its channels last or reversed.
+ValueId add_pixels(ModelCase& c, const Shape& image, DType dtype, bool is_last, bool is_reversed) {
+  Shape sizes = image;
+  Shape order(image.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::rotate(sizes.begin() + 1, sizes.begin() + 2, sizes.end());
+  std::rotate(order.begin() + 1, order.end() - 1, order.end());
+  ValueId x = c.input(is_last ? sizes : image, dtype);
+  if (dtype == DType::kF32) c.poison(x);
+  if (dtype == DType::kU8) {
+    uint32_t state = 1;
+    for (std::byte& level : c.inputs.back().bytes()) level = std::byte((state = state * 69069 + 1) >> 24);
+  }
+  if (is_last) x = c.op("Transpose", {x}, {{"perm", order}});
+  if (is_reversed) x = c.op("Slice", {x, c.ints({-1}), c.ints({-9}), c.ints({1}), c.ints({-1})});
+  return dtype == DType::kF32 ? x : c.op("Cast", {x}, {{"to", static_cast<int64_t>(DType::kF32)}});
+}
+
+TEST_CASE("a first convolution reads and normalizes pixels as it pads them") {
+  for (const Layer& layer : std::vector<Layer>{{{2, 3, 33, 29}, 35, {7, 7}, {3, 3, 3, 3}, {2, 2}},
+                                               {{1, 3, 130, 121}, 9, {3, 3}, {0, 0, 1, 1}, {2, 2}},
+                                               {{1, 3, 32, 48}, 40, {16, 16}, {}, {16, 16}},
+                                               {{3, 1, 9, 17}, 8, {3, 3}, kSame},
+                                               {{1, 4, 3, 16}, 17, {1, 1}},
+                                               {{2, 2, 403}, 20, {10}, {}, {5}}}) {
+    for (const std::string form : {"bytes", "reversed", "planes", "twice", "floats", "float planes"}) {
+      INFO(form, " before ", layer_text(layer));
+      ModelCase c;
+      ValueId x = add_pixels(c, layer.image, form.starts_with("float") ? DType::kF32 : DType::kU8,
+                             !form.ends_with("planes"), form == "reversed");
+      Shape channels(layer.image.size(), 1);
+      channels[1] = layer.image[1];
+      if (form != "floats")
+        x = c.op("Add", {c.weights(channels), c.op("Mul", {x, c.scaled_weights(channels, 255 * 255)})});
+      if (form == "twice") x = c.op("Div", {c.op("Sub", {x, c.weights(channels)}), c.number(0.3)});
+      c.check_tuned({add_layer(c, "Conv", x, layer)});
+      // One channel is plain wherever it stands.
+      CHECK(count_kernels(c, "vector+conv") == (form == "floats" && layer.image[1] == 1 ? 0 : 1));
+    }
+  }
 }
 
 TEST_CASE("grouped convolution, with groups that begin inside a block") {

@@ -6,6 +6,7 @@
 #include "backends/cpu/conv/clipped_conv.h"
 #include "backends/cpu/conv/image_traits.h"
 #include "backends/cpu/conv/padded_image.h"
+#include "backends/cpu/conv/pixel_prologue.h"
 #include "backends/cpu/conv/prologue.h"
 #include "backends/cpu/conv/sequence_bits.h"
 #include "backends/cpu/conv/winograd.h"
@@ -31,17 +32,20 @@ class BoundConv : public BoundKernel {
       : x_(step.input(0, context)),
         w_(step.input(1, context)),
         bias_(step.input(2, context)),
-        lanes_(step.is_blocked(0) ? kBlock : 1),
+        pixels_(step.producer && !step.is_blocked(0) ? std::optional(PixelPrologue(step, context))
+                                                     : std::nullopt),
+        lanes_(step.is_blocked(0) ? kBlock : (pixels_ ? pixels_->lanes() : 1)),
         items_(input[0]),
         planes_(ceil_div(input[1], lanes_)),
         panels_(ceil_div(output[1], kBlock)),
         row_pixels_(dense_strides(spatial_sizes(output))[0]),
-        image_(window, spatial_sizes(input), spatial_sizes(output), lanes_) {
+        image_(window, spatial_sizes(input), spatial_sizes(output), lanes_,
+               /*always_copies=*/pixels_.has_value()) {
     const int64_t groups = step.node().attributes.integer("group");
     if (image_.needs_copy()) choose_bands(output[2], context.threads);
     plane_floats_ = bands_ ? image_.rows_for(bands_->longest()) * image_.row_floats() : image_.plane_floats();
     GemmShape shape = product_shape(input, output, groups);
-    if (step.producer) prologue_.emplace(step, context);
+    if (step.producer && step.is_blocked(0)) prologue_.emplace(step, context);
     shape.computes_a = prologue_ && !image_.needs_copy();
     epilogue_.emplace(*step.schedule, context.symbols, Epilogue::Geometry{shape.rows, panels_, true},
                       !Gemm::splits_panels(shape));
@@ -162,13 +166,13 @@ class BoundConv : public BoundKernel {
 
   // The zeros come after the prologue.
   void pad_rows(std::byte* const* buffers, int64_t item, int64_t plane, Range rows, float* padded) const {
+    if (pixels_) return pixels_->pad_rows(buffers, image_, item, plane, rows, padded);
     if (!prologue_)
       return image_.copy_rows(x_.plane(buffers, item * planes_ + plane), rows.begin, rows.size(), 0, padded);
-    const auto apply = [&](const float* from, int64_t floats, float* to) {
-      prologue_->apply(buffers, item, plane, from, floats / kBlock, to);
-    };
-    const PaddedImage::CopyRun copy = apply;
-    image_.copy_rows(prologue_->plane(buffers, item, plane), rows.begin, rows.size(), 0, padded, &copy);
+    const float* from = prologue_->plane(buffers, item, plane);
+    image_.compute_rows(rows.begin, rows.size(), padded, [&](int64_t offset, int64_t floats, float* to) {
+      prologue_->apply(buffers, item, plane, from + offset, floats / kBlock, to);
+    });
   }
 
   GemmShape product_shape(const Shape& input, const Shape& output, int64_t groups) const {
@@ -183,9 +187,11 @@ class BoundConv : public BoundKernel {
     // The table ends with the last channel, so the padding of a block is never read.
     Walk depths;
     depths.push(planes_, plane_floats_);
-    depths.push(lanes_, 1);
+    const bool is_reversed = pixels_ && pixels_->reverses_lanes();
+    depths.push(lanes_, is_reversed ? -1 : 1);
     image_.push_taps(depths);
     shape.a_depths = depths.offsets(groups * shape.depth);
+    for (int64_t& offset : shape.a_depths) offset += is_reversed ? lanes_ - 1 : 0;
     shape.b_panel_stride = shape.depth * kBlock;
     return shape;
   }
@@ -193,6 +199,7 @@ class BoundConv : public BoundKernel {
   BoundInput x_;
   BoundInput w_;
   BoundInput bias_;
+  std::optional<PixelPrologue> pixels_;
   int64_t lanes_;
   int64_t items_;
   int64_t planes_;  // Of an item's input.
@@ -226,8 +233,10 @@ bool never_analyzes_filters(const Node& node) {
 }
 
 // A prologue is free where the input is copied anyway, to be padded. A pointwise convolution copies each
-// block of its product into the cache. Winograd's transforms read the image itself, and gain more.
+// block of its product into the cache. Winograd's transforms read the image itself, and gain more. Pixels
+// must be converted in any case, and are best converted in the cache.
 bool fuses_prologue(const Plan& plan, const Step& first, const Step& second) {
+  if (PixelPrologue::matches(plan, first, second)) return true;
   const Node& node = plan.graph.nodes[second.node];
   const auto& window = node.parameters.as<WindowDims>();
   const auto all_are = [](const Dims& dims, int64_t value) {

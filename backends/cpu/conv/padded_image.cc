@@ -32,8 +32,11 @@ void fill_floats(float* first, int64_t count, float value) {
 
 }  // namespace
 
-PaddedImage::PaddedImage(Window window, Shape image, Shape positions, int64_t lanes)
-    : window_(std::move(window)), image_(std::move(image)), positions_(std::move(positions)) {
+PaddedImage::PaddedImage(Window window, Shape image, Shape positions, int64_t lanes, bool always_copies)
+    : window_(std::move(window)),
+      image_(std::move(image)),
+      positions_(std::move(positions)),
+      needs_copy_(always_copies) {
   for (size_t axis = 0; axis < image_.size(); ++axis) {
     padded_.push_back(span_of(window_, axis, positions_[axis]));
     needs_copy_ |= window_.pads_begin[axis] != 0 || padded_[axis] > image_[axis];
@@ -55,13 +58,20 @@ void PaddedImage::push_taps(Walk& walk) const {
     walk.push(window_.kernel[axis], window_.dilations[axis] * padded_strides_[axis]);
 }
 
-void PaddedImage::copy_rows(const float* image, int64_t first, int64_t count, float fill, float* padded,
-                            const CopyRun* copy) const {
-  copy_axis(0, image, first, count, fill, padded, copy);
+void PaddedImage::copy_rows(const float* image, int64_t first, int64_t count, float fill,
+                            float* padded) const {
+  pad_axis(0, 0, first, count, fill, padded, [image](int64_t offset, int64_t floats, float* to) {
+    std::memcpy(to, image + offset, floats * sizeof(float));
+  });
 }
 
-void PaddedImage::copy_axis(size_t axis, const float* image, int64_t first, int64_t count, float fill,
-                            float* padded, const CopyRun* copy) const {
+void PaddedImage::compute_rows(int64_t first, int64_t count, float* padded, WriteRun write) const {
+  pad_axis(0, 0, first, count, 0, padded, write);
+}
+
+template <typename Write>
+void PaddedImage::pad_axis(size_t axis, int64_t offset, int64_t first, int64_t count, float fill,
+                           float* padded, const Write& write) const {
   const int64_t shift = first - window_.pads_begin[axis];
   const int64_t begin = std::clamp<int64_t>(-shift, 0, count);
   const int64_t end = std::clamp(image_[axis] - shift, begin, count);
@@ -69,13 +79,10 @@ void PaddedImage::copy_axis(size_t axis, const float* image, int64_t first, int6
   fill_floats(padded, begin * stride, fill);
   if (axis + 1 < image_.size()) {
     for (int64_t i = begin; i < end; ++i)
-      copy_axis(axis + 1, image + (i + shift) * image_strides_[axis], 0, padded_[axis + 1], fill,
-                padded + i * stride, copy);
-  } else if (end > begin && copy != nullptr) {
-    (*copy)(image + (begin + shift) * stride, (end - begin) * stride, padded + begin * stride);
+      pad_axis(axis + 1, offset + (i + shift) * image_strides_[axis], 0, padded_[axis + 1], fill,
+               padded + i * stride, write);
   } else if (end > begin) {
-    std::memcpy(padded + begin * stride, image + (begin + shift) * stride,
-                (end - begin) * stride * sizeof(float));
+    write(offset + (begin + shift) * stride, (end - begin) * stride, padded + begin * stride);
   }
   fill_floats(padded + end * stride, (count - end) * stride, fill);
 }

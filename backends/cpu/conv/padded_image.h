@@ -13,7 +13,7 @@ namespace npurt::cpu {
 class PaddedImage {
  public:
   // A pixel is `lanes` floats. Rows are the first spatial axis.
-  PaddedImage(Window window, Shape image, Shape positions, int64_t lanes);
+  PaddedImage(Window window, Shape image, Shape positions, int64_t lanes, bool always_copies = false);
 
   // If not, kernels read the image itself and the sizes below are its own.
   bool needs_copy() const { return needs_copy_; }
@@ -30,17 +30,19 @@ class PaddedImage {
   void push_taps(Walk& walk) const;
   int64_t tap_count() const { return element_count(window_.kernel); }
 
-  // Each run of the image's own floats passes through it.
-  using CopyRun = FunctionRef<void(const float* from, int64_t floats, float* to)>;
-  void copy_rows(const float* image, int64_t first, int64_t count, float fill, float* padded,
-                 const CopyRun* copy = nullptr) const;
+  void copy_rows(const float* image, int64_t first, int64_t count, float fill, float* padded) const;
+  // The same with zeros, for an image that is not stored. `write` gives each run of its floats, by their
+  // offset in the plane.
+  using WriteRun = FunctionRef<void(int64_t offset, int64_t floats, float* to)>;
+  void compute_rows(int64_t first, int64_t count, float* padded, WriteRun write) const;
   void copy_plane(const float* image, float fill, float* padded) const {
     copy_rows(image, 0, rows(), fill, padded);
   }
 
  private:
-  void copy_axis(size_t axis, const float* image, int64_t first, int64_t count, float fill, float* padded,
-                 const CopyRun* copy) const;
+  template <typename Write>
+  void pad_axis(size_t axis, int64_t offset, int64_t first, int64_t count, float fill, float* padded,
+                const Write& write) const;
 
   Window window_;
   Shape image_;
@@ -48,7 +50,7 @@ class PaddedImage {
   Shape padded_;
   Shape image_strides_;
   Shape padded_strides_;
-  bool needs_copy_ = false;
+  bool needs_copy_;
 };
 
 // For an average pool, one over the number of elements that each position averages.
