@@ -58,7 +58,7 @@ TEST_CASE("casts between all of the DVM's types are exact") {
 TEST_CASE("int64 becomes float32 wherever in a row the first large number stands") {
   for (const int64_t large : {int64_t{1} << 31, -(int64_t{1} << 31) - 1, (int64_t{1} << 32) + 5}) {
     for (size_t place = 0; place < 40; place += 3) {
-      std::vector<int64_t> ints(41, -(int64_t{1} << 31));
+      std::vector<int64_t> ints(401, -(int64_t{1} << 31));
       std::iota(ints.begin() + 1, ints.end(), -20);
       ints[place] = large;
       check_cast(from_ints(kI64, {std::ssize(ints)}, ints), kF32);
