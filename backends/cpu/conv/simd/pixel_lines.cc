@@ -43,6 +43,8 @@ void map_line(const std::byte* bytes, int64_t elements, const Normalization& by,
   }
 }
 
+constexpr PixelLine kLines[] = {map_line<uint8_t>, map_line<float>};
+
 }  // namespace
 
 }  // namespace npurt::cpu::HWY_NAMESPACE
@@ -52,7 +54,7 @@ HWY_AFTER_NAMESPACE();
 namespace npurt::cpu {
 
 PixelLine pixel_line(Isa isa, DType dtype) {
-  return dtype == DType::kU8 ? NPURT_FOR_ISA(isa, map_line<uint8_t>) : NPURT_FOR_ISA(isa, map_line<float>);
+  return NPURT_FOR_ISA(isa, kLines)[dtype == DType::kU8 ? 0 : 1];
 }
 
 }  // namespace npurt::cpu
