@@ -34,6 +34,7 @@ struct ImportState {
   Variables variables;
   std::vector<Blocker> blockers;
   int depth = 0;
+  int64_t next_seed = 0;
   // A subgraph may be lowered several times.
   std::map<const fb::Tensor*, std::shared_ptr<const StoredTensor>> constants;
 };

@@ -74,6 +74,13 @@ TEST_CASE_FIXTURE(KernelCase, "an LSTM") {
     CHECK(checked_kernels(recur(*this, lstm, {x, recurrence_weight(*this, lstm, 5, DType::kF16)}), 2e-3)
               .ends_with("recurrence vector vector vector"));
   }
+  SUBCASE("bounds its cell, and rounds its states") {
+    lstm.attributes.set("cell_clip", 0.4);
+    lstm.attributes.set("cell_grid", std::vector<double>{0.07, -4, 5});
+    lstm.attributes.set("hidden_grid", std::vector<double>{0.03, -5, 3});
+    CHECK(checked_kernels(recur(*this, lstm, {input({4, 2, 76}), recurrence_weight(*this, lstm, 19)})) ==
+          "recurrence");
+  }
   SUBCASE("that clips is left to the reference") {
     lstm.attributes.set("clip", 0.5);
     CHECK(checked_kernels(recur(*this, lstm, {input({2, 2, 20}), recurrence_weight(*this, lstm, 5)})) ==

@@ -5,6 +5,7 @@ import pytest
 from flatbuffers import flexbuffers
 from tflite_case import (
     RELU,
+    RELU6,
     TANH,
     Model,
     assert_close,
@@ -15,6 +16,7 @@ from tflite_case import (
     f32,
     floats,
     i32,
+    refusal,
     whole,
 )
 
@@ -125,28 +127,41 @@ def check_three_runs(model, result):
     )
 
 
+CELLS = 4
+
+
+def gates(parts, seed, *sizes, count=4):
+    return [
+        None if gate == 0 and "coupled" in parts else floats(*sizes, seed=seed + gate)
+        for gate in range(count)
+    ]
+
+
+def lstm_weights(parts, seed=0):
+    outputs = 3 if "projection" in parts else CELLS
+    projection = [floats(outputs, CELLS, seed=seed), floats(outputs, seed=seed)]
+    return [
+        *gates(parts, seed + 10, CELLS, 5),
+        *gates(parts, seed + 20, CELLS, *[outputs] * ("diagonal" not in parts)),
+        *(gates(parts, seed + 30, CELLS, count=3) if "peepholes" in parts else [None] * 3),
+        *gates(parts, seed + 40, CELLS),
+        *(projection if "projection" in parts else [None] * 2),
+    ]
+
+
+def lstm_memories(model, parts):
+    return [memory(model, 2, 3 if "projection" in parts else CELLS), memory(model, 2, CELLS)]
+
+
 @pytest.mark.parametrize("parts", ["", "coupled peepholes", "projection norms peepholes"])
 @pytest.mark.parametrize("sizes", [(2, 5), (7, 2, 5), (2, 7, 5)])
 def test_lstm(parts, sizes):
-    cells, outputs = 4, 3 if "projection" in parts else 4
-
-    def gates(seed, *sizes, count=4):
-        return [
-            None if gate == 0 and "coupled" in parts else floats(*sizes, seed=seed + gate)
-            for gate in range(count)
-        ]
-
     model = Model()
     operands = [
         model.input(floats(*sizes)),
-        *gates(10, cells, 5),
-        *gates(20, cells, outputs),
-        *(gates(30, cells, count=3) if "peepholes" in parts else [None] * 3),
-        *gates(40, cells),
-        *([floats(outputs, cells), floats(outputs)] if "projection" in parts else [None] * 2),
-        memory(model, 2, outputs),
-        memory(model, 2, cells),
-        *(gates(50, cells) if "norms" in parts else [None] * 4),
+        *lstm_weights(parts),
+        *lstm_memories(model, parts),
+        *(gates(parts, 50, CELLS) if "norms" in parts else [None] * 4),
     ]
     fields = {"fusedActivationFunction": TANH, "cellClip": 0.8, "projClip": 0.9}
     if len(sizes) == 2:
@@ -160,6 +175,94 @@ def test_lstm(parts, sizes):
             **fields,
         )
     check_three_runs(model, result)
+
+
+def test_lstm_with_diagonal_recurrent_weights():
+    model = Model()
+    operands = [model.input(floats(2, 7, 5)), *lstm_weights("diagonal"), *lstm_memories(model, "")]
+    fields = {"fusedActivationFunction": TANH, "diagonalRecurrentTensors": True}
+    name = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+    check_three_runs(model, model.op(name, operands, "UnidirectionalSequenceLSTM", **fields))
+
+
+def test_quantized_lstm():
+    model = Model()
+
+    def weights(seed, *sizes):
+        stored = [whole(np.int8, *sizes, low=-127, seed=seed + gate) for gate in range(4)]
+        return [model.constant(array, (0.004, 0)) for array in stored]
+
+    biases = [whole(np.int32, 9, low=-9999, high=9999, seed=gate) for gate in range(4)]
+    outputs = (1 / 200, 3)
+    operands = [
+        model.input(whole(np.int8, 2, 7, 5), (0.02, -5)),
+        *weights(10, 9, 5),
+        *weights(20, 9, 9),
+        *[None] * 3,
+        *(model.constant(bias, (0.004 * 0.02, 0)) for bias in biases),
+        *[None] * 2,
+        model.tensor(np.int8, [2, 9], outputs, isVariable=True),
+        model.tensor(np.int16, [2, 9], (2**-12, 0), isVariable=True),
+        *[None] * 4,
+    ]
+    result = model.tensor(np.int8, grid=outputs)
+    fields = {"fusedActivationFunction": TANH, "cellClip": 1.5}
+    model.op(
+        "UNIDIRECTIONAL_SEQUENCE_LSTM", operands, "UnidirectionalSequenceLSTM", [result], **fields
+    )
+    model.saved.operators[-1].intermediates = [
+        *(model.tensor() for _ in range(4)),
+        model.tensor(np.int8, grid=outputs),
+    ]
+    check(model.gives(result), [whole(np.int8, 2, 7, 5, seed=1)], steps=1, may_be_open=False)
+
+
+def check_both_ways(model, name, operands, sizes, is_merged, **fields):
+    results = [model.tensor() for _ in range(1 if is_merged else 2)]
+    fields |= {"timeMajor": sizes[0] == 7, "mergeOutputs": is_merged}
+    model.op(name, operands, f"BidirectionalSequence{name.split('_')[-1]}", results, **fields)
+    later = [floats(*array.shape, seed=9 + i) for i, array in enumerate(model.arrays)]
+    check(model.gives(results), later, may_be_open=False)
+
+
+BOTH_WAYS = [((7, 2, 5), True), ((2, 7, 5), False)]
+
+
+@pytest.mark.parametrize("parts", ["", "coupled weighted", "projection peepholes second"])
+@pytest.mark.parametrize(("sizes", "is_merged"), BOTH_WAYS)
+def test_bidirectional_lstm(parts, sizes, is_merged):
+    """A second input is weighted, or else it is the backward direction's only one."""
+    model = Model()
+    is_weighted = "weighted" in parts
+    operands = [
+        model.input(floats(*sizes)),
+        *lstm_weights(parts),
+        *lstm_weights(parts, 100),
+        *lstm_memories(model, parts),
+        *lstm_memories(model, parts),
+        model.input(floats(*sizes, seed=1)) if is_weighted or "second" in parts else None,
+        *(gates(parts, 60, CELLS, 5) + gates(parts, 70, CELLS, 5) if is_weighted else [None] * 8),
+    ]
+    fields = {"fusedActivationFunction": TANH, "cellClip": 0.8, "projClip": 0.9}
+    check_both_ways(model, "BIDIRECTIONAL_SEQUENCE_LSTM", operands, sizes, is_merged, **fields)
+
+
+@pytest.mark.parametrize(("second", "activation"), [("", TANH), ("weighted", RELU), ("own", RELU6)])
+@pytest.mark.parametrize(("sizes", "is_merged"), BOTH_WAYS)
+def test_bidirectional_rnn(second, activation, sizes, is_merged):
+    model = Model()
+    operands = [model.input(floats(*sizes))]
+    for units in (4, 3):
+        operands += [floats(units, 5), floats(units, units) / 3, floats(units)]
+        operands.append(memory(model, 2, units))
+    operands.append(model.input(floats(*sizes, seed=1)) if second else None)
+    operands += [floats(units, 5, seed=1) if second == "weighted" else None for units in (4, 3)]
+    fields = {"fusedActivationFunction": activation}
+    if second == "own" and sizes[0] != 7:
+        result = model.op("BIDIRECTIONAL_SEQUENCE_RNN", operands)
+        assert "must be time-major" in refusal(model.gives(result).serialized())
+        return
+    check_both_ways(model, "BIDIRECTIONAL_SEQUENCE_RNN", operands, sizes, is_merged, **fields)
 
 
 @pytest.mark.parametrize("sizes", [(2, 5), (7, 2, 5), (2, 7, 5)])

@@ -52,6 +52,16 @@ def test_transposed_convolution(window, size):
         check_op("TRANSPOSE_CONV", operands, "TransposeConv", inputs=inputs, **window)
 
 
+@pytest.mark.parametrize("window", WINDOWS)
+def test_transposed_convolution_of_a_volume(window):
+    size = (6, 9, 10)
+    reach = np.subtract(size, 1 if window["padding"] == SAME else (2, 3, 3))
+    x = floats(2, *(reach // (2, window["strideH"], window["strideW"]) + 1), 4)
+    operands = [i32([2, *size, 5]), floats(2, 3, 2, 5, 4), x, floats(5)]
+    more = {"strideD": 2, "dilationWFactor": 2, "fusedActivationFunction": RELU6}
+    check_op("CONV_3D_TRANSPOSE", operands, "Conv3D", inputs=[2], **window, **more)
+
+
 def test_mediapipes_transposed_convolution():
     model = Model()
     operands = [model.input(floats(1, 4, 6, 3)), floats(5, 2, 2, 3), floats(5)]

@@ -2,7 +2,19 @@
 
 import numpy as np
 import pytest
-from tflite_case import RELU6, RELU_N1_TO_1, Model, check, check_op, f32, floats, i32, whole
+from tflite_case import (
+    RELU6,
+    RELU_N1_TO_1,
+    Model,
+    by_litert,
+    by_npurt,
+    check,
+    check_op,
+    f32,
+    floats,
+    i32,
+    whole,
+)
 
 IMAGE = floats(2, 5, 6, 3)
 OTHER = floats(2, 5, 6, 3, seed=1)
@@ -247,3 +259,56 @@ def test_spectrum(lengths):
     )
     flat = model.op("RESHAPE", [spectrum, i32([3, -1])], outputs=[model.tensor("complex64")])
     check(model.gives([model.op(name, [flat]) for name in ("COMPLEX_ABS", "REAL", "IMAG")]))
+
+
+@pytest.mark.parametrize("combiner", [0, 1, 2])
+@pytest.mark.parametrize("item", [(3,), (3, 2)])
+def test_sparse_embedding(combiner, item):
+    places = i32([[0, 0, 0], [0, 0, 1], [0, 2, 0], [1, 1, 0], [1, 1, 3]])
+    operands = [i32([4, 0, 6, 4, 1]), places, i32([2, 3, 4]), floats(5), floats(7, *item)]
+    fields = {"dtypes": [np.float32], "inputs": [0, 1, 3], "combiner": combiner}
+    check_op("EMBEDDING_LOOKUP_SPARSE", operands, "EmbeddingLookupSparse", **fields)
+
+
+def test_hashtable_lookup():
+    operands = [i32([12, -3, 5, 0, 12]), i32([-3, 0, 7, 12]), floats(4, 3)]
+    check_op("HASHTABLE_LOOKUP", operands, dtypes=[np.float32, np.uint8])
+
+
+@pytest.mark.parametrize("x", [f32([[-9, 0, 0.25], [0.5, 3, np.nan]]), i32([-2, -1, 0, 1, 3, 4])])
+def test_bucketize(x):
+    check_op("BUCKETIZE", [x], "Bucketize", [np.int32], boundaries=[-1, 0.5, 0.5, 3])
+
+
+def test_diagonals():
+    check_op("MATRIX_DIAG", [floats(2, 3)])
+    for sizes in [(3, 3), (5, 3), (3, 4)]:
+        check_op("MATRIX_SET_DIAG", [floats(2, *sizes), floats(2, 3)], inputs=2)
+
+
+@pytest.mark.parametrize("name", ["RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL"])
+def test_random_numbers_are_spread_as_litert_spreads_them(name):
+    model = Model()
+    draws = [model.op(name, [i32([200, 200])], "Random", seed=1, seed2=2) for _ in range(2)]
+    content = model.gives(draws).serialized()
+    ((own, other),), ((theirs, _),) = by_npurt(content, [[]]), by_litert(content, [[]])
+    assert (own.shape, own.dtype) == (theirs.shape, theirs.dtype)
+    shares = np.linspace(0.1, 0.9, 9)
+    np.testing.assert_allclose(np.quantile(own, shares), np.quantile(theirs, shares), atol=0.06)
+    assert abs(np.corrcoef(own.ravel(), other.ravel())[0, 1]) < 0.03
+
+
+def test_parameters_may_be_computed_from_constants():
+    model = Model()
+
+    def computed(numbers):
+        doubled = model.op("ADD", [f32(numbers), f32(numbers)], "Add")
+        halved = model.op("MUL", [doubled, f32(0.5)], "Mul")
+        return model.op("CAST", [halved], outputs=[model.tensor(np.int32, np.shape(numbers))])
+
+    x = model.image(floats(2, 4, 6, 3))
+    x = model.op("PAD", [x, computed([[0, 0], [1, 1], [0, 2], [0, 0]])])
+    x = model.op("REVERSE_V2", [x, computed([2])])
+    x = model.op("TRANSPOSE", [x, computed([0, 2, 1, 3])])
+    x = model.op("MEAN", [x, computed([1])], "Reducer")
+    check(model.gives(model.op("EXPAND_DIMS", [x, computed(1)])))

@@ -30,6 +30,12 @@ void copy_floats(int64_t count, const float* from, int64_t step, float* to) {
             {reinterpret_cast<std::byte*>(to), 0, 1});
 }
 
+StateLimits::Grid state_grid(const Node& node, const char* name) {
+  const std::vector<double>& grid = node.attributes.reals(name);
+  if (grid.empty()) return {};
+  return {static_cast<float>(grid[0]), static_cast<float>(grid[1]), static_cast<float>(grid[2])};
+}
+
 class BoundRecurrence : public BoundKernel {
  public:
   BoundRecurrence(const PreparedStep& step, const BindContext& context, Cell cell)
@@ -101,7 +107,11 @@ class BoundRecurrence : public BoundKernel {
     if (cell == Cell::kRnn) {
       gates_ = node_.attributes.text("f") == "relu" ? kernels.rnn_relu : kernels.rnn_tanh;
     } else if (cell == Cell::kLstm) {
-      gates_ = kernels.lstm;
+      limits_ = {static_cast<float>(node_.attributes.real("cell_clip")), state_grid(node_, "hidden_grid"),
+                 state_grid(node_, "cell_grid")};
+      const bool is_free =
+          std::isinf(limits_.cell_clip) && limits_.hidden.step == 0 && limits_.cell.step == 0;
+      gates_ = is_free ? kernels.lstm : kernels.limited_lstm;
       initial_cell_ = step.input(kCell, context);
     } else {
       const bool resets_last = node_.attributes.integer("linear_before_reset") != 0;
@@ -179,7 +189,7 @@ class BoundRecurrence : public BoundKernel {
                     x_.strides[2], input);
       }
       function({size_, input, rows.recurrent + item * gate_stride_, hidden, rows.other + item * state_stride_,
-                rows.update + item * state_stride_});
+                rows.update + item * state_stride_, &limits_});
       if (function == gates_) std::copy_n(hidden, size_, output(0, time * batch_ + item, context.buffers));
     });
   }
@@ -205,6 +215,7 @@ class BoundRecurrence : public BoundKernel {
   BoundInput initial_cell_;
   BoundInput lengths_;
   BoundInput bias_;
+  StateLimits limits_;
   GateFunction gates_ = nullptr;
   GateFunction reset_ = nullptr;  // Of a GRU that needs two products a step.
   std::optional<Product> first_product_;

@@ -7,6 +7,9 @@
 // x [T, B, gates H] is the projected input with the biases, r is [gates H, H], the states are [B, H] and y is
 // [T, B, H]. Gates come in ONNX's order. Beyond an item's length y is zero, and so is the final state of an
 // empty item. The attributes f, g and h name the activations; `alphas` and `betas` hold their parameters.
+//
+// An Lstm's new cell is bounded by `cell_clip` at once. After a step, `hidden_grid` and `cell_grid` round the
+// states as quantized ones are: each is empty, or a step with the least and the most multiple of it.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -112,6 +115,12 @@ void gru_rule(RuleContext& context) {
 
 void lstm_rule(RuleContext& context) {
   const Dims state = recurrence_rule(context, 4);
+  context.require(context.attributes().real("cell_clip") > 0, "cell_clip must be positive");
+  for (const char* name : {"cell_grid", "hidden_grid"}) {
+    const std::vector<double>& grid = context.attributes().reals(name);
+    context.require(grid.empty() || (grid.size() == 3 && grid[0] > 0 && grid[1] <= grid[2]),
+                    "a grid needs a positive step and two bounds in order");
+  }
   require_dims(context, kCell, "the initial cell", state);
   require_dims(context, kPeepholes, "the peepholes", {state[1] * 3});
 }
@@ -205,11 +214,18 @@ void gru_reference(const ReferenceArgs& args) {
   });
 }
 
+double on_grid_of(const std::vector<double>& grid, double x) {
+  return grid.empty() ? x : std::clamp(std::nearbyint(x / grid[0]), grid[1], grid[2]) * grid[0];
+}
+
 void lstm_reference(const ReferenceArgs& args) {
   const Recurrence lstm(args);
   const int64_t size = lstm.size;
   const std::vector<double> peepholes = doubles_or_zeros(args, kPeepholes, 3 * size);
   const bool coupled = args.attributes.integer("input_forget") != 0;
+  const double limit = args.attributes.real("cell_clip");
+  const std::vector<double>& hidden_grid = args.attributes.reals("hidden_grid");
+  const std::vector<double>& cell_grid = args.attributes.reals("cell_grid");
   run_recurrence(args, [&](double* gates, double* hidden, double* cell) {
     lstm.project(hidden, 0, 4, gates);
     for (int64_t i = 0; i < size; ++i) {
@@ -218,8 +234,10 @@ void lstm_reference(const ReferenceArgs& args) {
       };
       const double input = gate(0);
       const double forget = coupled ? 1 - input : gate(2);
-      cell[i] = forget * cell[i] + input * lstm.g(lstm.clip(gates[3 * size + i]));
-      hidden[i] = gate(1) * lstm.h(cell[i]);  // The output gate looks at the new cell.
+      cell[i] = std::clamp(forget * cell[i] + input * lstm.g(lstm.clip(gates[3 * size + i])), -limit, limit);
+      hidden[i] =
+          on_grid_of(hidden_grid, gate(1) * lstm.h(cell[i]));  // The output gate looks at the new cell.
+      cell[i] = on_grid_of(cell_grid, cell[i]);
     }
   });
 }
@@ -260,7 +278,10 @@ std::vector<OpDef> recurrent_ops() {
        .max_inputs = 6,
        .roles = {kDataInput, kWeightInput},
        .outputs = 3,
-       .defaults = recurrence_defaults("sigmoid", {{"input_forget", int64_t{0}}}),
+       .defaults = recurrence_defaults("sigmoid", {{"cell_clip", std::numeric_limits<double>::infinity()},
+                                                   {"cell_grid", std::vector<double>()},
+                                                   {"hidden_grid", std::vector<double>()},
+                                                   {"input_forget", int64_t{0}}}),
        .rule = lstm_rule,
        .reference = lstm_reference},
   };

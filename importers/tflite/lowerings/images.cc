@@ -61,8 +61,9 @@ struct TransposedConv {
   ValueId x;
   ValueId w;
   ValueId bias;
-  ValueId output_sizes;  // The height and the width.
+  ValueId output_sizes;  // Of the spatial axes.
   Shape strides;
+  Shape dilations = Shape(strides.size(), 1);
   bool is_same;
 };
 
@@ -70,7 +71,8 @@ struct TransposedConv {
 ValueId convolve_transposed(Lowering& node, const TransposedConv& conv) {
   node.require(std::ranges::min(conv.strides) > 0, "the strides must be positive");
   const ValueId strides = node.list(conv.strides);
-  const ValueId window = node.shape(conv.w, 2);
+  const ValueId gaps = node.with_scalar("Sub", node.shape(conv.w, 2), 1);
+  const ValueId window = node.with_scalar("Add", node.add("Mul", {gaps, node.list(conv.dilations)}), 1);
   const auto covered = [&](ValueId last) {
     return node.add("Add", {node.add("Mul", {last, strides}), window});
   };
@@ -81,12 +83,14 @@ ValueId convolve_transposed(Lowering& node, const TransposedConv& conv) {
   const ValueId whole = covered(node.with_scalar("Sub", node.shape(conv.x, 2), 1));
   const ValueId cuts =
       node.concat({before, node.add("Sub", {node.add("Sub", {whole, before}), conv.output_sizes})});
+  Attributes attributes{{"dilations", conv.dilations}, {"strides", conv.strides}};
   if (const std::optional<Tensor> known = node.known_tensor(cuts);
-      known && std::ranges::min(to_ints(*known)) >= 0)
-    return node.add("ConvTranspose", {conv.x, conv.w, conv.bias},
-                    {{"strides", conv.strides}, {"pads", to_ints(*known)}});
-  const ValueId sums = node.add("ConvTranspose", {conv.x, conv.w}, {{"strides", conv.strides}});
-  const ValueId y = node.add("Pad", {sums, node.add("Neg", {cuts}), kNoValue, node.list({2, 3})});
+      known && std::ranges::min(to_ints(*known)) >= 0) {
+    attributes.set("pads", to_ints(*known));
+    return node.add("ConvTranspose", {conv.x, conv.w, conv.bias}, std::move(attributes));
+  }
+  const ValueId sums = node.add("ConvTranspose", {conv.x, conv.w}, std::move(attributes));
+  const ValueId y = node.add("Pad", {sums, node.add("Neg", {cuts}), kNoValue, axes_from(node, sums, 2)});
   return conv.bias == kNoValue ? y : node.add("Add", {y, along_axis(node, conv.bias, y, 1)});
 }
 
@@ -98,6 +102,19 @@ void lower_transpose_conv(Lowering& node) {
                                                .output_sizes = node.slice(node.indices(0), 0, 1, 3),
                                                .strides = {options.stride_h(), options.stride_w()},
                                                .is_same = options.padding() == fb::Padding::Same});
+  node.result(activate(node, options.activation(), y));
+}
+
+void lower_conv_3d_transpose(Lowering& node) {
+  const auto& options = node.options<fb::Conv3D>();
+  const ValueId y = convolve_transposed(
+      node, {.x = image_of(node, 2, 5),
+             .w = node.widen(node.weights(1, {4, 3, 0, 1, 2})),
+             .bias = real_bias(node, 3, 2, 1),
+             .output_sizes = node.slice(node.indices(0), 0, 1, 4),
+             .strides = {options.stride_d(), options.stride_h(), options.stride_w()},
+             .dilations = {options.dilation_d(), options.dilation_h(), options.dilation_w()},
+             .is_same = options.padding() == fb::Padding::Same});
   node.result(activate(node, options.activation(), y));
 }
 
@@ -221,6 +238,7 @@ std::vector<LoweringDef> image_lowerings() {
       {"AVERAGE_POOL_2D", lower_pool, "AveragePool"},
       {"CONV_2D", lower_conv_2d<fb::Conv2D>},
       {"CONV_3D", lower_conv_3d},
+      {"CONV_3D_TRANSPOSE", lower_conv_3d_transpose},
       {.op = "CUSTOM Convolution2DTransposeBias",
        .lower = lower_biased_transpose_conv,
        .limits = "At the file's own image size."},

@@ -1,6 +1,9 @@
 // Gathers, scatters, and the ops that are composed from their elements' positions.
+#include <algorithm>
 #include <limits>
 
+#include "formats/element.h"
+#include "graph/compose/along_axes.h"
 #include "graph/compose/expectations.h"
 #include "graph/compose/rearrange.h"
 #include "importers/tflite/lowering.h"
@@ -82,6 +85,72 @@ void lower_unsorted_segments(Lowering& node) {
   node.result(node.slice(all, 0, 1, kToEnd));
 }
 
+// Each id has a weight and a place in a sparse tensor. The last axis of that is summed over.
+void lower_sparse_embedding(Lowering& node) {
+  const fb::Combiner combiner = node.options<fb::SparseEmbedding>().combiner();
+  node.require(combiner >= fb::Combiner::Sum && combiner <= fb::Combiner::RootOfSquares,
+               "its combiner is unknown");
+  const ValueId rows = compose::look_up(node, node.input(4), node.input(0));
+  const ValueId weights = along_axis(node, node.input(3), rows, 0);
+  const auto sums_of = [&](ValueId terms) {
+    return scatter_onto(node, node.scalar_like(terms, 0),
+                        node.concat({node.slice(node.indices(2), 0, 0, -1), node.shape(terms, 1)}),
+                        node.slice(node.indices(1), 1, 0, -1), terms, "add");
+  };
+  const ValueId sums = sums_of(node.add("Mul", {rows, weights}));
+  if (combiner == fb::Combiner::Sum) return node.result(sums);
+  const ValueId divisors = combiner == fb::Combiner::Mean
+                               ? sums_of(weights)
+                               : node.add("Sqrt", {sums_of(node.add("Mul", {weights, weights}))});
+  const ValueId counts = sums_of(node.add("Expand", {node.scalar_like(weights, 1), node.shape(weights)}));
+  node.result(
+      node.add("Where", {node.with_scalar("Equal", counts, 0), sums, node.add("Div", {sums, divisors})}));
+}
+
+// For each id, the row of the key that equals it, or zeros; and whether there is one.
+void lower_hashtable_lookup(Lowering& node) {
+  const ValueId matches =
+      node.cast(node.add("Equal", {node.unsqueeze(node.input(0), {1}), node.input(1)}), DType::kU8);
+  const ValueId hits = node.reduce("ReduceMax", matches, {1}, false);
+  const ValueId places = node.add("ArgMax", {matches}, {{"axis", int64_t{1}}, {"keepdims", int64_t{0}}});
+  const ValueId rows = node.add("Gather", {node.input(2), places});
+  node.set_output(0, node.add("Where", {along_axis(node, node.cast(hits, DType::kBool), rows, 0), rows,
+                                        node.scalar_like(rows, 0)}));
+  node.set_output(1, hits);
+}
+
+// How many of the boundaries each element has reached. NaN is beyond all.
+void lower_bucketize(Lowering& node) {
+  const std::vector<double> bounds =
+      node.reader().numbers<double>(node.options<fb::Bucketize>().boundaries());
+  node.require(std::ranges::is_sorted(bounds), "its boundaries are not sorted");
+  const DType dtype = node.dtype(node.input(0)) == DType::kF64 ? DType::kF64 : DType::kF32;
+  const ValueId below = node.add("Less", {node.unsqueeze(node.cast(node.input(0), dtype), {-1}),
+                                          node.constant(from_doubles(dtype, {std::ssize(bounds)}, bounds))});
+  node.result(node.reduce("ReduceSum", node.cast(node.add("Not", {below}), DType::kI32), {-1}, false));
+}
+
+void lower_matrix_diag(Lowering& node) {
+  const ValueId column = node.unsqueeze(node.input(0), {-1});
+  const ValueId places = node.iota(node.size(column, -2));
+  node.result(node.add("Where", {node.add("Equal", {node.unsqueeze(places, {1}), places}), column,
+                                 node.scalar_like(column, 0)}));
+}
+
+// The diagonal is as long as the shorter side, and is padded to a column.
+void lower_matrix_set_diag(Lowering& node) {
+  const ValueId x = node.input(0);
+  const ValueId height = node.size_list(x, -2);
+  const ValueId length = node.add("Min", {height, node.size_list(x, -1)});
+  const ValueId diagonal =
+      expect_shape(node, node.input(1), "the diagonal", node.input(1), {node.shape(x, 0, -2), length});
+  const ValueId pads = node.concat({node.list({0}), node.add("Sub", {height, length})});
+  const ValueId column = node.unsqueeze(node.add("Pad", {diagonal, pads, kNoValue, node.list({-1})}), {-1});
+  const ValueId is_on_it =
+      node.add("Equal", {node.unsqueeze(node.iota(node.size(x, -2)), {1}), node.iota(node.size(x, -1))});
+  node.result(node.add("Where", {is_on_it, column, x}));
+}
+
 void lower_one_hot(Lowering& node) {
   const int64_t axis = node.options<fb::OneHot>().axis();
   const ValueId hot = node.unsqueeze(node.indices(0), {axis});
@@ -139,9 +208,14 @@ void lower_dynamic_update_slice(Lowering& node) {
 
 std::vector<LoweringDef> indexing_lowerings() {
   return {
+      {"BUCKETIZE", lower_bucketize},
       {"DYNAMIC_UPDATE_SLICE", lower_dynamic_update_slice},
+      {"EMBEDDING_LOOKUP_SPARSE", lower_sparse_embedding},
       {"GATHER", lower_gather},
       {"GATHER_ND", lower_gather_nd},
+      {"HASHTABLE_LOOKUP", lower_hashtable_lookup},
+      {"MATRIX_DIAG", lower_matrix_diag},
+      {"MATRIX_SET_DIAG", lower_matrix_set_diag},
       {"ONE_HOT", lower_one_hot},
       {"REVERSE_SEQUENCE", lower_reverse_sequence},
       {"SCATTER_ND", lower_scatter_nd},

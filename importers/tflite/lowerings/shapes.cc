@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "graph/compose/expectations.h"
+#include "graph/compose/folding.h"
 #include "importers/tflite/lowering.h"
 
 namespace npurt::tflite {
@@ -79,6 +80,15 @@ void lower_fill(Lowering& node) {
   node.result(node.add("Expand", {node.reshape_to(node.input(1), {}), node.indices(0)}));
 }
 
+// Like LiteRT's, each run draws other numbers.
+void lower_random(Lowering& node) {
+  node.result(node.add("Random", {node.indices(0), node.subgraph().draft().iteration_key()},
+                       {{"dtype", static_cast<int64_t>(dtype_of(node.output_tensor()))},
+                        {"normal", int64_t{node.op() == "RANDOM_STANDARD_NORMAL"}},
+                        {"per_run", int64_t{1}},
+                        {"seed", node.subgraph().state().next_seed++}}));
+}
+
 void lower_range(Lowering& node) {
   node.result(node.add("Range", {node.input(0), node.input(1), node.input(2)}));
 }
@@ -87,7 +97,7 @@ void lower_range(Lowering& node) {
 // to be convolved, and a rewrite then folds the padding in.
 ValueId pads_of(Lowering& node) {
   const int rank = node.input_rank(0);
-  if (!node.known_tensor(node.input(1)))
+  if (!folded_tensor(node, node.input(1)))
     return node.reshape_to(node.transpose(node.indices(1), {1, 0}), {-1});
   const Shape rows = node.integers(1);
   node.require(std::ssize(rows) == 2 * rank, "it needs two pads for each of {} axes", rank);
@@ -199,6 +209,8 @@ std::vector<LoweringDef> shape_lowerings() {
       {"PACK", lower_pack},
       {"PAD", lower_pad},
       {"PADV2", lower_pad},
+      {.op = "RANDOM_STANDARD_NORMAL", .lower = lower_random, .limits = "Its seeds are ignored."},
+      {.op = "RANDOM_UNIFORM", .lower = lower_random, .limits = "Its seeds are ignored."},
       {"RANGE", lower_range},
       {"RANK", lower_rank},
       {.op = "RESHAPE", .lower = lower_reshape, .moves_elements = true},

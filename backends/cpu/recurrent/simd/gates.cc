@@ -26,11 +26,24 @@ HWY_INLINE void rnn_tanh(const GateArgs& at) { store(tanh(gate(at, 0)), at.hidde
 
 HWY_INLINE void rnn_relu(const GateArgs& at) { store(at_least(gate(at, 0), hn::Zero(D())), at.hidden); }
 
+HWY_INLINE V between(V x, float least, float most) {
+  return at_most(at_least(x, splat(x, least)), splat(x, most));
+}
+
+HWY_INLINE V on_grid(V x, const StateLimits::Grid& grid) {
+  if (grid.step == 0) return x;
+  const V step = splat(x, grid.step);
+  return hn::Mul(between(hn::Round(hn::Div(x, step)), grid.least, grid.most), step);
+}
+
+template <bool kIsLimited>
 HWY_INLINE void lstm(const GateArgs& at) {
   const V admitted = hn::Mul(sigmoid(gate(at, 0)), tanh(gate(at, 3)));
-  const V cell = hn::MulAdd(sigmoid(gate(at, 2)), load(at.other), admitted);
-  store(cell, at.other);
-  store(hn::Mul(sigmoid(gate(at, 1)), tanh(cell)), at.hidden);
+  V cell = hn::MulAdd(sigmoid(gate(at, 2)), load(at.other), admitted);
+  if (kIsLimited) cell = between(cell, -at.limits->cell_clip, at.limits->cell_clip);
+  const V hidden = hn::Mul(sigmoid(gate(at, 1)), tanh(cell));
+  store(kIsLimited ? on_grid(cell, at.limits->cell) : cell, at.other);
+  store(kIsLimited ? on_grid(hidden, at.limits->hidden) : hidden, at.hidden);
 }
 
 HWY_INLINE void gru_update(const GateArgs& at, V kept, V candidate) {
@@ -55,14 +68,19 @@ template <GateFunction kStep>
 void for_all_units(const GateArgs& shared) {
   const GateArgs args = shared;  // A local copy, which the stores cannot alias.
   for (int64_t i = 0; i < args.size; i += hn::MaxLanes(D()))
-    kStep({args.size, args.input + i, args.recurrent + i, args.hidden + i, args.other + i, args.update + i});
+    kStep({args.size, args.input + i, args.recurrent + i, args.hidden + i, args.other + i, args.update + i,
+           args.limits});
 }
 
 }  // namespace
 
-constexpr GateKernels kGateKernels{for_all_units<rnn_tanh>,  for_all_units<rnn_relu>,
-                                   for_all_units<lstm>,      for_all_units<gru_linear_before_reset>,
-                                   for_all_units<gru_reset>, for_all_units<gru_after_reset>};
+constexpr GateKernels kGateKernels{for_all_units<rnn_tanh>,
+                                   for_all_units<rnn_relu>,
+                                   for_all_units<lstm<false>>,
+                                   for_all_units<lstm<true>>,
+                                   for_all_units<gru_linear_before_reset>,
+                                   for_all_units<gru_reset>,
+                                   for_all_units<gru_after_reset>};
 
 }  // namespace npurt::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

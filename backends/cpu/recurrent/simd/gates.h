@@ -7,6 +7,19 @@
 
 namespace npurt::cpu {
 
+// What an LSTM does to its new states, as the core op says.
+struct StateLimits {
+  struct Grid {
+    float step = 0;  // Without one, nothing is rounded.
+    float least = 0;
+    float most = 0;
+  };
+
+  float cell_clip = 0;
+  Grid hidden;
+  Grid cell;
+};
+
 // Whole vectors are read and written, so each array has room for 15 more floats.
 struct GateArgs {
   int64_t size;
@@ -15,6 +28,7 @@ struct GateArgs {
   float* hidden;
   float* other;   // An LSTM's cell, or a GRU's hidden state after its reset gate.
   float* update;  // Keeps a GRU's update gate over its second product, which overwrites whole panels.
+  const StateLimits* limits;
 };
 
 using GateFunction = void (*)(const GateArgs&);
@@ -23,6 +37,7 @@ struct GateKernels {
   GateFunction rnn_tanh;
   GateFunction rnn_relu;
   GateFunction lstm;
+  GateFunction limited_lstm;
   GateFunction gru_linear_before_reset;
   // The other kind of GRU multiplies what gru_reset writes, for the candidate that gru_after_reset reads.
   GateFunction gru_reset;
