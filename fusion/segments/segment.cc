@@ -193,6 +193,7 @@ class Specializer {
       ++position_;
       return true;
     }
+    if (node.op->kind == OpKind::kConcat) drop_misfits(node);
     if (is_first()) {
       segment_.first_node_fixes_sizes =
           std::ranges::any_of(env_.equalities(), [](const auto& pair) { return pair.second.is_constant(); });
@@ -205,6 +206,16 @@ class Specializer {
       graph_.nodes.push_back(std::move(node));
     ++position_;
     return true;
+  }
+
+  // An empty part of a Concat may have any other sizes, which no later pass expects.
+  void drop_misfits(Node& concat) const {
+    const Shape whole = evaluate(graph_.dims(concat.outputs[0]), env_.hints());
+    std::erase_if(concat.inputs, [&](ValueId input) {
+      Shape sizes = evaluate(graph_.dims(input), env_.hints());
+      if (sizes.size() == whole.size()) sizes[concat.axis()] = whole[concat.axis()];
+      return sizes != whole;
+    });
   }
 
   // A reshape that keeps all sizes but the last keeps that too. Once its symbol is merged, the reshape

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+
 namespace npurt {
 namespace {
 
@@ -27,6 +29,18 @@ std::optional<bool> prove_equal(const Dim& a, const Dim& b) {
   if (a == b) return true;
   if (prove_less(a, b).value_or(false) || prove_less(b, a).value_or(false)) return false;
   return std::nullopt;
+}
+
+// A proof takes each symbol for 1 or more, but an axis may be empty. It rests on a difference that grows with
+// each symbol, so it fails first where all are 0.
+bool is_always_less(const Dim& a, const Dim& b, size_t symbols) {
+  if (!prove_less(a, b).value_or(false)) return false;
+  const Shape zeros(symbols);
+  try {
+    return a.evaluate(zeros) < b.evaluate(zeros);
+  } catch (const Error&) {
+    return true;  // A size that is divided by a symbol has no value there.
+  }
 }
 
 }  // namespace
@@ -82,11 +96,12 @@ int64_t ShapeEnv::fix(const Dim& dim) {
 }
 
 bool ShapeEnv::expect_equal(const Dim& a, const Dim& b) {
-  return is_proving() ? prove_equal(a, b).value_or(true) : equal(a, b);
+  if (!is_proving()) return equal(a, b);
+  return a == b || !(is_always_less(a, b, hints_.size()) || is_always_less(b, a, hints_.size()));
 }
 
 bool ShapeEnv::expect_at_least(const Dim& a, const Dim& b) {
-  return !(is_proving() ? prove_less(a, b).value_or(false) : less(a, b));
+  return !(is_proving() ? is_always_less(a, b, hints_.size()) : less(a, b));
 }
 
 std::optional<Dim> ShapeEnv::broadcast(const Dim& a, const Dim& b) {

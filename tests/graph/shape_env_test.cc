@@ -93,7 +93,9 @@ TEST_CASE("an expectation fails only where it is known to") {
   CHECK(env.expect_equal(s, 7));
   CHECK(!env.expect_equal(s, s + 1));
   CHECK(env.expect_at_least(s, 7));
-  CHECK(!env.expect_at_least(0, s));
+  CHECK(!env.expect_at_least(-1, s));
+  CHECK(env.expect_at_least(0, s));  // The axis may be empty.
+  CHECK(env.expect_equal(s + 1, 1));
 }
 
 TEST_CASE("an exporter's 'to the end' exceeds every symbol, and needs no guard") {

@@ -65,8 +65,8 @@ Dims check_channels(const RuleContext& context, const Operands& operands, const 
 // Returns the result's sizes.
 Dims finish_conv(RuleContext& context, Operands& operands) {
   Dims result = check_channels(context, operands, operands.weight[1] * operands.groups, operands.weight[0]);
-  slide_window(context, operands.window, std::span(operands.x).subspan(2), read_auto_pad(context), false,
-               result);
+  slide_window(context, operands.window, std::span(operands.x).subspan(2), read_auto_pad(context),
+               Overhang::kNever, result);
   context.set_dims(0, result);
   context.set_parameters(operands.window);
   return result;

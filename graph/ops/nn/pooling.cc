@@ -19,7 +19,8 @@ void pool_rule(RuleContext& context) {
   const Dims x = dims_of_rank(context, 0, "by kernel_shape, the input", static_cast<int>(axes) + 2);
   Dims result{x[0], x[1]};
   slide_window(context, window, std::span(x).subspan(2), read_auto_pad(context),
-               context.attributes().integer("ceil_mode") != 0, result);
+               context.attributes().integer("ceil_mode") != 0 ? Overhang::kAlways : Overhang::kIfTooShort,
+               result);
   context.set_dims(0, std::move(result));
   context.set_parameters(window);
 }
@@ -154,7 +155,7 @@ void col2im_rule(RuleContext& context) {
   WindowDims window = declared_window(context, context.contents(2));
   context.require(window.kernel.size() == image.size(), "block_shape and image_shape differ in length");
   Dims positions;
-  slide_window(context, window, image, AutoPad::kNotSet, false, positions);
+  slide_window(context, window, image, AutoPad::kNotSet, Overhang::kNever, positions);
   const Dims x = dims_of_rank(context, 0, "the input", 3);
   Dims result{x[0], floor_div(x[1], product(window.kernel))};
   require_dims(context, 0, "the input", {x[0], result[1] * product(window.kernel), product(positions)});

@@ -61,7 +61,7 @@ void split_padding(WindowDims& window, size_t axis, const Dim& total, AutoPad mo
 }
 
 void slide_window(const RuleContext& context, WindowDims& window, std::span<const Dim> image, AutoPad mode,
-                  bool ceil_mode, Dims& result) {
+                  Overhang overhang, Dims& result) {
   ShapeEnv& env = context.env();
   for (size_t axis = 0; axis < image.size(); ++axis) {
     const Dim& size = image[axis];
@@ -76,9 +76,12 @@ void slide_window(const RuleContext& context, WindowDims& window, std::span<cons
     // The last coordinate, counted from the leading padding, at which a window may start. With ceil_mode
     // it may overhang by less than a stride, but not start in the trailing padding.
     const Dim slack = window.pads_end[axis] - extent;
-    const Dim last = window.pads_begin[axis] + size + (ceil_mode ? env.min(slack + stride - 1, -1) : slack);
-    context.require(env.expect_at_least(last, 0), "the window is larger than the padded input on axis {}",
-                    axis + 2);
+    const Dim start = window.pads_begin[axis] + size;
+    const bool overhangs = overhang == Overhang::kAlways ||
+                           (overhang == Overhang::kIfTooShort && !env.expect_at_least(start + slack, 0));
+    const Dim last = start + (overhangs ? env.min(slack + stride - 1, -1) : slack);
+    context.require(env.expect_at_least(last + (overhangs ? stride : 0), 0),
+                    "the window is larger than the padded input on axis {}", axis + 2);
     result.push_back(floor_div(last, stride) + 1);
   }
 }

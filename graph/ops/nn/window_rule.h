@@ -22,8 +22,15 @@ WindowDims declared_window(const RuleContext& context, Dims kernel);
 // Divides `total` between the two ends of an axis. Only SAME_UPPER puts an odd one at the end.
 void split_padding(WindowDims& window, size_t axis, const Dim& total, AutoPad mode);
 
+// How far beyond the padded input a window may reach.
+enum class Overhang {
+  kNever,
+  kIfTooShort,  // As kAlways on an axis that is shorter than the window, as ONNX Runtime's pools do.
+  kAlways,      // By less than a stride, which is ceil_mode. That may leave an axis without positions.
+};
+
 // Appends to `result` how many positions the window has along each axis of `image`.
 void slide_window(const RuleContext& context, WindowDims& window, std::span<const Dim> image, AutoPad mode,
-                  bool ceil_mode, Dims& result);
+                  Overhang overhang, Dims& result);
 
 }  // namespace npurt

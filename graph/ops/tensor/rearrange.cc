@@ -1,4 +1,6 @@
 // Ops that reorder, repeat or join whole axes.
+#include <algorithm>
+
 #include "graph/ops/iteration.h"
 #include "graph/ops/rule_parts.h"
 
@@ -76,40 +78,81 @@ void concat_reference(const ReferenceArgs& args) {
   const int64_t axis = args.axis();
   int64_t offset = 0;
   for (const Tensor& part : args.inputs) {
+    if (part.count() == 0) continue;
     copy_strided(part.shape, whole(part), {y, offset, strides});
     offset += part.shape[axis] * strides[axis];
   }
 }
 
-void join(RuleContext& node, Dims& joined, const Dims& part) {
-  node.require(part.size() == joined.size(), "the inputs differ in rank");
-  const int axis = node.wrap_axis(node.attributes().integer("axis"), static_cast<int>(joined.size()));
-  for (int other = 0; other < std::ssize(joined); ++other) {
-    if (other == axis) continue;
-    node.require(node.env().expect_equal(joined[other], part[other]), "the inputs differ on axis {}", other);
-    if (part[other].is_constant()) joined[other] = part[other];
+// The length that a part adds. An empty list adds none along any axis, as in PyTorch.
+Dim length_of_part(const RuleContext& node, const Dims& part) {
+  if (part.size() == 1 && part[0] == 0) return 0;
+  return part[node.wrap_axis(node.attributes().integer("axis"), static_cast<int>(part.size()))];
+}
+
+// It asks nothing of the parts' lengths, so one plan serves a cache whether or not that is empty.
+bool parts_fit_at_hints(const RuleContext& node, const std::vector<Dims>& parts) {
+  const Shape first = evaluate(parts[0], node.env().hints());
+  if (first == Shape{0}) return false;
+  return std::ranges::all_of(parts, [&](const Dims& part) {
+    Shape sizes = evaluate(part, node.env().hints());
+    if (sizes.size() != first.size()) return false;
+    const int axis = node.wrap_axis(node.attributes().integer("axis"), static_cast<int>(sizes.size()));
+    sizes[axis] = first[axis];
+    return sizes == first;
+  });
+}
+
+// As in ONNX Runtime, a part that adds nothing may have any other sizes.
+void drop_idle_parts(const RuleContext& node, std::vector<Dims>& parts) {
+  ShapeEnv& env = node.env();
+  if (!env.is_proving() && parts_fit_at_hints(node, parts)) return;
+  const Dims first = parts[0];
+  std::erase_if(parts, [&](const Dims& part) {
+    if (env.is_proving()) return length_of_part(node, part) == 0;
+    return env.equal(part.size() == 1 ? part[0] : length_of_part(node, part), 0);
+  });
+  if (parts.empty()) parts = {first};
+}
+
+// A part of open length may turn out empty, so its open sizes alone prove nothing of the result's.
+Dim common_size(const RuleContext& node, const std::vector<Dims>& parts, int axis, int other) {
+  ShapeEnv& env = node.env();
+  const auto is_sure = [&](const Dims& part) { return !env.is_proving() || part[axis].is_constant(); };
+  const auto sure = std::ranges::find_if(parts, is_sure);
+  Dim size = (sure != parts.end() ? *sure : parts[0])[other];
+  bool is_proved = true;
+  for (const Dims& part : parts) {
+    node.require(env.expect_equal(size, part[other]), "the inputs differ on axis {}", other);
+    is_proved &= size == part[other];
+    if (part[other].is_constant()) size = part[other];
   }
-  joined[axis] = joined[axis] + part[axis];
+  if (is_proved || sure != parts.end() || size.is_constant()) return size;
+  return env.new_symbol(size.as_symbol() ? env.names()[*size.as_symbol()] : "?");
 }
 
 void concat_rule(RuleContext& node) {
-  std::optional<Dims> dims;
-  bool all_ranked = true;
+  std::vector<Dims> parts;
   for (int input = 0; input < node.input_count(); ++input) {
     require_same_dtype(node, 0, input);
-    const std::optional<Dims>& part = node.value(input).dims;
-    if (!part) {
-      all_ranked = false;
-    } else if (dims) {
-      join(node, *dims, *part);
-    } else {
-      dims = part;
-    }
+    if (node.value(input).dims) parts.push_back(node.dims(input));
   }
-  if (!dims) throw Undecided{};
-  const int axis = node.wrap_axis(node.attributes().integer("axis"), static_cast<int>(dims->size()));
-  if (!all_ranked) (*dims)[axis] = size_or_unknown(node, []() -> Dim { throw Undecided{}; });
-  finish_moving(node, std::move(*dims), Parameters(Axis{axis}), concat_reference, node.input_count());
+  if (parts.empty()) throw Undecided{};
+  const bool all_ranked = std::ssize(parts) == node.input_count();
+  drop_idle_parts(node, parts);
+  if (!all_ranked && length_of_part(node, parts[0]) == 0) throw Undecided{};
+  const int rank = static_cast<int>(parts[0].size());
+  const int axis = node.wrap_axis(node.attributes().integer("axis"), rank);
+  Dims dims(rank, 0);
+  for (const Dims& part : parts) {
+    node.require(std::ssize(part) == rank, "the inputs differ in rank");
+    dims[axis] = dims[axis] + part[axis];
+  }
+  for (int other = 0; other < rank; ++other) {
+    if (other != axis) dims[other] = common_size(node, parts, axis, other);
+  }
+  if (!all_ranked) dims[axis] = size_or_unknown(node, []() -> Dim { throw Undecided{}; });
+  finish_moving(node, std::move(dims), Parameters(Axis{axis}), concat_reference, node.input_count());
 }
 
 }  // namespace
