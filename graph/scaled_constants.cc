@@ -32,7 +32,9 @@ Shape group_of(const Graph& graph, const Node& node) {
 void collect(const Graph& graph, Scalings& scalings) {
   for (const Node& node : graph.nodes) {
     for (const auto& [name, subgraph] : subgraphs_of(node)) collect(*subgraph, scalings);
-    if (node.op->name != "QuantMatMul" && node.op->name != "QuantGather") continue;
+    if (node.op->name != "QuantMatMul" && node.op->name != "QuantGather" &&
+        node.op->name != "QuantGroupedMatMul")
+      continue;
     if (has_int32_sums(node)) continue;  // Its scales are not the weight's alone.
     bool all_constant = true;
     const auto constant = [&](int input) -> const StoredTensor* {

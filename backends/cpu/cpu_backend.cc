@@ -17,6 +17,7 @@
 #define NPURT_TUNED_KERNELS(ROW)                        \
   ROW("MatMul", kMatMulKernel)                          \
   ROW("GroupedMatMul", kGroupedMatMulKernel)            \
+  ROW("QuantGroupedMatMul", kQuantGroupedMatMulKernel)  \
   ROW("QuantMatMul", kInt8MatMulKernel)                 \
   ROW("QuantMatMul", kWeightOnlyMatMulKernel)           \
   ROW("QuantGather", kQuantizedGatherKernel)            \

@@ -43,8 +43,9 @@ bool mixes_items(const Graph& graph, const PaddedSizes& sizes, int batch, const 
   if (op.name == "Tile") return input == node.inputs[0] && result[axis] != dims[axis];
   // These work along one axis, or on rows.
   if (const auto* along = node.parameters.find<Axis>()) return along->axis == axis || axis != result_axis;
-  if (op.factors() > 0 ||
-      has_word("Dequantize DynamicQuantize GroupedMatMul Quantize QuantGather QuantMatMul Rotary", op.name))
+  if (op.factors() > 0 || has_word("Dequantize DynamicQuantize GroupedMatMul Quantize QuantGather "
+                                   "QuantGroupedMatMul QuantMatMul Rotary",
+                                   op.name))
     return axis != 0 || result_axis != 0;
   if (node.attributes.find("axis") == nullptr) return true;
   return (node.attributes.integer("axis") + std::ssize(dims)) % std::ssize(dims) == axis;

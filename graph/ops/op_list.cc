@@ -74,7 +74,7 @@ constexpr std::array kFamilies{
     optional_family(pad_ops, "Pad"),
     optional_family(pooling_ops, "AveragePool Col2Im MaxPool MaxPoolIndices SumPool"),
     optional_family(quant_conv_ops, "QuantConv"),
-    optional_family(quantized_ops, "DynamicQuantize QuantGather QuantMatMul"),
+    optional_family(quantized_ops, "DynamicQuantize QuantGather QuantGroupedMatMul QuantMatMul"),
     optional_family(random_ops, "Random"),
     optional_family(recurrent_ops, "Gru Lstm Rnn"),
     optional_family(reduce_ops, "CumProd CumSum ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum"),

@@ -54,6 +54,31 @@ TEST_CASE_FIXTURE(KernelCase, "a grouped product") {
   }
 }
 
+TEST_CASE("grouped products on quantized weights") {
+  struct Form {
+    DType dtype;
+    int64_t depth, blocks, columns;
+  };
+  for (const Shape& ends : {Shape{0, 0, 0}, Shape{0, 1, 1}, Shape{2, 27, 140}}) {
+    for (const Form& form :
+         {Form{DType::kU4, 96, 3, 16}, Form{DType::kU8, 43, 1, 80}, Form{DType::kU4, 8, 1, 5}}) {
+      INFO(form.depth, " by ", form.columns, " with ends ", shape_text(ends));
+      KernelCase c;
+      const auto levels = [&](DType dtype, int64_t rows) {
+        Shape numbers(rows * 3 * form.columns);
+        for (int64_t i = 0; i < std::ssize(numbers); ++i)
+          numbers[i] = i * i % 251 % (1 << dtype_bits(form.dtype));
+        return c.builder.constant(from_ints(dtype, {rows, 3 * form.columns}, numbers));
+      };
+      const ValueId y = c.op("QuantGroupedMatMul",
+                             {c.input({-(ends.back() + 2), form.depth}), levels(form.dtype, form.depth),
+                              c.weights({form.blocks, 3 * form.columns}, 0.002),
+                              levels(DType::kU8, form.blocks), c.input(from_ints(DType::kI64, {3}, ends))});
+      CHECK(c.checked_kernels({y}).ends_with("scaled_grouped_matmul") == (form.columns % 16 == 0));
+    }
+  }
+}
+
 TEST_CASE("a grouped product refuses ends that fall or leave the rows") {
   for (const Shape& ends : {Shape{-1, 2, 4}, Shape{3, 2, 4}, Shape{1, 2, 5}}) {
     check_refused("is not within the 4 rows", [&] { evaluated(ends); });

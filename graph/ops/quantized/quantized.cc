@@ -2,6 +2,7 @@
 #include "graph/ops/quantized/quantized.h"
 
 #include "formats/quantized/quantize.h"
+#include "graph/ops/nn/grouped_matmul.h"
 #include "graph/ops/nn/window_rule.h"
 #include "graph/ops/quantized/scaled_ops.h"
 #include "graph/ops/rule_parts.h"
@@ -70,6 +71,15 @@ std::vector<OpDef> quantized_ops() {
        .defaults = {{"group_sizes", int64_t{0}}, {"non_negative", int64_t{0}}},
        .rule = quantized::gather_rule,
        .reference = quantized::gather_reference,
+       .element_use = ElementUse::kStored,
+       .selects_weights = true},
+      {.name = "QuantGroupedMatMul",
+       .min_inputs = 3,
+       .max_inputs = kQuantGroupEnds + 1,
+       .roles = {kDataInput, kWeightInput, kWeightInput, kWeightInput},
+       .defaults = {{"group_sizes", int64_t{0}}},
+       .rule = quantized::grouped_rule,
+       .reference = quantized::grouped_reference,
        .element_use = ElementUse::kStored,
        .selects_weights = true},
       {.name = "QuantMatMul",

@@ -12,9 +12,11 @@ Quantizer activation_quantizer(const Attributes& attributes);
 void matmul_rule(RuleContext& node);
 void conv_rule(RuleContext& node);
 void gather_rule(RuleContext& node);
+void grouped_rule(RuleContext& node);
 
 void matmul_reference(const ReferenceArgs& args);
 void conv_reference(const ReferenceArgs& args);
 void gather_reference(const ReferenceArgs& args);
+void grouped_reference(const ReferenceArgs& args);
 
 }  // namespace npurt::quantized

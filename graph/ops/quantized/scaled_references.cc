@@ -1,9 +1,10 @@
-// The references of QuantMatMul, QuantConv and QuantGather. A product turns its operands into doubles, which
+// The references of the ops on scaled operands. A product turns its operands into doubles, which
 // hold every int32 sum exactly, and runs MatMul's or Conv's reference on them.
 #include "formats/element.h"
 #include "formats/quantized/hadamard.h"
 #include "graph/ops/doubles.h"
 #include "graph/ops/iteration.h"
+#include "graph/ops/nn/grouped_matmul.h"
 #include "graph/ops/quantized/quantized.h"
 #include "graph/ops/quantized/scaled_ops.h"
 #include "graph/ops/tensor/indexing.h"
@@ -167,6 +168,28 @@ void gather_reference(const ReferenceArgs& args) {
   for (const int64_t column : columns) {
     for (int64_t k = 0; k < sizes[0]; ++k) *out++ = static_cast<float>(table.at(k, column));
   }
+}
+
+void grouped_reference(const ReferenceArgs& args) {
+  const Tensor& y = args.outputs[0];
+  const int64_t depth = args.inputs[kA].shape[1];
+  const int64_t columns = y.shape[1];
+  const std::vector<int64_t> ends = to_ints(args.inputs[kQuantGroupEnds]);
+  if (const std::string problem = problem_with_ends(ends, y.shape[0]); !problem.empty())
+    fail(ErrorCode::kInvalidArgument, "{}", problem);
+
+  const std::vector<double> x = to_doubles(args.inputs[kA]);
+  const Scaled b = scaled_b(args);
+  std::vector<double> matrix(depth * columns);
+  std::vector<double> sums(y.count());
+  for (int64_t group = 0, begin = 0; group < std::ssize(ends); begin = ends[group++]) {
+    if (ends[group] == begin) continue;
+    for (int64_t i = 0; i < depth * columns; ++i)
+      matrix[i] = b.at(i / columns, group * columns + i % columns);
+    add_product(sums.data() + begin * columns, x.data() + begin * depth, matrix.data(), ends[group] - begin,
+                depth, columns);
+  }
+  store_doubles(y, sums);
 }
 
 }  // namespace npurt::quantized

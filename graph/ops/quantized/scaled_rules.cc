@@ -1,5 +1,6 @@
-// The type and shape rules of QuantMatMul, QuantConv and QuantGather.
+// The type and shape rules of QuantMatMul, QuantConv, QuantGather and QuantGroupedMatMul.
 #include "formats/quantized/group_sizes.h"
+#include "graph/ops/nn/grouped_matmul.h"
 #include "graph/ops/operand_checks.h"
 #include "graph/ops/quantized/integer_products.h"
 #include "graph/ops/quantized/quantized.h"
@@ -161,6 +162,22 @@ void gather_rule(RuleContext& node) {
   Dims dims = node.dims(kIndices);
   dims.push_back(b[0]);
   node.set_dims(0, std::move(dims));
+  node.set_parameters(ScaleGroups{.b = group_of_b(node, b, sizes)});
+}
+
+void grouped_rule(RuleContext& node) {
+  node.require(node.dtype(kA) == DType::kF32 && node.has(kQuantGroupEnds),
+               "it takes float32 rows, and their groups' ends");
+  require_indices(node, kQuantGroupEnds);
+  const GroupSizes sizes = unpack_group_sizes(node.attributes().integer("group_sizes"));
+  const Dims x = dims_of_rank(node, kA, "the left operand", 2);
+  const Dims b = dims_of_rank(node, kB, "the right operand", 2);
+  const int64_t groups = node.env().fix(dims_of_rank(node, kQuantGroupEnds, "the ends", 1)[0]);
+  node.require(groups > 0 && node.env().expect_equal(floor_div(b[1], groups) * groups, b[1]),
+               "{} groups do not divide the right operand's columns", groups);
+  node.require(node.env().expect_equal(x[1], b[0]),
+               "the left operand's columns do not match the right operand's rows");
+  node.set_dims(0, {x[0], floor_div(b[1], groups)});
   node.set_parameters(ScaleGroups{.b = group_of_b(node, b, sizes)});
 }
 

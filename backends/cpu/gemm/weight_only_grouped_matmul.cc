@@ -1,0 +1,59 @@
+// QuantGroupedMatMul: float rows times panels of quantized weights, of which each group has a run.
+#include "backends/cpu/gemm/grouped_rows.h"
+#include "backends/cpu/gemm/quantized_weights.h"
+#include "graph/ops/nn/grouped_matmul.h"
+
+namespace npurt::cpu {
+namespace {
+
+class BoundQuantGroupedMatMul : public BoundKernel {
+ public:
+  BoundQuantGroupedMatMul(const PreparedStep& step, const BindContext& context)
+      : x_(step.input(0, context)),
+        weights_(step, context),
+        columns_(step.base_sizes(step.node().outputs[0], context)[1]),
+        driver_(weight_only_micro_kernel(DType::kF32, weights_.dtype, step.isa).value(),
+                {.rows = x_.sizes[0], .depth = weights_.depth, .columns = columns_, .is_ragged = true},
+                context.threads),
+        groups_(step, context, kQuantGroupEnds, driver_) {
+    flops = driver_.flops();
+    scratch_bytes = groups_.scratch_bytes() + weights_.scratch_bytes();
+  }
+
+  void run(const RunContext& context) override {
+    const RegisterTile& tile = driver_.tile();
+    groups_.run(context, [&](const Epilogue::Region& region, Panels<float> sums, std::byte* scratch) {
+      const float* first_row = x_.data(context.buffers) + region.first_row * weights_.depth;
+      const ActivationRows rows{reinterpret_cast<const std::byte*>(first_row),
+                                weights_.depth * int64_t{sizeof(float)}, region.rows};
+      const int64_t first_panel = region.item * (columns_ / kBlock) + region.first_panel;
+      for (int64_t i = 0; i < region.panels; ++i) {
+        tile.weight_only_product(
+            rows, weights_.panel(context.buffers, first_panel + i, i == 0, tile.level_offset, scratch),
+            {sums.at(0, i)});
+      }
+    });
+  }
+
+ private:
+  BoundInput x_;
+  QuantizedWeights weights_;
+  int64_t columns_;
+  ProductDriver driver_;
+  GroupedRows groups_;
+};
+
+// No panel may lie in two groups.
+bool takes_quant_grouped_matmul(const Graph& graph, const Node& node) {
+  return QuantizedWeights::takes(graph, node) && is_integer(graph.dtype(node.inputs[1])) &&
+         graph.dims(node.outputs[0])[1].constant() % kBlock == 0;
+}
+
+}  // namespace
+
+extern constexpr TunedKernel kQuantGroupedMatMulKernel{
+    .traits = {.name = "scaled_grouped_matmul", .weight_layout = QuantizedWeights::layout},
+    .takes = takes_quant_grouped_matmul,
+    .bind = bind_as<BoundQuantGroupedMatMul>};
+
+}  // namespace npurt::cpu
