@@ -1,5 +1,6 @@
 #include "importers/onnx/lowering.h"
 
+#include "graph/compose/folding.h"
 #include "graph/op_def.h"
 #include "importers/onnx/scope.h"
 
@@ -53,6 +54,11 @@ std::vector<ValueId> Lowering::inputs() {
   std::vector<ValueId> values;
   for (int input = 0; input < input_count(); ++input) values.push_back(optional_input(input));
   return values;
+}
+
+std::optional<Tensor> Lowering::folded_input(int input) {
+  std::optional<Tensor> here = folded_tensor(*this, this->input(input));
+  return here || stand_in_ ? here : scope_.folded(node_.inputs[input]);
 }
 
 bool Lowering::wants(int output) const { return output < output_count() && !node_.outputs[output].empty(); }

@@ -36,6 +36,8 @@ class Lowering : public Composer {
   ValueId input(int input);
   ValueId optional_input(int input);
   std::vector<ValueId> inputs();
+  // The elements of an input that is a constant or can be folded to one, even outside this subgraph.
+  std::optional<Tensor> folded_input(int input);
 
   int output_count() const;
   // Whether the node names this output. Every such output must be set; setting another does nothing.

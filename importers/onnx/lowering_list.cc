@@ -29,6 +29,9 @@ std::vector<LoweringDef> microsoft_quantization_lowerings();
 std::vector<LoweringDef> microsoft_gelu_lowerings();
 std::vector<LoweringDef> microsoft_attention_lowerings();
 std::vector<LoweringDef> matrix_lowerings();
+std::vector<LoweringDef> expert_lowerings();
+std::vector<LoweringDef> forerunner_lowerings();
+std::vector<LoweringDef> block_format_lowerings();
 std::vector<LoweringDef> einsum_lowerings();
 std::vector<LoweringDef> early_image_lowerings();
 std::vector<LoweringDef> attention_lowerings();
@@ -68,6 +71,9 @@ std::vector<Family> families() {
       microsoft_gelu_lowerings,
       microsoft_attention_lowerings,
       matrix_lowerings,
+      expert_lowerings,
+      forerunner_lowerings,
+      block_format_lowerings,
       einsum_lowerings,
       early_image_lowerings,
       attention_lowerings,

@@ -31,7 +31,7 @@ constexpr InputLimit kOnnxInputs[] = {
      "LayerNormalization MaxUnpool NegativeLogLikelihoodLoss OneHot QuantizeLinear Range RoiAlign "
      "Scatter ScatterElements ScatterND SequenceInsert SoftmaxCrossEntropyLoss TensorScatter Tile "
      "Where"},
-    {1, 4, "CausalConvWithState ConvInteger GroupedMatMul MatMulInteger RotaryEmbedding STFT"},
+    {1, 4, "CausalConvWithState ConvInteger DynamicSlice GroupedMatMul MatMulInteger RotaryEmbedding STFT"},
     {1, 5, "BatchNormalization DeformConv MelWeightMatrix NonMaxSuppression"},
     {1, 6, "Attention GRU LinearAttention RNN"},
     {1, 8, "LSTM QLinearMatMul"},
@@ -55,18 +55,25 @@ constexpr InputLimit kOnnxInputs[] = {
 
 // ONNX Runtime adds inputs and attributes to its ops without raising their version.
 constexpr InputLimit kMicrosoftInputs[] = {
-    {1, 2, "BiasGelu BiasSplitGelu FastGelu FusedMatMul SimplifiedLayerNormalization"},
-    {1, 3, "BiasAdd DequantizeLinear FusedGemm GroupNorm NhwcConv QuantizeLinear RelativePositionBias"},
-    {1, 4, "FusedConv GatherBlockQuantized RotaryEmbedding SkipSimplifiedLayerNormalization"},
+    {1, 2,
+     "BiasGelu BiasSplitGelu CDist ExpandDims FastGelu FusedMatMul GatherND GridSample "
+     "SimplifiedLayerNormalization TransposeMatMul Trilu"},
+    {1, 3,
+     "BiasAdd DequantizeLinear FusedGemm GatedAdd GatedRMSNorm GroupNorm MatMulBnb4 NhwcConv QuantizeLinear "
+     "RelativePositionBias"},
+    {1, 4,
+     "CausalConvWithState FusedConv GatherBlockQuantized LinearAttentionGate MRotaryEmbedding "
+     "RotaryEmbedding SkipSimplifiedLayerNormalization"},
     {1, 5,
      "DynamicQuantizeMatMul QLinearAveragePool QLinearGlobalAveragePool QLinearLeakyRelu "
      "QLinearSigmoid QLinearSoftmax SkipGroupNorm SkipLayerNormalization"},
-    {1, 6, "MatMulNBits"},
+    {1, 6, "LinearAttention MatMulNBits"},
     {1, 7, "Attention MatMulIntegerToFloat"},
-    {1, 8, "QLinearAdd QLinearMul"},
-    {1, 9, "EmbedLayerNormalization QAttention QGemm QLinearWhere"},
+    {1, 8, "MoE QLinearAdd QLinearMul"},
+    {1, 9, "EmbedLayerNormalization QAttention QGemm QLinearConv QLinearWhere"},
     {1, 10, "MultiHeadAttention"},
     {1, 12, "DynamicQuantizeLSTM"},
+    {1, 15, "QMoE"},
     {1, 17, "GroupQueryAttention"},
     {1, 18, "QEmbedLayerNormalization"},
     {1, kAny, "QLinearConcat"},

@@ -50,6 +50,34 @@ ValueId sizes_with_rank(Composer& graph, ValueId sizes, ValueId rank) {
   return graph.reshape(sizes, graph.concat({graph.size_list(sizes, 0), rank}));
 }
 
+// The position from the front, as a list of one. It may be that of the end only where `may_be_end`.
+ValueId checked_position(Composer& graph, PackedSequence sequence, ValueId position, bool may_be_end) {
+  const ValueId given = graph.reshape_to(graph.cast(position, DType::kI64), {1});
+  const ValueId length = graph.size_list(sequence.sizes, 0);
+  const ValueId at =
+      graph.add("Where", {graph.with_scalar("Less", given, 0), graph.add("Add", {given, length}), given});
+  const ValueId is_within = graph.add("And", {graph.with_scalar("GreaterOrEqual", at, 0),
+                                              graph.add(may_be_end ? "LessOrEqual" : "Less", {at, length})});
+  return graph.add("Expect", {at, is_within},
+                   {{"message", std::string("the position is outside the sequence")}});
+}
+
+// Puts the elements of `middle` in the place of those from `first` up to `end`, which are lists of one.
+PackedSequence spliced(Composer& graph, PackedSequence sequence, ValueId first, ValueId end,
+                       const std::vector<PackedSequence>& middle) {
+  const ValueId counts = graph.reduce("ReduceProd", sequence.sizes, {1}, false);
+  const ValueId starts = starts_of(graph, graph.concat({counts, graph.list({0})}));
+  const auto splice = [&](ValueId PackedSequence::*member, ValueId from, ValueId to) {
+    std::vector<ValueId> parts{graph.first(sequence.*member, 0, from)};
+    for (const PackedSequence& part : middle) parts.push_back(part.*member);
+    parts.push_back(graph.slice_between(sequence.*member, 0, to, graph.list({kToEnd})));
+    return graph.concat(std::move(parts));
+  };
+  const ValueId data_first = graph.add("Gather", {starts, first});
+  const ValueId data_end = graph.add("Gather", {starts, end});
+  return {splice(&PackedSequence::data, data_first, data_end), splice(&PackedSequence::sizes, first, end)};
+}
+
 }  // namespace
 
 Operand PackedSequence::operand() const {
@@ -110,6 +138,17 @@ ValueId element_at(Composer& graph, PackedSequence sequence, ValueId position) {
   const ValueId sizes = graph.add("Gather", {sequence.sizes, at});
   const ValueId starts = with_starts(graph, sequence).starts;
   return graph.add("DynamicSlice", {sequence.data, graph.add("Gather", {starts, at}), sizes});
+}
+
+PackedSequence insert(Composer& graph, PackedSequence sequence, ValueId element, ValueId position) {
+  const ValueId at = checked_position(graph, sequence, position, true);
+  sequence.sizes = sizes_with_rank(graph, sequence.sizes, graph.shape(graph.shape(element)));
+  return spliced(graph, sequence, at, at, {pack(graph, Operand::of(std::vector{element}))});
+}
+
+PackedSequence erase(Composer& graph, PackedSequence sequence, ValueId position) {
+  const ValueId at = checked_position(graph, sequence, position, false);
+  return spliced(graph, sequence, at, graph.with_scalar("Add", at, 1), {});
 }
 
 PackedSequence split(Composer& graph, ValueId x, int64_t axis, ValueId lengths, bool keeps_axis) {

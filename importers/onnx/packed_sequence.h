@@ -28,6 +28,9 @@ PackedSequence with_rank(Composer& graph, PackedSequence sequence, int64_t rank)
 PackedSequence append(Composer& graph, PackedSequence sequence, ValueId element);
 // `position` is an integer of one element, and may be negative.
 ValueId element_at(Composer& graph, PackedSequence sequence, ValueId position);
+// These two copy the elements.
+PackedSequence insert(Composer& graph, PackedSequence sequence, ValueId element, ValueId position);
+PackedSequence erase(Composer& graph, PackedSequence sequence, ValueId position);
 
 // Cuts `x` into parts of the int64 `lengths`. Without `keeps_axis` they are all 1, and the axis is dropped.
 PackedSequence split(Composer& graph, ValueId x, int64_t axis, ValueId lengths, bool keeps_axis);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/compose/folding.h"
 #include "graph/limits.h"
 #include "importers/onnx/custom_lowering.h"
 #include "importers/onnx/lowering.h"
@@ -22,10 +23,6 @@ ValueId Operand::tensor() const {
 }
 
 const std::vector<ValueId>& Operand::sequence() const {
-  if (kind == Kind::kPackedSequence) {
-    fail(ErrorCode::kUnsupported,
-         "the sequence's length must be known at conversion; fix the inputs with --shape, or export tensors");
-  }
   if (kind != Kind::kSequence) fail(ErrorCode::kInvalidModel, "a sequence is expected");
   return values;
 }
@@ -66,6 +63,12 @@ Operand Scope::find(std::string_view name) const {
     return operand;
   }
   fail(ErrorCode::kInvalidModel, "nothing defines the tensor '{}'", name);
+}
+
+std::optional<Tensor> Scope::folded(std::string_view name) const {
+  const auto found = names_.find(name);
+  if (found == names_.end()) return outer_->folded(name);
+  return folded_tensor(Composer(draft_.builder()), found->second.tensor());
 }
 
 void Scope::define(std::string_view name, Operand operand) {
@@ -220,6 +223,11 @@ void Scope::check_known(const NodeProto& node) const {
   if (find_custom(node) != nullptr) return;
   const FunctionProto* function = find_function(node);
   const LoweringDef* def = find_lowering(node.domain, node.op);
+  if (function == nullptr && node.domain == "com.microsoft.nchwc") {
+    fail(ErrorCode::kUnsupported,
+         "ONNX Runtime has laid the weights out for one processor, and the file does not say which; use the "
+         "original model, or save it at the level ORT_ENABLE_EXTENDED");
+  }
   if (function == nullptr && def == nullptr) {
     fail(
         ErrorCode::kUnsupported,

@@ -64,6 +64,8 @@ class Scope {
 
   // Throws Blocked where the name's producer is.
   Operand find(std::string_view name) const;
+  // The elements of a tensor that find() finds, if they follow from constants in the graph that defines it.
+  std::optional<Tensor> folded(std::string_view name) const;
   // Gives a tensor the name too, through an Identity if it has one already.
   void define(std::string_view name, Operand operand);
 

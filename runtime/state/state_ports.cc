@@ -87,7 +87,6 @@ void infer_first_sizes(const Graph& declared, std::vector<StatePort>& states) {
       if (before[axis].is_constant() || (is_cache && !first.is_guess)) continue;
       const std::optional<Dim> after =
           result && result->size() == before.size() ? std::optional((*result)[axis]) : std::nullopt;
-      if (is_cache && after && after->is_constant()) first = {after->constant()};
       if (after && (*after - before[axis]).lower_bound() > 0) first = {0};
       if (!is_cache && flows[index].keeps_size[axis]) {
         // However it is joined, it could never grow from an empty start.
@@ -98,6 +97,8 @@ void infer_first_sizes(const Graph& declared, std::vector<StatePort>& states) {
         if (!is_as_named) first = {0};
       }
       if (state.has_placeholder && first.is_guess) first.size = 0;
+      if (!state.has_placeholder && first.is_guess && after && after->is_constant())
+        first = {after->constant()};
     }
   }
 }

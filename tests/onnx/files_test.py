@@ -52,10 +52,13 @@ class Forms(ModelCase):
                 self.assert_agrees(model, [], oracle=giving(np.float64(numbers)))
 
     def test_fixed_input_shapes(self):
-        model = parse("""g (float[n, 2] x) => (float[] y) {
-            all = SplitToSequence(x)  rows = SequenceErase(all)
-            y = ConcatFromSequence<axis = 1>(rows) }""")
-        self.assert_refused(model, "SequenceErase", "--shape")
+        model = parse(
+            """g (float[n, 2] x) => (float[] y)
+            <float[1, 1, 6] q = {1, 2, 3, 4, 5, 6}, int64[1] i = {1}> {
+            table = Transpose(x)  y = com.microsoft.RotaryEmbedding(q, i, table, table) }""",
+            domains=', "com.microsoft": 1',
+        )
+        self.assert_refused(model, "RotaryEmbedding", "--shape")
         self.assert_agrees(model, [floats(3, 2)], flags=["--shape", "x=3,2"])
         self.assert_refused(model, "[3,5]", "[n,2]", flags=["--shape", "x=3,5"])
         self.assert_refused(model, "'z'", "'x'", flags=["--shape", "z=3,2"])

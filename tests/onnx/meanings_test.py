@@ -327,7 +327,7 @@ class ControlFlow(ModelCase):
                 after = SequenceInsert(before, row, zero)  more = Identity(c) }>
             y = ConcatFromSequence<axis = 0>(list) }"""
         self.assert_agrees(parse(text.replace("ROWS", "3")), [floats(3, 2)], [floats(3, 5)])
-        self.assert_refused(parse(text), "SequenceInsert", "length must be known")
+        self.assert_agrees(parse(text), [floats(3, 2)], [floats(2, 5)])
 
     def test_functions_with_attribute_references_defaults_and_absent_inputs(self):
         text = """g (float[n] x) => (float[n] y, float[n] z) <float top = {0.5}> {

@@ -2,8 +2,8 @@
 
 import unittest
 
-from model_case import by_onnxruntime, floats, giving, ints, np
-from op_case import OpCase, build, bytes_of
+from model_case import by_onnxruntime, floats, giving, ints, np, parse
+from op_case import OpCase, build, bytes_of, f32, i32
 
 
 class Optimised(OpCase):
@@ -103,6 +103,73 @@ class Optimised(OpCase):
         )
         inputs = {"x": floats(1, 3, 16), "i": ints([[2, 0, 8]])}
         self.check(body, inputs, {"c": floats(9, 4), "s": floats(9, 4) + 1})
+
+    def test_quantized_images_with_their_channels_last(self):
+        grid = {"s": f32(0.05), "z": np.uint8(120), "t": f32(4), "ws": f32(0.25), "wz": np.int8(0)}
+        grid["w"] = bytes_of(np.int8, 5, 3, 3, 2)
+        for body in [
+            "QLinearConv<channels_last = 1, pads = [1, 0, 1, 0]>(x, s, z, w, ws, wz, t, z)",
+            "NhwcMaxPool<kernel_shape = [2, 3], strides = [2, 1]>(x)",
+            "QLinearAveragePool<channels_last = 1, kernel_shape = [3, 3]>(x, s, z, s, z)",
+            "QLinearGlobalAveragePool<channels_last = 1>(x, s, z, s, z)",
+        ]:
+            inputs = {"x": bytes_of(np.uint8, 2, 7, 5, 3) // 2}
+            self.check(f"y = com.microsoft.{body}", inputs, grid)
+
+    def test_blocked_channels_are_refused_with_the_remedy(self):
+        model = parse("g (float[4] x) => (y) { y = com.microsoft.nchwc.ReorderInput(x) }")
+        self.assert_refused(model, "ORT_ENABLE_EXTENDED")
+
+    def test_forerunners(self):
+        inputs = {"x": floats(4, 3), "image": floats(1, 2, 4, 5), "grid": floats(1, 3, 2, 2)}
+        numbers = {"w": floats(5, 3), "axis": i32(-1), "k": ints(1), "at": ints([[2], [0]])}
+        numbers |= {"starts": ints([1, 0]), "ends": ints([3, -1])}
+        for body in [
+            "DynamicSlice(x, starts, ends)",
+            "ParametricSoftplus<alpha = 0.5, beta = 3.0>(x)",
+            "Scale<scale = 2.5>(x)",
+            "ScaledTanh<alpha = 0.5, beta = 3.0>(x)",
+            'com.microsoft.CDist<metric = "euclidean">(x, w)',
+            'com.microsoft.CDist<metric = "sqeuclidean">(x, w)',
+            "com.microsoft.ExpandDims(x, axis)",
+            "com.microsoft.GatherND(x, at)",
+            'com.microsoft.GridSample<mode = "bilinear", padding_mode = "border">(image, grid)',
+            "com.microsoft.TransposeMatMul<alpha = 2.0, transB = 1>(x, w)",
+            "com.microsoft.Trilu<upper = 0>(x, k)",
+        ]:
+            self.check(f"y = {body}", inputs, numbers, opset=9)
+
+    def test_gates_of_hybrid_decoders(self):
+        inputs = {"x": floats(2, 3, 8), "z": floats(2, 3, 8) ** 2, "g": floats(2, 3, 1)}
+        weights = {"b": floats(8), "c": -abs(floats(8)) - 1, "s": floats(4)}
+        for body in [
+            "y = com.microsoft.GatedAdd(x, z, g)",
+            "y = com.microsoft.GatedRMSNorm(x, s, z)",
+            'y = com.microsoft.GatedRMSNorm<activation = "sigmoid", epsilon = 0.1>(x, b, z)',
+            "y, y2 = com.microsoft.LinearAttentionGate(x, b, c, z)",
+        ]:
+            self.check(body, inputs, weights)
+
+    def test_states_of_hybrid_decoders(self):
+        body = (
+            'y, y2 = com.microsoft.CausalConvWithState<activation = "silu", ndim = 1>(x, w, b, p)'
+        )
+        weights = {"w": floats(4, 1, 3), "b": floats(4)}
+        self.check(body, {"x": floats(2, 4, 5), "p": floats(2, 4, 2)}, weights)
+        for queries, keys, values in [(4, 2, 2), (2, 2, 4)]:
+            heads = f"q_num_heads = {queries}, kv_num_heads = {values}"
+            inputs = {"q": floats(2, 3, 4 * queries), "k": floats(2, 3, 4 * keys) / 3}
+            inputs |= {"v": floats(2, 3, 5 * values), "p": floats(2, values, 4, 5)}
+            inputs |= {"d": -abs(floats(2, 3, values)), "r": abs(floats(2, 3, values)) / 2}
+            self.check(f"y, y2 = com.microsoft.LinearAttention<{heads}>(q, k, v, p, d, r)", inputs)
+
+    def test_multimodal_rotary(self):
+        positions = np.random.default_rng(0).integers(0, 9, (3, 2, 5))
+        for layout, x in [(0, floats(2, 5, 40)), (1, floats(2, 2, 5, 20))]:
+            settings = f"mrope_section = [5, 2, 1], mrope_layout = {layout}, num_heads = 2"
+            op = f"com.microsoft.MRotaryEmbedding<{settings}, rotary_embedding_dim = 16>"
+            tables = {"c": floats(9, 8), "s": floats(9, 8) + 1}
+            self.check(f"y = {op}(x, i, c, s)", {"x": x, "i": positions}, tables)
 
 
 if __name__ == "__main__":

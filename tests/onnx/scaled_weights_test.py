@@ -289,7 +289,11 @@ class Products(ModelCase):
                 self.assert_tuned(model)
 
     def test_matmul_n_bits_refusals(self):
-        constants = {"b": codes(np.uint8, 4, 2, 8), "s": floats(4, 2), "g": np.int32([1, 0] * 16)}
+        constants = {
+            "b": codes(np.uint8, 4, 2, 8),
+            "s": floats(4, 2),
+            "g": np.int32([1, 0, 0, 0] * 8),
+        }
         for inputs, change, words in (
             ("x b s", {"bits": 3}, "bits is 3"),
             ("x b s", {"block_size": 0}, "block_size is 0"),

@@ -315,13 +315,55 @@ void lower_scan(Lowering& node) {
                                            : add_scan(node, node.scope().draft(), inputs_from(node, 0))));
 }
 
+// The body's results for the elements at `position`, which like them is a value of `draft`.
+Values map_elements(Lowering& node, Draft& draft, const std::vector<Operand>& operands, ValueId position) {
+  Composer inner(draft.builder());
+  std::vector<Operand> arguments = operands;
+  for (Operand& argument : arguments) {
+    for (ValueId& value : argument.values) value = draft.bring(node.scope().draft(), value);
+    if (argument.is_sequence()) argument = Operand::of(element_at(inner, pack(inner, argument), position));
+  }
+  return as_tensors(lower_body(node, "body", draft, arguments, node.output_count()));
+}
+
+// A Loop that appends to a sequence for each output.
+void map_packed_sequences(Lowering& node, std::vector<Operand> operands) {
+  Draft& outer = node.scope().draft();
+  for (Operand& operand : operands) pack_sequence(outer, operand, true);
+  const ValueId sizes = pack(node, operands[0]).sizes;
+  ValueId trips = node.size(sizes, 0);
+  for (const Operand& operand : operands) {
+    if (!operand.is_sequence()) continue;
+    trips = expect_sizes(node, trips, "the length of each sequence",
+                         node.size_list(pack(node, operand).sizes, 0), {node.size_list(sizes, 0)});
+  }
+  Draft trial(&outer);  // Only the body tells the results' dtypes.
+  std::vector<Operand> sequences;
+  for (const ValueId result : map_elements(node, trial, operands, trial.add_iteration()))
+    sequences.push_back(pack(node, {Operand::Kind::kSequence, {}, trial.graph().dtype(result)}).operand());
+
+  const auto body = [&](Draft& draft, const Values& inputs) {
+    Composer inner(draft.builder());
+    std::vector<Operand> longer = regrouped(sequences, std::span(inputs).subspan(2));
+    const Values results = map_elements(node, draft, operands, inputs[0]);
+    for (size_t i = 0; i < longer.size(); ++i)
+      longer[i] = append(inner, pack(inner, longer[i]), results[i]).operand();
+    return joined({inputs[1]}, flattened(longer));
+  };
+  set_outputs(node, regrouped(sequences, add_loop(outer, trips, node.scalar(DType::kBool, 1),
+                                                  flattened(sequences), body)));
+}
+
 void lower_sequence_map(Lowering& node) {
+  std::vector<Operand> operands;
+  for (int input = 0; input < node.input_count(); ++input) operands.push_back(node.operand(input));
+  if (std::ranges::count(operands, Operand::Kind::kPackedSequence, &Operand::kind) > 0)
+    return map_packed_sequences(node, std::move(operands));
   const size_t length = node.operand(0).sequence().size();
   std::vector<Operand> sequences(node.output_count(), Operand::of(Values{}));
   for (size_t element = 0; element < length; ++element) {
-    std::vector<Operand> arguments;
-    for (int input = 0; input < node.input_count(); ++input) {
-      Operand& argument = arguments.emplace_back(node.operand(input));
+    std::vector<Operand> arguments = operands;
+    for (Operand& argument : arguments) {
       if (argument.kind != Operand::Kind::kSequence) continue;
       node.require(argument.values.size() == length, "the sequences differ in length");
       argument = Operand::of(argument.values[element]);
@@ -344,7 +386,7 @@ std::vector<LoweringDef> control_flow_lowerings() {
        "body directions num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
        "scan_output_directions",
        lower_scan, "No `sequence_lens` in opset 8."},
-      {"SequenceMap", "body", lower_sequence_map, "The length must be known at conversion."},
+      {"SequenceMap", "body", lower_sequence_map},
   };
 }
 

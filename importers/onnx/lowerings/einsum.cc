@@ -1,6 +1,7 @@
 // Einsum, as transposes, sums and matrix products of the operands from left to right.
 #include <algorithm>
 #include <cctype>
+#include <numeric>
 
 #include "graph/compose/along_axes.h"
 #include "importers/onnx/lowering.h"
@@ -58,21 +59,72 @@ Labels parse_labels(const Lowering& node, std::string_view text, int ellipsis_ra
   return labels;
 }
 
-std::vector<Term> parse_operands(Lowering& node, std::string_view text) {
+std::vector<std::string_view> split_terms(const Lowering& node, std::string_view text) {
   node.require(std::ranges::count(text, ',') + 1 == node.input_count(), "the equation does not have {} terms",
                node.input_count());
-  std::vector<Term> terms;
-  for (const ValueId value : node.inputs()) {
-    node.require(value != kNoValue, "an operand is missing");
-    const std::string_view term = text.substr(0, text.find(','));
-    text.remove_prefix(std::min(term.size() + 1, text.size()));
-    const int letters = static_cast<int>(parse_labels(node, term, 0).size());
-    const bool is_open = term.find(kEllipsis) != std::string_view::npos;
-    const int rank = is_open ? node.rank(value) : node.known_rank(value).value_or(letters);
-    terms.push_back({value, parse_labels(node, term, rank - letters)});
-    node.require(std::ssize(terms.back().labels) == rank, "the term '{}' does not fit rank {}", term, rank);
+  std::vector<std::string_view> terms;
+  while (std::ssize(terms) < node.input_count()) {
+    terms.push_back(text.substr(0, text.find(',')));
+    text.remove_prefix(std::min(terms.back().size() + 1, text.size()));
   }
   return terms;
+}
+
+bool has_ellipsis(std::string_view term) { return term.find(kEllipsis) != std::string_view::npos; }
+
+// The sizes of an operand's axes before its ellipsis, within it and after it. The outer two lists have known
+// lengths, whatever the rank.
+struct SizesAround {
+  SizesAround(Lowering& node, ValueId value, std::string_view term) {
+    const auto leading = static_cast<int64_t>(term.find(kEllipsis));
+    const int64_t trailing = std::ssize(term) - leading - std::ssize(kEllipsis);
+    const auto sizes_of = [&](int64_t first, int64_t count) {
+      Shape axes(count);
+      std::iota(axes.begin(), axes.end(), first);
+      return node.add("Gather", {node.shape(value), node.list(axes)});
+    };
+    before = sizes_of(0, leading);
+    within = node.shape(value, leading, trailing == 0 ? kToEnd : -trailing);
+    after = sizes_of(-trailing, trailing);
+  }
+
+  ValueId with(Lowering& node, ValueId middle) const { return node.concat({before, middle, after}); }
+
+  ValueId before, within, after;
+};
+
+// Where an ellipsis has an open number of axes, all are broadcast and then merged into one axis each. Gives
+// the sizes that this axis stands for; kNoValue where the ranks are known.
+ValueId merge_ellipses(Lowering& node, const std::vector<std::string_view>& texts,
+                       std::vector<ValueId>& values) {
+  std::vector<size_t> having;
+  for (size_t i = 0; i < texts.size(); ++i) {
+    if (has_ellipsis(texts[i])) having.push_back(i);
+  }
+  if (std::ranges::all_of(having, [&](size_t i) { return node.known_rank(values[i]).has_value(); }))
+    return kNoValue;
+  ValueId grid = node.scalar(DType::kF32, 0);
+  for (const size_t i : having)
+    grid = node.add("Expand", {grid, SizesAround(node, values[i], texts[i]).within});
+  const ValueId common = node.shape(grid);
+  const ValueId count = node.reshape_to(node.reduce("ReduceProd", common, {0}, true), {1});
+  for (const size_t i : having) {
+    const SizesAround sizes(node, values[i], texts[i]);
+    const ValueId lacking = node.add("Sub", {node.shape(common), node.shape(sizes.within)});
+    const ValueId padded = node.concat({node.add("Expand", {node.index(1), lacking}), sizes.within});
+    const ValueId whole =
+        node.add("Expand", {node.reshape(values[i], sizes.with(node, padded)), sizes.with(node, common)});
+    values[i] = node.reshape(whole, sizes.with(node, count));
+  }
+  return common;
+}
+
+Term parse_operand(Lowering& node, std::string_view text, ValueId value) {
+  const int letters = static_cast<int>(parse_labels(node, text, 0).size());
+  const int rank = has_ellipsis(text) ? node.rank(value) : node.known_rank(value).value_or(letters);
+  Term term{value, parse_labels(node, text, rank - letters)};
+  node.require(std::ssize(term.labels) == rank, "the term '{}' does not fit rank {}", text, rank);
+  return term;
 }
 
 // Without an explicit one: the ellipsis, then the letters that occur once, in order.
@@ -184,7 +236,12 @@ void lower_einsum(Lowering& node) {
   std::erase(text, ' ');
   const std::string_view equation = text;
   const size_t arrow = equation.find("->");
-  const std::vector<Term> terms = parse_operands(node, equation.substr(0, arrow));
+  const std::vector<std::string_view> texts = split_terms(node, equation.substr(0, arrow));
+  std::vector<ValueId> values;
+  for (int input = 0; input < node.input_count(); ++input) values.push_back(node.input(input));
+  const ValueId merged_sizes = merge_ellipses(node, texts, values);
+  std::vector<Term> terms;
+  for (size_t i = 0; i < texts.size(); ++i) terms.push_back(parse_operand(node, texts[i], values[i]));
   const Labels wanted = result_labels(
       node, terms,
       arrow == std::string_view::npos ? std::nullopt : std::optional(equation.substr(arrow + 2)));
@@ -195,16 +252,14 @@ void lower_einsum(Lowering& node) {
     for (size_t later = i + 1; later < terms.size(); ++later) needed = join({needed, terms[later].labels});
     result = contract(node, result, take_diagonals(node, terms[i]), needed);
   }
-  node.result(arrange(node, sum_all_but(node, result, wanted), wanted));
+  const ValueId y = arrange(node, sum_all_but(node, result, wanted), wanted);
+  if (merged_sizes == kNoValue || !contains(wanted, -1)) return node.result(y);
+  const int64_t axis = std::ranges::find(wanted, -1) - wanted.begin();
+  node.result(node.reshape(y, node.concat({node.shape(y, 0, axis), merged_sizes, node.shape(y, axis + 1)})));
 }
 
 }  // namespace
 
-std::vector<LoweringDef> einsum_lowerings() {
-  return {
-      {"Einsum", "equation", lower_einsum,
-       "An operand with an ellipsis needs a rank that is known at conversion."},
-  };
-}
+std::vector<LoweringDef> einsum_lowerings() { return {{"Einsum", "equation", lower_einsum}}; }
 
 }  // namespace npurt::onnx

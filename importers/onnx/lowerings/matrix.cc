@@ -56,37 +56,12 @@ void lower_fused_matmul(Lowering& node) {
   node.result(scaled(node, product, "alpha"));
 }
 
-// The core op takes each group's rows together, so the selections are sorted, and put back afterwards.
-void lower_grouped_matmul(Lowering& node) {
-  const ValueId x = expect_rank(node, node.input(0), "the input", 2);
-  const ValueId weights =
-      reordered(node, expect_rank(node, node.input(1), "the weights", 3), node.flag("transB"), false);
-  const ValueId chosen = shaped_input(node, 2, "group_indices", {node.size_list(x, 0), any_size(node)});
-  const ValueId count = node.add("Mul", {node.size_list(chosen, 0), node.size_list(chosen, 1)});
-  const ValueId all_groups = node.iota(node.size(weights, 0));
-  const ValueId groups = look_up(node, all_groups, node.reshape(chosen, count));
-  const ValueId order = node.add_multi("TopK", {groups, count}, {{"largest", int64_t{0}}}, 2)[1];
-  const ValueId is_up_to = node.add("LessOrEqual", {groups, node.unsqueeze(all_groups, {1})});
-  const ValueId ends = node.reduce("ReduceSum", node.cast(is_up_to, DType::kI64), {1}, false);
-  const ValueId rows = node.add("Gather", {x, node.add("Div", {order, node.size(chosen, 1)})});
-  const ValueId places = node.add("ScatterElements", {order, order, node.iota(node.reshape_to(count, {}))});
-  ValueId y = node.add("Gather", {node.add("GroupedMatMul", {rows, weights, ends}), places});
-  const ValueId columns = node.size_list(weights, 2);
-  if (node.has(3))
-    y = node.add(
-        "Add",
-        {y, node.add("Gather",
-                     {shaped_input(node, 3, "the bias", {node.size_list(weights, 0), columns}), groups})});
-  node.result(node.reshape(y, node.concat({node.shape(chosen), columns})));
-}
-
 }  // namespace
 
 std::vector<LoweringDef> matrix_lowerings() {
   return {
       {"Det"},
       {"Gemm", "alpha beta transA transB", lower_gemm, "With integers, alpha and beta must be whole."},
-      {"GroupedMatMul", "transB", lower_grouped_matmul},
       {"MatMul"},
       {"FusedMatMul", "alpha transA transB transBatchA transBatchB", lower_fused_matmul, "",
        kMicrosoftDomain},

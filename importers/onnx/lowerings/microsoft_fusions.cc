@@ -97,6 +97,13 @@ void lower_bias_add(Lowering& node) {
   node.result(node.add("Add", {with_bias(node), shaped_input(node, 2, "skip", {node.shape(node.input(0))})}));
 }
 
+void lower_gated_add(Lowering& node) {
+  const ValueId x = node.input(0);
+  const ValueId y = shaped_input(node, 1, "Y", {node.shape(x)});
+  const ValueId gate = shaped_input(node, 2, "the gate", {node.shape(x, 0, -1), node.list({1})});
+  node.result(node.add("Add", {x, node.add("Mul", {y, gate})}));
+}
+
 void lower_bias_split_gelu(Lowering& node) {
   const ValueId x = with_bias(node);
   const ValueId half = node.with_scalar("Div", node.size_list(x, -1), 2);
@@ -149,6 +156,7 @@ std::vector<LoweringDef> microsoft_fusion_lowerings() {
        lower_fused_conv, "", kMicrosoftDomain},
       {"FusedGemm", "activation activation_alpha activation_beta activation_gamma alpha beta transA transB",
        lower_fused_gemm, "", kMicrosoftDomain},
+      {"GatedAdd", "", lower_gated_add, "No gate_weight.", kMicrosoftDomain},
       {"GroupNorm", kNorm, lower_microsoft_group_norm, "", kMicrosoftDomain},
       {"NhwcConv", "auto_pad dilations group kernel_shape pads strides", lower_nhwc_conv, "",
        kMicrosoftDomain},

@@ -1,5 +1,6 @@
 // The ops that ONNX Runtime's quantizer writes. Each is a float op between DequantizeLinear and
 // QuantizeLinear.
+#include "graph/compose/rearrange.h"
 #include "importers/onnx/lowerings/quantization.h"
 
 namespace npurt::onnx {
@@ -26,14 +27,30 @@ std::string_view float_op(const Lowering& node) {
   return node.op().substr(std::string_view("QLinear").size());
 }
 
+// Lowers `op` on `inputs`, whose first is an image that may have its channels last.
+ValueId on_image(Lowering& node, std::string_view op, std::vector<ValueId> inputs, bool is_last,
+                 int opset = kNewestOpset) {
+  if (!is_last) return node.lower_as(op, std::move(inputs), {}, opset)[0];
+  const int rank = node.rank(inputs[0]);
+  node.require(rank >= 3, "an image needs three axes or more");
+  inputs[0] = node.transpose(inputs[0], compose::channels_first_order(rank));
+  return node.transpose(node.lower_as(op, std::move(inputs), {}, opset)[0],
+                        compose::channels_last_order(rank));
+}
+
 void lower_unary(Lowering& node) {
-  if (node.flag("channels_last")) {
-    node.refuse("channels_last is not supported; use the model as it was before optimisation");
-  }
   // Softmax flattens its axes before opset 13, but this op's default axis is always the last.
   const int opset = node.integer("opset", 13) < 13 && node.has_attribute("axis") ? 12 : 13;
-  quantized_result(node, node.lower_as(float_op(node), {real_input(node, 0)}, {}, opset)[0], 3);
+  quantized_result(
+      node, on_image(node, float_op(node), {real_input(node, 0)}, node.flag("channels_last"), opset), 3);
 }
+
+void lower_conv_in_either_order(Lowering& node) {
+  node.require(node.has(0), "input 0 is missing");
+  node.result(on_image(node, "QLinearConv", node.inputs(), node.flag("channels_last")));
+}
+
+void lower_nhwc_max_pool(Lowering& node) { node.result(on_image(node, "MaxPool", {node.input(0)}, true)); }
 
 void lower_binary(Lowering& node) {
   quantized_result(node, node.add(float_op(node), {real_input(node, 0), real_input(node, 3)}), 6);
@@ -119,7 +136,6 @@ void lower_as_standard(Lowering& node) { node.set_outputs(node.lower_as(node.op(
 }  // namespace
 
 std::vector<LoweringDef> microsoft_quantization_lowerings() {
-  constexpr std::string_view kChannelsFirst = "No channels_last.";
   std::vector<LoweringDef> lowerings{
       {"DequantizeLinear", "axis", lower_as_standard},
       {"DynamicQuantizeLSTM",
@@ -127,15 +143,18 @@ std::vector<LoweringDef> microsoft_quantization_lowerings() {
        "Only the weights are quantised, so results are nearer the float model's than ONNX Runtime's."},
       {"DynamicQuantizeMatMul", "", lower_dynamic_quantize_matmul},
       {"MatMulIntegerToFloat", "", lower_matmul_integer_to_float},
+      {"NhwcMaxPool", "auto_pad ceil_mode dilations kernel_shape pads strides", lower_nhwc_max_pool},
       {"QAttention", "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional",
        lower_quantized_attention, "As for Attention."},
       {"QEmbedLayerNormalization", "epsilon", lower_quantized_embedding},
       {"QGemm", "alpha transA transB", lower_quantized_gemm},
       {"QLinearAdd", "", lower_binary},
       {"QLinearAveragePool", "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides",
-       lower_unary, kChannelsFirst},
+       lower_unary},
       {"QLinearConcat", "axis", lower_quantized_concat},
-      {"QLinearGlobalAveragePool", "channels_last", lower_unary, kChannelsFirst},
+      {"QLinearConv", "auto_pad channels_last dilations group kernel_shape pads strides",
+       lower_conv_in_either_order},
+      {"QLinearGlobalAveragePool", "channels_last", lower_unary},
       {"QLinearLeakyRelu", "alpha", lower_unary},
       {"QLinearMul", "", lower_binary},
       {"QLinearSigmoid", "", lower_unary},

@@ -136,10 +136,9 @@ ValueId centred(Lowering& node, Quantized operand, DType dtype, int64_t axis) {
 // Whether constant weights keep every partial sum within the integers that float32 holds. The sums run over
 // all their axes but the first in a convolution, and over the first in a matrix.
 bool is_exact_in_float32(Lowering& node, Quantized right, bool is_conv) {
-  const std::optional<Tensor> weight = node.known_tensor(node.input(right.values));
-  const std::optional<Tensor> zero_point = node.has(right.zero_point)
-                                               ? node.known_tensor(node.input(right.zero_point))
-                                               : Tensor::allocate(DType::kI8, {});
+  const std::optional<Tensor> weight = node.folded_input(right.values);
+  const std::optional<Tensor> zero_point =
+      node.has(right.zero_point) ? node.folded_input(right.zero_point) : Tensor::allocate(DType::kI8, {});
   if (!weight || !zero_point || (!is_conv && weight->rank() != 2) || weight->count() == 0) return false;
   const std::vector<int64_t> zeros = to_ints(*zero_point);
   std::vector<int64_t> sums(weight->shape[is_conv ? 0 : 1]);
@@ -189,7 +188,7 @@ ValueId integer_matmul(Lowering& node, Quantized left, Quantized right) {
 // Narrow groups, but for depthwise ones, are quicker in float32, where that is exact. Winograd's inexact sums
 // are never used for groups.
 ValueId integer_conv(Lowering& node, Quantized image, Quantized weight, ValueId bias) {
-  const std::optional<Tensor> known = node.known_tensor(node.input(weight.values));
+  const std::optional<Tensor> known = node.folded_input(weight.values);
   const bool is_narrow =
       known && known->rank() >= 3 && !integer::has_tuned_groups(known->shape, node.integer("group", 1));
   const bool in_floats = is_narrow && is_exact_in_float32(node, weight, true);

@@ -71,7 +71,7 @@ void lower_multinomial(Lowering& node) {
 
 bool may_train(Lowering& node) {
   if (!node.has(2)) return false;
-  const std::optional<Tensor> training = node.known_tensor(node.input(2));
+  const std::optional<Tensor> training = node.folded_input(2);
   return !training || to_ints(*training) != Shape{0};
 }
 

@@ -7,7 +7,7 @@
 #include "base/checked.h"
 #include "formats/element.h"
 #include "formats/quantized/group_sizes.h"
-#include "graph/compose/folding.h"
+#include "importers/onnx/lowerings/expectations.h"
 #include "importers/onnx/npurt_domain.h"
 
 namespace npurt::onnx {
@@ -25,9 +25,19 @@ ValueId as_columns(Lowering& node, const Tensor& rows, int64_t length, int input
 }
 
 Tensor constant_input(Lowering& node, int input) {
-  const std::optional<Tensor> tensor = folded_tensor(node, node.input(input));
-  if (!tensor) node.refuse("input {} must be a constant", input);
+  const std::optional<Tensor> tensor = node.folded_input(input);
+  if (!tensor) node.refuse("input {} must be a constant, or follow from constants in a few steps", input);
   return *tensor;
+}
+
+Tensor with_columns(const Tensor& matrix, const Shape& order) {
+  Tensor picked = Tensor::allocate(matrix.dtype, {matrix.shape[0], std::ssize(order)});
+  for (int64_t row = 0, next = 0; row < matrix.shape[0]; ++row) {
+    for (const int64_t column : order)
+      store_bits(matrix.dtype, picked.data, next++,
+                 load_bits(matrix.dtype, matrix.data, row * matrix.shape[1] + column));
+  }
+  return picked;
 }
 
 // Rows of numbers in blocks, each row `length` long before its padding.
@@ -53,8 +63,10 @@ struct BlockedRows {
     return tensor;
   }
 
-  ValueId values(Lowering& node, int input, int64_t padded_length) const {
-    const Tensor tensor = matrix(node, input, padded_length, true);
+  // Unless `order` is empty, it lists the elements of a row in the order that they are to have.
+  ValueId values(Lowering& node, int input, int64_t padded_length, const Shape& order = {}) const {
+    Tensor tensor = matrix(node, input, padded_length, true);
+    if (!order.empty()) tensor = with_columns(tensor, order);
     // The kernels read nothing narrower than 4 bits.
     return as_columns(node,
                       dtype == DType::kU2 ? from_ints(DType::kU4, tensor.shape, to_ints(tensor)) : tensor,
@@ -87,11 +99,19 @@ int64_t block_size_of(Lowering& node, int64_t size) {
   return size;
 }
 
-void require_blocks_in_order(Lowering& node, int input, const BlockedRows& weights) {
+// GPTQ's act-order scatters each block's depths, and g_idx names the block of each. Gives the depths block by
+// block, or nothing where they lie so already.
+Shape depths_by_block(Lowering& node, int input, const BlockedRows& weights) {
+  if (!node.has(input)) return {};
   const std::vector<int64_t> blocks = to_ints(constant_input(node, input));
-  for (int64_t k = 0; k < std::min(std::ssize(blocks), weights.length); ++k) {
-    if (blocks[k] != k / weights.block) node.refuse("g_idx reorders the blocks; quantise without act-order");
+  node.require(std::ssize(blocks) >= weights.length, "g_idx has fewer than K elements");
+  Shape order(weights.length);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](int64_t depth) { return blocks[depth]; });
+  for (int64_t k = 0; k < weights.length; ++k) {
+    if (blocks[order[k]] != k / weights.block) node.refuse("g_idx must give each block block_size depths");
   }
+  return std::ranges::is_sorted(order) ? Shape{} : order;
 }
 
 void lower_matmul_n_bits(Lowering& node) {
@@ -103,7 +123,12 @@ void lower_matmul_n_bits(Lowering& node) {
   node.require(weights.rows > 0 && weights.length > 0, "K and N must be positive");
   node.require(weights.block * bits % 8 == 0, "a block of {} does not fill whole bytes", weights.block);
   node.require(node.dtype(node.input(1)) == DType::kU8, "input 1 must be uint8");
-  if (node.has(4)) require_blocks_in_order(node, 4, weights);
+  const Shape order = depths_by_block(node, 4, weights);
+  ValueId a = node.cast(node.input(0), DType::kF32);
+  if (!order.empty()) {
+    a = expect_sizes(node, a, "the depth of A", node.size_list(a, -1), {node.list({weights.length})});
+    a = node.add("Gather", {a, node.list(order)}, {{"axis", int64_t{-1}}});
+  }
 
   Attributes attributes = weights.attributes();
   if (node.integer("accuracy_level", 0) == kInt8Accuracy) {
@@ -111,8 +136,7 @@ void lower_matmul_n_bits(Lowering& node) {
     attributes.set("activation_group", weights.block);
   }
   ValueId y = node.add("QuantMatMul",
-                       {node.cast(node.input(0), DType::kF32),
-                        weights.values(node, 1, round_up(weights.length, weights.block)),
+                       {a, weights.values(node, 1, round_up(weights.length, weights.block), order),
                         weights.scales(node, 2), weights.zero_points(node, 3, int64_t{1} << (bits - 1))},
                        attributes);
   if (node.has(5)) y = node.add("Add", {y, node.cast(node.input(5), DType::kF32)});
@@ -151,11 +175,33 @@ void lower_dynamic_quantize(Lowering& node) {
 
 }  // namespace
 
+std::vector<ValueId> stacked_weights(Lowering& node, const PackedInputs& inputs, const StackedRows& sizes,
+                                     int64_t bits) {
+  node.require(node.dtype(node.input(inputs.values)) == DType::kU8, "input {} must be uint8", inputs.values);
+  const int64_t rows = checked_mul(sizes.matrices, sizes.rows);
+  const Tensor scales = constant_input(node, inputs.scales);
+  const int64_t blocks = scales.count() / rows;
+  node.require(blocks > 0 && sizes.length % blocks == 0,
+               "the scales in input {} do not divide the weights into blocks", inputs.scales);
+  const BlockedRows weights{rows, sizes.length, sizes.length / blocks, unsigned_of(node, bits)};
+  ValueId zero_points = kNoValue;
+  if (scales.rank() == 2 && node.has(inputs.zero_points)) {
+    // Without blocks, those of a matrix are packed together.
+    const BlockedRows lists{sizes.matrices, sizes.rows, 1, weights.dtype};
+    zero_points =
+        node.reshape_to(node.transpose(lists.zero_points(node, inputs.zero_points, 0), {1, 0}), {1, rows});
+  } else {
+    zero_points = weights.zero_points(node, inputs.zero_points, int64_t{1} << (bits - 1));
+  }
+  return {weights.values(node, inputs.values, sizes.length), weights.scales(node, inputs.scales),
+          zero_points};
+}
+
 ValueId dequantized_blocks(Lowering& node) {
   const int64_t block = node.integer("block_size", 0);
   const int64_t axis = node.integer("axis", 1);
   if (block < 0 || block > kMaxGroupSize || axis < -2 || axis > 1) return kNoValue;
-  const std::optional<Tensor> values = node.known_tensor(node.input(0));
+  const std::optional<Tensor> values = node.folded_input(0);
   if (!values || values->rank() != 2 || values->count() == 0 || dtype_bits(values->dtype) > 8)
     return kNoValue;
   // Bytes without blocks may meet quantized activations, which a rewrite finds by their Dequantize.
@@ -169,7 +215,7 @@ ValueId dequantized_blocks(Lowering& node) {
   if (block != 0) expected.insert(along_rows ? expected.end() : expected.begin(), rows.blocks());
   std::vector<ValueId> inputs{kNoValue, node.input(0)};
   for (int input = 1; input <= 2 && node.has(input); ++input) {
-    const std::optional<Tensor> numbers = node.known_tensor(node.input(input));
+    const std::optional<Tensor> numbers = node.folded_input(input);
     if (!numbers || numbers->shape != expected) return kNoValue;
     const auto is_zero = [](std::byte byte) { return byte == std::byte{0}; };
     if (input == 2 && std::ranges::all_of(numbers->bytes(), is_zero)) continue;
@@ -189,8 +235,7 @@ std::vector<LoweringDef> scaled_weight_lowerings() {
       {"GatherBlockQuantized", "bits block_size gather_axis quantize_axis", lower_gather_block_quantized,
        "Rows of a constant matrix, with blocks along each.", kMicrosoftDomain},
       {"MatMulNBits", "K N accuracy_level bits block_size weight_prepacked", lower_matmul_n_bits,
-       "Constant weights, whose g_idx reorders nothing. accuracy_level 4 quantises the activations to int8.",
-       kMicrosoftDomain},
+       "Constant weights. accuracy_level 4 quantises the activations to int8.", kMicrosoftDomain},
       {"DynamicQuantize", "group_size mode to", lower_dynamic_quantize, "", kNpurtDomain},
       {"QuantGather", "group_sizes", lower_directly, "", kNpurtDomain},
       {"QuantMatMul", "accumulator activation_group activations group_sizes", lower_quant_matmul, "",

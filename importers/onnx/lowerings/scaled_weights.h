@@ -10,4 +10,22 @@ namespace npurt::onnx {
 // DequantizeLinear.
 ValueId dequantized_blocks(Lowering& node);
 
+// Matrices that each have `rows` of `length` elements.
+struct StackedRows {
+  int64_t matrices;
+  int64_t rows;
+  int64_t length;
+};
+
+struct PackedInputs {
+  int values;
+  int scales;
+  int zero_points;
+};
+
+// The values, scales and zero points of a QuantGroupedMatMul, from unsigned integers that are packed as
+// MatMulNBits's are. The number of scales tells the size of a block.
+std::vector<ValueId> stacked_weights(Lowering& node, const PackedInputs& inputs, const StackedRows& sizes,
+                                     int64_t bits);
+
 }  // namespace npurt::onnx

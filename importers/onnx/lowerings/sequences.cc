@@ -128,26 +128,31 @@ void lower_split_to_sequence(Lowering& node) {
 
 bool is_packed(Lowering& node) { return node.operand(0).kind == Operand::Kind::kPackedSequence; }
 
-// The position that an input holds, wrapped, below `limit`. Left out, it is the last one.
+// Whether the sequence is a list, and the position that `input` may hold is known.
+bool has_known_place(Lowering& node, int input) {
+  return !is_packed(node) && (!node.has(input) || node.known_integer(node.input(input)));
+}
+
+// That position, wrapped, below `limit`. Left out, it is the last one.
 int64_t position(Lowering& node, int input, int64_t length, int64_t limit) {
-  const std::optional<int64_t> given = node.has(input) ? node.known_integer(node.input(input)) : limit - 1;
-  if (!given) node.refuse("the position must be known at conversion; export tensors instead of a sequence");
-  node.require(*given >= -length && *given < limit, "position {} is outside a sequence of {}", *given,
-               length);
-  return *given < 0 ? *given + length : *given;
+  const int64_t given = node.has(input) ? node.known_integer(node.input(input)).value() : limit - 1;
+  node.require(given >= -length && given < limit, "position {} is outside a sequence of {}", given, length);
+  return given < 0 ? given + length : given;
 }
 
 void lower_at(Lowering& node) {
-  if (is_packed(node) || !node.known_integer(node.input(1))) {
-    return node.result(element_at(node, pack(node, node.operand(0)), node.input(1)));
-  }
+  const ValueId at = node.input(1);
+  if (!has_known_place(node, 1)) return node.result(element_at(node, pack(node, node.operand(0)), at));
   const std::vector<ValueId> elements = node.operand(0).sequence();
   node.result(elements[position(node, 1, std::ssize(elements), std::ssize(elements))]);
 }
 
 void lower_insert(Lowering& node) {
-  if (is_packed(node) && !node.has(2)) {
-    return node.set_operand(0, append(node, pack(node, node.operand(0)), node.input(1)).operand());
+  if (!has_known_place(node, 2)) {
+    const PackedSequence old = pack(node, node.operand(0));
+    const PackedSequence longer =
+        node.has(2) ? insert(node, old, node.input(1), node.input(2)) : append(node, old, node.input(1));
+    return node.set_operand(0, longer.operand());
   }
   std::vector<ValueId> elements = node.operand(0).sequence();
   elements.insert(elements.begin() + position(node, 2, std::ssize(elements), std::ssize(elements) + 1),
@@ -156,6 +161,10 @@ void lower_insert(Lowering& node) {
 }
 
 void lower_erase(Lowering& node) {
+  if (!has_known_place(node, 1)) {
+    const ValueId at = node.has(1) ? node.input(1) : node.index(-1);
+    return node.set_operand(0, erase(node, pack(node, node.operand(0)), at).operand());
+  }
   std::vector<ValueId> elements = node.operand(0).sequence();
   const auto erased = elements.begin() + position(node, 1, std::ssize(elements), std::ssize(elements));
   const DType dtype = node.dtype(*erased);
@@ -210,9 +219,8 @@ std::vector<LoweringDef> sequence_lowerings() {
       {"SequenceAt", "", lower_at},
       {"SequenceConstruct", "", lower_construct},
       {"SequenceEmpty", "dtype", lower_empty},
-      {"SequenceErase", "", lower_erase, "The length and the position must be known at conversion."},
-      {"SequenceInsert", "", lower_insert,
-       "With a position, that and the length must be known at conversion."},
+      {"SequenceErase", "", lower_erase},
+      {"SequenceInsert", "", lower_insert},
       {"SequenceLength", "", lower_length},
       {"Split", "axis num_outputs split", lower_split},
       {"SplitToSequence", "axis keepdims", lower_split_to_sequence},

@@ -1,9 +1,10 @@
-// Ops that carry a state along a sequence, other than the recurrent cells.
+// Ops that carry a state along a sequence, other than the recurrent cells, and the gates round them.
 #include <algorithm>
 #include <limits>
 #include <numeric>
 
 #include "base/checked.h"
+#include "graph/compose/activations.h"
 #include "importers/control_nodes.h"
 #include "importers/onnx/lowering.h"
 #include "importers/onnx/lowerings/expectations.h"
@@ -67,13 +68,11 @@ Values scan_along(Lowering& node, int64_t axis, const Values& operands, ValueId 
 
 // A state is [batch, key heads, states of each, key width, value width]. Its queries are rows of a product
 // with it.
-void lower_linear_attention(Lowering& node) {
-  const int64_t key_heads = node.integer("kv_num_heads");
+void lower_linear_attention(Lowering& node, int64_t key_heads, int64_t value_heads) {
   const int64_t query_heads = node.integer("q_num_heads");
-  const int64_t stated = node.integer("v_num_heads", 0);
-  const int64_t heads = stated == 0 ? key_heads : stated;
+  const int64_t heads = value_heads == 0 ? key_heads : value_heads;
   node.require(key_heads > 0 && query_heads > 0 && heads > 0 && query_heads % key_heads == 0 &&
-                   heads % key_heads == 0 && (stated == 0 || query_heads == key_heads),
+                   heads % key_heads == 0 && (value_heads == 0 || query_heads == key_heads),
                "the numbers of heads do not suit each other");
   const std::string rule = node.text("update_rule", "gated_delta");
   node.require(rule == "linear" || rule == "gated" || rule == "delta" || rule == "gated_delta",
@@ -144,6 +143,56 @@ void lower_linear_attention(Lowering& node) {
     node.set_output(2, node.cast(by_item(results[2], {state_sizes.begin() + 1, state_sizes.end()}), kept));
 }
 
+void lower_onnx_linear_attention(Lowering& node) {
+  lower_linear_attention(node, node.integer("kv_num_heads"), node.integer("v_num_heads", 0));
+}
+
+void refuse_state_window(const Lowering& node) {
+  if (node.flag("state_window")) node.refuse("state_window is not supported; export the model without it");
+}
+
+// Where it has more value heads than query heads, the keys have the queries' heads.
+void lower_microsoft_linear_attention(Lowering& node) {
+  refuse_state_window(node);
+  const int64_t heads = node.integer("kv_num_heads");
+  const int64_t query_heads = node.integer("q_num_heads");
+  lower_linear_attention(node, std::min(heads, query_heads), heads > query_heads ? heads : 0);
+}
+
+void lower_microsoft_causal_conv(Lowering& node) {
+  refuse_state_window(node);
+  if (node.integer("ndim", 1) != 1 || node.flag("channels_last"))
+    node.refuse("only sequences [batch, channels, length] are supported");
+  lower_causal_conv(node);
+}
+
+// LinearAttention's decay and beta.
+void lower_linear_attention_gate(Lowering& node) {
+  const ValueId a = node.input(0);
+  const auto for_each_head = [&](int input, std::string_view role) {
+    return node.widen(shaped_input(node, input, role, {node.size_list(a, -1)}));
+  };
+  const ValueId step = compose::softplus(node, node.add("Add", {node.widen(a), for_each_head(1, "dt_bias")}));
+  node.result(node.cast(node.add("Mul", {step, for_each_head(2, "decay_scale")}), node.dtype(a)));
+  if (node.wants(1)) node.set_output(1, node.add("Sigmoid", {shaped_input(node, 3, "b", {node.shape(a)})}));
+}
+
+// Each run of as many elements as the scale has is normalised.
+void lower_gated_rms_norm(Lowering& node) {
+  const std::string activation = node.text("activation", "silu");
+  node.require(activation == "silu" || activation == "swish" || activation == "sigmoid",
+               "there is no activation '{}'", activation);
+  const ValueId x = node.input(0);
+  const ValueId scale = expect_rank(node, node.input(1), "the scale", 1);
+  const ValueId heads = node.add("Div", {node.size_list(x, -1), node.shape(scale)});
+  const ValueId runs = node.reshape(x, node.concat({node.shape(x, 0, -1), heads, node.shape(scale)}));
+  const ValueId units =
+      node.add("RmsNorm", {runs}, {{"axis", int64_t{-1}}, {"epsilon", node.real("epsilon", 1e-5F)}});
+  const ValueId gate = shaped_input(node, 2, "the gate", {node.shape(x)});
+  node.result(node.add("Mul", {node.reshape(node.add("Mul", {units, scale}), node.shape(x)),
+                               node.add(activation == "sigmoid" ? "Sigmoid" : "Silu", {gate})}));
+}
+
 // Two equal terms may be infinite, and then have no difference.
 void lower_log_cum_sum_exp(Lowering& node) {
   const int rank = node.rank(node.input(0));
@@ -174,8 +223,14 @@ std::vector<LoweringDef> token_recurrence_lowerings() {
   return {
       {"CausalConvWithState", "activation dilation", lower_causal_conv},
       {"LinearAttention", "chunk_size kv_num_heads q_num_heads scale update_rule v_num_heads",
-       lower_linear_attention},
+       lower_onnx_linear_attention},
       {"LogCumSumExp", "axis", lower_log_cum_sum_exp},
+      {"CausalConvWithState", "activation channels_last dilation ndim state_window",
+       lower_microsoft_causal_conv, "One axis, with the channels first. No state_window.", kMicrosoftDomain},
+      {"GatedRMSNorm", "activation epsilon", lower_gated_rms_norm, "", kMicrosoftDomain},
+      {"LinearAttention", "chunk_size kv_num_heads q_num_heads scale state_window update_rule",
+       lower_microsoft_linear_attention, "No state_window.", kMicrosoftDomain},
+      {"LinearAttentionGate", "", lower_linear_attention_gate, "", kMicrosoftDomain},
   };
 }
 

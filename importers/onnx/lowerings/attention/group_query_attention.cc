@@ -2,7 +2,7 @@
 #include "base/checked.h"
 #include "graph/compose/along_axes.h"
 #include "importers/onnx/lowerings/attention/attention_parts.h"
-#include "importers/onnx/lowerings/attention/group_query_cache.h"
+#include "importers/onnx/lowerings/attention/group_query_window.h"
 #include "importers/onnx/lowerings/attention/rotary.h"
 #include "importers/onnx/lowerings/expectations.h"
 
@@ -35,8 +35,6 @@ void refuse_unsupported(Lowering& node) {
       node.text("v_quant_type", "NONE") != "NONE") {
     node.refuse("a quantised cache is not supported; export the model with a float one");
   }
-  if (node.flag("sliding_window_cache"))
-    node.refuse("sliding_window_cache is not supported; export the model with a full cache");
   if (node.has(kQueryLengths)) node.refuse("query_seqlens is not supported; export the model without it");
   if (node.wants(3)) node.refuse("the qk output is not supported; export the model without it");
 }
@@ -109,21 +107,54 @@ ValueId sinks(Lowering& node) {
                         {1, 2});
 }
 
-ValueId attend(Lowering& node, AttentionParts& parts, const GroupQueryCache& cache) {
-  const bool causal = node.flag("causal", true);
-  node.require(node.integer("causal", 1) == int64_t{causal}, "causal must be 0 or 1");
-  const int64_t window = node.integer("local_window_size", -1);
-  node.require(window == -1 || (window > 0 && causal),
-               "local_window_size must be -1 or, with causal, positive");
-  const AttentionParts::Extras extras{.soft_cap = node.real("softcap", 0), .sinks = sinks(node)};
-  const bool in_steps = extras.sinks != kNoValue || extras.soft_cap > 0;
-  const DType dtype = node.dtype(parts.q);
-  parts.add_mask(in_steps || window > 0 ? cache.mask(dtype, causal, window)
-                                        : cache.padding_mask(dtype, causal));
-  if (node.has(kBias)) parts.add_bias(node.input(kBias));
-  if (in_steps) return parts.attend_in_steps(nonzero_scale(node), extras).result;
+// Its steps are spelled out where the core op will not do, and then only a mask can hide later keys.
+bool needs_steps(Lowering& node) { return sinks(node) != kNoValue || node.real("softcap", 0) > 0; }
+
+ValueId attend(Lowering& node, AttentionParts& parts, bool causal) {
+  if (needs_steps(node)) {
+    const AttentionParts::Extras extras{.soft_cap = node.real("softcap", 0), .sinks = sinks(node)};
+    return parts.attend_in_steps(nonzero_scale(node), extras).result;
+  }
   parts.ends_together = true;
   return parts.attend(nonzero_scale(node), causal, true);
+}
+
+ValueId attend_to_cache(Lowering& node, AttentionParts& parts, const GroupQueryCache& cache, bool causal,
+                        int64_t window) {
+  const auto extend = [&](ValueId added, Input past, int output) {
+    const ValueId present =
+        cache.present(node.has(past) ? node.input(past) : node.slice(added, 2, 0, 0), added);
+    node.set_output(output, present);
+    return cache.used(present);
+  };
+  parts.k = extend(parts.k, kPastKey, 1);
+  parts.v = extend(parts.v, kPastValue, 2);
+  const DType dtype = node.dtype(parts.q);
+  parts.add_mask(needs_steps(node) || window > 0 ? cache.mask(dtype, causal, window)
+                                                 : cache.padding_mask(dtype, causal));
+  if (node.has(kBias)) parts.add_bias(node.input(kBias));
+  return attend(node, parts, causal);
+}
+
+ValueId attend_to_window(Lowering& node, AttentionParts& parts, const GroupQueryCache& cache, int64_t size) {
+  node.require(size > 0 && node.has(kPastKey), "sliding_window_cache needs a local_window_size and a past");
+  parts.q = expect_sizes(node, parts.q, "the number of new keys", node.size_list(parts.k, 2),
+                         {node.size_list(parts.q, 2)});
+  const GroupQueryWindow window(node, cache, node.input(kPastKey), shared_size(node, parts.q, 2), size);
+  const auto extend = [&](ValueId added, Input past, int output) {
+    const GroupQueryWindow::Entries entries = window.extend(node.input(past), added);
+    node.set_output(output, entries.present);
+    return entries.used;
+  };
+  parts.k = extend(parts.k, kPastKey, 1);
+  parts.v = extend(parts.v, kPastValue, 2);
+  parts.add_mask(window.mask(node.dtype(parts.q)));
+  if (node.has(kBias)) {
+    const ValueId any = any_size(node);
+    const ValueId total = node.reshape_to(node.cast(node.input(kTotal), DType::kI64), {1});
+    parts.add_bias(window.columns_of(shaped_input(node, kBias, "attention_bias", {any, any, any, total})));
+  }
+  return attend(node, parts, false);
 }
 
 void lower_group_query_attention(Lowering& node) {
@@ -137,17 +168,16 @@ void lower_group_query_attention(Lowering& node) {
     parts.k = normalise_heads(node, parts.k, kKeyNorm, "k_norm_epsilon");
   }
   if (node.flag("do_rotary")) rotate_queries_and_keys(node, parts, cache);
-  const auto extend = [&](ValueId added, Input past, int output) {
-    const ValueId present =
-        cache.present(node.has(past) ? node.input(past) : node.slice(added, 2, 0, 0), added);
-    node.set_output(output, present);
-    return cache.used(present);
-  };
-  parts.k = extend(parts.k, kPastKey, 1);
-  parts.v = extend(parts.v, kPastValue, 2);
+  const bool causal = node.flag("causal", true);
+  node.require(node.integer("causal", 1) == int64_t{causal}, "causal must be 0 or 1");
+  const int64_t window = node.integer("local_window_size", -1);
+  node.require(window == -1 || (window > 0 && causal),
+               "local_window_size must be -1 or, with causal, positive");
   // The cache's If hides its sizes from the ops that follow.
   const ValueId sizes = node.shape(parts.q);
-  node.result(merge_heads(node, node.reshape(attend(node, parts, cache), sizes)));
+  const ValueId y = node.flag("sliding_window_cache") ? attend_to_window(node, parts, cache, window)
+                                                      : attend_to_cache(node, parts, cache, causal, window);
+  node.result(merge_heads(node, node.reshape(y, sizes)));
 }
 
 }  // namespace
@@ -159,8 +189,8 @@ std::vector<LoweringDef> group_query_attention_lowerings() {
            "num_heads "
            "q_norm_epsilon qk_norm_epsilon qk_output rotary_interleaved scale sliding_window_cache "
            "smooth_softmax softcap v_quant_type",
-           group_query::lower_group_query_attention,
-           "No quantised or windowed cache, query_seqlens or qk output.", kMicrosoftDomain}};
+           group_query::lower_group_query_attention, "No quantised cache, query_seqlens or qk output.",
+           kMicrosoftDomain}};
 }
 
 }  // namespace npurt::onnx

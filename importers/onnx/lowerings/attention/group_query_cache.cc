@@ -1,14 +1,11 @@
 #include "importers/onnx/lowerings/attention/group_query_cache.h"
 
-#include <functional>
-
 #include "importers/draft.h"
 
 namespace npurt::onnx {
 namespace {
 
 using Operands = std::vector<ValueId>;
-using BranchBody = std::function<ValueId(Composer&, const Operands&)>;
 
 std::shared_ptr<const Graph> branch_graph(const Composer& outer, const Operands& operands,
                                           const BranchBody& branch) {
@@ -22,14 +19,6 @@ std::shared_ptr<const Graph> branch_graph(const Composer& outer, const Operands&
         builder.input("", outer.dtype(operand), certain_dims(outer.builder().graph().values[operand])));
   builder.output("", branch(inner, inputs));
   return graph;
-}
-
-ValueId either(Composer& graph, ValueId condition, Operands operands, const BranchBody& taken,
-               const BranchBody& other) {
-  Attributes branches{{"then_branch", branch_graph(graph, operands, taken)},
-                      {"else_branch", branch_graph(graph, operands, other)}};
-  operands.insert(operands.begin(), condition);
-  return graph.add("If", std::move(operands), std::move(branches));
 }
 
 ValueId concatenated(Composer& graph, const Operands& operands) {
@@ -85,8 +74,18 @@ ValueId earlier_count(Composer& graph, ValueId lengths, ValueId added) {
   return graph.with_scalar("Max", graph.add("Sub", {lengths, added}), 0);
 }
 
-// The operands are the positions, the lengths and the total.
-ValueId make_mask(Composer& graph, const Operands& operands, DType dtype, bool causal, int64_t window) {
+}  // namespace
+
+ValueId either(Composer& graph, ValueId condition, Operands operands, const BranchBody& taken,
+               const BranchBody& other) {
+  Attributes branches{{"then_branch", branch_graph(graph, operands, taken)},
+                      {"else_branch", branch_graph(graph, operands, other)}};
+  operands.insert(operands.begin(), condition);
+  return graph.add("If", std::move(operands), std::move(branches));
+}
+
+ValueId group_query_mask(Composer& graph, const Operands& operands, DType dtype, bool causal,
+                         int64_t window) {
   const ValueId keys = graph.iota(operands[2]);
   const ValueId own = graph.unsqueeze(operands[0], {1, 3});
   ValueId visible = graph.add("Less", {keys, graph.unsqueeze(operands[1], {1, 2, 3})});
@@ -97,8 +96,6 @@ ValueId make_mask(Composer& graph, const Operands& operands, DType dtype, bool c
   return graph.add("Where", {visible, graph.scalar(dtype, 0),
                              graph.scalar(dtype, -std::numeric_limits<double>::infinity())});
 }
-
-}  // namespace
 
 GroupQueryCache::GroupQueryCache(Composer& graph, ValueId last_keys, ValueId total, ValueId tokens,
                                  ValueId new_keys)
@@ -123,7 +120,7 @@ ValueId GroupQueryCache::present(ValueId past, ValueId added) const {
 }
 
 ValueId GroupQueryCache::mask(DType dtype, bool causal, int64_t window) const {
-  return make_mask(graph_, {positions_, lengths_, total_}, dtype, causal, window);
+  return group_query_mask(graph_, {positions_, lengths_, total_}, dtype, causal, window);
 }
 
 ValueId GroupQueryCache::padding_mask(DType dtype, bool causal) const {
@@ -133,7 +130,7 @@ ValueId GroupQueryCache::padding_mask(DType dtype, bool causal) const {
         return graph.constant(Tensor::allocate(dtype, {1, 1, 1, 1}));
       },
       [&](Composer& graph, const Operands& operands) {
-        return make_mask(graph, operands, dtype, causal, 0);
+        return group_query_mask(graph, operands, dtype, causal, 0);
       });
 }
 

@@ -5,9 +5,21 @@
 // taken.
 #pragma once
 
+#include <functional>
+#include <vector>
+
 #include "importers/onnx/composer.h"
 
 namespace npurt::onnx {
+
+using BranchBody = std::function<ValueId(Composer&, const std::vector<ValueId>&)>;
+// An If whose branches both take `operands`.
+ValueId either(Composer& graph, ValueId condition, std::vector<ValueId> operands, const BranchBody& taken,
+               const BranchBody& other);
+
+// As GroupQueryCache::mask(). The operands are the queries' positions, the lengths and the number of keys.
+ValueId group_query_mask(Composer& graph, const std::vector<ValueId>& operands, DType dtype, bool causal,
+                         int64_t window);
 
 class GroupQueryCache {
  public:
@@ -17,6 +29,9 @@ class GroupQueryCache {
 
   // Of the new tokens, as [B, S].
   ValueId positions() const { return positions_; }
+  // Of each item, with the new tokens and without their keys.
+  ValueId lengths() const { return lengths_; }
+  ValueId starts() const { return starts_; }
   // A bool: whether there are no earlier tokens.
   ValueId is_first_prompt() const { return is_first_prompt_; }
   // `past` [B, heads, P, D] with `added` [B, heads, S, D] in its place, and then zeros up to max(P, total).
@@ -33,8 +48,8 @@ class GroupQueryCache {
  private:
   Composer& graph_;
   ValueId total_;
-  ValueId lengths_;  // [B], with the new tokens.
-  ValueId starts_;   // [B], without the new keys.
+  ValueId lengths_;
+  ValueId starts_;
   ValueId positions_;
   ValueId is_first_prompt_;
   ValueId is_full_;  // Whether every length is the total. It is the same node for all layers.

@@ -1,6 +1,8 @@
 // RotaryEmbedding of ONNX and of ONNX Runtime, and npurt's own Rotary.
 #include "importers/onnx/lowerings/attention/rotary.h"
 
+#include <algorithm>
+
 #include "base/checked.h"
 #include "importers/onnx/lowerings/attention/attention_parts.h"
 #include "importers/onnx/lowerings/expectations.h"
@@ -42,17 +44,55 @@ void lower_rotary_embedding(Lowering& node) {
          {node.unsqueeze(given.cos, {head_axis}), node.unsqueeze(sin, {head_axis})});
 }
 
-void lower_microsoft_rotary_embedding(Lowering& node) {
+// Input 0 of ONNX Runtime's ops, which has its heads `merged` or is [B, heads, S, D].
+ValueId with_heads(Lowering& node, bool merged) {
   if (node.real("scale", 1) != 1)
     node.refuse("a scale other than 1 is not supported; fold it into the tables");
-  ValueId x = node.input(0);
-  const bool merged = node.known_rank(x).value_or(3) == 3;
+  const ValueId x = node.input(0);
   node.require(merged || node.rank(x) == 4, "input 0 must have rank 3 or 4");
-  if (merged && (rotated_size(node) > 0 || node.integer("num_heads", 0) > 0)) {
-    x = split_hidden(node, x, node.integer("num_heads"));
-  } else if (merged) {
-    x = node.reshape_to(x, {0, 0, -1, checked_mul(2, node.fixed_size(node.input(2), 1))});
+  if (!merged) return x;
+  if (rotated_size(node) > 0 || node.integer("num_heads", 0) > 0)
+    return split_hidden(node, x, node.integer("num_heads"));
+  return node.reshape_to(x, {0, 0, -1, checked_mul(2, node.fixed_size(node.input(2), 1))});
+}
+
+// A token has three positions, in time, height and width, and each pair turns by one of them.
+void lower_multimodal_rotary_embedding(Lowering& node) {
+  const bool merged = node.known_rank(node.input(0)).value_or(3) == 3;
+  const ValueId x = with_heads(node, merged);
+  const Shape sections = node.integers("mrope_section");
+  const int64_t layout = node.integer("mrope_layout", 0);
+  const int64_t pairs = node.fixed_size(node.input(2), 1);
+  node.require(sections.size() == 3 && std::ranges::min(sections) >= 0 &&
+                   std::ranges::max(sections) <= pairs &&
+                   checked_add(checked_add(sections[0], sections[1]), sections[2]) == pairs,
+               "mrope_section must be three counts that add up to the tables' width, {}", pairs);
+  node.require(layout == 0 || layout == 1, "mrope_layout must be 0 or 1");
+  const ValueId positions = shaped_input(
+      node, 1, "position_ids", {node.list({3}), node.size_list(x, 0), node.size_list(x, merged ? 1 : 2)});
+  const auto by_position = [&](int64_t which) {
+    return look_up_angles(node, {node.input(2), node.input(3)},
+                          node.add("Gather", {positions, node.index(which)}), merged ? 2 : 1);
+  };
+  const ValueId pair = node.iota(node.index(pairs));
+  Angles angles = by_position(0);
+  for (int64_t which = 1, first = sections[0]; which < 3; first += sections[which++]) {
+    const ValueId takes =
+        layout == 0
+            ? node.add("GreaterOrEqual", {pair, node.index(first)})
+            : node.add("And",
+                       {node.add("Equal", {node.with_scalar("Mod", pair, 3), node.index(which)}),
+                        node.add("Less", {node.with_scalar("Div", pair, 3), node.index(sections[which])})});
+    const Angles own = by_position(which);
+    angles = {node.add("Where", {takes, own.cos, angles.cos}),
+              node.add("Where", {takes, own.sin, angles.sin})};
   }
+  finish(node, merged, x, angles);
+}
+
+void lower_microsoft_rotary_embedding(Lowering& node) {
+  const bool merged = node.known_rank(node.input(0)).value_or(3) == 3;
+  ValueId x = with_heads(node, merged);
   // A single number is the position of the first token.
   ValueId positions = node.input(1);
   if (node.rank(positions) < 2) {
@@ -93,6 +133,9 @@ std::vector<LoweringDef> rotary_lowerings() {
       {"RotaryEmbedding", "interleaved num_heads rotary_embedding_dim", lower_rotary_embedding},
       {"RotaryEmbedding", "interleaved is_packed_batching num_heads rotary_embedding_dim scale",
        lower_microsoft_rotary_embedding, "No scale but 1.", kMicrosoftDomain},
+      {"MRotaryEmbedding",
+       "interleaved is_packed_batching mrope_layout mrope_section num_heads rotary_embedding_dim scale",
+       lower_multimodal_rotary_embedding, "No scale but 1.", kMicrosoftDomain},
       {"Rotary", "mode", lower_directly, "", kNpurtDomain},
   };
 }
