@@ -43,6 +43,10 @@ def run(command, *arguments, cwd=None):
     )
 
 
+def problem_of(done):
+    return f"{done.args[0].name} exits {done.returncode}: {done.stderr.strip()}"
+
+
 def check_folder(folder, mode, convert_flags=()):
     """Runs a folder in ONNX's test layout through a saved .fb. Gives what went wrong, or ""."""
     mode_flags, run_flags = MODES[mode]
@@ -51,9 +55,7 @@ def check_folder(folder, mode, convert_flags=()):
         done = run("npu-convert", folder / "model.onnx", "-o", saved, *mode_flags, *convert_flags)
         if done.returncode == 0:
             done = run("npu-run", saved, "--check", folder, *run_flags)
-    if done.returncode == 0:
-        return ""
-    return f"{done.args[0].name} exits {done.returncode}: {done.stderr.strip()}"
+    return problem_of(done) if done.returncode else ""
 
 
 def failures_on_device(folders, device):

@@ -1,4 +1,4 @@
-"""Runs the acceptance cases, the former faults and the small public models in every mode."""
+"""Runs the acceptance cases, the former faults and refusals, and public models."""
 
 import argparse
 import os
@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import commands
+import field_cases
 
 KINDS = ["cases", "faults", "models"]
 
@@ -21,8 +22,12 @@ def main():
     models = [model for kind in KINDS for model in shared.glob(f"{kind}/*/model.onnx")]
     if not models:
         commands.skip(f"there are no cases in {shared}; set NPURT_SHARED")
+    for kind in sorted(set(KINDS) - {model.parents[1].name for model in models}):
+        print(f"SKIPPED: there are no cases in {shared / kind}")
     folders = sorted(model.parent for model in models if re.search(flags.filter, model.parent.name))
-    if not folders:
+    public = [] if flags.device else field_cases.find_models(shared)
+    public = [model for model in public if re.search(flags.filter, model.parent.name)]
+    if not folders and not public:
         sys.exit("no case matches the filter")
 
     failed = False
@@ -31,6 +36,14 @@ def main():
         for name, problem in failures.items():
             print(f"FAILED {name} ({mode}): {problem}")
         print(f"{len(folders) - len(failures)} of {len(folders)} pass ({mode})")
+        failed |= bool(failures)
+    modes = [mode for mode in field_cases.MODES if mode in (flags.mode or commands.MODES)]
+    if public and modes:
+        failures = field_cases.failures_among(public, modes)
+        for (name, mode), problem in failures.items():
+            print(f"FAILED {name} ({mode}): {problem}")
+        runs = len(public) * len(modes)
+        print(f"{runs - len(failures)} of {runs} runs of public models agree with their runtimes")
         failed |= bool(failures)
     sys.exit(failed)
 
