@@ -6,7 +6,7 @@ set_source_files_properties(common/command_line.cc
                             PROPERTIES COMPILE_DEFINITIONS NPURT_VERSION_TEXT="${PROJECT_VERSION}")
 # Optimising these header-only libraries triples their compile time, and they run once.
 set_source_files_properties(common/command_line.cc convert/report_json.cc inspect/inspection_json.cc run/run_json.cc
-                            PROPERTIES COMPILE_OPTIONS -O0)
+                            run/model_labels.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 # The commands' parts.
 file(GLOB parts CONFIGURE_DEPENDS npu_*.cc npy.cc common/*.cc convert/*.cc image/*.cc inspect/*.cc run/*.cc)

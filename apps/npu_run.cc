@@ -15,6 +15,7 @@
 #include "apps/run/check.h"
 #include "apps/run/dump.h"
 #include "apps/run/inputs.h"
+#include "apps/run/model_labels.h"
 #include "apps/run/profile_table.h"
 #include "apps/run/run_json.h"
 #include "base/error.h"
@@ -63,13 +64,34 @@ double milliseconds(FunctionRef<void()> work) {
 
 std::vector<Tensor> first_inputs(const RunFlags& flags, const Model& model, const DataSets& data_sets) {
   if (!data_sets.empty()) return read_data_set_inputs(data_sets[0], model);
-  if (!flags.inputs.empty()) return read_inputs(model.inputs(), flags.inputs, flags.images);
-  std::vector<Tensor> inputs = random_inputs(model.inputs(), flags.shapes);
+  const std::vector<Tensor>& defaults = model.optional_inputs().defaults;
+  if (!flags.inputs.empty()) return read_inputs(model.inputs(), flags.inputs, flags.images, defaults);
+  std::vector<Tensor> inputs =
+      random_inputs({model.inputs().begin(), model.inputs().end() - std::ssize(defaults)}, flags.shapes);
   for (size_t index = 0; index < inputs.size(); ++index) {
     fmt::print(stderr, "no -i given: '{}' is seeded random {} {}\n", printable(model.inputs()[index].name),
                dtype_name(inputs[index].dtype), shape_text(inputs[index].shape));
   }
+  inputs.insert(inputs.end(), defaults.begin(), defaults.end());
   return inputs;
+}
+
+// The inputs that are given a file, though the model has folded them in as weights.
+std::vector<std::string> folded_but_fed(const RunFlags& flags, const Model& model,
+                                        const DataSets& data_sets) {
+  const std::vector<Port>& folded = model.optional_inputs().folded;
+  if (folded.empty()) return {};
+  std::vector<Port> ports = model.inputs();
+  ports.insert(ports.end(), folded.begin(), folded.end());
+  const std::vector<std::optional<std::string>> files = assign_files(ports, flags.inputs);
+  size_t numbered = 0;
+  for (const std::filesystem::path& data_set : data_sets)
+    numbered = std::max(numbered, count_input_files(data_set));
+  std::vector<std::string> names;
+  for (size_t index = model.inputs().size(); index < ports.size(); ++index) {
+    if (files[index] || index < numbered) names.push_back(ports[index].name);
+  }
+  return names;
 }
 
 std::vector<Summary> summarise_outputs(const RunFlags& flags, const Session& session) {
@@ -81,8 +103,11 @@ std::vector<Summary> summarise_outputs(const RunFlags& flags, const Session& ses
   for (const Port& port : session.model().outputs()) {
     const Tensor& output = session.output(summaries.size());
     Summary& summary = summaries.emplace_back(summarise(port.name, output));
-    if (flags.top > 0 || !flags.labels.empty())
+    if (!flags.labels.empty()) {
       summary.top = rank_classes(output, flags.top > 0 ? flags.top : kUsualTop, labels);
+    } else if (flags.top > 0) {
+      summary.top = rank_classes(output, flags.top, labels_in(session.model().metadata(), port.name));
+    }
     classes.push_back(class_count(output.shape));
   }
   if (!flags.labels.empty() && std::ranges::count(classes, std::ssize(labels)) == 0) {
@@ -126,10 +151,11 @@ void check(const RunFlags& flags, Session& session, size_t outputs, const DataSe
 Comparison compare(const RunFlags& flags, const ComparedRun& run) {
   // A saved state fits only the graph that it came from.
   const bool starts_anew = run.state.empty() && !holds_model_file(flags.model);
-  Comparison comparison = compare_with_reference(
-      run, starts_anew
-               ? open_with_dumps(flags.model, flags.dumps, /*rewrite=*/false, {}, flags.threads).file.graph
-               : run.session.model().source_graph());
+  Comparison comparison =
+      compare_with_reference(run, starts_anew ? open_with_dumps(flags.model, flags.dumps, /*rewrite=*/false,
+                                                                {}, flags.threads, run.options.fed)
+                                                    .file.graph
+                                              : run.session.model().source_graph());
   for (const std::string& line : comparison.mismatches) fmt::print(stderr, "mismatch: {}\n", printable(line));
   return comparison;
 }
@@ -210,7 +236,7 @@ void check_flags(const RunFlags& flags) {
 
 std::shared_ptr<const Model> load(const RunFlags& flags, const ModelOptions& options, size_t& dumps) {
   DumpedModel model =
-      open_with_dumps(flags.model, flags.dumps, /*rewrite=*/true, flags.verify, flags.threads);
+      open_with_dumps(flags.model, flags.dumps, /*rewrite=*/true, flags.verify, flags.threads, options.fed);
   dumps = model.dumps;
   ModelOptions with_state = options;
   with_state.state = fmt::to_string(fmt::join(flags.ties, ","));
@@ -222,13 +248,17 @@ bool run(const RunFlags& flags) {
   for (const std::string& output : {flags.trace, flags.state_to_save}) {
     if (!output.empty()) check_output(output, flags.model);
   }
-  const ModelOptions options = flags.on.options();
+  ModelOptions options = flags.on.options();
   const DataSets data_sets = flags.check_folder.empty() ? DataSets() : find_data_sets(flags.check_folder);
   RunReport report{flags.on.device};
   std::unique_ptr<Session> session;
   size_t dumps = 0;
-  report.load_ms =
-      milliseconds([&] { session = std::make_unique<Session>(load(flags, options, dumps), flags.threads); });
+  report.load_ms = milliseconds([&] {
+    std::shared_ptr<const Model> model = load(flags, options, dumps);
+    options.fed = folded_but_fed(flags, *model, data_sets);
+    if (!options.fed.empty()) model = load(flags, options, dumps);
+    session = std::make_unique<Session>(std::move(model), flags.threads);
+  });
   const uint64_t seed = flags.seed.value_or(static_cast<uint32_t>(draw_seed()));
   session->set_seed(seed);
   const size_t own_outputs = session->model().outputs().size() - dumps;
@@ -284,7 +314,7 @@ int npu_run(int argc, char** argv) {
   command.shapes(flags.shapes, "The sizes of a random input, whose open sizes are otherwise 1");
   command.text("-o,--output", "DIR", flags.output_folder, "Write output_0.npy, ... in place of a summary");
   command.choice("--output-format", {"npy", "pb"}, flags.output_format, "The kind of file that -o writes");
-  command.number("--top", "K", 1, flags.top, "Show each output's best classes");
+  command.number("--top", "K", 1, flags.top, "Show each output's best classes, with the model's own labels");
   command.text("--labels", "FILE", flags.labels, "The classes' names, one on each line");
   command.repeated("--dump", "NAME", flags.dumps,
                    "Make a tensor inside the model a further output; * matches any text");

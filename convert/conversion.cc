@@ -65,6 +65,20 @@ ModelFile open_for_conversion(const ConversionRequest& request) {
   return std::move(opened.file);
 }
 
+// Samples hold the required inputs alone. The result refers to `defaults`.
+SampleSource with_default_inputs(const SampleSource& source, std::span<const Tensor> defaults) {
+  const auto required = [defaults](const std::vector<Port>& ports) {
+    return std::vector(ports.begin(), ports.end() - std::ssize(defaults));
+  };
+  return {.list = [=](const std::vector<Port>& ports) { return source.list(required(ports)); },
+          .read =
+              [=](const std::string& name, const std::vector<Port>& ports) {
+                std::vector<Tensor> sample = source.read(name, required(ports));
+                sample.insert(sample.end(), defaults.begin(), defaults.end());
+                return sample;
+              }};
+}
+
 // For the trials and the report.
 ReadSamples first_samples(const SampleSource& source, const std::vector<Port>& ports) {
   constexpr size_t kSamplesCompared = 8;
@@ -138,11 +152,16 @@ ConversionReport convert_model(const ConversionRequest& request) {
   if (!request.ties.empty()) source.ties = parse_ties(graph, fmt::to_string(fmt::join(request.ties, ",")));
   ConversionReport report{
       .path = request.output, .options = request.weights, .original_weight_bytes = all_weight_bytes(graph)};
-  if (request.weights.type != WeightType::kF32) quantize(graph, source.ties, request, report);
+  if (request.weights.type != WeightType::kF32) {
+    ConversionRequest completed = request;
+    if (request.calibration)
+      completed.calibration = with_default_inputs(*request.calibration, source.optional.defaults);
+    quantize(graph, source.ties, completed, report);
+  }
   report.nodes = std::ssize(graph.nodes);
   report.weight_bytes = all_weight_bytes(graph);
   request.on_stage(fmt::format("writing {} MB to {}", report.weight_bytes / 1'000'000, request.output));
-  write_model_file(graph, request.output, source.ties);
+  write_model_file(graph, request.output, source.ties, source.metadata, source.optional.defaults);
   report.file_bytes = static_cast<int64_t>(std::filesystem::file_size(request.output));
   return report;
 }

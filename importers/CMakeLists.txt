@@ -1,8 +1,11 @@
 find_package(FlatBuffers REQUIRED)
+find_package(nlohmann_json REQUIRED)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 
-npurt_layer(importers USES graph LINKS flatbuffers::flatbuffers COLD onnx/lowerings tflite
-            JOINED onnx/lowerings/attention tflite/lowerings)
+# The JSON library is slow to compile, so it stays out of its neighbours' unit.
+set_source_files_properties(metadata.cc PROPERTIES COMPILE_OPTIONS -Os)
+npurt_layer(importers USES graph LINKS flatbuffers::flatbuffers nlohmann_json::nlohmann_json
+            COLD onnx/lowerings tflite JOINED onnx/lowerings/attention tflite/lowerings)
 target_include_directories(npurt_importers SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 npurt_schema(importers tflite/tflite.fbs)
 # FlexBuffers would link a locale for reading numbers from text, which npurt never asks of it. Debian's library

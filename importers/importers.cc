@@ -26,6 +26,8 @@ constexpr Importer kImporters[] = {
 
 }  // namespace
 
+ModelSource ModelSource::of_file(const std::string& path) { return {path, SharedBytes::of_file(path), true}; }
+
 const Importer& importer_for(const ModelSource& source) {
   return *std::ranges::find_if(kImporters,
                                [&](const Importer& row) { return row.has_signature(source.contents.bytes); });

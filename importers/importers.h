@@ -9,12 +9,13 @@
 #include "base/shared_bytes.h"
 #include "graph/custom_op.h"
 #include "graph/graph.h"
+#include "importers/metadata.h"
 
 namespace npurt {
 
 // A model of any format, in a file or in memory.
 struct ModelSource {
-  static ModelSource of_file(const std::string& path) { return {path, SharedBytes::of_file(path), true}; }
+  static ModelSource of_file(const std::string& path);
 
   std::string name;  // For messages.
   SharedBytes contents;
@@ -33,11 +34,22 @@ struct ImportOptions {
   std::vector<std::string> kept;
   // If not empty, it is given the path of each file of external data that was read.
   std::function<void(const std::string&)> on_data_file;
+  // Inputs with default values that stay inputs, though the importer would take them for weights. Other names
+  // are ignored.
+  std::vector<std::string> fed;
+};
+
+// The inputs that have default values.
+struct OptionalInputs {
+  std::vector<Tensor> defaults;  // For so many of the graph's last inputs.
+  std::vector<Port> folded;      // Those that the graph has as constants instead. They are never saved.
 };
 
 struct ImportedModel {
   Graph graph;
   size_t states = 0;  // So many of the last outputs are the next run's last inputs.
+  Metadata metadata;
+  OptionalInputs optional;  // Empty where there are states.
 };
 
 struct Importer {

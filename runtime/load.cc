@@ -10,6 +10,7 @@
 #include "fusion/rewrites/rewrite.h"
 #include "graph/subgraphs.h"
 #include "runtime/file/model_file.h"
+#include "runtime/file/optional_inputs.h"
 
 namespace npurt {
 namespace {
@@ -86,6 +87,17 @@ Graph convert_graph(Graph graph, bool rewrites, decltype(ConstantCopier::is_borr
   return graph;
 }
 
+void check_fed(const ModelSource& source, const ModelFile& file, std::span<const std::string> fed) {
+  const std::span<const Port> optional = std::span(file.graph.inputs).last(file.optional.defaults.size());
+  for (const std::string& name : fed) {
+    if (std::ranges::count(optional, name, &Port::name) > 0) continue;
+    fail(ErrorCode::kInvalidArgument, "'{}' has no input '{}' with a default value{}", source.name, name,
+         file.format_version > 0
+             ? "; a converted model keeps its weights as constants, unless --feed names them"
+             : "");
+  }
+}
+
 std::shared_ptr<const Model> load_source(const ModelSource& source, const ModelOptions& options) {
   if (options.log && holds_model_file(source) &&
       reinterpret_cast<uintptr_t>(source.contents.bytes.data()) % kAlignment != 0) {
@@ -93,8 +105,9 @@ std::shared_ptr<const Model> load_source(const ModelSource& source, const ModelO
                 fmt::format("the model's {} bytes are copied, as they are not aligned to {}",
                             source.contents.bytes.size(), kAlignment));
   }
-  const OpenOptions how{
-      .import = {.custom_ops = options.custom_ops}, .verify = options.verify, .threads = options.threads};
+  const OpenOptions how{.import = {.custom_ops = options.custom_ops, .fed = options.fed},
+                        .verify = options.verify,
+                        .threads = options.threads};
   return make_model(open_model(source, how).file, source.name, options);
 }
 
@@ -102,12 +115,15 @@ std::shared_ptr<const Model> load_source(const ModelSource& source, const ModelO
 
 OpenedModel open_model(const ModelSource& source, const OpenOptions& options) {
   if (holds_model_file(source)) {
-    return {source.is_file ? read_model_file(source.name, options.verify, options.threads)
-                           : read_model_file(source.contents, source.name, options.verify, options.threads)};
+    ModelFile file = source.is_file
+                         ? read_model_file(source.name, options.verify, options.threads)
+                         : read_model_file(source.contents, source.name, options.verify, options.threads);
+    check_fed(source, file, options.import.fed);
+    return {std::move(file)};
   }
   require_importer(source.name);
   const Importer& importer = importer_for(source);
-  auto [graph, states] = importer.import(source, options.import);
+  auto [graph, states, metadata, optional] = importer.import(source, options.import);
   std::vector<Tie> ties;
   for (size_t left = states; left > 0; --left)
     ties.push_back({graph.inputs.size() - left, graph.outputs.size() - left});
@@ -118,10 +134,13 @@ OpenedModel open_model(const ModelSource& source, const OpenOptions& options) {
   }
   if (options.after_import) options.after_import(graph);
   const bool copies = source.is_file && !options.borrows_weights;
-  return {
-      {.graph = convert_graph(std::move(graph), options.rewrite, copies ? SharedBytes::maps_file : nullptr),
-       .ties = std::move(ties)},
-      importer.format};
+  ModelFile file{
+      .graph = convert_graph(std::move(graph), options.rewrite, copies ? SharedBytes::maps_file : nullptr),
+      .ties = std::move(ties),
+      .metadata = std::move(metadata),
+      .optional = std::move(optional)};
+  check_fed(source, file, options.import.fed);
+  return {std::move(file), importer.format};
 }
 
 bool holds_model_file(const std::string& path) { return holds_model_file(ModelSource::of_file(path)); }
@@ -129,7 +148,8 @@ bool holds_model_file(const std::string& path) { return holds_model_file(ModelSo
 std::shared_ptr<const Model> make_model(ModelFile file, const std::string& name,
                                         const ModelOptions& options) {
   // Mistakes in the option are the caller's, not the file's.
-  if (!options.state.empty()) parse_ties(file.graph, options.state);
+  if (!options.state.empty())
+    refuse_optional_states(file.graph, parse_ties(file.graph, options.state), file.optional.defaults.size());
   try {
     return std::make_shared<const Model>(std::move(file), options);
   } catch (const Error& error) {
@@ -163,7 +183,8 @@ void save_model(const std::shared_ptr<const Model>& model, const std::string& pa
       fail(error.code(), "cannot save '{}' with fresh checksums: {}", path, error.what());
     }
   }
-  write_model_file(model->source_graph(), path, model->ties());
+  write_model_file(model->source_graph(), path, model->ties(), model->metadata(),
+                   model->optional_inputs().defaults);
 }
 
 }  // namespace npurt

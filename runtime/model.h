@@ -24,8 +24,9 @@ struct ModelOptions {
   Log log;
   std::string state;  // As for parse_ties(). Unless it is empty, it replaces the file's ties.
   std::vector<CustomOp> custom_ops;
-  bool verify = true;  // The checksums of a .fb file's weights.
-  int threads = 0;     // For loading; 0 takes all.
+  bool verify = true;            // The checksums of a .fb file's weights.
+  int threads = 0;               // For loading; 0 takes all.
+  std::vector<std::string> fed;  // As in ImportOptions.
 };
 
 class Model {
@@ -41,10 +42,19 @@ class Model {
   // As the constructor got them, so that they can be saved. The ties are those in force.
   const Graph& source_graph() const { return source_ ? *source_ : graph(); }
   const std::vector<Tie>& ties() const { return ties_; }
-  // The ports that are not tied.
+  // The ports that are not tied. The optional inputs come after the required ones.
   const std::vector<Port>& inputs() const { return inputs_; }
   const std::vector<Port>& outputs() const { return outputs_; }
   const std::vector<StatePort>& states() const { return states_; }
+  size_t required_input_count() const { return inputs_.size() - optional_.defaults.size(); }
+  const OptionalInputs& optional_inputs() const { return optional_; }
+  // Null for a required input.
+  const Tensor* default_of(size_t input) const {
+    return input < required_input_count() ? nullptr : &optional_.defaults[input - required_input_count()];
+  }
+  // Says how to feed an input of that name that has been folded, and does nothing for any other name.
+  void refuse_folded_input(std::string_view name) const;
+  const Metadata& metadata() const { return metadata_; }
   // 0 without states.
   uint64_t fingerprint() const;
   const Planner& planner() const { return *planner_; }
@@ -58,6 +68,8 @@ class Model {
  private:
   std::shared_ptr<const FileWatch> watch_;
   SharedBytes unverified_;
+  Metadata metadata_;
+  OptionalInputs optional_;
   std::unique_ptr<const Graph> source_;  // Null where the planner has the same graph.
   std::vector<Tie> ties_;
   CustomBindings custom_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,13 @@ struct WeightInfo {
 std::vector<WeightInfo> list_weights(const Graph& graph);
 
 struct Inspection {
+  std::span<const Port> required_inputs() const {
+    return std::span(file.graph.inputs).first(file.graph.inputs.size() - file.optional.defaults.size());
+  }
+  std::span<const Port> optional_inputs() const {
+    return std::span(file.graph.inputs).last(file.optional.defaults.size());
+  }
+
   ModelFile file;
   std::string_view imported_from;  // As in OpenedModel.
   std::vector<WeightInfo> weights;

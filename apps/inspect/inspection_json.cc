@@ -4,7 +4,7 @@
 namespace npurt {
 namespace {
 
-Json ports_json(const std::vector<Port>& ports) {
+Json ports_json(std::span<const Port> ports) {
   Json list = Json::array();
   for (const Port& port : ports) {
     const Json none = port.dims ? Json::array() : Json();
@@ -62,7 +62,7 @@ Json plan_json(const PlanReport& plan) {
 std::string inspection_json(const Inspection& inspection) {
   const ModelFile& file = inspection.file;
   Json json{{"format_version", file.format_version},     {"producer", file.producer},
-            {"nodes", file.graph.nodes.size()},          {"inputs", ports_json(file.graph.inputs)},
+            {"nodes", file.graph.nodes.size()},          {"inputs", ports_json(inspection.required_inputs())},
             {"outputs", ports_json(file.graph.outputs)}, {"weights", Json::array()}};
   for (const WeightInfo& weight : inspection.weights) json["weights"].push_back(weight_json(weight));
   json["state"] = Json::array();
@@ -70,6 +70,9 @@ std::string inspection_json(const Inspection& inspection) {
     json["state"].push_back(
         {{"input", file.graph.inputs[tie.input].name}, {"output", file.graph.outputs[tie.output].name}});
   }
+  json["optional_inputs"] = ports_json(inspection.optional_inputs());
+  // Setting each key would search all the earlier ones.
+  json["metadata"] = Json::object_t(file.metadata.begin(), file.metadata.end());
   if (inspection.plan) json["plan"] = plan_json(*inspection.plan);
   if (inspection.verified) json["weights_without_checksum"] = file.weights_without_checksum;
   return json_line(json);

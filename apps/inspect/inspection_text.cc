@@ -8,10 +8,26 @@
 namespace npurt {
 namespace {
 
-std::string ports_text(std::string_view title, const std::vector<Port>& ports) {
+std::string ports_text(std::string_view title, std::span<const Port> ports) {
   std::string text = fmt::format("{}:\n", title);
   for (const Port& port : ports) text += "  " + printable(port.name + ": " + port_type_text(port)) + '\n';
   return text;
+}
+
+// A list of labels would fill the screen.
+std::string shortened(std::string_view text) {
+  constexpr size_t kShownBytes = 100;
+  if (text.size() <= kShownBytes) return printable(text);
+  size_t end = kShownBytes;
+  while (end > kShownBytes - 3 && (text[end] & 0xc0) == 0x80) --end;  // Not within a character.
+  return fmt::format("{}... ({} bytes)", printable(text.substr(0, end)), text.size());
+}
+
+std::string metadata_text(const Metadata& metadata) {
+  std::string lines = metadata.empty() ? "" : "metadata:\n";
+  for (const auto& [key, text] : metadata)
+    lines += fmt::format("  {}: {}\n", shortened(key), shortened(text));
+  return lines;
 }
 
 // Relative to the bytes that the elements themselves take.
@@ -98,12 +114,17 @@ std::string inspection_text(const Inspection& inspection) {
                          : fmt::format("{}, converted in memory", inspection.imported_from);
   if (!file.producer.empty()) text += ", written by " + printable(file.producer);
   text += fmt::format(", {} nodes\n", file.graph.nodes.size());
-  text += ports_text("inputs", file.graph.inputs) + ports_text("outputs", file.graph.outputs);
+  text += ports_text("inputs", inspection.required_inputs());
+  if (!file.optional.defaults.empty()) text += ports_text("optional inputs", inspection.optional_inputs());
+  if (!file.optional.folded.empty())
+    text +=
+        fmt::format("inputs with default values, folded in as weights: {}\n", file.optional.folded.size());
+  text += ports_text("outputs", file.graph.outputs);
   if (!file.ties.empty()) text += "state:\n";
   for (const Tie& tie : file.ties)
     text += "  " + printable(file.graph.inputs[tie.input].name + '=' + file.graph.outputs[tie.output].name) +
             '\n';
-  text += weights_text(inspection.weights);
+  text += metadata_text(file.metadata) + weights_text(inspection.weights);
   if (inspection.plan) text += plan_text(*inspection.plan);
   if (inspection.verified) {
     text += file.weights_without_checksum == 0

@@ -41,8 +41,18 @@ std::vector<fs::path> find_data_sets(const std::string& folder) {
   return data_sets;
 }
 
+size_t count_input_files(const fs::path& data_set) {
+  size_t count = 0;
+  while (fs::exists(data_set / fmt::format("input_{}.pb", count))) ++count;
+  return count;
+}
+
 std::vector<Tensor> read_data_set_inputs(const fs::path& data_set, const Model& model) {
-  return read_numbered(data_set, "input", model.inputs().size());
+  const size_t given =
+      std::clamp(count_input_files(data_set), model.required_input_count(), model.inputs().size());
+  std::vector<Tensor> inputs = read_numbered(data_set, "input", given);
+  while (inputs.size() < model.inputs().size()) inputs.push_back(*model.default_of(inputs.size()));
+  return inputs;
 }
 
 void compare_outputs(const fs::path& data_set, const Session& session, size_t count,

@@ -13,6 +13,8 @@ namespace npurt {
 // The test_data_set_K folders, by ascending K. There is at least one.
 std::vector<std::filesystem::path> find_data_sets(const std::string& folder);
 
+size_t count_input_files(const std::filesystem::path& data_set);
+// The optional inputs after the last file take their default values.
 std::vector<Tensor> read_data_set_inputs(const std::filesystem::path& data_set, const Model& model);
 
 // Adds a line for each of the first `count` outputs of the session's last run that differs from the data

@@ -106,7 +106,7 @@ void add_outputs(Graph& graph, std::span<const ValueId> values) {
 }
 
 DumpedModel open_with_dumps(const std::string& path, const std::vector<std::string>& names, bool rewrite,
-                            const VerifyFlags& verify, int threads) {
+                            const VerifyFlags& verify, int threads, const std::vector<std::string>& fed) {
   DumpedModel model;
   const auto add_dumps = [&](Graph& graph, bool is_converted) {
     if (names.empty()) return;
@@ -114,7 +114,7 @@ DumpedModel open_with_dumps(const std::string& path, const std::vector<std::stri
     model.dumps = values.size();
     add_outputs(graph, values);
   };
-  const OpenOptions options{.import = {.kept = names},
+  const OpenOptions options{.import = {.kept = names, .fed = fed},
                             .rewrite = rewrite,
                             .after_import = [&](Graph& graph) { add_dumps(graph, false); },
                             .threads = threads};

@@ -86,8 +86,8 @@ std::map<std::string, int64_t> named_sizes(const std::vector<Port>& ports,
 
 }  // namespace
 
-std::vector<Tensor> read_inputs(const std::vector<Port>& ports, const std::vector<std::string>& arguments,
-                                const ImageOptions& images) {
+std::vector<std::optional<std::string>> assign_files(const std::vector<Port>& ports,
+                                                     const std::vector<std::string>& arguments) {
   std::vector<std::optional<std::string>> paths(ports.size());
   std::vector<std::string> unnamed;
   for (const std::string& argument : arguments) {
@@ -107,10 +107,21 @@ std::vector<Tensor> read_inputs(const std::vector<Port>& ports, const std::vecto
     }
     *vacant = path;
   }
+  return paths;
+}
+
+std::vector<Tensor> read_inputs(const std::vector<Port>& ports, const std::vector<std::string>& arguments,
+                                const ImageOptions& images, std::span<const Tensor> defaults) {
+  const std::vector<std::optional<std::string>> paths = assign_files(ports, arguments);
+  const size_t required = ports.size() - defaults.size();
   std::vector<Tensor> inputs;
   bool has_image = false;
   for (const Port& port : ports) {
     const std::optional<std::string>& path = paths[inputs.size()];
+    if (!path && inputs.size() >= required) {
+      inputs.push_back(defaults[inputs.size() - required]);
+      continue;
+    }
     if (!path) {
       fail(ErrorCode::kInvalidArgument, "input '{0}' ({1}) is missing; add -i {0}=FILE", port.name,
            port_type_text(port));

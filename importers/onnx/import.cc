@@ -4,6 +4,8 @@
 #include <unordered_set>
 
 #include "importers/model_inputs.h"
+#include "importers/onnx/description.h"
+#include "importers/onnx/input_defaults.h"
 #include "importers/onnx/scope.h"
 
 namespace npurt {
@@ -22,44 +24,46 @@ ValueId add_input(const ValueInfoProto& info, const ImportOptions& options, Grap
                          options);
 }
 
-// Older exporters list the weights among the inputs; they become constants.
-void add_inputs(const GraphProto& graph, const ImportOptions& options, Scope& scope) {
+// The required inputs, and then the `optional` ones. Any other that has an initializer is that constant.
+void add_inputs(const GraphProto& graph, std::span<const InputDefault> optional, const ImportOptions& options,
+                Scope& scope) {
   std::unordered_set<std::string_view> weights;
   for (const TensorProto& tensor : graph.initializers) weights.insert(tensor.name);
   for (const SparseTensorProto& tensor : graph.sparse_initializers) weights.insert(tensor.values.name);
-  std::vector<std::string> names;
+  std::vector<const ValueInfoProto*> inputs;
   for (const ValueInfoProto& info : graph.inputs) {
-    if (!weights.contains(info.name)) names.emplace_back(info.name);
+    if (!weights.contains(info.name)) inputs.push_back(&info);
   }
+  for (const InputDefault& entry : optional) inputs.push_back(entry.input);
+  std::vector<std::string> names;
+  for (const ValueInfoProto* info : inputs) names.emplace_back(info->name);
   check_input_names(names, options);
-  for (const ValueInfoProto& info : graph.inputs) {
-    if (weights.contains(info.name)) continue;
-    scope.define(info.name, {Operand::Kind::kBlocked});
-    scope.state().attempt("inputs", info.name, [&] {
-      scope.define(info.name, Operand::of(add_input(info, options, scope.draft().builder())));
+  for (const ValueInfoProto* info : inputs) {
+    scope.define(info->name, {Operand::Kind::kBlocked});
+    scope.state().attempt("inputs", info->name, [&] {
+      scope.define(info->name, Operand::of(add_input(*info, options, scope.draft().builder())));
     });
   }
 }
 
-// Where inference left an output's size open and unnamed, the model's own name for it describes it better.
-void describe_output(const ValueInfoProto& info, Port& port) {
-  if (!port.dims) return;
-  const bool comparable = info.dims && info.dims->size() == port.dims->size();
-  for (size_t axis = 0; axis < port.dims->size(); ++axis) {
-    DeclaredDim& dim = (*port.dims)[axis];
-    if (dim.size < 0 && (dim.name.empty() || dim.name == "?"))
-      dim.name = comparable ? (*info.dims)[axis].name : "";
+// A copy, as the file may change once the model is loaded.
+Tensor read_default(TensorReader& file, const TensorProto& proto, const Port& input) {
+  const Tensor value = file.read(proto);
+  if (!admits(input, value.shape)) {
+    fail(ErrorCode::kInvalidArgument, "the default value of '{}' is {}, and does not fit {}", input.name,
+         shape_text(value.shape), port_type_text(input));
   }
+  return Tensor::copy_of(value.dtype, value.shape, value.bytes());
 }
 
-void add_output(const ValueInfoProto& info, const Operand& operand, Draft& draft) {
+// With `has_form`, a lowering has made a tensor of numbers stand for what the model declares.
+void add_output(const ValueInfoProto& info, const Operand& operand, bool has_form, Draft& draft) {
   const DType dtype = draft.graph().dtype(operand.tensor());
-  if (info.type != 0 && to_dtype(info.type) != dtype) {
+  if (!has_form && info.type != 0 && to_dtype(info.type) != dtype) {
     fail(ErrorCode::kInvalidModel, "it is declared as {}, but computed as {}",
          dtype_name(to_dtype(info.type)), dtype_name(dtype));
   }
   draft.builder().output(std::string(info.name), operand.tensor());
-  describe_output(info, draft.graph().outputs.back());
 }
 
 // As further outputs, which is what keeps a node from being skipped or removed.
@@ -73,7 +77,53 @@ void add_kept(GraphProto& graph, const std::vector<std::string>& names) {
   }
 }
 
-Graph import_model(TensorReader& file, const ImportOptions& options) {
+// Lowerings label any tensor, but only an output's labels can be asked for.
+void add_lowerings_metadata(Metadata added, const Graph& graph, Metadata& metadata) {
+  const std::string prefixes[] = {labels_key(""), form_key("")};
+  std::unordered_set<std::string_view> outputs;
+  for (const Port& port : graph.outputs) outputs.insert(port.name);
+  for (auto& entry : added) {
+    const std::string_view key = entry.first;
+    const auto is_of_other_tensor = [&](const std::string& prefix) {
+      return key.starts_with(prefix) && !outputs.contains(key.substr(prefix.size()));
+    };
+    if (std::ranges::none_of(prefixes, is_of_other_tensor)) metadata[entry.first] = std::move(entry.second);
+  }
+}
+
+// The outputs after the first `own_outputs` are from add_kept().
+ImportedModel lower_model(const ModelProto& model, size_t own_outputs, std::span<const InputDefault> optional,
+                          TensorReader& file, const ImportOptions& options) {
+  const GraphProto& graph = *model.graph;
+  ImportState state(model, file);
+  state.custom_ops = options.custom_ops;
+  Draft draft;
+  Scope scope(state, draft);
+  add_inputs(graph, optional, options, scope);
+  std::vector<Operand> outputs;
+  state.attempt("the graph", "main", [&] { outputs = scope.lower(graph); });
+  for (size_t i = 0; i < graph.outputs.size(); ++i) {
+    const ValueInfoProto& info = graph.outputs[i];
+    state.attempt("outputs", info.name, [&] {
+      const bool has_form = state.metadata.contains(form_key(info.name));
+      if (!has_form) require_tensor(info);
+      if (!outputs.empty()) add_output(info, outputs[i], has_form, draft);
+    });
+  }
+  if (!state.blockers.empty()) report_blockers(state.blockers);
+  draft.settle();
+
+  ImportedModel imported{.graph = std::move(draft.graph()), .metadata = model_metadata(model)};
+  imported.graph.outputs.resize(own_outputs);
+  describe_outputs(std::span(graph.outputs).first(own_outputs), imported.graph, imported.metadata);
+  add_lowerings_metadata(std::move(state.metadata), imported.graph, imported.metadata);
+  const std::span<const Port> ports = std::span(imported.graph.inputs).last(optional.size());
+  for (size_t i = 0; i < optional.size(); ++i)
+    imported.optional.defaults.push_back(read_default(file, *optional[i].value, ports[i]));
+  return imported;
+}
+
+ImportedModel import_model(TensorReader& file, const ImportOptions& options) {
   if (file.message().starts_with("version https://git-lfs")) {
     fail(ErrorCode::kInvalidModel, "it is a Git LFS pointer; fetch the model with 'git lfs pull'");
   }
@@ -87,30 +137,35 @@ Graph import_model(TensorReader& file, const ImportOptions& options) {
   const size_t own_outputs = graph.outputs.size();
   add_kept(graph, options.kept);
 
-  ImportState state(model, file);
-  state.custom_ops = options.custom_ops;
-  Draft draft;
-  Scope scope(state, draft);
-  add_inputs(graph, options, scope);
-  std::vector<Operand> outputs;
-  state.attempt("the graph", "main", [&] { outputs = scope.lower(graph); });
-  for (size_t i = 0; i < graph.outputs.size(); ++i) {
-    state.attempt("outputs", graph.outputs[i].name, [&] {
-      require_tensor(graph.outputs[i]);
-      if (!outputs.empty()) add_output(graph.outputs[i], outputs[i], draft);
-    });
+  const std::vector<InputDefault> defaults = find_input_defaults(model);
+  const std::unordered_set<std::string_view> asked(options.fed.begin(), options.fed.end());
+  std::vector<InputDefault> fed;
+  std::vector<Port> folded;
+  for (const InputDefault& entry : defaults) {
+    const ValueInfoProto& info = *entry.input;
+    if (asked.contains(info.name)) {
+      fed.push_back(entry);
+    } else {
+      folded.push_back({std::string(info.name), kNoValue, to_dtype(info.type), info.dims});
+    }
   }
-  if (!state.blockers.empty()) report_blockers(state.blockers);
-  draft.settle();
-  draft.graph().outputs.resize(own_outputs);
-  return std::move(draft.graph());
+  if (!folded.empty() && !look_like_weights(graph, defaults)) {
+    try {
+      return lower_model(model, own_outputs, defaults, file, options);
+    } catch (const Error&) {
+      // Some lowering may need one of them as a constant. Any other fault shows again.
+    }
+  }
+  ImportedModel imported = lower_model(model, own_outputs, fed, file, options);
+  imported.optional.folded = std::move(folded);
+  return imported;
 }
 
-Graph import_named(TensorReader file, const std::string& name, const ImportOptions& options) {
+ImportedModel import_named(TensorReader file, const std::string& name, const ImportOptions& options) {
   try {
-    Graph graph = import_model(file, options);
+    ImportedModel imported = import_model(file, options);
     if (options.on_data_file) std::ranges::for_each(file.data_paths(), options.on_data_file);
-    return graph;
+    return imported;
   } catch (const Error& error) {
     fail(error.code(), "cannot import '{}': {}", name, error.what());
   }
@@ -119,11 +174,11 @@ Graph import_named(TensorReader file, const std::string& name, const ImportOptio
 }  // namespace
 }  // namespace onnx
 
-Graph import_onnx(const std::string& path, const ImportOptions& options) {
+ImportedModel import_onnx(const std::string& path, const ImportOptions& options) {
   return onnx::import_named(onnx::TensorReader(path), path, options);
 }
 
-Graph import_onnx(SharedBytes model, const std::string& name, const ImportOptions& options) {
+ImportedModel import_onnx(SharedBytes model, const std::string& name, const ImportOptions& options) {
   return onnx::import_named(onnx::TensorReader(std::move(model)), name, options);
 }
 

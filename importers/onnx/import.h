@@ -8,8 +8,8 @@
 namespace npurt {
 
 // As Importer::import.
-Graph import_onnx(const std::string& path, const ImportOptions& options = {});
+ImportedModel import_onnx(const std::string& path, const ImportOptions& options = {});
 // The same for a model in memory, which can have no external data. Messages call it `name`.
-Graph import_onnx(SharedBytes model, const std::string& name, const ImportOptions& options = {});
+ImportedModel import_onnx(SharedBytes model, const std::string& name, const ImportOptions& options = {});
 
 }  // namespace npurt

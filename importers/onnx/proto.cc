@@ -215,7 +215,9 @@ GraphProto parse_graph(std::string_view message, int depth) {
   GraphProto graph;
   each_field(message, [&](const Field& field) {
     if (field.number == 1) graph.nodes.push_back(parse_node(field.bytes(), depth));
+    if (field.number == 2) graph.name = field.bytes();
     if (field.number == 5) graph.initializers.push_back(parse_tensor(field.bytes()));
+    if (field.number == 10) graph.description = field.bytes();
     if (field.number == 11) graph.inputs.push_back(parse_value_info(field.bytes()));
     if (field.number == 12) graph.outputs.push_back(parse_value_info(field.bytes()));
     if (field.number == 13) graph.value_infos.push_back(parse_value_info(field.bytes()));
@@ -243,14 +245,14 @@ FunctionProto parse_function(std::string_view message) {
   return function;
 }
 
-void add_external_entry(std::string_view message, TensorProto& tensor) {
+void add_entry(std::string_view message, std::map<std::string_view, std::string_view>& entries) {
   std::string_view key;
   std::string_view value;
   each_field(message, [&](const Field& field) {
     if (field.number == 1) key = field.bytes();
     if (field.number == 2) value = field.bytes();
   });
-  tensor.external[key] = value;
+  entries[key] = value;
 }
 
 }  // namespace
@@ -258,8 +260,15 @@ void add_external_entry(std::string_view message, TensorProto& tensor) {
 ModelProto parse_model(std::string_view message) {
   ModelProto model;
   each_field(message, [&](const Field& field) {
+    if (field.number == 1) model.ir_version = field.integer();
+    if (field.number == 2) model.producer_name = field.bytes();
+    if (field.number == 3) model.producer_version = field.bytes();
+    if (field.number == 4) model.domain = field.bytes();
+    if (field.number == 5) model.version = field.integer();
+    if (field.number == 6) model.description = field.bytes();
     if (field.number == 7) model.graph = parse_graph(field.bytes(), 0);
     if (field.number == 8) add_opset(field.bytes(), model.opsets);
+    if (field.number == 14) add_entry(field.bytes(), model.properties);
     if (field.number == 25) model.functions.push_back(parse_function(field.bytes()));
   });
   return model;
@@ -272,7 +281,7 @@ TensorProto parse_tensor(std::string_view message) {
     if (field.number == 2) tensor.type = field.integer();
     if (field.number == 8) tensor.name = field.bytes();
     if (field.number == 9) tensor.raw = field.bytes();
-    if (field.number == 13) add_external_entry(field.bytes(), tensor);
+    if (field.number == 13) add_entry(field.bytes(), tensor.external);
     if (field.number == 14) tensor.is_external = field.integer() == 1;
   });
   return tensor;

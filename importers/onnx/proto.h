@@ -77,6 +77,8 @@ struct ValueInfoProto {
 };
 
 struct GraphProto {
+  std::string_view name;
+  std::string_view description;
   std::vector<NodeProto> nodes;
   std::vector<TensorProto> initializers;
   std::vector<SparseTensorProto> sparse_initializers;
@@ -103,6 +105,13 @@ struct ModelProto {
   std::optional<GraphProto> graph;
   Opsets opsets;
   std::vector<FunctionProto> functions;
+  int64_t ir_version = 0;
+  std::string_view producer_name;
+  std::string_view producer_version;
+  std::string_view domain;
+  std::optional<int64_t> version;
+  std::string_view description;
+  std::map<std::string_view, std::string_view> properties;
 };
 
 // These refuse what is not protobuf.

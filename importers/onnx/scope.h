@@ -8,6 +8,7 @@
 #include "graph/custom_op.h"
 #include "importers/blockers.h"
 #include "importers/draft.h"
+#include "importers/metadata.h"
 #include "importers/onnx/tensor_reader.h"
 
 namespace npurt::onnx {
@@ -46,6 +47,7 @@ struct ImportState {
   std::map<std::tuple<std::string_view, std::string_view, std::string_view>, const FunctionProto*> functions;
   std::set<const GraphProto*> surveyed;  // Those whose unknown ops and attributes are on the list.
   std::vector<Blocker> blockers;
+  Metadata metadata;      // What lowerings add to the model's own.
   int64_t nodes_left;     // A few nested functions or loops could otherwise expand without end.
   int64_t next_seed = 1;  // For random ops that state none.
 };

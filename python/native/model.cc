@@ -50,27 +50,45 @@ void save(const ModelHandle& model, const nb::bytes& path) {
 }
 
 // A number, or for an open size its name or None.
-nb::object size_of(const npurt_port& port, int axis) {
-  if (port.sizes[axis] >= 0) return nb::int_(port.sizes[axis]);
-  if (port.size_names[axis][0] == '\0') return nb::none();
-  return text_of(port.size_names[axis]);
+nb::object size_of(const DeclaredDim& dim) {
+  if (dim.size >= 0) return nb::int_(dim.size);
+  if (dim.name.empty()) return nb::none();
+  return text_of(dim.name);
 }
 
 // (name, dtype, shape) for each.
-template <auto count_ports, auto describe_port>
-nb::list ports(const ModelHandle& model) {
-  size_t count = 0;
-  npu::check(count_ports(model.handle.get(), &count));
+nb::list ports(std::span<const Port> declared) {
   nb::list result;
-  for (size_t index = 0; index < count; ++index) {
-    npurt_port port = NPURT_PORT_INIT;
-    npu::check(describe_port(model.handle.get(), index, &port));
+  for (const Port& port : declared) {
     nb::list sizes;
-    for (int axis = 0; axis < port.rank; ++axis) sizes.append(size_of(port, axis));
-    const nb::object shape = port.rank == NPURT_ANY_RANK ? nb::none() : nb::object(nb::tuple(sizes));
-    result.append(nb::make_tuple(text_of(port.name), numpy_name(static_cast<DType>(port.dtype)), shape));
+    for (size_t axis = 0; port.dims && axis < port.dims->size(); ++axis)
+      sizes.append(size_of((*port.dims)[axis]));
+    const nb::object shape = port.dims ? nb::object(nb::tuple(sizes)) : nb::none();
+    result.append(nb::make_tuple(text_of(port.name), numpy_name(port.dtype), shape));
   }
   return result;
+}
+
+nb::list required_inputs(const ModelHandle& model) {
+  const Model& inner = *model.handle->model;
+  return ports(std::span(inner.inputs()).first(inner.required_input_count()));
+}
+
+nb::list optional_inputs(const ModelHandle& model) {
+  const Model& inner = *model.handle->model;
+  return ports(std::span(inner.inputs()).subspan(inner.required_input_count()));
+}
+
+nb::list states(const ModelHandle& model) {
+  std::vector<Port> tied;
+  for (const StatePort& state : model.handle->model->states()) tied.push_back(state.port);
+  return ports(tied);
+}
+
+nb::dict metadata(const ModelHandle& model) {
+  nb::dict entries;
+  for (const auto& [key, text] : model.handle->model->metadata()) entries[text_of(key)] = text_of(text);
+  return entries;
 }
 
 nb::list placements(const ModelHandle& model) {
@@ -104,9 +122,13 @@ void bind_model(nb::module_& module) {
                      const std::string& value) { options.set(key, value); })
       .def("enable_log", [](npu::Options& options) { options.set_log(log_to_python, nullptr); });
   nb::class_<ModelHandle>(module, "Model")
-      .def("inputs", ports<npurt_model_input_count, npurt_model_input>)
-      .def("outputs", ports<npurt_model_output_count, npurt_model_output>)
-      .def("states", ports<npurt_model_state_count, npurt_model_state>)
+      .def("inputs", required_inputs)
+      .def("optional_inputs", optional_inputs)
+      .def("folded_inputs",
+           [](const ModelHandle& model) { return ports(model.handle->model->optional_inputs().folded); })
+      .def("outputs", [](const ModelHandle& model) { return ports(model.handle->model->outputs()); })
+      .def("states", states)
+      .def("metadata", metadata)
       .def("placements", placements)
       .def("save", save);
   module.def("load", load);

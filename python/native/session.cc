@@ -1,6 +1,7 @@
 // The session behind npurt.Session and Model.run. Python lets one thread at a time use it, where the
 // C API asks for that.
 #include <fmt/ranges.h>
+#include <nanobind/stl/string.h>
 
 #include <algorithm>
 
@@ -146,6 +147,7 @@ class SessionHandle {
     for (size_t index = 0; index < arrays.size(); ++index) inputs_[index].object = arrays[index];
     for (const auto [name, object] : named) {
       const nb::handle index = PyDict_GetItem(indices_.ptr(), name.ptr());
+      if (std::string given; !index && nb::try_cast(name, given)) model_->refuse_folded_input(given);
       if (!index) refuse_arguments(fmt::format("there is no input {}", nb::repr(name).c_str()));
       nb::handle& slot = inputs_[nb::cast<size_t>(index)].object;
       if (slot) refuse_arguments(fmt::format("the input {} is given twice", nb::repr(name).c_str()));
@@ -157,12 +159,16 @@ class SessionHandle {
     for (size_t index = 0; index < inputs_.size(); ++index) {
       Input& input = inputs_[index];
       const Port& port = model_->inputs()[index];
-      if (!input.object) refuse_arguments(fmt::format("the input '{}' is missing", port.name));
-      const npurt_tensor& tensor = borrow_for("input", port, input.array, input.object);
-      npu::check(npurt_session_set_input(get(), index, &tensor));
-      if (std::ranges::equal(sizes_of(tensor), input.prepared_sizes)) continue;
+      const Tensor* fallback = model_->default_of(index);
+      if (!input.object && fallback == nullptr)
+        refuse_arguments(fmt::format("the input '{}' is missing", port.name));
+      const npurt_tensor* tensor =
+          input.object ? &borrow_for("input", port, input.array, input.object) : nullptr;
+      npu::check(npurt_session_set_input(get(), index, tensor));
+      const std::span<const int64_t> sizes = tensor != nullptr ? sizes_of(*tensor) : fallback->shape;
+      if (std::ranges::equal(sizes, input.prepared_sizes)) continue;
       is_prepared_ = false;
-      input.prepared_sizes.assign(tensor.sizes, tensor.sizes + tensor.rank);
+      input.prepared_sizes.assign(sizes.begin(), sizes.end());
     }
   }
 

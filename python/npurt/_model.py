@@ -1,10 +1,12 @@
 """Loaded models."""
 
 import itertools
+import os
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +61,7 @@ class Model:
         native: _native.Model,
         options: Mapping[str, OptionValue],
         file: ModelFile | None = None,
+        reload: Callable[[Mapping[str, OptionValue]], "Model"] | None = None,
     ) -> None:
         self._native = native
         self._options = option_texts(options)
@@ -66,10 +69,19 @@ class Model:
         # A run takes one of these, or makes another. The GIL guards the list.
         self._idle: list[_native.Session] = []
         self._session_numbers = itertools.count()
+        # Inputs that were folded in as weights are fed to a second model, loaded when that happens.
+        self._folded = {port[0]: Port(*port) for port in native.folded_inputs()}
+        self._reload = reload if self._folded else None
+        self._unfolded: Model | None = None
 
     @cached_property
     def inputs(self) -> tuple[Port, ...]:
         return tuple(Port(*port) for port in self._native.inputs())
+
+    @cached_property
+    def optional_inputs(self) -> tuple[Port, ...]:
+        """Those with default values. In `run`, they follow `inputs`."""
+        return (*(Port(*port) for port in self._native.optional_inputs()), *self._folded.values())
 
     @cached_property
     def outputs(self) -> tuple[Port, ...]:
@@ -80,22 +92,18 @@ class Model:
         """The inputs that sessions feed from their last run."""
         return tuple(Port(*port) for port in self._native.states())
 
+    @property
+    def metadata(self) -> dict[str, str]:
+        """ONNX's properties, labels and the like, as a new dict."""
+        return self._native.metadata()
+
     @cached_property
     def placements(self) -> tuple[Placement, ...]:
         return tuple(Placement(*placement) for placement in self._native.placements())
 
     def run(self, /, *arrays: Input, **named: Input) -> list[Array]:
         """Takes the inputs in order or by name, and gives new arrays in the order of `outputs`."""
-        try:
-            session = self._idle.pop()
-        except IndexError:
-            session = None
-        if session is None:
-            session = self._stateless_session()
-        try:
-            return session.run(arrays, named)
-        finally:
-            self._idle.append(session)
+        return self._run(arrays, named, None)
 
     def session(self, **options: OptionValue) -> Session:
         """A stream of runs with its own state. What `options` leave out is as at the load."""
@@ -109,6 +117,7 @@ class Model:
     def trim(self) -> None:
         """Frees the working memory and the threads that `run` keeps between calls."""
         self._idle = []
+        self._unfolded = None
 
     def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[object, ...]]:
         if self._file and (digest := self._file.digest()):
@@ -123,6 +132,46 @@ class Model:
 
     def __deepcopy__(self, memo: object) -> "Model":
         return self
+
+    def _run(
+        self,
+        arrays: tuple[Input, ...],
+        named: dict[str, Input],
+        watch: Callable[[_native.Session], AbstractContextManager[None]] | None,
+    ) -> list[Array]:
+        if self._folded and len(arrays) + len(named) > len(self.inputs):
+            names = (port.name for port in self.inputs + self.optional_inputs)
+            given = {**dict(zip(names, arrays, strict=False)), **named}
+            # Too many inputs, or one given twice, are for the session to refuse.
+            if (
+                len(given) == len(arrays) + len(named)
+                and (model := self._taking(given)) is not self
+            ):
+                return model._run((), given, watch)
+        try:
+            session = self._idle.pop()
+        except IndexError:
+            session = None
+        if session is None:
+            session = self._stateless_session()
+        try:
+            if watch is None:
+                return session.run(arrays, named)
+            with watch(session):
+                return session.run(arrays, named)
+        finally:
+            self._idle.append(session)
+
+    def _taking(self, names: Iterable[str]) -> "Model":
+        """This model, or one of the same source in which none of these inputs is folded."""
+        wanted = self._folded.keys() & names
+        if not wanted or self._reload is None:
+            return self
+        model = self._unfolded or self
+        if not wanted.isdisjoint(model._folded):
+            fed = wanted.union(port[0] for port in model._native.optional_inputs())
+            model = self._unfolded = self._reload({**self._options, "feed": ",".join(fed)})
+        return model
 
     def _stateless_session(self) -> _native.Session:
         if self.states:
@@ -144,7 +193,20 @@ def load(source: AnyPath | bytes, **options: OptionValue) -> Model:
         return _load_contents(np.frombuffer(bytes(source), np.uint8), options)
     path = encoded(source, "source")
     file = ModelFile.at(path)
-    return Model(_native.load(path, native_options(options)), options, file)
+    return Model(
+        _native.load(path, native_options(options)),
+        options,
+        file,
+        partial(_load_unchanged, Path(os.fsdecode(path)).absolute(), file),
+    )
+
+
+def _load_unchanged(
+    path: Path, file: ModelFile | None, options: Mapping[str, OptionValue]
+) -> Model:
+    if file is None or ModelFile.at(bytes(path)) != file:
+        raise Error(f"'{path}' has changed since it was loaded; load it again", "io_error")
+    return load(path, **options)
 
 
 def devices() -> list[str]:
@@ -156,7 +218,8 @@ def devices() -> list[str]:
 
 
 def _load_contents(contents: Array, options: Mapping[str, OptionValue]) -> Model:
-    return Model(_native.load_memory(contents, native_options(options)), options)
+    native = _native.load_memory(contents, native_options(options))
+    return Model(native, options, reload=partial(_load_contents, contents))
 
 
 def _load_same_file(path: str, digest: str, options: Mapping[str, OptionValue]) -> Model:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from npurt import _native
 from npurt._error import Error
 
-OptionValue = str | int | bool | Mapping[str, str]
+OptionValue = str | int | bool | Mapping[str, str] | list[str] | tuple[str, ...]
 
 
 def _text_of(value: OptionValue) -> str:
@@ -13,6 +13,8 @@ def _text_of(value: OptionValue) -> str:
         return "true" if value else "false"
     if isinstance(value, Mapping):
         return ",".join(f"{source}={target}" for source, target in value.items()) or "none"
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
     return str(value)
 
 

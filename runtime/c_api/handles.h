@@ -26,6 +26,7 @@ struct npurt_options {
   std::optional<int64_t> memory_limit;
   std::vector<npurt::CustomOp> custom_ops;
   std::optional<uint64_t> seed;
+  std::optional<std::vector<std::string>> fed;
 };
 
 struct npurt_model {
@@ -40,6 +41,7 @@ struct npurt_model {
   std::vector<PortArrays> inputs;
   std::vector<PortArrays> outputs;
   std::vector<PortArrays> states;
+  std::vector<const npurt::Metadata::value_type*> metadata;
   mutable std::once_flag placements_made;
   mutable std::vector<npurt::Placement> placements;
 };

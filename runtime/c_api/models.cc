@@ -1,4 +1,6 @@
 // The C API's functions on models.
+#include <algorithm>
+
 #include "runtime/c_api/boundary.h"
 #include "runtime/c_api/handles.h"
 #include "runtime/load.h"
@@ -21,7 +23,8 @@ npurt_options with_defaults(const npurt_options& given) {
           given.log,
           given.memory_limit.value_or(0),
           given.custom_ops,
-          given.seed};
+          given.seed,
+          given.fed.value_or(defaults.fed)};
 }
 
 PortArrays arrays_of(const Port& port) {
@@ -42,16 +45,32 @@ npurt_port to_c_port(const Port& port, const PortArrays& arrays) {
           .size_names = arrays.size_names.data()};
 }
 
+npurt_metadata to_c_metadata(const Metadata::value_type& entry) {
+  return {.key = entry.first.c_str(),
+          .key_size = entry.first.size(),
+          .text = entry.second.c_str(),
+          .text_size = entry.second.size()};
+}
+
+size_t index_of_port(std::string_view name, const std::vector<Port>& ports, const char* kind) {
+  const auto found = std::ranges::find(ports, name, &Port::name);
+  if (found != ports.end()) return found - ports.begin();
+  std::string names;
+  for (const Port& port : ports) names += fmt::format("{}'{}'", names.empty() ? "" : ", ", port.name);
+  fail(ErrorCode::kInvalidArgument, "the model has no {0} '{1}'; its {0}s are [{2}]", kind, name, names);
+}
+
 }  // namespace
 
 std::unique_ptr<npurt_model> make_model_handle(const npurt_options* options, ModelMaker make) {
   auto loaded = std::make_unique<npurt_model>();
   const npurt_options& all = loaded->options = with_defaults(options != nullptr ? *options : npurt_options());
   loaded->model = make({*all.device, *all.fusion, *all.strict, *all.precision, all.log, *all.state,
-                        all.custom_ops, *all.verify, *all.threads});
+                        all.custom_ops, *all.verify, *all.threads, *all.fed});
   for (const Port& port : loaded->model->inputs()) loaded->inputs.push_back(arrays_of(port));
   for (const Port& port : loaded->model->outputs()) loaded->outputs.push_back(arrays_of(port));
   for (const StatePort& state : loaded->model->states()) loaded->states.push_back(arrays_of(state.port));
+  for (const auto& entry : loaded->model->metadata()) loaded->metadata.push_back(&entry);
   return loaded;
 }
 
@@ -87,7 +106,14 @@ void npurt_model_free(npurt_model* model) {
 }
 
 npurt_status* npurt_model_input_count(const npurt_model* model, size_t* count) {
-  return guarded([&] { *non_null(count, "count") = non_null(model, "model")->inputs.size(); });
+  return guarded(
+      [&] { *non_null(count, "count") = non_null(model, "model")->model->required_input_count(); });
+}
+
+npurt_status* npurt_model_optional_input_count(const npurt_model* model, size_t* count) {
+  return guarded([&] {
+    *non_null(count, "count") = non_null(model, "model")->model->optional_inputs().defaults.size();
+  });
 }
 
 npurt_status* npurt_model_output_count(const npurt_model* model, size_t* count) {
@@ -116,5 +142,46 @@ npurt_status* npurt_model_state(const npurt_model* model, size_t index, npurt_po
   return guarded([&] {
     check_index(index, non_null(model, "model")->states.size(), "state");
     write_struct(port, to_c_port(model->model->states()[index].port, model->states[index]), "port");
+  });
+}
+
+npurt_status* npurt_model_find_input(const npurt_model* model, const char* name, size_t* index) {
+  return guarded([&] {
+    non_null(model, "model")->model->refuse_folded_input(non_null(name, "name"));
+    *non_null(index, "index") = index_of_port(name, model->model->inputs(), "input");
+  });
+}
+
+npurt_status* npurt_model_find_output(const npurt_model* model, const char* name, size_t* index) {
+  return guarded([&] {
+    const std::vector<Port>& ports = non_null(model, "model")->model->outputs();
+    *non_null(index, "index") = index_of_port(non_null(name, "name"), ports, "output");
+  });
+}
+
+npurt_status* npurt_model_find_state(const npurt_model* model, const char* name, size_t* index) {
+  return guarded([&] {
+    std::vector<Port> ports;
+    for (const StatePort& state : non_null(model, "model")->model->states()) ports.push_back(state.port);
+    *non_null(index, "index") = index_of_port(non_null(name, "name"), ports, "state");
+  });
+}
+
+npurt_status* npurt_model_metadata_count(const npurt_model* model, size_t* count) {
+  return guarded([&] { *non_null(count, "count") = non_null(model, "model")->metadata.size(); });
+}
+
+npurt_status* npurt_model_metadata(const npurt_model* model, size_t index, npurt_metadata* entry) {
+  return guarded([&] {
+    check_index(index, non_null(model, "model")->metadata.size(), "metadata item");
+    write_struct(entry, to_c_metadata(*model->metadata[index]), "entry");
+  });
+}
+
+npurt_status* npurt_model_find_metadata(const npurt_model* model, const char* key, npurt_metadata* entry) {
+  return guarded([&] {
+    const Metadata& metadata = non_null(model, "model")->model->metadata();
+    const auto found = metadata.find(std::string_view(non_null(key, "key")));
+    write_struct(entry, found == metadata.end() ? npurt_metadata{} : to_c_metadata(*found), "entry");
   });
 }

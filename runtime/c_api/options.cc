@@ -1,4 +1,5 @@
 // The C API's functions on options.
+#include <algorithm>
 #include <charconv>
 #include <limits>
 #include <string_view>
@@ -30,6 +31,15 @@ Count parse_count(std::string_view key, std::string_view value) {
   return count;
 }
 
+std::vector<std::string> parse_names(std::string_view value) {
+  std::vector<std::string> names;
+  for (size_t start = 0, end = 0; start < value.size(); start = end + 1) {
+    end = std::min(value.find(',', start), value.size());
+    names.emplace_back(value.substr(start, end - start));
+  }
+  return names;
+}
+
 void set(npurt_options& options, std::string_view key, std::string_view value) {
   if (key == "device") {
     if (!is_device_name(value)) refuse(key, value, "'cpu', 'cuda' or 'reference'");
@@ -47,6 +57,8 @@ void set(npurt_options& options, std::string_view key, std::string_view value) {
     options.threads = parse_count(key, value);
   } else if (key == "state") {
     options.state = value;
+  } else if (key == "feed") {
+    options.fed = parse_names(value);
   } else if (key == "cache_capacity") {
     options.cache_capacity = parse_count(key, value);
   } else if (key == "memory_limit") {
@@ -54,11 +66,10 @@ void set(npurt_options& options, std::string_view key, std::string_view value) {
   } else if (key == "seed") {
     options.seed = parse_count<uint64_t>(key, value);
   } else {
-    fail(
-        ErrorCode::kInvalidArgument,
-        "there is no option '{}'; the options are device, precision, fusion, strict, verify, state, threads, "
-        "cache_capacity, memory_limit and seed",
-        key);
+    fail(ErrorCode::kInvalidArgument,
+         "there is no option '{}'; the options are device, precision, fusion, strict, verify, state, feed, "
+         "threads, cache_capacity, memory_limit and seed",
+         key);
   }
 }
 

@@ -74,8 +74,10 @@ struct npurt_session {
     for (OutputStage& output : outputs_) output.trim(is_input);
   }
 
-  void set_input(size_t index, const npurt_tensor& tensor) {
+  void set_input(size_t index, const npurt_tensor* given) {
     check_index(index, inputs_.size(), "input");
+    if (given == nullptr && session_.model().default_of(index) != nullptr) return inputs_[index].unset();
+    const npurt_tensor& tensor = read_struct(given, "tensor");
     on_input(index, [&] { inputs_[index].set(without_device(tensor, device())); });
   }
 
@@ -110,6 +112,7 @@ struct npurt_session {
     stop_.poll();
     for (size_t index = 0; index < outputs_.size(); ++index) on_output(index, [&] { check_apart(index); });
     for (size_t index = 0; index < inputs_.size(); ++index) {
+      if (!inputs_[index].is_set()) continue;
       on_input(index, [&] { inputs_[index].fill(plain_inputs_[index], session_.pool()); });
     }
     session_.try_run(plain_inputs_, targets_);
@@ -195,7 +198,12 @@ struct npurt_session {
     has_results_ = false;
     result_devices_ = wanted_devices_;
     for (size_t index = 0; index < inputs_.size(); ++index) {
-      on_input(index, [&] { inputs_[index].prepare(plain_inputs_[index]); });
+      if (const Tensor* value = session_.model().default_of(index);
+          value != nullptr && !inputs_[index].is_set()) {
+        plain_inputs_[index] = *value;
+      } else {
+        on_input(index, [&] { inputs_[index].prepare(plain_inputs_[index]); });
+      }
     }
   }
 
@@ -244,6 +252,7 @@ void check_load_options(const npurt_options& given, const npurt_options& loaded)
   check(&npurt_options::strict, "strict");
   check(&npurt_options::verify, "verify");
   check(&npurt_options::state, "state");
+  check(&npurt_options::fed, "feed");
 }
 
 // As guarded(), for a call that no other on the session may overlap, but for those that only read.
@@ -305,7 +314,7 @@ void npurt_session_free(npurt_session* session) {
 }
 
 npurt_status* npurt_session_set_input(npurt_session* session, size_t index, const npurt_tensor* tensor) {
-  return entered(session, [&] { session->set_input(index, read_struct(tensor, "tensor")); });
+  return entered(session, [&] { session->set_input(index, tensor); });
 }
 
 npurt_status* npurt_session_set_output(npurt_session* session, size_t index, const npurt_tensor* tensor) {

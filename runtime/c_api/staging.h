@@ -16,6 +16,12 @@ class InputStage {
   // Changes nothing where it fails.
   void set(const npurt_tensor& tensor);
 
+  void unset() {
+    layout_.reset();
+    data_ = {};
+  }
+  bool is_set() const { return layout_.has_value(); }
+
   std::span<const std::byte> callers_memory() const { return data_; }
 
   // Gives `plain` the dtype and sizes, and makes ready whatever fill() will need.

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/shared_bytes.h"
+#include "importers/importers.h"
 #include "runtime/state/ties.h"
 
 namespace npurt {
@@ -31,6 +32,8 @@ struct ModelFile {
   // What the file holds, where `graph` is an upgrade of that. It cannot be run; saved states know it.
   std::shared_ptr<const Graph> stored_graph;
   SharedBytes unverified;  // The file as it was read, unless its weights were verified.
+  Metadata metadata;
+  OptionalInputs optional;
 };
 
 // Judges by the file identifier alone.
@@ -48,7 +51,8 @@ ModelFile read_model_file(SharedBytes file, const std::string& name, bool verify
 // loads those come from the file and not from the caller, so kInvalidArgument becomes kInvalidModel.
 [[noreturn]] void fail_to_load(const std::string& path, const Error& error);
 
-// Replaces `path` atomically. Equal graphs give equal bytes.
-void write_model_file(const Graph& graph, const std::string& path, const std::vector<Tie>& ties = {});
+// Replaces `path` atomically. Equal graphs give equal bytes. `defaults` are as in OptionalInputs.
+void write_model_file(const Graph& graph, const std::string& path, const std::vector<Tie>& ties = {},
+                      const Metadata& metadata = {}, std::span<const Tensor> defaults = {});
 
 }  // namespace npurt

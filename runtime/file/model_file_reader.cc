@@ -12,6 +12,7 @@
 #include "runtime/file/file_watch.h"
 #include "runtime/file/model_file.h"
 #include "runtime/file/model_file_checksum.h"
+#include "runtime/file/optional_inputs.h"
 #include "runtime/file/upgrade.h"
 
 namespace npurt {
@@ -116,6 +117,9 @@ class Decoder {
     budget_ = 8 * (std::ssize(file_.bytes) - std::ssize(section_));
     weights_ = list(model.weights(), [&](const fb::Weight* saved) { return weight(*saved); });
     Graph main = graph(*model.graph(), 0);
+    std::vector<Port> optional =
+        list(model.optional_inputs(), [&](const fb::Port* item) { return port(*item); });
+    std::vector<Tensor> defaults = open_optional_inputs(main, std::move(optional));
     std::shared_ptr<const Graph> stored;
     if (std::optional<Graph> upgraded = upgrade(main))
       stored = std::make_shared<const Graph>(std::exchange(main, std::move(*upgraded)));
@@ -127,10 +131,17 @@ class Decoder {
       return Tie{tie->input(), tie->output()};
     });
     check_ties(main, ties);
-    return {std::move(main),        model.format_version(),
-            text(model.producer()), std::ranges::count(checksums_, std::optional<uint64_t>()),
-            std::move(ties),        std::move(watch),
-            std::move(stored),      verify_weights ? SharedBytes() : file_};
+    refuse_optional_states(main, ties, defaults.size());
+    return {.graph = std::move(main),
+            .format_version = model.format_version(),
+            .producer = text(model.producer()),
+            .weights_without_checksum = std::ranges::count(checksums_, std::optional<uint64_t>()),
+            .ties = std::move(ties),
+            .watch = std::move(watch),
+            .stored_graph = std::move(stored),
+            .unverified = verify_weights ? SharedBytes() : file_,
+            .metadata = metadata(model),
+            .optional = {std::move(defaults)}};
   }
 
  private:
@@ -165,6 +176,14 @@ class Decoder {
     items.reserve(saved->size());
     for (const Table* table : *saved) items.push_back(decode_item(table));
     return items;
+  }
+
+  Metadata metadata(const fb::Model& model) {
+    Metadata entries;
+    if (model.metadata() == nullptr) return entries;
+    for (const fb::MetadataEntry* entry : *model.metadata())
+      entries[text(entry->key())] = text(entry->text());
+    return entries;
   }
 
   StorageDesc descriptor(const fb::Weight& saved) {

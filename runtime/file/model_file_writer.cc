@@ -10,6 +10,7 @@
 #include "npurt_generated.h"
 #include "runtime/file/model_file.h"
 #include "runtime/file/model_file_checksum.h"
+#include "runtime/file/optional_inputs.h"
 #include "runtime/include/npurt.h"
 
 namespace npurt {
@@ -25,16 +26,27 @@ std::span<const std::byte> storage_of(const StoredTensor& weight) {
 // and the file's bytes would vary with it.
 class Encoder {
  public:
-  Encoder(const Graph& graph, const std::vector<Tie>& ties) : scalings_(scaled_constants(graph)) {
+  Encoder(const Graph& graph, const std::vector<Tie>& ties, const Metadata& metadata,
+          std::span<const Tensor> defaults)
+      : scalings_(scaled_constants(graph)) {
     builder_.ForceDefaults(true);  // Otherwise -0.0 would be left out as equal to its default.
-    const auto main = encode(graph, 0);
+    if (!defaults.empty()) folded_ = with_defaults_as_constants(graph, defaults);
+    const auto main = encode(defaults.empty() ? graph : folded_, 0);
     const auto weights = table_vector(weights_, [&](const StoredTensor* weight) { return encode(*weight); });
     const auto producer = builder_.CreateString(fmt::format("npurt {}", npurt_version()));
     const auto encode_tie = [&](const Tie& tie) { return fb::CreateTie(builder_, tie.input, tie.output); };
     const auto saved_ties = ties.empty() ? 0 : table_vector(ties, encode_tie);
+    const auto encode_entry = [&](const Metadata::value_type& entry) {
+      const auto key = name(entry.first);
+      return fb::CreateMetadataEntry(builder_, key, name(entry.second));
+    };
+    const auto saved_metadata = metadata.empty() ? 0 : table_vector(metadata, encode_entry);
+    const auto encode_port = [&](const Port& port) { return encode(port); };
+    const auto saved_inputs =
+        defaults.empty() ? 0 : table_vector(std::span(graph.inputs).last(defaults.size()), encode_port);
     const fb::Seal unknown;
-    fb::FinishModelBuffer(
-        builder_, fb::CreateModel(builder_, kFormatVersion, producer, main, weights, &unknown, saved_ties));
+    fb::FinishModelBuffer(builder_, fb::CreateModel(builder_, kFormatVersion, producer, main, weights,
+                                                    &unknown, saved_ties, saved_metadata, saved_inputs));
     seal();
   }
 
@@ -45,12 +57,12 @@ class Encoder {
   const std::vector<const StoredTensor*>& weights() const { return weights_; }
 
  private:
-  template <typename Item, typename Encode>
-  auto table_vector(const std::vector<Item>& items, Encode encode_item)
-      -> Offset<flatbuffers::Vector<decltype(encode_item(items[0]))>> {
-    std::vector<decltype(encode_item(items[0]))> tables;
+  template <typename Items, typename Encode>
+  auto table_vector(const Items& items, Encode encode_item)
+      -> Offset<flatbuffers::Vector<decltype(encode_item(*items.begin()))>> {
+    std::vector<decltype(encode_item(*items.begin()))> tables;
     tables.reserve(items.size());
-    for (const Item& item : items) {
+    for (const auto& item : items) {
       tables.push_back(encode_item(item));
       if (builder_.GetSize() > FLATBUFFERS_MAX_BUFFER_SIZE / 2) {
         fail(ErrorCode::kUnsupported,
@@ -159,6 +171,7 @@ class Encoder {
   }
 
   std::unordered_map<const StoredTensor*, Scaling> scalings_;
+  Graph folded_;  // Keeps the default values' descriptors alive.
   flatbuffers::FlatBufferBuilder builder_;
   std::vector<const StoredTensor*> weights_;
   std::unordered_map<const StoredTensor*, uint32_t> weight_index_;
@@ -174,8 +187,10 @@ void write_padded(AtomicFile& file, std::span<const std::byte> bytes) {
 
 }  // namespace
 
-void write_model_file(const Graph& graph, const std::string& path, const std::vector<Tie>& ties) {
-  const Encoder encoder(graph, ties);
+void write_model_file(const Graph& graph, const std::string& path, const std::vector<Tie>& ties,
+                      const Metadata& metadata, std::span<const Tensor> defaults) {
+  refuse_optional_states(graph, ties, defaults.size());
+  const Encoder encoder(graph, ties, metadata, defaults);
   AtomicFile file(path);
   write_padded(file, encoder.flatbuffer());
   for (const StoredTensor* weight : encoder.weights()) write_padded(file, storage_of(*weight));

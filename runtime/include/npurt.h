@@ -204,6 +204,7 @@ NPURT_API void npurt_options_free(npurt_options* options);
  *     "strict"   "false", "true": refuse a model with an op that would fall back to the CPU
  *     "verify"   "true", "false": check the weights' checksums, which reads them all, on "threads" threads
  *     "state"    "" (the ties that the file holds), "none", or ties such as "h=h_out,past.*=present.*"
+ *     "feed"     "", or ONNX inputs such as "w,b" whose default values would be folded in as weights
  *   Read by npurt_session_create, which takes what is not set from the model's options:
  *     "threads"  "0" (as many as the affinity mask and the cgroup's CPU quota allow), or a larger number
  *     "cache_capacity"  "0", or the entries that each cache has room for from the start
@@ -300,10 +301,38 @@ typedef struct npurt_port {
 #define NPURT_PORT_INIT \
   { sizeof(npurt_port), NULL, 0, 0, NULL, NULL }
 
+/* Counts the required inputs. The optional ones, which have default values, follow them: their indices start
+ * at this count. */
 NPURT_API npurt_status* npurt_model_input_count(const npurt_model* model, size_t* count);
+NPURT_API npurt_status* npurt_model_optional_input_count(const npurt_model* model, size_t* count);
 NPURT_API npurt_status* npurt_model_output_count(const npurt_model* model, size_t* count);
 NPURT_API npurt_status* npurt_model_input(const npurt_model* model, size_t index, npurt_port* port);
 NPURT_API npurt_status* npurt_model_output(const npurt_model* model, size_t index, npurt_port* port);
+
+/* The index of the first port of that name, or NPURT_INVALID_ARGUMENT. */
+NPURT_API npurt_status* npurt_model_find_input(const npurt_model* model, const char* name, size_t* index);
+NPURT_API npurt_status* npurt_model_find_output(const npurt_model* model, const char* name, size_t* index);
+
+/* An entry of the model's metadata, such as an ONNX property. The pointers are valid until the model is
+ * freed. Both end with a zero that their sizes leave out. They come from the file, so they may hold any
+ * bytes. */
+typedef struct npurt_metadata {
+  size_t struct_size;
+  const char* key;
+  size_t key_size;
+  const char* text;
+  size_t text_size;
+} npurt_metadata;
+
+#define NPURT_METADATA_INIT \
+  { sizeof(npurt_metadata), NULL, 0, NULL, 0 }
+
+/* The entries are sorted by key. */
+NPURT_API npurt_status* npurt_model_metadata_count(const npurt_model* model, size_t* count);
+NPURT_API npurt_status* npurt_model_metadata(const npurt_model* model, size_t index, npurt_metadata* entry);
+/* A key that the model lacks is no failure: the entry's pointers are then NULL. */
+NPURT_API npurt_status* npurt_model_find_metadata(const npurt_model* model, const char* key,
+                                                  npurt_metadata* entry);
 
 /* Where an op runs. The pointers are valid until the model is freed. */
 typedef struct npurt_placement {
@@ -337,7 +366,7 @@ NPURT_API void npurt_session_free(npurt_session* session);
 
 /* Holds until it is set again. Every run reads `data` afresh and never writes it. `byte_size` is as for
  * npurt_tensor_convert. `data` may be NULL for npurt_session_prepare. Preparing or running checks the dtype
- * and sizes against the model. */
+ * and sizes against the model. For an optional input, a `tensor` of NULL brings its default value back. */
 NPURT_API npurt_status* npurt_session_set_input(npurt_session* session, size_t index,
                                                 const npurt_tensor* tensor);
 
@@ -388,6 +417,7 @@ NPURT_API npurt_status* npurt_session_get_memory(const npurt_session* session, s
 NPURT_API npurt_status* npurt_model_state_count(const npurt_model* model, size_t* count);
 /* Describes the tied input. */
 NPURT_API npurt_status* npurt_model_state(const npurt_model* model, size_t index, npurt_port* port);
+NPURT_API npurt_status* npurt_model_find_state(const npurt_model* model, const char* name, size_t* index);
 
 /* Describes the session's own memory, which is not to be written; a cache may have strides. The pointers are
  * valid until the state next changes. Until a run or the caller gives it a value, the rank is NPURT_ANY_RANK.

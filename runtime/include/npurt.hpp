@@ -5,6 +5,7 @@
 
 #include <array>
 #include <chrono>
+#include <map>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -245,8 +246,28 @@ class Model {
   }
 
   std::vector<npurt_port> inputs() const { return list(npurt_model_input_count, npurt_model_input); }
+  // Their indices follow those of inputs().
+  std::vector<npurt_port> optional_inputs() const {
+    const size_t required = inputs().size();
+    return list(npurt_model_optional_input_count,
+                [=](const npurt_model* model, size_t index, npurt_port* port) {
+                  return npurt_model_input(model, required + index, port);
+                });
+  }
   std::vector<npurt_port> outputs() const { return list(npurt_model_output_count, npurt_model_output); }
   std::vector<npurt_port> states() const { return list(npurt_model_state_count, npurt_model_state); }
+
+  size_t find_input(const std::string& name) const { return find(npurt_model_find_input, name); }
+  size_t find_output(const std::string& name) const { return find(npurt_model_find_output, name); }
+  size_t find_state(const std::string& name) const { return find(npurt_model_find_state, name); }
+
+  std::map<std::string, std::string> metadata() const {
+    std::map<std::string, std::string> entries;
+    const npurt_metadata blank = NPURT_METADATA_INIT;
+    for (const npurt_metadata& entry : list(npurt_model_metadata_count, npurt_model_metadata, blank))
+      entries[std::string(entry.key, entry.key_size)].assign(entry.text, entry.text_size);
+    return entries;
+  }
 
   std::vector<npurt_placement> placements() const {
     return list(npurt_model_placement_count, npurt_model_placement, npurt_placement NPURT_PLACEMENT_INIT);
@@ -266,6 +287,13 @@ class Model {
     return result;
   }
 
+  template <typename Find>
+  size_t find(Find find_port, const std::string& name) const {
+    size_t index = 0;
+    check(find_port(get(), name.c_str(), &index));
+    return index;
+  }
+
   detail::Owned<npurt_model> handle_;
 };
 
@@ -280,6 +308,7 @@ class Session {
   void set_input(size_t index, const npurt_tensor& tensor) {
     check(npurt_session_set_input(get(), index, &tensor));
   }
+  void reset_input(size_t index) { check(npurt_session_set_input(get(), index, nullptr)); }
   void set_output(size_t index, const npurt_tensor& tensor) {
     check(npurt_session_set_output(get(), index, &tensor));
   }

@@ -12,7 +12,7 @@ namespace {
 
 TEST_CASE("every node and tensor keeps its name") {
   const std::string path = "models/sample/digits.onnx";
-  const Graph graph = import_onnx(path);
+  const Graph graph = import_onnx(path).graph;
   const MappedFile file(path);
   const ModelProto model =
       parse_model({reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size()});
