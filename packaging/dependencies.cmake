@@ -3,7 +3,7 @@
 # Besides the C and C++ runtimes. Of Highway and FlatBuffers, an optimised build uses only the headers.
 set(NPURT_SHARED_DEPENDENCIES "")
 set(NPURT_STATIC_DEPENDENCIES "")
-foreach(library TBB::tbb fmt::fmt)
+foreach(library TBB::tbb fmt::fmt archive::minizip archive::z)
   get_target_property(type ${library} TYPE)
   if(type STREQUAL SHARED_LIBRARY)
     list(APPEND NPURT_SHARED_DEPENDENCIES ${library})
@@ -19,7 +19,7 @@ endforeach()
 function(npurt_install_licences folder component)
   set(missing "")
   foreach(package libcli11-dev libeigen3-dev libflatbuffers-dev libfmt-dev libhwy-dev libprotozero-dev libstb-dev
-                  libtbb-dev libxxhash-dev nlohmann-json3-dev ${ARGN})
+                  libtbb-dev libxxhash-dev libminizip-dev nlohmann-json3-dev zlib1g-dev ${ARGN})
     set(notice /usr/share/doc/${package}/copyright)
     if(NOT EXISTS ${notice})
       list(APPEND missing ${notice})

@@ -16,7 +16,7 @@ if [[ ! -d $root ]]; then
        -o "Dir::Cache=$work" -o Dir::State::status=/dev/null)
   "${apt[@]}" update
   (cd "$work" && "${apt[@]}" download flatbuffers-compiler-dev libflatbuffers-dev libflatbuffers2 libfmt-dev \
-    libfmt9 libhwy-dev libhwy1 libtbb-dev libtbb12 libtbbbind-2-5 libtbbmalloc2)
+    libfmt9 libhwy-dev libhwy1 libminizip-dev libtbb-dev libtbb12 libtbbbind-2-5 libtbbmalloc2 zlib1g-dev)
   for package in "$work"/*.deb; do dpkg-deb --extract "$package" "$work/root"; done
   # The schema compiler runs during the build, so it is the host's.
   mkdir -p "$work/root/usr/bin"

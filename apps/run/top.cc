@@ -1,7 +1,5 @@
 #include "apps/run/top.h"
 
-#include <iconv.h>
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -9,30 +7,20 @@
 #include "base/error.h"
 #include "base/os/mapped_file.h"
 #include "formats/element.h"
+#include "importers/text_file.h"
 
 namespace npurt {
 namespace {
 
 std::string read_text(const std::string& path) {
   const MappedFile file(path);
-  std::string bytes(reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size());
-  const bool is_wide = bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
-  std::string text(2 * bytes.size(), '\0');
-  char* from = bytes.data();
-  char* to = text.data();
-  size_t unread = bytes.size();
-  size_t room = text.size();
-  if (iconv_t decoder = iconv_open("UTF-8", is_wide ? "UTF-16" : "UTF-8");
-      reinterpret_cast<intptr_t>(decoder) != -1) {
-    iconv(decoder, &from, &unread, &to, &room);
-    iconv_close(decoder);
-  }
-  text.resize(text.size() - room);
-  if (const size_t end = text.find('\0'); unread > 0 || end != text.npos) {
+  auto [text, is_whole] =
+      decode_text({reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size()});
+  if (const size_t end = text.find('\0'); !is_whole || end != text.npos) {
     fail(ErrorCode::kInvalidArgument, "cannot read line {} of '{}' as text; save the file as UTF-8",
          1 + std::ranges::count(text.substr(0, end), '\n'), path);
   }
-  return text.starts_with("\xef\xbb\xbf") ? text.substr(3) : text;
+  return text;
 }
 
 }  // namespace
@@ -68,9 +56,8 @@ std::vector<Ranking> rank_classes(const Tensor& scores, int64_t most,
 std::vector<std::string> read_labels(const std::string& path) {
   const std::string text = read_text(path);
   std::vector<std::string> labels;
-  for (size_t end = 0, start = 0; (start = text.find_first_not_of(" \t\r\n", end)) != text.npos;) {
-    end = text.find_first_of("\r\n", start);
-    labels.push_back(text.substr(start, text.find_last_not_of(" \t\r\n", end) + 1 - start));
+  for (const std::string_view line : trimmed_lines(text)) {
+    if (!line.empty()) labels.emplace_back(line);
   }
   return labels;
 }

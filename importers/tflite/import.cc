@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "importers/model_inputs.h"
+#include "importers/tflite/model_metadata.h"
 #include "importers/tflite/subgraph.h"
 
 namespace npurt {
@@ -107,7 +108,9 @@ ImportedModel import_model(const SharedBytes& file, const ImportOptions& options
   add_kept(main, options.kept);
   draft.settle();
   draft.graph().outputs.resize(outputs);
-  return {std::move(draft.graph()), states};
+  Metadata metadata = read_metadata(reader, signature != nullptr ? signature->subgraph() : 0,
+                                    std::span(draft.graph().outputs).first(outputs - states));
+  return {std::move(draft.graph()), states, std::move(metadata)};
 }
 
 }  // namespace

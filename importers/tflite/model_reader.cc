@@ -106,6 +106,11 @@ std::span<const std::byte> ModelReader::bytes_at(const flatbuffers::Vector<uint8
   return file_.bytes.subspan(offset, size);
 }
 
+std::span<const std::byte> ModelReader::buffer(int64_t index) const {
+  const fb::Buffer& saved = item_at(model_->buffers(), index, "buffer");
+  return bytes_at(saved.data(), saved.offset(), saved.size());
+}
+
 std::span<const std::byte> ModelReader::custom_options(const fb::Operator& op) const {
   return bytes_at(op.custom_options(), op.custom_options_offset(), op.custom_options_size());
 }
@@ -114,10 +119,7 @@ std::optional<Tensor> ModelReader::constant(const fb::Tensor& tensor) {
   if (tensor.external_buffer() != 0)
     fail(ErrorCode::kUnsupported, "weights in another file are not supported; export the model as one file");
   std::span<const std::byte> bytes;
-  if (tensor.buffer() != 0) {
-    const fb::Buffer& buffer = item_at(model_->buffers(), tensor.buffer(), "buffer");
-    bytes = bytes_at(buffer.data(), buffer.offset(), buffer.size());
-  }
+  if (tensor.buffer() != 0) bytes = buffer(tensor.buffer());
   const Shape shape = shape_of(tensor);
   if (bytes.empty() && tensor.sparsity() == nullptr && std::ranges::count(shape, 0) == 0) return std::nullopt;
   if (is_complex(tensor)) fail(ErrorCode::kUnsupported, "complex constants are not supported");

@@ -39,6 +39,7 @@ class ModelReader {
  public:
   explicit ModelReader(SharedBytes file);
 
+  std::span<const std::byte> file() const { return file_.bytes; }
   const fb::Model& model() const { return *model_; }
   const fb::Subgraph& subgraph(int64_t index) const {
     return item_at(model_->subgraphs(), index, "subgraph");
@@ -65,6 +66,7 @@ class ModelReader {
 
   // Empty unless the file holds its elements. A sparse tensor comes dense.
   std::optional<Tensor> constant(const fb::Tensor& tensor);
+  std::span<const std::byte> buffer(int64_t index) const;
   std::span<const std::byte> custom_options(const fb::Operator& op) const;
 
  private:

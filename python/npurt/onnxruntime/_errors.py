@@ -52,7 +52,7 @@ class EPFail(_StatusError):
     status = "11 : EP_FAIL"
 
 
-# For these two faults ONNX Runtime's class depends on the op, so they are caught as any of its choices.
+# For these two, ONNX Runtime's class depends on the op, so they are caught as any of its choices.
 
 
 class GraphRefused(InvalidGraph, NotImplemented, Fail, InvalidArgument):

@@ -1,4 +1,4 @@
-"""The options of sessions and runs. Those that only tune ONNX Runtime are kept, and have no effect."""
+"""The options of sessions and runs. Those that only tune ONNX Runtime have no effect."""
 
 import threading
 import warnings

@@ -223,6 +223,6 @@ class InferenceSession:
         for axis, size in fixed.items():
             if (shape := np.shape(array))[axis : axis + 1] != (size,):
                 raise _errors.InvalidArgument(
-                    f"the input '{name}' is {list(shape)}, but the options fix axis {axis} at {size}"
+                    f"the input '{name}' is {list(shape)}, but its axis {axis} is fixed at {size}"
                 )
         return array
