@@ -36,7 +36,7 @@ The ONNX ops that npurt imports, and the core ops that they become. This page is
 - The model's own functions are inlined, whatever their domain. Nodes that no output needs are ignored.
 - Inputs and outputs are tensors. Inside a graph, optionals work where their presence is known at conversion.
   Sequences work at any length; where that is open, their elements must have one rank.
-- An initializer that is also listed as an input is a constant.
+- An initializer that is also listed as an input is its [default value](metadata.md#inputs-with-default-values).
 - External data lies in or below the model's folder, and may be a symbolic link. A location that is absolute or
   climbs out of the folder is refused.
 - Integers wrap, and an integer division by zero gives 0. An index that is out of range is an error.
