@@ -13,7 +13,7 @@ find_path(MINIZIP_INCLUDE_DIR minizip/unzip.h REQUIRED)
 set_source_files_properties(metadata.cc PROPERTIES COMPILE_OPTIONS -Os)
 npurt_layer(importers USES graph LINKS flatbuffers::flatbuffers nlohmann_json::nlohmann_json
             archive::minizip archive::z
-            COLD onnx/lowerings tflite JOINED onnx/lowerings/attention tflite/lowerings)
+            COLD onnx/lowerings onnx/ml tflite JOINED onnx/lowerings/attention tflite/lowerings)
 target_include_directories(npurt_importers SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR} ${MINIZIP_INCLUDE_DIR})
 npurt_schema(importers tflite/tflite.fbs)
 # FlexBuffers would link a locale for reading numbers from text, which npurt never asks of it. Debian's library

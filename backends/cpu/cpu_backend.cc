@@ -61,6 +61,7 @@
   ROW("GridSample", kGridSampleKernel)                  \
   ROW("RoiAlign", kBlockedRoiAlignKernel)               \
   ROW("RoiAlign", kRoiAlignKernel)                      \
+  ROW("TreeEnsemble", kTreeEnsembleKernel)              \
   ROW("Rnn", kRnnKernel)                                \
   ROW("Gru", kGruKernel)                                \
   ROW("Lstm", kLstmKernel)

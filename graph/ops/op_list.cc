@@ -29,6 +29,8 @@ std::vector<OpDef> roi_pooling_ops();
 std::vector<OpDef> recurrent_ops();
 std::vector<OpDef> grid_sample_ops();
 std::vector<OpDef> determinant_ops();
+std::vector<OpDef> tree_ensemble_ops();
+std::vector<OpDef> pairwise_coupling_ops();
 std::vector<OpDef> resize_ops();
 std::vector<OpDef> pooling_ops();
 std::vector<OpDef> normalization_ops();
@@ -72,6 +74,7 @@ constexpr std::array kFamilies{
     optional_family(ngram_ops, "NGramCounts"),
     optional_family(normalization_ops, "LayerNorm RmsNorm Softmax"),
     optional_family(pad_ops, "Pad"),
+    optional_family(pairwise_coupling_ops, "PairwiseCoupling"),
     optional_family(pooling_ops, "AveragePool Col2Im MaxPool MaxPoolIndices SumPool"),
     optional_family(quant_conv_ops, "QuantConv"),
     optional_family(quantized_ops, "DynamicQuantize QuantGather QuantGroupedMatMul QuantMatMul"),
@@ -82,6 +85,7 @@ constexpr std::array kFamilies{
     optional_family(roi_pooling_ops, "MaxRoiPool RoiAlign"),
     optional_family(rotary_ops, "Rotary"),
     optional_family(topk_argmax_ops, "ArgMax ArgMin NonZero TopK Unique"),
+    optional_family(tree_ensemble_ops, "TreeEnsemble"),
     optional_family(dft_ops, "DFT MelWeightMatrix"),
     optional_family(nms_ops, "NonMaxSuppression"),
 };

@@ -6,6 +6,7 @@
 #include "importers/model_inputs.h"
 #include "importers/onnx/description.h"
 #include "importers/onnx/input_defaults.h"
+#include "importers/onnx/ml/text_labels.h"
 #include "importers/onnx/scope.h"
 
 namespace npurt {
@@ -92,11 +93,14 @@ void add_lowerings_metadata(Metadata added, const Graph& graph, Metadata& metada
 }
 
 // The outputs after the first `own_outputs` are from add_kept().
-ImportedModel lower_model(const ModelProto& model, size_t own_outputs, std::span<const InputDefault> optional,
-                          TensorReader& file, const ImportOptions& options) {
+ImportedModel lower_model(const ModelProto& model, const TextLabels& labels, size_t own_outputs,
+                          std::span<const InputDefault> optional, TensorReader& file,
+                          const ImportOptions& options) {
   const GraphProto& graph = *model.graph;
   ImportState state(model, file);
   state.custom_ops = options.custom_ops;
+  state.metadata = labels.metadata;
+  state.blockers = labels.blockers;
   Draft draft;
   Scope scope(state, draft);
   add_inputs(graph, optional, options, scope);
@@ -136,6 +140,7 @@ ImportedModel import_model(TensorReader& file, const ImportOptions& options) {
   if (graph.outputs.empty()) fail(ErrorCode::kInvalidModel, "it has no outputs");
   const size_t own_outputs = graph.outputs.size();
   add_kept(graph, options.kept);
+  const TextLabels labels = replace_text_labels(graph);
 
   const std::vector<InputDefault> defaults = find_input_defaults(model);
   const std::unordered_set<std::string_view> asked(options.fed.begin(), options.fed.end());
@@ -151,12 +156,12 @@ ImportedModel import_model(TensorReader& file, const ImportOptions& options) {
   }
   if (!folded.empty() && !look_like_weights(graph, defaults)) {
     try {
-      return lower_model(model, own_outputs, defaults, file, options);
+      return lower_model(model, labels, own_outputs, defaults, file, options);
     } catch (const Error&) {
       // Some lowering may need one of them as a constant. Any other fault shows again.
     }
   }
-  ImportedModel imported = lower_model(model, own_outputs, fed, file, options);
+  ImportedModel imported = lower_model(model, labels, own_outputs, fed, file, options);
   imported.optional.folded = std::move(folded);
   return imported;
 }

@@ -16,6 +16,13 @@ std::vector<LoweringDef> sequence_lowerings();
 std::vector<LoweringDef> shape_lowerings();
 std::vector<LoweringDef> tf_idf_lowerings();
 
+// Classical machine learning.
+std::vector<LoweringDef> encoder_lowerings();
+std::vector<LoweringDef> linear_model_lowerings();
+std::vector<LoweringDef> preprocessing_lowerings();
+std::vector<LoweringDef> svm_lowerings();
+std::vector<LoweringDef> tree_model_lowerings();
+
 // Neural-network ops.
 std::vector<LoweringDef> softmax_lowerings();
 std::vector<LoweringDef> sliding_window_lowerings();
@@ -57,6 +64,13 @@ std::vector<Family> families() {
       sequence_lowerings,
       shape_lowerings,
       tf_idf_lowerings,
+
+      // Classical machine learning.
+      encoder_lowerings,
+      linear_model_lowerings,
+      preprocessing_lowerings,
+      svm_lowerings,
+      tree_model_lowerings,
 
       // Neural-network ops.
       softmax_lowerings,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/op_def.h"
+#include "importers/onnx/ml/domain.h"
 #include "importers/onnx/npurt_domain.h"
 
 namespace npurt::onnx {
@@ -79,6 +80,8 @@ constexpr InputLimit kMicrosoftInputs[] = {
     {1, kAny, "QLinearConcat"},
 };
 
+constexpr InputLimit kMlInputs[] = {{1, 2, "ArrayFeatureExtractor"}, {1, kAny, "FeatureVectorizer"}};
+
 // Attributes of ONNX's ops that exist only from opset `first` to `last`.
 struct Lifetime {
   int first;
@@ -139,7 +142,7 @@ bool is_plain_arithmetic(const LoweringDef& def) {
 }
 
 void check_opset(const LoweringDef& def, int opset) {
-  const int checked = def.domain.empty() ? kCheckedOpset : 1;
+  const int checked = def.domain.empty() ? kCheckedOpset : (def.domain == kMlDomain ? kCheckedMlOpset : 1);
   // ONNX Runtime has only one version of each op, whatever opset a model declares for them.
   if (opset <= checked || def.domain == kMicrosoftDomain || is_plain_arithmetic(def)) return;
   fail(ErrorCode::kUnsupported,
@@ -151,8 +154,9 @@ void check_opset(const LoweringDef& def, int opset) {
 void check_input_count(const NodeProto& node, int opset) {
   if (node.domain == kNpurtDomain) return;  // These are core ops, which count their own.
   using Limits = std::span<const InputLimit>;
+  const Limits others = node.domain == kMlDomain ? Limits(kMlInputs) : Limits(kMicrosoftInputs);
   int most = 1;
-  for (const InputLimit& limit : node.domain.empty() ? Limits(kOnnxInputs) : Limits(kMicrosoftInputs)) {
+  for (const InputLimit& limit : node.domain.empty() ? Limits(kOnnxInputs) : others) {
     if (limit.since <= std::max(opset, 1) && lists_word(limit.ops, node.op)) most = limit.inputs;
   }
   for (int input = most; input < std::ssize(node.inputs); ++input) {

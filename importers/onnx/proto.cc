@@ -312,6 +312,14 @@ std::vector<std::byte> typed_data(const TensorProto& tensor, int entry_bytes) {
   return data;
 }
 
+std::vector<std::string_view> string_data(const TensorProto& tensor) {
+  std::vector<std::string_view> texts;
+  each_field(tensor.message, [&](const Field& field) {
+    if (field.number == 6) texts.push_back(field.bytes());
+  });
+  return texts;
+}
+
 const AttributeProto* find_attribute(std::span<const AttributeProto> attributes, std::string_view name) {
   const auto found = std::ranges::find(attributes, name, &AttributeProto::name);
   return found == attributes.end() ? nullptr : &*found;

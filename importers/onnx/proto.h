@@ -121,6 +121,7 @@ SparseTensorProto parse_sparse_tensor(std::string_view message);
 
 // The entries of a tensor's typed fields, each as its low `entry_bytes` bytes.
 std::vector<std::byte> typed_data(const TensorProto& tensor, int entry_bytes);
+std::vector<std::string_view> string_data(const TensorProto& tensor);
 
 const AttributeProto* find_attribute(std::span<const AttributeProto> attributes, std::string_view name);
 // The node's inputs, and what its subgraphs take from outside.

@@ -9,6 +9,7 @@
 #include "base/os/mapped_file.h"
 #include "graph/op_def.h"
 #include "importers/onnx/lowering.h"
+#include "importers/onnx/ml/domain.h"
 #include "importers/onnx/npurt_domain.h"
 #include "importers/tflite/lowering.h"
 
@@ -32,7 +33,8 @@ The ONNX ops that npurt imports, and the core ops that they become. This page is
 - A weight that must be constant may also follow from constants in a few steps, as a reshaped one does.
 - Models that ONNX Runtime has optimised are read, unless it has blocked their channels for one processor
   (`com.microsoft.nchwc`). Save those at the level `ORT_ENABLE_EXTENDED`.
-- Every numeric element type is supported but the 6-bit floats. Strings and complex numbers are not.
+- Every numeric element type is supported but the 6-bit floats. Complex numbers are not, and strings only as the
+  labels of [`ai.onnx.ml` models](classical_ml.md).
 - The model's own functions are inlined, whatever their domain. Nodes that no output needs are ignored.
 - Inputs and outputs are tensors. Inside a graph, optionals work where their presence is known at conversion.
   Sequences work at any length; where that is open, their elements must have one rank.
@@ -89,6 +91,7 @@ void check_page(const std::string& path, const std::string& page) {
 
 TEST_CASE("docs/operators.md is current") {
   check_page("docs/operators.md", std::string(kIntroduction) + lowering_table("ONNX's default domain", {}) +
+                                      lowering_table(kMlDomain, kMlDomain) +
                                       lowering_table(kMicrosoftDomain, kMicrosoftDomain) +
                                       lowering_table(kNpurtDomain, kNpurtDomain) + core_table());
 }

@@ -11,7 +11,7 @@ import commands
 from model_case import onnx, write_data_set
 
 VERSION = "1.24.0"
-SELECTED = 2130
+SELECTED = 2134
 RANDOM_OPS = {
     "Bernoulli",
     "Multinomial",
@@ -30,14 +30,15 @@ def nodes_of(graph):
 
 
 def is_selected(case):
-    """In the default domain, on numeric tensors, with no random numbers or image decoding."""
+    """In the default domain or ai.onnx.ml, on numeric tensors, with no randomness or images."""
     graph = case.model.graph
     for value in [*graph.input, *graph.output]:
         tensor = value.type.tensor_type
         if not value.type.HasField("tensor_type") or tensor.elem_type == onnx.TensorProto.STRING:
             return False
     return not case.name.startswith("test_training_dropout") and not any(
-        node.domain not in ("", "ai.onnx") or node.op_type in RANDOM_OPS | {"ImageDecoder"}
+        node.domain not in ("", "ai.onnx", "ai.onnx.ml")
+        or node.op_type in RANDOM_OPS | {"ImageDecoder"}
         for node in nodes_of(graph)
     )
 
