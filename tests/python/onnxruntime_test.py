@@ -309,3 +309,20 @@ def test_inner_modules(ort, _):
         with pytest.raises(module.InvalidArgument) as raised:
             session_of(ort, AFFINE).run(["nothing"], FEED)
         yield str(raised.value)
+
+
+@on_both
+def test_zipmap_and_text_labels(ort, _):
+    for dtype, kind, labels in (("string", "strings", '"dog", "ant"'), ("int64", "ints", "7, -2")):
+        model = parsed(
+            f"""(float[n,3] x) => ({dtype}[n] label, seq(map({dtype}, float[])) scores) {{
+                label, z = ai.onnx.ml.LinearClassifier<classlabels_{kind} = [{labels}],
+                    coefficients = [-1., 0., 0., 1., 0., 0.], intercepts = [4., 0.]>(x)
+                scores = ai.onnx.ml.ZipMap<classlabels_{kind.replace("ints", "int64s")} = [{labels}]>(z)
+            }}"""
+        )
+        model.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", 1))
+        session = ort.InferenceSession(model.SerializeToString())
+        label, scores = session.run(None, {"x": X})
+        yield ports(session), label, [list(row.items()) for row in scores]
+        yield session.get_modelmeta().custom_metadata_map

@@ -34,7 +34,7 @@ def array_at(address: int, shape: Sequence[int], element_type: DTypeLike | int) 
         return np.empty(sizes, dtype)
     if not address:
         raise RuntimeError("the buffer's address is null")
-    return np.ndarray(sizes, dtype, (ctypes.c_char * length).from_address(address))
+    return np.ndarray(sizes, dtype, memoryview((ctypes.c_char * length).from_address(address)))
 
 
 class OrtValue:
