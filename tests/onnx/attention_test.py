@@ -8,7 +8,7 @@ import unittest
 
 import commands
 from model_case import by_onnxruntime, by_reference, floats, giving, ints, np, onnx, parse
-from op_case import MICROSOFT, OpCase, i32
+from op_case import MICROSOFT, OpCase, bytes_of, f32, i32
 from pairs import covering
 
 BATCH = 2
@@ -339,6 +339,25 @@ class Pairs(OpCase):
         plain = {"softcap": [None], "smooth": [None], "sinks": [False]}
         for case in covering(GROUP_QUERY_ATTENTION | plain, is_valid_group_query):
             self.check_call(group_query_attention(case))
+
+    def test_group_query_attention_on_a_quantized_cache(self):
+        steps = ["prompt", "token", "ragged token", "chunk"]
+        forms = {"step": steps, "bits": [4, 8], "mode": ["PER_TENSOR", "PER_CHANNEL"], "ring": BOTH}
+        plain = dict.fromkeys(GROUP_QUERY_ATTENTION, [None]) | {"kv_heads": [2], "packed": [False]}
+        for case in covering(plain | forms, lambda case: not case.ring or case.step == "chunk"):
+            call = group_query_attention(case)
+            call.slots += ["k_scale", "v_scale"]
+            call.attributes["kv_cache_bit_width"] = case.bits
+            if case.ring:
+                call.attributes |= {"sliding_window_cache": 1, "local_window_size": 4}
+            for name in "kv":
+                call.attributes[f"{name}_quant_type"] = f'"{case.mode}"'
+                count = 64 if case.mode == "PER_CHANNEL" else 1
+                call.inputs[f"{name}_scale"] = f32(call.random.uniform(2, 4, count) / 2**case.bits)
+                sizes = (*call.inputs[f"past_{name}"].shape[:3], 4 * case.bits)
+                dtype = np.int8 if case.bits == 8 else np.uint8
+                call.inputs[f"past_{name}"] = bytes_of(dtype, *sizes)
+            self.check_call(call)
 
     def test_rotary_embedding(self):
         for case in covering(ROTARY_EMBEDDING, is_valid_rotary):

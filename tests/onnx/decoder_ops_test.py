@@ -212,7 +212,7 @@ class GroupQueryAttention(ModelCase):
 
     def test_refusals(self):
         self.assert_refused(group_query(", sliding_window_cache = 1"), "sliding_window_cache")
-        self.assert_refused(group_query(', k_quant_type = "PER_TENSOR"'), "quantised cache")
+        self.assert_refused(group_query(', k_quant_type = "PER_TENSOR"'), "k_quant_type")
         self.assert_refused(group_query(", local_window_size = 0"), "local_window_size")
 
     def test_lengths_that_do_not_fit(self):

@@ -1,7 +1,9 @@
 // ONNX Runtime's GroupQueryAttention.
 #include "base/checked.h"
+#include "base/function_ref.h"
 #include "graph/compose/along_axes.h"
 #include "importers/onnx/lowerings/attention/attention_parts.h"
+#include "importers/onnx/lowerings/attention/cache_coding.h"
 #include "importers/onnx/lowerings/attention/group_query_window.h"
 #include "importers/onnx/lowerings/attention/rotary.h"
 #include "importers/onnx/lowerings/expectations.h"
@@ -31,10 +33,9 @@ enum Input {
 };
 
 void refuse_unsupported(Lowering& node) {
-  if (node.has(kKeyScale) || node.has(kValueScale) || node.text("k_quant_type", "NONE") != "NONE" ||
-      node.text("v_quant_type", "NONE") != "NONE") {
-    node.refuse("a quantised cache is not supported; export the model with a float one");
-  }
+  if (node.has(kPastKey) && dtype_bits(node.dtype(node.input(kPastKey))) == 8 &&
+      is_float(node.dtype(node.input(kPastKey))))
+    node.refuse("a cache of 8-bit floats is not supported; export the model for the CPU");
   if (node.has(kQueryLengths)) node.refuse("query_seqlens is not supported; export the model without it");
   if (node.wants(3)) node.refuse("the qk output is not supported; export the model without it");
 }
@@ -119,16 +120,27 @@ ValueId attend(Lowering& node, AttentionParts& parts, bool causal) {
   return parts.attend(nonzero_scale(node), causal, true);
 }
 
+// Adds the new keys and values to their caches, and puts all that attention uses in their place.
+void extend_caches(Lowering& node, AttentionParts& parts,
+                   FunctionRef<CacheEntries(ValueId past, ValueId added)> extend) {
+  const auto used = [&](ValueId entries, Input past, Input scale, std::string_view mode, int output) {
+    const CacheCoding coding(node, mode, scale, entries);
+    const ValueId added = coding.encoded(entries);
+    const CacheEntries extended =
+        extend(node.has(past) ? node.input(past) : node.slice(added, 2, 0, 0), added);
+    node.set_output(output, extended.present);
+    return coding.decoded(extended.used);
+  };
+  parts.k = used(parts.k, kPastKey, kKeyScale, "k_quant_type", 1);
+  parts.v = used(parts.v, kPastValue, kValueScale, "v_quant_type", 2);
+}
+
 ValueId attend_to_cache(Lowering& node, AttentionParts& parts, const GroupQueryCache& cache, bool causal,
                         int64_t window) {
-  const auto extend = [&](ValueId added, Input past, int output) {
-    const ValueId present =
-        cache.present(node.has(past) ? node.input(past) : node.slice(added, 2, 0, 0), added);
-    node.set_output(output, present);
-    return cache.used(present);
-  };
-  parts.k = extend(parts.k, kPastKey, 1);
-  parts.v = extend(parts.v, kPastValue, 2);
+  extend_caches(node, parts, [&](ValueId past, ValueId added) {
+    const ValueId present = cache.present(past, added);
+    return CacheEntries{present, cache.used(present)};
+  });
   const DType dtype = node.dtype(parts.q);
   parts.add_mask(needs_steps(node) || window > 0 ? cache.mask(dtype, causal, window)
                                                  : cache.padding_mask(dtype, causal));
@@ -141,13 +153,7 @@ ValueId attend_to_window(Lowering& node, AttentionParts& parts, const GroupQuery
   parts.q = expect_sizes(node, parts.q, "the number of new keys", node.size_list(parts.k, 2),
                          {node.size_list(parts.q, 2)});
   const GroupQueryWindow window(node, cache, node.input(kPastKey), shared_size(node, parts.q, 2), size);
-  const auto extend = [&](ValueId added, Input past, int output) {
-    const GroupQueryWindow::Entries entries = window.extend(node.input(past), added);
-    node.set_output(output, entries.present);
-    return entries.used;
-  };
-  parts.k = extend(parts.k, kPastKey, 1);
-  parts.v = extend(parts.v, kPastValue, 2);
+  extend_caches(node, parts, [&](ValueId past, ValueId added) { return window.extend(past, added); });
   parts.add_mask(window.mask(node.dtype(parts.q)));
   if (node.has(kBias)) {
     const ValueId any = any_size(node);
@@ -189,7 +195,8 @@ std::vector<LoweringDef> group_query_attention_lowerings() {
            "num_heads "
            "q_norm_epsilon qk_norm_epsilon qk_output rotary_interleaved scale sliding_window_cache "
            "smooth_softmax softcap v_quant_type",
-           group_query::lower_group_query_attention, "No quantised cache, query_seqlens or qk output.",
+           group_query::lower_group_query_attention,
+           "No query_seqlens or qk output. A quantised cache has int8 or int4, and is widened in each run.",
            kMicrosoftDomain}};
 }
 

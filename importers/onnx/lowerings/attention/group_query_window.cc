@@ -62,7 +62,7 @@ ValueId GroupQueryWindow::rows_from(ValueId first, ValueId count) const {
       before(graph_.unsqueeze(cache_.lengths(), {1}), in_added, graph_.add("Add", {held_, tokens_})));
 }
 
-GroupQueryWindow::Entries GroupQueryWindow::extend(ValueId past, ValueId added) const {
+CacheEntries GroupQueryWindow::extend(ValueId past, ValueId added) const {
   const ValueId zeros_sizes =
       graph_.concat({graph_.shape(added, 0, 2), graph_.list({1}), graph_.shape(added, 3)});
   const ValueId source =

@@ -6,17 +6,18 @@
 
 namespace npurt::onnx {
 
+struct CacheEntries {
+  ValueId present;
+  ValueId used;  // All that the new tokens see, which for several may be more than a window holds.
+};
+
 class GroupQueryWindow {
  public:
   // An empty `past` stands for one with room for just the window, so that a state can start from nothing.
   GroupQueryWindow(Composer& graph, const GroupQueryCache& cache, ValueId past, ValueId tokens,
                    int64_t window);
 
-  struct Entries {
-    ValueId present;
-    ValueId used;  // All that the new tokens see, which for several may be more than the cache holds.
-  };
-  Entries extend(ValueId past, ValueId added) const;
+  CacheEntries extend(ValueId past, ValueId added) const;
 
   // These are for the scores of the used entries. `bias` has a column for each position.
   ValueId mask(DType dtype) const;
