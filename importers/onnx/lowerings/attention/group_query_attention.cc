@@ -160,7 +160,8 @@ ValueId attend_to_window(Lowering& node, AttentionParts& parts, const GroupQuery
     const ValueId total = node.reshape_to(node.cast(node.input(kTotal), DType::kI64), {1});
     parts.add_bias(window.columns_of(shaped_input(node, kBias, "attention_bias", {any, any, any, total})));
   }
-  return attend(node, parts, false);
+  // The mask hides all that this does, but the kernel then skips those keys.
+  return attend(node, parts, true);
 }
 
 void lower_group_query_attention(Lowering& node) {

@@ -32,6 +32,7 @@ class GroupQueryCache {
   // Of each item, with the new tokens and without their keys.
   ValueId lengths() const { return lengths_; }
   ValueId starts() const { return starts_; }
+  ValueId total() const { return total_; }
   // A bool: whether there are no earlier tokens.
   ValueId is_first_prompt() const { return is_first_prompt_; }
   // `past` [B, heads, P, D] with `added` [B, heads, S, D] in its place, and then zeros up to max(P, total).

@@ -29,7 +29,8 @@ GroupQueryWindow::GroupQueryWindow(Composer& graph, const GroupQueryCache& cache
       "Max",
       {graph.add("Sub", {graph.unsqueeze(cache.starts(), {1}), graph.index(window - 1)}), graph.index(0)});
   first_used_ = graph.add("Min", {first_present, first_seen});
-  used_count_ = graph.add("Add", {capacity_, graph.with_scalar("Sub", tokens, 1)});
+  used_count_ =
+      graph.add("Min", {cache.total(), graph.add("Add", {capacity_, graph.with_scalar("Sub", tokens, 1)})});
   present_rows_ = rows_from(first_present, capacity_);
   used_rows_ = rows_from(first_used_, used_count_);
 }
@@ -46,6 +47,8 @@ ValueId GroupQueryWindow::rows_from(ValueId first, ValueId count) const {
   };
   expect(graph_.with_scalar("Greater", cache_.lengths(), 0),
          "seqlens_k is negative; give each item's length less 1");
+  expect(graph_.add("LessOrEqual", {graph_.add("Add", {cache_.starts(), tokens_}), cache_.total()}),
+         "total_sequence_length is too small; it must cover the new tokens and each seqlens_k + 1");
   const ValueId is_new = graph_.add(
       "And", {graph_.with_scalar("Equal", held_, 0), graph_.with_scalar("Equal", cache_.starts(), 0)});
   expect(graph_.add("Or", {graph_.add("Equal", {held_, capacity_}), is_new}),
@@ -70,7 +73,9 @@ CacheEntries GroupQueryWindow::extend(ValueId past, ValueId added) const {
   const ValueId present = rows_of_each_item(graph_, source, present_rows_);
   const ValueId used = either(
       graph_, graph_.with_scalar("Equal", tokens_, 1), {present, source, used_rows_},
-      [](Composer&, const std::vector<ValueId>& operands) { return operands[0]; },
+      [](Composer& graph, const std::vector<ValueId>& operands) {
+        return graph.first(operands[0], 2, graph.size_list(operands[2], 1));
+      },
       [](Composer& graph, const std::vector<ValueId>& operands) {
         return rows_of_each_item(graph, operands[1], operands[2]);
       });
