@@ -58,6 +58,7 @@ class Mixtures(OpCase):
         for settings, hidden, inner, bits, block, zero_points in [
             (SWIGLU, 32, 48, 4, 0, False),
             (CLAMPED, 64, 32, 4, 32, False),
+            (f"{SWIGLU}, accuracy_level = 4", 64, 32, 4, 32, False),
             (CLAMPED, 48, 32, 4, 16, True),
             (SWIGLU, 32, 16, 8, 0, True),
             (SWIGLU, 32, 16, 4, 0, True),

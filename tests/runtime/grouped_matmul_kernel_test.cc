@@ -58,10 +58,11 @@ TEST_CASE("grouped products on quantized weights") {
   struct Form {
     DType dtype;
     int64_t depth, blocks, columns;
+    const char* activations = "none";
   };
   for (const Shape& ends : {Shape{0, 0, 0}, Shape{0, 1, 1}, Shape{2, 27, 140}}) {
-    for (const Form& form :
-         {Form{DType::kU4, 96, 3, 16}, Form{DType::kU8, 43, 1, 80}, Form{DType::kU4, 8, 1, 5}}) {
+    for (const Form& form : {Form{DType::kU4, 96, 3, 16}, Form{DType::kU8, 43, 1, 80},
+                             Form{DType::kU4, 8, 1, 5}, Form{DType::kU4, 96, 3, 48, "per_token"}}) {
       INFO(form.depth, " by ", form.columns, " with ends ", shape_text(ends));
       KernelCase c;
       const auto levels = [&](DType dtype, int64_t rows) {
@@ -73,7 +74,8 @@ TEST_CASE("grouped products on quantized weights") {
       const ValueId y = c.op("QuantGroupedMatMul",
                              {c.input({-(ends.back() + 2), form.depth}), levels(form.dtype, form.depth),
                               c.weights({form.blocks, 3 * form.columns}, 0.002),
-                              levels(DType::kU8, form.blocks), c.input(from_ints(DType::kI64, {3}, ends))});
+                              levels(DType::kU8, form.blocks), c.input(from_ints(DType::kI64, {3}, ends))},
+                             {{"activations", std::string(form.activations)}});
       CHECK(c.checked_kernels({y}).ends_with("scaled_grouped_matmul") == (form.columns % 16 == 0));
     }
   }

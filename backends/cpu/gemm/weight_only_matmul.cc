@@ -1,12 +1,10 @@
 // QuantMatMul on panels of quantized weights. The rows are floats, or are first quantized or dequantized.
 #include <algorithm>
-#include <numeric>
 
+#include "backends/cpu/gemm/int8_rows.h"
 #include "backends/cpu/gemm/product_driver.h"
 #include "backends/cpu/gemm/quantized_weights.h"
-#include "backends/cpu/gemm/simd/row_quantizer.h"
 #include "backends/cpu/work_sharing.h"
-#include "base/aligned_buffer.h"
 #include "base/checked.h"
 #include "formats/element.h"
 #include "formats/quantized/quantize.h"
@@ -17,81 +15,6 @@ namespace npurt::cpu {
 namespace {
 
 using namespace quantized;
-
-// Sums of so many products of bytes are exact as floats.
-constexpr int64_t kMaxExactDepth = 512;
-
-Quantizer quantizer_of(const Node& node) {
-  return {quant_mode_named(node.attributes.text("activations")), DType::kI8,
-          node.attributes.integer("activation_group")};
-}
-
-// As the micro-kernel reads them.
-DType row_dtype(const Node& node) {
-  return quantizer_of(node).mode() == QuantMode::kNone ? DType::kF32 : DType::kI8;
-}
-
-// The rows as int8 in the workspace: all bytes, then all scales, then all sums.
-class Int8Rows {
- public:
-  // A `group` of 0 is the whole row.
-  Int8Rows(int64_t rows, int64_t group, const QuantizedWeights& weights, const RegisterTile& tile, Isa isa)
-      : rows_(rows),
-        depth_(weights.depth),
-        group_(group == 0 ? depth_ : std::min(group, depth_)),
-        block_(block_depth(group_, weights)),
-        blocks_(ceil_div(depth_, block_)),
-        stride_(round_up(depth_, kAlignment)),
-        quantizer_(row_quantizer(isa)),
-        reorder_(tile.reorder_row) {}
-
-  int64_t workspace_bytes() const {
-    return checked_mul(rows_, stride_ + 2 * blocks_ * int64_t{sizeof(float)});
-  }
-  int64_t scratch_bytes() const { return round_up(blocks_ * int64_t{sizeof(int32_t)}, kAlignment); }
-
-  void quantize(const float* a, int64_t row, std::byte* workspace, std::byte* scratch) const {
-    auto* bytes = reinterpret_cast<uint8_t*>(workspace + row * stride_);
-    float* scales = numbers(workspace, row);
-    auto* sums = reinterpret_cast<int32_t*>(scratch);
-    quantizer_.by_groups(a + row * depth_, depth_, group_, 0, bytes, scales, sums);
-    std::fill(bytes + depth_, bytes + stride_, 0);
-    // Backwards, since each block takes the scale of a group at or before its own index.
-    for (int64_t i = blocks_ - 1; block_ < group_ && i >= 0; --i) {
-      scales[i] = scales[i * block_ / group_];
-      const auto* values = reinterpret_cast<const int8_t*>(bytes);
-      sums[i] = std::accumulate(values + i * block_, values + std::min((i + 1) * block_, depth_), 0);
-    }
-    std::copy_n(sums, blocks_, numbers(workspace, rows_ + row));
-    if (reorder_ != nullptr) reorder_(bytes, stride_);
-  }
-
-  ActivationRows rows(std::byte* workspace, int64_t first, int64_t count) const {
-    return {workspace + first * stride_,      stride_, count, block_, blocks_, numbers(workspace, first),
-            numbers(workspace, rows_ + first)};
-  }
-
- private:
-  // A block lies within one group of each operand.
-  static int64_t block_depth(int64_t group, const QuantizedWeights& weights) {
-    const auto boundary = [&](int64_t length) { return length >= weights.depth ? 0 : length; };
-    const int64_t common = std::gcd(boundary(group), boundary(weights.group));
-    return common != 0 && common <= kMaxExactDepth ? common : std::gcd(common, kMaxExactDepth);
-  }
-
-  float* numbers(std::byte* workspace, int64_t row) const {
-    return reinterpret_cast<float*>(workspace + rows_ * stride_) + row * blocks_;
-  }
-
-  int64_t rows_;
-  int64_t depth_;
-  int64_t group_;
-  int64_t block_;
-  int64_t blocks_;
-  int64_t stride_;
-  RowQuantizer quantizer_;
-  decltype(RegisterTile::reorder_row) reorder_;
-};
 
 // An `a` that is quantized already, as floats in the workspace. It is small beside the product.
 class RestoredRows {

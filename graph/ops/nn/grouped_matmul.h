@@ -3,7 +3,8 @@
 // last end give zeros.
 //
 // QuantGroupedMatMul(x, b [depth, groups columns], b's scales, b's zero points?, ends) is the same for a
-// float32 x. The groups' matrices lie side by side in b, which is quantized as a QuantMatMul's.
+// float32 x. The groups' matrices lie side by side in b, which is quantized as a QuantMatMul's. Its
+// attributes are that op's too.
 #pragma once
 
 #include <cstdint>

@@ -93,15 +93,15 @@ Tensor rotated(const Tensor& a, const Tensor& factors) {
   return rows;
 }
 
-Scaled scaled_a(const ReferenceArgs& args) {
+Scaled scaled_a(const ReferenceArgs& args, const Tensor& scales, const Tensor& zero_points) {
   const Tensor& a = args.inputs[kA];
   const int64_t rows = a.rank() > 1 ? a.shape[a.rank() - 2] : 1;
   const Quantizer quantizer = activation_quantizer(args.attributes);
   if (quantizer.mode() == QuantMode::kNone || a.count() == 0) {
     const Group& group = args.parameters.as<ScaleGroups>().a;
     return {a,
-            optional_input(args, kAScale),
-            optional_input(args, kAZeroPoint),
+            scales,
+            zero_points,
             {rows, a.shape.back(), group.rows.evaluate(args.symbols), group.columns.evaluate(args.symbols)}};
   }
   const Quantizer::Result bytes =
@@ -140,7 +140,8 @@ void multiply(const OpDef& op, const ReferenceArgs& args, const Scaled& a, const
 }  // namespace
 
 void matmul_reference(const ReferenceArgs& args) {
-  multiply(*find_op("MatMul"), args, scaled_a(args), scaled_b(args),
+  multiply(*find_op("MatMul"), args,
+           scaled_a(args, optional_input(args, kAScale), optional_input(args, kAZeroPoint)), scaled_b(args),
            args.parameters.as<ScaleGroups>().accumulator, 1);
 }
 
@@ -178,7 +179,7 @@ void grouped_reference(const ReferenceArgs& args) {
   if (const std::string problem = problem_with_ends(ends, y.shape[0]); !problem.empty())
     fail(ErrorCode::kInvalidArgument, "{}", problem);
 
-  const std::vector<double> x = to_doubles(args.inputs[kA]);
+  const std::vector<double> x = to_doubles(scaled_a(args, {}, {}).all());
   const Scaled b = scaled_b(args);
   std::vector<double> matrix(depth * columns);
   std::vector<double> sums(y.count());

@@ -169,6 +169,8 @@ void grouped_rule(RuleContext& node) {
   node.require(node.dtype(kA) == DType::kF32 && node.has(kQuantGroupEnds),
                "it takes float32 rows, and their groups' ends");
   require_indices(node, kQuantGroupEnds);
+  if (const Quantizer rows = activation_quantizer(node.attributes()); rows.mode() != QuantMode::kNone)
+    rows.check(DType::kF32, {1}, nullptr);
   const GroupSizes sizes = unpack_group_sizes(node.attributes().integer("group_sizes"));
   const Dims x = dims_of_rank(node, kA, "the left operand", 2);
   const Dims b = dims_of_rank(node, kB, "the right operand", 2);

@@ -99,7 +99,8 @@ ValueId expert_layer(Lowering& node, const Routing& routing, ValueId rows, const
         stacked_weights(node, {layer.weights, layer.scales, layer.zero_points}, sizes, bits_of(node, layer));
     inputs.insert(inputs.begin(), rows);
     inputs.push_back(routing.ends());
-    y = node.add("QuantGroupedMatMul", std::move(inputs));
+    y = node.add("QuantGroupedMatMul", std::move(inputs),
+                 activation_attributes(node, node.integer("block_size", 0)));
   } else {
     const ValueId weights =
         node.reshape_to(node.input(layer.weights), {sizes.matrices, sizes.rows, sizes.length});
@@ -205,8 +206,8 @@ std::vector<LoweringDef> expert_lowerings() {
        "quant_type swiglu_fusion swiglu_limit swiglu_limit_after_activation use_sparse_mixer "
        "weights_prepacked",
        lower_quantized_moe,
-       "As for MoE. Constant integer weights of 2, 4 or 8 bits. The activations stay floats at any "
-       "accuracy_level.",
+       "As for MoE. Constant integer weights of 2, 4 or 8 bits. With blocks, accuracy_level 4 quantises the "
+       "activations to int8.",
        kMicrosoftDomain},
   };
 }

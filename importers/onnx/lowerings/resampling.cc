@@ -96,7 +96,8 @@ std::vector<LoweringDef> resampling_lowerings() {
       {"Resize",
        "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value "
        "keep_aspect_ratio_policy mode nearest_mode",
-       lower_resize},
+       lower_resize,
+       "Integers are rounded, as in ONNX's reference; ONNX Runtime truncates them in linear mode."},
       {"RoiAlign",
        "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale",
        lower_roi_align},

@@ -130,11 +130,8 @@ void lower_matmul_n_bits(Lowering& node) {
     a = node.add("Gather", {a, node.list(order)}, {{"axis", int64_t{-1}}});
   }
 
-  Attributes attributes = weights.attributes();
-  if (node.integer("accuracy_level", 0) == kInt8Accuracy) {
-    attributes.set("activations", std::string("per_group"));
-    attributes.set("activation_group", weights.block);
-  }
+  Attributes attributes = activation_attributes(node, weights.block);
+  attributes.set("group_sizes", weights.attributes().integer("group_sizes"));
   ValueId y = node.add("QuantMatMul",
                        {a, weights.values(node, 1, round_up(weights.length, weights.block), order),
                         weights.scales(node, 2), weights.zero_points(node, 3, int64_t{1} << (bits - 1))},
@@ -174,6 +171,11 @@ void lower_dynamic_quantize(Lowering& node) {
 }
 
 }  // namespace
+
+Attributes activation_attributes(const Lowering& node, int64_t block) {
+  if (node.integer("accuracy_level", 0) != kInt8Accuracy || block == 0) return {};
+  return {{"activation_group", block}, {"activations", std::string("per_group")}};
+}
 
 std::vector<ValueId> stacked_weights(Lowering& node, const PackedInputs& inputs, const StackedRows& sizes,
                                      int64_t bits) {

@@ -10,6 +10,9 @@ namespace npurt::onnx {
 // DequantizeLinear.
 ValueId dequantized_blocks(Lowering& node);
 
+// The attributes of a product whose weights are in blocks of that size, for the node's accuracy_level.
+Attributes activation_attributes(const Lowering& node, int64_t block);
+
 // Matrices that each have `rows` of `length` elements.
 struct StackedRows {
   int64_t matrices;
