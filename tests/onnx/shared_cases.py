@@ -9,7 +9,7 @@ from pathlib import Path
 import commands
 import field_cases
 
-KINDS = ["cases", "faults", "models"]
+KINDS = ["cases", "faults", "models", "refused"]
 
 
 def main():
