@@ -1,51 +1,22 @@
 #include "base/thread_pool.h"
 
 #include <tbb/global_control.h>
-#include <tbb/parallel_for.h>
 #include <tbb/task_arena.h>
 
 #include <algorithm>
-#include <atomic>
-#include <cfenv>
-#include <exception>
 #include <optional>
 #include <tuple>
-#include <vector>
+#include <utility>
 
-#include "base/aligned_buffer.h"
 #include "base/error.h"
-#include "base/memory_budget.h"
 #include "base/os/cpu_limits.h"
 #include "base/os/forks.h"
 #include "base/os/thread_room.h"
 #include "base/stop_signal.h"
+#include "base/team.h"
 
 namespace npurt {
 namespace {
-
-struct alignas(kAlignment) Share {
-  std::atomic<int64_t> next;
-  int64_t end;
-};
-
-femode_t float_mode() {
-  femode_t mode{};
-  fegetmode(&mode);
-  return mode;
-}
-
-// An arena imposes the rounding and flush-to-zero mode in which it was made. Results must not depend on the
-// thread count, so all work is done in the caller's.
-class InFloatMode {
- public:
-  explicit InFloatMode(const femode_t& mode) { fesetmode(&mode); }
-  ~InFloatMode() { fesetmode(&outer_); }
-  InFloatMode(const InFloatMode&) = delete;
-  InFloatMode& operator=(const InFloatMode&) = delete;
-
- private:
-  const femode_t outer_ = float_mode();
-};
 
 size_t allowed_threads() {
   return tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism);
@@ -74,16 +45,16 @@ int clamp_threads(int threads) {
 }  // namespace
 
 struct ThreadPool::Workers {
-  explicit Workers(int threads) : shares(threads) {}
-
   // Not before the first loop that is worth sharing, so a small model starts no thread. Where there is no
   // room for any, the loops are serial until the next enter().
-  bool start() {
+  bool start(int threads) {
     if (arena || !std::exchange(may_start, false)) return arena.has_value();
     const size_t stack_bytes = tbb::global_control::active_value(tbb::global_control::thread_stack_size);
-    const int room = room_for_threads(static_cast<int>(shares.size()) - 1, stack_bytes);
+    const int room = room_for_threads(threads - 1, stack_bytes);
     if (room == 0) return false;
     try {
+      team = std::make_shared<Team>(room + 1);
+      team->expect_loops(is_entered);
       arena.emplace(room + 1).initialize();
     } catch (...) {
       arena.reset();  // It would wait for ever for the initialisation that failed.
@@ -91,13 +62,33 @@ struct ThreadPool::Workers {
     return arena.has_value();
   }
 
+  // The arena keeps its first place for a caller, so a worker's place is a helper's seat. A worker may arrive
+  // after the pool is gone. Where the host has taken all away, the arena would make one nonetheless.
+  bool enlist() {
+    try {
+      if (allowed_threads() < 2) return false;
+      arena->enqueue([shared = team] { shared->help(tbb::this_task_arena::current_thread_index()); });
+    } catch (const std::bad_alloc&) {
+      return false;
+    } catch (const std::exception&) {
+      return true;  // The task is queued, though no thread could be started for it.
+    }
+    return true;
+  }
+
+  void set_entered(bool entered) {
+    is_entered = entered;
+    if (team) team->expect_loops(entered);
+  }
+
   std::optional<tbb::task_arena> arena;
-  std::vector<Share> shares;
+  std::shared_ptr<Team> team;
+  bool is_entered = false;
   bool may_start = true;
 };
 
 ThreadPool::ThreadPool(int threads) : size_(clamp_threads(threads)) {
-  if (size_ > 1) workers_ = std::make_unique<Workers>(size_);
+  if (size_ > 1) workers_ = std::make_unique<Workers>();
 }
 
 ThreadPool::~ThreadPool() {
@@ -111,66 +102,27 @@ void ThreadPool::delegate_to(ParallelLoop& loop) {
 }
 
 void ThreadPool::enter(FunctionRef<void()> body) {
-  if (workers_) workers_->may_start = true;
-  if (workers_ && workers_->arena && !has_lost_threads()) {
-    const femode_t mode = float_mode();
-    workers_->arena->execute([&] {
-      const InFloatMode callers(mode);
-      body();
-    });
-  } else {
+  if (!workers_) return body();
+  workers_->may_start = true;
+  workers_->set_entered(true);
+  try {
     body();
+  } catch (...) {
+    workers_->set_entered(false);
+    throw;
   }
+  workers_->set_entered(false);
 }
 
 void ThreadPool::run(int64_t tasks, FunctionRef<void(int64_t, int)> body) {
   if (delegate_ != nullptr) return delegate_->run(tasks, body);
+  if (tasks > 1 && size_ > 1 && !has_lost_threads() && workers_->start(size_))
+    return workers_->team->run(tasks, body, [&] { return workers_->enlist(); });
   const StopSignal& stop = current_stop_signal();
-  const auto team = static_cast<int>(std::min<int64_t>(tasks, size_));
-  if (team <= 1 || has_lost_threads() || !workers_->start()) {
-    for (int64_t task = 0; task < tasks; ++task) {
-      stop.poll();
-      body(task, 0);
-    }
-    return;
+  for (int64_t task = 0; task < tasks; ++task) {
+    stop.poll();
+    body(task, 0);
   }
-  std::vector<Share>& shares = workers_->shares;
-  for (int worker = 0; worker < team; ++worker) {
-    shares[worker].next.store(tasks * worker / team, std::memory_order_relaxed);
-    shares[worker].end = tasks * (worker + 1) / team;
-  }
-  // No exception reaches oneTBB, which allocates to carry one and terminates if it cannot.
-  std::atomic<bool> failed = false;
-  std::exception_ptr failure;
-  MemoryBudget* const budget = Current<MemoryBudget>::get();
-  const femode_t mode = float_mode();
-  // oneTBB promises no workers, so whoever finishes a share goes on to the others'.
-  const auto work = [&](int worker) {
-    const Current current_stop(&stop);
-    const Current current_budget(budget);
-    const InFloatMode callers(mode);
-    // A thread starts with the same share in every loop, where its cache has the last one's results.
-    const int home = std::max(tbb::this_task_arena::current_thread_index(), 0);
-    try {
-      for (int i = 0; i < team; ++i) {
-        Share& share = shares[(home + i) % team];
-        for (int64_t task = 0; (task = share.next.fetch_add(1, std::memory_order_relaxed)) < share.end;) {
-          stop.poll();
-          body(task, worker);
-        }
-      }
-    } catch (...) {
-      if (!failed.exchange(true)) failure = std::current_exception();
-      for (int i = 0; i < team; ++i) shares[i].next.store(shares[i].end, std::memory_order_relaxed);
-    }
-  };
-  try {
-    // The static partitioner mails each task to a worker, and the mail piles up while that one is elsewhere.
-    workers_->arena->execute([&] { tbb::parallel_for(0, team, work, tbb::simple_partitioner()); });
-  } catch (const std::exception&) {
-    work(0);  // oneTBB found no memory or no thread, and has waited for those that began.
-  }
-  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace npurt

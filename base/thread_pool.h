@@ -28,7 +28,7 @@ class ThreadPool {
   // Hands all loops to `loop`, which outlives the pool. Nothing may have been sized for the pool yet.
   void delegate_to(ParallelLoop& loop);
 
-  // Runs `body` inside the arena, which makes the loops that it starts cheaper.
+  // Keeps the workers at hand while `body` runs, which makes the loops that it starts cheaper.
   void enter(FunctionRef<void()> body);
 
   // Calls body(task, worker) for each task in [0, tasks) and waits for all. No two running calls
