@@ -79,8 +79,8 @@ constexpr std::array kEntries{
     Entry{"Softmax", kFloats, std::nullopt, ""},
     Entry{"LayerNorm", kFloats, std::nullopt, ""},
     Entry{"RmsNorm", kFloats, std::nullopt, ""},
-    Entry{"Quantize", kCastable, std::nullopt, ""},
-    Entry{"Dequantize", kCastable, std::nullopt, ""},
+    Entry{"Quantize", kCastable, std::nullopt, "", kIntegers},
+    Entry{"Dequantize", kCastable, std::nullopt, "", kIntegers},
     Entry{"Copy", ~DTypeSet{0}, std::nullopt, ""},
 };
 
