@@ -36,9 +36,10 @@ struct KernelTraits {
   bool packs_changing_weights = false;       // It takes those plain that may differ from run to run.
 
   // For a target with memory of its own.
-  bool on_device = false;      // Otherwise it is the CPU's kernel, standing in.
-  bool channels_last = false;  // Its input 0, weights and result have axis 1 last, as in NHWC.
-  int factors = 0;             // How many leading inputs it multiplies, and so wants in the storage dtype.
+  bool on_device = false;  // Otherwise it is the CPU's kernel, standing in.
+  bool channels_last =
+      false;        // Input 0, weights and result are as in NHWC. On the host, a plain input 0 may be.
+  int factors = 0;  // How many leading inputs it multiplies, and so wants in the storage dtype.
 };
 
 struct Plan;

@@ -85,6 +85,7 @@ bool decompose_constant_pad(Planning& planning, const Node& node) {
                                 std::make_shared<const StoredTensor>(as_stored(Tensor::allocate(dtype, {}))),
                                 dtype, Dims{}});
   const int axes = rank_of(graph, padded);
+  const Dims whole = graph.dims(node.outputs[0]);
   for (int axis = axes - 1; axis >= 0; --axis) {
     std::vector<ValueId> parts{padded};
     Dims dims = graph.dims(padded);
@@ -94,11 +95,13 @@ bool decompose_constant_pad(Planning& planning, const Node& node) {
       parts.insert(before ? parts.begin() : parts.end(),
                    planning.append(node.name, {find_op("Expand"), Role::kView, {fill}, dims}));
     }
-    dims[axis] = graph.dims(node.outputs[0])[axis];
-    if (parts.size() > 1)
-      padded = planning.append(node.name, {&kJoinOp, Role::kJoin, parts, dims, Parameters(Axis{axis})});
+    dims[axis] = whole[axis];
+    if (parts.size() == 1) continue;
+    // A reshape behind the last would keep it from staying in blocks.
+    const ValueId output = dims == whole ? node.outputs[0] : kNoValue;
+    padded = planning.append(node.name, {&kJoinOp, Role::kJoin, parts, dims, Parameters(Axis{axis}), output});
   }
-  planning.reshape(node.name, padded, {}, node.outputs[0]);
+  if (padded != node.outputs[0]) planning.reshape(node.name, padded, {}, node.outputs[0]);
   return true;
 }
 

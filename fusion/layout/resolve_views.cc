@@ -33,6 +33,11 @@ bool is_image_range(const Access& where) {
          is_dense({where.buffer, where.offset, {where.axes.begin() + 1, where.axes.end()}});
 }
 
+bool has_dense_pixels(Access where) {
+  std::rotate(where.axes.begin() + 1, where.axes.begin() + 2, where.axes.end());
+  return is_image_range(where);
+}
+
 bool takes_image_range(const PlannedNode& node, size_t input) {
   return node.traits.strided_batch && (input == 0 || node.op == &kPickChannelsOp);
 }
@@ -103,6 +108,9 @@ class ViewResolver {
     const Access& where = access(node.inputs[input]);
     if (is_dense(where) && (node.role != Role::kVector || has_one_stride_per_axis(where))) return true;
     if (!planning_.options.fusion) return false;
+    if (input == 0 && node.traits.channels_last && !node.traits.on_device &&
+        !planning_.plan.blocked.contains(node.inputs[0]) && has_dense_pixels(where))
+      return true;
     if (takes_image_range(node, input)) return is_image_range(where);
     if (node.role != Role::kVector) return node.traits.strided_inputs && has_one_stride_per_axis(where);
     if (node.op->kind == OpKind::kElementwise && !factors_fit(where, graph_.dims(node.outputs[0])))
@@ -142,7 +150,8 @@ class ViewResolver {
     if (planning_.target.has_own_memory()) return may;
     for (const PlannedNode& node : planning_.nodes) {
       const bool is_elementwise = node.role == Role::kVector && node.op->kind == OpKind::kElementwise;
-      may[node.outputs[0]] = planning_.plan.blocked.contains(node.outputs[0]) && (is_elementwise || node.traits.epilogue);
+      may[node.outputs[0]] =
+          planning_.plan.blocked.contains(node.outputs[0]) && (is_elementwise || node.traits.epilogue);
       if (node.role == Role::kVector || node.role == Role::kJoin || node.op->kind == OpKind::kSlice) continue;
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         if (node.inputs[i] != kNoValue && !takes_image_range(node, i)) may[node.inputs[i]] = false;
@@ -151,8 +160,8 @@ class ViewResolver {
     return may;
   }
 
-  // A join that is a part of a later one is built inside it, so a growing prefix is never copied. So are channels
-  // that a kernel computes for other readers too, which would otherwise be stored twice.
+  // A join that is a part of a later one is built inside it, so a growing prefix is never copied. So are
+  // channels that a kernel computes for other readers too, which would otherwise be stored twice.
   void nest_joins(const std::vector<Stage>& stages) {
     std::vector<bool> is_free_join(graph_.values.size());
     std::vector<bool> is_free_image = images_that_may_lie_in_joins();
@@ -163,7 +172,8 @@ class ViewResolver {
       const std::vector<Access> places = part_places(*node);
       for (size_t i = 0; i < places.size(); ++i) {
         const ValueId part = node->inputs[i];
-        const bool is_free = is_free_join[part] || (is_free_image[part] && node->axis() == 1 && is_image_range(places[i]));
+        const bool is_free =
+            is_free_join[part] || (is_free_image[part] && node->axis() == 1 && is_image_range(places[i]));
         if (!is_free || stages[part] != stages[node->outputs[0]]) continue;
         is_free_join[part] = is_free_image[part] = false;
         set(part, places[i], part);

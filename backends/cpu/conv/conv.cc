@@ -8,10 +8,12 @@
 #include "backends/cpu/conv/padded_image.h"
 #include "backends/cpu/conv/pixel_prologue.h"
 #include "backends/cpu/conv/prologue.h"
+#include "backends/cpu/conv/separable.h"
 #include "backends/cpu/conv/sequence_bits.h"
 #include "backends/cpu/conv/winograd.h"
 #include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/gemm/half_products.h"
+#include "backends/cpu/row_shares.h"
 #include "backends/cpu/weight_analysis.h"
 #include "backends/cpu/work_sharing.h"
 #include "base/checked.h"
@@ -42,7 +44,7 @@ class BoundConv : public BoundKernel {
         image_(window, spatial_sizes(input), spatial_sizes(output), lanes_,
                /*always_copies=*/pixels_.has_value()) {
     const int64_t groups = step.node().attributes.integer("group");
-    if (image_.needs_copy()) choose_bands(output[2], context.threads);
+    if (image_.needs_copy()) choose_bands(output[2], input[1] / groups, context.threads);
     plane_floats_ = bands_ ? image_.rows_for(bands_->longest()) * image_.row_floats() : image_.plane_floats();
     GemmShape shape = product_shape(input, output, groups);
     if (step.producer && step.is_blocked(0)) prologue_.emplace(step, context);
@@ -63,6 +65,9 @@ class BoundConv : public BoundKernel {
       scratch_bytes += byte_size(DType::kF32, planes_ * plane_floats_);
     } else if (image_.needs_copy()) {
       workspace_bytes = byte_size(DType::kF32, checked_mul(items_ * planes_, plane_floats_));
+      shares_rows_ = shares_rows(items_, output[2], output[2] * row_pixels_, context.threads);
+      copy_work_ = Workload::mapped(items_ * planes_ * plane_floats_);
+      if (shares_rows_) copy_work_ = copy_work_.at_most(context.threads);
     }
     if (judged && !half) choose_winograd(step, context, window, input, output, *judged);
   }
@@ -124,13 +129,20 @@ class BoundConv : public BoundKernel {
   }
 
   // Each task pads the rows that it reads, where that repeats less than half of them and leaves enough tasks.
-  void choose_bands(int64_t rows, int threads) {
+  void choose_bands(int64_t rows, int64_t channels, int threads) {
     const int64_t step = image_.first_row_for(1);
     const int64_t fitting =
         (kPaddedBandFloats / checked_mul(planes_, image_.row_floats()) - image_.rows_for(1)) / step + 1;
     const int64_t tallest = std::min(fitting, ceil_div(items_ * rows, balancing_tasks(threads)));
-    if (tallest * row_pixels_ >= kLeastBandPixels && image_.rows_for(tallest) < 2 * tallest * step)
-      bands_ = Cut::at_most(rows, tallest);
+    const auto repeats_little = [&](int64_t height) { return image_.rows_for(height) < 2 * height * step; };
+    if (tallest * row_pixels_ >= kLeastBandPixels && repeats_little(tallest)) {
+      bands_ = bands_for_all(rows, tallest, items_ == 1 ? threads : 1);
+    } else if (const int64_t own = ceil_div(rows, threads);
+               threads > 1 && items_ == 1 && own <= fitting && rows >= threads && repeats_little(own) &&
+               has_light_weights(channels * image_.tap_count(), panels_ * kBlock, rows * row_pixels_,
+                                 threads)) {
+      bands_ = Cut::into(rows, threads);
+    }
   }
 
   void run_bands(const Gemm::Operands& shared, const RunContext& context) const {
@@ -151,15 +163,10 @@ class BoundConv : public BoundKernel {
 
   const float* pad_planes(const RunContext& context) const {
     auto* padded = reinterpret_cast<float*>(context.workspace);
-    const int64_t height = image_.rows();
-    share_ranges(context, items_ * planes_ * height, Workload::mapped(items_ * planes_ * plane_floats_),
-                 [&](Range rows, std::byte* /*scratch*/) {
-                   for (int64_t plane = rows.begin / height; plane * height < rows.end; ++plane) {
-                     const Range own{std::max<int64_t>(rows.begin - plane * height, 0),
-                                     std::min(rows.end - plane * height, height)};
-                     pad_rows(context.buffers, plane / planes_, plane % planes_, own,
-                              padded + plane * plane_floats_ + own.begin * image_.row_floats());
-                   }
+    share_planes(context, items_ * planes_, image_.rows(), shares_rows_, copy_work_,
+                 [&](int64_t plane, Range rows) {
+                   pad_rows(context.buffers, plane / planes_, plane % planes_, rows,
+                            padded + plane * plane_floats_ + rows.begin * image_.row_floats());
                  });
     return padded;
   }
@@ -208,6 +215,8 @@ class BoundConv : public BoundKernel {
   PaddedImage image_;
   std::optional<Cut> bands_;  // Of the output's rows. Without them the whole image is padded first.
   int64_t plane_floats_;      // As the product reads them.
+  bool shares_rows_ = false;  // In padding the whole image.
+  Workload copy_work_{};
   std::optional<Epilogue> epilogue_;
   std::optional<Gemm> gemm_;
   std::optional<Prologue> prologue_;
@@ -218,6 +227,7 @@ class BoundConv : public BoundKernel {
 };
 
 Bound bind_conv(const PreparedStep& step, const BindContext& context) {
+  if (step.producer && step.producer->step.kind == Step::Kind::kTuned) return bind_separable(step, context);
   return std::make_unique<BoundConv>(step, context, read_window(step.node().parameters, context.symbols),
                                      step.base_sizes(step.node().inputs[0], context),
                                      step.base_sizes(step.node().outputs[0], context));
@@ -236,17 +246,17 @@ bool never_analyzes_filters(const Node& node) {
 // block of its product into the cache. Winograd's transforms read the image itself, and gain more. Pixels
 // must be converted in any case, and are best converted in the cache.
 bool fuses_prologue(const Plan& plan, const Step& first, const Step& second) {
-  if (PixelPrologue::matches(plan, first, second)) return true;
+  if (PixelPrologue::matches(plan, first, second) || is_separable_pair(plan, first, second)) return true;
   const Node& node = plan.graph.nodes[second.node];
   const auto& window = node.parameters.as<WindowDims>();
   const auto all_are = [](const Dims& dims, int64_t value) {
     return std::ranges::count(dims, value) == std::ssize(dims);
   };
-  const bool is_pointwise = all_are(window.kernel, 1) && all_are(window.strides, 1) &&
-                            all_are(window.pads_begin, 0) && node.attributes.integer("group") == 1;
+  const bool has_one_tap = all_are(window.kernel, 1) && all_are(window.strides, 1) &&
+                           all_are(window.pads_begin, 0) && node.attributes.integer("group") == 1;
   const bool is_padded =
       std::ranges::any_of(window.pads_begin, [](const Dim& pad) { return pad.is_constant() && pad != 0; });
-  return (is_pointwise || (is_padded && never_analyzes_filters(node))) &&
+  return (has_one_tap || (is_padded && never_analyzes_filters(node))) &&
          Prologue::matches(plan, first, second);
 }
 

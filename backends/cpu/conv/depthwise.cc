@@ -1,6 +1,8 @@
 // Depthwise convolution, convolution in narrow groups, and pooling, on blocked images. Each task finishes all
 // taps of 16 channels over a band of rows, which it pads in its own scratch unless the kernel minds the
 // borders itself.
+#include "backends/cpu/conv/depthwise.h"
+
 #include <algorithm>
 #include <limits>
 
@@ -9,6 +11,7 @@
 #include "backends/cpu/conv/padded_image.h"
 #include "backends/cpu/conv/simd/depthwise_rows.h"
 #include "backends/cpu/conv/simd/narrow_filters.h"
+#include "backends/cpu/row_shares.h"
 #include "backends/cpu/vm/epilogue.h"
 #include "backends/cpu/work_sharing.h"
 #include "base/checked.h"
@@ -21,11 +24,13 @@ namespace {
 constexpr int64_t kBandFloats = int64_t{1} << 14;
 // A producer computes the rows between two bands twice, so its bands fill much of the second-level cache.
 constexpr int64_t kProducedBandFloats = 52 << 10;
+// Threads share its rows where it repeats no more than one in so many.
+constexpr int64_t kRowsPerRepeatedRow = 6;
 
-class BoundWindow : public BoundKernel {
+class BoundWindow : public WindowBands {
  public:
   BoundWindow(const PreparedStep& step, const BindContext& context, WindowOp op, const Window& window,
-              const Shape& input, const Shape& output)
+              const Shape& input, const Shape& output, int64_t most_rows = 0)
       : x_(step.input(0, context)),
         w_(step.input(1, context)),
         bias_(step.input(2, context)),
@@ -33,6 +38,7 @@ class BoundWindow : public BoundKernel {
         sum_groups_(narrow_filter_kernels(step.isa).groups),
         window_(window),
         image_(window, spatial_sizes(input), spatial_sizes(output), kBlock),
+        channels_(output[1]),
         blocks_(ceil_div(output[1], kBlock)),
         rows_(output[2]),
         row_pixels_(element_count(spatial_sizes(output)) / rows_),
@@ -48,8 +54,16 @@ class BoundWindow : public BoundKernel {
       group_filters_ = output[1] / groups;
       if (group_filters_ == 1) depthwise_ = depthwise_function(window, row_pixels_, step.isa);
     }
-    if (step.producer) producer_.emplace(*step.producer, context);
+    const int64_t overlap = image_.rows_for(1) - window.strides[0];
+    const bool by_rows = shares_rows(output[0], rows_, rows_ * row_pixels_, context.threads) &&
+                         (!step.producer || overlap * context.threads * kRowsPerRepeatedRow <= input[2]);
+    // In pieces the threads need not meet between the two layers, nor pass the tensor between them.
+    const bool is_even =
+        output[0] * blocks_ % context.threads == 0 || output[0] * blocks_ >= balancing_tasks(context.threads);
+    if (step.producer)
+      producer_.emplace(*step.producer, context, context.threads > 1 && (by_rows || is_even));
     produces_bands_ = producer_ && producer_->is_piecewise();
+    bands_outside_ = produces_bands_ || by_rows;
     if (producer_) workspace_bytes = producer_->workspace_bytes();
     // A band is at least as tall as what it shares with its neighbours.
     const int64_t tallest =
@@ -57,8 +71,8 @@ class BoundWindow : public BoundKernel {
                               (image_.row_floats() * window.strides[0]),
                           ceil_div(rows_, ceil_div(context.threads, output[0] * blocks_))),
                  image_.rows_for(1) / window.strides[0] + 1);
-    band_rows_ = Cut::at_most(rows_, tallest).longest();
-    bands_ = ceil_div(rows_, band_rows_);
+    bands_ = bands_for_all(rows_, tallest, by_rows ? context.threads : 1);
+    band_rows_ = most_rows > 0 ? most_rows : bands_.longest();
     Walk walk;
     image_.push_positions(walk);
     pixels_ = walk.offsets(band_rows_ * row_pixels_);
@@ -67,7 +81,7 @@ class BoundWindow : public BoundKernel {
 
     flops = checked_mul(element_count(output), 2 * image_.tap_count() * group_inputs_) +
             (producer_ ? producer_->flops() : 0);
-    units_ = output[0] * blocks_ * bands_;
+    units_ = output[0] * blocks_ * bands_.blocks;
     // The lanes of padding cost as much as the others, and each op of the epilogue about as much as a tap.
     work_ = Workload::streamed(std::max(flops, units_ * band_rows_ * row_pixels_ * kBlock * 2 *
                                                    (image_.tap_count() + std::ssize(step.schedule->ops))));
@@ -82,28 +96,34 @@ class BoundWindow : public BoundKernel {
   }
 
   void run(const RunContext& context) override {
-    const float* images = !producer_ ? x_.data(context.buffers)
-                                     : (produces_bands_ ? nullptr : producer_->compute_whole(context));
+    const float* images = producer_ && !produces_bands_ ? producer_->compute_whole(context) : nullptr;
     share(context, units_, work_, [&](int64_t unit, std::byte* scratch) {
-      if (produces_bands_) producer_->begin(context.buffers, scratch + own_bytes_);
-      // Memory is read in order, and a producer's input band serves all blocks while it is in the cache.
-      const int64_t plane =
-          produces_bands_ ? unit / (blocks_ * bands_) * blocks_ + unit % blocks_ : unit / bands_;
-      run_band(images, plane, (produces_bands_ ? unit / blocks_ : unit) % bands_ * band_rows_,
-               context.buffers, scratch);
+      // Otherwise memory is read in order. A producer's input band serves all blocks while it is in the
+      // cache.
+      const int64_t block = (bands_outside_ ? unit : unit / bands_.blocks) % blocks_;
+      const int64_t band = (bands_outside_ ? unit / blocks_ : unit) % bands_.blocks;
+      run_band_of(images, unit / (blocks_ * bands_.blocks), block, bands_.range(band), context.buffers,
+                  scratch);
     });
   }
 
+  void run_band(int64_t item, int64_t block, Range rows, std::byte* const* buffers,
+                std::byte* scratch) const override {
+    run_band_of(nullptr, item, block, rows, buffers, scratch);
+  }
+
  private:
-  void run_band(const float* images, int64_t plane, int64_t first_row, std::byte* const* buffers,
-                std::byte* scratch) const {
-    const int64_t rows = std::min(band_rows_, rows_ - first_row);
-    const int64_t block = plane % blocks_;
-    const Epilogue::Region region{plane / blocks_, first_row * row_pixels_, rows * row_pixels_, block, 1};
+  // `images` are a producer's whole result, or null.
+  void run_band_of(const float* images, int64_t item, int64_t block, Range band, std::byte* const* buffers,
+                   std::byte* scratch) const {
+    const int64_t first_row = band.begin;
+    const int64_t rows = band.size();
+    const Epilogue::Region region{item, first_row * row_pixels_, rows * row_pixels_, block, 1};
     const PanelOutput out = epilogue_.output(region, buffers, scratch + band_bytes_);
+    if (!producer_) images = x_.data(buffers);
     const int64_t first_input = block * kBlock / group_filters_ * group_inputs_;
     const float* image = produces_bands_
-                             ? produce_band(plane, first_row, rows, scratch)
+                             ? produce_band(item, block, band, buffers, scratch)
                              : images + region.item * x_.strides[0] + first_input / kBlock * x_.strides[1];
     const float* bias = bias_.buffer == kNoValue ? nullptr : bias_.data(buffers) + block * kBlock;
     const float* weights = nullptr;
@@ -112,8 +132,8 @@ class BoundWindow : public BoundKernel {
       weights = w_.data(buffers) + block * group_inputs_ * std::ssize(taps_) * kBlock;
 
     if (depthwise_ != nullptr) {
-      depthwise_(
-          {&window_, image, x_.sizes[2], x_.sizes[3], weights, bias, first_row, rows, row_pixels_, out});
+      depthwise_({&window_, image, x_.sizes[2], x_.sizes[3], weights, bias, first_row, rows, row_pixels_, out,
+                  std::min(kBlock, channels_ - block * kBlock)});
     } else {
       const WindowArgs args{op_,
                             padded_band(image, first_row, rows, scratch),
@@ -130,12 +150,13 @@ class BoundWindow : public BoundKernel {
     epilogue_.finish(region, buffers, scratch + band_bytes_);
   }
 
-  const float* produce_band(int64_t plane, int64_t first_row, int64_t rows, std::byte* scratch) const {
-    const int64_t top = image_.first_row_for(first_row) - window_.pads_begin[0];
+  const float* produce_band(int64_t item, int64_t block, Range rows, std::byte* const* buffers,
+                            std::byte* scratch) const {
+    const int64_t top = image_.first_row_for(rows.begin) - window_.pads_begin[0];
     const int64_t first = std::clamp<int64_t>(top, 0, x_.sizes[2]);
-    const int64_t end = std::clamp(top + image_.rows_for(rows), first, x_.sizes[2]);
-    return producer_->compute(plane / blocks_, plane % blocks_, first * x_.sizes[3],
-                              (end - first) * x_.sizes[3], scratch + own_bytes_);
+    const int64_t end = std::clamp(top + image_.rows_for(rows.size()), first, x_.sizes[2]);
+    return producer_->compute(item, block, first * x_.sizes[3], (end - first) * x_.sizes[3], buffers,
+                              scratch + own_bytes_);
   }
 
   const float* padded_band(const float* image, int64_t first_row, int64_t rows, std::byte* scratch) const {
@@ -153,6 +174,7 @@ class BoundWindow : public BoundKernel {
   void (*sum_groups_)(const WindowArgs&, NarrowGroups);
   Window window_;
   PaddedImage image_;
+  int64_t channels_;
   int64_t blocks_;
   int64_t rows_;
   int64_t row_pixels_;
@@ -164,7 +186,8 @@ class BoundWindow : public BoundKernel {
   std::vector<float> scales_;
   Shape pixels_;  // Of a band.
   Shape taps_;
-  int64_t bands_;
+  Cut bands_;           // Of an item's rows.
+  bool bands_outside_;  // Consecutive units are the blocks of one band.
   int64_t band_rows_;
   int64_t band_bytes_;
   int64_t own_bytes_;  // Of the scratch; the rest is the producer's.
@@ -197,32 +220,25 @@ bool has_groups_within_blocks(const Graph& graph, const Node& node) {
   return (filters == 2 || filters == 4 || filters == 8) && filters % inputs == 0;
 }
 
-// Whether an epilogue's only store is dense in the order of the result.
-bool stores_in_order(const dvm::Program& program) {
-  Dims dense(program.axes.size(), 1);
-  for (auto axis = std::ssize(dense) - 1; axis > 0; --axis)
-    dense[axis - 1] = dense[axis] * program.axes[axis];
-  return std::all_of(program.code.begin(), program.code.end(), [&](const dvm::Instruction& instruction) {
-    if (instruction.opcode != dvm::Opcode::kStore) return true;
-    const dvm::Address& address = program.addresses[instruction.address];
-    return address.offset == 0 && address.strides == dense;
-  });
-}
-
 // A pointwise convolution that widens, before a two-dimensional depthwise one. A narrowing one would read
 // its larger input again for each block of channels.
 bool fuses_pointwise(const Plan& plan, const Step& first, const Step& second) {
   if (first.kernel != "conv") return false;
   const Node& pointwise = plan.graph.nodes[first.node];
-  const Dims& result = plan.base_dims(pointwise.outputs[0]);
-  return pointwise.parameters.equals(WindowDims{{1, 1}, {1, 1}, {1, 1}, {0, 0}, {0, 0}}) &&
-         pointwise.attributes.integer("group") == 1 &&
-         result[1].constant() >= plan.base_dims(pointwise.inputs[0])[1].constant() &&
-         stores_in_order(*first.program) && second.inputs[0].offset == 0 && is_dense(second.inputs[0]) &&
-         plan.base_dims(plan.graph.nodes[second.node].inputs[0]) == result;
+  return is_pointwise(pointwise) && ProducerLink::is_whole(plan, first, second) &&
+         plan.base_dims(pointwise.outputs[0])[1].constant() >=
+             plan.base_dims(pointwise.inputs[0])[1].constant();
 }
 
 }  // namespace
+
+std::unique_ptr<WindowBands> bind_window_bands(const PreparedStep& step, const BindContext& context,
+                                               int64_t most_rows) {
+  const Node& node = step.node();
+  return std::make_unique<BoundWindow>(
+      step, context, WindowOp::kWeightedSum, read_window(node.parameters, context.symbols),
+      step.base_sizes(node.inputs[0], context), step.base_sizes(node.outputs[0], context), most_rows);
+}
 
 extern constexpr TunedKernel kDepthwiseKernel{.traits = on_blocks("depthwise", filter_layout),
                                               .takes = is_depthwise,

@@ -133,12 +133,12 @@ class BoundFewFilterConv : public BoundKernel {
 };
 
 // In cycles for a pixel on AVX2, each filter costs one for each tap of a block, and about five to sum its
-// lanes. Half a panel costs half a cycle for each weight of a filter.
+// lanes. Half a panel costs half a cycle for each weight of a filter. A first layer keeps its plain input.
 bool has_few_filters(const Graph& graph, const Node& node) {
   if (!is_image_op(graph, node) || node.attributes.integer("group") != 1) return false;
   const Shape weights = constant_shape(graph.dims(node.inputs[1])).value();
   const int64_t taps = element_count(spatial_sizes(weights));
-  return weights[0] <= kMostDotFilters && weights[1] > kBlock / 2 &&
+  return weights[0] <= kMostDotFilters && weights[1] > kBlock / 4 &&
          weights[0] * (ceil_div(weights[1], kBlock) * taps + 5) < weights[1] * taps / 2;
 }
 

@@ -1,6 +1,6 @@
 // Convolution and max pooling of 8-bit images. A blocked pixel's 16 channels are four words, which
-// PaddedImage moves as if they were floats. A plain image has four channels at most, and its pixels become
-// one word each.
+// PaddedImage moves as if they were floats. A plain image has four channels at most, which may lie
+// last, and its pixels become one word each.
 #include "backends/cpu/conv/int8_conv.h"
 
 #include <algorithm>
@@ -10,6 +10,7 @@
 #include "backends/cpu/conv/int8_winograd.h"
 #include "backends/cpu/conv/padded_image.h"
 #include "backends/cpu/gemm/int8_gemm.h"
+#include "backends/cpu/row_shares.h"
 #include "backends/cpu/work_sharing.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
@@ -74,20 +75,18 @@ class BoundInt8Conv : public BoundKernel {
     scratch_bytes = gemm_.scratch_bytes();
     if (is_copied_) copy_bytes_ = checked_mul(image_.planes, image_.plane_bytes());
     workspace_bytes = copy_bytes_;
+    const Shape& output = image_.output;
+    shares_rows_ = shares_rows(output[0], output[2], element_count(spatial_sizes(output)), context.threads);
+    copy_work_ = Workload::cold(copy_bytes_);
+    if (shares_rows_) copy_work_ = copy_work_.at_most(context.threads);
     if (!image_.is_blocked && image_.padded.needs_copy())
       workspace_bytes += checked_mul(image_.planes, element_count(image_.sizes) * kStepDepth);
   }
 
   void run(const RunContext& context) override {
     if (!is_copied_) return gemm_.run({image_.x.data<uint8_t>(context.buffers)}, context);
-    const int64_t rows = image_.padded_rows();
-    share_ranges(
-        context, image_.planes * rows, Workload::cold(copy_bytes_), [&](Range range, std::byte* /*scratch*/) {
-          for (int64_t plane = range.begin / rows; plane * rows < range.end; ++plane)
-            copy_rows(
-                context, plane,
-                {std::max<int64_t>(range.begin - plane * rows, 0), std::min(range.end - plane * rows, rows)});
-        });
+    share_planes(context, image_.planes, image_.padded_rows(), shares_rows_, copy_work_,
+                 [&](int64_t plane, Range rows) { copy_rows(context, plane, rows); });
     gemm_.run({reinterpret_cast<const uint8_t*>(context.workspace)}, context);
   }
 
@@ -105,8 +104,13 @@ class BoundInt8Conv : public BoundKernel {
       };
       const int64_t first = first_pixel(rows.begin);
       uint8_t* words = copy + (image_.padded.needs_copy() ? copy_bytes_ : 0) + plane * pixels * kStepDepth;
-      kernels_.interleave(source + first, pixels, image_.x.sizes[1], first_pixel(rows.end) - first,
-                          words + first * kStepDepth);
+      const int64_t channels = image_.x.sizes[1];
+      const int64_t count = first_pixel(rows.end) - first;
+      if (image_.x.strides[1] == 1) {
+        kernels_.spread(source + first * channels, channels, count, words + first * kStepDepth);
+      } else {
+        kernels_.interleave(source + first, pixels, channels, count, words + first * kStepDepth);
+      }
       source = words;
     }
     const bool flips = needs_flip(image_.dtype);
@@ -140,6 +144,8 @@ class BoundInt8Conv : public BoundKernel {
   Int8Image image_;
   bool is_copied_;
   int64_t copy_bytes_ = 0;
+  bool shares_rows_;
+  Workload copy_work_{};
   Int8PanelKernels kernels_;
   Int8Gemm gemm_;
 };
@@ -196,6 +202,12 @@ bool takes_int8_stem(const Graph& graph, const Node& node) {
   return takes_int8_conv(graph, node) && graph.dims(node.inputs[0])[1].constant() <= kStepDepth;
 }
 
+constexpr KernelTraits stem_traits() {
+  KernelTraits traits = on_blocks("int8_conv", int8_filter_layout, KernelTraits::Input::kEither);
+  traits.channels_last = true;
+  return traits;
+}
+
 }  // namespace
 
 std::optional<WeightLayout> int8_filter_layout(const Node& /*node*/, size_t input, DType /*dtype*/,
@@ -205,9 +217,7 @@ std::optional<WeightLayout> int8_filter_layout(const Node& /*node*/, size_t inpu
 }
 
 extern constexpr TunedKernel kInt8StemKernel{
-    .traits = on_blocks("int8_conv", int8_filter_layout, KernelTraits::Input::kEither),
-    .takes = takes_int8_stem,
-    .bind = bind_int8_conv};
+    .traits = stem_traits(), .takes = takes_int8_stem, .bind = bind_int8_conv};
 
 extern constexpr TunedKernel kInt8ConvKernel{
     .traits = on_blocks("int8_conv", int8_filter_layout), .takes = takes_int8_conv, .bind = bind_int8_conv};

@@ -7,6 +7,7 @@
 #include "backends/cpu/conv/int8_conv.h"
 #include "backends/cpu/conv/simd/int8_depthwise_rows.h"
 #include "backends/cpu/gemm/int8_output.h"
+#include "backends/cpu/row_shares.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
 #include "graph/ops/nn/window.h"
@@ -86,8 +87,10 @@ class BoundInt8Depthwise : public BoundKernel {
         output_(step, context, {rows_ * result.back(), blocks_, true}, result[1]) {
     const WindowAxis& down = window_.down;
     const int64_t strips = result[0] * blocks_ * strips_.blocks;
+    const int64_t bands = std::min(ceil_div(balancing_tasks(context.threads), strips), rows_ / kLowestBand);
+    bands_outside_ = shares_rows(result[0], rows_, rows_ * result.back(), context.threads);
     bands_ =
-        Cut::into(rows_, std::min(ceil_div(balancing_tasks(context.threads), strips), rows_ / kLowestBand));
+        Cut::into(rows_, bands_outside_ ? round_up(std::max<int64_t>(bands, 1), context.threads) : bands);
     units_ = strips * bands_.blocks;
     // The epilogue takes consecutive pixels.
     const int64_t fitting = kChunkEntries / strips_.length / (1 + down.stride);
@@ -130,14 +133,15 @@ class BoundInt8Depthwise : public BoundKernel {
   void run_part(int64_t unit, int32_t zero_point, std::byte* const* buffers, const Scratch& scratch) const {
     const int64_t parts = bands_.blocks * strips_.blocks;
     const int64_t item = unit / parts / blocks_;
-    const int64_t block = unit / parts % blocks_;
-    const Range band = parts == 1 ? Range{0, rows_} : bands_.range(unit % parts / strips_.blocks);
+    const int64_t block = (bands_outside_ ? unit : unit / parts) % blocks_;
+    const int64_t part = (bands_outside_ ? unit / blocks_ : unit) % parts;
+    const Range band = parts == 1 ? Range{0, rows_} : bands_.range(part / strips_.blocks);
     const Int8DepthwiseArgs args{
         .window = window_,
         .image = x_.data<uint8_t>(buffers) + item * x_.strides[0] + block * x_.strides[1],
         .is_signed = is_signed_,
         .zero_point = zero_point,
-        .columns = parts == 1 ? Range{0, strips_.length} : strips_.range(unit % strips_.blocks),
+        .columns = parts == 1 ? Range{0, strips_.length} : strips_.range(part % strips_.blocks),
         .filter = scratch.filter,
         .ring = scratch.ring};
     const WindowAxis& down = window_.down;
@@ -171,7 +175,8 @@ class BoundInt8Depthwise : public BoundKernel {
   PairedWindow window_;
   Int8Output output_;
   Cut bands_;
-  int64_t units_;  // Strips of the bands of all planes.
+  bool bands_outside_;  // Consecutive units are the blocks of one strip of a band.
+  int64_t units_;       // Strips of the bands of all planes.
   int64_t chunk_rows_;
   int64_t ring_rows_;
   int64_t epilogue_bytes_;

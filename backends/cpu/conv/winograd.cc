@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "backends/cpu/carver.h"
+#include "backends/cpu/row_shares.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
 #include "graph/ops/nn/window.h"
@@ -19,6 +20,8 @@ constexpr int64_t kOut = kWinogradOutputSide;
 // A band's sums for one panel stay in the second-level cache. Each band transforms the weights anew.
 constexpr int64_t kBandTiles = 64;
 constexpr int64_t kLeastBandTiles = 18;
+// A band of so few is short work, which one thread may as well do alone.
+constexpr int64_t kMostOwnPanels = 4;
 // Blocks of channels whose kernels are transformed at a time.
 constexpr int64_t kSliceBlocks = 4;
 
@@ -79,11 +82,16 @@ Shape as_frames(const Shape& sizes) {
   return {sizes[0] * frame_count(sizes), sizes[1], sizes[sizes.size() - 2], sizes.back()};
 }
 
-// In rows of tiles. A task is a panel of a band, so bands are lower where threads would have too few.
-int64_t band_rows(int64_t rows, int64_t tiles_across, int64_t panels, int threads) {
-  const int64_t for_threads = threads == 1 ? rows : ceil_div(rows, ceil_div(int64_t{2} * threads, panels));
-  return std::max<int64_t>(
-      std::min(kBandTiles / tiles_across, std::max(for_threads, ceil_div(kLeastBandTiles, tiles_across))), 1);
+// Of rows of tiles. A task is a panel of a band, so bands are lower where threads would have too few. With
+// few panels, it costs each thread less to transform all the weights than to fetch the others' points.
+Cut cut_bands(int64_t rows, int64_t tiles_across, int64_t panels, int threads) {
+  constexpr int64_t kOwnTilesPerPanel = 3;
+  const int64_t most = std::max<int64_t>(kBandTiles / tiles_across, 1);
+  if (threads == 1 || (panels <= kMostOwnPanels && rows >= threads &&
+                       rows * tiles_across >= kOwnTilesPerPanel * panels * threads))
+    return bands_for_all(rows, most, threads);
+  const int64_t for_threads = ceil_div(rows, ceil_div(int64_t{2} * threads, panels));
+  return Cut::at_most(rows, std::min(most, std::max(for_threads, ceil_div(kLeastBandTiles, tiles_across))));
 }
 
 // Copies `side` x `side` pixels of a plane, with zeros for those outside it.
@@ -149,10 +157,11 @@ Winograd::Winograd(const Window& window, const Shape& input, const Shape& output
       panels_(ceil_div(output[1], kBlock)),
       tiles_down_(ceil_div(output_[2], kOut)),
       tiles_across_(ceil_div(output_[3], kOut)),
-      bands_(Cut::at_most(output_[0] * tiles_down_,
-                          band_rows(output_[0] * tiles_down_, tiles_across_, panels_, threads))),
+      bands_(cut_bands(output_[0] * tiles_down_, tiles_across_, panels_, threads)),
       band_tiles_(bands_.longest() * tiles_across_),
-      bands_at_once_(std::min(bands_.blocks, ceil_div(balancing_tasks(threads), panels_))),
+      bands_are_tasks_(threads > 1 && bands_.blocks % threads == 0 && panels_ <= kMostOwnPanels),
+      bands_at_once_(bands_are_tasks_ ? 0
+                                      : std::min(bands_.blocks, ceil_div(balancing_tasks(threads), panels_))),
       slice_blocks_(Cut::at_most(blocks_, kSliceBlocks).longest()) {
   for (int64_t tile = 0; tile < band_tiles_; ++tile) tile_offsets_.push_back(tile * kBlock);
   for (int64_t channel = 0; channel < slice_blocks_ * kBlock; ++channel)
@@ -176,7 +185,9 @@ int64_t Winograd::workspace_bytes() const {
 Winograd::Scratch Winograd::carve(std::byte* scratch) const {
   Carver carver(scratch);
   const int64_t pixels = band_tiles_ * kOut * kOut;
-  return {carver.take<float>(kWinogradPoints * sum_stride()),
+  return {carver.take<float>(bands_are_tasks_ ? band_floats() : 0),
+          carver.take<uint16_t>(bands_are_tasks_ ? band_tiles_ : 0),
+          carver.take<float>(kWinogradPoints * sum_stride()),
           carver.take<float>(kIn * (slice_blocks_ * kBlock + 1) * kBlock),
           carver.take<Pixel>(pixels),
           carver.take<float>(pixels * kBlock),
@@ -197,31 +208,44 @@ const float* Winograd::plane_of(const BoundInput& image, std::byte* const* buffe
 }
 
 void Winograd::run(const Operands& operands, const RunContext& context) const {
+  const int64_t band_parts = blocks_ + band_tiles_ / tiles_across_;
+  // The transforms are shared as the products are, whose threads then find the points in their caches.
+  const auto work_of = [&](int64_t bands) {
+    return Workload::tiled(2 * bands * band_tiles_ * side_ * side_ * input_[1] * panels_ * kBlock);
+  };
+  if (bands_are_tasks_) {
+    return share(context, bands_.blocks, work_of(bands_.blocks), [&](int64_t index, std::byte* memory) {
+      const Scratch scratch = carve(memory);
+      for (int64_t part = 0; part < band_parts; ++part)
+        prepare(operands, context.buffers, band(index), part, scratch.points, scratch.faint);
+      for (int64_t panel = 0; panel < panels_; ++panel)
+        run_panel(operands, context.buffers, band(index), panel, scratch.points, scratch.faint, scratch);
+    });
+  }
   auto* points = reinterpret_cast<float*>(context.workspace);
   auto* faint = reinterpret_cast<uint16_t*>(points + bands_at_once_ * band_floats());
   for (int64_t first = 0; first < bands_.blocks; first += bands_at_once_) {
     const int64_t count = std::min(bands_at_once_, bands_.blocks - first);
-    // The transforms are shared as the products are, whose threads then find the points in their caches.
-    const Workload work =
-        Workload::tiled(2 * count * band_tiles_ * side_ * side_ * input_[1] * panels_ * kBlock);
-    // A band's blocks are transformed, and then its rows are checked while they are in the cache.
-    const int64_t band_tasks = blocks_ + band_tiles_ / tiles_across_;
-    share(context, count * band_tasks, work, [&](int64_t task, std::byte* /*scratch*/) {
-      const int64_t index = task / band_tasks;
-      const Rows rows = band(first + index);
-      if (const int64_t row = task % band_tasks - blocks_; row < 0) {
-        transform_band(operands.image, context.buffers, rows, task % band_tasks,
-                       points + index * band_floats());
-      } else if (row < rows.count) {
-        check_row(operands, context.buffers, rows.first + row,
-                  faint + index * band_tiles_ + row * tiles_across_);
-      }
+    share(context, count * band_parts, work_of(count), [&](int64_t task, std::byte* /*scratch*/) {
+      const int64_t index = task / band_parts;
+      prepare(operands, context.buffers, band(first + index), task % band_parts,
+              points + index * band_floats(), faint + index * band_tiles_);
     });
-    share(context, count * panels_, work, [&](int64_t task, std::byte* scratch) {
+    share(context, count * panels_, work_of(count), [&](int64_t task, std::byte* scratch) {
       const int64_t index = task / panels_;
       run_panel(operands, context.buffers, band(first + index), task % panels_,
                 points + index * band_floats(), faint + index * band_tiles_, carve(scratch));
     });
+  }
+}
+
+// A band's blocks are transformed, and then its rows are checked while they are in the cache.
+void Winograd::prepare(const Operands& operands, std::byte* const* buffers, Rows rows, int64_t part,
+                       float* points, uint16_t* faint) const {
+  if (const int64_t row = part - blocks_; row < 0) {
+    transform_band(operands.image, buffers, rows, part, points);
+  } else if (row < rows.count) {
+    check_row(operands, buffers, rows.first + row, faint + row * tiles_across_);
   }
 }
 

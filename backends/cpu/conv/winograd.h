@@ -57,6 +57,8 @@ class Winograd {
     int64_t x;
   };
   struct Scratch {
+    float* points;  // Where a band is a task. Otherwise these two lie in the workspace.
+    uint16_t* faint;
     float* sums;
     float* kernel_points;
     Pixel* pixels;
@@ -74,6 +76,8 @@ class Winograd {
                       float* points) const;
   void multiply(const float* points, const float* weights, int64_t tiles, bool is_half_panel,
                 float* kernel_points, float* sums) const;
+  void prepare(const Operands& operands, std::byte* const* buffers, Rows rows, int64_t part, float* points,
+               uint16_t* faint) const;
   void check_row(const Operands& operands, std::byte* const* buffers, int64_t row, uint16_t* faint) const;
   void run_panel(const Operands& operands, std::byte* const* buffers, Rows rows, int64_t panel,
                  const float* points, const uint16_t* faint, const Scratch& scratch) const;
@@ -102,6 +106,7 @@ class Winograd {
   int64_t tiles_across_;
   Cut bands_;  // Of the rows of tiles.
   int64_t band_tiles_;
+  bool bands_are_tasks_;  // Or else their blocks are, and then their panels.
   int64_t bands_at_once_;
   int64_t slice_blocks_;
   Shape tile_offsets_;

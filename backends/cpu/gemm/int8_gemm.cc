@@ -246,9 +246,11 @@ void Int8Gemm::multiply(const Task& task) const {
                        .row_count = region.rows,
                        .b_panel_stride = panel_bytes,
                        .scratch = task.scratch.tile};
-  if (task.scratch.columns->has_zero_points)
-    std::fill_n(task.scratch.row_sums, panel_sums,
-                wrapped(-shape_.channels * shape_.taps * task.scratch.columns->a_zero_point));
+  if (task.scratch.columns->has_zero_points) {
+    // Only the first lane of each row is read in the end.
+    const int32_t start = wrapped(-shape_.channels * shape_.taps * task.scratch.columns->a_zero_point);
+    for (int64_t i = 0; i < panel_sums; i += kBlock) task.scratch.row_sums[i] = start;
+  }
 
   for (int64_t step = 0; step < steps_; step += block_steps_) {
     const bool is_last = step + block_steps_ >= steps_;

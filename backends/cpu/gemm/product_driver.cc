@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/row_shares.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
 
@@ -56,6 +57,11 @@ ProductDriver::ProductDriver(const MicroKernel& kernel, const ProductSizes& size
   const int64_t blocks_for_cache = rows_.blocks;
   // The threads meet after each pass of a repeated product, so it takes no more than it can keep busy.
   if (sizes.is_repeated) threads = static_cast<int>(std::clamp<int64_t>(work_.tasks, 1, threads));
+  if (threads > 1 && !work_.is_serial() && !sizes.is_ragged && !sizes.is_repeated && sizes.items == 1 &&
+      has_light_weights(sizes.depth, sizes.columns, sizes.rows, threads)) {
+    rows_.blocks = std::min(round_up(rows_.blocks, threads), rows_.units);
+    columns_outside_ = false;
+  }
   if (threads > 1 && !work_.is_serial())
     cut_for_threads(threads, sizes.is_repeated ? threads : std::min(balancing_tasks(threads), work_.tasks));
   // A ragged item may fill a block, however the rows of all would have fallen.

@@ -28,12 +28,14 @@ struct Run {
   int64_t first_inside;  // The inputs of a row that lie in the image.
   int64_t end_inside;
   const float* bias;
+  int64_t channels;
 };
 
 template <int kWidth, int kStride, int kRun, bool kAtEdge>
 HWY_NOINLINE void sum_run(const Run& run, const PanelOutput& out, int64_t pixel) {
   constexpr int kInputs = (kRun - 1) * kStride + kWidth;
-  for (int lane = 0; lane < 16; lane += kLanes) {
+  int64_t lane = 0;
+  for (; lane < run.channels; lane += kLanes) {
     V sums[kRun];
     const V bias = run.bias != nullptr ? hn::LoadU(D(), run.bias + lane) : hn::Zero(D());
     NPURT_UNROLLED for (V& sum : sums) sum = bias;
@@ -65,6 +67,11 @@ HWY_NOINLINE void sum_run(const Run& run, const PanelOutput& out, int64_t pixel)
     float* target = out.target.data + pixel * stride + lane;
     NPURT_UNROLLED for (int p = 0; p < kRun; ++p, target += stride) hn::StoreU(sums[p], D(), target);
   }
+  // What an earlier step left there might be denormal, and slow the next one down.
+  for (; lane < 16; lane += kLanes) {
+    NPURT_UNROLLED for (int p = 0; p < kRun; ++p)
+        hn::StoreU(hn::Zero(D()), D(), out.target.data + (pixel + p) * out.target.row_stride + lane);
+  }
 }
 
 template <int kWidth, int kStride, int kRun = kShortRun>
@@ -80,7 +87,8 @@ void sum_rows(const DepthwiseArgs& args) {
             args.width * 16,
             0,
             0,
-            args.bias};
+            args.bias,
+            args.channels};
     for (int64_t next = 0; next < args.columns; next += kRun) {
       // The last run of a row overlaps the one before it.
       const int64_t column = std::min(next, args.columns - kRun);
@@ -98,10 +106,16 @@ void sum_rows(const DepthwiseArgs& args) {
 }  // namespace
 
 DepthwiseFunction find_depthwise(const Window& window, int64_t columns) {
-  if (window.kernel.size() != 2 || window.dilations != Shape{1, 1} || columns < kShortRun) return nullptr;
+  if (window.kernel.size() != 2 || window.dilations != Shape{1, 1}) return nullptr;
   const int64_t width = window.kernel[1];
   const int64_t stride = window.strides[1];
   if (stride > 2 || window.pads_begin[1] > width / 2 || window.pads_end[1] > width / 2) return nullptr;
+  // The last layers of a small network.
+  if (columns < kShortRun) {
+    if (width == 3 && columns == 6) return stride == 1 ? sum_rows<3, 1, 6> : sum_rows<3, 2, 6>;
+    if (width == 3 && columns >= 3) return stride == 1 ? sum_rows<3, 1, 3> : sum_rows<3, 2, 3>;
+    return width == 5 && stride == 1 && columns == 6 ? sum_rows<5, 1, 6> : nullptr;
+  }
   // Runs of eight suit the rows of images whose sides are powers of two.
   if (stride == 1 && width <= 5 && columns >= 8 &&
       (columns + 7) / 8 < (columns + kShortRun - 1) / kShortRun) {

@@ -21,6 +21,7 @@ struct DepthwiseArgs {
   int64_t rows;
   int64_t columns;
   PanelOutput out;
+  int64_t channels;  // A vector beyond them is given as zeros.
 };
 
 using DepthwiseFunction = void (*)(const DepthwiseArgs&);

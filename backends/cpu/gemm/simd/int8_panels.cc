@@ -308,6 +308,21 @@ void interleave(const uint8_t* first_plane, int64_t plane_stride, int64_t planes
   for (i *= kStepDepth; i < pixels * kStepDepth; ++i) words[i] = from[i % kStepDepth][i / kStepDepth];
 }
 
+void spread(const uint8_t* first_pixel, int64_t channels, int64_t pixels, uint8_t* words) {
+  const hn::FixedTag<uint8_t, 16> d;
+  const auto source = [&](int64_t i) {
+    return i / kStepDepth * channels + (i % kStepDepth < channels ? i % kStepDepth : 0);
+  };
+  uint8_t sources[16];
+  for (int64_t i = 0; i < 16; ++i) sources[i] = source(i);
+  const auto order = hn::LoadU(d, sources);
+  int64_t i = 0;
+  for (; i * channels + 16 <= pixels * channels; i += 4)
+    hn::StoreU(hn::TableLookupBytes(hn::LoadU(d, first_pixel + i * channels), order), d,
+               words + i * kStepDepth);
+  for (i *= kStepDepth; i < pixels * kStepDepth; ++i) words[i] = first_pixel[source(i)];
+}
+
 // Several pixels share the walk over the taps.
 template <int kPixels>
 HWY_INLINE void maxima(const uint8_t* image, uint8_t flips, const int64_t* pixels,
@@ -348,7 +363,7 @@ RegisterTile int8_dot_tile(DType b) {
 }
 
 constexpr Int8PanelKernels kInt8PanelKernels{find_exact_forms, subtract_outer_product, flip, interleave,
-                                             window_maximum};
+                                             spread,           window_maximum};
 
 }  // namespace npurt::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -59,6 +59,8 @@ struct Int8PanelKernels {
   // Makes a word of each pixel of up to four planes. Its other bytes repeat the first.
   void (*interleave)(const uint8_t* first_plane, int64_t plane_stride, int64_t planes, int64_t pixels,
                      uint8_t* words);
+  // The same for pixels of up to four consecutive bytes.
+  void (*spread)(const uint8_t* first_pixel, int64_t channels, int64_t pixels, uint8_t* words);
   // out[r][l] = the largest of image[4 (pixels[r] + taps[k]) + l] over k, for 16 lanes.
   void (*window_maximum)(const uint8_t* image, bool is_signed, std::span<const int64_t> pixels,
                          std::span<const int64_t> taps, uint8_t* out);
