@@ -92,7 +92,8 @@ def read_input_ports(folder: Path) -> list[InputPort]:
     """Parses the whole model, which takes a while for a large one."""
     if (folder / TFLITE_FILE).exists():
         details = _reference_litert(folder / TFLITE_FILE).get_input_details()
-        return [InputPort(port["name"], {}) for port in details]
+        # One without a name is called as npurt calls it.
+        return [InputPort(port["name"] or f"tensor_{port['index']}", {}) for port in details]
     graph = onnx.load(folder / MODEL_FILE, load_external_data=False).graph
     weights = {initializer.name for initializer in graph.initializer}
     ports = []

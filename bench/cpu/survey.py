@@ -8,12 +8,14 @@ bin/fma_peak (-DNPURT_BENCH=ON), or its bytes at the speed of the cache that hol
 is summed by kernel and by pattern, as a share of each model's time.
 
 Three suites come from bench/models/export_catalogue.py: catalogue, and its parts profiled and
-held-out. One of its models is survey/NAME.
+held-out. One of its models is survey/NAME. A .tflite file, or a folder of them, runs on a
+photograph or on noise. A quarter of those are held out too, by a hash of their name's first word.
 
 Error is the distance from ONNX Runtime's outputs without optimisation or saturation; beside it is
-that of ONNX Runtime as it is timed. Agreement is unknown where those two differ too. Conversions
-are kernels that only change a layout; a + marks a lower bound, where part of the plan is made at
-run time. Reference is the share of time in ops with no tuned kernel.
+that of ONNX Runtime as it is timed. Agreement is unknown where those two differ too. A quantized
+TFLite model must be as near to one of LiteRT's sets of kernels as they are to each other.
+Conversions are kernels that only change a layout; a + marks a lower bound, where part of the plan
+is made at run time. Reference is the share of time in ops with no tuned kernel.
 
 Exit status: 0 if every model ran and none differs, 1 if not, 2 on wrong usage.
 """
@@ -26,14 +28,14 @@ import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field, replace
-from itertools import chain
+from itertools import chain, permutations
 from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
-from bench.lib import floors, programs
+from bench.lib import floors, programs, tflite_files
 from bench.lib.agreement import assert_agreement, distance
 from bench.lib.cases import Case, failure_file, positive
 from bench.lib.programs import Step
@@ -109,6 +111,23 @@ def agrees(
     return False if decisive else None
 
 
+def agrees_with_litert(own: list[np.ndarray], form: str, sets: list[list[np.ndarray]]) -> bool:
+    """LiteRT rounds in fixed point, so even where its sets agree, a result may be one step off."""
+    if any(matches(own, theirs) for theirs in sets):
+        return True
+    if form != "int8":
+        return False
+    spread = max((distance(a, b) for a, b in permutations(sets, 2)), default=0)
+    return any(
+        distance(own, theirs) <= spread
+        or all(
+            a.dtype.kind != "f" and a.shape == b.shape and np.allclose(a, b, rtol=0, atol=1)
+            for a, b in zip(own, theirs, strict=True)
+        )
+        for theirs in sets
+    )
+
+
 def passes_all_data_sets(case: Case, job: Job) -> bool:
     if not data_set_folder(case.folder, 1).exists():
         return True
@@ -124,7 +143,7 @@ def passes_all_data_sets(case: Case, job: Job) -> bool:
 def compare(row: Row, case: Case, job: Job, args: argparse.Namespace) -> None:
     with ExitStack() as stack:
         workers, outputs = {}, {}
-        for name in (SUBJECT, *PEERS):
+        for name in (SUBJECT, *args.peers):
             runtime = LiteRt if name == ORACLE and is_tflite(case) else RUNTIMES[name]
             worker = stack.enter_context(closing(Worker(runtime, job)))
             try:
@@ -137,12 +156,16 @@ def compare(row: Row, case: Case, job: Job, args: argparse.Namespace) -> None:
                 workers[name] = worker
         for name, bursts in take_turns(workers, args.seconds).items():
             row.milliseconds[name] = 1000 * STATISTICS[args.statistic](list(chain(*bursts)))
-    oracles = [case.expected, *([outputs[ORACLE]] if ORACLE in outputs else [])]
-    if row.form == "int8" and not is_tflite(case):
-        # Without VNNI, MatMulInteger saturates even with optimisation off, as in the data set.
-        oracles.insert(0, in_new_process(exact_int8_outputs, job))
+    if is_tflite(case):
+        oracles = tflite_files.results_of_kernel_sets(case.model, case.data_set, case.inputs)
+        row.agrees = agrees_with_litert(outputs[SUBJECT], row.form, oracles)
+    else:
+        oracles = [case.expected, *([outputs[ORACLE]] if ORACLE in outputs else [])]
+        if row.form == "int8":
+            # Without VNNI, MatMulInteger saturates even with optimisation off, as in the data set.
+            oracles.insert(0, in_new_process(exact_int8_outputs, job))
+        row.agrees = agrees(case, row.form, outputs[SUBJECT], oracles)
     row.errors = {name: distance(arrays, oracles[0]) for name, arrays in outputs.items()}
-    row.agrees = agrees(case, row.form, outputs[SUBJECT], oracles)
     if not passes_all_data_sets(case, job):
         row.agrees = False
     if times := [row.milliseconds[name] for name in PEERS if name in row.milliseconds]:
@@ -190,6 +213,8 @@ def survey(
         reason = file.read_text() if file.exists() else "run bench/models/export_catalogue.py"
         return replace(row, failure=f"not exported: {one_line(reason)}")
     try:
+        if is_tflite(case) and tflite_files.is_quantized(case.model):
+            row.form = "int8"
         with tempfile.TemporaryDirectory() as cache:
             job = Job.of(case, threads, args.build, Path(cache))
             compare(row, case, job, args)
@@ -229,21 +254,23 @@ def print_row(row: Row) -> None:
 def print_means(rows: list[Row]) -> None:
     """A wrong or unchecked answer has no part in a mean."""
     print_header("Faster peer / npurt", "Models", "Counted", "Geometric mean", "Under 1", "Lowest")
-    for held_out in (True, False):
-        for kind, forms in (("float", ("fp32", "fp16")), ("int8", ("qdq", "int8"))):
-            group = [row for row in rows if row.held_out == held_out and row.form in forms]
-            ratios = sorted((row.ratio, row.model) for row in group if row.ratio and row.agrees)
-            if not ratios:
-                continue
-            print_cells(
-                f"{'Held out' if held_out else 'Others'}, {kind}",
-                *(len(group), len(ratios)),
-                ratio(statistics.geometric_mean(value for value, _ in ratios)),
-                sum(value < 1 for value, _ in ratios),
-                ", ".join(
-                    f"{model} {ratio(value)}" for value, model in ratios[: floors.LISTED_MODELS]
-                ),
-            )
+    groups = {
+        f"{'Held out' if held_out else 'Others'}, {kind}": [
+            row for row in rows if row.held_out == held_out and row.form in forms
+        ]
+        for held_out in (True, False)
+        for kind, forms in (("float", ("fp32", "fp16")), ("int8", ("qdq", "int8")))
+    }
+    for title, group in (groups | {"All": rows}).items():
+        ratios = sorted((row.ratio, row.model) for row in group if row.ratio and row.agrees)
+        if not ratios:
+            continue
+        print_cells(
+            *(title, len(group), len(ratios)),
+            ratio(statistics.geometric_mean(value for value, _ in ratios)),
+            sum(value < 1 for value, _ in ratios),
+            ", ".join(f"{model} {ratio(value)}" for value, model in ratios[: floors.LISTED_MODELS]),
+        )
 
 
 def measure_machine(threads: int, args: argparse.Namespace) -> floors.Machine:
@@ -283,6 +310,14 @@ def parse_arguments() -> argparse.Namespace:
         type=float,
         default=2,
         help="the int8 peak over the float32 one: 2 with AVX2 (the default), 4 with VNNI",
+    )
+    add(
+        "--no-openvino",
+        dest="peers",
+        action="store_const",
+        const=(ORACLE,),
+        default=PEERS,
+        help="compare with ONNX Runtime or LiteRT alone",
     )
     add("--no-profile", dest="profile", action="store_false", help="only check and time")
     add("--json", type=Path, metavar="FILE", help="also write the rows, with every profiled step")

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 
 from bench import ROOT
+from bench.lib import tflite_files
 from data_sets import (
     EXPORTED,
     MODEL_FILE,
@@ -100,7 +101,7 @@ def failure_file(name: str) -> Path:
 
 
 def find_cases(argument: str) -> list[Case]:
-    """Resolves MODEL[:SET], where MODEL is a model's folder or a folder of them."""
+    """Resolves MODEL[:SET], where MODEL is a model's folder, a TFLite file, or a folder of them."""
     name, colon, suffix = argument.rpartition(":")
     name, index = (name, int(suffix)) if colon and suffix.isdecimal() else (argument, 0)
     for root in (Path(name), EXPORTED / name):
@@ -112,6 +113,10 @@ def find_cases(argument: str) -> list[Case]:
                 if not data_set_folder(file.parent, index).is_dir():
                     raise ValueError(f"{file.parent} has no data set {index}")
             return [Case(file.parent.resolve(), index) for file in files]
+        if files := [root] if root.suffix == ".tflite" else sorted(root.glob("*.tflite")):
+            if index > 0 or not files[0].exists():
+                raise ValueError(f"there is no {argument}")
+            return [Case(tflite_files.case_folder(file), 0) for file in files]
     raise ValueError(f"no {MODEL_FILE} in {name} or {EXPORTED / name}; see models/export.py")
 
 

@@ -193,10 +193,8 @@ class LiteRt:
         self.version = litert.__version__
         self._interpreter = litert.interpreter.Interpreter(str(job.model), num_threads=job.threads)
         self._interpreter.allocate_tensors()
-        self._inputs = [
-            (port["index"], job.inputs[port["name"]])
-            for port in self._interpreter.get_input_details()
-        ]
+        indices = [port["index"] for port in self._interpreter.get_input_details()]
+        self._inputs = list(zip(indices, job.inputs.values(), strict=True))
 
     def run(self) -> float:
         # A run may overwrite its inputs. The native method is without its wrapper's checks.

@@ -1,11 +1,15 @@
 """The catalogue's models as suites on a benchmark's command line."""
 
 import argparse
+import re
 from collections.abc import Callable
 
 from bench.lib.cases import SURVEYED, Case, CommandLine
-from bench.models.catalogue import CATALOGUE, Entry
+from bench.models.catalogue import CATALOGUE, STUDIED, Entry, family_hash
+from data_sets import TFLITE_FILE
 
+# The catalogue has these of MLPerf Tiny's models among those that are profiled.
+STUDIED_TFLITE = {"anomaly", "keywords", "person"}
 SUITES: dict[str, Callable[[Entry], bool]] = {
     "catalogue": lambda entry: True,
     "profiled": lambda entry: not entry.is_held_out,
@@ -19,8 +23,15 @@ def entry_of(case: Case) -> Entry | None:
 
 
 def is_held_out(case: Case) -> bool:
-    entry = entry_of(case)
-    return entry is not None and entry.is_held_out
+    if entry := entry_of(case):
+        return entry.is_held_out
+    # A TFLite file's family is the first word of its name.
+    family = re.split("[^a-z]", case.folder.name.lower())[0]
+    return (
+        case.model.name == TFLITE_FILE
+        and family not in STUDIED | STUDIED_TFLITE
+        and family_hash(family) < 0x10000 // 4
+    )
 
 
 class SurveyCommandLine(CommandLine):
