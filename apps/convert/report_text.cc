@@ -29,21 +29,26 @@ std::string layer_lines(const std::vector<LayerReport>& layers) {
   return text;
 }
 
-const OutputError& worst_of(const ErrorReport& error) {
-  return *std::ranges::max_element(error.outputs, {}, &OutputError::relative);
+// A language model is judged by its logits, which show whatever its caches' errors do.
+std::vector<OutputError> judged_outputs(const ErrorReport& error) {
+  std::vector<OutputError> outputs = error.outputs;
+  std::erase_if(outputs, [](const OutputError& output) { return output.is_cache; });
+  return outputs.empty() ? error.outputs : outputs;
 }
 
 std::string error_lines(const ErrorReport& error) {
-  if (error.outputs.empty()) return {};
+  const std::vector<OutputError> outputs = judged_outputs(error);
+  if (outputs.empty()) return {};
   const auto line = [](const OutputError& output) {
     return fmt::format("  '{}': {:.3g}% of its norm, and {:.3g} at most\n", printable(output.name),
                        100 * output.relative, output.largest);
   };
   std::string text =
       fmt::format("output error on {} inputs:\n", error.on_samples ? "the sample" : "generated");
-  const size_t shown = std::min(error.outputs.size(), kNamesShown);
-  for (const OutputError& output : std::span(error.outputs).first(shown)) text += line(output);
-  if (&worst_of(error) >= error.outputs.data() + shown) text += line(worst_of(error));
+  const size_t shown = std::min(outputs.size(), kNamesShown);
+  for (const OutputError& output : std::span(outputs).first(shown)) text += line(output);
+  const OutputError& worst = *std::ranges::max_element(outputs, {}, &OutputError::relative);
+  if (&worst >= outputs.data() + shown) text += line(worst);
   return text;
 }
 
@@ -72,8 +77,9 @@ std::string report_warning(const ConversionReport& report) {
     const bool is_strict = report.options.type == WeightType::kInt8 && !output.is_cache;
     return output.relative > (is_strict ? kInt8ErrorBound : kWorryingError);
   };
-  const auto output = std::ranges::find_if(report.error->outputs, worries);
-  if (output == report.error->outputs.end()) return {};
+  const std::vector<OutputError> outputs = judged_outputs(*report.error);
+  const auto output = std::ranges::find_if(outputs, worries);
+  if (output == outputs.end()) return {};
   return fmt::format("the output '{}' changes by {:.3g}%; check the model on real inputs, or use {}",
                      output->name, 100 * output->relative, remedy(report.options, report.layers));
 }

@@ -10,14 +10,23 @@
 namespace npurt {
 namespace {
 
+bool gathers(const Node& node) {
+  return node.op->kind == OpKind::kGather || node.op->name == "GatherElements" || node.op->name == "GatherND";
+}
+
 // What the layers' rounding does to each value.
 struct Effects {
   std::vector<bool> is_changed;
   std::vector<bool> is_shifted;  // By a little, as opposed to only through a decision.
   std::vector<bool> is_resized;
+  // Its size may be fixed, but a decision fills its rows, as those of a detector's best boxes.
+  std::vector<bool> is_picked;
 
   explicit Effects(Graph& graph)
-      : is_changed(graph.values.size()), is_shifted(is_changed), is_resized(is_changed) {
+      : is_changed(graph.values.size()),
+        is_shifted(is_changed),
+        is_resized(is_changed),
+        is_picked(is_changed) {
     ShapeEnv env(ShapeEnv::Mode::kProve);
     std::vector<Node> nodes = std::exchange(graph.nodes, {});
     infer_graph(graph, env);
@@ -37,7 +46,9 @@ struct Effects {
       const bool is_layer = node.op->reads_whole_weights() || node.op->is_control();
       const bool reads_resized = reads_marked(node, is_resized);
       const bool may_resize = reads_resized || (needed != kNoValue && is_changed[needed]);
+      const bool picks = !is_layer && gives_picked(node);
       for (const ValueId output : node.outputs) {
+        is_picked[output] = picks;
         const std::optional<Dims>& dims = graph.values[output].dims;
         is_changed[output] = is_layer || reads_marked(node, is_changed);
         is_shifted[output] =
@@ -48,6 +59,16 @@ struct Effects {
       }
     }
   }
+
+  // Arithmetic with a layer's own result ends it. That is how a mixture weighs its experts.
+  bool gives_picked(const Node& node) const {
+    if (gathers(node) && is_changed[node.inputs[1]]) return true;
+    const auto is_in_place = [&](ValueId input) {
+      return input != kNoValue && is_shifted[input] && !is_picked[input];
+    };
+    return reads_marked(node, is_picked) &&
+           (moves_elements(node) || std::ranges::none_of(node.inputs, is_in_place));
+  }
 };
 
 }  // namespace
@@ -56,7 +77,8 @@ std::vector<size_t> expose_decision_inputs(Graph& graph) {
   const Effects effects(graph);
   const Uses uses(graph);
   const auto is_comparable = [&](ValueId value) {
-    return is_float(graph.dtype(value)) && effects.is_shifted[value] && !effects.is_resized[value];
+    return is_float(graph.dtype(value)) && effects.is_shifted[value] && !effects.is_resized[value] &&
+           !effects.is_picked[value];
   };
   std::vector<size_t> decided;
   for (size_t output = 0, count = graph.outputs.size(); output < count; ++output) {

@@ -8,8 +8,8 @@
 
 namespace npurt {
 
-// Appends, for each output that is a decision or whose size one sets, the last floats of fixed size that lead
-// to it. Gives the index of that output for each one appended. A quantized form gets the same list.
+// Appends, for each output that is a decision or whose size or rows one sets, the last floats of fixed size
+// that lead to it. Gives the index of that output for each one appended. A quantized form gets the same list.
 std::vector<size_t> expose_decision_inputs(Graph& graph);
 
 }  // namespace npurt

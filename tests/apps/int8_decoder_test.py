@@ -87,6 +87,16 @@ class Int8DecoderTest(ConversionTest):
         self.assertEqual(set(self.layers(report).values()), {GROUPED})
         self.assert_near(report, -attention(IDS, WEIGHTS | {"wk": W - weights["v"]}))
 
+    def test_the_report_judges_the_logits_alone(self):
+        text = decoder("g = Neg(f)").replace("k = MatMul(e, wk)", cancelling("e", "k"))
+        report = self.int8(text, {"w": W, "v": NEAR_W}, "--group-size=32")
+        logits, cache = (output["relative"] for output in report["output_error"]["outputs"])
+        self.assertTrue(logits < 0.04 and cache > 0.14, (logits, cache))
+        self.assertIsNone(report["warning"])
+        printed = self.call("npu-convert", "model.onnx", "-o", "m.fb", "--weights=int8").stderr
+        self.assertIn("'y'", printed)
+        self.assertNotIn("'present'", printed)
+
     def test_massive_channels_are_multiplied_in_float(self):
         # Channels 5 and 40 make a massive activation in column 0, which the head leaves out.
         w, gains, kept = W.copy(), np.ones(64, np.float32), np.ones(64, np.float32)
