@@ -16,6 +16,7 @@ struct ConvertFlags {
   std::string weights = "f32";
   int group_size = -1;  // Left out.
   std::vector<std::string> custom_ops;
+  std::vector<std::string> image_inputs;
   bool no_rewrite = false;
   bool json = false;
 };
@@ -33,6 +34,7 @@ bool convert(const ConvertFlags& flags) {
   request.weights.type = weight_type_named(flags.weights);
   if (flags.group_size >= 0) request.weights.group_size = flags.group_size;
   for (const std::string& name : flags.custom_ops) request.import.custom_ops.push_back({name});
+  request.image_inputs = {flags.image_inputs.begin(), flags.image_inputs.end()};
   check_usage([&] { check_job(job); });
   const ConversionReport report = convert_with_progress(job);
   fmt::print(stderr, "{}", report_text(report));
@@ -50,6 +52,7 @@ int npu_convert(int argc, char** argv) {
                       "  npu-convert model.onnx -o model.fb\n"
                       "  npu-convert model.onnx -o model.fb --weights int8\n"
                       "  npu-convert model.onnx -o model.fb --weights int8 --calibrate photos --resize 256\n"
+                      "  npu-convert model.onnx -o camera.fb --image-input image --mean 0.5 --std 0.5\n"
                       "  npu-convert from_torch.fb -o small.fb --weights int8\n"
                       "  npu-convert model.onnx -o model.fb --shape image=1,3,224,224\n");
   command.required("model", "MODEL", request.model,
@@ -61,14 +64,21 @@ int npu_convert(int argc, char** argv) {
                  "How many int8 or int4 weights share a scale; 0 is a whole channel");
   command.flag("--full-range", request.weights.full_range,
                "Use all 8 bits of per-channel int8 weights, which is slower without VNNI");
+  command.repeated("--keep-float", "PATTERN", request.weights.keep_float,
+                   "Do not quantise the layers with this name in the report; * matches any text");
   command.text("--calibrate", "DIR", flags.job.samples,
                "Sample inputs, with which convolutions become int8 too");
+  command.repeated(
+      "--image-input", "NAME", flags.image_inputs,
+      "Have this input take uint8 NHWC pixels, with --mean, --std, --pixel-max and --bgr built in");
   add_image_flags(command, flags.job.images);
   command.shapes(request.import.input_shapes, "Fix an input's open sizes; may be repeated");
   command.text("--signature", "KEY", request.import.signature,
                "Take this signature of a TFLite model, and its names");
   command.repeated("--state", "INPUT=OUTPUT", request.ties,
                    "Have sessions carry an output over to an input; * matches any text");
+  command.repeated("--feed", "NAME", request.import.fed,
+                   "Do not fold this input's default value in as a weight; may be repeated");
   command.repeated("--custom-op", "DOMAIN.OP", flags.custom_ops,
                    "Keep an op for the host program to supply; may be repeated");
   command.flag("--no-rewrite", flags.no_rewrite, "Keep the graph as imported, with nothing folded or merged");

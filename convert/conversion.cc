@@ -10,6 +10,8 @@
 #include "base/error.h"
 #include "base/os/atomic_file.h"
 #include "convert/calibration/calibrate.h"
+#include "convert/pixel_inputs.h"
+#include "convert/weights/kept_layers.h"
 #include "graph/infer.h"
 #include "graph/subgraphs.h"
 #include "runtime/load.h"
@@ -38,7 +40,9 @@ int64_t all_weight_bytes(const Graph& graph) {
 }
 
 // With its values inferred. A .fb file is verified, as the new one's checksums will vouch for its weights.
-ModelFile open_for_conversion(const ConversionRequest& request) {
+// `before_rewrites` sees the graph as its file has it.
+ModelFile open_for_conversion(const ConversionRequest& request,
+                              FunctionRef<void(const Graph&)> before_rewrites) {
   const bool has_import_options = !request.import.input_shapes.empty() || !request.import.signature.empty() ||
                                   !request.import.custom_ops.empty() || !request.rewrite;
   if (has_import_options && holds_model_file(request.model)) {
@@ -48,6 +52,7 @@ ModelFile open_for_conversion(const ConversionRequest& request) {
          request.model);
   }
   const auto after_import = [&](const Graph& imported) {
+    before_rewrites(imported);
     request.on_stage(fmt::format("rewriting {} nodes and arranging their weights", imported.nodes.size()));
   };
   OpenedModel opened = open_model(ModelSource::of_file(request.model), {.import = request.import,
@@ -62,7 +67,46 @@ ModelFile open_for_conversion(const ConversionRequest& request) {
   } catch (const Error& error) {
     fail_to_load(request.model, error);
   }
+  before_rewrites(opened.file.graph);
   return std::move(opened.file);
+}
+
+void check_is_plain_input(const ModelFile& model, size_t input) {
+  const std::string& name = model.graph.inputs[input].name;
+  if (std::ranges::count(model.ties, input, &Tie::input) != 0)
+    fail(kInvalid, "input '{}' is a state, so it cannot take pixels", name);
+  if (input + model.optional.defaults.size() >= model.graph.inputs.size())
+    fail(kInvalid, "input '{}' has a default value, so it cannot take pixels", name);
+}
+
+// The layers are quantized before the pixel inputs are added, so frames among the samples are normalized
+// here. A sample may also suit the original inputs. The result refers to `pixels`.
+SampleSource with_pixel_inputs(const SampleSource& source, std::span<const PixelInput> pixels) {
+  if (pixels.empty()) return source;
+  const auto read = [=](const std::string& name, const std::vector<Port>& original) {
+    std::vector<Port> ports = original;
+    for (const PixelInput& input : pixels) ports[input.index] = input.prefix.inputs[0];
+    std::vector<Tensor> sample;
+    try {
+      sample = source.read(name, ports);
+    } catch (const Error& as_frames) {
+      try {
+        return source.read(name, original);
+      } catch (const Error&) {
+        throw as_frames;
+      }
+    }
+    for (const PixelInput& input : pixels) {
+      Tensor& frames = sample[input.index];
+      if (!admits(ports[input.index], frames.shape)) {
+        fail(kInvalid, "the sample '{}' is {}, but input '{}' is {}", name, shape_text(frames.shape),
+             ports[input.index].name, port_type_text(ports[input.index]));
+      }
+      frames = run_prefix(input, frames);
+    }
+    return sample;
+  };
+  return {source.list, read};
 }
 
 // Samples hold the required inputs alone. The result refers to `defaults`.
@@ -99,11 +143,12 @@ void calibrate(Graph& graph, const States& states, const ConversionRequest& requ
     request.on_stage(fmt::format("calibrating, pass {}: sample {} of {}", pass, index + 1, names.size()));
     return request.calibration->read(names[index], ports);
   };
-  report.layers = calibrate_convolutions(graph, {names, read}, states, request.weights.full_range);
+  report.layers = calibrate_convolutions(graph, {names, read}, states, request.weights, request.image_inputs);
 }
 
 void quantize(Graph& graph, const std::vector<Tie>& ties, const ConversionRequest& request,
               ConversionReport& report) {
+  check_kept_layers(graph, request.weights.keep_float);
   const Graph original = graph;
   const ReadSamples compared =
       request.calibration ? first_samples(*request.calibration, graph.inputs) : ReadSamples();
@@ -135,6 +180,7 @@ void quantize(Graph& graph, const std::vector<Tie>& ties, const ConversionReques
 
 void check_request(const ConversionRequest& request) {
   check_weight_options(request.weights);
+  check_levels(request.levels);
   for (const CustomOp& op : request.import.custom_ops) {
     if (op.name.find('.') == op.name.npos)
       fail(ErrorCode::kInvalidArgument, "--custom-op needs the domain too, as in com.example.{}", op.name);
@@ -147,17 +193,24 @@ ConversionReport convert_model(const ConversionRequest& request) {
   check_request(request);
   std::ignore = AtomicFile(request.output);  // Finds a missing folder before the work is done.
   request.on_stage("importing " + request.model);
-  ModelFile source = open_for_conversion(request);
+  std::vector<PixelInput> pixels;
+  ModelFile source = open_for_conversion(request, [&](const Graph& graph) {
+    for (const std::string& name : request.image_inputs)
+      pixels.push_back(plan_pixel_input(graph, name, request.levels));
+  });
   Graph& graph = source.graph;
   if (!request.ties.empty()) source.ties = parse_ties(graph, fmt::to_string(fmt::join(request.ties, ",")));
+  for (const PixelInput& input : pixels) check_is_plain_input(source, input.index);
   ConversionReport report{
       .path = request.output, .options = request.weights, .original_weight_bytes = all_weight_bytes(graph)};
   if (request.weights.type != WeightType::kF32) {
     ConversionRequest completed = request;
     if (request.calibration)
-      completed.calibration = with_default_inputs(*request.calibration, source.optional.defaults);
+      completed.calibration =
+          with_default_inputs(with_pixel_inputs(*request.calibration, pixels), source.optional.defaults);
     quantize(graph, source.ties, completed, report);
   }
+  for (const PixelInput& input : pixels) add_pixel_input(graph, input);
   report.nodes = std::ssize(graph.nodes);
   report.weight_bytes = all_weight_bytes(graph);
   request.on_stage(fmt::format("writing {} MB to {}", report.weight_bytes / 1'000'000, request.output));

@@ -4,9 +4,11 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "convert/image_ports.h"
 #include "convert/trials/output_error.h"
 #include "convert/weights/quantize_weights.h"
 #include "importers/importers.h"
@@ -24,6 +26,8 @@ struct ConversionRequest {
   std::string output;
   ImportOptions import;
   bool rewrite = true;
+  std::set<std::string> image_inputs;  // They come to take uint8 NHWC pixels,
+  PixelLevels levels;                  // and the model to make these of them.
   WeightOptions weights;
   std::optional<SampleSource> calibration;                                       // For int8 weights.
   std::vector<std::string> ties;                                                 // Each as INPUT=OUTPUT.

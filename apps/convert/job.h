@@ -11,7 +11,7 @@ namespace npurt {
 struct ConversionJob {
   ConversionRequest request;
   std::string samples;  // The folder to calibrate on; may be empty.
-  ImageOptions images;  // For those samples.
+  ImageOptions images;  // For those samples, or to build into the request's image inputs.
 };
 
 // As check_request().

@@ -12,54 +12,6 @@
 namespace npurt {
 namespace {
 
-constexpr int64_t kOpen = -1;
-
-struct Extent {
-  int64_t height = 0;
-  int64_t width = 0;
-};
-
-// One way in which a port holds an image. Each letter is an axis.
-struct Arrangement {
-  Shape shape(Extent extent) const {
-    Shape sizes;
-    for (const char axis : axes)
-      sizes.push_back(axis == 'H' ? extent.height : axis == 'W' ? extent.width : axis == 'C' ? channels : 1);
-    return sizes;
-  }
-  int64_t declared(const Port& port, char axis) const {
-    return port.dims && axes.find(axis) != axes.npos ? (*port.dims)[axes.find(axis)].size : kOpen;
-  }
-  // The port's own sizes, and those of `extent` where they are open.
-  Extent fixed(const Port& port, Extent extent) const {
-    const auto size = [&](char axis, int64_t other) {
-      return declared(port, axis) < 0 ? other : declared(port, axis);
-    };
-    return {size('H', extent.height), size('W', extent.width)};
-  }
-
-  std::string_view axes;
-  int channels = 3;
-};
-
-// Those that suit the port at some size of image, the likeliest first.
-std::vector<Arrangement> arrangements(const Port& port, bool is_grey) {
-  std::vector<Arrangement> found;
-  const auto offer = [&](const Arrangement& way) {
-    if (port.dims && port.dims->size() != way.axes.size()) return;
-    if (admits(port, way.shape(way.fixed(port, {1, 1})))) found.push_back(way);
-  };
-  // The open axis of [n,28,28] counts grey images, not channels. With [?,?,?], the file decides.
-  if (port.dims && port.dims->size() == 3 && (is_grey || (*port.dims)[1].size > 0)) offer({"NHW", 1});
-  for (const int channels : {3, 1, 4}) {
-    for (const std::string_view axes : {"NCHW", "NHWC", "CHW", "HWC"}) offer({axes, channels});
-  }
-  offer({"HW", 1});
-  std::stable_partition(found.begin(), found.end(),
-                        [&](const Arrangement& way) { return way.declared(port, 'C') > 0; });
-  return found;
-}
-
 // As torchvision's Resize rounds it.
 Extent resized(Extent own, const std::optional<Shape>& sizes) {
   if (!sizes) return own;
@@ -84,15 +36,6 @@ Arrangement arrange(const Port& port, const Picture& picture, Extent scaled, con
        "shorter side and keeps the centre",
        scaled.height, scaled.width, options.resize ? " after --resize" : "", wanted.height, wanted.width,
        std::max(wanted.height, wanted.width));
-}
-
-void check_channels(const Port& port, int channels, const ImageOptions& options) {
-  if (!is_float(port.dtype) && (options.pixel_max || !options.mean.empty() || !options.deviation.empty()))
-    fail(kInvalid, "bytes cannot be normalised; leave --mean, --std and --pixel-max out");
-  for (const std::vector<double>* numbers : {&options.mean, &options.deviation}) {
-    if (numbers->size() > 1 && std::ssize(*numbers) != channels)
-      fail(kInvalid, "--mean and --std take one number, or one for each of its {} channel(s)", channels);
-  }
 }
 
 // How one axis of the result is drawn from the picture's. It is Pillow's bilinear filter, which widens as the
@@ -127,20 +70,17 @@ std::array<double, 4> sample(const Picture& picture, const Sampling& rows, const
   return levels;
 }
 
-double element(double level, int channel, DType dtype, const ImageOptions& options) {
-  if (!is_float(dtype)) return std::round(level * UINT8_MAX);
-  const auto own = [&](const std::vector<double>& numbers, double otherwise) {
-    return numbers.empty() ? otherwise : numbers[channel % numbers.size()];
-  };
-  return (level * options.pixel_max.value_or(1) - own(options.mean, 0)) / own(options.deviation, 1);
-}
-
 Tensor to_tensor(const Picture& picture, const Port& port, const ImageOptions& options) {
   const Extent scaled = resized({picture.height, picture.width}, options.resize);
   if (scaled.height > kMaxPixels / scaled.width)
     fail(kInvalid, "--resize makes the image larger than {} pixels", kMaxPixels);
   const Arrangement way = arrange(port, picture, scaled, options);
-  check_channels(port, way.channels, options);
+  if (!is_float(port.dtype) && options.levels.normalizes()) {
+    fail(kInvalid,
+         "bytes cannot be normalised, and npu-convert --image-input builds that in; leave --mean, --std and "
+         "--pixel-max out");
+  }
+  check_levels_fit(options.levels, way.channels);
   const Extent kept = way.fixed(port, scaled);
   const Sampling rows(picture.height, scaled.height, kept.height);
   const Sampling columns(picture.width, scaled.width, kept.width);
@@ -150,11 +90,13 @@ Tensor to_tensor(const Picture& picture, const Port& port, const ImageOptions& o
   for (int64_t pixel = 0; pixel < pixels; ++pixel) {
     std::array<double, 4> levels = sample(picture, rows, columns, pixel / kept.width, pixel % kept.width);
     if (way.channels == 1) levels[0] = 0.299 * levels[0] + 0.587 * levels[1] + 0.114 * levels[2];  // BT.601
-    if (way.channels > 1 && options.bgr) std::swap(levels[0], levels[2]);
+    if (way.channels > 1 && options.levels.bgr) std::swap(levels[0], levels[2]);
     for (int channel = 0; channel < way.channels; ++channel) {
       const int64_t index =
           way.axes.ends_with('C') ? pixel * way.channels + channel : channel * pixels + pixel;
-      store_double(port.dtype, tensor.data, index, element(levels[channel], channel, port.dtype, options));
+      store_double(port.dtype, tensor.data, index,
+                   is_float(port.dtype) ? options.levels.real(levels[channel], channel)
+                                        : std::round(levels[channel] * UINT8_MAX));
     }
   }
   return tensor;
@@ -167,11 +109,7 @@ void check_image_options(const ImageOptions& options) {
   if (const std::optional<Shape>& sizes = options.resize;
       sizes && (sizes->empty() || sizes->size() > 2 || !std::ranges::all_of(*sizes, is_side)))
     fail(kInvalid, "--resize takes a height and a width, such as 224,224, or the shorter side, such as 256");
-  const double top = options.pixel_max.value_or(1);
-  if (top <= 0 || std::ranges::any_of(options.deviation, [](double number) { return number <= 0; }))
-    fail(kInvalid, "--std and --pixel-max must be above 0");
-  if (std::ranges::any_of(options.mean, [&](double number) { return number > top; }))
-    fail(kInvalid, "--mean is above {}, the brightest pixel; for levels up to 255 add --pixel-max 255", top);
+  check_levels(options.levels);
 }
 
 Tensor image_input(std::span<const std::byte> bytes, const std::string& path, const Port& port,

@@ -5,9 +5,8 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <vector>
 
-#include "graph/graph.h"
+#include "convert/image_ports.h"
 
 namespace npurt {
 
@@ -16,12 +15,7 @@ struct ImageOptions {
 
   // A height and a width; or the length of the shorter side, and then the centre is cut to the port's sizes.
   std::optional<Shape> resize;
-  bool bgr = false;
-  // A float is (level * pixel_max - mean) / deviation, for a level from 0 to 1. The lists have one number, or
-  // one for each channel in the port's order. Left out, these are 1, 0 and 1.
-  std::optional<double> pixel_max;
-  std::vector<double> mean;
-  std::vector<double> deviation;
+  PixelLevels levels;
 };
 
 void check_image_options(const ImageOptions& options);

@@ -7,6 +7,7 @@
 #include "backends/cpu/pack_weights.h"
 #include "convert/calibration/filter_codes.h"
 #include "convert/calibration/non_finite_inputs.h"
+#include "convert/weights/kept_layers.h"
 #include "formats/element.h"
 #include "fusion/rewrites/match.h"
 #include "graph/ops/quantized/integer_products.h"
@@ -89,14 +90,15 @@ bool is_too_noisy(const Tensor& weights, const ActivationRange& input, bool full
 
 class Calibrator {
  public:
-  Calibrator(const Graph& graph, const Samples& samples, const States& states, bool full_range)
-      : full_range_(full_range) {
+  Calibrator(const Graph& graph, const Samples& samples, const States& states, const WeightOptions& options)
+      : full_range_(options.full_range) {
     const auto fed_back = find_fed_back_weights(graph, states);
     std::set<ValueId> images;
     for (const Node& node : graph.nodes) {
       if (!has_float_weights(graph, node)) continue;
-      const std::string& name = node.name.empty() ? graph.values[node.inputs[1]].name : node.name;
-      layers.push_back({name, "Conv", "", obstacle_to(graph, node)});
+      const std::string& name = layer_name(node, graph.values[node.inputs[1]].name);
+      layers.push_back(
+          {name, "Conv", "", is_kept(options.keep_float, name) ? kKeptFloat : obstacle_to(graph, node)});
       const auto cycle = fed_back.find(graph.values[node.inputs[1]].constant);
       if (layers.back().reason.empty() && cycle != fed_back.end()) layers.back().reason = cycle->second;
       if (layers.back().reason.empty()) images.insert(node.inputs[0]);
@@ -106,7 +108,7 @@ class Calibrator {
     auto layer = layers.begin();
     for (const Node& node : graph.nodes) {
       if (!has_float_weights(graph, node)) continue;
-      const bool all_bits = takes_all_bits(graph, node, full_range);
+      const bool all_bits = takes_all_bits(graph, node, full_range_);
       if (layer->reason.empty()) layer->reason = statistics_.at(node.inputs[0]).obstacle;
       if (layer->reason.empty() && is_too_noisy(to_plain(*graph.values[node.inputs[1]].constant),
                                                 statistics_.at(node.inputs[0]), all_bits))
@@ -209,10 +211,11 @@ class Calibrator {
 }  // namespace
 
 std::vector<LayerReport> calibrate_convolutions(Graph& graph, const Samples& samples, const States& states,
-                                                bool full_range) {
+                                                const WeightOptions& options,
+                                                const std::set<std::string>& finite_inputs) {
   Rewriter(graph, {}).sweep([](Rewriter&, const Node&) { return false; });
-  Calibrator calibrator(graph, samples, states, full_range);
-  propagate_non_finite_inputs(graph, calibrator.int8_results());
+  Calibrator calibrator(graph, samples, states, options);
+  propagate_non_finite_inputs(graph, calibrator.int8_results(), finite_inputs);
   Rewriter(graph, {}).sweep([&](Rewriter& r, const Node& node) { return calibrator.rewrite(r, node); });
   keep_quantized(graph, FoldingBudget(graph));
   pack_weights(graph);

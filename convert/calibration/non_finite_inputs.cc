@@ -13,10 +13,11 @@ namespace {
 
 // The values to check. Not the inputs themselves, since a model may replace its NaNs before a convolution
 // sees them.
-std::set<ValueId> first_images(const Graph& graph) {
+std::set<ValueId> first_images(const Graph& graph, const std::set<std::string>& finite_inputs) {
   std::vector<bool> is_raw(graph.values.size());
   std::vector<bool> is_convolved(graph.values.size());
-  for (const Port& input : graph.inputs) is_raw[input.value] = is_float(input.dtype);
+  for (const Port& input : graph.inputs)
+    is_raw[input.value] = is_float(input.dtype) && !finite_inputs.contains(input.name);
   std::vector<bool> is_unchecked = is_raw;
   std::set<ValueId> images;
   const auto check = [&](ValueId image) {
@@ -82,7 +83,8 @@ ValueId tainted(GraphBuilder& builder, ValueId result, ValueId image) {
 
 }  // namespace
 
-void propagate_non_finite_inputs(Graph& graph, const std::set<ValueId>& in_bytes) {
+void propagate_non_finite_inputs(Graph& graph, const std::set<ValueId>& in_bytes,
+                                 const std::set<std::string>& finite_inputs) {
   ShapeEnv env(ShapeEnv::Mode::kProve);
   infer_graph(graph, env);
   const Graph before = graph;
@@ -94,7 +96,7 @@ void propagate_non_finite_inputs(Graph& graph, const std::set<ValueId>& in_bytes
            std::ranges::count(before.inputs, node.inputs[0], &Port::value) != 0 && before.outputs.size() > 1;
   };
   GraphBuilder builder(graph, env);
-  for (const ValueId image : first_images(before)) {
+  for (const ValueId image : first_images(before, finite_inputs)) {
     const std::vector<bool> is_behind = behind_bytes(before, image, in_bytes);
     for (size_t i = 0; i < before.outputs.size(); ++i) {
       const Port& output = before.outputs[i];

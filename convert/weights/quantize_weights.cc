@@ -11,6 +11,7 @@
 #include "convert/weights/activation_statistics.h"
 #include "convert/weights/channel_balance.h"
 #include "convert/weights/compared_layers.h"
+#include "convert/weights/kept_layers.h"
 #include "convert/weights/narrow_nodes.h"
 #include "convert/weights/outlier_channels.h"
 #include "convert/weights/raw_readers.h"
@@ -130,6 +131,7 @@ class WeightNarrower {
     spare_raw_readers(graph, chooses_forms);
     spare_fed_back_layers(graph, states);
     if (samples.empty() && options.type != WeightType::kF16) spare_compared_layers(graph);
+    for (const WeightedNode& kept : kept_) spared_[stored_as(kept)] = kKeptFloat;
     if (chooses_forms) treat_sensitive_layers(graph);
   }
 
@@ -169,7 +171,9 @@ class WeightNarrower {
     for (const Node& node : graph.nodes) {
       for (const auto& [name, subgraph] : subgraphs_of(node)) survey(*subgraph);
       const std::optional<WeightedNode> found = weights_of(graph, uses, node);
-      if (found && found->obstacle.empty()) (found->is_table ? tables_ : products_).push_back(found->matrix);
+      if (!found || !found->obstacle.empty()) continue;
+      (found->is_table ? tables_ : products_).push_back(found->matrix);
+      if (is_kept(options_.keep_float, layer_name(node, found->weight_name))) kept_.push_back(*found);
     }
   }
 
@@ -470,9 +474,8 @@ class WeightNarrower {
 
   // Null where the weights stay.
   const Encoded* encode_and_report(const Node& node, const WeightedNode& weighted) {
-    LayerReport& report =
-        layers.emplace_back(LayerReport{node.name.empty() ? weighted.weight_name : node.name,
-                                        std::string(node.op->name), "", weighted.obstacle});
+    LayerReport& report = layers.emplace_back(LayerReport{layer_name(node, weighted.weight_name),
+                                                          std::string(node.op->name), "", weighted.obstacle});
     if (!weighted.obstacle.empty()) return nullptr;
     if (options_.on_progress) options_.on_progress(layers_done_++, tables_.size() + products_.size());
     const Encoded& encoded = encode(stored_as(weighted));
@@ -488,6 +491,7 @@ class WeightNarrower {
   std::vector<WeightMatrix> tables_;
   std::vector<WeightMatrix> products_;
   size_t layers_done_ = 0;  // Of the two lists above.
+  std::vector<WeightedNode> kept_;
   // In a language model, some product has a column for each row of the largest table. Otherwise 0.
   int64_t vocabulary_ = 0;
   // A language model with attention that also takes floats: a cache, or an encoder's output.
@@ -507,6 +511,8 @@ void check_weight_options(const WeightOptions& options) {
   const std::string_view name = weight_type_name(options.type);
   if (options.full_range && options.type != WeightType::kInt8)
     fail(kInvalid, "--full-range is for int8 weights, not {}", name);
+  if (!options.keep_float.empty() && options.type == WeightType::kF32)
+    fail(kInvalid, "--keep-float needs --weights, without which all layers stay as they are");
   if (!options.group_size) return;
   const int64_t size = *options.group_size;
   check_group_size(size);

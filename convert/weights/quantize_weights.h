@@ -17,6 +17,7 @@ struct WeightOptions {
   WeightType type = WeightType::kF32;
   std::optional<int64_t> group_size;  // 0 is one scale for each output channel.
   bool full_range = false;
+  std::vector<std::string> keep_float;  // Patterns, as for is_kept().
   // Either may be empty. Trials measure how sensitive the outputs are to each layer.
   std::function<void(size_t done, size_t layers)> on_trial;
   std::function<void(size_t done, size_t layers)> on_progress;

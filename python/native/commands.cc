@@ -27,15 +27,24 @@ int call_command(const std::string& name, const nb::list& words) {
 nb::str convert(const nb::bytes& source, const nb::bytes& target, const std::string& weights,
                 std::optional<int64_t> group_size, bool full_range, const nb::bytes& samples,
                 const std::map<std::string, Shape>& shapes, const std::vector<std::string>& ties,
-                bool rewrite, const std::string& signature) {
-  const ConversionRequest request{
-      .model = source.c_str(),
-      .output = target.c_str(),
-      .import = {.input_shapes = shapes, .signature = signature},
-      .rewrite = rewrite,
-      .weights = {.type = weight_type_named(weights), .group_size = group_size, .full_range = full_range},
-      .ties = ties};
-  const ConversionJob job{.request = request, .samples = samples.c_str()};
+                bool rewrite, const std::string& signature, const std::vector<std::string>& keep_float,
+                const std::vector<std::string>& image_inputs, const std::vector<double>& mean,
+                const std::vector<double>& deviation, std::optional<double> pixel_max, bool bgr,
+                const std::optional<Shape>& resize, const std::vector<std::string>& fed) {
+  const ConversionRequest request{.model = source.c_str(),
+                                  .output = target.c_str(),
+                                  .import = {.input_shapes = shapes, .signature = signature, .fed = fed},
+                                  .rewrite = rewrite,
+                                  .image_inputs = {image_inputs.begin(), image_inputs.end()},
+                                  .weights = {.type = weight_type_named(weights),
+                                              .group_size = group_size,
+                                              .full_range = full_range,
+                                              .keep_float = keep_float},
+                                  .ties = ties};
+  const ConversionJob job{
+      .request = request,
+      .samples = samples.c_str(),
+      .images = {resize, {.bgr = bgr, .pixel_max = pixel_max, .mean = mean, .deviation = deviation}}};
   return text_of([&] {
     const WithoutGil released;
     return report_json(run_job(job));

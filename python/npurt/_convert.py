@@ -4,8 +4,18 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from npurt import _native
 from npurt._paths import AnyPath, encoded
+
+
+def _names(given: str | Sequence[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+def _numbers(given: float | Sequence[float] | None) -> list[Any]:
+    return [] if given is None else np.ravel(given).tolist()
 
 
 def convert(
@@ -20,8 +30,16 @@ def convert(
     state: Mapping[str, str] | None = None,
     rewrite: bool = True,
     signature: str | None = None,
+    feed: str | Sequence[str] = (),
+    keep_float: str | Sequence[str] = (),
+    image_input: str | Sequence[str] = (),
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    pixel_max: float | None = None,
+    bgr: bool = False,
+    resize: int | Sequence[int] | None = None,
 ) -> dict[str, Any]:
-    """Converts an ONNX, TFLite or .fb file, and gives the report of `npu-convert --json`.
+    """Converts an ONNX, TFLite, .pt2 or .fb file, and gives the report of `npu-convert --json`.
 
     Each keyword is that command's flag of the same name.
     """
@@ -36,5 +54,13 @@ def convert(
         [] if state is None else [f"{name}={output}" for name, output in state.items()] or ["none"],
         rewrite,
         signature or "",
+        _names(keep_float),
+        _names(image_input),
+        _numbers(mean),
+        _numbers(std),
+        pixel_max,
+        bgr,
+        None if resize is None else _numbers(resize),
+        _names(feed),
     )
     return json.loads(report)

@@ -44,6 +44,15 @@ class UsageTest(CommandTest):
 
 
 class ConvertTest(CommandTest):
+    def test_a_weight_that_is_listed_as_an_input_can_stay_one(self):
+        weights = f"<float[100] w = {{{', '.join(['1'] * 100)}}}>"
+        text = f"(float[100] x, float[100] w) => (float y) {weights} {{ y = MatMul(x, w) }}"
+        self.call("npu-convert", self.model(text), "-o", "m.fb", "--feed", "w")
+        x = self.array("x.npy", [3] * 100)
+        for inputs, expected in (["-i", x], 300), (["-i", x, "-i", f"w={x}"], 900):
+            self.call("npu-run", "m.fb", *inputs, "-o", "out")
+            self.assertEqual(self.output().tolist(), expected)
+
     def test_converted_models_classify_the_sample(self):
         for flags in ([], ["--no-rewrite"], ["--weights", "f32"]):
             self.call("npu-convert", DIGITS, "-o", "m.fb", *flags)
