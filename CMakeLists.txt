@@ -15,6 +15,7 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
 find_package(TBB REQUIRED)
+include(cmake/pictures.cmake)
 
 add_subdirectory(base)
 add_subdirectory(formats)

@@ -1,6 +1,5 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
-find_path(STB_INCLUDE_DIR stb/stb_image.h REQUIRED)
 
 set_source_files_properties(common/command_line.cc
                             PROPERTIES COMPILE_DEFINITIONS NPURT_VERSION_TEXT="${PROJECT_VERSION}")
@@ -14,7 +13,7 @@ npurt_sources(parts ${parts} COLD common convert inspect)
 add_library(npurt_apps STATIC ${parts})
 target_include_directories(npurt_apps PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(npurt_apps PUBLIC npurt_convert PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
-target_include_directories(npurt_apps SYSTEM PRIVATE ${STB_INCLUDE_DIR})
+target_link_libraries(npurt_apps PRIVATE npurt_pictures)
 
 add_executable(classify examples/classify.c)
 set_target_properties(classify PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)

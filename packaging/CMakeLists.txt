@@ -22,7 +22,12 @@ add_custom_target(sdk)
 add_dependencies(sdk ${commands} ${libraries} npurt_static)
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_target_properties(${commands} PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib}/npurt)
+set_target_properties(${commands} PROPERTIES
+                      INSTALL_RPATH "$ORIGIN/${bin_to_lib}/npurt;$ORIGIN/${bin_to_lib}/npurt-commands")
+# libpng has no run path, and finds the zlib beside it only through a path of the older kind, which it inherits.
+foreach(command ${commands})
+  target_link_options(${command} PRIVATE LINKER:--disable-new-dtags)
+endforeach()
 set_target_properties(${libraries} PROPERTIES INSTALL_RPATH $ORIGIN/npurt)
 # CMake would otherwise keep room for the path with empty entries, which stand for the working directory.
 set_target_properties(${commands} ${libraries} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
@@ -62,5 +67,9 @@ npurt_install_licences(${CMAKE_INSTALL_DOCDIR}/licences Unspecified)
 # Only the archive asks for this component.
 install(IMPORTED_RUNTIME_ARTIFACTS ${NPURT_SHARED_DEPENDENCIES}
         LIBRARY DESTINATION ${carried_folder} COMPONENT carried EXCLUDE_FROM_ALL)
+# In a folder of their own, as a user's program searches the other one, and may have its own zlib or libpng.
+foreach(library soname IN ZIP_LISTS NPURT_COMMAND_LIBRARIES NPURT_COMMAND_SONAMES)
+  install(FILES ${library} DESTINATION ${carried_folder}-commands RENAME ${soname} COMPONENT carried EXCLUDE_FROM_ALL)
+endforeach()
 
 include(packages.cmake)

@@ -12,14 +12,27 @@ foreach(library TBB::tbb fmt::fmt archive::minizip archive::z)
   endif()
 endforeach()
 
+# The same for the commands alone: each file, and its soname.
+set(NPURT_COMMAND_LIBRARIES "")
+set(NPURT_COMMAND_SONAMES "")
+foreach(library ${NPURT_PICTURE_LIBRARIES})
+  execute_process(COMMAND ${CMAKE_OBJDUMP} -p ${library} OUTPUT_VARIABLE headers ERROR_QUIET)
+  if(headers MATCHES "SONAME +([^\n]+)")
+    list(APPEND NPURT_COMMAND_SONAMES ${CMAKE_MATCH_1})
+    file(REAL_PATH ${library} library)
+    list(APPEND NPURT_COMMAND_LIBRARIES ${library})
+  endif()
+endforeach()
+
 # npurt_install_licences(<folder> <component> [<Debian package>...])
 #
 # Installs the notices of the libraries in use and of any further packages, with the licences that they refer
 # to. They are the system's, and so those of the versions that were built in.
 function(npurt_install_licences folder component)
   set(missing "")
-  foreach(package libcli11-dev libeigen3-dev libflatbuffers-dev libfmt-dev libhwy-dev libprotozero-dev libstb-dev
-                  libtbb-dev libxxhash-dev libminizip-dev nlohmann-json3-dev zlib1g-dev ${ARGN})
+  foreach(package libcli11-dev libeigen3-dev libexif-dev libflatbuffers-dev libfmt-dev libhwy-dev libjpeg-dev
+                  libminizip-dev libpng-dev libprotozero-dev libtbb-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev
+                  ${ARGN})
     set(notice /usr/share/doc/${package}/copyright)
     if(NOT EXISTS ${notice})
       list(APPEND missing ${notice})
@@ -27,7 +40,7 @@ function(npurt_install_licences folder component)
     string(REGEX REPLACE "^lib|3?-dev$" "" name ${package})
     install(FILES ${notice} DESTINATION ${folder} RENAME ${name}.txt COMPONENT ${component} OPTIONAL)
   endforeach()
-  foreach(licence Apache-2.0 CC0-1.0 MPL-2.0)
+  foreach(licence Apache-2.0 CC0-1.0 LGPL-2.1 MPL-2.0)
     install(FILES /usr/share/common-licenses/${licence} DESTINATION ${folder} COMPONENT ${component} OPTIONAL)
   endforeach()
   set(NPURT_MISSING_LICENCES ${missing} PARENT_SCOPE)

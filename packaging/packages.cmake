@@ -29,6 +29,13 @@ string(REGEX MATCH "[0-9.]+" glibc "${glibc}")
 string(REGEX MATCH "[0-9]+" fmt_major ${fmt_VERSION})
 set(CPACK_DEBIAN_PACKAGE_DEPENDS
     "libc6 (>= ${glibc}), libgcc-s1, libstdc++6, libfmt${fmt_major} (>= ${fmt_VERSION}), libtbb12 (>= ${TBB_VERSION})")
+# Ubuntu's libjpeg has the interface of version 8.
+if(libjpeg.so.8 IN_LIST NPURT_COMMAND_SONAMES)
+  string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", libjpeg-turbo8")
+else()
+  string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", libjpeg62-turbo")
+endif()
+string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", libexif12, libpng16-16")
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   string(REGEX MATCH "[0-9]+" gcc_major ${CMAKE_CXX_COMPILER_VERSION})
   string(REPLACE "libstdc++6" "libstdc++6 (>= ${gcc_major})" CPACK_DEBIAN_PACKAGE_DEPENDS ${CPACK_DEBIAN_PACKAGE_DEPENDS})

@@ -34,7 +34,7 @@ assert importlib.metadata.entry_points(group="torch_dynamo_backends", name="npur
 
 package = pathlib.Path(npurt.__file__).parent
 assert package.is_relative_to(sys.prefix) and (package / "py.typed").exists()
-libraries = re.findall(r"/\S*lib(?:tbb|fmt|hwy)\.so\S*", pathlib.Path("/proc/self/maps").read_text())
+libraries = re.findall(r"/\S*lib(?:exif|fmt|hwy|jpeg|png16|tbb)\.so\S*", pathlib.Path("/proc/self/maps").read_text())
 assert libraries and all(pathlib.Path(path).parent == package for path in libraries), libraries
 print("It runs the sample from", package)
 END

@@ -61,7 +61,7 @@ std::array<double, 4> sample(const Picture& picture, const Sampling& rows, const
   std::array<double, 4> levels{};
   for (int64_t row = rows.begin(y); row < rows.begin(y + 1); ++row) {
     for (int64_t column = columns.begin(x); column < columns.begin(x + 1); ++column) {
-      const uint16_t* pixel = picture.at(rows.map.sources[row], columns.map.sources[column]);
+      const std::array pixel = picture.at(rows.map.sources[row], columns.map.sources[column]);
       const double weight = rows.map.weights[row] * columns.map.weights[column];
       for (size_t channel = 0; channel < levels.size(); ++channel) levels[channel] += weight * pixel[channel];
     }

@@ -1,54 +1,36 @@
 #include "apps/image/picture.h"
 
-#include <climits>
+#include <libexif/exif-data.h>
+
+#include <new>
 #include <string_view>
 #include <utility>
 
-#include "apps/image/containers.h"
+#include "apps/image/decoders.h"
 #include "base/error.h"
-
-#define STB_IMAGE_IMPLEMENTATION
-#define STBI_FAILURE_USERMSG
-#define STBI_NO_STDIO
-#define STBI_ONLY_JPEG
-#define STBI_ONLY_PNG
-#include <stb/stb_image.h>
 
 namespace npurt {
 namespace {
 
-constexpr int kChannels = 4;
 constexpr std::string_view kPngStart = "\x89PNG";
 
 std::string_view as_text(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-[[noreturn]] void fail_as_decoder() {
-  const char* reason = stbi_failure_reason();
-  fail(ErrorCode::kInvalidArgument, "it is damaged, or of a kind that is not supported ({})",
-       reason != nullptr ? reason : "no reason given");
-}
-
-Picture as_stored(std::span<const std::byte> bytes) {
-  if (bytes.size() > INT_MAX) fail(ErrorCode::kUnsupported, "it is larger than 2 GiB");
-  const auto* file = reinterpret_cast<const stbi_uc*>(bytes.data());
-  const int length = static_cast<int>(bytes.size());
-  int width = 0;
-  int height = 0;
-  int channels = 0;
-  if (stbi_info_from_memory(file, length, &width, &height, &channels) == 0) fail_as_decoder();
-  if (int64_t{width} * height > kMaxPixels)
-    fail(ErrorCode::kUnsupported, "it has {} by {} pixels, and the limit is {} in all", width, height,
-         kMaxPixels);
-  const uint16_t* samples = stbi_load_16_from_memory(file, length, &width, &height, &channels, kChannels);
-  if (samples == nullptr) fail_as_decoder();
-  return {.height = height,
-          .width = width,
-          .is_grey = channels < 3,
-          .samples = {samples, [](const uint16_t* own) { stbi_image_free(const_cast<uint16_t*>(own)); }},
-          .row_stride = int64_t{width} * kChannels,
-          .column_stride = kChannels};
+// From 1 to 8. As in viewers, a block that is missing or malformed means 1, which is upright.
+int exif_orientation(const std::string& exif) {
+  const std::unique_ptr<ExifData, decltype(&exif_data_unref)> data(exif_data_new(), exif_data_unref);
+  if (!data) throw std::bad_alloc();
+  exif_data_unset_option(data.get(), EXIF_DATA_OPTION_FOLLOW_SPECIFICATION);
+  exif_data_load_data(data.get(), reinterpret_cast<const unsigned char*>(exif.data()), exif.size());
+  const ExifEntry* entry = exif_content_get_entry(data->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
+  if (entry == nullptr || entry->size < exif_format_get_size(entry->format)) return 1;
+  const ExifByteOrder order = exif_data_get_byte_order(data.get());
+  uint32_t value = 1;
+  if (entry->format == EXIF_FORMAT_SHORT) value = exif_get_short(entry->data, order);
+  if (entry->format == EXIF_FORMAT_LONG) value = exif_get_long(entry->data, order);
+  return value >= 1 && value <= 8 ? static_cast<int>(value) : 1;
 }
 
 void turn_upright(Picture& picture, int orientation) {
@@ -69,6 +51,26 @@ void turn_upright(Picture& picture, int orientation) {
 
 }  // namespace
 
+Picture allocate_picture(int64_t height, int64_t width, int sample_bytes, bool is_grey) {
+  if (height * width > kMaxPixels)
+    fail(ErrorCode::kUnsupported, "it has {} by {} pixels, and the limit is {} in all", width, height,
+         kMaxPixels);
+  const int64_t pixel_bytes = int64_t{Picture::kChannels} * sample_bytes;
+  return {.height = height,
+          .width = width,
+          .is_grey = is_grey,
+          .sample_bytes = sample_bytes,
+          .samples = std::make_unique_for_overwrite<uint8_t[]>(height * width * pixel_bytes),
+          .row_stride = width * pixel_bytes,
+          .column_stride = pixel_bytes};
+}
+
+bool completes(std::jmp_buf& on_failure, FunctionRef<void()> calls) {
+  if (setjmp(on_failure) != 0) return false;
+  calls();
+  return true;
+}
+
 bool is_image(std::span<const std::byte> bytes) {
   return as_text(bytes).starts_with(kPngStart) || as_text(bytes).starts_with("\xff\xd8\xff");
 }
@@ -76,11 +78,9 @@ bool is_image(std::span<const std::byte> bytes) {
 Picture decode_picture(std::span<const std::byte> bytes, const std::string& path) {
   try {
     const std::string_view file = as_text(bytes);
-    const int orientation =
-        exif_orientation(file.starts_with(kPngStart) ? check_png(file) : check_jpeg(file));
-    Picture picture = as_stored(bytes);
-    turn_upright(picture, orientation);
-    return picture;
+    StoredPicture stored = file.starts_with(kPngStart) ? decode_png(file) : decode_jpeg(file);
+    turn_upright(stored.picture, exif_orientation(stored.exif));
+    return std::move(stored.picture);
   } catch (const Error& error) {
     fail(error.code(), "cannot decode '{}': {}", path, error.what());
   }

@@ -1,5 +1,6 @@
 """Images as inputs, against Pillow."""
 
+import struct
 import zlib
 
 from harness import DIGITS, CommandTest, np
@@ -9,6 +10,24 @@ RGBA = np.random.default_rng(0).integers(0, 256, (21, 30, 4), np.uint8)
 COLOUR = Image.fromarray(RGBA[..., :3])
 
 
+def chunk(kind, data):
+    return len(data).to_bytes(4) + kind + data + zlib.crc32(kind + data).to_bytes(4)
+
+
+def png_of(samples, is_interlaced, before=b"", after=b""):
+    """Pillow writes neither interlaced files nor colour in 16 bits."""
+    height, width, channels = samples.shape
+    adam7 = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2)]
+    passes = [*adam7, (1, 0, 2, 1)] if is_interlaced else [(0, 0, 1, 1)]
+    stored = samples.astype(samples.dtype.newbyteorder(">"))
+    rows = (b"\0" + row.tobytes() for y, x, dy, dx in passes for row in stored[y::dy, x::dx])
+    kind = [0, 4, 2, 6][channels - 1]
+    header = struct.pack(">IIBBxxB", width, height, 8 * samples.itemsize, kind, is_interlaced)
+    pixels = chunk(b"IDAT", zlib.compress(b"".join(rows)))
+    parts = chunk(b"IHDR", header), before, pixels, after, chunk(b"IEND", b"")
+    return b"\x89PNG\r\n\x1a\n" + b"".join(parts)
+
+
 class ImageTest(CommandTest):
     def identity(self, port):
         return self.model(f"({port} x) => ({port} y) {{ y = Identity(x) }}")
@@ -16,6 +35,10 @@ class ImageTest(CommandTest):
     def save(self, image, name="image.png", **options):
         image.save(self.folder / name, **options)
         return name
+
+    def write(self, contents):
+        (self.folder / "image").write_bytes(contents)
+        return "image"
 
     def assert_reads(self, expected, port, name, *flags, atol=1e-6):
         self.call("npu-run", self.identity(port), "-i", name, *flags, "-o", "out")
@@ -42,24 +65,50 @@ class ImageTest(CommandTest):
         self.assert_reads(rgb[None, :, :3], "uint8[1,h,w,3]", narrow)
 
     def test_kinds_of_file(self):
-        smooth = COLOUR.crop((0, 0, 2, 2)).resize((30, 21), Image.Resampling.BILINEAR)
         for suffix, mode, options in (
             *(("png", mode, {}) for mode in ("1", "L", "LA", "P", "RGBA")),
             ("png", "P", {"transparency": 3}),
             ("png", "P", {"bits": 4}),
             *(("jpg", mode, {}) for mode in ("L", "RGB", "CMYK")),
             ("jpg", "RGB", {"progressive": True, "subsampling": 0}),
+            ("jpg", "RGB", {"progressive": True}),
+            ("jpg", "RGB", {"keep_rgb": True}),
             ("jpg", "RGB", {"restart_marker_blocks": 1}),
         ):
             with self.subTest(suffix=suffix, mode=mode, options=options):
-                image = (COLOUR if suffix == "png" else smooth).convert(mode)
+                image = Image.fromarray(RGBA).convert(mode)
                 if "bits" in options:
                     image = COLOUR.quantize(16)
                 name = self.save(image, f"image.{suffix}", **options)
-                expected = Image.open(self.folder / name).convert("RGB")
-                self.assert_reads(expected, "uint8[h,w,3]", name, atol=3 * (suffix == "jpg"))
+                expected = Image.open(self.folder / name).convert("RGBA")
+                self.assert_reads(expected, "uint8[h,w,4]", name, atol=suffix == "jpg")
         deep = RGBA.view(np.uint16)[..., 0]
         self.assert_reads(deep / 65535, "float[h,w]", self.save(Image.fromarray(deep)))
+
+    def test_interlaced_and_deep_files(self):
+        deep = np.random.default_rng(1).integers(0, 2**16, RGBA.shape, np.uint16)
+        for samples in (RGBA, deep):
+            for channels, sources in enumerate(([0, 0, 0], [0, 0, 0, 1], [0, 1, 2], range(4)), 1):
+                expected = np.ones(RGBA.shape)
+                expected[..., : len(sources)] = samples[..., sources] / np.iinfo(samples.dtype).max
+                for is_interlaced in (False, True):
+                    with self.subTest(f"{channels} of {samples.dtype}", interlaced=is_interlaced):
+                        name = self.write(png_of(samples[..., :channels], is_interlaced))
+                        self.assert_reads(expected, "float[h,w,4]", name)
+
+    def test_odd_exif_blocks(self):
+        turned, tiff = RGBA[::-1, ::-1], b"II*\0\x08\0\0\0\1\0\x12\1"
+        short, long = (tiff + struct.pack("<HIII", kind, 1, 3, 0) for kind in (3, 4))
+        for expected, place, block in (
+            (turned, "after", short),
+            (turned, "before", long),
+            (turned, "before", b"Exif\0\0" + short),
+            (RGBA, "before", short[:14]),
+            (RGBA, "before", b""),
+        ):
+            with self.subTest(place=place, block=block):
+                name = self.write(png_of(RGBA, False, **{place: chunk(b"eXIf", block)}))
+                self.assert_reads(expected, "uint8[h,w,4]", name)
 
     def test_exif_orientation(self):
         for orientation in range(10):
@@ -130,11 +179,22 @@ class ImageTest(CommandTest):
         model = self.identity("uint8[h,w,3]")
         png, jpeg = ((self.folder / self.save(COLOUR, n)).read_bytes() for n in ("a.png", "a.jpg"))
         vast = b"IHDR" + (2**14).to_bytes(4) * 2 + png[24:29]
+        sizes = jpeg.index(b"\xff\xc0") + 5
+        progressive = (self.folder / self.save(COLOUR, "b.jpg", progressive=True)).read_bytes()
+        scan = progressive.index(b"\xff\xda")
+        first_scan = progressive[scan : progressive.index(b"\xff\xc4", scan)]
+        # It has all bits of its coefficients, so it may come again.
+        first_scan = first_scan[:13] + b"\0" + first_scan[14:]
         for message, damaged in (
             *(("cut short", whole[:end]) for whole in (png, jpeg) for end in (20, 900, -1)),
-            ("checksum", png[:900] + bytes([png[900] ^ 1]) + png[901:]),
+            ("cut short", progressive[: progressive.rindex(b"\xff\xda")]),
+            ("damaged", png[:900] + bytes([png[900] ^ 1]) + png[901:]),
+            ("damaged", png_of(RGBA, False, chunk(b"tEXt", b"a\0b").replace(b"a\0b", b"a\0c"))),
+            ("damaged", jpeg[:700] + jpeg[-2:]),
             ("limit", png[:12] + vast + zlib.crc32(vast).to_bytes(4) + png[33:]),
-            ("not supported", jpeg.replace(b"\xff\xc0", b"\xff\xc9", 1)),
+            ("limit", jpeg[:sizes] + (2**14).to_bytes(2) * 2 + jpeg[sizes + 4 :]),
+            ("scans", progressive[:scan] + first_scan * 501 + jpeg[-2:]),
+            ("not supported", jpeg.replace(b"\xff\xc0", b"\xff\xc5", 1)),
         ):
             (self.folder / "bad").write_bytes(damaged)
             self.assert_refused(f"cannot decode 'bad'.*{message}", "npu-run", model, "-i", "bad")

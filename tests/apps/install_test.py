@@ -105,7 +105,7 @@ class PackagesTest(SdkTest):
         self.assertLessEqual(self.library.stat().st_size, 6_000_000)
         if os.confstr("CS_GNU_LIBC_VERSION") != "glibc 2.36":
             self.skipTest("the baseline is that of a build on Debian 12")
-        files = [*self.prefix.glob("bin/*"), self.library, *self.library.parent.glob("npurt/*")]
+        files = [*self.prefix.glob("bin/*"), self.library, *self.library.parent.glob("npurt*/*")]
         versions = self.tool("readelf", "--version-info", *files)
         self.assertLessEqual(max(map(int, re.findall(r"GLIBC_2\.(\d+)", versions))), 34)
         self.assertLessEqual(max(map(int, re.findall(r"GLIBCXX_3\.4\.(\d+)", versions))), 29)
@@ -116,7 +116,7 @@ class PackagesTest(SdkTest):
         self.call(prefix / "bin/npu-run", DIGITS, "-i", DIGIT)
         self.check_example_through_pkg_config(prefix)
         depends = self.tool("dpkg-deb", "--field", self.deb, "Depends")
-        for name in self.needs(self.library):
+        for name in self.needs(self.library) + self.needs(prefix / "bin/npu-run"):
             if not SYSTEM_LIBRARY.match(name):
-                self.assertIn(name.replace(".so.", ""), depends)
+                self.assertRegex(depends, name.replace(".so.", r"\D*"))
                 self.assertEqual(list(prefix.rglob(name)), [])
