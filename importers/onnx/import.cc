@@ -128,9 +128,6 @@ ImportedModel lower_model(const ModelProto& model, const TextLabels& labels, siz
 }
 
 ImportedModel import_model(TensorReader& file, const ImportOptions& options) {
-  if (file.message().starts_with("version https://git-lfs")) {
-    fail(ErrorCode::kInvalidModel, "it is a Git LFS pointer; fetch the model with 'git lfs pull'");
-  }
   ModelProto model = parse_model(file.message());
   if (!model.graph || model.opsets.empty()) {
     fail(ErrorCode::kInvalidModel, "it has no {}: the file is cut short, or is no ONNX model",

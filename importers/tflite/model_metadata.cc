@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "importers/text_file.h"
-#include "importers/tflite/zip_archive.h"
+#include "importers/zip_archive.h"
 
 namespace npurt::tflite {
 namespace {

@@ -13,6 +13,7 @@ namespace npurt::python {
 namespace nb = nanobind;
 
 void bind_digests(nb::module_& module);
+void bind_exported_programs(nb::module_& module);
 void bind_graph_builder(nb::module_& module);
 void bind_commands(nb::module_& module);
 void bind_model(nb::module_& module);

@@ -4,6 +4,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <map>
+
 #include "formats/element.h"
 #include "graph/builder.h"
 #include "graph/compose/named.h"
@@ -103,6 +105,19 @@ class Draft {
 
   ModelHandle finish(const npu::Options& options) { return model_from_graph(std::move(graph_), options); }
 
+  // In place of finish(). The borrowed constants are copied.
+  Graph release() {
+    std::map<std::pair<const std::byte*, int64_t>, StoredTensor> copies;  // Tied weights share theirs.
+    for (Value& value : graph_.values) {
+      if (!value.constant || value.constant->owner) continue;
+      const StoredTensor& from = *value.constant;
+      StoredTensor& copy = copies[{from.data, storage_bytes(from.desc)}];
+      if (!copy.owner) copy = store_as(from, from.desc, nullptr);
+      value.constant = std::make_shared<const StoredTensor>(StoredTensor{from.desc, copy.data, copy.owner});
+    }
+    return std::move(graph_);
+  }
+
  private:
   TypedValues typed(const std::vector<ValueId>& ids) const {
     TypedValues values;
@@ -130,7 +145,8 @@ void bind_graph_builder(nb::module_& module) {
       .def("set_origin", &Draft::set_origin)
       .def("name", &Draft::name)
       .def("output", &Draft::output)
-      .def("finish", &Draft::finish);
+      .def("finish", &Draft::finish)
+      .def("release", &Draft::release);
 }
 
 }  // namespace npurt::python

@@ -39,6 +39,7 @@ NB_MODULE(_native, module) {
   module.attr("version") = npurt_version();
   bind_commands(module);
   bind_model(module);
+  bind_exported_programs(module);
   bind_graph_builder(module);
   bind_digests(module);
   bind_session(module);

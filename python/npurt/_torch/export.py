@@ -1,5 +1,8 @@
 """npurt.from_torch: a model from a program of torch.export."""
 
+from collections.abc import Sequence
+
+import sympy
 import torch
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.fx import Node
@@ -27,7 +30,15 @@ def from_torch(program: torch.export.ExportedProgram, /, **options: OptionValue)
             f"from_torch takes an exported program, not a {type(program).__name__}; "
             "make one with torch.export.export(module, example_inputs)"
         )
-    guards, names = tracing_guards(program), dim_names(program)
+    lowering, outputs = lower_program(program)
+    return lowering.finish(outputs, options)
+
+
+def lower_program(
+    program: torch.export.ExportedProgram, saved_guards: Sequence[sympy.Basic] = ()
+) -> tuple[Lowering, dict[str, Value]]:
+    """All but the last step, and the outputs for that."""
+    guards, names = tracing_guards(program, saved_guards), dim_names(program)
     program = program.run_decompositions(decompositions.for_export())
     lowering = Lowering()
     lowering.graph.size_names = names
@@ -44,7 +55,7 @@ def from_torch(program: torch.export.ExportedProgram, /, **options: OptionValue)
     outputs = _outputs(program, lowering)
     if not outputs:
         raise Error("cannot convert the program: it returns no tensor or number")
-    return lowering.finish(outputs, options)
+    return lowering, outputs
 
 
 def _add_inputs(program: torch.export.ExportedProgram, lowering: Lowering) -> dict[str, Value]:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from npurt import _native
 from npurt._error import Error
 from npurt._model import Model
 from npurt._options import OptionValue, native_options
@@ -116,6 +117,15 @@ class Lowering:
                     self._values[node] = self._port(traced(node), node.name)
 
     def finish(self, outputs: Mapping[str, Value], options: Mapping[str, OptionValue]) -> Model:
+        self._add_outputs(outputs)
+        return Model(self.graph.native.finish(native_options(options)), options)
+
+    def release(self, outputs: Mapping[str, Value]) -> _native.Graph:
+        """In place of `finish`: the graph as an importer gives it, with its own weights."""
+        self._add_outputs(outputs)
+        return self.graph.native.release()
+
+    def _add_outputs(self, outputs: Mapping[str, Value]) -> None:
         outputs = dict(outputs)
         if self.graph.assertions is not None:
             # They run only if an output needs them, and the one that does is copied.
@@ -123,7 +133,6 @@ class Lowering:
             outputs[carrier] = outputs[carrier].expecting(self.graph.assertions, "")
         for name, value in outputs.items():
             self.graph.native.output(name, value.index)
-        return Model(self.graph.native.finish(native_options(options)), options)
 
     def _port(self, expected: object, name: str) -> object:
         if isinstance(expected, list | tuple):

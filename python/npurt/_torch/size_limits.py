@@ -104,15 +104,21 @@ def dim_names(program: torch.export.ExportedProgram) -> dict[sympy.Symbol, sympy
     }
 
 
-def tracing_guards(program: torch.export.ExportedProgram) -> list[sympy.Basic]:
-    """What tracing assumed of automatic sizes beyond their ranges, as when it took a branch."""
+def tracing_guards(
+    program: torch.export.ExportedProgram, saved: Sequence[sympy.Basic]
+) -> list[sympy.Basic]:
+    """What tracing assumed of automatic sizes beyond their ranges, as when it took a branch.
+
+    A program from a file has forgotten that, and `saved` is what the file says.
+    """
     environment = _environment(program)
     if environment is None:
         return []
     tensors = (each for each in _traced_values(program) if isinstance(each, torch.Tensor))
     sizes = {n.node.expr for each in tensors for n in each.shape if isinstance(n, torch.SymInt)}
     factors = {part for size in sizes for part in sympy.Mul.make_args(environment.simplify(size))}
-    guards = dict.fromkeys(environment.simplify(guard.expr) for guard in environment.guards)
+    assumed = [*(guard.expr for guard in environment.guards), *saved]
+    guards = dict.fromkeys(map(environment.simplify, assumed))
     return [guard for guard in guards if guard.free_symbols and not _is_usual(guard, factors)]
 
 

@@ -1,4 +1,4 @@
-#include "importers/tflite/zip_archive.h"
+#include "importers/zip_archive.h"
 
 #include <minizip/unzip.h>
 
@@ -8,8 +8,9 @@
 #include <new>
 
 #include "base/error.h"
+#include "base/function_ref.h"
 
-namespace npurt::tflite {
+namespace npurt {
 namespace {
 
 // minizip reads through callbacks, whose context is one of these.
@@ -63,34 +64,54 @@ std::string current_contents(unzFile archive, size_t size) {
   return contents;
 }
 
-}  // namespace
-
-std::map<std::string, std::string> unzip_files(std::span<const std::byte> file,
-                                               const std::set<std::string>& names, size_t most_bytes) {
+// Calls `visit` for each member, as the current one, until it gives false. Tells whether no damage showed.
+bool visit_members(std::span<const std::byte> file,
+                   FunctionRef<bool(unzFile, const std::string& name, const unz_file_info64&)> visit) {
   ZipCursor cursor{file};
   zlib_filefunc64_def callbacks = cursor.callbacks();
   const std::unique_ptr<void, int (*)(unzFile)> archive(unzOpen2_64("", &callbacks), unzClose);
-  if (!archive) refuse_archive();
-  std::map<std::string, std::string> found;
-  size_t bytes = 0;
-  for (int status = unzGoToFirstFile(archive.get());
-       status != UNZ_END_OF_LIST_OF_FILE && found.size() < names.size();
+  if (!archive) return false;
+  for (int status = unzGoToFirstFile(archive.get()); status != UNZ_END_OF_LIST_OF_FILE;
        status = unzGoToNextFile(archive.get())) {
     unz_file_info64 info{};
     std::array<char, 1024> name{};
     if (status != UNZ_OK || unzGetCurrentFileInfo64(archive.get(), &info, name.data(), name.size() - 1,
                                                     nullptr, 0, nullptr, 0) != UNZ_OK)
-      refuse_archive();
-    if (!names.contains(name.data()) || found.contains(name.data())) continue;
+      return false;
+    if (!visit(archive.get(), name.data(), info)) break;
+  }
+  return true;
+}
+
+}  // namespace
+
+std::vector<std::string> zip_member_names(std::span<const std::byte> file) {
+  std::vector<std::string> names;
+  const auto note = [&](unzFile /*archive*/, const std::string& name, const unz_file_info64& /*info*/) {
+    names.push_back(name);
+    return true;
+  };
+  if (!visit_members(file, note)) names.clear();
+  return names;
+}
+
+std::map<std::string, std::string> unzip_files(std::span<const std::byte> file,
+                                               const std::set<std::string>& names, size_t most_bytes) {
+  std::map<std::string, std::string> found;
+  size_t bytes = 0;
+  const auto read = [&](unzFile archive, const std::string& name, const unz_file_info64& info) {
+    if (!names.contains(name) || found.contains(name)) return found.size() < names.size();
     // minizip would hand some others over as they are stored.
     if (info.compression_method != 0 && info.compression_method != Z_DEFLATED)
-      fail(ErrorCode::kUnsupported, "'{}' is neither stored nor deflated", name.data());
+      fail(ErrorCode::kUnsupported, "'{}' is neither stored nor deflated", name);
     if (info.uncompressed_size > most_bytes - bytes)
       fail(ErrorCode::kUnsupported, "the model's associated files take over {} bytes", most_bytes);
     bytes += info.uncompressed_size;
-    found[name.data()] = current_contents(archive.get(), info.uncompressed_size);
-  }
+    found[name] = current_contents(archive, info.uncompressed_size);
+    return found.size() < names.size();
+  };
+  if (!visit_members(file, read)) refuse_archive();
   return found;
 }
 
-}  // namespace npurt::tflite
+}  // namespace npurt
