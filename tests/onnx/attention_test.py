@@ -343,7 +343,7 @@ class Pairs(OpCase):
     def test_group_query_attention_on_a_quantized_cache(self):
         steps = ["prompt", "token", "ragged token", "chunk"]
         forms = {"step": steps, "bits": [4, 8], "mode": ["PER_TENSOR", "PER_CHANNEL"], "ring": BOTH}
-        plain = dict.fromkeys(GROUP_QUERY_ATTENTION, [None]) | {"kv_heads": [2], "packed": [False]}
+        plain = dict.fromkeys(GROUP_QUERY_ATTENTION, (None,)) | {"kv_heads": [2], "packed": [False]}
         for case in covering(plain | forms, lambda case: not case.ring or case.step == "chunk"):
             call = group_query_attention(case)
             call.slots += ["k_scale", "v_scale"]

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/movement/tile_copy.h"
 #include "base/error.h"
+#include "fusion/layout/weight_layouts.h"
 #include "graph/ops/nn/grouped_matmul.h"
 
 namespace npurt::cpu {

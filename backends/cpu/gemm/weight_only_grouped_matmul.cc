@@ -7,6 +7,7 @@
 #include "backends/cpu/gemm/int8_rows.h"
 #include "backends/cpu/gemm/quantized_weights.h"
 #include "backends/cpu/work_sharing.h"
+#include "fusion/layout/weight_layouts.h"
 #include "graph/ops/nn/grouped_matmul.h"
 
 namespace npurt::cpu {
