@@ -20,6 +20,12 @@ class EmptyOperands(OpCase):
         self.assert_agrees(model, list(inputs.values()), *more)
         self.assert_run_fails(model, [floats(2, 1), floats(3, 2), floats(0, 0)], "differ on axis 0")
 
+    def test_a_size_that_the_model_fixes_holds_even_for_an_empty_part(self):
+        model = parse("""g (float[a, b] found, float[n, 4] x) => (float[] y, int64[] width) {
+            y = Concat<axis = 0>(found, x)  width = Shape<start = 1>(y) }""")
+        self.assert_agrees(model, [floats(0, 7), floats(2, 4)], [floats(3, 4), floats(0, 4)])
+        self.assert_run_fails(model, [floats(2, 5), floats(0, 4)], "axis 1")
+
     def test_concat_ignores_an_empty_list(self):
         x = floats(2, 3)
         self.check("y = Concat<axis = 1>(none, x)", {"x": x}, {"none": floats(0)}, oracle=giving(x))
