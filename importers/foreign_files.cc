@@ -71,10 +71,12 @@ struct Clues {
                                [&](const std::string& name) { return name.find(part) != name.npos; });
   }
   bool mentions(std::string_view word) const { return file.substr(0, kHead).find(word) != file.npos; }
-  // The first character of a text, after a byte order mark and spaces.
+  // Whether it is a text with that first character, after a byte order mark and spaces.
   bool opens_with(char mark) const {
-    const size_t first = file.substr(0, kHead).find_first_not_of("\xef\xbb\xbf \t\r\n");
-    return first != file.npos && file[first] == mark;
+    const std::string_view head = file.substr(0, kHead);
+    const auto is_control = [](unsigned char c) { return c < ' ' && c != '\t' && c != '\r' && c != '\n'; };
+    const size_t first = head.find_first_not_of("\xef\xbb\xbf \t\r\n");
+    return first != head.npos && head[first] == mark && std::ranges::none_of(head, is_control);
   }
   Outline message() const { return Outline(file); }
 
@@ -130,7 +132,7 @@ constexpr ForeignFile kForeignFiles[] = {
     {[](const Clues& c) { return c.is_zip; }, "a ZIP archive, such as a .pt2 file, that is cut short",
      "copy it again", kNoModel},
     {[](const Clues& c) {
-       return c.starts("\x1f\x8b") || c.starts("BZh") || c.starts("\xfd\x37zXZ") ||
+       return c.starts("\x1f\x8b\x08") || c.starts("BZh") || c.starts("\xfd\x37zXZ") ||
               c.starts("\x28\xb5\x2f\xfd") || c.starts("7z\xbc\xaf") || c.has_at(257, "ustar");
      },
      "a compressed file or an archive", kUnpack},
@@ -172,7 +174,8 @@ constexpr ForeignFile kForeignFiles[] = {
      kGiveAsInput, kNoModel},
     {[](const Clues& c) { return c.starts("\x93NUMPY"); }, "a NumPy array", kGiveAsInput, kNoModel},
     {[](const Clues& c) {
-       return c.starts("\x80\2") || c.starts("\x80\3") || c.starts("\x80\4") || c.starts("\x80\5");
+       return (c.starts("\x80\2") || c.starts("\x80\3") || c.starts("\x80\4") || c.starts("\x80\5")) &&
+              c.file.ends_with('.');
      },
      "a Python pickle", "export the model to ONNX, as skl2onnx does for scikit-learn"},
 };

@@ -82,6 +82,11 @@ class ForeignFileTest(CommandTest):
                 (self.folder / "model.onnx").write_bytes(contents)
                 self.assert_refused(f"'model.onnx'.* is .*{message}", "npu-run", "model.onnx")
 
+    def test_raw_weights_are_not_named_by_their_first_bytes(self):
+        for start in (b"{", b"<", b"\x80\4", b"\x1f\x8b"):
+            (self.folder / "m.bin").write_bytes(start + bytes(range(256)))
+            self.assert_refused("not in ONNX's format", "npu-run", "m.bin")
+
     def test_every_way_in_names_them(self):
         (self.folder / "m").write_bytes(FILES[0][1])
         self.assert_refused("a .pt2 file", "npu-inspect", "m")

@@ -122,6 +122,19 @@ def test_a_run_checks_what_tracing_assumed(strict):
         model.run(torch.ones(5), torch.ones(5))
 
 
+def test_a_condition_may_name_a_keyword_through_its_group():
+    class Branch(nn.Module):
+        def forward(self, *, z):
+            return z * 2 if z.shape[0] % 3 == 0 else z
+
+    contents = saved(export(Branch(), (), {"z": torch.ones(6)}, dynamic_shapes=({0: Dim.AUTO},)))
+    grouped = changed(contents, **{PROGRAM: replacing("L['z']", "L['options']['z']")})
+    with pytest.raises(npurt.Error, match="the sizes must have"):
+        npurt.load(grouped).run(torch.ones(5))
+    with pytest.raises(npurt.Error, match="could not check the condition"):
+        npurt.load(changed(contents, **{PROGRAM: replacing("L['z']", "print(L)")}))
+
+
 def test_sizes_that_follow_from_others_or_from_data():
     module = Function(
         lambda x: (x[1:].reshape(-1, 2)[::3], torch.einsum("ij,ij->i", x, x), x[x > 0])

@@ -1,6 +1,7 @@
 """The conditions on sizes in a .pt2 file. They are Python's source, which is parsed, never run."""
 
 import ast
+import collections
 import functools
 import math
 import operator
@@ -63,7 +64,8 @@ def _arguments(program: torch.export.ExportedProgram) -> dict[str, object]:
         group, _, index = parameter.rpartition("_")
         if index.isdecimal() and group not in parameters:
             found[group] = ordered[parameters.index(parameter) - int(index) :]
-    return found | named
+    # Any other name is that of `**options`.
+    return collections.defaultdict(lambda: named, found | named)
 
 
 def _compute(node: ast.AST, arguments: dict[str, object]) -> Any:  # noqa: ANN401

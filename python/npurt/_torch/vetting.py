@@ -36,6 +36,8 @@ _FORMULA_WORDS = frozenset(
     if isinstance(kind, type) and issubclass(kind, sympy.Basic)
 }
 _DROPPED = {"metadata": {}, "guards_code": [], "verifiers": ["TRAINING"], "torch_version": ""}
+# Their keys are the program's own names, and say nothing of the values.
+_BY_NAME = ("as_string_to_argument", "config", "range_constraints")
 _GPUS = ("cuda", "mps", "xpu")
 
 
@@ -113,6 +115,8 @@ class _Vetter:
         self.foreign_ops: set[str] = set()
 
     def vet(self, value: Json, key: str = "", in_node: bool = False) -> Json:
+        if key == "expr_str":
+            value = str(value)
         if isinstance(value, list):
             return [self.vet(each, key, in_node or key == "nodes") for each in value]
         if isinstance(value, str):
@@ -121,8 +125,8 @@ class _Vetter:
             return value
         if key in ("device", "as_device") and value.get("type") in _GPUS:
             return {"type": "cpu", "index": None}
-        if key.endswith("_values") or key in ("config", "range_constraints"):  # By their names.
-            return {_check_plain(name): self.vet(each) for name, each in value.items()}
+        if key.endswith("_values") or key in _BY_NAME:
+            return {_check_plain(name): self.vet(each, "", in_node) for name, each in value.items()}
         return {
             name: _DROPPED[name]
             if name in _DROPPED
