@@ -7,6 +7,7 @@
 #include <tuple>
 #include <unordered_set>
 
+#include "base/current.h"
 #include "base/error.h"
 #include "base/os/atomic_file.h"
 #include "convert/calibration/calibrate.h"
@@ -204,6 +205,8 @@ ConversionReport convert_model(const ConversionRequest& request) {
   ConversionReport report{
       .path = request.output, .options = request.weights, .original_weight_bytes = all_weight_bytes(graph)};
   if (request.weights.type != WeightType::kF32) {
+    const DefaultInputs defaults(graph, source.optional.defaults);
+    const Current current(&defaults);
     ConversionRequest completed = request;
     if (request.calibration)
       completed.calibration =

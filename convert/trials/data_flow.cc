@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "convert/trials/probe_inputs.h"
 #include "convert/trials/varying_values.h"
 #include "convert/weights/weighted_nodes.h"
 #include "graph/infer.h"
@@ -38,7 +39,8 @@ Vertices DataFlow::add_graph(Graph graph, const Vertices& arguments) {
   infer_graph(graph, env);
   const Uses uses(graph);
   std::vector<bool> integer_inputs;
-  for (const Port& input : graph.inputs) integer_inputs.push_back(!is_float(input.dtype));
+  for (const Port& input : graph.inputs)
+    integer_inputs.push_back(!is_float(input.dtype) && default_value(input) == nullptr);
   const std::vector<bool> is_from_integers = find_varying_values(graph, integer_inputs);
   Vertices vertex_of(graph.values.size(), add({}));
   for (size_t i = 0; i < graph.inputs.size(); ++i) vertex_of[graph.inputs[i].value] = arguments[i];

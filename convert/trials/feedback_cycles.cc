@@ -11,6 +11,8 @@
 namespace npurt {
 namespace {
 
+bool takes_float_data(const Port& input) { return is_float(input.dtype) && default_value(input) == nullptr; }
+
 constexpr auto kIfGuessHolds =
     "its error would build up if an output is an input's next value; --state none says that none is";
 constexpr auto kFeedsLongMemory = "it feeds a long memory, where its error would build up";
@@ -85,7 +87,7 @@ CycleLayers cycle_layers(const DataFlow& flow, std::span<const Tie> ties) {
 
 // `graph` is inferred. Sizes that are open on either side may be equal.
 bool could_replace(const Graph& graph, const Port& output, const Port& input) {
-  if (!is_float(input.dtype) || output.dtype != input.dtype || !input.dims) return false;
+  if (!takes_float_data(input) || output.dtype != input.dtype || !input.dims) return false;
   Shape sizes;
   if (const std::optional<Dims>& inferred = graph.values[output.value].dims) {
     for (const Dim& size : *inferred) sizes.push_back(size.is_constant() ? size.constant() : -1);
@@ -122,7 +124,7 @@ std::vector<int> count_data_sources(const Graph& graph, const DataFlow& flow) {
   std::vector<int> counts;
   for (const int output : flow.outputs) counts.push_back(takes_integers[output] ? 1 : 0);
   for (size_t input = 0; input < graph.inputs.size(); ++input) {
-    if (!is_float(graph.inputs[input].dtype)) continue;
+    if (!takes_float_data(graph.inputs[input])) continue;
     const std::vector<int> layers = layers_from(flow, flow.inputs[input]);
     for (size_t i = 0; i < counts.size(); ++i) counts[i] += layers[flow.outputs[i]] >= 0 ? 1 : 0;
   }
@@ -165,7 +167,7 @@ std::vector<Tie> likely_ties(Graph graph, const DataFlow& flow, std::span<const 
 
 // A stream takes in new data, so unless that comes as integers, one float input is no state.
 size_t most_ties(const Graph& graph, const DataFlow& flow) {
-  const auto floats = std::ranges::count_if(graph.inputs, is_float, &Port::dtype);
+  const auto floats = std::ranges::count_if(graph.inputs, takes_float_data);
   return std::ranges::any_of(flow.vertices, &Vertex::is_new_data) ? floats : std::max<int64_t>(floats - 1, 0);
 }
 

@@ -7,6 +7,7 @@
 #include <random>
 #include <set>
 
+#include "base/current.h"
 #include "formats/element.h"
 #include "graph/op_def.h"
 #include "graph/subgraphs.h"
@@ -81,7 +82,9 @@ void replace_tokens_with_separators(const Graph& graph, std::span<Tensor> inputs
   const Uses uses(graph);
   for (size_t i = 0; i < inputs.size(); ++i) {
     const StoredTensor* table = indexed_table(graph, uses, graph.inputs[i].value);
-    if (table == nullptr || element_count(table->desc.base_sizes) == 0) continue;
+    if (table == nullptr || element_count(table->desc.base_sizes) == 0 ||
+        default_value(graph.inputs[i]) != nullptr)
+      continue;
     const std::vector<int64_t> rows = separator_rows(*table);
     std::vector<double> tokens = to_doubles(inputs[i]);
     for (double& token : tokens)
@@ -110,6 +113,10 @@ std::vector<Shape> guessed_shapes(const Graph& graph, const OpenSizes& guess, in
   const Uses uses(graph);
   std::vector<Shape> shapes;
   for (const Port& port : graph.inputs) {
+    if (const Tensor* value = default_value(port)) {
+      shapes.push_back(value->shape);
+      continue;
+    }
     const std::vector<DeclaredDim> dims = port.dims.value_or(std::vector<DeclaredDim>(2));
     int64_t open =
         !is_float(port.dtype) ? guess.of_integers : (dims.size() > 2 ? guess.of_floats : guess.of_signals);
@@ -169,12 +176,28 @@ std::vector<Tensor> improve(Session& session, const Graph& graph, std::vector<Te
 
 }  // namespace
 
+DefaultInputs::DefaultInputs(const Graph& graph, std::span<const Tensor> values) {
+  const std::span<const Port> ports = std::span(graph.inputs).last(values.size());
+  for (size_t i = 0; i < values.size(); ++i) by_name.emplace(ports[i].name, values[i]);
+}
+
+const Tensor* default_value(const Port& input) {
+  const DefaultInputs* defaults = Current<const DefaultInputs>::get();
+  return defaults != nullptr && defaults->by_name.contains(input.name) ? &defaults->by_name.at(input.name)
+                                                                       : nullptr;
+}
+
 std::vector<Tensor> random_inputs(const Graph& graph, const std::vector<Shape>& shapes, unsigned seed,
                                   bool truth) {
   const Uses uses(graph);
   std::mt19937 random(seed);  // Its sequence is fixed by the standard, unlike the distributions'.
   std::vector<Tensor> inputs;
   for (const Port& port : graph.inputs) {
+    if (const Tensor* value = default_value(port);
+        value != nullptr && value->shape == shapes[inputs.size()]) {
+      inputs.push_back(Tensor::copy_of(value->dtype, value->shape, value->bytes()));
+      continue;
+    }
     const Tensor& input = inputs.emplace_back(Tensor::allocate(port.dtype, shapes[inputs.size()]));
     const StoredTensor* table = indexed_table(graph, uses, port.value);
     const int64_t rows = table == nullptr ? 0 : table->desc.base_sizes[0];

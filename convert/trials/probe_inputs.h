@@ -2,7 +2,9 @@
 // that indexes a table is any of its rows, and other integers are 1, as in a mask.
 #pragma once
 
+#include <map>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "runtime/session.h"
@@ -15,6 +17,18 @@ using SampleInputs = std::span<const std::vector<Tensor>>;
 // The error is reported on other inputs than those that the converter's choices were made on.
 inline constexpr unsigned kReportSeed = 1;
 inline constexpr unsigned kTuningSeed = 2;
+
+// While one is Current, these inputs take their default values: a shape or a count cannot be made up. They
+// count as neither data nor states.
+struct DefaultInputs {
+  // `values` are for the graph's last inputs.
+  DefaultInputs(const Graph& graph, std::span<const Tensor> values);
+
+  std::map<std::string, Tensor> by_name;
+};
+
+// From those. Null for a required input.
+const Tensor* default_value(const Port& input);
 
 // Every bool is `truth`.
 std::vector<Tensor> random_inputs(const Graph& graph, const std::vector<Shape>& shapes, unsigned seed,

@@ -81,8 +81,26 @@ class OptionalInputsTest(CommandTest):
         zeros = self.array("b.npy", np.zeros(16))
         np.testing.assert_array_equal(self.result(listed, f"b={zeros}", files[0]).ravel(), x[0] @ w)
         self.call("npu-run", listed, "-i", files[0], "-i", files[1], "--compare")
+        self.call("npu-convert", listed, "-o", "fed.fb", "--feed", "w")
+        np.testing.assert_array_equal(self.result("fed.fb", *files).ravel(), x[0] @ other + b)
+        self.assert_refused("--feed", "npu-convert", "listed.fb", "-o", "m.fb", "--feed", "w")
         self.data_set(0, [x, other], [(x @ other + b).reshape(4, 4)])
         self.call("npu-run", listed, "--check", ".")
+
+    def test_trials_take_their_default_values(self):
+        graph = """(float[8,64] x, int64[2] shape = {16, 32}, float t = {0.5}) => (float[?,?] y) {
+            product = MatMul(x, w)
+            rows = Reshape(product, shape)
+            y = Div(rows, t)
+        }"""
+        model = onnx.load(self.folder / self.model(graph))
+        weight = np.random.default_rng(0).standard_normal((64, 64), np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+        onnx.save(model, self.folder / "model.onnx")
+        report = self.json_of("npu-convert", "model.onnx", "-o", "m.fb", "--weights", "int8")
+        self.assertLess(report["output_error"]["outputs"][0]["relative"], 0.02)
+        files = self.array("x.npy", np.ones((8, 64))), self.array("shape.npy", [2, 256], np.int64)
+        self.assertEqual(self.result("m.fb", *files).shape, (2, 256))
 
     def test_calibration_samples_leave_them_out(self):
         graph = "(float[1,8,6,6] x, float[1] gain = {2}) => (float[1,8,4,4] y)"

@@ -314,11 +314,12 @@ def test_inner_modules(ort, _):
 @on_both
 def test_zipmap_and_text_labels(ort, _):
     for dtype, kind, labels in (("string", "strings", '"dog", "ant"'), ("int64", "ints", "7, -2")):
+        keys = f"classlabels_{dtype}s = [{labels}]"
         model = parsed(
             f"""(float[n,3] x) => ({dtype}[n] label, seq(map({dtype}, float[])) scores) {{
                 label, z = ai.onnx.ml.LinearClassifier<classlabels_{kind} = [{labels}],
                     coefficients = [-1., 0., 0., 1., 0., 0.], intercepts = [4., 0.]>(x)
-                scores = ai.onnx.ml.ZipMap<classlabels_{kind.replace("ints", "int64s")} = [{labels}]>(z)
+                scores = ai.onnx.ml.ZipMap<{keys}>(z)
             }}"""
         )
         model.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", 1))
