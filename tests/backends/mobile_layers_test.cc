@@ -30,7 +30,7 @@ TEST_CASE("a depthwise convolution feeds a pointwise one band by band") {
   for (const Pair& pair : std::vector<Pair>{{{1, 8, 61, 47}, 3, 1, 8},
                                             {{3, 24, 23, 30}, 5, 2, 37},
                                             {{1, 130, 9, 7}, 3, 1, 150},
-                                            {{1, 19, 3, 450}, 4, 1, 16},
+                                            {{1, 19, 7, 1350}, 7, 1, 16},
                                             {{2, 33, 40, 2}, 3, 1, 20}}) {
     for (const bool is_clamped : {true, false}) {
       INFO(shape_text(pair.image), " under ", pair.side);

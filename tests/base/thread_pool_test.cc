@@ -67,6 +67,29 @@ TEST_CASE_FIXTURE(FiveThreads, "five threads really run at once, however few cor
   CHECK(threads.size() == kThreads);
 }
 
+TEST_CASE_FIXTURE(FiveThreads, "workers come back after pauses, and stay through many loops") {
+  ThreadPool pool(3);
+  pool.enter([&] {
+    std::vector<int> sums(7);
+    for (int round = 0; round < 60; ++round) {
+      for (int loop = 0; loop < 200; ++loop) pool.run(7, [&](int64_t task, int) { ++sums[task]; });
+      // On both sides of the time for which a worker waits.
+      std::this_thread::sleep_for(std::chrono::microseconds(10 * round));
+      std::atomic<int> arrived = 0;
+      std::atomic<int> met = 0;
+      const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(20);
+      pool.run(3, [&](int64_t, int) {
+        // The limit only turns a hang into a failure.
+        for (++arrived; arrived < 3 && std::chrono::steady_clock::now() < deadline;)
+          std::this_thread::yield();
+        met += arrived == 3 ? 1 : 0;
+      });
+      REQUIRE(met.load() == 3);
+    }
+    CHECK(sums == std::vector(7, 60 * 200));
+  });
+}
+
 TEST_CASE_FIXTURE(FiveThreads, "a task's error reaches the caller, and the pool goes on working") {
   ThreadPool pool(kThreads);
   const auto failing = [](int64_t task, int) {

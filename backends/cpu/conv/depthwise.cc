@@ -26,6 +26,8 @@ constexpr int64_t kBandFloats = int64_t{1} << 14;
 constexpr int64_t kProducedBandFloats = 52 << 10;
 // Threads share its rows where it repeats no more than one in so many.
 constexpr int64_t kRowsPerRepeatedRow = 6;
+// Each piece reads all its input's channels again, so those should stay in the second-level cache.
+constexpr int64_t kMostRereadFloats = 80 << 10;
 
 class BoundWindow : public WindowBands {
  public:
@@ -58,10 +60,14 @@ class BoundWindow : public WindowBands {
     const bool by_rows = shares_rows(output[0], rows_, rows_ * row_pixels_, context.threads) &&
                          (!step.producer || overlap * context.threads * kRowsPerRepeatedRow <= input[2]);
     // In pieces the threads need not meet between the two layers, nor pass the tensor between them.
-    const bool is_even =
-        output[0] * blocks_ % context.threads == 0 || output[0] * blocks_ >= balancing_tasks(context.threads);
-    if (step.producer)
-      producer_.emplace(*step.producer, context, context.threads > 1 && (by_rows || is_even));
+    const bool is_even = by_rows || output[0] * blocks_ % context.threads == 0 ||
+                         output[0] * blocks_ >= balancing_tasks(context.threads);
+    if (step.producer) {
+      const Shape read = step.producer->input(0, context).sizes;
+      const int64_t read_floats = element_count(std::span(read).subspan(1)) / (by_rows ? context.threads : 1);
+      producer_.emplace(*step.producer, context,
+                        context.threads > 1 && is_even && read_floats <= kMostRereadFloats);
+    }
     produces_bands_ = producer_ && producer_->is_piecewise();
     bands_outside_ = produces_bands_ || by_rows;
     if (producer_) workspace_bytes = producer_->workspace_bytes();

@@ -9,15 +9,15 @@
 #include "backends/cpu/gemm/half_products.h"
 #include "backends/cpu/row_shares.h"
 #include "fusion/layout/weight_layouts.h"
+#include "graph/ops/nn/window.h"
 
 namespace npurt::cpu {
 namespace {
 
-// A band of all blocks stays in the first-level cache, unless it would have too few pixels to pay for a pass
-// over the weights.
-constexpr int64_t kSeparableBandFloats = 6 << 10;
-constexpr int64_t kLeastSeparablePixels = 96;
-// With more, even such a band would not stay in the second-level cache beside the weights.
+// A band of all blocks stays in the second-level cache. Those that suit the first measured slower, as they
+// break the image into short runs.
+constexpr int64_t kSeparableBandFloats = 40 << 10;
+// With more, such a band would have too few pixels to pay for a pass over the weights.
 constexpr int64_t kMostSeparableChannels = 256;
 
 class BoundSeparable : public BoundKernel {
@@ -61,7 +61,7 @@ class BoundSeparable : public BoundKernel {
   };
 
   Cut choose_bands(int threads) const {
-    const int64_t fitting = std::max(kSeparableBandFloats / (blocks_ * kBlock), kLeastSeparablePixels);
+    const int64_t fitting = kSeparableBandFloats / (blocks_ * kBlock);
     return bands_for_all(between_[2], ceil_div(fitting, width_), between_[0] == 1 ? threads : 1);
   }
 
@@ -99,18 +99,26 @@ class BoundSeparable : public BoundKernel {
   std::optional<Gemm> gemm_;
 };
 
+// Under other windows, each band would copy all the rows that it shares with its neighbours.
+bool reads_in_place(const WindowDims& window) {
+  const Dim& width = window.kernel[1];
+  return window.dilations == Dims{1, 1} && (width == 3 || width == 5 || width == 7);
+}
+
 }  // namespace
 
 // Each band reads all the weights, so they must be light or the image the larger.
 bool is_separable_pair(const Plan& plan, const Step& first, const Step& second) {
+  constexpr int64_t kLeastPixels = 96;
   if (first.kernel != "depthwise" || !is_pointwise(plan.graph.nodes[second.node]) ||
       !ProducerLink::is_whole(plan, first, second))
     return false;
+  if (!reads_in_place(plan.graph.nodes[first.node].parameters.as<WindowDims>())) return false;
   const Dims& result = plan.base_dims(plan.graph.nodes[second.node].outputs[0]);
   const int64_t channels = plan.base_dims(plan.graph.nodes[first.node].outputs[0])[1].constant();
   const Dim pixels = result[2] * result[3];
   return channels <= kMostSeparableChannels && pixels.is_constant() &&
-         (pixels.constant() >= std::max(2 * result[1].constant(), kLeastSeparablePixels) ||
+         (pixels.constant() >= std::max(2 * result[1].constant(), kLeastPixels) ||
           has_light_weights(channels, result[1].constant(), pixels.constant(), /*threads=*/2));
 }
 

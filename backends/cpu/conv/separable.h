@@ -1,5 +1,5 @@
-// A depthwise convolution as the producer of a pointwise one. A few rows of all its channels go from one to
-// the other in the cache.
+// A depthwise convolution as the producer of a pointwise one. A band of rows of all its channels goes from
+// one to the other in the cache.
 #pragma once
 
 #include "backends/cpu/kernels.h"
