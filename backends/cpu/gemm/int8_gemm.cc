@@ -210,6 +210,7 @@ std::optional<OutlierSplit::Block> Int8Gemm::prepare_rows(const Task& task, cons
   Int8ProductArgs of_ones = args;
   of_ones.ahead = of_ones.b = &ones_[step * kStepBytes];
   of_ones.panels = 1;
+  of_ones.is_half_panel = true;
   of_ones.sums = task.scratch.row_sums;
   of_ones.start = sums_so_far(of_ones);
   multiply_block(of_ones, *ones_analysis_, 0, step, *task.scratch.sorted);
@@ -262,6 +263,8 @@ void Int8Gemm::multiply(const Task& task) const {
     const std::optional<OutlierSplit::Block> split = prepare_rows(task, args, first_b_panel, step);
     for (int64_t panel = 0; panel < region.panels; panel += args.panels) {
       args.panels = driver_.tile().panels_at_once(region.panels - panel);
+      args.is_half_panel =
+          args.panels == 1 && (region.first_panel + panel) * kBlock + kBlock / 2 >= shape_.columns;
       args.b = b + panel * panel_bytes + step * kStepBytes;
       args.ahead = panel + args.panels < region.panels ? args.b + args.panels * panel_bytes : afterwards;
       // Sums that are finished at once all use the same place.

@@ -144,9 +144,8 @@ struct Prefetcher {
 };
 
 // All the tiles of kRows from `row` on.
-template <DotForm kForm, bool kIsPacked, int kRows, int kPanels>
+template <DotForm kForm, bool kIsPacked, int kRows, int kPanels, int kVectors = kPanels* kPerPanel>
 HWY_NOINLINE void product_tiles(const Int8ProductArgs& args, int64_t row, Prefetcher ahead) {
-  constexpr int kVectors = kPanels * kPerPanel;
   // A tile of few rows is the only one, so it must fetch all that it reads.
   constexpr int kLines = kRows == rows_for(kForm) ? 1 : 4;
   // Local copies, which the stores cannot alias.
@@ -190,6 +189,10 @@ HWY_NOINLINE void product_tiles(const Int8ProductArgs& args, int64_t row, Prefet
     NPURT_UNROLLED for (int i = 0; i < kRows * kVectors; ++i) {
       hn::StoreU(tile.sums[i / kVectors][i % kVectors], IntTag(),
                  out + i / kVectors * 16 + tile.place(i % kVectors, row_count * 16));
+    }
+    if constexpr (kVectors < kPerPanel) {
+      NPURT_UNROLLED for (int r = 0; r < kRows; ++r)
+          hn::StoreU(hn::Zero(IntTag()), IntTag(), out + r * 16 + kLanes);
     }
   }
 }
@@ -252,6 +255,13 @@ template <DotForm kForm, bool kIsPacked = false>
 void product_as(const Int8ProductArgs& args) {
   const int64_t tiles = std::max<int64_t>(args.row_count / rows_for(kForm), 1);
   const Prefetcher ahead{args.ahead, (4 * kStepBytes + tiles - 1) / tiles};
+  if constexpr (kPerPanel == 2) {
+    constexpr int kRows = rows_for(kForm);
+    if (args.is_half_panel && args.row_count >= kRows) {
+      product_tiles<kForm, kIsPacked, kRows, 1, 1>(args, 0, ahead);
+      return product_rows<kForm, kIsPacked, 1>(args, args.row_count / kRows * kRows, {args.b, 0});
+    }
+  }
   if (args.panels == 1) return product_rows<kForm, kIsPacked, 1>(args, 0, ahead);
   product_rows<kForm, kIsPacked, kTilePanels>(args, 0, ahead);
 }

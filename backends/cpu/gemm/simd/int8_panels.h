@@ -45,6 +45,7 @@ struct Int8ProductArgs {
   // tables.
   bool is_packed;
   const int32_t* row_starts;  // With a swapped form, these are added too.
+  bool is_half_panel;  // There is one panel, whose last 8 sums are not wanted and may be given as zeros.
 };
 
 struct Int8PanelKernels {
