@@ -8,7 +8,7 @@ namespace npurt::fuzz {
 namespace {
 
 void check(const SharedBytes& model) {
-  Graph graph = rewrite(import_onnx(model, "fuzzed.onnx"));
+  Graph graph = rewrite(import_onnx(model, "fuzzed.onnx").graph);
   pack_weights(graph);
   plan_and_run({std::move(graph)});
 }
