@@ -7,6 +7,7 @@
 #include "formats/element.h"
 #include "fusion/internal_ops.h"
 #include "fusion/segments/cache_updates.h"
+#include "fusion/segments/empty_parts.h"
 #include "fusion/segments/sliced_ranges.h"
 #include "fusion/segments/uniform_values.h"
 #include "graph/infer.h"
@@ -186,14 +187,17 @@ class Specializer {
       if (count.is_constant() && count.constant() <= kMaxContents)
         graph_.values[node.outputs[0]].contents = Dims(count.constant(), *element);
     }
-    // A trip that appends nothing passes its value on.
-    if (node.op->kind == OpKind::kConcat && linear_.variables[instruction.inputs[0]].is_carried &&
-        graph_.dims(node.outputs[0]) == graph_.dims(node.inputs[0])) {
-      define(instruction.outputs[0], {node.inputs[0], outer_variable(instruction.inputs[0])});
-      ++position_;
-      return true;
+    if (node.op->kind == OpKind::kConcat) {
+      const ValueId first = node.inputs[0];
+      empty_parts_.drop_misfits(graph_, node, *instruction.node, env_);
+      // A trip that appends nothing passes its value on.
+      if (linear_.variables[instruction.inputs[0]].is_carried &&
+          graph_.dims(node.outputs[0]) == graph_.dims(first)) {
+        define(instruction.outputs[0], {first, outer_variable(instruction.inputs[0])});
+        ++position_;
+        return true;
+      }
     }
-    if (node.op->kind == OpKind::kConcat) drop_misfits(node);
     if (is_first()) {
       segment_.first_node_fixes_sizes =
           std::ranges::any_of(env_.equalities(), [](const auto& pair) { return pair.second.is_constant(); });
@@ -206,16 +210,6 @@ class Specializer {
       graph_.nodes.push_back(std::move(node));
     ++position_;
     return true;
-  }
-
-  // An empty part of a Concat may have any other sizes, which no later pass expects.
-  void drop_misfits(Node& concat) const {
-    const Shape whole = evaluate(graph_.dims(concat.outputs[0]), env_.hints());
-    std::erase_if(concat.inputs, [&](ValueId input) {
-      Shape sizes = evaluate(graph_.dims(input), env_.hints());
-      if (sizes.size() == whole.size()) sizes[concat.axis()] = whole[concat.axis()];
-      return sizes != whole;
-    });
   }
 
   // A reshape that keeps all sizes but the last keeps that too. Once its symbol is merged, the reshape
@@ -330,6 +324,7 @@ class Specializer {
   std::vector<int> defined_;
   std::vector<int> origins_;
   UniformValues uniform_;
+  EmptyParts empty_parts_{*linear_.graph};
 };
 
 }  // namespace

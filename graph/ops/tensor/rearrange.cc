@@ -103,11 +103,10 @@ bool parts_fit_at_hints(const RuleContext& node, const std::vector<Dims>& parts)
   });
 }
 
-// As in ONNX Runtime, a part that adds nothing may have any other sizes.
-void drop_idle_parts(const RuleContext& node, std::vector<Dims>& parts) {
+// As in ONNX Runtime, a part that adds nothing may have any other sizes. Where none adds any, `first` stays.
+void drop_idle_parts(const RuleContext& node, std::vector<Dims>& parts, const Dims& first) {
   ShapeEnv& env = node.env();
   if (!env.is_proving() && parts_fit_at_hints(node, parts)) return;
-  const Dims first = parts[0];
   std::erase_if(parts, [&](const Dims& part) {
     if (env.is_proving()) return length_of_part(node, part) == 0;
     return env.equal(part.size() == 1 ? part[0] : length_of_part(node, part), 0);
@@ -115,13 +114,15 @@ void drop_idle_parts(const RuleContext& node, std::vector<Dims>& parts) {
   if (parts.empty()) parts = {first};
 }
 
-// A part of open length may turn out empty, so its open sizes alone prove nothing of the result's.
-Dim common_size(const RuleContext& node, const std::vector<Dims>& parts, int axis, int other) {
+// A part of open length may turn out empty, so its open sizes alone prove nothing of the result's. Its fixed
+// sizes count, and planning holds the result to them. `if_empty` is the size where all parts are, if known.
+Dim common_size(const RuleContext& node, const std::vector<Dims>& parts, int axis, int other,
+                const Dim* if_empty) {
   ShapeEnv& env = node.env();
   const auto is_sure = [&](const Dims& part) { return !env.is_proving() || part[axis].is_constant(); };
   const auto sure = std::ranges::find_if(parts, is_sure);
   Dim size = (sure != parts.end() ? *sure : parts[0])[other];
-  bool is_proved = true;
+  bool is_proved = if_empty != nullptr && *if_empty == size;
   for (const Dims& part : parts) {
     node.require(env.expect_equal(size, part[other]), "the inputs differ on axis {}", other);
     is_proved &= size == part[other];
@@ -139,7 +140,9 @@ void concat_rule(RuleContext& node) {
   }
   if (parts.empty()) throw Undecided{};
   const bool all_ranked = std::ssize(parts) == node.input_count();
-  drop_idle_parts(node, parts);
+  // The first that is no empty list.
+  const Dims first = *std::ranges::max_element(parts, {}, [](const Dims& part) { return part.size(); });
+  drop_idle_parts(node, parts, first);
   if (!all_ranked && length_of_part(node, parts[0]) == 0) throw Undecided{};
   const int rank = static_cast<int>(parts[0].size());
   const int axis = node.wrap_axis(node.attributes().integer("axis"), rank);
@@ -149,7 +152,8 @@ void concat_rule(RuleContext& node) {
     dims[axis] = dims[axis] + part[axis];
   }
   for (int other = 0; other < rank; ++other) {
-    if (other != axis) dims[other] = common_size(node, parts, axis, other);
+    if (other != axis)
+      dims[other] = common_size(node, parts, axis, other, all_ranked ? &first[other] : nullptr);
   }
   if (!all_ranked) dims[axis] = size_or_unknown(node, []() -> Dim { throw Undecided{}; });
   finish_moving(node, std::move(dims), Parameters(Axis{axis}), concat_reference, node.input_count());

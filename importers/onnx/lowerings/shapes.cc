@@ -1,6 +1,4 @@
 // Constants, and the ops that read, change or rearrange a tensor's axes.
-#include <algorithm>
-
 #include "formats/element.h"
 #include "graph/compose/rearrange.h"
 #include "importers/onnx/lowering.h"
@@ -63,39 +61,7 @@ void lower_pad(Lowering& node) {
                        node.attributes_for("Pad")));
 }
 
-// Inference takes a fixed size from any part, though a part that turns out empty has no say. Where only parts
-// of open length state one, the others are held to it. The last part carries the check, as the first may be a
-// cache.
-void hold_to_fixed_sizes(Lowering& node, std::vector<ValueId>& parts, int64_t axis) {
-  const std::optional<int> rank = node.known_rank(parts.back());
-  std::vector<ValueId> open;
-  for (const ValueId part : parts) {
-    if (!rank || node.known_rank(part) != rank) continue;
-    const std::optional<int64_t> length = node.known_size(part, axis);
-    if (length > 0) return;
-    if (!length) open.push_back(part);
-  }
-  for (int other = 0; open.size() > 1 && other < *rank; ++other) {
-    const auto is_fixed = [&](ValueId part) { return node.known_size(part, other).has_value(); };
-    const auto fixed = std::ranges::find_if(open, is_fixed);
-    for (const ValueId part : open) {
-      if (fixed == open.end() || is_fixed(part)) continue;
-      // A product, since a comparison of the length would tie a plan to it.
-      const ValueId length = node.size_list(part, axis);
-      const auto size_of = [&](ValueId x) { return node.add("Mul", {node.size_list(x, other), length}); };
-      parts.back() =
-          expect_sizes(node, parts.back(), fmt::format("an input's length times its size on axis {}", other),
-                       size_of(part), {size_of(*fixed)});
-    }
-  }
-}
-
-void lower_concat(Lowering& node) {
-  std::vector<ValueId> parts{node.input(0)};
-  for (int input = 1; input < node.input_count(); ++input) parts.push_back(node.input(input));
-  hold_to_fixed_sizes(node, parts, node.integer("axis"));
-  node.result(node.concat(std::move(parts), node.integer("axis")));
-}
+void lower_concat(Lowering& node) { node.result(node.concat(node.inputs(), node.integer("axis"))); }
 
 // Negative pads crop, and Div's truncation puts the odd element at the end either way.
 void lower_center_crop_pad(Lowering& node) {
