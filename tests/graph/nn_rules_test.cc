@@ -58,21 +58,23 @@ int64_t count_windows(int64_t padded, int64_t trailing_pad, int64_t extent, int6
   }
 }
 
-TEST_CASE("a pool's size is one formula for every image size") {
+TEST_CASE("a pool's size is one formula for every image that holds a window") {
   for (int setting = 0; setting < 2 * 3 * 3 * 3 * 2; ++setting) {
     const int64_t ceil_mode = setting % 2;
     const int64_t stride = setting / 2 % 3 + 1;
     const Shape pads{setting / 6 % 3, setting / 18 % 3};
     const int64_t dilation = setting / 54 + 1;
     Proof proof;
-    const Dim size = proof.infer("MaxPool", {proof.input({1, 1, kOpen})},
+    const ValueId five_or_more = proof.builder.add(
+        "Concat", {proof.input({1, 1, kOpen}), proof.input({1, 1, 4})}, {{"axis", int64_t{2}}});
+    const Dim size = proof.infer("MaxPool", {five_or_more},
                                  {{"ceil_mode", ceil_mode},
                                   {"dilations", Shape{dilation}},
                                   {"kernel_shape", Shape{3}},
                                   {"pads", pads},
                                   {"strides", Shape{stride}}})[2];
     for (int64_t image = 5; image < 12; ++image) {
-      CHECK(size.evaluate(Shape{image}) ==
+      CHECK(size.evaluate(Shape{image - 4}) ==
             count_windows(image + pads[0] + pads[1], pads[1], 2 * dilation + 1, stride, ceil_mode != 0));
     }
   }

@@ -78,11 +78,15 @@ void slide_window(const RuleContext& context, WindowDims& window, std::span<cons
     const Dim slack = window.pads_end[axis] - extent;
     const Dim start = window.pads_begin[axis] + size;
     const bool overhangs = overhang == Overhang::kAlways ||
-                           (overhang == Overhang::kIfTooShort && !env.expect_at_least(start + slack, 0));
+                           (overhang == Overhang::kIfTooShort && !env.expect_at_least(start + slack, 0) &&
+                            env.expect_at_least(size, 1));
     const Dim last = start + (overhangs ? env.min(slack + stride - 1, -1) : slack);
     context.require(env.expect_at_least(last + (overhangs ? stride : 0), 0),
                     "the window is larger than the padded input on axis {}", axis + 2);
-    result.push_back(floor_div(last, stride) + 1);
+    // No one formula serves an open size that may or may not turn out too short.
+    const bool is_open = env.is_proving() && overhang == Overhang::kIfTooShort && !overhangs && stride != 1 &&
+                         last.lower_bound().value_or(-1) < 0;
+    result.push_back(is_open ? env.new_symbol("?") : floor_div(last, stride) + 1);
   }
 }
 
