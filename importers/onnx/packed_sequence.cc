@@ -1,5 +1,7 @@
 #include "importers/onnx/packed_sequence.h"
 
+#include "graph/compose/expectations.h"
+
 namespace npurt::onnx {
 namespace {
 
@@ -172,12 +174,20 @@ ValueId join(Composer& graph, PackedSequence sequence, int64_t axis, bool is_new
     sizes = graph.concat({graph.slice(sizes, 1, 0, cut), column, graph.slice(sizes, 1, cut, kToEnd)}, 1);
   }
   const ValueId lengths = graph.add("Gather", {sizes, graph.index(axis)}, {{"axis", int64_t{1}}});
-  const ValueId whole =
-      graph.add("ScatterElements", {graph.add("Gather", {sizes, graph.index(0)}), graph.list({axis}),
-                                    graph.reduce("ReduceSum", lengths, {0}, true)});
-  if (axis == 0) return graph.reshape(sequence.data, whole);
+  const ValueId total = graph.reduce("ReduceSum", lengths, {0}, true);
+  // As in a Concat, a part that adds nothing has no say. The others fill the greatest sizes only if they
+  // agree.
+  const ValueId counts = graph.unsqueeze(graph.with_scalar("Min", lengths, 1), {1});
+  const ValueId greatest = graph.reduce("ReduceMax", graph.add("Mul", {sizes, counts}), {0}, false);
+  const ValueId common = graph.add("Where", {graph.with_scalar("Equal", total, 0),
+                                             graph.add("Gather", {sizes, graph.index(0)}), greatest});
+  const ValueId whole = graph.add("ScatterElements", {common, graph.list({axis}), total});
+  const ValueId data = compose::expect_sizes(
+      graph, sequence.data, "the element count of a sequence whose tensors agree on the other axes",
+      graph.shape(sequence.data), {product_of(graph, whole)});
+  if (axis == 0) return graph.reshape(data, whole);
   const Rows rows = rows_of(graph, whole, axis, lengths);
-  return graph.reshape(graph.add("Gather", {graph.reshape(sequence.data, rows.matrix), rows.places}), whole);
+  return graph.reshape(graph.add("Gather", {graph.reshape(data, rows.matrix), rows.places}), whole);
 }
 
 }  // namespace npurt::onnx

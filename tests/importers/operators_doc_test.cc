@@ -28,8 +28,8 @@ The ONNX ops that npurt imports, and the core ops that they become. This page is
   model's opset. One report names every such node.
 - An operand whose shape the op does not allow is an error: at conversion where the sizes are known, and else when
   they are given.
-- As in ONNX Runtime, `Concat` ignores the other sizes of an operand that is empty along its axis, and a pool's
-  window may overhang too short an input by less than a stride, or else leave the result empty.
+- As in ONNX Runtime, `Concat` and `ConcatFromSequence` ignore the other sizes of a tensor that is empty along the axis,
+  and a pool's window may overhang too short an input by less than a stride, or else leave the result empty.
 - A weight that must be constant may also follow from constants in a few steps, as a reshaped one does.
 - Models that ONNX Runtime has optimised are read, unless it has blocked their channels for one processor
   (`com.microsoft.nchwc`). Save those at the level `ORT_ENABLE_EXTENDED`.

@@ -108,6 +108,9 @@ class Mixtures(OpCase):
         ]:
             body = f"y = com.microsoft.QMoE<{settings}>(x, r, w1, s1, b1, w2, s2, b2{operands})"
             self.assert_refused(build(body, tokens(32, 3), weights), words)
+        weights["s1"] = weights["s1"].T
+        body = f"y = com.microsoft.QMoE<{SWIGLU}>(x, r, w1, s1, b1, w2, s2)"
+        self.assert_refused(build(body, tokens(32, 3), weights), "must begin with [5,32]")
 
 
 # The elements and bytes of a block.

@@ -26,9 +26,41 @@ class EmptyOperands(OpCase):
         self.assert_agrees(model, [floats(0, 7), floats(2, 4)], [floats(3, 4), floats(0, 4)])
         self.assert_run_fails(model, [floats(2, 5), floats(0, 4)], "axis 1")
 
+    def test_no_folded_size_differs_from_the_result(self):
+        join = "Concat<axis = 0>(found, x)"
+        branches = f"""If(yes) <then_branch = t () => (float[] p) {{ p = {join} }},
+                                else_branch = e () => (float[] q) {{ q = Neg(x) }}>"""
+        by_a_rewrite = "r = Sqrt(squares)  k = Cast<to = 7>(r)  wide = Tile(x, k)"
+        for found, width, body in [
+            ("float[2, b]", 4, f"y = {join}"),
+            ("float[]", 4, f"y = {join}"),
+            ("float[a, b]", 4, f"y = {branches}"),
+            ("float[a, b]", 1, f"{by_a_rewrite}  y = Concat<axis = 0>(found, wide)"),
+        ]:
+            model = parse(f"""g ({found} found, float[n, {width}] x, bool yes)
+                    => (float[] y, int64[] width) <float[2] squares = {{1, 16}}> {{
+                {body}  width = Shape<start = 1>(y) }}""")
+            runs = [[floats(2, 4), floats(rows, width), True] for rows in [0, 3, 0]]
+            self.assert_agrees(model, *runs)
+            self.assert_run_fails(model, [floats(2, 5), *runs[0][1:]], "axis 1 at 4")
+
+    def test_open_sizes_of_a_part_that_may_be_empty_prove_nothing(self):
+        for ports, constants in [(", float[] other", ""), ("", "<float[0, 7] other = {}>")]:
+            model = parse(f"""g (float[n, m] x{ports}) => (bool[] y) {constants} {{
+                j = Concat<axis = 0>(other, x)
+                a = Shape<start = 1>(j)  b = Shape<start = 1>(x)  y = Equal(a, b) }}""")
+            given = [floats(2, 7)] if ports else []
+            self.assert_agrees(model, [floats(0, 5), *given], [floats(3, 7), *given])
+
     def test_concat_ignores_an_empty_list(self):
-        x = floats(2, 3)
-        self.check("y = Concat<axis = 1>(none, x)", {"x": x}, {"none": floats(0)}, oracle=giving(x))
+        for operands in ["none, x", "x, none"]:
+            self.check(
+                f"y = Concat<axis = 1>({operands})",
+                {"x": floats(2, 3)},
+                {"none": floats(0)},
+                oracle=lambda _, feeds: [feeds["x"]],
+                more=[[floats(2, 0)]],
+            )
 
     def test_a_loop_may_grow_a_value_from_any_empty_one(self):
         model = parse("""g (float[a, b] none, float[n, m] x, int64 trips) => (float[] y) {
@@ -59,6 +91,17 @@ class EmptyOperands(OpCase):
                 body = f"y = {op}kernel_shape = [3, 2], strides = [2, 2]>(x)"
                 more = [[floats(2, channels, *sizes)] for sizes in [(5, 1), (2, 7), (1, 4), (6, 5)]]
                 self.check(body, {"x": floats(1, channels, 2, 1)}, more=more)
+
+    def test_a_pool_makes_nothing_up_for_an_empty_axis(self):
+        body = "y = AveragePool<kernel_shape = [3], strides = [2], pads = [1, 1]>(x)"
+        self.assert_run_fails(build(body, {"x": floats(1, 2, 1)}), [floats(1, 2, 0)], "window")
+
+    def test_the_size_of_a_pool_that_may_overhang_is_not_folded(self):
+        body = """p = MaxPool<kernel_shape = [2], strides = [2]>(x)
+            length = Shape<start = 2>(x)  half = Div(length, two)  y = Slice(p, zero, half, two)
+            pooled = Shape<start = 2>(p)  y2 = Sub(pooled, half)"""
+        constants = {"zero": ints([0]), "two": ints([2])}
+        self.check(body, {"x": floats(1, 2, 1)}, constants, more=[[floats(1, 2, 5)]])
 
 
 class OpenRanks(OpCase):
@@ -94,6 +137,24 @@ class SequencesOfOpenLength(OpCase):
                 self.assert_run_fails(self.edit(step), self.operands(at), "outside the sequence")
         self.assert_agrees(self.edit("SequenceErase(parts)"), self.operands(0))
 
+    def test_joined_tensors_agree_unless_they_are_empty(self):
+        for axis in [0, 1]:
+            model = parse(f"""g (float[a, b] p, float[c, d] q, float[e, f] r, int64 at)
+                    => (float[] y) {{
+                two = SequenceConstruct(p, q)  all = SequenceInsert(two, r, at)
+                y = ConcatFromSequence<axis = {axis}>(all) }}""")
+
+            def given(*parts, axis=axis):
+                return [*(floats(*sizes).swapaxes(0, axis) for sizes in parts), ints(2)]
+
+            self.assert_agrees(
+                model,
+                given((0, 0), (2, 3), (1, 3)),
+                given((2, 3), (0, 7), (1, 3)),
+                given((0, 2), (0, 2), (0, 2)),
+            )
+            self.assert_run_fails(model, given((2, 3), (1, 2), (1, 4)), "agree on the other axes")
+
     def test_map(self):
         step = """SequenceMap(parts, parts, at) <body = b (float[] p, float[] q, int64 i)
                 => (float[] r) {
@@ -126,6 +187,15 @@ class FoldedWeights(OpCase):
         weights = {"w": bytes_of(np.uint8, 5, 3, 8), "s": floats(15), "g": blocks}
         body = 'y = com.microsoft.MatMulNBits<K = 48, N = 5, block_size = 16>(x, w, s, "", g)'
         self.check(body, {"x": floats(3, 48)}, weights)
+
+        # With packed zero points ONNX Runtime departs from the op's text.
+        def levels(packed):
+            return np.stack([packed % 16, packed // 16], -1).reshape(5, -1).astype(np.float32)
+
+        weights["z"], x = bytes_of(np.uint8, 5, 2), floats(3, 48)
+        steps = levels(weights["w"]) - levels(weights["z"])[:, blocks]
+        y = x @ (steps * weights["s"].reshape(5, 3)[:, blocks]).T
+        self.check(body.replace('""', "z"), {"x": x}, weights, oracle=giving(y))
 
 
 WINDOW = 4

@@ -150,7 +150,9 @@ std::vector<LoweringDef> microsoft_quantization_lowerings() {
       {"QGemm", "alpha transA transB", lower_quantized_gemm},
       {"QLinearAdd", "", lower_binary},
       {"QLinearAveragePool", "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides",
-       lower_unary},
+       lower_unary,
+       "As in AveragePool, count_include_pad leaves out what overhangs the padding, which ONNX Runtime "
+       "counts here."},
       {"QLinearConcat", "axis", lower_quantized_concat},
       {"QLinearConv", "auto_pad channels_last dilations group kernel_shape pads strides",
        lower_conv_in_either_order},

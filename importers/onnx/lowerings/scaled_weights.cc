@@ -182,6 +182,9 @@ std::vector<ValueId> stacked_weights(Lowering& node, const PackedInputs& inputs,
   node.require(node.dtype(node.input(inputs.values)) == DType::kU8, "input {} must be uint8", inputs.values);
   const int64_t rows = checked_mul(sizes.matrices, sizes.rows);
   const Tensor scales = constant_input(node, inputs.scales);
+  node.require(scales.rank() >= 2 && scales.shape[0] == sizes.matrices && scales.shape[1] == sizes.rows,
+               "the scales in input {} are {}, but must begin with [{},{}]", inputs.scales,
+               shape_text(scales.shape), sizes.matrices, sizes.rows);
   const int64_t blocks = scales.count() / rows;
   node.require(blocks > 0 && sizes.length % blocks == 0,
                "the scales in input {} do not divide the weights into blocks", inputs.scales);
