@@ -62,7 +62,10 @@ bool says_more(const std::vector<DeclaredDim>& declared, const Port& port) {
 
 Metadata model_metadata(const ModelProto& model) {
   Metadata metadata;
-  for (const auto& [key, text] : model.properties) metadata.emplace(key, text);
+  for (const auto& [key, text] : model.properties) {
+    // Readers act on these, and rely on their form.
+    if (!key.starts_with("npurt.onnx.") && !key.starts_with(form_key(""))) metadata.emplace(key, text);
+  }
   const auto add = [&](const char* field, std::string_view text) {
     if (!text.empty()) metadata[std::string("npurt.onnx.") + field] = text;
   };

@@ -75,10 +75,16 @@ def _array_or_capsule(value: Any, preferred: str) -> object:  # noqa: ANN401
     is_literal = type(value) in (bool, int, float, list, tuple)
     if not (preferred and is_literal and array.dtype.kind in "biuf"):
         return array
-    with np.errstate(invalid="ignore"):
-        cast = array.astype(dtype_named(preferred))
-    # Floats may round. An integer that would change keeps its dtype, which the run then refuses.
-    return cast if "float" in preferred or np.array_equal(cast, array) else array
+    may_round = "float" in preferred
+    # NumPy has rounded large integers that stand beside floats, or that no one integer type holds.
+    exact = np.array(value, object) if array.dtype.kind == "f" and not may_round else array
+    try:
+        with np.errstate(invalid="ignore"):
+            cast = exact.astype(dtype_named(preferred))
+    except (OverflowError, TypeError, ValueError):
+        return array
+    # An integer that would change keeps its dtype, which the run then refuses.
+    return cast if may_round or np.array_equal(cast, exact) else array
 
 
 def dense_copy(array: Array) -> Array:

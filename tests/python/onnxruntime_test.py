@@ -327,3 +327,61 @@ def test_zipmap_and_text_labels(ort, _):
         label, scores = session.run(None, {"x": X})
         yield ports(session), label, [list(row.items()) for row in scores]
         yield session.get_modelmeta().custom_metadata_map
+
+
+@on_both
+def test_none_leaves_an_input_out(ort, _):
+    run = functools.partial(outcome, session_of(ort, AFFINE).run, None)
+    yield run(FEED | {"gain": None, "nothing": None})
+    yield isinstance(run(FEED | {"x": None}), Raised)
+
+
+@on_both
+def test_one_element_for_a_scalar(ort, _):
+    session = session_of(ort, "(float[2,3] x, float k) => (float[2,3] y) { y = Mul(x, k) }")
+    for k in ([2], np.float32([3]), np.float32([[4]])):
+        yield session.run(None, {"x": X, "k": k})
+    yield outcome(session.run, None, {"x": X, "k": np.int64([3])})
+
+
+@on_both
+def test_large_integers_in_lists_stay_exact(ort, _):
+    for dtype, x in (("uint64", [2**63 + 1, 1]), ("int64", [2**53 + 1, 1.0])):
+        session = session_of(ort, f"({dtype}[2] x) => ({dtype}[2] y) {{ y = Identity(x) }}")
+        yield session.run(None, {"x": x})
+
+
+@on_both
+def test_providers_that_cannot_be_used_give_the_cpu(ort, _):
+    cpu, cuda = "CPUExecutionProvider", "CUDAExecutionProvider"
+    for providers, options in (
+        ([cpu], []),
+        ([cpu], {"key": "value"}),
+        ([cuda, cpu], [{"device_id": 0}]),
+        ([(cpu, None)], None),
+        ([(cuda, {"device_id": 99}), cpu], None),
+    ):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield session_of(ort, AFFINE, None, providers, options).get_providers()
+    yield outcome(session_of, ort, AFFINE, None, [cpu], [], enable_fallback=0)
+
+
+@on_both
+def test_properties_do_not_pass_for_npurts_own(ort, _):
+    model = parsed(AFFINE)
+    own = {"onnx.version": "new", "onnx.shape.y": "{", "form.y": "zipmap", "labels.y": "[7,8,9]"}
+    onnx.helper.set_model_props(model, {f"npurt.{key}": text for key, text in own.items()})
+    session = ort.InferenceSession(model.SerializeToString())
+    yield ports(session), session.get_modelmeta().version, session.run(None, FEED)
+
+
+def test_external_data_is_not_taken_from_another_folder_than_the_one_named(tmp_path):
+    ort, key = npurt.onnxruntime, "session.model_external_initializers_file_folder_path"
+    onnx.save(parsed(AFFINE), path := tmp_path / "m.onnx")
+    options = ort.SessionOptions()
+    options.add_session_config_entry(key, str(tmp_path))
+    assert ort.InferenceSession(path, options).run(["column"], FEED)[0].tolist() == [[4], [10]]
+    options.add_session_config_entry(key, str(tmp_path / "other"))
+    with pytest.raises(ort.capi.onnxruntime_pybind11_state.NotImplemented, match=key):
+        ort.InferenceSession(path, options)

@@ -26,6 +26,8 @@ from npurt.onnxruntime._options import (
 from npurt.onnxruntime._session import InferenceSession
 from npurt.onnxruntime._values import OrtValue
 
+SessionIOBinding = IOBinding
+
 __version__ = get_version_string()
 
 __all__ = [
@@ -38,6 +40,7 @@ __all__ = [
     "NodeArg",
     "OrtValue",
     "RunOptions",
+    "SessionIOBinding",
     "SessionOptions",
     "capi",
     "disable_telemetry_events",

@@ -74,6 +74,9 @@ class IOBinding:
             raise RuntimeError("the outputs have no values until run_with_iobinding")
         return [value for value in values.values() if value is not None]
 
+    def get_outputs_as_ortvaluevector(self) -> list[OrtValue]:
+        return self.get_outputs()
+
     def copy_outputs_to_cpu(self) -> list[Result]:
         return [copy.deepcopy(value._held) for value in self.get_outputs()]
 

@@ -1,6 +1,7 @@
 """What holds for the whole process."""
 
 import logging
+import operator
 
 from npurt import __version__
 
@@ -35,7 +36,7 @@ def get_all_providers() -> list[str]:
 
 def set_seed(value: int, /) -> None:
     global seed
-    seed = value % 2**64
+    seed = operator.index(value) % 2**64
 
 
 def set_default_logger_severity(severity: int, /) -> None:

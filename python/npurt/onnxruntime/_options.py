@@ -1,10 +1,12 @@
 """The options of sessions and runs. Those that only tune ONNX Runtime have no effect."""
 
+import operator
 import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
+from pathlib import Path
 from typing import NoReturn
 
 from npurt import _native
@@ -17,6 +19,7 @@ _SWITCHES_THAT_CHANGE_RESULTS = (
     "optimization.enable_gelu_approximation",
     "session.set_denormal_as_zero",
 )
+_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -121,8 +124,12 @@ class SessionOptions:
         return False
 
 
-def load_options(given: SessionOptions) -> dict[str, OptionValue]:
-    """As `npurt.load` takes them."""
+def load_options(given: SessionOptions, path: str | None) -> dict[str, OptionValue]:
+    """As `npurt.load` takes them, for the model at `path` or in memory."""
+    # The load itself refuses a model in memory that has external data.
+    folder = given._entries.get(_DATA_FOLDER)
+    if folder and path is not None and Path(folder).resolve() != Path(path).parent.resolve():
+        _refuse(repr(_DATA_FOLDER), "put the files beside the model")
     if given.optimized_model_filepath:
         warnings.warn(
             "npurt writes no optimized ONNX file; npu-convert saves a model", stacklevel=3
@@ -130,7 +137,7 @@ def load_options(given: SessionOptions) -> dict[str, OptionValue]:
     if given.enable_profiling:
         warnings.warn("npurt writes no profile here; npu-run --profile does", stacklevel=3)
     options: dict[str, OptionValue] = {
-        "threads": max(given.intra_op_num_threads, 0),
+        "threads": max(operator.index(given.intra_op_num_threads), 0),
         "strict": given._entries.get("session.disable_cpu_ep_fallback") == "1",
     }
     if _environment.seed is not None:

@@ -17,7 +17,9 @@ def _with_options(providers: Providers, options: ProviderOptions) -> dict[str, M
         return {}
     if not isinstance(providers, Sequence):
         raise ValueError("'providers' must be a sequence")
-    if options is not None and len(options) != len(providers):
+    if options is not None and (
+        not isinstance(options, Sequence) or len(options) != len(providers)
+    ):
         raise ValueError("'provider_options' must have a dict for each of 'providers'")
     listed: dict[str, Mapping[Any, Any]] = {}
     for index, provider in enumerate(providers):

@@ -27,7 +27,7 @@ from npurt.onnxruntime._options import RunOptions, SessionOptions, load_options
 from npurt.onnxruntime._providers import ProviderOptions, Providers, prefers_cuda
 from npurt.onnxruntime._values import OrtValue
 
-Feed = Mapping[str, Input | OrtValue]
+Feed = Mapping[str, Input | OrtValue | None]
 
 
 def _load_failure(error: Error, source: str | bytes) -> Exception:
@@ -57,6 +57,8 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: Providers = None,
         provider_options: ProviderOptions = None,
+        *,
+        enable_fallback: int | str = 1,
         **tuning: object,
     ) -> None:
         if not isinstance(path_or_bytes, str | bytes | os.PathLike):
@@ -68,8 +70,17 @@ class InferenceSession:
         self._model_path = None if is_bytes else os.fsdecode(path_or_bytes)
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
         self._sess_options = sess_options or SessionOptions()
-        self._load_options = load_options(self._sess_options)
-        self._load(on_cuda=prefers_cuda(providers, provider_options))
+        self._load_options = load_options(self._sess_options, self._model_path)
+        self._may_fall_back = int(enable_fallback) == 1 and not self._load_options["strict"]
+        try:
+            on_cuda = prefers_cuda(providers, provider_options)
+        except (ValueError, _errors.NotImplemented) as error:
+            # So does ONNX Runtime, and programs have come to rely on it.
+            if not self._may_fall_back:
+                raise
+            warnings.warn(f"falling back to {CPU_PROVIDER}: {error}", stacklevel=2)
+            on_cuda = False
+        self._load(on_cuda=on_cuda)
         self._describe(self._sess_options._sizes)
 
     def run(
@@ -78,13 +89,19 @@ class InferenceSession:
         input_feed: Feed,
         run_options: RunOptions | None = None,
     ) -> list[Any]:
-        """Without names, it gives every output."""
+        """Without names, it gives every output. An input that is None counts as left out."""
+        if not hasattr(input_feed, "items"):
+            raise TypeError("'input_feed' must be a dict from the inputs' names to arrays")
         if missing := [arg.name for arg in self._inputs if arg.name not in input_feed]:
             raise ValueError(
                 f"Required inputs ({missing}) are missing from input feed ({list(input_feed)})."
             )
         indices = self._indices_of(output_names)
-        feed = {name: self._input(name, value) for name, value in input_feed.items()}
+        feed = {
+            name: self._input(name, value)
+            for name, value in input_feed.items()
+            if value is not None
+        }
         try:
             arrays = self._model._run((), feed, run_options._watching if run_options else None)
         except Error as error:
@@ -97,9 +114,9 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
-        results = self.run(output_names, input_dict_ort_values, run_options)
-        types = [self._outputs[index].type for index in self._indices_of(output_names)]
-        return [OrtValue(*typed) for typed in zip(results, types, strict=True)]
+        outputs = [self._outputs[index] for index in self._indices_of(output_names)]
+        results = self.run([arg.name for arg in outputs], input_dict_ort_values, run_options)
+        return [OrtValue(result, arg.type) for result, arg in zip(results, outputs, strict=True)]
 
     def run_async(
         self,
@@ -177,7 +194,7 @@ class InferenceSession:
         try:
             model = load(source, device="cuda" if on_cuda else "cpu", **self._load_options)
         except Error as error:
-            if not on_cuda or self._load_options["strict"]:
+            if not (on_cuda and self._may_fall_back):
                 raise _load_failure(error, source) from None
             self._load(on_cuda=False)
             warnings.warn(f"falling back to {CPU_PROVIDER}: {error}", stacklevel=3)
@@ -195,6 +212,8 @@ class InferenceSession:
             for port, form in zip(model.outputs, self._forms, strict=True)
         ]
         self._output_indices = {port.name: index for index, port in enumerate(model.outputs)}
+        inputs = model.inputs + model.optional_inputs
+        self._scalars = {port.name for port in inputs if port.shape == ()}
         # For each input, the sizes that the options have fixed, by axis.
         self._fixed_sizes = {
             port.name: {
@@ -202,7 +221,7 @@ class InferenceSession:
                 for axis, size in enumerate(port.shape or ())
                 if isinstance(size, str) and size in fixed
             }
-            for port in model.inputs + model.optional_inputs
+            for port in inputs
         }
 
     def _indices_of(self, output_names: Sequence[str] | None) -> Sequence[int]:
@@ -220,6 +239,12 @@ class InferenceSession:
         if fixed is None:
             raise _errors.InvalidArgument(f"Invalid input name: {name}")
         array: Any = value.numpy() if isinstance(value, OrtValue) else value
+        if name in self._scalars:
+            # ONNX Runtime checks no scalar's rank, so programs feed it [x].
+            while isinstance(array, list) and len(array) == 1:
+                array = array[0]
+            if isinstance(array, np.ndarray) and array.size == 1:
+                array = array.reshape(())
         for axis, size in fixed.items():
             if (shape := np.shape(array))[axis : axis + 1] != (size,):
                 raise _errors.InvalidArgument(
