@@ -98,16 +98,18 @@ void check_fed(const ModelSource& source, const ModelFile& file, std::span<const
   }
 }
 
-std::shared_ptr<const Model> load_source(const ModelSource& source, const ModelOptions& options) {
+std::shared_ptr<const Model> load_source(const ModelSource& source, const ModelOptions& options,
+                                         const std::function<void(const std::string&)>& on_data_file = {}) {
   if (options.log && holds_model_file(source) &&
       reinterpret_cast<uintptr_t>(source.contents.bytes.data()) % kAlignment != 0) {
     options.log(LogLevel::kWarning,
                 fmt::format("the model's {} bytes are copied, as they are not aligned to {}",
                             source.contents.bytes.size(), kAlignment));
   }
-  const OpenOptions how{.import = {.custom_ops = options.custom_ops, .fed = options.fed},
-                        .verify = options.verify,
-                        .threads = options.threads};
+  const OpenOptions how{
+      .import = {.custom_ops = options.custom_ops, .on_data_file = on_data_file, .fed = options.fed},
+      .verify = options.verify,
+      .threads = options.threads};
   return make_model(open_model(source, how).file, source.name, options);
 }
 
@@ -157,8 +159,9 @@ std::shared_ptr<const Model> make_model(ModelFile file, const std::string& name,
   }
 }
 
-std::shared_ptr<const Model> load_model(const std::string& path, const ModelOptions& options) {
-  return load_source(ModelSource::of_file(path), options);
+std::shared_ptr<const Model> load_model(const std::string& path, const ModelOptions& options,
+                                        const std::function<void(const std::string&)>& on_data_file) {
+  return load_source(ModelSource::of_file(path), options, on_data_file);
 }
 
 std::shared_ptr<const Model> load_model(SharedBytes bytes, const std::string& name,

@@ -40,8 +40,9 @@ bool holds_model_file(const std::string& path);
 // Errors call the file `name`.
 std::shared_ptr<const Model> make_model(ModelFile file, const std::string& name, const ModelOptions& options);
 
-// open_model() and make_model().
-std::shared_ptr<const Model> load_model(const std::string& path, const ModelOptions& options = {});
+// open_model() and make_model(). `on_data_file` is as in ImportOptions.
+std::shared_ptr<const Model> load_model(const std::string& path, const ModelOptions& options = {},
+                                        const std::function<void(const std::string&)>& on_data_file = {});
 // The same for a file in memory, which messages call `name`.
 std::shared_ptr<const Model> load_model(SharedBytes bytes, const std::string& name,
                                         const ModelOptions& options = {});

@@ -1,7 +1,9 @@
 #include "importers/onnx/import.h"
 
 #include <algorithm>
+#include <optional>
 #include <unordered_set>
+#include <utility>
 
 #include "importers/model_inputs.h"
 #include "importers/onnx/description.h"
@@ -127,6 +129,19 @@ ImportedModel lower_model(const ModelProto& model, const TextLabels& labels, siz
   return imported;
 }
 
+// How many outputs have an open rank, and how many sizes of the others are open.
+std::pair<int, int> open_output_sizes(const Graph& graph) {
+  std::pair<int, int> open;
+  for (const Port& output : graph.outputs) {
+    if (!output.dims) {
+      ++open.first;
+      continue;
+    }
+    for (const DeclaredDim& dim : *output.dims) open.second += dim.size < 0 ? 1 : 0;
+  }
+  return open;
+}
+
 ImportedModel import_model(TensorReader& file, const ImportOptions& options) {
   ModelProto model = parse_model(file.message());
   if (!model.graph || model.opsets.empty()) {
@@ -151,16 +166,26 @@ ImportedModel import_model(TensorReader& file, const ImportOptions& options) {
       folded.push_back({std::string(info.name), kNoValue, to_dtype(info.type), info.dims});
     }
   }
+  const auto lower = [&](std::span<const InputDefault> optional) {
+    return lower_model(model, labels, own_outputs, optional, file, options);
+  };
+  std::optional<ImportedModel> open;
+  std::optional<ImportedModel> closed;
   if (!folded.empty() && !look_like_weights(graph, defaults)) {
     try {
-      return lower_model(model, labels, own_outputs, defaults, file, options);
+      open = lower(defaults);
+      if (open_output_sizes(open->graph) != std::pair(0, 0)) closed = lower(fed);
     } catch (const Error&) {
-      // Some lowering may need one of them as a constant. Any other fault shows again.
+      // Some lowering may need one of them as a constant, or refuse a default value that is meant to be
+      // replaced. Any other fault shows again.
     }
   }
-  ImportedModel imported = lower_model(model, labels, own_outputs, fed, file, options);
-  imported.optional.folded = std::move(folded);
-  return imported;
+  // Programs allocate their outputs by the declared sizes, and a constant shape is planned only once.
+  if (open && (!closed || open_output_sizes(closed->graph) >= open_output_sizes(open->graph)))
+    return std::move(*open);
+  if (!closed) closed = lower(fed);
+  closed->optional.folded = std::move(folded);
+  return std::move(*closed);
 }
 
 ImportedModel import_named(TensorReader file, const std::string& name, const ImportOptions& options) {

@@ -5,6 +5,7 @@
 #include "backends/make_backend.h"
 #include "base/aligned_buffer.h"
 #include "python/native/arrays.h"
+#include "runtime/c_api/boundary.h"
 #include "runtime/c_api/handles.h"
 #include "runtime/load.h"
 
@@ -21,12 +22,23 @@ void log_to_python(void* /*context*/, int32_t level, const char* message) noexce
   }
 }
 
-ModelHandle load(const nb::bytes& path, const npu::Options& options) {
-  const char* name = path.c_str();
-  const WithoutGil released;
-  npurt_model* model = nullptr;
-  npu::check(npurt_model_load(name, options.get(), &model));
-  return {{model, npurt_model_free}};
+// The model, and the paths of the files of external data that it was read from.
+nb::tuple load(const nb::bytes& path, const npu::Options& options) {
+  const std::string name = path.c_str();
+  std::vector<std::string> data_files;
+  const auto make = [&](const ModelOptions& how) {
+    return load_model(name, how, [&](const std::string& file) { data_files.push_back(file); });
+  };
+  ModelHandle model;
+  {
+    const WithoutGil released;
+    npu::check(guarded([&] {
+      model.handle = {make_model_handle(options.get(), make).release(), npurt_model_free};
+    }));
+  }
+  nb::list paths;
+  for (const std::string& file : data_files) paths.append(nb::bytes(file.data(), file.size()));
+  return nb::make_tuple(std::move(model), paths);
 }
 
 ModelHandle load_memory(nb::handle array, const npu::Options& options) {

@@ -142,8 +142,11 @@ class SessionHandle {
   }
 
   void match(const nb::tuple& arrays, const nb::dict& named) {
-    if (arrays.size() > inputs_.size())
+    if (arrays.size() > inputs_.size()) {
+      const std::vector<Port>& folded = model_->optional_inputs().folded;
+      if (arrays.size() <= inputs_.size() + folded.size()) model_->refuse_folded_input(folded[0].name);
       refuse_arguments(fmt::format("{} inputs are too many", arrays.size()));
+    }
     for (size_t index = 0; index < arrays.size(); ++index) inputs_[index].object = arrays[index];
     for (const auto [name, object] : named) {
       const nb::handle index = PyDict_GetItem(indices_.ptr(), name.ptr());

@@ -139,7 +139,7 @@ class Model:
         named: dict[str, Input],
         watch: Callable[[_native.Session], AbstractContextManager[None]] | None,
     ) -> list[Array]:
-        if self._folded and len(arrays) + len(named) > len(self.inputs):
+        if self._folded and (len(arrays) > len(self.inputs) or self._folded.keys() & named):
             names = (port.name for port in self.inputs + self.optional_inputs)
             given = {**dict(zip(names, arrays, strict=False)), **named}
             # Too many inputs, or one given twice, are for the session to refuse.
@@ -170,7 +170,10 @@ class Model:
         model = self._unfolded or self
         if not wanted.isdisjoint(model._folded):
             fed = wanted.union(port[0] for port in model._native.optional_inputs())
-            model = self._unfolded = self._reload({**self._options, "feed": ",".join(fed)})
+            model = self._reload({**self._options, "feed": ",".join(fed)})
+            # Otherwise its random ops would draw this one's numbers again.
+            model._session_numbers = self._session_numbers
+            self._unfolded = model
         return model
 
     def _stateless_session(self) -> _native.Session:
@@ -193,20 +196,23 @@ def load(source: AnyPath | bytes, **options: OptionValue) -> Model:
         return _load_contents(np.frombuffer(bytes(source), np.uint8), options)
     path = encoded(source, "source")
     file = ModelFile.at(path)
-    return Model(
-        _native.load(path, native_options(options)),
-        options,
-        file,
-        partial(_load_unchanged, Path(os.fsdecode(path)).absolute(), file),
-    )
+    native, data_paths = _native.load(path, native_options(options))
+    files = {_absolute(path): file} | {_absolute(data): ModelFile.at(data) for data in data_paths}
+    return Model(native, options, file, partial(_load_unchanged, _absolute(path), files))
+
+
+def _absolute(path: bytes) -> Path:
+    return Path(os.fsdecode(path)).absolute()
 
 
 def _load_unchanged(
-    path: Path, file: ModelFile | None, options: Mapping[str, OptionValue]
+    source: Path, files: Mapping[Path, ModelFile | None], options: Mapping[str, OptionValue]
 ) -> Model:
-    if file is None or ModelFile.at(bytes(path)) != file:
-        raise Error(f"'{path}' has changed since it was loaded; load it again", "io_error")
-    return load(path, **options)
+    """`files` are the model's own and its external data, as they were at the first load."""
+    for path, file in files.items():
+        if file is None or ModelFile.at(bytes(path)) != file:
+            raise Error(f"'{path}' has changed since it was loaded; load it again", "io_error")
+    return load(source, **options)
 
 
 def devices() -> list[str]:

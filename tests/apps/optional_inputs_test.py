@@ -97,7 +97,9 @@ class OptionalInputsTest(CommandTest):
         weight = np.random.default_rng(0).standard_normal((64, 64), np.float32)
         model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
         onnx.save(model, self.folder / "model.onnx")
-        report = self.json_of("npu-convert", "model.onnx", "-o", "m.fb", "--weights", "int8")
+        report = self.json_of(
+            "npu-convert", "model.onnx", "-o", "m.fb", "--weights", "int8", "--feed", "shape"
+        )
         self.assertLess(report["output_error"]["outputs"][0]["relative"], 0.02)
         files = self.array("x.npy", np.ones((8, 64))), self.array("shape.npy", [2, 256], np.int64)
         self.assertEqual(self.result("m.fb", *files).shape, (2, 256))
