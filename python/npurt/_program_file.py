@@ -14,7 +14,8 @@ def lower(contents: memoryview) -> _native.Graph:
             raise Error(problem, "unsupported")
         from npurt._torch.archive import load_program
         from npurt._torch.export import lower_program
+        from npurt._torch.vetting import saved_name
 
         program, guards = load_program(contents)
-    lowering, outputs = lower_program(program, guards)
+    lowering, outputs = lower_program(program, guards, saved_name)
     return lowering.release(outputs)

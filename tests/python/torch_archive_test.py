@@ -150,6 +150,20 @@ def test_a_file_from_a_gpu_runs_here(net, contents):
     assert_agrees(model.run(IMAGES), net(IMAGES))
 
 
+@pytest.mark.parametrize("name", ["forward.__name__", "graph.nodes", "head.weight.shape"])
+def test_a_weights_name_is_no_path_through_attributes(net, contents, name):
+    rename = replacing('"head.bias"', f'"{name}"')
+    model = npurt.load(changed(contents, **{PROGRAM: rename, WEIGHTS: rename}))
+    assert_agrees(model.run(IMAGES), net(IMAGES))
+
+
+def test_weights_keep_their_names(path, tmp_path):
+    npurt.convert(path, tmp_path / "net.fb", rewrite=False)
+    assert b"head.weight" in (tmp_path / "net.fb").read_bytes()
+    with pytest.raises(npurt.Error, match=r"writes to its own 'layers\.1\.running_mean'"):
+        npurt.load(saved(export(Net(), (IMAGES,))))
+
+
 class Marker:
     """Unpickling it makes a file."""
 

@@ -14,7 +14,7 @@ import torch
 
 from npurt._error import Error
 from npurt._torch.saved_guards import saved_guards
-from npurt._torch.vetting import untrusted, vetted
+from npurt._torch.vetting import saved_name, untrusted, vetted
 
 _PROGRAM = "models/model.json"
 # Each folder's list, and how the names of its raw tensors start.
@@ -46,8 +46,8 @@ def _vetted_members(archive: zipfile.ZipFile) -> tuple[io.BytesIO, list[str]]:
         for folder, (listing, prefix) in _TENSORS.items():
             tensors = vetted(json.loads(archive.read(names[folder + listing])))
             result.writestr(f"model/{folder}{listing}", json.dumps(tensors))
-            for name, tensor in tensors["config"].items():
-                path = tensor["path_name"]
+            for alias, tensor in tensors["config"].items():
+                name, path = saved_name(alias), tensor["path_name"]
                 if tensor["use_pickle"] is not False or not path.removeprefix(prefix).isdecimal():
                     raise untrusted(f"'{name}' is a pickle, which could run code as it loads")
                 # PyTorch would make zeros of it.
@@ -62,7 +62,7 @@ def _vetted_members(archive: zipfile.ZipFile) -> tuple[io.BytesIO, list[str]]:
 
 
 def load_program(contents: memoryview) -> tuple[torch.export.ExportedProgram, list[sympy.Basic]]:
-    """The program, and what its tracing assumed of sizes."""
+    """The program, whose weights have aliases, and what its tracing assumed of sizes."""
     try:
         with zipfile.ZipFile(io.BytesIO(contents)) as archive:
             size = sum(member.file_size for member in archive.infolist())

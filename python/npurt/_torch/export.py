@@ -1,6 +1,6 @@
 """npurt.from_torch: a model from a program of torch.export."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import sympy
 import torch
@@ -35,19 +35,21 @@ def from_torch(program: torch.export.ExportedProgram, /, **options: OptionValue)
 
 
 def lower_program(
-    program: torch.export.ExportedProgram, saved_guards: Sequence[sympy.Basic] = ()
+    program: torch.export.ExportedProgram,
+    saved_guards: Sequence[sympy.Basic] = (),
+    weight_name: Callable[[str], str] = str,
 ) -> tuple[Lowering, dict[str, Value]]:
     """All but the last step, and the outputs for that."""
     guards, names = tracing_guards(program, saved_guards), dim_names(program)
     program = program.run_decompositions(decompositions.for_export())
     lowering = Lowering()
     lowering.graph.size_names = names
-    inputs = _add_inputs(program, lowering)
+    inputs = _add_inputs(program, lowering, weight_name)
     lowering.graph.native.set_origin("sizes")
     for condition, message in size_conditions(program, guards, inputs, names):
         lowering.graph.require(condition, message)
     lowering.lower(node for node in program.graph.nodes if node.op == "call_function")
-    problems = _state_problems(program)
+    problems = _state_problems(program, weight_name)
     if lowering.refusals:
         problems.append(f"these ops are not supported:\n{describe_refusals(lowering.refusals)}")
     if problems:
@@ -58,7 +60,9 @@ def lower_program(
     return lowering, outputs
 
 
-def _add_inputs(program: torch.export.ExportedProgram, lowering: Lowering) -> dict[str, Value]:
+def _add_inputs(
+    program: torch.export.ExportedProgram, lowering: Lowering, weight_name: Callable[[str], str]
+) -> dict[str, Value]:
     """Adds the weights too, and returns the inputs by name."""
     weights = program.constants | program.state_dict
     nodes = program.graph.find_nodes(op="placeholder")
@@ -69,10 +73,10 @@ def _add_inputs(program: torch.export.ExportedProgram, lowering: Lowering) -> di
         if spec.kind in _WEIGHTS and given._python_dispatch:
             reason = f"a {type(given).__name__} does not hold its elements as a plain tensor does"
         if reason and (node.users or spec.kind == InputKind.USER_INPUT):
-            name = spec.target or names.get(node.name, node.name)
+            name = weight_name(spec.target) if spec.target else names.get(node.name, node.name)
             raise Error(f"cannot convert the program, because of '{name}': {reason}", "unsupported")
         if spec.kind in _WEIGHTS:
-            lowering.add_constant(node, spec.target, None if reason else given)
+            lowering.add_constant(node, weight_name(spec.target), None if reason else given)
         elif isinstance(spec.arg, ConstantArgument):
             lowering.add_constant(node, node.name, spec.arg.value)
         elif spec.kind == InputKind.USER_INPUT:
@@ -81,9 +85,15 @@ def _add_inputs(program: torch.export.ExportedProgram, lowering: Lowering) -> di
     return inputs
 
 
-def _state_problems(program: torch.export.ExportedProgram) -> list[str]:
+def _state_problems(
+    program: torch.export.ExportedProgram, weight_name: Callable[[str], str]
+) -> list[str]:
     kinds = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
-    written = [f"'{s.target}'" for s in program.graph_signature.output_specs if s.kind in kinds]
+    written = [
+        f"'{weight_name(s.target)}'"
+        for s in program.graph_signature.output_specs
+        if s.kind in kinds
+    ]
     if not written:
         return []
     return [

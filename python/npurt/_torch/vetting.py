@@ -1,7 +1,8 @@
 """Takes out of a saved program whatever PyTorch would run as code.
 
 Its loader passes formulas to `eval`, writes names into the source that it compiles, imports the
-modules that trees name, and calls any op. So each text must be of a harmless kind, or is dropped.
+modules that trees name, follows a weight's name through any of Python's attributes, and calls any
+op. So each text must be of a harmless kind, or is replaced or dropped.
 """
 
 import ast
@@ -37,7 +38,9 @@ _FORMULA_WORDS = frozenset(
 }
 _DROPPED = {"metadata": {}, "guards_code": [], "verifiers": ["TRAINING"], "torch_version": ""}
 # Their keys are the program's own names, and say nothing of the values.
-_BY_NAME = ("as_string_to_argument", "config", "range_constraints")
+_BY_NAME = ("as_string_to_argument", "range_constraints")
+_WEIGHT_NAMES = ("buffer_name", "custom_obj_name", "parameter_name", "tensor_constant_name")
+_ALIAS = "saved_"
 _GPUS = ("cuda", "mps", "xpu")
 
 
@@ -52,6 +55,17 @@ def _check_plain(text: str) -> str:
     if not _PLAIN.fullmatch(text):
         raise untrusted(f"PyTorch could run the name {text[:80]!r} as code")
     return text
+
+
+def _alias(name: str) -> str:
+    """A name for a weight or a block, which is no attribute of any module and has no dot."""
+    return _ALIAS + _check_plain(name).encode().hex()
+
+
+def saved_name(name: str) -> str:
+    """What the file calls a weight of its vetted program. Tracing may have added others."""
+    found = re.fullmatch(f"{_ALIAS}((?:[0-9a-f]{{2}})*)", name)
+    return bytes.fromhex(found[1]).decode() if found else name
 
 
 def _is_formula(node: ast.AST) -> bool:
@@ -125,6 +139,10 @@ class _Vetter:
             return value
         if key in ("device", "as_device") and value.get("type") in _GPUS:
             return {"type": "cpu", "index": None}
+        if key == "as_graph":
+            value = value | {"name": _alias(value["name"])}
+        if key == "config":
+            return {_alias(name): self.vet(each) for name, each in value.items()}
         if key.endswith("_values") or key in _BY_NAME:
             return {_check_plain(name): self.vet(each, "", in_node) for name, each in value.items()}
         return {
@@ -145,6 +163,8 @@ class _Vetter:
         elif key in ("in_spec", "out_spec"):
             protocol, tree = json.loads(text)
             return json.dumps([int(protocol), _plain_tree(tree, self._tuple_fields)])
+        elif key in _WEIGHT_NAMES:
+            return _alias(text)
         elif key in ("name", "as_name", "forward_arg_names"):
             if text and not text.isidentifier():
                 raise untrusted(f"PyTorch could run the name {text[:80]!r} as code")
