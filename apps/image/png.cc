@@ -58,6 +58,8 @@ class PngDecoder {
   void read_header() {
     png_set_read_fn(png_, this, read_bytes);
     png_set_user_limits(png_, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
+    // Some encoders declare a smaller window than they use.
+    png_set_option(png_, PNG_MAXIMUM_INFLATE_WINDOW, PNG_OPTION_ON);
     png_set_crc_action(png_, PNG_CRC_ERROR_QUIT, PNG_CRC_ERROR_QUIT);
     // Texts and colour profiles are not even unpacked. EXIF is taken raw, as libpng drops one with kExifMark.
     png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);

@@ -96,6 +96,16 @@ class ImageTest(CommandTest):
                         name = self.write(png_of(samples[..., :channels], is_interlaced))
                         self.assert_reads(expected, "float[h,w,4]", name)
 
+    def test_a_png_that_understates_its_window(self):
+        pixels = np.tile(RGBA, (2, 1, 1))
+        file = png_of(pixels, False)
+        start = file.index(b"IDAT") + 4
+        # RFC 1950: the header 08 1d declares a window of 256 bytes.
+        name = self.write(
+            file[: start - 8] + chunk(b"IDAT", b"\x08\x1d" + file[start + 2 : -16]) + file[-12:]
+        )
+        self.assert_reads(Image.open(self.folder / name), "uint8[h,w,4]", name)
+
     def test_odd_exif_blocks(self):
         turned, tiff = RGBA[::-1, ::-1], b"II*\0\x08\0\0\0\1\0\x12\1"
         short, long = (tiff + struct.pack("<HIII", kind, 1, 3, 0) for kind in (3, 4))
