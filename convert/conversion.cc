@@ -87,24 +87,28 @@ SampleSource with_pixel_inputs(const SampleSource& source, std::span<const Pixel
   const auto read = [=](const std::string& name, const std::vector<Port>& original) {
     std::vector<Port> ports = original;
     for (const PixelInput& input : pixels) ports[input.index] = input.prefix.inputs[0];
+    const auto read_for = [&](const std::vector<Port>& tried) {
+      std::vector<Tensor> tensors = source.read(name, tried);
+      for (const PixelInput& input : pixels) {
+        const Port& port = tried[input.index];
+        if (const Shape& shape = tensors[input.index].shape; !admits(port, shape)) {
+          fail(kInvalid, "the sample '{}' is {}, but input '{}' is {}", name, shape_text(shape), port.name,
+               port_type_text(port));
+        }
+      }
+      return tensors;
+    };
     std::vector<Tensor> sample;
     try {
-      sample = source.read(name, ports);
+      sample = read_for(ports);
     } catch (const Error& as_frames) {
       try {
-        return source.read(name, original);
+        return read_for(original);
       } catch (const Error&) {
         throw as_frames;
       }
     }
-    for (const PixelInput& input : pixels) {
-      Tensor& frames = sample[input.index];
-      if (!admits(ports[input.index], frames.shape)) {
-        fail(kInvalid, "the sample '{}' is {}, but input '{}' is {}", name, shape_text(frames.shape),
-             ports[input.index].name, port_type_text(ports[input.index]));
-      }
-      frames = run_prefix(input, frames);
-    }
+    for (const PixelInput& input : pixels) sample[input.index] = run_prefix(input, sample[input.index]);
     return sample;
   };
   return {source.list, read};

@@ -125,6 +125,23 @@ bool keeps_levels(const PixelLevels& levels, int channels, const InputScale& byt
   return true;
 }
 
+// Levels in the wrong units would all become the same few bytes.
+void check_units(const PixelLevels& levels, int channels, const InputScale& bytes, DType dtype) {
+  constexpr double kMostRatio = 32;  // Wrong units are off by 50 to 255.
+  const double lowest = ((dtype == DType::kI8 ? INT8_MIN : 0) - bytes.zero_point) * bytes.scale;
+  const double range = UINT8_MAX * bytes.scale;
+  for (int channel = 0; channel < channels; ++channel) {
+    const double black = levels.real(0, channel);
+    const double white = levels.real(1, channel);
+    if (white - black < range / kMostRatio || white - black > range * kMostRatio) {
+      fail(kInvalid,
+           "its bytes stand for {:.3g} to {:.3g}, but the pixels would run from {:.3g} to {:.3g}; give the "
+           "--pixel-max, --mean and --std that the model was made for",
+           lowest, lowest + range, black, white);
+    }
+  }
+}
+
 ValueId quantized_pixels(GraphBuilder& builder, ValueId pixels, const Arrangement& way,
                          const PixelLevels& levels, const InputScale& bytes, DType dtype) {
   const Attributes to{{"to", static_cast<int64_t>(dtype)}};
@@ -162,9 +179,13 @@ Graph make_prefix(const Graph& graph, size_t input, const PixelLevels& levels) {
   } else if (port.dtype != DType::kU8 || levels.normalizes()) {
     const std::optional<InputScale> bytes = scale_of_input(graph, port.value);
     if (!bytes) {
-      fail(kInvalid, "no scale tells what its bytes stand for; {}",
-           port.dtype == DType::kU8 ? "leave --mean, --std and --pixel-max out" : "give the source model");
+      fail(kInvalid,
+           "no scale tells what its bytes stand for; {}give a source model whose input is dequantised with "
+           "one "
+           "scale, or the float model",
+           port.dtype == DType::kU8 ? "leave --mean, --std and --pixel-max out, or " : "");
     }
+    check_units(levels, way.channels, *bytes, port.dtype);
     x = quantized_pixels(builder, x, way, levels, *bytes, port.dtype);
   }
   builder.output("normalized", x);

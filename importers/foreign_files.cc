@@ -161,6 +161,11 @@ constexpr ForeignFile kForeignFiles[] = {
      "a PaddlePaddle model", "convert it with paddle2onnx"},
     {[](const Clues& c) { return c.message().inner(100).has_bytes(2); }, "a Caffe model",
      "convert it to ONNX"},
+    {[](const Clues& c) {
+       return (c.opens_with('<') || c.opens_with('{') || c.opens_with('i')) &&
+              (c.mentions("ir_version") || c.mentions("\"irVersion\""));
+     },
+     "an ONNX model written as text", "read it with onnx.load, and save it under a name that ends in .onnx"},
     {[](const Clues& c) { return c.opens_with('<') && c.mentions("<net "); }, "an OpenVINO model",
      kFromSource},
     {[](const Clues& c) { return c.opens_with('<') && c.mentions(">"); }, "an HTML or XML page",

@@ -49,6 +49,12 @@ std::string error_lines(const ErrorReport& error) {
   for (const OutputError& output : std::span(outputs).first(shown)) text += line(output);
   const OutputError& worst = *std::ranges::max_element(outputs, {}, &OutputError::relative);
   if (&worst >= outputs.data() + shown) text += line(worst);
+  if (outputs.size() == error.outputs.size()) return text;
+  // Features that attention pools look like a cache too, so their error must show.
+  double of_caches = 0;
+  for (const OutputError& output : error.outputs)
+    of_caches = std::max(of_caches, output.is_cache ? output.relative : 0);
+  text += fmt::format("  outputs that are attention's keys or values: up to {:.3g}%\n", 100 * of_caches);
   return text;
 }
 

@@ -36,6 +36,18 @@ constexpr int64_t kSeparatorCount = 16;
 constexpr int64_t kFewElements = 1024;
 constexpr int64_t kManyRows = 256;
 
+// Bytes with their channels last are pixels, and neither tokens nor a mask. A size may be open.
+bool are_frames(DType dtype, const Shape& sizes) {
+  return dtype == DType::kU8 && sizes.size() == 4 && sizes[1] != 1 &&
+         (sizes[3] == 1 || sizes[3] == 3 || sizes[3] == 4);
+}
+
+bool takes_frames(const Port& port) {
+  Shape sizes;
+  for (const DeclaredDim& dim : port.dims.value_or(std::vector<DeclaredDim>())) sizes.push_back(dim.size);
+  return are_frames(port.dtype, sizes);
+}
+
 // The constant table with the fewest rows that the value indexes, or null.
 const StoredTensor* indexed_table(const Graph& graph, const Uses& uses, ValueId indices) {
   const StoredTensor* smallest = nullptr;
@@ -118,8 +130,9 @@ std::vector<Shape> guessed_shapes(const Graph& graph, const OpenSizes& guess, in
       continue;
     }
     const std::vector<DeclaredDim> dims = port.dims.value_or(std::vector<DeclaredDim>(2));
-    int64_t open =
-        !is_float(port.dtype) ? guess.of_integers : (dims.size() > 2 ? guess.of_floats : guess.of_signals);
+    int64_t open = !is_float(port.dtype) && !takes_frames(port)
+                       ? guess.of_integers
+                       : (dims.size() > 2 ? guess.of_floats : guess.of_signals);
     if (open == 0 && guess.empties_only_caches && !is_appended_to(graph, uses, port.value))
       open = guess.of_integers;
     Shape& shape = shapes.emplace_back();
@@ -200,11 +213,11 @@ std::vector<Tensor> random_inputs(const Graph& graph, const std::vector<Shape>& 
     }
     const Tensor& input = inputs.emplace_back(Tensor::allocate(port.dtype, shapes[inputs.size()]));
     const StoredTensor* table = indexed_table(graph, uses, port.value);
-    const int64_t rows = table == nullptr ? 0 : table->desc.base_sizes[0];
+    const int64_t choices = table != nullptr ? table->desc.base_sizes[0] : (takes_frames(port) ? 256 : 0);
     for (int64_t i = 0, count = input.count(); i < count; ++i) {
       const double fraction = static_cast<double>(random() >> 8) * 0x1p-24;
-      const double integer =
-          rows == 0 ? (port.dtype != DType::kBool || truth ? 1 : 0) : fraction * static_cast<double>(rows);
+      const double integer = choices == 0 ? (port.dtype != DType::kBool || truth ? 1 : 0)
+                                          : fraction * static_cast<double>(choices);
       store_double(port.dtype, input.data, i, is_float(port.dtype) ? 2 * fraction - 1 : integer);
     }
   }
@@ -232,8 +245,9 @@ std::vector<Tensor> run_on_probe(Session& session, const Graph& graph, unsigned 
 }
 
 bool holds_only_tokens(std::span<const Tensor> inputs) {
-  return std::ranges::none_of(
-      inputs, [](const Tensor& input) { return is_float(input.dtype) && input.count() != 0; });
+  return std::ranges::none_of(inputs, [](const Tensor& input) {
+    return (is_float(input.dtype) || are_frames(input.dtype, input.shape)) && input.count() != 0;
+  });
 }
 
 bool run_on_short_texts(Session& session, const Graph& graph, unsigned seed, Tokens tokens) {

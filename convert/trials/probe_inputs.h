@@ -1,5 +1,5 @@
 // Seeded inputs on which to run a model, for want of real ones. Floats are uniform in [-1, 1), an integer
-// that indexes a table is any of its rows, and other integers are 1, as in a mask.
+// that indexes a table is any of its rows, a pixel has any level, and other integers are 1, as in a mask.
 #pragma once
 
 #include <map>
@@ -46,7 +46,8 @@ enum class Probe {
 // model, whose Loops must be bounded: see routes.h.
 std::vector<Tensor> run_on_probe(Session& session, const Graph& graph, unsigned seed, Probe probe);
 
-// Whether no input has a float. Any token is a real one, but random floats resemble no real features.
+// Whether no input has a float or a pixel. Any token is a real one, but random floats resemble no real
+// features.
 bool holds_only_tokens(std::span<const Tensor> inputs);
 
 enum class Tokens {

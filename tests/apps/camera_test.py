@@ -117,6 +117,40 @@ class CameraTest(ConversionTest):
             self.convert(model, grid, "--image-input", "x", "--pixel-max", 1)
             self.assert_gives(planes(pixels / 255), pixels)
 
+    def test_levels_in_other_units_than_the_bytes_are_refused(self):
+        text = "(int8[1, 5, 7, 3] x) => (float[] y) { y = DequantizeLinear(x, scale, zero) }"
+        for scale, right, wrong, message in (
+            (1, 255, 1, "stand for 0 to 255, but the pixels would run from 0 to 1;"),
+            (1 / 255, 1, 255, "stand for 0 to 1, but the pixels would run from 0 to 255;"),
+        ):
+            grid, pixels = {"scale": np.float32(scale), "zero": np.int8(-128)}, frames(1, 5, 7, 3)
+            flags = ["--image-input", "x", "--pixel-max"]
+            self.convert(text, grid, *flags, right)
+            self.assert_gives(pixels * float(scale), pixels)
+            self.assert_refused(message, "npu-convert", "model.onnx", "-o", "m.fb", *flags, wrong)
+
+    def test_a_file_for_frames_is_tried_on_pixels_of_all_levels(self):
+        # A flat, black frame gives zeros, in which no rounding shows.
+        text = """(float[1, 32, 32, 3] x) => (float[] y) {
+            r = Relu(x) f = Reshape(r, rows) y = MatMul(f, w) }"""
+        self.convert(text, {"w": normal(96, 64), "rows": np.array([32, 96])}, *IMAGENET)
+        report = self.json_of("npu-convert", "m.fb", "-o", "q.fb", "--weights", "int4")
+        (self.folder / "q.fb").replace(self.folder / "m.fb")
+        pixels = frames(1, 32, 32, 3)
+        error = relative_error(self.result(pixels), self.original(imagenet(pixels)))
+        (output,) = report["output_error"]["outputs"]
+        self.assertAlmostEqual(output["relative"] / error, 1, delta=0.2)
+
+    def test_samples_may_be_bytes_for_the_original_input(self):
+        (self.folder / "samples").mkdir()
+        pixels = frames(1, 20, 24, 3)
+        np.save(self.folder / "samples/0.npy", planes(pixels))
+        text = NET.replace("float[n, 3", "uint8[n, 3").replace("(x, w)", "(f, w)")
+        flags = ["--image-input", "x", "--weights", "int8", "--calibrate", "samples"]
+        self.convert(text.replace("[stem]", "f = Cast<to = 1>(x) [stem]"), NET_WEIGHTS, *flags)
+        expected = self.original(planes(pixels), np.uint8)
+        self.assertLess(relative_error(self.result(pixels), expected), 0.04)
+
     def test_a_picture_is_normalised_once(self):
         Image.fromarray(frames(30, 40, 3)).save(self.folder / "a.png")
         self.convert(NET, NET_WEIGHTS, *IMAGENET, "--bgr")

@@ -39,6 +39,7 @@ def tarred(file):
 
 # With 60 bytes, the node's length reads as '<'.
 GRAPH_DEF = field(1, field(1, b"input>".ljust(45, b"_")), field(2, b"Placeholder"))
+TINY = onnx.helper.make_model(onnx.helper.make_graph([], "g", [], []))
 FILES = [
     ("a .pt2 file.*Python package", zipped("m/archive_format", "m/models/model.json")),
     ("a .pt2 file", zipped("serialized_exported_program.json")),
@@ -60,6 +61,10 @@ FILES = [
     ("GGUF", b"GGUF\3\0\0\0\0\0"),
     ("safetensors", (640).to_bytes(8, "little") + b"{}".ljust(640)),
     ("ncnn", b"7767517\n75 83\n"),
+    *(
+        ("ONNX model written as text", written(lambda f, form=form: onnx.save(TINY, f, form)))
+        for form in ("onnxtxt", "textproto", "json")
+    ),
     ("OpenVINO", b'<?xml version="1.0"?>\n<net name="m" version="11">'),
     ("HTML", b"\xef\xbb\xbf\r\n<!DOCTYPE html><html>"),
     ("Git LFS.*git lfs pull", b"version https://git-lfs.github.com/spec/v1\n"),

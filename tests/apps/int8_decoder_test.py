@@ -96,6 +96,7 @@ class Int8DecoderTest(ConversionTest):
         printed = self.call("npu-convert", "model.onnx", "-o", "m.fb", "--weights=int8").stderr
         self.assertIn("'y'", printed)
         self.assertNotIn("'present'", printed)
+        self.assertRegex(printed, r"attention's keys or values: up to \d")
 
     def test_massive_channels_are_multiplied_in_float(self):
         # Channels 5 and 40 make a massive activation in column 0, which the head leaves out.
