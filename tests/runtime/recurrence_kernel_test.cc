@@ -81,8 +81,13 @@ TEST_CASE_FIXTURE(KernelCase, "an LSTM") {
     CHECK(checked_kernels(recur(*this, lstm, {input({4, 2, 76}), recurrence_weight(*this, lstm, 19)})) ==
           "recurrence");
   }
-  SUBCASE("that clips is left to the reference") {
+  SUBCASE("clips its gates") {
     lstm.attributes.set("clip", 0.5);
+    CHECK(checked_kernels(recur(*this, lstm, {input({4, 2, 76}), recurrence_weight(*this, lstm, 19)})) ==
+          "recurrence");
+  }
+  SUBCASE("with coupled gates is left to the reference") {
+    lstm.attributes.set("input_forget", int64_t{1});
     CHECK(checked_kernels(recur(*this, lstm, {input({2, 2, 20}), recurrence_weight(*this, lstm, 5)})) ==
           "reference");
   }

@@ -185,25 +185,39 @@ def test_lstm_with_diagonal_recurrent_weights():
     check_three_runs(model, model.op(name, operands, "UnidirectionalSequenceLSTM", **fields))
 
 
-def test_quantized_lstm():
+@pytest.mark.parametrize("parts", ["", "coupled peepholes", "projection", "norms"])
+@pytest.mark.parametrize("scale", [0.004, 0.03])
+def test_quantized_lstm(parts, scale):
+    """With the larger weights, the gates' sums saturate."""
     model = Model()
+    cells, width = 24, 7 if "projection" in parts else 24
+    x_scale, hidden, outputs = 0.02, (1 / 200, 3), (1 / 200, 3)
+    if "projection" in parts:
+        hidden = (1 / 400, 0)  # It saturates, and LiteRT would negate its zero point.
 
-    def weights(seed, *sizes):
-        stored = [whole(np.int8, *sizes, low=-127, seed=seed + gate) for gate in range(4)]
-        return [model.constant(array, (0.004, 0)) for array in stored]
+    def for_gates(dtype, scale, most, seed, *sizes, count=4):
+        stored = [whole(dtype, *sizes, low=-most, high=most, seed=seed + i) for i in range(count)]
+        tensors = [model.constant(array, (scale, 0)) for array in stored]
+        return [None, *tensors[1:]] if "coupled" in parts else tensors
 
-    biases = [whole(np.int32, 9, low=-9999, high=9999, seed=gate) for gate in range(4)]
-    outputs = (1 / 200, 3)
+    has_norms = "norms" in parts
+    bias_scale = 2**-25 if has_norms else scale * x_scale
+    projection = model.constant(whole(np.int8, width, cells, low=-127), (0.002, 0))
     operands = [
-        model.input(whole(np.int8, 2, 7, 5), (0.02, -5)),
-        *weights(10, 9, 5),
-        *weights(20, 9, 9),
-        *[None] * 3,
-        *(model.constant(bias, (0.004 * 0.02, 0)) for bias in biases),
-        *[None] * 2,
-        model.tensor(np.int8, [2, 9], outputs, isVariable=True),
-        model.tensor(np.int16, [2, 9], (2**-12, 0), isVariable=True),
-        *[None] * 4,
+        model.input(whole(np.int8, 2, 3, 15), (x_scale, -5)),
+        *for_gates(np.int8, scale, 127, 10, cells, 15),
+        *for_gates(np.int8, scale, 127, 20, cells, width),
+        *(
+            for_gates(np.int16, 2**-15, 32767, 30, cells, count=3)
+            if "peep" in parts
+            else [None] * 3
+        ),
+        *for_gates(np.int32, bias_scale, int(1 / bias_scale), 40, cells),
+        projection if "projection" in parts else None,
+        None,
+        model.tensor(np.int8, [2, width], outputs, isVariable=True),
+        model.tensor(np.int16, [2, cells], (2**-12, 0), isVariable=True),
+        *(for_gates(np.int16, 2**-15, 32767, 50, cells) if has_norms else [None] * 4),
     ]
     result = model.tensor(np.int8, grid=outputs)
     fields = {"fusedActivationFunction": TANH, "cellClip": 1.5}
@@ -211,10 +225,13 @@ def test_quantized_lstm():
         "UNIDIRECTIONAL_SEQUENCE_LSTM", operands, "UnidirectionalSequenceLSTM", [result], **fields
     )
     model.saved.operators[-1].intermediates = [
-        *(model.tensor() for _ in range(4)),
-        model.tensor(np.int8, grid=outputs),
+        *(
+            model.tensor(np.int16, grid=(2**-13, 0)) if has_norms else model.tensor()
+            for _ in range(4)
+        ),
+        model.tensor(np.int8, grid=hidden),
     ]
-    check(model.gives(result), [whole(np.int8, 2, 7, 5, seed=1)], steps=1, may_be_open=False)
+    check(model.gives(result), steps=1, may_be_open=False)
 
 
 def check_both_ways(model, name, operands, sizes, is_merged, **fields):

@@ -107,10 +107,11 @@ class BoundRecurrence : public BoundKernel {
     if (cell == Cell::kRnn) {
       gates_ = node_.attributes.text("f") == "relu" ? kernels.rnn_relu : kernels.rnn_tanh;
     } else if (cell == Cell::kLstm) {
-      limits_ = {static_cast<float>(node_.attributes.real("cell_clip")), state_grid(node_, "hidden_grid"),
+      limits_ = {static_cast<float>(node_.attributes.real("clip")),
+                 static_cast<float>(node_.attributes.real("cell_clip")), state_grid(node_, "hidden_grid"),
                  state_grid(node_, "cell_grid")};
-      const bool is_free =
-          std::isinf(limits_.cell_clip) && limits_.hidden.step == 0 && limits_.cell.step == 0;
+      const bool is_free = std::isinf(limits_.gate_clip) && std::isinf(limits_.cell_clip) &&
+                           limits_.hidden.step == 0 && limits_.cell.step == 0;
       gates_ = is_free ? kernels.lstm : kernels.limited_lstm;
       initial_cell_ = step.input(kCell, context);
     } else {
@@ -242,7 +243,7 @@ bool takes_recurrence(const Graph& graph, const Node& node, Cell cell) {
   const bool is_coupled = cell == Cell::kLstm && attributes.integer("input_forget") != 0;
   const ValueId lengths = node.input(kLengths);
   return graph.dtype(node.inputs[0]) == DType::kF32 && usual_activations && !is_coupled &&
-         std::isinf(attributes.real("clip")) && node.input(kPeepholes) == kNoValue &&
+         (cell == Cell::kLstm || std::isinf(attributes.real("clip"))) && node.input(kPeepholes) == kNoValue &&
          (lengths == kNoValue || graph.dtype(lengths) == DType::kI32 || graph.dtype(lengths) == DType::kI64);
 }
 

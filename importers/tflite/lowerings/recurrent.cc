@@ -1,5 +1,5 @@
 // Recurrent cells, whose memory is state. A sequence of the usual cells is a core Rnn or Lstm, and any other
-// a Loop. Quantized cells compute in float32, and round their memory after each step.
+// a Loop. Quantized cells compute in float32, but saturate and round where LiteRT's fixed-point ones do.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -12,6 +12,13 @@
 
 namespace npurt::tflite {
 namespace {
+
+// What a tensor makes of `value`: a quantized one rounds and saturates.
+ValueId held_by(Composer& graph, Subgraph& subgraph, const fb::Tensor& tensor, ValueId value) {
+  if (!is_quantized(tensor)) return value;
+  graph.require(has_one_scale(tensor), "a cell's tensors must have a single scale");
+  return dequantized(graph, subgraph, tensor, quantized(graph, subgraph, tensor, value, {}), {});
+}
 
 // An input that the operator overwrites, as reals.
 class Memory {
@@ -31,12 +38,8 @@ class Memory {
     return node_.reshape_to(subgraph.state().variables.read(variable_, subgraph.draft(), DType::kF32, sizes_),
                             {-1, width});
   }
-  // What the memory makes of `value`: a quantized one rounds and saturates.
   ValueId held(Composer& graph, ValueId value) const {
-    if (!is_quantized(tensor_)) return value;
-    graph.require(has_one_scale(tensor_), "a cell's memory must have a single scale");
-    return dequantized(graph, node_.subgraph(), tensor_,
-                       quantized(graph, node_.subgraph(), tensor_, value, {}), {});
+    return held_by(graph, node_.subgraph(), tensor_, value);
   }
   // The same as Lstm's attributes say it.
   std::vector<double> grid() const {
@@ -245,16 +248,40 @@ struct LstmSettings {
   bool may_have_norms = true;
 };
 
+// A quantized gate is an int16 with 12 bits of fraction, which saturates after each of its terms. That
+// decides results: an input's term of 30 and a recurrent one of -10 make -2.
+constexpr double kQuantizedGateLimit = 8;
+
+// A quantized LSTM has one for each gate's sum before its norm, and then one for what it projects.
+constexpr int kUnprojected = 4;
+const fb::Tensor* lstm_intermediate(const Lowering& node, int index) {
+  const Shape tensors = node.reader().numbers(node.saved().intermediates());
+  if (std::ssize(tensors) != kUnprojected + 1) return nullptr;
+  const fb::Tensor& tensor = node.subgraph().tensor(tensors[index]);
+  node.require(has_one_scale(tensor), "a cell's tensors must have a single scale");
+  return is_quantized(tensor) ? &tensor : nullptr;
+}
+
 class LstmCell {
  public:
   LstmCell(Lowering& node, const Direction& direction, const LstmSettings& settings)
-      : settings_(settings),
+      : subgraph_(node.subgraph()),
+        settings_(settings),
         gates_(std::span(kCoreGates).subspan(node.has(direction.first_weights + kInputGate) ? 0 : 1)) {
     const auto optional = [&](int input) { return node.has(input) ? node.weights(input) : kNoValue; };
     const int first = direction.first_weights;
+    if (is_quantized(node.input_tensor(direction.input))) {
+      gate_limit_ = kQuantizedGateLimit;
+      unprojected_ = lstm_intermediate(node, kUnprojected);
+    }
     for (const int gate : gates_) {
       biases_[gate] = node.weights(first + kBiases + gate);
       if (settings.may_have_norms) norm_scales_[gate] = optional(direction.first_memory + 2 + gate);
+      if (norm_scales_[gate] == kNoValue) {
+        sum_limits_[gate] = gate_limit_;
+      } else if (const fb::Tensor* sum = gate_limit_ > 0 ? lstm_intermediate(node, gate) : nullptr) {
+        sum_limits_[gate] = std::ldexp(sum->quantization()->scale()->Get(0), 15);
+      }
       if (gate != kCandidate)
         peepholes_[gate] = optional(first + kPeepholes + std::min<int>(gate, kCandidate));
     }
@@ -277,9 +304,9 @@ class LstmCell {
     Values biases;
     for (const int gate : gates_) biases.push_back(biases_[gate]);
     if (settings_.cell_clip > 0) attributes.set("cell_clip", settings_.cell_clip);
-    return graph.add_multi(
-        "Lstm", {graph.add("Add", {steps, graph.concat(biases)}), recurrent_, first[0], kNoValue, first[1]},
-        std::move(attributes), 3);
+    if (gate_limit_ > 0) attributes.set("clip", gate_limit_);
+    const ValueId x = clipped(graph, graph.add("Add", {steps, graph.concat(biases)}), gate_limit_);
+    return graph.add_multi("Lstm", {x, recurrent_, first[0], kNoValue, first[1]}, std::move(attributes), 3);
   }
 
   Values operator()(Composer& graph, Bring bring, ValueId x, const Values& before) const {
@@ -287,15 +314,21 @@ class LstmCell {
         is_diagonal_
             ? graph.add("Mul", {graph.concat(Values(gates_.size(), before[0]), 1), bring(recurrent_)})
             : times_transposed(graph, before[0], bring(recurrent_));
-    const ValueId sums = graph.add("Add", {x, remembered});
     const auto sum_of = [&](int gate, ValueId cell) {
       const int64_t place = std::ranges::find(gates_, gate) - gates_.begin();
-      ValueId sum = graph.slice(sums, 1, place * cells, (place + 1) * cells);
-      if (peepholes_[gate] != kNoValue)
-        sum = graph.add("Add", {sum, graph.add("Mul", {cell, bring(peepholes_[gate])})});
-      if (norm_scales_[gate] == kNoValue) return graph.add("Add", {sum, bring(biases_[gate])});
-      return normalize(graph, {.centred = true, .axis = 1, .epsilon = 1e-8}, sum, bring(norm_scales_[gate]),
-                       bring(biases_[gate]));
+      const auto part = [&](ValueId all) { return graph.slice(all, 1, place * cells, (place + 1) * cells); };
+      const auto plus = [&](ValueId sum, ValueId term) {
+        return clipped(graph, graph.add("Add", {sum, term}), sum_limits_[gate]);
+      };
+      const bool has_norm = norm_scales_[gate] != kNoValue;
+      ValueId sum =
+          has_norm ? clipped(graph, part(x), sum_limits_[gate]) : plus(part(x), bring(biases_[gate]));
+      sum = plus(sum, part(remembered));
+      if (peepholes_[gate] != kNoValue) sum = plus(sum, graph.add("Mul", {cell, bring(peepholes_[gate])}));
+      if (!has_norm) return sum;
+      sum = normalize(graph, {.centred = true, .axis = 1, .epsilon = 1e-8}, sum, bring(norm_scales_[gate]),
+                      bring(biases_[gate]));
+      return clipped(graph, sum, gate_limit_);
     };
     const auto opening = [&](int gate, ValueId cell) { return graph.add("Sigmoid", {sum_of(gate, cell)}); };
     const ValueId kept = opening(kForgetGate, before[1]);
@@ -305,9 +338,10 @@ class LstmCell {
         graph.add("Mul", {taken, activate_cell(graph, settings_.activation, sum_of(kCandidate, kNoValue))});
     const ValueId cell =
         clipped(graph, graph.add("Add", {graph.add("Mul", {kept, before[1]}), news}), settings_.cell_clip);
-    const ValueId y =
+    ValueId y =
         graph.add("Mul", {opening(kOutputGate, cell), activate_cell(graph, settings_.activation, cell)});
     if (projection_ == kNoValue) return {y, cell};
+    if (unprojected_ != nullptr) y = held_by(graph, subgraph_, *unprojected_, y);
     return {
         clipped(graph, graph.shifted(times_transposed(graph, y, bring(projection_)), bring(projection_bias_)),
                 settings_.projection_clip),
@@ -322,6 +356,7 @@ class LstmCell {
   using ByGate = std::array<ValueId, 4>;
   static constexpr ByGate kNone{kNoValue, kNoValue, kNoValue, kNoValue};
 
+  Subgraph& subgraph_;
   LstmSettings settings_;
   std::span<const int> gates_;
   ByGate biases_ = kNone;
@@ -331,6 +366,10 @@ class LstmCell {
   bool is_diagonal_;  // Each cell remembers its own output alone.
   ValueId projection_;
   ValueId projection_bias_;
+  // Those of a float cell stay empty.
+  double gate_limit_ = 0;
+  std::array<double, 4> sum_limits_{};
+  const fb::Tensor* unprojected_ = nullptr;
 };
 
 ValueId lstm(Lowering& node, const Direction& direction, const LstmSettings& settings) {

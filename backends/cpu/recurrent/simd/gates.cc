@@ -37,11 +37,17 @@ HWY_INLINE V on_grid(V x, const StateLimits::Grid& grid) {
 }
 
 template <bool kIsLimited>
+HWY_INLINE V lstm_gate(const GateArgs& at, int64_t index) {
+  const V sum = gate(at, index);
+  return kIsLimited ? between(sum, -at.limits->gate_clip, at.limits->gate_clip) : sum;
+}
+
+template <bool kIsLimited>
 HWY_INLINE void lstm(const GateArgs& at) {
-  const V admitted = hn::Mul(sigmoid(gate(at, 0)), tanh(gate(at, 3)));
-  V cell = hn::MulAdd(sigmoid(gate(at, 2)), load(at.other), admitted);
+  const V admitted = hn::Mul(sigmoid(lstm_gate<kIsLimited>(at, 0)), tanh(lstm_gate<kIsLimited>(at, 3)));
+  V cell = hn::MulAdd(sigmoid(lstm_gate<kIsLimited>(at, 2)), load(at.other), admitted);
   if (kIsLimited) cell = between(cell, -at.limits->cell_clip, at.limits->cell_clip);
-  const V hidden = hn::Mul(sigmoid(gate(at, 1)), tanh(cell));
+  const V hidden = hn::Mul(sigmoid(lstm_gate<kIsLimited>(at, 1)), tanh(cell));
   store(kIsLimited ? on_grid(cell, at.limits->cell) : cell, at.other);
   store(kIsLimited ? on_grid(hidden, at.limits->hidden) : hidden, at.hidden);
 }

@@ -7,7 +7,7 @@
 
 namespace npurt::cpu {
 
-// What an LSTM does to its new states, as the core op says.
+// What an LSTM does to its gates and new states, as the core op says.
 struct StateLimits {
   struct Grid {
     float step = 0;  // Without one, nothing is rounded.
@@ -15,6 +15,7 @@ struct StateLimits {
     float most = 0;
   };
 
+  float gate_clip = 0;
   float cell_clip = 0;
   Grid hidden;
   Grid cell;
