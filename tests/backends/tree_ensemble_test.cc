@@ -88,7 +88,7 @@ void check_tree_bits(const RandomTrees<Real>& trees, int64_t rows, const std::st
 TEST_CASE_TEMPLATE("tree ensembles have the reference's bits", Real, float, double) {
   for (const int trees : {1, 3, 8, 21}) {
     for (const int features : {1, 7, 900}) {
-      for (const int64_t rows : {1, 5, 37}) check_tree_bits(RandomTrees<Real>(trees, 20, features, 1), rows);
+      for (const int64_t rows : {1, 5, 77}) check_tree_bits(RandomTrees<Real>(trees, 20, features, 1), rows);
     }
   }
   for (const char* aggregate : {"sum", "average", "min", "max"}) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <span>
 #include <utility>
 
 #include "backends/cpu/kernels.h"
@@ -17,10 +18,12 @@ namespace {
 
 // As many as hide a step's latency, and still have a register each.
 constexpr int kWalks = 8;
-// Those of several rows stay in memory, and take 1.6 times as long. That pays where a group would be half
+// Those of several rows stay in memory, and take longer. That pays where a group would be half
 // empty.
-constexpr int64_t kRowWalks = 16;
+constexpr int64_t kRowWalks = 64;
 constexpr int64_t kFewTrees = 4;
+// Then those that have ended drop out. Doing that in each step measured twice as slow.
+constexpr int kLevelsPerRound = 6;
 // A block of rows goes through one group after another. Its keys stay in the first-level cache, unless the
 // groups are larger than that, and are worth loading for more rows.
 constexpr int64_t kLeastBlockBytes = 16 << 10;
@@ -84,6 +87,7 @@ const CheckedTrees<Real>& checked_trees(const PreparedStep& step) {
 
 template <typename Real>
 struct KeyedRow {
+  static constexpr int kRun = 2;  // The steps that a walk in memory takes at a time.
   KeyedRow after(int64_t elements) const { return {keys + elements}; }
   TreeKey<Real> key(int64_t column) const { return keys[column]; }
   void prefetch(int64_t /*column*/) const {}
@@ -93,6 +97,7 @@ struct KeyedRow {
 
 template <typename Real>
 struct PlainRow {
+  static constexpr int kRun = 1;  // Each step waits for a prefetch.
   PlainRow after(int64_t elements) const { return {features + elements}; }
   TreeKey<Real> key(int64_t column) const {
     const int64_t on_split = ~(column >> 63);
@@ -235,30 +240,47 @@ class BoundTreeEnsemble : public BoundKernel {
     }
   }
 
-  // Walks that have ended go on marking time. Dropping them takes a store whose address waits for the step,
-  // and measured three times as slow.
   template <typename Row>
   [[gnu::noinline]] void walk_rows_together(Row first_row, int64_t rows, Real* scores) const {
-    const TreeNode<Real>* nodes = table_.nodes.data();
-    const int64_t stride = stride_;
-    std::array<uint32_t, kRowWalks> all_places;
     for (int64_t tree = 0; tree < tree_count_; ++tree) {
       for (int64_t first = 0; first < rows; first += kRowWalks) {
-        const std::span places = std::span(all_places).first(std::min(kRowWalks, rows - first));
-        all_places.fill(table_.heads[tree].root);
-        for (int32_t all_columns = 0; all_columns != kLeafColumn;) {
-          all_columns = kLeafColumn;
-          int64_t offset = first * stride;
-          for (uint32_t& place : places) {
-            const Row row = first_row.after(std::exchange(offset, offset + stride));
-            place = next_place(nodes[place], row);
-            all_columns &= nodes[place].column;
-            row.prefetch(nodes[place].column);
-          }
-        }
-        for (int64_t lane = 0; lane < std::ssize(places); ++lane)
-          table_.add_leaf(tree, nodes[places[lane]].value, scores + (first + lane) * table_.targets);
+        const int64_t count = std::min(kRowWalks, rows - first);
+        std::array<Key, kRowWalks> leaves;
+        find_leaves(table_.heads[tree].root, first_row.after(first * stride_), count, leaves.data());
+        for (int64_t row = 0; row < count; ++row)
+          table_.add_leaf(tree, leaves[row], scores + (first + row) * table_.targets);
       }
+    }
+  }
+
+  template <typename Row>
+  void find_leaves(uint32_t root, Row first_row, int64_t rows, Key* leaves) const {
+    struct RowWalk {
+      Row row;
+      uint32_t place;
+      uint32_t index;
+    };
+    const TreeNode<Real>* nodes = table_.nodes.data();
+    std::array<RowWalk, kRowWalks> all;
+    for (uint32_t row = 0; row < rows; ++row) all[row] = {first_row.after(row * stride_), root, row};
+    for (std::span walks(all.data(), rows); !walks.empty();) {
+      for (int level = 0; level < kLevelsPerRound; level += Row::kRun) {
+        for (RowWalk& walk : walks) {
+          size_t place = walk.place;
+#pragma GCC unroll 4
+          for (int step = 0; step < Row::kRun; ++step) place = next_place(nodes[place], walk.row);
+          walk.place = place;
+          walk.row.prefetch(nodes[place].column);
+        }
+      }
+      size_t kept = 0;
+      for (const RowWalk walk : walks) {
+        const TreeNode<Real>& node = nodes[walk.place];
+        leaves[walk.index] = node.value;
+        walks[kept] = walk;
+        kept += node.column != kLeafColumn ? 1 : 0;
+      }
+      walks = walks.first(kept);
     }
   }
 
