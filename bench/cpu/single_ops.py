@@ -11,21 +11,24 @@ import argparse
 import importlib
 import sys
 import tempfile
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import TypeVar
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 from bench import ROOT
 from bench.lib.agreement import assert_agreement
 from bench.lib.cases import thread_counts
 from bench.lib.runtimes import RUNTIMES, Job
-from bench.lib.single_op import SingleOp
 from bench.lib.table import FailedRows, number, print_cells, print_header, ratio, verdict
 from bench.lib.timing import Worker, median_milliseconds
 
 MODULES = ["bench.models.single_ops", "bench.models.sampling_ops", "bench.models.vector_ops"]
 # For ONNX Runtime's time over npurt's.
 TARGET = 0.9
+
+T = TypeVar("T")
 
 
 def milliseconds(job: Job, seconds: float) -> tuple[float, float]:
@@ -40,9 +43,9 @@ def milliseconds(job: Job, seconds: float) -> tuple[float, float]:
     return times["npurt"], times["onnxruntime"]
 
 
-def parse_arguments() -> tuple[argparse.Namespace, list[SingleOp]]:
+def parse_arguments(description: str, all_cases: Iterable[T]) -> tuple[argparse.Namespace, list[T]]:
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument(
         "-k", action="append", metavar="TEXT", help="only cases with this in their name; may repeat"
@@ -58,8 +61,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[SingleOp]]:
     args = parser.parse_args()
     cases = [
         case
-        for module in MODULES
-        for case in importlib.import_module(module).CASES
+        for case in all_cases
         if any(text.lower() in str(case).lower() for text in args.k or [""])
     ]
     if not cases:
@@ -71,7 +73,8 @@ def parse_arguments() -> tuple[argparse.Namespace, list[SingleOp]]:
 
 
 def main() -> int:
-    args, cases = parse_arguments()
+    all_cases = (case for module in MODULES for case in importlib.import_module(module).CASES)
+    args, cases = parse_arguments(__doc__, all_cases)
     if args.list:
         print(*cases, sep="\n")
         return 0

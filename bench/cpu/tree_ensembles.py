@@ -8,7 +8,6 @@ is the same in each run, so ONNX Runtime's branches are predicted better than th
 Exit status: 0 if every case ran and met the target, 1 if not, 2 on wrong usage.
 """
 
-import argparse
 import heapq
 import sys
 import tempfile
@@ -22,9 +21,7 @@ import onnx
 from onnx import helper
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
-from bench import ROOT
-from bench.cpu.single_ops import milliseconds
-from bench.lib.cases import thread_counts
+from bench.cpu.single_ops import milliseconds, parse_arguments
 from bench.lib.runtimes import Job
 from bench.lib.table import FailedRows, number, print_cells, print_header, ratio, verdict
 
@@ -115,30 +112,11 @@ ENSEMBLES = [
 ]
 
 
-def parse_arguments() -> tuple[argparse.Namespace, list[Ensemble]]:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("-k", default="", metavar="TEXT", help="only cases with this in their name")
-    parser.add_argument(
-        "--threads", type=thread_counts, default="1,2", metavar="N,N", help="default: 1,2"
-    )
-    parser.add_argument("--seconds", type=float, default=1, help="for each row; default: 1")
-    parser.add_argument(
-        "--build", type=Path, default=ROOT / "build", help="holds bin/ and lib/; default: build"
-    )
-    args = parser.parse_args()
-    cases = [case for case in ENSEMBLES if args.k.lower() in str(case).lower()]
-    if not cases:
-        parser.error("-k matches no case")
-    for file in "lib/libnpurt.so", "bin/npu-convert":
-        if not (args.build / file).exists():
-            parser.error(f"no {file} in {args.build}: build npurt, or give --build DIR")
-    return args, cases
-
-
 def main() -> int:
-    args, cases = parse_arguments()
+    args, cases = parse_arguments(__doc__, ENSEMBLES)
+    if args.list:
+        print(*cases, sep="\n")
+        return 0
     titles = "npurt, ms", "ONNX Runtime, ms", "Ratio", f"{TARGET} or more"
     print_header("Trees", "Rows", "Threads", *titles)
     failures = FailedRows()
