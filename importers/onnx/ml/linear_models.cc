@@ -29,7 +29,7 @@ void lower_linear_classifier(Lowering& node) {
   const ValueId scores = linear_scores(node, count);
   if (count > 1) {
     node.require(count == std::ssize(labels), "there are {} labels for {} classes", labels.size(), count);
-    node.set_output(0, labels_at(node, labels, best_class(node, scores)));
+    node.set_output(0, labels_at(node, labels, best_linear_class(node, scores, count)));
     return node.set_output(1, transformed(node, scores, transform));
   }
   node.require(labels.size() == 2, "one score needs two labels, not {}", labels.size());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <numbers>
 
 #include "formats/element.h"
@@ -109,6 +110,13 @@ Shape class_labels(const Lowering& node, std::string_view integer_attribute) {
 
 ValueId best_class(Composer& graph, ValueId scores) {
   return graph.add("ArgMax", {scores}, {{"axis", int64_t{1}}, {"keepdims", int64_t{0}}});
+}
+
+ValueId best_linear_class(Composer& graph, ValueId scores, int64_t classes) {
+  std::vector<double> for_nan(classes, -std::numeric_limits<double>::infinity());
+  for_nan[0] = std::numeric_limits<double>::infinity();
+  return best_class(graph,
+                    graph.add("Where", {graph.add("IsNaN", {scores}), float_list(graph, for_nan), scores}));
 }
 
 ValueId class_above(Composer& graph, ValueId score, double threshold) {

@@ -33,6 +33,9 @@ Shape class_labels(const Lowering& node, std::string_view integer_attribute);
 
 // For each row, the index of its first greatest score.
 ValueId best_class(Composer& graph, ValueId scores);
+// The same where an infinite feature can make some of the `classes` scores NaN. As in ONNX Runtime, only a
+// greater score displaces an earlier one, so a NaN wins only for the first class.
+ValueId best_linear_class(Composer& graph, ValueId scores, int64_t classes);
 // For each row, 1 if its one score exceeds `threshold`, and else 0.
 ValueId class_above(Composer& graph, ValueId score, double threshold);
 ValueId labels_at(Composer& graph, const Shape& labels, ValueId classes);

@@ -175,13 +175,14 @@ ValueId class_probabilities(Lowering& node, ValueId decisions, int64_t classes) 
 
 void lower_linear_svm_classifier(Lowering& node, const Shape& labels) {
   const ValueId scores = hyperplane_scores(node, std::ssize(labels));
-  ValueId classes = best_class(node, scores);
-  // Of two classes, ONNX Runtime takes the second whenever the better score is a positive one.
+  ValueId classes = best_linear_class(node, scores, std::ssize(labels));
+  // Of two classes, ONNX Runtime takes the second even where the first has the better score, if that is
+  // positive.
   if (labels.size() == 2 && node.reals("prob_a").empty()) {
     const bool is_probability = std::ranges::min(node.reals("coefficients")) >= 0;
-    const ValueId best = node.reduce("ReduceMax", scores, {1}, false);
-    const ValueId is_positive =
-        is_probability ? node.with_scalar("GreaterOrEqual", best, 0.5) : node.with_scalar("Greater", best, 0);
+    const ValueId first = node.squeeze(node.slice(scores, 1, 0, 1), {1});
+    const ValueId is_positive = is_probability ? node.with_scalar("GreaterOrEqual", first, 0.5)
+                                               : node.with_scalar("Greater", first, 0);
     classes = node.add("Where", {is_positive, node.index(1), classes});
   }
   node.set_output(0, labels_at(node, labels, classes));
