@@ -102,13 +102,15 @@ std::vector<Summary> summarise_outputs(const RunFlags& flags, const Session& ses
   Shape classes;
   for (const Port& port : session.model().outputs()) {
     const Tensor& output = session.output(summaries.size());
-    Summary& summary = summaries.emplace_back(summarise(port.name, output));
+    const std::vector<std::string> texts = element_labels(session.model().metadata(), port.name);
+    Summary& summary = summaries.emplace_back(summarise(port.name, output, texts));
+    classes.push_back(class_count(output.shape));
+    if (!texts.empty() && output.dtype == DType::kI64) continue;  // It stands for texts, which have no order.
     if (!flags.labels.empty()) {
       summary.top = rank_classes(output, flags.top > 0 ? flags.top : kUsualTop, labels);
     } else if (flags.top > 0) {
       summary.top = rank_classes(output, flags.top, labels_in(session.model().metadata(), port.name));
     }
-    classes.push_back(class_count(output.shape));
   }
   if (!flags.labels.empty() && std::ranges::count(classes, std::ssize(labels)) == 0) {
     fail(ErrorCode::kInvalidArgument,

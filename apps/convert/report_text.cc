@@ -76,7 +76,7 @@ std::string_view remedy(const WeightOptions& options, const std::vector<LayerRep
 std::string report_warning(const ConversionReport& report) {
   if (report.options.type == WeightType::kF32) return {};
   if (report.layers.empty())
-    return "no layer was quantised: the model has no weights, or they are narrow already";
+    return "no layer was quantised: no product or embedding table has weights, or they are narrow already";
   if (!report.error) return "no layer was quantised";
   if (report.error->outputs.empty()) return "the output error was not measured, as " + report.error->obstacle;
   const auto worries = [&](const OutputError& output) {

@@ -41,15 +41,25 @@ std::vector<std::string> labels_of(std::string_view text) {
   return labels;
 }
 
+bool has_label_form(const Metadata& metadata, const std::string& output) {
+  const auto form = metadata.find(form_key(output));
+  return form != metadata.end() && form->second == kLabelForm;
+}
+
 }  // namespace
 
 std::vector<std::string> labels_in(const Metadata& metadata, const std::string& output) {
-  if (const auto form = metadata.find(form_key(output)); form != metadata.end() && form->second == kLabelForm)
-    return {};  // They name its elements, and not its positions.
+  if (has_label_form(metadata, output)) return {};  // They name its elements, and not its positions.
   if (const auto own = metadata.find(labels_key(output)); own != metadata.end())
     return labels_of(own->second);
   const auto names = metadata.find("names");
   return names == metadata.end() ? std::vector<std::string>() : labels_of(python_dict_as_json(names->second));
+}
+
+std::vector<std::string> element_labels(const Metadata& metadata, const std::string& output) {
+  const auto own = metadata.find(labels_key(output));
+  if (own == metadata.end() || !has_label_form(metadata, output)) return {};
+  return labels_of(own->second);
 }
 
 }  // namespace npurt

@@ -11,4 +11,7 @@ namespace npurt {
 // From the output's own key, or else from Ultralytics' `names`. Empty where neither holds labels.
 std::vector<std::string> labels_in(const Metadata& metadata, const std::string& output);
 
+// Those that the output's elements are indices into. Empty for an output of any other form.
+std::vector<std::string> element_labels(const Metadata& metadata, const std::string& output);
+
 }  // namespace npurt

@@ -22,16 +22,23 @@ std::string top_text(const std::vector<Ranking>& rows) {
   return text;
 }
 
+std::string label_or_number(const Tensor& tensor, int64_t index, const std::vector<std::string>& labels) {
+  const double value = load_double(tensor.dtype, tensor.data, index);
+  const bool is_label =
+      value >= 0 && value < static_cast<double>(labels.size()) && value == std::floor(value);
+  return is_label ? "'" + printable(labels[static_cast<size_t>(value)]) + "'" : element_text(tensor, index);
+}
+
 }  // namespace
 
-Summary summarise(const std::string& name, const Tensor& tensor) {
+Summary summarise(const std::string& name, const Tensor& tensor, const std::vector<std::string>& labels) {
   constexpr int64_t kShown = 10;
   Summary summary{name, tensor.dtype, tensor.shape};
   const int64_t count = tensor.count();
   double sum = 0;
   for (int64_t index = 0; index < count; ++index) {
     if (index <= kShown)
-      summary.first_elements += index < kShown ? " " + element_text(tensor, index) : " ...";
+      summary.first_elements += index < kShown ? " " + label_or_number(tensor, index, labels) : " ...";
     const double value = load_double(tensor.dtype, tensor.data, index);
     if (std::isnan(value)) {
       ++summary.nans;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "apps/run/top.h"
 
@@ -23,7 +24,8 @@ struct Summary {
   std::optional<std::vector<Ranking>> top;  // It takes the place of the first elements.
 };
 
-Summary summarise(const std::string& name, const Tensor& tensor);
+// An element that is an index into `labels` is shown as that label.
+Summary summarise(const std::string& name, const Tensor& tensor, const std::vector<std::string>& labels);
 std::string summary_text(const Summary& summary);
 
 // Integers in full, floats to that many digits.

@@ -43,6 +43,19 @@ class LinearModels(MlCase):
             self.check(nodes, (2 * self.normal(20, 5)).astype(dtype))
         self.check(nodes, self.normal(5))
 
+    def test_the_label_where_some_scores_are_nan(self):
+        """An infinite feature meets a coefficient of 0, or another infinity."""
+        nodes = []
+        for classes in 2, 3:
+            for rows in itertools.permutations([[0.0, 1.0], [1.0, 1.0], [-1.0, 0.0]], classes):
+                shared = {"coefficients": np.ravel(rows), "classlabels_ints": [5, -1, 3][:classes]}
+                nodes += [
+                    classifier("LinearClassifier", intercepts=[0.0] * classes, **shared),
+                    classifier("SVMClassifier", rho=[0.0], kernel_params=[0.0] * 3, **shared),
+                ]
+        points = [np.inf, -np.inf, np.nan, 0, 2]
+        self.check(nodes, np.float32(list(itertools.product(points, points))))
+
     def test_sizes_that_do_not_fit(self):
         self.check_refused(ml_node("LinearRegressor", coefficients=[1.0] * 5, targets=2), "2 rows")
         self.check_refused(ml_node("LinearRegressor", coefficients=[1.0] * 4, targets=0), "0 rows")
@@ -263,6 +276,20 @@ class Labels(MlCase):
             ml_node("ZipMap", ["scores"], classlabels_int64s=[9, 2**60 + 1, -1]),
         ]
         self.assertEqual(self.check_forms(nodes, x, [None, "zipmap"]), [None, [9, 2**60 + 1, -1]])
+
+    def test_npu_run_shows_each_rows_text(self):
+        """As many rows as labels must not be taken for classes."""
+        x = 4 * self.normal(3, 4)
+        node = self.linear(["y_label", "y_scores"], classlabels_strings=["cat", "dog", "emu"])
+        model = ml_model([node], {"x": x})
+        texts = " ".join(f"'{text}'" for text in by_onnxruntime(model, {"x": x})[0])
+        np.save(self.scratch / "x.npy", x)
+        (self.scratch / "names.txt").write_text("a\nb\nc\n")
+        command = "npu-run", self.save(model) / "model.onnx", "-i", self.scratch / "x.npy"
+        for flags in [], ["--top", "1"], ["--labels", self.scratch / "names.txt"]:
+            self.assertEqual(commands.run(*command, *flags).stdout.splitlines()[1].strip(), texts)
+        outputs = json.loads(commands.run(*command, "--top", "1", "--json").stdout)["outputs"]
+        self.assertEqual(["top" in output for output in outputs], [False, True])
 
     def test_labels_picked_from_lists_and_joined(self):
         sizes = onnx.numpy_helper.from_array(np.array(["big", "cat", "small"], object))
