@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-# To start a loop on two cores and wait for it. The caller offers it to each helper, and more of them
-# lie further apart, so each doubling of the team is assumed to cost as much again.
+# To start a loop on two cores and wait for it. The caller offers it to each helper, and more of
+# them lie further apart, so each doubling of the team is assumed to cost as much again.
 FORK_MICROSECONDS = 1.4
 
 

@@ -1,11 +1,11 @@
 """What the converter reports of a TFLite detector."""
 
+import json
+
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
-from tflite_case import Model, floats
-
-import npurt
+from tflite_case import Model, floats, succeed
 
 
 @pytest.mark.parametrize("is_regular", [False, True])
@@ -36,7 +36,8 @@ def test_a_detector_is_measured_before_its_suppression(is_regular, tmp_path):
         custom=bytes(flexbuffers.Dumps(options)),
     )
     (tmp_path / "m.tflite").write_bytes(model.gives(results).serialized())
-    report = npurt.convert(tmp_path / "m.tflite", tmp_path / "m.fb", weights="int8", group_size=32)
+    flags = "-o", tmp_path / "m.fb", "--weights", "int8", "--group-size", "32", "--json"
+    report = json.loads(succeed("npu-convert", tmp_path / "m.tflite", *flags))
     errors = report["output_error"]["outputs"]
     assert [error["name"].endswith("before its decision") for error in errors] == [True] * 4
     assert all(0.001 < error["relative"] < 0.02 for error in errors), errors
