@@ -52,6 +52,12 @@ class Sizes(ModelCase):
         fill = parse("g () => (float[] y) { y = ConstantOfShape(s) }")
         self.assert_run_fails(with_constant(fill, "s", ints([2**23, 2**23])), [], "memory")
 
+    def test_a_stride_whose_step_over_padded_rows_overflows(self):
+        window = f"kernel_shape = [1, {2**30 - 7}], pads = [0, {2**29}, 0, {2**29 - 8}]"
+        model = parse(f"""g (float[1, 16, 8, 8] x) => (float[] y) {{
+            y = MaxPool<{window}, strides = [{2**30}, 1]>(x) }}""")
+        self.assert_run_fails(model, [floats(1, 16, 8, 8)], "overflows")
+
     def test_a_sparse_tensor_that_nothing_backs(self):
         model = parse("g (float[1] x) => (float[] y) { y = Add(x, w) }")
         parts = (onnx.numpy_helper.from_array(part, "w") for part in (floats(1), ints([0])))

@@ -44,6 +44,9 @@ PaddedImage::PaddedImage(Window window, Shape image, Shape positions, int64_t la
   if (!needs_copy_) padded_ = image_;
   image_strides_ = pixel_strides(image_, lanes);
   padded_strides_ = pixel_strides(padded_, lanes);
+  // These steps lie within the plane only where the axis has a second position, or a second tap.
+  for (size_t axis = 0; axis < image_.size(); ++axis)
+    checked_mul(std::max(window_.strides[axis], window_.dilations[axis]), padded_strides_[axis]);
 }
 
 int64_t PaddedImage::rows_for(int64_t count) const { return span_of(window_, 0, count); }
