@@ -91,6 +91,16 @@ const TunedKernel& kernel_of(const Plan& plan, const Step& step) {
   return *std::ranges::find_if(kRows, runs_it)->kernel;
 }
 
+// Kernels list a window's taps as they bind, outside any memory limit. A pool needs neither weights nor input
+// to have billions, since it may lie in its padding.
+bool is_vast_pool(const Node& node) {
+  constexpr double kMostTaps = 1 << 22;
+  if (node.op->name != "MaxPool" && node.op->name != "AveragePool") return false;
+  double taps = 1;
+  for (const int64_t size : node.attributes.integers("kernel_shape")) taps *= static_cast<double>(size);
+  return taps > kMostTaps;
+}
+
 class CpuKernel : public Kernel {
  public:
   CpuKernel(const Plan& plan, const Step& step, Isa isa, std::shared_ptr<const HalfProducts> half_products)
@@ -121,6 +131,7 @@ class CpuKernel : public Kernel {
 }  // namespace
 
 std::optional<KernelTraits> CpuBackend::kernel_for(const Graph& graph, const Node& node) const {
+  if (is_vast_pool(node)) return std::nullopt;
   for (const KernelRow& row : kRows) {
     if (row.op == node.op->name && row.kernel->takes(graph, node)) return row.kernel->traits;
   }

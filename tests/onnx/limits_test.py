@@ -53,10 +53,17 @@ class Sizes(ModelCase):
         self.assert_run_fails(with_constant(fill, "s", ints([2**23, 2**23])), [], "memory")
 
     def test_a_stride_whose_step_over_padded_rows_overflows(self):
-        window = f"kernel_shape = [1, {2**30 - 7}], pads = [0, {2**29}, 0, {2**29 - 8}]"
+        window = f"kernel_shape = [1, 2], dilations = [1, {2**30 - 8}]"
+        window += f", pads = [0, {2**29}, 0, {2**29 - 8}]"
         model = parse(f"""g (float[1, 16, 8, 8] x) => (float[] y) {{
             y = MaxPool<{window}, strides = [{2**30}, 1]>(x) }}""")
         self.assert_run_fails(model, [floats(1, 16, 8, 8)], "overflows")
+
+    def test_a_pool_with_a_vast_window_in_its_padding_lists_no_taps(self):
+        window = f"kernel_shape = [1, {2**30 - 7}], pads = [0, {2**29}, 0, {2**29 - 8}]"
+        model = parse(f"g (float[1, 16, 8, 8] x) => (float[] y) {{ y = MaxPool<{window}>(x) }}")
+        plan = commands.run("npu-inspect", self.save(model) / "model.onnx", "--plan").stdout
+        self.assertRegex(plan, "reference.*MaxPool|MaxPool.*reference")
 
     def test_a_sparse_tensor_that_nothing_backs(self):
         model = parse("g (float[1] x) => (float[] y) { y = Add(x, w) }")
