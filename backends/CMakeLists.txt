@@ -1,6 +1,7 @@
 set_source_files_properties(make_backend.cc PROPERTIES COMPILE_DEFINITIONS
                             "NPURT_RELEASE=\"${PROJECT_VERSION}\";NPURT_LIBDIR=\"${CMAKE_INSTALL_LIBDIR}\"")
-set_source_files_properties(cpu/cpu_backend.cc PROPERTIES COMPILE_DEFINITIONS "${NPURT_OPS_DEFINITION}")
+set_source_files_properties(cpu/cpu_backend.cc cpu/vm/simd/integer_maps.cc
+                            PROPERTIES COMPILE_DEFINITIONS "${NPURT_OPS_DEFINITION}")
 
 # The vector functions are long chains of dependent instructions. The processor's window holds too few of
 # them to fill its pipes unless the compiler interleaves them, which GCC does on x86 only when asked.

@@ -1,5 +1,5 @@
-# The options that make the library smaller, as docs/deployment.md describes them. Each reaches the compiler in
-# a few source files only; the linker then drops whatever those no longer call.
+# The options that make the library smaller, as docs/deployment.md describes them. What they leave out is decided in
+# a few source files; the linker then drops whatever those no longer call.
 option(NPURT_IMPORTER "Build the ONNX importer and npu-convert" ON)
 set(NPURT_MODELS "" CACHE STRING "Converted models; the ops that none of them uses are left out, as is the importer")
 
@@ -29,8 +29,11 @@ endfunction()
 
 # NPURT_OPS is defined for the files that include graph/built_ops.h.
 set(NPURT_OPS_DEFINITION "")
+set(NPURT_SMALL_LAYERS "")
 if(NPURT_MODELS)
   set(NPURT_IMPORTER OFF)
+  # They are compiled for size. No tuned kernel is in them.
+  set(NPURT_SMALL_LAYERS formats graph importers fusion runtime)
   set(used "")
   foreach(model IN LISTS NPURT_MODELS)
     cmake_path(ABSOLUTE_PATH model BASE_DIRECTORY ${PROJECT_SOURCE_DIR})

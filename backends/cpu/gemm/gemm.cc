@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "backends/cpu/carver.h"
 #include "backends/cpu/gemm/half_weights.h"
@@ -14,12 +15,6 @@
 namespace npurt::cpu {
 namespace {
 
-constexpr auto kConsecutive = [] {
-  std::array<int64_t, kMaxBlockDepth> offsets{};
-  for (int64_t i = 0; i < kMaxBlockDepth; ++i) offsets[i] = i;
-  return offsets;
-}();
-
 ProductSizes sizes_of(const GemmShape& shape) {
   return {.items = shape.items,
           .rows = shape.rows,
@@ -31,7 +26,12 @@ ProductSizes sizes_of(const GemmShape& shape) {
 
 }  // namespace
 
-const int64_t* consecutive_offsets() { return kConsecutive.data(); }
+const int64_t* consecutive_offsets() {
+  // Filled on first use, so that the library's file does not hold it.
+  static std::array<int64_t, kMaxBlockDepth> offsets;
+  static const int64_t* const kFilled = (std::iota(offsets.begin(), offsets.end(), 0), offsets.data());
+  return kFilled;
+}
 
 GemmShape pointwise_shape(const Shape& input, int64_t item_stride, int64_t lanes, int64_t columns) {
   GemmShape shape{

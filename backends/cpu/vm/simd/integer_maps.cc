@@ -7,6 +7,7 @@
 #include "backends/cpu/vm/simd/maps.h"
 #include "backends/cpu/vm/simd/reductions.h"
 #include "base/error.h"
+#include "graph/built_ops.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/vm/simd/integer_maps.cc"
@@ -181,8 +182,8 @@ MapFunction arithmetic(Opcode opcode) {
     case kSub: return kMap<subtract<U>>;
     case kMul: return kMap<multiply<U>>;
     case kDiv: return wide_map<T, divide<T>, divide<int32_t>>();
-    case kMod: if constexpr (std::is_signed_v<T>) return wide_map<T, floored_remainder<T>, floored_remainder<int32_t>>(); [[fallthrough]];
-    case kFMod: return wide_map<T, truncated_remainder<T>, truncated_remainder<int32_t>>();
+    case kMod: if constexpr (is_built("Mod") && std::is_signed_v<T>) return wide_map<T, floored_remainder<T>, floored_remainder<int32_t>>(); [[fallthrough]];
+    case kFMod: if constexpr (is_built("Mod") || is_built("FMod")) return wide_map<T, truncated_remainder<T>, truncated_remainder<int32_t>>(); break;
     case kMaximum: return kMap<larger<T>>;
     case kMinimum: return kMap<smaller<T>>;
     case kNeg: return kMap<negate<U>>;
@@ -193,12 +194,13 @@ MapFunction arithmetic(Opcode opcode) {
     case kAnd: return kMap<both<U>>;
     case kOr: return kMap<either<U>>;
     case kXor: return kMap<differing<U>>;
-    case kShiftLeft: return kMap<shift_left<U>>;
-    case kShiftRight: return kMap<shift_right<T>>;
+    case kShiftLeft: if constexpr (is_built("ShiftLeft")) return kMap<shift_left<U>>; break;
+    case kShiftRight: if constexpr (is_built("ShiftRight")) return kMap<shift_right<T>>; break;
     case kSelect: return kMap<choose<U>>;
-    default: fail(ErrorCode::kInternal, "opcode {} has no map on integers", static_cast<int>(opcode));
+    default: break;
   }
   // clang-format on
+  fail(ErrorCode::kInternal, "opcode {} has no map on integers", static_cast<int>(opcode));
 }
 
 template <class T>
@@ -215,9 +217,12 @@ MapFunction cast_from(DType to) {
 template <class T>
 BlockReduction reduction(Opcode opcode) {
   using U = std::make_unsigned_t<T>;
-  if (opcode == Opcode::kReduceMax) return Reduce<T, larger<T>, std::numeric_limits<T>::min()>::blocks;
-  if (opcode == Opcode::kReduceMin) return Reduce<T, smaller<T>, std::numeric_limits<T>::max()>::blocks;
-  return Reduce<U, add<U>, 0>::blocks;
+  if (opcode != Opcode::kReduceMax && opcode != Opcode::kReduceMin) return Reduce<U, add<U>, 0>::blocks;
+  if constexpr (is_built("ReduceMax") || is_built("ReduceMin")) {
+    if (opcode == Opcode::kReduceMax) return Reduce<T, larger<T>, std::numeric_limits<T>::min()>::blocks;
+    return Reduce<T, smaller<T>, std::numeric_limits<T>::max()>::blocks;
+  }
+  fail(ErrorCode::kInternal, "this build has no extrema of integers");
 }
 
 }  // namespace
