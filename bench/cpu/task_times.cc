@@ -87,7 +87,8 @@ int main(int argc, char** argv) try {
   std::string data_set;
   std::vector<int> counts;
   int runs = 3;
-  CLI::App app("Prints a line of JSON for each run: its thread count, and its steps with their tasks' times.");
+  CLI::App app(
+      "Prints a line of JSON for each run: its thread count, and its steps with their tasks' times.");
   app.add_option("model", path)->required();
   app.add_option("data_set", data_set, "A test_data_set_N folder")->required();
   app.add_option("--threads", counts, "Thread counts, which take turns")

@@ -53,9 +53,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace npurt::cpu {
 
-PixelLine pixel_line(Isa isa, DType dtype) {
-  return NPURT_FOR_ISA(isa, kLines)[dtype == DType::kU8 ? 0 : 1];
-}
+PixelLine pixel_line(Isa isa, DType dtype) { return NPURT_FOR_ISA(isa, kLines)[dtype == DType::kU8 ? 0 : 1]; }
 
 }  // namespace npurt::cpu
 #endif
