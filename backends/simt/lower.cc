@@ -125,9 +125,22 @@ class LaunchBuilder {
     // What comes before goes first, so that the total's register is taken no longer than it must be.
     std::vector<bool> seen(needed_.size());
     assembler_.is_streamed() ? hoist(operands[0], seen) : static_cast<void>(value(operands[0]));
-    const int total = assembler_.start(instruction.opcode);
-    pass({operands[0]}, [&] { assembler_.accumulate(instruction.opcode, total, value(operands[0]).low); });
-    return {assembler_.finish(instruction, total, column_count_)};
+    const Assembler::Value result = reduce(instruction, [](Assembler::Value term) { return term; });
+    if (instruction.immediate != dvm::kCentre) return result;
+    // The mean of the differences from a rounded mean is what the rounding lost.
+    const auto on_floats = [&](Opcode opcode, Assembler::Value a, Assembler::Value b) {
+      return assembler_.apply({opcode, DType::kF32}, DType::kF32, {a, b, {}});
+    };
+    const auto difference = [&](Assembler::Value term) { return on_floats(Opcode::kSub, term, result); };
+    return on_floats(Opcode::kAdd, result, reduce(instruction, difference));
+  }
+
+  Assembler::Value reduce(const dvm::Instruction& reduction,
+                          FunctionRef<Assembler::Value(Assembler::Value)> to_term) {
+    const int operand = reduction.operands[0];
+    const int total = assembler_.start(reduction.opcode);
+    pass({operand}, [&] { assembler_.accumulate(reduction.opcode, total, to_term(value(operand)).low); });
+    return {assembler_.finish(reduction, total, column_count_)};
   }
 
   const BoundProgram& program_;

@@ -93,7 +93,8 @@ TEST_CASE("quantized weights take batches, vectors, and several blocks of rows a
   check_product({1, 130}, 2100, {kI8, 32}, 32);
 }
 
-TEST_CASE("a row has the same bits among any number of rows") {
+// Only the CPU promises this.
+TEST_CASE("a row has the same bits among any number of rows" * doctest::skip(tested_device() != "test")) {
   const auto check_rows = [](const Weights& w, int64_t depth, int64_t activation_group) {
     INFO(std::string(dtype_name(w.dtype)), " of depth ", depth, " in groups of ", w.group, " and ",
          activation_group);

@@ -25,6 +25,16 @@ TEST_CASE("rows of any length, along memory and across it") {
   }
 }
 
+TEST_CASE("a constant row far from zero is centred exactly") {
+  for (const Shape& sizes : {Shape{5, 777}, Shape{1, 50021}}) {
+    DeviceCase c;
+    const ValueId x = c.input(sizes);
+    c.inputs[0] = from_doubles(DType::kF32, sizes, std::vector(element_count(sizes), 101325.0));
+    c.set_outputs({c.op("LayerNorm", {x})});
+    c.check_in(Precision::kF32, 0);
+  }
+}
+
 TEST_CASE("a reduction within another") {
   DeviceCase c;
   const ValueId x = c.input({3, 5, 300});
