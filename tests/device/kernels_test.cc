@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "device/device_case.h"
+#include "formats/element.h"
 
 namespace npurt {
 namespace {
