@@ -13,7 +13,7 @@ namespace {
 
 struct ConvertFlags {
   ConversionJob job;
-  std::string weights = "f32";
+  std::string weights;
   int group_size = -1;  // Left out.
   std::vector<std::string> custom_ops;
   std::vector<std::string> image_inputs;
@@ -31,7 +31,7 @@ bool convert(const ConvertFlags& flags) {
   ConversionJob job = flags.job;
   ConversionRequest& request = job.request;
   request.rewrite = !flags.no_rewrite;
-  request.weights.type = weight_type_named(flags.weights);
+  set_weight_type(request, flags.weights);
   if (flags.group_size >= 0) request.weights.group_size = flags.group_size;
   for (const std::string& name : flags.custom_ops) request.import.custom_ops.push_back({name});
   request.image_inputs = {flags.image_inputs.begin(), flags.image_inputs.end()};
@@ -47,19 +47,22 @@ bool convert(const ConvertFlags& flags) {
 int npu_convert(int argc, char** argv) {
   ConvertFlags flags;
   ConversionRequest& request = flags.job.request;
-  CommandLine command("npu-convert",
-                      "Converts an ONNX or TFLite model to a .fb file, or quantises a .fb file.",
+  CommandLine command("npu-convert", "Converts a model to a .fb file, or quantises a .fb file.",
                       "  npu-convert model.onnx -o model.fb\n"
                       "  npu-convert model.onnx -o model.fb --weights int8\n"
                       "  npu-convert model.onnx -o model.fb --weights int8 --calibrate photos --resize 256\n"
                       "  npu-convert model.onnx -o camera.fb --image-input image --mean 0.5 --std 0.5\n"
+                      "  npu-convert SmolLM2-135M-Instruct -o chat.fb --weights int4\n"
                       "  npu-convert from_torch.fb -o small.fb --weights int8\n"
                       "  npu-convert model.onnx -o model.fb --shape image=1,3,224,224\n");
-  command.required("model", "MODEL", request.model,
-                   "An ONNX or TFLite model, or a .fb file to quantise or to give ties");
+  command.required(
+      "model", "MODEL", request.model,
+      "An ONNX, TFLite or GGUF file, a Hugging Face folder, or a .fb file to quantise or to give ties");
   command.required("-o,--output", "MODEL.fb", request.output, "The file to write");
   command.choice("--weights", {"f32", "f16", "bf16", "int8", "int4", "mxfp8", "mxfp4"}, flags.weights,
-                 "How the weights of products and embedding tables are stored");
+                 "How the weights of products and embedding tables are stored, if not as in the source");
+  command.choice("--cache-type", {"f32", "f16", "int8"}, request.import.cache_type,
+                 "Of a Hugging Face or GGUF decoder: f16 with quantised weights, and else f32");
   command.number("--group-size", "N", 0, flags.group_size,
                  "How many int8 or int4 weights share a scale; 0 is a whole channel");
   command.flag("--full-range", request.weights.full_range,

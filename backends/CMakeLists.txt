@@ -16,7 +16,7 @@ endif()
 # On Arm it does so by default, and then loads a tile's operands so far ahead that it spills the sums.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
   set_source_files_properties(cpu/gemm/simd/blockwise_panels.cc cpu/gemm/simd/int8_panels.cc cpu/gemm/simd/widening_panels.cc
-                              cpu/attention/simd/query_tile.cc
+                              cpu/gemm/simd/gguf_panels.cc cpu/attention/simd/query_tile.cc
                               PROPERTIES COMPILE_OPTIONS -fno-schedule-insns)
 endif()
 

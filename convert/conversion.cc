@@ -13,8 +13,10 @@
 #include "convert/calibration/calibrate.h"
 #include "convert/pixel_inputs.h"
 #include "convert/weights/kept_layers.h"
+#include "formats/offload.h"
 #include "graph/infer.h"
 #include "graph/subgraphs.h"
+#include "importers/hub/task_files.h"
 #include "runtime/load.h"
 
 namespace npurt {
@@ -56,21 +58,30 @@ ModelFile open_for_conversion(const ConversionRequest& request,
     before_rewrites(imported);
     request.on_stage(fmt::format("rewriting {} nodes and arranging their weights", imported.nodes.size()));
   };
-  OpenedModel opened = open_model(ModelSource::of_file(request.model), {.import = request.import,
-                                                                        .rewrite = request.rewrite,
-                                                                        .after_import = after_import,
-                                                                        .borrows_weights = true,
-                                                                        .verify = true});
-  if (!opened.imported_from.empty()) return std::move(opened.file);
-  try {
-    ShapeEnv env(ShapeEnv::Mode::kProve);
-    infer_graph(opened.file.graph, env);
-  } catch (const Error& error) {
-    fail_to_load(request.model, error);
-  }
-  before_rewrites(opened.file.graph);
-  return std::move(opened.file);
+  ImportOptions import = request.import;
+  import.will_be_quantized = request.weights.type != WeightType::kF32 &&
+                             request.weights.type != WeightType::kF16 &&
+                             request.weights.type != WeightType::kBF16;
+  import.on_progress = [&](int64_t done, int64_t all) {
+    request.on_stage(fmt::format("importing: {} of {} MB", done / 1'000'000, all / 1'000'000));
+};
+OpenedModel opened = open_model(ModelSource::of_file(request.model), {.import = import,
+                                                                      .rewrite = request.rewrite,
+                                                                      .after_import = after_import,
+                                                                      .borrows_weights = true,
+                                                                      .verify = true});
+if (opened.imported_from == "ONNX")
+  hub::keep_files_beside(request.model, opened.file.graph, import, opened.file.metadata);
+if (!opened.imported_from.empty()) return std::move(opened.file);
+try {
+  ShapeEnv env(ShapeEnv::Mode::kProve);
+  infer_graph(opened.file.graph, env);
+} catch (const Error& error) {
+  fail_to_load(request.model, error);
 }
+before_rewrites(opened.file.graph);
+return std::move(opened.file);
+}  // namespace
 
 void check_is_plain_input(const ModelFile& model, size_t input) {
   const std::string& name = model.graph.inputs[input].name;
@@ -152,7 +163,7 @@ void calibrate(Graph& graph, const States& states, const ConversionRequest& requ
 }
 
 void quantize(Graph& graph, const std::vector<Tie>& ties, const ConversionRequest& request,
-              ConversionReport& report) {
+              bool measures_error, ConversionReport& report) {
   check_kept_layers(graph, request.weights.keep_float);
   const Graph original = graph;
   const ReadSamples compared =
@@ -175,13 +186,54 @@ void quantize(Graph& graph, const std::vector<Tie>& ties, const ConversionReques
   } else {
     add_unreported(report.layers, quantize_weights(graph, options, states, compared));
   }
+  if (!measures_error) return;
   request.on_stage("measuring the outputs' error");
   const auto is_quantized = [](const LayerReport& layer) { return !layer.stored.empty(); };
   if (std::ranges::any_of(report.layers, is_quantized))
     report.error = measure_output_error(original, graph, compared);
 }
 
-}  // namespace
+ModelFile converted(const ConversionRequest& request, bool measures_error, ConversionReport& report) {
+  request.on_stage("importing " + request.model);
+  std::vector<PixelInput> pixels;
+  ModelFile source = open_for_conversion(request, [&](const Graph& graph) {
+    for (const std::string& name : request.image_inputs)
+      pixels.push_back(plan_pixel_input(graph, name, request.levels));
+  });
+  Graph& graph = source.graph;
+  if (!request.ties.empty()) source.ties = parse_ties(graph, fmt::to_string(fmt::join(request.ties, ",")));
+  for (const PixelInput& input : pixels) check_is_plain_input(source, input.index);
+  report.original_weight_bytes = all_weight_bytes(graph);
+  if (request.weights.type != WeightType::kF32) {
+    const DefaultInputs defaults(graph, source.optional.defaults);
+    const Current current(&defaults);
+    ConversionRequest completed = request;
+    if (request.calibration)
+      completed.calibration =
+          with_default_inputs(with_pixel_inputs(*request.calibration, pixels), source.optional.defaults);
+    quantize(graph, source.ties, completed, measures_error, report);
+  }
+  for (const PixelInput& input : pixels) add_pixel_input(graph, input);
+  return source;
+}
+
+// The file lies beside `output` and has no name, so it goes with the tensor or the process.
+StoredTensor in_scratch_file(const StoredTensor& weight, const std::string& output) {
+  constexpr int64_t kLeastBytes = 256 << 10;
+  const int64_t bytes = storage_bytes(weight.desc);
+  if (bytes < kLeastBytes) return weight;
+  AtomicFile file(output);
+  file.write(std::span(weight.data, bytes));
+  const SharedBytes mapped = SharedBytes::of_file(file.draft_path());
+  return {weight.desc, mapped.bytes.data(), mapped.part(mapped.bytes).owner};
+}
+
+}  // namespace npurt
+
+void set_weight_type(ConversionRequest& request, std::string_view name) {
+  request.weights.type = name.empty() ? WeightType::kF32 : weight_type_named(name);
+  request.import.widens_weights = name == "f32";
+}
 
 void check_request(const ConversionRequest& request) {
   check_weight_options(request.weights);
@@ -194,30 +246,20 @@ void check_request(const ConversionRequest& request) {
     fail(ErrorCode::kInvalidArgument, "--calibrate needs --weights int8");
 }
 
+ModelFile convert_in_memory(const ConversionRequest& request) {
+  check_request(request);
+  ConversionReport unread;
+  return converted(request, /*measures_error=*/false, unread);
+}
+
 ConversionReport convert_model(const ConversionRequest& request) {
   check_request(request);
   std::ignore = AtomicFile(request.output);  // Finds a missing folder before the work is done.
-  request.on_stage("importing " + request.model);
-  std::vector<PixelInput> pixels;
-  ModelFile source = open_for_conversion(request, [&](const Graph& graph) {
-    for (const std::string& name : request.image_inputs)
-      pixels.push_back(plan_pixel_input(graph, name, request.levels));
-  });
-  Graph& graph = source.graph;
-  if (!request.ties.empty()) source.ties = parse_ties(graph, fmt::to_string(fmt::join(request.ties, ",")));
-  for (const PixelInput& input : pixels) check_is_plain_input(source, input.index);
-  ConversionReport report{
-      .path = request.output, .options = request.weights, .original_weight_bytes = all_weight_bytes(graph)};
-  if (request.weights.type != WeightType::kF32) {
-    const DefaultInputs defaults(graph, source.optional.defaults);
-    const Current current(&defaults);
-    ConversionRequest completed = request;
-    if (request.calibration)
-      completed.calibration =
-          with_default_inputs(with_pixel_inputs(*request.calibration, pixels), source.optional.defaults);
-    quantize(graph, source.ties, completed, report);
-  }
-  for (const PixelInput& input : pixels) add_pixel_input(graph, input);
+  const Offload offload{[&](const StoredTensor& weight) { return in_scratch_file(weight, request.output); }};
+  const Current current(importer_for(ModelSource::of_file(request.model)).is_checkpoint ? &offload : nullptr);
+  ConversionReport report{.path = request.output, .options = request.weights};
+  const ModelFile source = converted(request, /*measures_error=*/true, report);
+  const Graph& graph = source.graph;
   report.nodes = std::ssize(graph.nodes);
   report.weight_bytes = all_weight_bytes(graph);
   request.on_stage(fmt::format("writing {} MB to {}", report.weight_bytes / 1'000'000, request.output));

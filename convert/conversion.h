@@ -12,6 +12,7 @@
 #include "convert/trials/output_error.h"
 #include "convert/weights/quantize_weights.h"
 #include "importers/importers.h"
+#include "runtime/file/model_file.h"
 
 namespace npurt {
 
@@ -45,9 +46,19 @@ struct ConversionReport {
   std::optional<ErrorReport> error;  // Where some layer was quantized.
 };
 
+// As --weights spells it. An empty name leaves the weights as they are stored, and "f32" widens a
+// checkpoint's.
+void set_weight_type(ConversionRequest& request, std::string_view name);
+
 // Refuses settings that do not go together, without reading any file.
 void check_request(const ConversionRequest& request);
 
+// The weights of a Hugging Face folder or a GGUF file pass through scratch files beside the output, so that
+// few are in private memory at a time.
 ConversionReport convert_model(const ConversionRequest& request);
+
+// What that would write, for make_model(). It measures no error, and the source's files must not change while
+// the model lives.
+ModelFile convert_in_memory(const ConversionRequest& request);
 
 }  // namespace npurt

@@ -10,10 +10,11 @@ endforeach()
 find_path(MINIZIP_INCLUDE_DIR minizip/unzip.h REQUIRED)
 
 # The JSON library is slow to compile, so it stays out of its neighbours' unit.
-set_source_files_properties(metadata.cc PROPERTIES COMPILE_OPTIONS -Os)
+set_source_files_properties(json.cc PROPERTIES COMPILE_OPTIONS -Os)
 npurt_layer(importers USES graph LINKS flatbuffers::flatbuffers nlohmann_json::nlohmann_json
             archive::minizip archive::z
-            COLD onnx/lowerings onnx/ml tflite JOINED onnx/lowerings/attention tflite/lowerings)
+            COLD hub onnx/lowerings onnx/ml tflite
+            JOINED hub/architectures hub/gguf onnx/lowerings/attention tflite/lowerings)
 target_include_directories(npurt_importers SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR} ${MINIZIP_INCLUDE_DIR})
 npurt_schema(importers tflite/tflite.fbs)
 # FlexBuffers would link a locale for reading numbers from text, which npurt never asks of it. Debian's library

@@ -142,10 +142,10 @@ constexpr ForeignFile kForeignFiles[] = {
      "use the .onnx file that it was made from"},
     {[](const Clues& c) { return c.has_at(4, "ET12"); }, "an ExecuTorch program",
      "save the exported program with torch.export.save"},
-    {[](const Clues& c) { return c.starts("GGUF"); }, "a GGUF file",
-     "export the original model to ONNX, with Optimum or onnxruntime-genai's builder"},
+    {[](const Clues& c) { return c.starts("tjgg") || c.starts("lmgg") || c.starts("fmgg"); },
+     "in a GGML format from before GGUF", "use the model's GGUF file, or its Hugging Face folder"},
     {[](const Clues& c) { return c.has_at(4, "\0\0\0\0{"sv); }, "a safetensors file, which holds no graph",
-     kFromWeights},
+     "give the folder that holds it and its config.json"},
     {[](const Clues& c) { return c.starts("7767517"); }, "an ncnn model", kFromSource},
     // Protobuf messages come before texts, as their first bytes may be a line end and a bracket.
     {[](const Clues& c) { return c.message().has_number(1) && is_graph_def(c.message().inner(2).inner(2)); },
@@ -169,12 +169,12 @@ constexpr ForeignFile kForeignFiles[] = {
     {[](const Clues& c) { return c.opens_with('<') && c.mentions("<net "); }, "an OpenVINO model",
      kFromSource},
     {[](const Clues& c) { return c.opens_with('<') && c.mentions(">"); }, "an HTML or XML page",
-     "a download gave that in place of the ONNX or TFLite file, so use the link to the raw file", kNoModel},
+     "a download gave that in place of the model, so use the link to the raw file", kNoModel},
     {[](const Clues& c) { return c.starts("version https://git-lfs"); }, "a Git LFS pointer",
      "fetch the model with 'git lfs pull'", kNoModel},
     {[](const Clues& c) { return c.opens_with('{') && c.mentions("\""); },
-     "JSON, such as a model's configuration or a server's error", "give the ONNX or TFLite file itself",
-     kNoModel},
+     "JSON, such as a model's configuration or a server's error",
+     "give the model's own file, or for a config.json its folder", kNoModel},
     {[](const Clues& c) { return c.starts("\x89PNG") || c.starts("\xff\xd8\xff"); }, "a picture",
      kGiveAsInput, kNoModel},
     {[](const Clues& c) { return c.starts("\x93NUMPY"); }, "a NumPy array", kGiveAsInput, kNoModel},
@@ -184,6 +184,13 @@ constexpr ForeignFile kForeignFiles[] = {
      },
      "a Python pickle", "export the model to ONNX, as skl2onnx does for scikit-learn"},
 };
+
+constexpr std::string_view kPickledFolder =
+    "a folder with a Hugging Face model in pytorch_model.bin, a pickle";
+constexpr std::string_view kFromPickles =
+    "download its safetensors, or load it in transformers and write them with save_pretrained()";
+constexpr std::string_view kWeightsFolder = "a folder with safetensors but no config.json";
+constexpr std::string_view kAddConfig = "download that too, as it names the architecture";
 
 // By a file that they hold.
 constexpr struct {
@@ -195,8 +202,15 @@ constexpr struct {
     {"Data/com.apple.CoreML", "a folder with a Core ML package", kFromSource},
     {"model.onnx", "a folder", "give the model.onnx in it"},
     {"onnx", "a folder", "give one of the files in its folder 'onnx'"},
-    {"config.json", "a folder with a Hugging Face model",
-     "give its ONNX file, or make one with 'optimum-cli export onnx'"},
+    {"pytorch_model.bin", kPickledFolder, kFromPickles},
+    {"pytorch_model.bin.index.json", kPickledFolder, kFromPickles},
+    {"adapter_config.json", "a folder with a PEFT adapter",
+     "merge it into its base model with merge_and_unload(), and save that"},
+    {"config.json", "a folder with a Hugging Face model's config.json",
+     "it lacks the weights, which are model.safetensors, or model.safetensors.index.json and its shards"},
+    {"model.safetensors", kWeightsFolder, kAddConfig},
+    {"model.safetensors.index.json", kWeightsFolder, kAddConfig},
+    {"snapshots", "a folder of the Hugging Face cache", "give one of the folders in its 'snapshots'"},
     {".", "a folder", "give the model's file"},
 };
 

@@ -17,7 +17,7 @@ bool is_exported_program(std::span<const std::byte> contents);
 // Throws if the table knows the contents, which must not pass is_onnx(). `name` is for the message.
 void refuse_foreign_file(std::span<const std::byte> contents, const std::string& name);
 
-// Throws if the path leads to a folder or an empty file.
+// Throws if the path leads to any folder or an empty file.
 void refuse_foreign_path(const std::string& path);
 
 }  // namespace npurt

@@ -19,7 +19,8 @@ struct ModelSource {
 
   std::string name;  // For messages.
   SharedBytes contents;
-  bool is_file = false;  // The name is then its path, beside which there may be further data.
+  bool is_file = false;    // The name is then its path, beside which there may be further data.
+  bool is_folder = false;  // It is a Hugging Face model's, and counts as a file without contents.
 };
 
 struct ImportOptions {
@@ -37,6 +38,14 @@ struct ImportOptions {
   // Inputs with default values that stay inputs, though the importer would take them for weights. Other names
   // are ignored.
   std::vector<std::string> fed;
+
+  // The rest is for Hugging Face folders and GGUF files. A decoder's cache is "f32", "f16" or "int8". By
+  // default it is f16 where the weights are quantized or will be, and else f32.
+  std::string cache_type;
+  bool will_be_quantized = false;
+  bool widens_weights = false;  // To float32. Otherwise they keep their type.
+  // If not empty, it is told how many of the tensors' bytes have been taken, before each further matrix.
+  std::function<void(int64_t done, int64_t all)> on_progress;
 };
 
 // The inputs that have default values.
@@ -58,6 +67,7 @@ struct Importer {
   // Gives core ops, whose weights may borrow from the source and its further files, and keep them alive. One
   // Error lists everything that blocks the import.
   ImportedModel (*import)(const ModelSource&, const ImportOptions&);
+  bool is_checkpoint = false;  // Its files hold weights and settings, and npurt builds the graph.
 };
 
 // The first whose signature the source has.

@@ -2,14 +2,10 @@
 
 #include <fmt/format.h>
 
-#include <nlohmann/json.hpp>
+#include "importers/json.h"
 
 namespace npurt {
 namespace {
-
-std::string json_text(std::string_view text) {
-  return nlohmann::json(text).dump(-1, ' ', /*ensure_ascii=*/false, nlohmann::json::error_handler_t::replace);
-}
 
 template <typename Item, typename Write>
 std::string json_list(std::span<const Item> items, Write write) {
@@ -20,7 +16,7 @@ std::string json_list(std::span<const Item> items, Write write) {
 
 }  // namespace
 
-std::string labels_json(std::span<const std::string_view> labels) { return json_list(labels, json_text); }
+std::string labels_json(std::span<const std::string_view> labels) { return json_list(labels, json_string); }
 
 std::string labels_json(std::span<const int64_t> labels) {
   return fmt::format("[{}]", fmt::join(labels, ","));
@@ -28,7 +24,7 @@ std::string labels_json(std::span<const int64_t> labels) {
 
 std::string sizes_json(std::span<const DeclaredDim> dims) {
   return json_list(dims, [](const DeclaredDim& dim) {
-    return dim.size >= 0 ? std::to_string(dim.size) : (dim.name.empty() ? "null" : json_text(dim.name));
+    return dim.size >= 0 ? std::to_string(dim.size) : (dim.name.empty() ? "null" : json_string(dim.name));
   });
 }
 

@@ -12,17 +12,27 @@ foreach(library TBB::tbb fmt::fmt archive::minizip archive::z)
   endif()
 endforeach()
 
-# The same for the commands alone: each file, and its soname.
-set(NPURT_COMMAND_LIBRARIES "")
-set(NPURT_COMMAND_SONAMES "")
-foreach(library ${NPURT_PICTURE_LIBRARIES})
-  execute_process(COMMAND ${CMAKE_OBJDUMP} -p ${library} OUTPUT_VARIABLE headers ERROR_QUIET)
-  if(headers MATCHES "SONAME +([^\n]+)")
-    list(APPEND NPURT_COMMAND_SONAMES ${CMAKE_MATCH_1})
-    file(REAL_PATH ${library} library)
-    list(APPEND NPURT_COMMAND_LIBRARIES ${library})
-  endif()
-endforeach()
+# npurt_find_sonames(<prefix> <library>...)
+#
+# Lists the shared ones' files in <prefix>_LIBRARIES, and their sonames in <prefix>_SONAMES.
+function(npurt_find_sonames prefix)
+  set(files "")
+  set(sonames "")
+  foreach(library ${ARGN})
+    execute_process(COMMAND ${CMAKE_OBJDUMP} -p ${library} OUTPUT_VARIABLE headers ERROR_QUIET)
+    if(headers MATCHES "SONAME +([^\n]+)")
+      list(APPEND sonames ${CMAKE_MATCH_1})
+      file(REAL_PATH ${library} library)
+      list(APPEND files ${library})
+    endif()
+  endforeach()
+  set(${prefix}_LIBRARIES ${files} PARENT_SCOPE)
+  set(${prefix}_SONAMES ${sonames} PARENT_SCOPE)
+endfunction()
+
+# Those of the commands alone, and those of libnpurt_tasks.
+npurt_find_sonames(NPURT_COMMAND ${NPURT_PICTURE_LIBRARIES})
+npurt_find_sonames(NPURT_TASKS ${NPURT_TEXT_LIBRARIES})
 
 # npurt_install_licences(<folder> <component> [<Debian package>...])
 #
@@ -31,8 +41,8 @@ endforeach()
 function(npurt_install_licences folder component)
   set(missing "")
   foreach(package libcli11-dev libeigen3-dev libexif-dev libflatbuffers-dev libfmt-dev libhwy-dev libjpeg-dev
-                  libminizip-dev libpng-dev libprotozero-dev libtbb-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev
-                  ${ARGN})
+                  libminizip-dev libpcre2-dev libpng-dev libprotozero-dev libtbb-dev libutf8proc-dev libxxhash-dev
+                  nlohmann-json3-dev zlib1g-dev ${ARGN})
     set(notice /usr/share/doc/${package}/copyright)
     if(NOT EXISTS ${notice})
       list(APPEND missing ${notice})

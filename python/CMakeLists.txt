@@ -25,7 +25,7 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/npurt)
 file(GLOB sources CONFIGURE_DEPENDS native/*.cc)
 npurt_sources(sources ${sources})
 nanobind_add_module(npurt_python NB_SUPPRESS_WARNINGS NOSTRIP NB_DOMAIN npurt ${sources})
-target_link_libraries(npurt_python PRIVATE npurt_apps Python::NumPy)
+target_link_libraries(npurt_python PRIVATE npurt_task_apps Python::NumPy)
 target_link_options(npurt_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(npurt_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
 # As one file, nanobind's own code compiles in a third of the time.

@@ -18,8 +18,8 @@ endfunction()
 
 # Each gets a name of its own. Other packages carry other releases of oneTBB, and under one name a process
 # would have only the first that it imports.
-set(files ${NPURT_COMMAND_LIBRARIES})
-set(sonames ${NPURT_COMMAND_SONAMES})
+set(files ${NPURT_COMMAND_LIBRARIES} ${NPURT_TASKS_LIBRARIES})
+set(sonames ${NPURT_COMMAND_SONAMES} ${NPURT_TASKS_SONAMES})
 foreach(library ${NPURT_SHARED_DEPENDENCIES})
   list(APPEND files $<TARGET_FILE:${library}>)
   list(APPEND sonames $<TARGET_SONAME_FILE_NAME:${library}>)

@@ -16,6 +16,7 @@ namespace npurt {
 namespace {
 
 bool holds_model_file(const ModelSource& source) {
+  if (source.is_folder) return false;
   const std::span<const std::byte> bytes = source.contents.bytes;
   if (bytes.size() < kModelFileHeaderBytes)
     fail(ErrorCode::kInvalidModel, "'{}' is cut short: {} bytes cannot hold a model", source.name,
@@ -98,6 +99,13 @@ void check_fed(const ModelSource& source, const ModelFile& file, std::span<const
   }
 }
 
+void refuse_cache_type(const ModelSource& source, const ImportOptions& options) {
+  if (options.cache_type.empty()) return;
+  fail(ErrorCode::kInvalidArgument,
+       "'{}' has its cache's type built in; that is chosen as a Hugging Face folder or a GGUF file is read",
+       source.name);
+}
+
 std::shared_ptr<const Model> load_source(const ModelSource& source, const ModelOptions& options,
                                          const std::function<void(const std::string&)>& on_data_file = {}) {
   if (options.log && holds_model_file(source) &&
@@ -106,10 +114,12 @@ std::shared_ptr<const Model> load_source(const ModelSource& source, const ModelO
                 fmt::format("the model's {} bytes are copied, as they are not aligned to {}",
                             source.contents.bytes.size(), kAlignment));
   }
-  const OpenOptions how{
-      .import = {.custom_ops = options.custom_ops, .on_data_file = on_data_file, .fed = options.fed},
-      .verify = options.verify,
-      .threads = options.threads};
+  const OpenOptions how{.import = {.custom_ops = options.custom_ops,
+                                   .on_data_file = on_data_file,
+                                   .fed = options.fed,
+                                   .cache_type = options.cache_type},
+                        .verify = options.verify,
+                        .threads = options.threads};
   return make_model(open_model(source, how).file, source.name, options);
 }
 
@@ -117,6 +127,7 @@ std::shared_ptr<const Model> load_source(const ModelSource& source, const ModelO
 
 OpenedModel open_model(const ModelSource& source, const OpenOptions& options) {
   if (holds_model_file(source)) {
+    refuse_cache_type(source, options.import);
     ModelFile file = source.is_file
                          ? read_model_file(source.name, options.verify, options.threads)
                          : read_model_file(source.contents, source.name, options.verify, options.threads);
@@ -125,6 +136,7 @@ OpenedModel open_model(const ModelSource& source, const OpenOptions& options) {
   }
   require_importer(source.name);
   const Importer& importer = importer_for(source);
+  if (!importer.is_checkpoint) refuse_cache_type(source, options.import);
   auto [graph, states, metadata, optional] = importer.import(source, options.import);
   std::vector<Tie> ties;
   for (size_t left = states; left > 0; --left)

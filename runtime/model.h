@@ -26,7 +26,8 @@ struct ModelOptions {
   std::vector<CustomOp> custom_ops;
   bool verify = true;            // The checksums of a .fb file's weights.
   int threads = 0;               // For loading; 0 takes all.
-  std::vector<std::string> fed;  // As in ImportOptions.
+  std::vector<std::string> fed;  // These two are as in ImportOptions.
+  std::string cache_type;
 };
 
 class Model {

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks that npurt.h still serves programs that were built against the recorded ABI.
+"""Checks that the C headers still serve programs that were built against their recorded ABIs.
 
 The record has one line for each function, constant, type and field, as the compiler sees it. Lines
 may be added. None may change or vanish.
@@ -14,6 +14,10 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+RECORDS = {
+    ROOT / "runtime/include/npurt.h": ROOT / "runtime/c_api/abi.txt",
+    ROOT / "tasks/include/npurt_tasks.h": ROOT / "tasks/c_api/abi.txt",
+}
 COMPILER = os.environ.get("CXX", "c++").split()
 
 # Demangled types name no parameters and no aliases, so renaming those changes no line.
@@ -60,7 +64,17 @@ def abi_of(header: Path) -> dict[str, str]:
     statements = "\n".join(probe_statements(header.read_text()))
     with tempfile.TemporaryDirectory() as folder:
         probe = Path(folder, "probe")
-        command = [*COMPILER, "-x", "c++", "-include", str(header), "-o", str(probe), "-"]
+        command = [
+            *COMPILER,
+            "-x",
+            "c++",
+            f"-I{ROOT}/runtime/include",
+            "-include",
+            str(header),
+            "-o",
+            str(probe),
+            "-",
+        ]
         subprocess.run(
             command, input=f"{PROBE}int main() {{\n{statements}\n}}", text=True, check=True
         )
@@ -88,24 +102,28 @@ def breaks(recorded: dict[str, str], current: dict[str, str]) -> list[str]:
     return found
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--header", type=Path, default=ROOT / "runtime/include/npurt.h")
-    parser.add_argument("--file", type=Path, default=ROOT / "runtime/c_api/abi.txt")
-    parser.add_argument("--record", action="store_true", help="add what is new, if nothing broke")
-    arguments = parser.parse_args()
-
-    recorded = parse(arguments.file.read_text())
-    current = abi_of(arguments.header.resolve())
+def check(header: Path, file: Path, records: bool) -> int:
+    recorded = parse(file.read_text())
+    current = abi_of(header.resolve())
     if found := breaks(recorded, current):
         print("The ABI is broken:", *found, sep="\n  ", file=sys.stderr)
         print("Keep what was released, and add a new name or a field at the end.", file=sys.stderr)
         return 1
-    if arguments.record:
-        arguments.file.write_text("".join(f"{name}: {fact}\n" for name, fact in current.items()))
+    if records:
+        file.write_text("".join(f"{name}: {fact}\n" for name, fact in current.items()))
     elif added := [name for name in current if name not in recorded]:
         print("Not yet recorded (scripts/abi.py --record):", *added, sep="\n  ")
     return 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--header", type=Path, help="check this one alone, against --file")
+    parser.add_argument("--file", type=Path, default=next(iter(RECORDS.values())))
+    parser.add_argument("--record", action="store_true", help="add what is new, if nothing broke")
+    arguments = parser.parse_args()
+    records = {arguments.header: arguments.file} if arguments.header else RECORDS
+    return max(check(header, file, arguments.record) for header, file in records.items())
 
 
 if __name__ == "__main__":

@@ -9,8 +9,9 @@ scripts/install_packages.sh build arm
 # C library to match.
 root=$PWD/build-arm/root
 libraries=(flatbuffers-compiler-dev libexif-dev libexif12 libflatbuffers-dev libflatbuffers2 libfmt-dev libfmt9
-           libhwy-dev libhwy1 libjpeg62-turbo libjpeg62-turbo-dev libminizip-dev libpng-dev libpng16-16
-           libtbb-dev libtbb12 libtbbbind-2-5 libtbbmalloc2 zlib1g zlib1g-dev)
+           libhwy-dev libhwy1 libjpeg62-turbo libjpeg62-turbo-dev libminizip-dev libpcre2-8-0 libpcre2-dev
+           libpng-dev libpng16-16 libtbb-dev libtbb12 libtbbbind-2-5 libtbbmalloc2 libutf8proc-dev libutf8proc2
+           zlib1g zlib1g-dev)
 if [[ $(cat "$root/unpacked" 2>/dev/null) != "${libraries[*]}" ]]; then
   work=$PWD/build-arm/packages
   rm -rf "$work"

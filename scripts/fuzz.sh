@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# fuzz.sh [SECONDS [READER...]] fuzzes the readers fb, npy, onnx, state and tflite, each for 900 seconds unless told
+# fuzz.sh [SECONDS [READER...]] fuzzes the readers that are listed below, each for 900 seconds unless told
 # otherwise. The corpus grows from run to run in build-sanitized/corpus/. An input that fails is saved in
 # build-sanitized/, and build-sanitized/bin/READER_fuzzer FILE repeats the failure.
 set -euo pipefail
@@ -7,10 +7,10 @@ cd "$(dirname "$0")/.."
 
 seconds=${1:-900}
 readers=("${@:2}")
-((${#readers[@]} > 0)) || readers=(fb npy onnx state tflite)
+((${#readers[@]} > 0)) || readers=(fb gguf npy onnx safetensors state tflite)
 
 scripts/build_sanitized.sh fuzzers npu-convert
-[[ -d build-sanitized/corpus ]] ||
+[[ -d build-sanitized/corpus/gguf ]] ||
   NPURT_BUILD=build-sanitized "${PYTHON:-.venv/bin/python}" -B tests/fuzz/write_seeds.py build-sanitized/corpus
 for reader in "${readers[@]}"; do
   "build-sanitized/bin/${reader}_fuzzer" "build-sanitized/corpus/$reader" -max_total_time="$seconds" \

@@ -115,7 +115,7 @@ void CommandLine::repeated(const std::string& names, const std::string& kind,
 
 void CommandLine::choice(const std::string& names, const std::vector<std::string>& choices,
                          std::string& value, const std::string& help) {
-  app_->add_option(names, value, fmt::format("{} (default: {})", help, value))
+  app_->add_option(names, value, value.empty() ? help : fmt::format("{} (default: {})", help, value))
       ->type_name(fmt::to_string(fmt::join(choices, "|")))
       ->check(CLI::IsMember(choices).description(""));
 }

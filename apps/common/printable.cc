@@ -22,4 +22,20 @@ std::string printable_lines(std::string_view text) {
   return result + printable(text);
 }
 
+std::string printable_prose(std::string_view text) {
+  std::string result;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const auto byte = static_cast<unsigned char>(text[at]);
+    // U+0080 to U+009F steer some terminals as escape sequences do.
+    if (byte == 0xC2 && at + 1 < text.size() && static_cast<unsigned char>(text[at + 1]) < 0xA0) {
+      result += printable(text.substr(at++, 2));
+    } else if ((byte < ' ' && byte != '\n' && byte != '\t') || byte == 0x7F) {
+      result += printable(text.substr(at, 1));
+    } else {
+      result += text[at];
+    }
+  }
+  return result;
+}
+
 }  // namespace npurt

@@ -12,4 +12,7 @@ std::string printable(std::string_view text);
 // The same, but line breaks stay.
 std::string printable_lines(std::string_view text);
 
+// For a model's own UTF-8 text: only control characters are escaped, but for line breaks and tabs.
+std::string printable_prose(std::string_view text);
+
 }  // namespace npurt

@@ -12,9 +12,11 @@ target_link_libraries(classify PRIVATE npurt::npurt)
 add_executable(classify_static classify.c)
 target_link_libraries(classify_static PRIVATE npurt::static)
 
-add_executable(generate generate.cc)
-target_compile_features(generate PRIVATE cxx_std_17)
-target_link_libraries(generate PRIVATE npurt::npurt)
+add_executable(chat chat.c)
+target_link_libraries(chat PRIVATE npurt::tasks)
+
+add_executable(chat_static chat.c)
+target_link_libraries(chat_static PRIVATE npurt::tasks_static)
 
 # A model that no converter has touched: dense.json becomes dense.fb.
 find_program(FLATC flatc)

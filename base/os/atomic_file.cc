@@ -80,13 +80,16 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
   }
 }
 
+std::string AtomicFile::draft_path() const {
+  return temporary_.empty() ? fmt::format("/proc/self/fd/{}", file_) : temporary_;
+}
+
 void AtomicFile::commit() {
   if (fsync(file_) != 0) fail_because(std::strerror(errno));
   if (temporary_.empty()) {
     // A link cannot replace a file, so it goes by way of a temporary name too.
     std::string name = temporary_beside(target_);
-    const std::string self = fmt::format("/proc/self/fd/{}", file_);
-    if (linkat(AT_FDCWD, self.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) != 0)
+    if (linkat(AT_FDCWD, draft_path().c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) != 0)
       fail_because(std::strerror(errno));
     temporary_ = std::move(name);
     if (fsync(file_) != 0) fail_because(std::strerror(errno));  // Its count of links was 0.

@@ -22,6 +22,8 @@ class AtomicFile {
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
   void commit();
+  // Until commit(), a path by which this process can open what has been written.
+  std::string draft_path() const;
 
  private:
   [[noreturn]] void fail_because(const char* reason) const;

@@ -1,26 +1,30 @@
 #!/usr/bin/env python3
-"""Compares SmolLM2-135M-Instruct in each weight type with llama.cpp, and prints Markdown tables.
+"""Compares npurt with llama.cpp on the same GGUF files, and prints Markdown tables.
 
-Speed is in tokens a second: the median of rounds in which the two take turns. Decoding runs from an
-empty cache. llama.cpp gets the better of its two forms of attention, and computes a prompt's logits
-for the last token only, where npurt's model computes them for all.
+The models are SmolLM2-135M-Instruct, and four random layers with the sizes of Llama 3.2 1B's.
+llama.cpp comes from `pip install llama-cpp-python`, which compiles it for this processor.
 
-Perplexity is llama-perplexity's: windows of 512 tokens, of which the second half is scored. Both
-sides get llama.cpp's tokens, and the f32 row shows that they measure the same thing.
+Speed is in tokens a second: for a prompt of each length, and for decoding after it. The two take
+turns every few tenths of a second, or for a long prompt every few seconds. llama.cpp gets the better
+of its two forms of attention for each figure. "Of memory" is the speed at which decoding reads the
+file and the cache, over that of a plain read of as many threads.
+
+Perplexity is llama-perplexity's: windows of 512 tokens, of which the second half is scored.
 
 Exit status: 0 if every row was measured, 1 if not, 2 on wrong usage.
 """
 
 import argparse
-import json
-import math
-import os
-import re
+import ctypes
 import statistics
-import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -28,142 +32,187 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 from bench import ROOT
 from bench.lib import programs
-from bench.lib.cases import EXPORTED, positive
-from bench.lib.decoding import DECODED_TOKENS, PROMPT_TOKENS, Decoder
-from bench.lib.table import FailedRows, megabytes, number, print_cells, print_header, ratio, verdict
+from bench.lib.cases import positive
+from bench.lib.language_engines import Engine, LlamaCpp, Npurt, Worker, llama_library
+from bench.lib.table import FailedRows, megabytes, number, percent, print_cells, print_header, ratio
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
-WEIGHTS = ("f32", "f16", "bf16", "int8", "int4", "mxfp8", "mxfp4")
-PEERS = {"f32": "F32", "int8": "Q8_0", "int4": "Q4_0"}
-TARGETED = ("int8", "int4")
-MAX_PERPLEXITY_RATIO = 1.02
+MODELS = {
+    "smollm2": {},
+    "wide": {
+        "hidden_size": 2048,
+        "intermediate_size": 8192,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 8,
+        "num_hidden_layers": 4,
+    },
+}
+# Keys and values in float16, for all layers.
+CACHE_BYTES_PER_TOKEN = {"smollm2": 30 * 3 * 64 * 4, "wide": 4 * 8 * 64 * 4}
+TYPES = ("Q8_0", "Q4_0", "Q4_K_M", "Q4_1", "Q5_0", "Q5_1", "Q5_K_M", "Q6_K", "F16", "BF16")
+WEIGHTS = ("f32", "f16", "int8", "int4", "mxfp8", "mxfp4")
+VOCABULARY = 49152
+DECODED_TOKENS = 16
+CONVERSATIONS = 8
+# Of a long prompt. Each side goes on to the end of its own chunk.
+TURN_TOKENS = 1024
 WINDOW = 512
 
 
 @dataclass(frozen=True)
-class Speed:
-    decoding: float
-    prompt: float
-
-
-def median_speed(speeds: list[Speed]) -> Speed:
-    return Speed(
-        statistics.median(speed.decoding for speed in speeds),
-        statistics.median(speed.prompt for speed in speeds),
-    )
-
-
-@dataclass(frozen=True)
-class LlamaCpp:
-    programs: Path
-    cache: Path
-
-    def model(self, kind: str) -> Path:
-        path = self.cache / f"{kind}.gguf"
-        if not path.exists():
-            unfinished = path.with_suffix(".part")
-            if kind == "F32":
-                # Its packages are needed only once.
-                from bench.models.gguf_file import write_gguf
-
-                write_gguf(REPOSITORY, "smollm", unfinished)
-            else:
-                programs.run(self.programs / "llama-quantize", self.model("F32"), unfinished, kind)
-            unfinished.rename(path)
-        return path
-
-    def tokens(self, text: Path) -> list[int]:
-        flags = "-m", self.model("F32"), "-f", text, "--ids", "--no-escape", "--no-parse-special"
-        return list(json.loads(programs.run(self.programs / "llama-tokenize", *flags)))
-
-    def speed(self, kind: str, threads: int) -> Speed:
-        flags = "-p", PROMPT_TOKENS, "-n", DECODED_TOKENS, "-t", threads, "-r", 1, "-fa", "0,1"
-        program = self.programs / "llama-bench"
-        # A build with BLAS gives it the prompt's products, and it has threads of its own.
-        os.environ["MKL_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(threads)
-        tests = json.loads(programs.run(program, "-m", self.model(kind), *flags, "-o", "json"))
-        return Speed(*(max(t["avg_ts"] for t in tests if t[key]) for key in ("n_gen", "n_prompt")))
-
-    def perplexity(self, kind: str, text: Path, windows: int) -> float:
-        flags = "-f", text, "--no-escape", "-c", WINDOW, "-b", WINDOW, "--chunks", windows
-        words = self.programs / "llama-perplexity", "-m", self.model(kind), *flags
-        done = subprocess.run(list(map(str, words)), capture_output=True, text=True)
-        if not (found := re.search(r"Final estimate: PPL = ([\d.]+)", done.stderr + done.stdout)):
-            raise RuntimeError(f"llama-perplexity failed: {done.stderr[-1000:]}")
-        return float(found[1])
-
-
-@dataclass(frozen=True)
-class Npurt:
+class Files:
     build: Path
-    onnx: Path
     cache: Path
 
-    def model(self, weights: str) -> Path:
-        return programs.converted(self.build, self.onnx, self.cache, "--weights", weights)
+    def gguf(self, model: str, kind: str) -> Path:
+        path = self.cache / f"{model}-{kind}.gguf"
+        if path.exists():
+            return path
+        unfinished = path.with_suffix(".part")
+        if kind == "BF16":
+            # Its packages are needed only once.
+            from bench.models.gguf_file import write_gguf
 
-    def decoder(self, weights: str, threads: int) -> Decoder:
-        return Decoder(self.build / "lib/libnpurt.so", self.model(weights), threads=str(threads))
+            write_gguf(REPOSITORY, "smollm", unfinished, MODELS[model])
+        else:
+            api = llama_library()
+            settings = api.llama_model_quantize_default_params()
+            settings.ftype = getattr(api, f"LLAMA_FTYPE_MOSTLY_{kind}")
+            source = bytes(self.gguf(model, "BF16"))
+            if api.llama_model_quantize(source, bytes(unfinished), ctypes.byref(settings)):
+                raise RuntimeError(f"llama.cpp cannot make {path.name}")
+        return unfinished.rename(path)
 
-    def speed(self, weights: str, threads: int, tokens: list[int]) -> Speed:
-        """It warms up with a prompt and a few tokens."""
-        decoder = self.decoder(weights, threads)
+    def converted(self, model: str, kind: str, *flags: str) -> Path:
+        return programs.converted(self.build, self.gguf(model, kind), self.cache, *flags)
 
-        def rate(steps: list[list[int]]) -> float:
-            seconds = 0.0
-            for step in steps:
-                decoder.step(step)
-                seconds += decoder.seconds
-            decoder.rewind()
-            return sum(map(len, steps)) / seconds
-
-        prompt = [tokens[:PROMPT_TOKENS]]
-        singly = [[token] for token in tokens[:DECODED_TOKENS]]
-        rate(prompt)
-        prompt_rate = rate(prompt)
-        rate(singly[:8])
-        return Speed(rate(singly), prompt_rate)
-
-    def perplexity(self, weights: str, tokens: list[int], windows: int) -> float:
-        decoder = self.decoder(weights, 0)
-        losses = []
-        for window in np.reshape(tokens[: windows * WINDOW], (windows, WINDOW)):
-            logits = decoder.step(window.tolist())[WINDOW // 2 : -1]
-            decoder.rewind()
-            logits = logits - logits.max(1, keepdims=True)
-            chosen = np.take_along_axis(logits, window[WINDOW // 2 + 1 :, None], 1)[:, 0]
-            losses.append(np.log(np.exp(logits).sum(1, np.float64)) - chosen)
-        return math.exp(np.mean(losses))
+    @contextmanager
+    def workers(
+        self, model: str, kind: str, forms: Sequence[str], *settings: int
+    ) -> Iterator[list[Worker]]:
+        """npurt's comes first. `settings` are the threads, the conversations and their capacity."""
+        sides: list[tuple[Callable[..., Engine], object, Path]] = [
+            (Npurt, self.build, self.converted(model, kind)),
+            *((LlamaCpp, form == "flash", self.gguf(model, kind)) for form in forms),
+        ]
+        with ExitStack() as stack:
+            yield [stack.enter_context(Worker(*side, *settings)) for side in sides]
 
 
-def speed_cells(
-    ours: Npurt, peer: LlamaCpp, weights: str, threads: int, rounds: int, tokens: list[int]
-) -> list[str]:
-    if weights not in TARGETED:
-        speed = ours.speed(weights, threads, tokens)
-        return [number(speed.decoding, 3), "-", "-", "-", number(speed.prompt, 3), "-"]
-    turns = [
-        (ours.speed(weights, threads, tokens), peer.speed(PEERS[weights], threads))
-        for _ in range(rounds)
-    ]
-    speed, theirs = (median_speed(list(side)) for side in zip(*turns, strict=True))
-    factor = speed.decoding / theirs.decoding
-    decoding = number(speed.decoding, 3), number(theirs.decoding, 3), ratio(factor)
-    return [*decoding, verdict(factor >= 1), number(speed.prompt, 3), number(theirs.prompt, 3)]
+def memory_speed(threads: int) -> float:
+    """Bytes a second: the best of five reads of 512 MB."""
+    parts = np.ones((threads, 2**26 // threads), np.uint64)
+    best = 0.0
+    with ThreadPoolExecutor(threads) as pool:
+        for _ in range(5):
+            start = time.perf_counter()
+            list(pool.map(np.bitwise_or.reduce, parts))
+            best = max(best, parts.nbytes / (time.perf_counter() - start))
+    return best
 
 
-def perplexity_cells(
-    ours: Npurt, peer: LlamaCpp, weights: str, text: Path, windows: int, tokens: list[int]
-) -> list[str]:
-    perplexity = ours.perplexity(weights, tokens, windows)
-    cells = [megabytes(ours.model(weights).stat().st_size), number(perplexity)]
-    if weights not in PEERS:
-        return [*cells, *"-----"]
-    kind = PEERS[weights]
-    theirs = peer.perplexity(kind, text, windows)
-    passed = verdict(perplexity / theirs <= MAX_PERPLEXITY_RATIO) if weights in TARGETED else "-"
-    size = megabytes(peer.model(kind).stat().st_size)
-    return [*cells, kind, size, number(theirs), f"{perplexity / theirs:.3f}", passed]
+def random_tokens(conversations: int, count: int) -> np.ndarray:
+    return np.random.default_rng(count).integers(VOCABULARY, size=(conversations, count))
+
+
+def prompt_seconds(workers: Sequence[Worker], tokens: np.ndarray) -> list[float]:
+    seconds = [0.0] * len(workers)
+    for worker in workers:
+        worker(Engine.rewind, 0)
+    for turn in range(0, tokens.shape[1], TURN_TOKENS):
+        for side, worker in enumerate(workers):
+            seconds[side] += worker(Engine.prompt, tokens, turn + TURN_TOKENS)
+    return seconds
+
+
+@dataclass(frozen=True)
+class Rates:
+    ours: float
+    theirs: float
+
+    @classmethod
+    def of(cls, tokens: int, rounds: Sequence[Sequence[float]]) -> "Rates":
+        """Each round has the seconds of each worker."""
+        ours, *theirs = (tokens / statistics.median(side) for side in zip(*rounds, strict=True))
+        return cls(ours, max(theirs))
+
+    def cells(self) -> list[str]:
+        return [number(self.ours, 3), number(self.theirs, 3), ratio(self.ours / self.theirs)]
+
+
+def decoding_rates(workers: Sequence[Worker], conversations: int, rounds: int) -> Rates:
+    tokens = random_tokens(conversations, DECODED_TOKENS)
+    for worker in workers:
+        worker(Engine.decode, tokens[:, :2])
+    turns = [[worker(Engine.decode, tokens) for worker in workers] for _ in range(rounds)]
+    return Rates.of(tokens.size, turns)
+
+
+def print_speeds(args: argparse.Namespace, files: Files, failures: FailedRows) -> None:
+    labels = "Model", "Type", "Threads", "Tokens"
+    figures = [word for own in ("Prompt", "Decoding") for word in (own, "llama.cpp", "Ratio")]
+    print_header(*labels, *figures, "Of memory", "MB", "llama.cpp")
+    factors: list[list[float]] = []
+    speeds = {threads: memory_speed(threads) for threads in args.threads}
+    for row in product(args.models, args.types, args.threads, args.lengths):
+        model, kind, threads, length = row
+        capacity = length + DECODED_TOKENS
+        with (
+            failures.row(*row),
+            files.workers(model, kind, args.attention, threads, 1, capacity) as workers,
+        ):
+            tokens = random_tokens(1, length)
+            prompt_seconds(workers, tokens[:, : min(length, 128)])
+            repeats = args.rounds if length <= TURN_TOKENS else 1
+            prompt = Rates.of(length, [prompt_seconds(workers, tokens) for _ in range(repeats)])
+            decoding = decoding_rates(workers, 1, args.rounds)
+            read = files.gguf(model, kind).stat().st_size + length * CACHE_BYTES_PER_TOKEN[model]
+            ours, *theirs = (worker(Engine.peak_memory) for worker in workers)
+            share = percent(read * decoding.ours / speeds[threads])
+            sizes = megabytes(ours), megabytes(min(theirs))
+            print_cells(*row, *prompt.cells(), *decoding.cells(), share, *sizes)
+            factors.append([rates.ours / rates.theirs for rates in (prompt, decoding)])
+    if factors:
+        means = [ratio(statistics.geometric_mean(column)) for column in zip(*factors, strict=True)]
+        print(f"\nGeometric means: {means[0]} for prompts, and {means[1]} for decoding.")
+    for threads, speed in speeds.items():
+        print(f"Memory on {threads} threads: {speed / 1e9:.1f} GB/s.")
+
+
+def print_conversations(args: argparse.Namespace, files: Files, failures: FailedRows) -> None:
+    print_header("Type", "Threads", f"{CONVERSATIONS} conversations", "llama.cpp", "Ratio")
+    length = min(args.lengths)
+    for kind, threads in product(args.types, args.threads):
+        settings = threads, CONVERSATIONS, length + DECODED_TOKENS
+        with (
+            failures.row(kind, threads),
+            files.workers("smollm2", kind, args.attention, *settings) as workers,
+        ):
+            prompt_seconds(workers, random_tokens(CONVERSATIONS, length))
+            print_cells(kind, threads, *decoding_rates(workers, CONVERSATIONS, args.rounds).cells())
+
+
+def print_perplexities(args: argparse.Namespace, files: Files, failures: FailedRows) -> None:
+    count = args.windows * WINDOW
+    # Tokens are far shorter than 16 characters, so this much is enough.
+    text = args.text.read_text()[: 16 * count].encode()
+    words = llama_library().Llama(
+        str(files.gguf("smollm2", "BF16")), vocab_only=True, verbose=False
+    )
+    windows = np.reshape(words.tokenize(text, add_bos=False)[:count], (args.windows, WINDOW))
+    settings = max(args.threads, default=1), 1, WINDOW
+    print_header("SmolLM2", "MB", "Perplexity", "llama.cpp", "Ratio")
+    for kind in args.types:
+        with failures.row(kind), files.workers("smollm2", kind, ["flash"], *settings) as workers:
+            ours, theirs = (worker(Engine.perplexity, windows) for worker in workers)
+            size = megabytes(files.converted("smollm2", kind).stat().st_size)
+            print_cells(kind, size, number(ours), number(theirs), f"{ours / theirs:.4f}")
+    for weights in args.weights:
+        with failures.row(weights):
+            path = files.converted("smollm2", "BF16", "--weights", weights)
+            with Worker(Npurt, files.build, path, *settings) as worker:
+                cells = megabytes(path.stat().st_size), number(worker(Engine.perplexity, windows))
+            print_cells(f"`--weights {weights}`", *cells, "-", "-")
 
 
 def parse() -> argparse.Namespace:
@@ -171,45 +220,34 @@ def parse() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("--llama-cpp", type=Path, required=True, help="the folder with llama.cpp's programs")
-    add("--text", type=Path, required=True, help="plain text, such as a book")
-    add("--model", type=Path, default=EXPORTED / "smollm2/model.onnx")
     add("--build", type=Path, default=ROOT / "build")
     add("--cache", type=Path, default=Path(tempfile.gettempdir(), "npurt-language-model"))
-    add("--weights", nargs="+", choices=WEIGHTS, default=WEIGHTS)
+    add("--models", nargs="*", choices=MODELS, default=list(MODELS), help="none skips that table")
+    add("--types", nargs="*", choices=TYPES, default=TYPES[:3], help="default: the first three")
     add("--threads", nargs="*", type=positive, default=[1, 2], help="none skips the speeds")
+    add("--lengths", nargs="+", type=positive, default=[128, 4096], help="default: 128 4096")
+    add("--attention", nargs="+", choices=("flash", "plain"), default=["flash", "plain"])
     add("--rounds", type=positive, default=3, help="default: 3")
-    add("--windows", type=int, default=8, help="0 skips the perplexities; default: 8")
+    add("--no-conversations", action="store_true", help="skips that table")
+    add("--text", type=Path, help="plain text, such as a book, on which to measure perplexity")
+    add("--windows", type=positive, default=8, help="of that text; default: 8")
+    add("--weights", nargs="+", choices=WEIGHTS, default=[], help="adds their perplexities")
     return parser.parse_args()
 
 
 def main() -> int:
     args = parse()
     args.cache.mkdir(parents=True, exist_ok=True)
-    ours = Npurt(args.build.resolve(), args.model, args.cache)
-    peer = LlamaCpp(args.llama_cpp, args.cache)
-    # Tokens are far shorter than 16 characters, so this much is enough.
-    text = args.cache / "text.txt"
-    text.write_text(args.text.read_text()[: 16 * WINDOW * max(args.windows, 1)])
-    tokens = peer.tokens(text)
-    failures = FailedRows()
-    if args.threads:
-        decoding = "Decoding", "llama.cpp", "Ratio", "At least 1"
-        print_header("Weights", "Threads", *decoding, f"Prompt of {PROMPT_TOKENS}", "llama.cpp")
-    for threads in args.threads:
-        for weights in args.weights:
-            with failures.row(weights, threads):
-                cells = speed_cells(ours, peer, weights, threads, args.rounds, tokens)
-                print_cells(weights, threads, *cells)
-    if args.windows > 0:
-        print()
-        theirs = "llama.cpp", "MB", "Perplexity", "Ratio", f"At most {MAX_PERPLEXITY_RATIO}"
-        print_header("Weights", "MB", "Perplexity", *theirs)
-        for weights in args.weights:
-            with failures.row(weights):
-                print_cells(
-                    weights, *perplexity_cells(ours, peer, weights, text, args.windows, tokens)
-                )
+    files, failures = Files(args.build.resolve(), args.cache), FailedRows()
+    tables = (
+        (print_speeds, args.threads and args.models),
+        (print_conversations, args.threads and not args.no_conversations),
+        (print_perplexities, args.text),
+    )
+    for print_table, is_wanted in tables:
+        if is_wanted:
+            print_table(args, files, failures)
+            print()
     return failures.exit_status
 
 

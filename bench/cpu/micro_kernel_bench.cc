@@ -30,7 +30,8 @@ double giga_operations(const MicroKernel& kernel, DotForm form, int64_t rows, in
     const auto start = std::chrono::steady_clock::now();
     for (int64_t i = 0; i < repeats; ++i) product.run();
     const std::chrono::duration<double, std::nano> time = std::chrono::steady_clock::now() - start;
-    best = std::max(best, static_cast<double>(2 * repeats * rows * kDepth * kPanels * 16) / time.count());
+    best = std::max(best,
+                    static_cast<double>(2 * repeats * rows * product.depth() * kPanels * 16) / time.count());
   }
   return best;
 }
@@ -48,8 +49,7 @@ void print_table(int64_t rows, int rounds) {
               ? std::string(kernel.name)
               : fmt::format("{}, {}", kernel.name, kFormNames.at(static_cast<size_t>(form)));
       fmt::print("| {} | {} | {} | {} x {} | {:.1f} | {:.0f}% |\n", name, dtype_name(kernel.types.a),
-                 dtype_name(kernel.types.b), kernel.tile.rows, kernel.tile.panels * 16, speed,
-                 100 * speed / peak);
+                 weight_name(kernel), kernel.tile.rows, kernel.tile.panels * 16, speed, 100 * speed / peak);
     }
   }
 }

@@ -59,6 +59,7 @@ _FALLIBLE = {
     "npurt_session_set_output": (c_void_p, c_size_t, POINTER(_Tensor)),
     "npurt_session_reset_state": (c_void_p,),
     "npurt_session_rewind_state": (c_void_p, c_int64),
+    "npurt_session_set_slots": (c_void_p, c_size_t, c_int64),
     "npurt_session_get_output": (c_void_p, c_size_t, POINTER(_Tensor)),
 }
 
@@ -142,6 +143,9 @@ class Session:
 
     def rewind_state(self, length: int) -> None:
         self._library.npurt_session_rewind_state(self._session, length)
+
+    def set_slots(self, count: int, capacity: int) -> None:
+        self._library.npurt_session_set_slots(self._session, count, capacity)
 
     def set_inputs(
         self, inputs: Mapping[str, np.ndarray], on_device: Mapping[str, int] | None = None

@@ -8,7 +8,9 @@
 #include <set>
 
 #include "base/current.h"
+#include "formats/copy/transposed.h"
 #include "formats/element.h"
+#include "graph/built_ops.h"
 #include "graph/op_def.h"
 #include "graph/subgraphs.h"
 
@@ -48,9 +50,17 @@ bool takes_frames(const Port& port) {
   return are_frames(port.dtype, sizes);
 }
 
-// The constant table with the fewest rows that the value indexes, or null.
-const StoredTensor* indexed_table(const Graph& graph, const Uses& uses, ValueId indices) {
-  const StoredTensor* smallest = nullptr;
+// A constant whose rows an input chooses among. QuantGather's holds them as its columns.
+struct IndexedTable {
+  const StoredTensor* stored;
+  bool is_transposed;
+
+  int64_t rows() const { return stored->desc.base_sizes[is_transposed ? 1 : 0]; }
+};
+
+// The one with the fewest rows that the value indexes.
+std::optional<IndexedTable> indexed_table(const Graph& graph, const Uses& uses, ValueId indices) {
+  std::optional<IndexedTable> smallest;
   for (std::vector<ValueId> open{indices}; !open.empty();) {
     const ValueId value = open.back();
     open.pop_back();
@@ -59,18 +69,20 @@ const StoredTensor* indexed_table(const Graph& graph, const Uses& uses, ValueId 
       const bool passes_on =
           node.op->kind == OpKind::kReshape || is_cast(node) || node.op->kind == OpKind::kCheck;
       if (passes_on && node.inputs[0] == value) open.push_back(node.outputs[0]);
-      if (node.op->kind != OpKind::kGather || node.attributes.integer("axis") != 0) continue;
-      const std::shared_ptr<const StoredTensor>& table = graph.values[node.inputs[0]].constant;
-      if (table && (smallest == nullptr || table->desc.base_sizes[0] < smallest->desc.base_sizes[0]))
-        smallest = table.get();
+      const bool is_transposed = node.op->name == "QuantGather";
+      if (!is_transposed && (node.op->kind != OpKind::kGather || node.attributes.integer("axis") != 0))
+        continue;
+      const IndexedTable table{graph.values[node.inputs[is_transposed ? 1 : 0]].constant.get(),
+                               is_transposed};
+      if (table.stored != nullptr && (!smallest || table.rows() < smallest->rows())) smallest = table;
     }
   }
   return smallest;
 }
 
 // See Tokens::kSeparators. The table is not empty.
-std::vector<int64_t> separator_rows(const StoredTensor& table) {
-  const Tensor plain = to_plain(table);
+std::vector<int64_t> separator_rows(const IndexedTable& table) {
+  const Tensor plain = table.is_transposed ? transposed(to_plain(*table.stored)) : to_plain(*table.stored);
   const int64_t width = plain.count() / plain.shape[0];
   std::vector<double> shares(plain.shape[0]);  // Of the largest element in the row's sum of squares.
   for (int64_t row = 0; row < plain.shape[0]; ++row) {
@@ -93,8 +105,8 @@ std::vector<int64_t> separator_rows(const StoredTensor& table) {
 void replace_tokens_with_separators(const Graph& graph, std::span<Tensor> inputs) {
   const Uses uses(graph);
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const StoredTensor* table = indexed_table(graph, uses, graph.inputs[i].value);
-    if (table == nullptr || element_count(table->desc.base_sizes) == 0 ||
+    const std::optional<IndexedTable> table = indexed_table(graph, uses, graph.inputs[i].value);
+    if (!table || element_count(table->stored->desc.base_sizes) == 0 ||
         default_value(graph.inputs[i]) != nullptr)
       continue;
     const std::vector<int64_t> rows = separator_rows(*table);
@@ -136,6 +148,7 @@ std::vector<Shape> guessed_shapes(const Graph& graph, const OpenSizes& guess, in
     if (open == 0 && guess.empties_only_caches && !is_appended_to(graph, uses, port.value))
       open = guess.of_integers;
     Shape& shape = shapes.emplace_back();
+    if (port.name == "sequence_lengths" && counts_tokens(port)) open = batch;
     for (const DeclaredDim& dim : dims)
       shape.push_back(dim.size >= 0 ? dim.size : (shape.empty() && dims.size() > 1 ? batch : open));
   }
@@ -145,7 +158,7 @@ std::vector<Shape> guessed_shapes(const Graph& graph, const OpenSizes& guess, in
 std::vector<OpenSizes> ordered_guesses(const Graph& graph, Probe probe) {
   const Uses uses(graph);
   const bool takes_tokens = std::ranges::any_of(
-      graph.inputs, [&](const Port& port) { return indexed_table(graph, uses, port.value) != nullptr; });
+      graph.inputs, [&](const Port& port) { return indexed_table(graph, uses, port.value).has_value(); });
   std::vector<OpenSizes> guesses;
   for (OpenSizes guess : kGuesses) {
     for (const bool fills : {probe == Probe::kAllInputs, probe != Probe::kAllInputs}) {
@@ -200,10 +213,16 @@ const Tensor* default_value(const Port& input) {
                                                                        : nullptr;
 }
 
+bool counts_tokens(const Port& input) {
+  return input.dtype == DType::kI64 && input.dims && !input.dims->empty() &&
+         has_word("logit_positions position_ids sequence_lengths", input.name);
+}
+
 std::vector<Tensor> random_inputs(const Graph& graph, const std::vector<Shape>& shapes, unsigned seed,
                                   bool truth) {
   const Uses uses(graph);
   std::mt19937 random(seed);  // Its sequence is fixed by the standard, unlike the distributions'.
+  const bool has_counted_tokens = std::ranges::count(graph.inputs, "logit_positions", &Port::name) > 0;
   std::vector<Tensor> inputs;
   for (const Port& port : graph.inputs) {
     if (const Tensor* value = default_value(port);
@@ -212,8 +231,13 @@ std::vector<Tensor> random_inputs(const Graph& graph, const std::vector<Shape>& 
       continue;
     }
     const Tensor& input = inputs.emplace_back(Tensor::allocate(port.dtype, shapes[inputs.size()]));
-    const StoredTensor* table = indexed_table(graph, uses, port.value);
-    const int64_t choices = table != nullptr ? table->desc.base_sizes[0] : (takes_frames(port) ? 256 : 0);
+    if (has_counted_tokens && counts_tokens(port)) {
+      for (int64_t i = 0; i < input.count(); ++i)
+        store_int(port.dtype, input.data, i, i % input.shape.back());
+      continue;
+    }
+    const std::optional<IndexedTable> table = indexed_table(graph, uses, port.value);
+    const int64_t choices = table ? table->rows() : (takes_frames(port) ? 256 : 0);
     for (int64_t i = 0, count = input.count(); i < count; ++i) {
       const double fraction = static_cast<double>(random() >> 8) * 0x1p-24;
       const double integer = choices == 0 ? (port.dtype != DType::kBool || truth ? 1 : 0)

@@ -30,6 +30,10 @@ struct DefaultInputs {
 // From those. Null for a required input.
 const Tensor* default_value(const Port& input);
 
+// By its name, one of the inputs that tell a decoder where its tokens stand. In a model with logit_positions,
+// these count up from 0.
+bool counts_tokens(const Port& input);
+
 // Every bool is `truth`.
 std::vector<Tensor> random_inputs(const Graph& graph, const std::vector<Shape>& shapes, unsigned seed,
                                   bool truth = true);

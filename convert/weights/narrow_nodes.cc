@@ -28,8 +28,8 @@ void append_narrow(Graph& graph, const Node& node, const WeightedNode& weighted,
   const auto cast = [&](ValueId value, DType to, bool is_last) {
     return append("Cast", {value}, nominal_cast(to), is_last);
   };
-  const DType dtype = weighted.matrix.stored->desc.dtype;
-  std::vector<ValueId> inputs{node.inputs[weighted.is_table ? 1 : 0],
+  const DType dtype = weighted.gives_float32 ? DType::kF32 : weighted.matrix.stored->desc.dtype;
+  std::vector<ValueId> inputs{node.inputs[weighted.is_table && !weighted.gives_float32 ? 1 : 0],
                               add_value(graph, {weighted.weight_name, encoded.values})};
   if (encoded.scales) inputs.push_back(add_value(graph, {weighted.weight_name + ".scale", encoded.scales}));
   const ValueId factors =

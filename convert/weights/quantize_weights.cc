@@ -16,6 +16,7 @@
 #include "convert/weights/outlier_channels.h"
 #include "convert/weights/raw_readers.h"
 #include "convert/weights/weighted_nodes.h"
+#include "formats/offload.h"
 #include "formats/quantized/group_sizes.h"
 #include "formats/quantized/quantize.h"
 #include "graph/op_def.h"
@@ -80,7 +81,8 @@ double weight_count(const WeightMatrix& matrix) {
 }
 
 std::shared_ptr<const StoredTensor> shared(const Tensor& tensor) {
-  return tensor.data == nullptr ? nullptr : std::make_shared<const StoredTensor>(as_stored(tensor));
+  return tensor.data == nullptr ? nullptr
+                                : std::make_shared<const StoredTensor>(offloaded(as_stored(tensor)));
 }
 
 // Whether the graph or a subgraph has attention, and a product with that many columns which feeds no other.
@@ -90,7 +92,7 @@ bool ends_in_vocabulary(const Graph& graph, int64_t vocabulary, bool has_attenti
   std::vector<bool> feeds_layer(graph.values.size());
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     has_attention |= is_attention(graph, uses, *node);
-    if (node->op->factors() == 0 &&
+    if (node->op->factors() == 0 && !node->op->reads_whole_weights() &&
         std::ranges::none_of(node->outputs, [&](ValueId out) { return feeds_layer[out]; }))
       continue;
     for (const ValueId input : node->inputs) {
@@ -109,7 +111,8 @@ bool ends_in_vocabulary(const Graph& graph, int64_t vocabulary, bool has_attenti
 
 // Generated inputs give such an integer only the value 1. Tokens, masks and positions have more axes.
 bool may_be_flag(const Port& input) {
-  return !is_float(input.dtype) && input.dtype != DType::kBool && input.dims && input.dims->size() < 2;
+  return !is_float(input.dtype) && input.dtype != DType::kBool && input.dims && input.dims->size() < 2 &&
+         !counts_tokens(input);
 }
 
 class WeightNarrower {

@@ -3,8 +3,9 @@
 #include <algorithm>
 
 #include "formats/copy/transposed.h"
-#include "formats/element.h"
+#include "graph/half_precision.h"
 #include "graph/op_def.h"
+#include "graph/ops/quantized/quantized.h"
 
 namespace npurt {
 namespace {
@@ -75,12 +76,20 @@ std::string table_obstacle(const Graph& graph, const Uses& uses, const Node& nod
   return {};
 }
 
+// As a checkpoint's weights are held, in 16 bits or tied to a table.
+bool reads_unscaled_weights(const Node& node) {
+  const auto is_absent = [](ValueId input) { return input == kNoValue; };
+  return is_among(node, {"QuantGather", "QuantMatMul"}) &&
+         std::ranges::all_of(std::span(node.inputs).subspan(quantized::kBScale), is_absent) &&
+         (node.op->selects_weights || node.attributes.text("activations") == "none");
+}
+
 }  // namespace
 
 Tensor WeightMatrix::elements() const {
   Tensor plain = to_plain(*stored);
   if (is_transposed) plain = transposed(plain);
-  return plain.dtype == DType::kF32 ? plain : from_doubles(DType::kF32, plain.shape, to_doubles(plain));
+  return plain.dtype == DType::kF32 ? plain : to_float32(as_stored(plain));
 }
 
 std::optional<WeightedNode> weights_of(const Graph& graph, const Uses& uses, const Node& node) {
@@ -91,6 +100,13 @@ std::optional<WeightedNode> weights_of(const Graph& graph, const Uses& uses, con
   };
   const OpDef& op = *node.op;
   if (op.kind == OpKind::kConv) return kept(1, "convolutions take int8 only, with --calibrate");
+  if (reads_unscaled_weights(node)) {
+    std::optional<WeightedNode> found = constant_at(graph, uses, node.inputs[quantized::kB]);
+    if (!found || !matrix_obstacle(found->matrix.stored->desc).empty()) return std::nullopt;
+    found->is_table = op.selects_weights;
+    found->gives_float32 = true;
+    return found;
+  }
   const bool is_table = op.kind == OpKind::kGather;
   if (!is_table && op.kind != OpKind::kMatMul) {
     if (op.first_weight() < 0 || op.element_use == ElementUse::kStored) return std::nullopt;

@@ -26,6 +26,7 @@ struct WeightedNode {
   WeightMatrix matrix;   // Where there is no obstacle.
   std::string obstacle;  // Why the weights must stay as they are.
   bool is_table = false;
+  bool gives_float32 = false;  // Whatever the weights' type. Its data or indices are then its first input.
 };
 
 // Empty for a node without float weights.

@@ -5,6 +5,7 @@
 #include "formats/element.h"
 #include "fusion/dvm/registry.h"
 #include "fusion/grouping/decompose.h"
+#include "fusion/grouping/narrow_caches.h"
 #include "fusion/grouping/transposed_pixels.h"
 #include "fusion/internal_ops.h"
 #include "fusion/planning.h"
@@ -35,6 +36,7 @@ class RoleAssigner {
       node.inputs[3] = kNoValue;
       drop_parameter_inputs(node);
     }
+    if (node.op->kind == OpKind::kAttention) read_narrow_caches(planning_, node);
     if (decompose_into_pixels(planning_, node, [&](Node part) { place(std::move(part)); })) return;
     const std::optional<KernelTraits> traits = planning_.target.kernel_for(graph_, node);
     // Bytecode on a device is better than the CPU's kernel between two transfers.

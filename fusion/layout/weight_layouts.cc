@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/thread_pool.h"
+#include "formats/offload.h"
 #include "graph/op_def.h"
 
 namespace npurt {
@@ -36,10 +37,11 @@ class WeightPacker {
 
   // A weight is one task, so that each thread faults in pages of its own.
   void fill(ThreadPool& pool) {
+    const Offload* offload = Current<const Offload>::get();
     pool.run(std::ssize(moves_), [&](int64_t index, int /*worker*/) {
       // Letting go at once keeps a large model from being held twice.
       const Move move = std::move(moves_[index]);
-      *move.to = store_as(*move.from, move.to->desc);
+      *move.to = offloaded(store_as(*move.from, move.to->desc), offload);
     });
   }
 

@@ -47,14 +47,15 @@ bool tiles_image(const Graph& graph, const Node& node) {
   return true;
 }
 
-// Whether a quantized op's weights are just floats of 16 bits, with nothing to scale.
-bool has_half_weights(const Graph& graph, const Node& node) {
+// Whether a quantized op's weights are just floats of 16 bits, or a table of float32, with nothing to scale.
+bool has_float_weights(const Graph& graph, const Node& node) {
   if (node.parameters.find<quantized::ScaleGroups>() == nullptr) return false;
   if (!node.op->selects_weights &&
       (node.attributes.text("activations") != "none" || graph.dtype(node.inputs[0]) != DType::kF32 ||
        graph.dims(node.inputs[0]).size() < 2))
     return false;
-  return is_half(graph.dtype(node.inputs[1])) &&
+  const DType dtype = graph.dtype(node.inputs[1]);
+  return (is_half(dtype) || (dtype == DType::kF32 && node.op->selects_weights)) &&
          std::all_of(node.inputs.begin() + 2, node.inputs.end(),
                      [](ValueId input) { return input == kNoValue; }) &&
          product(graph.dims(node.inputs[0])) != 0 && product(graph.dims(node.inputs[1])) != 0;
@@ -67,7 +68,7 @@ class DeviceArranger {
 
   void place(PlannedNode node) {
     origin_ = node.name;
-    if (has_half_weights(graph_, node) && place_unquantized(node)) return;
+    if (has_float_weights(graph_, node) && place_unquantized(node)) return;
     if (node.role == Role::kReference || (node.role == Role::kTuned && !node.traits.on_device))
       return place_on_host(std::move(node));
     if (node.traits.channels_last) return place_image_kernel(std::move(node));

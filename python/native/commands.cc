@@ -14,10 +14,10 @@ namespace npurt::python {
 namespace {
 
 int call_command(const std::string& name, const nb::list& words) {
-  static const std::map<std::string, int (*)(int, char**)> kCommands = {{"npu-convert", npu_convert},
-                                                                        {"npu-format", npu_format},
-                                                                        {"npu-inspect", npu_inspect},
-                                                                        {"npu-run", npu_run}};
+  static const std::map<std::string, int (*)(int, char**)> kCommands = {
+      {"npu-convert", npu_convert},      {"npu-embed", npu_embed},     {"npu-format", npu_format},
+      {"npu-generate", npu_generate},    {"npu-inspect", npu_inspect}, {"npu-run", npu_run},
+      {"npu-transcribe", npu_transcribe}};
   std::vector<char*> argv;
   for (const nb::handle word : words) argv.push_back(const_cast<char*>(nb::cast<nb::bytes>(word).c_str()));
   argv.push_back(nullptr);
@@ -30,17 +30,17 @@ nb::str convert(const nb::bytes& source, const nb::bytes& target, const std::str
                 bool rewrite, const std::string& signature, const std::vector<std::string>& keep_float,
                 const std::vector<std::string>& image_inputs, const std::vector<double>& mean,
                 const std::vector<double>& deviation, std::optional<double> pixel_max, bool bgr,
-                const std::optional<Shape>& resize, const std::vector<std::string>& fed) {
-  const ConversionRequest request{.model = source.c_str(),
-                                  .output = target.c_str(),
-                                  .import = {.input_shapes = shapes, .signature = signature, .fed = fed},
-                                  .rewrite = rewrite,
-                                  .image_inputs = {image_inputs.begin(), image_inputs.end()},
-                                  .weights = {.type = weight_type_named(weights),
-                                              .group_size = group_size,
-                                              .full_range = full_range,
-                                              .keep_float = keep_float},
-                                  .ties = ties};
+                const std::optional<Shape>& resize, const std::vector<std::string>& fed,
+                const std::string& cache_type) {
+  ConversionRequest request{
+      .model = source.c_str(),
+      .output = target.c_str(),
+      .import = {.input_shapes = shapes, .signature = signature, .fed = fed, .cache_type = cache_type},
+      .rewrite = rewrite,
+      .image_inputs = {image_inputs.begin(), image_inputs.end()},
+      .weights = {.group_size = group_size, .full_range = full_range, .keep_float = keep_float},
+      .ties = ties};
+  set_weight_type(request, weights);
   const ConversionJob job{
       .request = request,
       .samples = samples.c_str(),

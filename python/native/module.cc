@@ -44,4 +44,7 @@ NB_MODULE(_native, module) {
   bind_digests(module);
   bind_session(module);
   bind_tensors(module);
+  bind_generate(module);
+  bind_embed(module);
+  bind_transcribe(module);
 }

@@ -10,12 +10,20 @@ __version__ = _native.version
 # Each name's module is imported at its first use: PyTorch is optional, and the commands start
 # without NumPy.
 _HOMES = {
+    "Chat": "_chat",
+    "Embedder": "_embedder",
     "Error": "_error",
+    "Generator": "_generator",
     "Memory": "_session",
     "Model": "_model",
     "Placement": "_model",
     "Port": "_model",
+    "Reply": "_chat",
+    "Segment": "_transcriber",
     "Session": "_session",
+    "Tokenizer": "_tokenizer",
+    "Transcriber": "_transcriber",
+    "Transcript": "_transcriber",
     "convert": "_convert",
     "dequantize": "_tensors",
     "devices": "_model",
@@ -27,8 +35,12 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from npurt._chat import Chat as Chat
+    from npurt._chat import Reply as Reply
     from npurt._convert import convert as convert
+    from npurt._embedder import Embedder as Embedder
     from npurt._error import Error as Error
+    from npurt._generator import Generator as Generator
     from npurt._model import Model as Model
     from npurt._model import Placement as Placement
     from npurt._model import Port as Port
@@ -40,7 +52,11 @@ if TYPE_CHECKING:
     from npurt._tensors import from_format as from_format
     from npurt._tensors import quantize as quantize
     from npurt._tensors import to_format as to_format
+    from npurt._tokenizer import Tokenizer as Tokenizer
     from npurt._torch import from_torch as from_torch
+    from npurt._transcriber import Segment as Segment
+    from npurt._transcriber import Transcriber as Transcriber
+    from npurt._transcriber import Transcript as Transcript
 else:
     # `from npurt import *` and help() must work without PyTorch.
     __all__ = [name for name, home in _HOMES.items() if home != "_torch"]

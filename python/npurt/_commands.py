@@ -19,8 +19,16 @@ def npu_convert() -> int:
     return _call("npu-convert")
 
 
+def npu_embed() -> int:
+    return _call("npu-embed")
+
+
 def npu_format() -> int:
     return _call("npu-format")
+
+
+def npu_generate() -> int:
+    return _call("npu-generate")
 
 
 def npu_inspect() -> int:
@@ -29,3 +37,7 @@ def npu_inspect() -> int:
 
 def npu_run() -> int:
     return _call("npu-run")
+
+
+def npu_transcribe() -> int:
+    return _call("npu-transcribe")

@@ -22,7 +22,8 @@ def convert(
     source: AnyPath,
     target: AnyPath,
     *,
-    weights: str = "f32",
+    weights: str | None = None,
+    cache_type: str | None = None,
     group_size: int | None = None,
     full_range: bool = False,
     calibrate: AnyPath | None = None,
@@ -39,14 +40,14 @@ def convert(
     bgr: bool = False,
     resize: int | Sequence[int] | None = None,
 ) -> dict[str, Any]:
-    """Converts an ONNX, TFLite, .pt2 or .fb file, and gives the report of `npu-convert --json`.
+    """Converts a model's file or folder, and gives the report of `npu-convert --json`.
 
     Each keyword is that command's flag of the same name.
     """
     report = _native.convert(
         encoded(source, "source"),
         encoded(target, "target"),
-        weights,
+        weights or "",
         group_size,
         full_range,
         b"" if calibrate is None else encoded(calibrate, "calibrate"),
@@ -62,5 +63,6 @@ def convert(
         bgr,
         None if resize is None else _numbers(resize),
         _names(feed),
+        cache_type or "",
     )
     return json.loads(report)

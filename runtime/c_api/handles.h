@@ -27,6 +27,7 @@ struct npurt_options {
   std::vector<npurt::CustomOp> custom_ops;
   std::optional<uint64_t> seed;
   std::optional<std::vector<std::string>> fed;
+  std::optional<std::string> cache_type;
 };
 
 struct npurt_model {

@@ -24,7 +24,8 @@ npurt_options with_defaults(const npurt_options& given) {
           given.memory_limit.value_or(0),
           given.custom_ops,
           given.seed,
-          given.fed.value_or(defaults.fed)};
+          given.fed.value_or(defaults.fed),
+          given.cache_type.value_or(defaults.cache_type)};
 }
 
 PortArrays arrays_of(const Port& port) {
@@ -66,7 +67,7 @@ std::unique_ptr<npurt_model> make_model_handle(const npurt_options* options, Mod
   auto loaded = std::make_unique<npurt_model>();
   const npurt_options& all = loaded->options = with_defaults(options != nullptr ? *options : npurt_options());
   loaded->model = make({*all.device, *all.fusion, *all.strict, *all.precision, all.log, *all.state,
-                        all.custom_ops, *all.verify, *all.threads, *all.fed});
+                        all.custom_ops, *all.verify, *all.threads, *all.fed, *all.cache_type});
   for (const Port& port : loaded->model->inputs()) loaded->inputs.push_back(arrays_of(port));
   for (const Port& port : loaded->model->outputs()) loaded->outputs.push_back(arrays_of(port));
   for (const StatePort& state : loaded->model->states()) loaded->states.push_back(arrays_of(state.port));

@@ -59,6 +59,10 @@ void set(npurt_options& options, std::string_view key, std::string_view value) {
     options.state = value;
   } else if (key == "feed") {
     options.fed = parse_names(value);
+  } else if (key == "cache_type") {
+    if (!value.empty() && value != "f32" && value != "f16" && value != "int8")
+      refuse(key, value, "'f32', 'f16' or 'int8'");
+    options.cache_type = value;
   } else if (key == "cache_capacity") {
     options.cache_capacity = parse_count(key, value);
   } else if (key == "memory_limit") {
@@ -68,7 +72,7 @@ void set(npurt_options& options, std::string_view key, std::string_view value) {
   } else {
     fail(ErrorCode::kInvalidArgument,
          "there is no option '{}'; the options are device, precision, fusion, strict, verify, state, feed, "
-         "threads, cache_capacity, memory_limit and seed",
+         "cache_type, threads, cache_capacity, memory_limit and seed",
          key);
   }
 }
@@ -82,6 +86,13 @@ npurt_status* npurt_options_create(npurt_options** options) {
   return guarded([&] {
     non_null(options, "options");
     *options = new npurt_options;
+  });
+}
+
+npurt_status* npurt_options_copy(const npurt_options* options, npurt_options** copy) {
+  return guarded([&] {
+    non_null(copy, "copy");
+    *copy = new npurt_options(*non_null(options, "options"));
   });
 }
 

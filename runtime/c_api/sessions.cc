@@ -253,6 +253,7 @@ void check_load_options(const npurt_options& given, const npurt_options& loaded)
   check(&npurt_options::verify, "verify");
   check(&npurt_options::state, "state");
   check(&npurt_options::fed, "feed");
+  check(&npurt_options::cache_type, "cache_type");
 }
 
 // As guarded(), for a call that no other on the session may overlap, but for those that only read.

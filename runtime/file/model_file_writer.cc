@@ -156,10 +156,12 @@ class Encoder {
     const std::span<const std::byte> storage = storage_of(weight);
     const int64_t offset = section_bytes_;
     section_bytes_ = round_up(checked_add(offset, std::ssize(storage)), kAlignment);
+    const uint64_t checksum = weight_checksum(storage);
+    SharedBytes::release_pages(weight.owner, storage);
     return fb::CreateWeightDirect(
         builder_, static_cast<int32_t>(desc.dtype), &desc.base_sizes, &desc.base_strides, &desc.storage_sizes,
         &layout, static_cast<int32_t>(desc.origin_format), static_cast<int32_t>(desc.format), desc.c0,
-        nullptr, offset, storage.size(), weight_checksum(storage), scales.empty() ? nullptr : &scales);
+        nullptr, offset, storage.size(), checksum, scales.empty() ? nullptr : &scales);
   }
 
   // The lengths and the checksum are known only once the buffer is finished, so they are patched in.
@@ -193,7 +195,10 @@ void write_model_file(const Graph& graph, const std::string& path, const std::ve
   const Encoder encoder(graph, ties, metadata, defaults);
   AtomicFile file(path);
   write_padded(file, encoder.flatbuffer());
-  for (const StoredTensor* weight : encoder.weights()) write_padded(file, storage_of(*weight));
+  for (const StoredTensor* weight : encoder.weights()) {
+    write_padded(file, storage_of(*weight));
+    SharedBytes::release_pages(weight->owner, storage_of(*weight));
+  }
   file.commit();
 }
 

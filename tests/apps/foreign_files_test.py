@@ -58,7 +58,7 @@ FILES = [
     ("archive; unpack", written(tarred)),
     (r"\.ort format", b"\x14\0\0\0ORTM\0\0"),
     ("ExecuTorch", b"\x14\0\0\0ET12\0\0"),
-    ("GGUF", b"GGUF\3\0\0\0\0\0"),
+    ("from before GGUF", b"tjgg\3\0\0\0\0\0"),
     ("safetensors", (640).to_bytes(8, "little") + b"{}".ljust(640)),
     ("ncnn", b"7767517\n75 83\n"),
     *(

@@ -9,11 +9,18 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
+from chat_models import reciter
 from harness import BUILD, DIGIT, DIGITS, CommandTest, np
 
 PROGRAM = """
-#include <npurt.hpp>
-int main(int, char** argv) { return npu::Model(argv[1]).inputs().at(0).rank == 4 ? 0 : 1; }
+#include <npurt_tasks.hpp>
+int main(int, char** argv) {
+  npu::Chat chat((npu::Generator(argv[2])));
+  npu::Sampling sampling;
+  sampling.max_tokens = 2;
+  chat.send("Hi", sampling);
+  return npu::Model(argv[1]).inputs().at(0).rank == 4 && chat.read() == "xx" ? 0 : 1;
+}
 """
 STRICT = ["-pedantic", "-Wall", "-Wextra", "-Werror"]
 SYSTEM_LIBRARY = re.compile(r"(ld-linux.*|libc|libdl|libgcc_s|libm|libpthread|libstdc\+\+)\.so")
@@ -34,6 +41,20 @@ class SdkTest(CommandTest):
             self.tool("cc", "-std=c99", *STRICT, source, *self.pkg_config(prefix, package))
             self.assertIn("digit 7", self.call(self.folder / "a.out", DIGITS, DIGIT).stdout)
             self.assertEqual("libnpurt.so.1" in self.needs("a.out"), package == "npurt")
+        for package in ("npurt-tasks", "npurt-tasks-static"):
+            self.tool(
+                "cc",
+                "-std=c99",
+                *STRICT,
+                source.with_stem("chat"),
+                *self.pkg_config(prefix, package),
+            )
+            self.check_chat(self.folder / "a.out")
+            self.assertEqual("libnpurt_tasks.so.1" in self.needs("a.out"), package == "npurt-tasks")
+
+    def check_chat(self, program):
+        printed = self.call(program, reciter(self.folder / "reciter", ["x"]), "Hi").stdout
+        self.assertEqual(printed, "x" * 40 + "\n")
 
     def needs(self, file):
         return re.findall(r"NEEDED.*\[(.*)\]", self.tool("readelf", "-d", file))
@@ -46,8 +67,8 @@ class InstallTest(SdkTest):
         self.call(prefix / "bin/npu-convert", DIGITS, "-o", "m.fb")
         self.check_example_through_pkg_config(prefix)
         (self.folder / "main.cc").write_text(PROGRAM)
-        self.tool("c++", "-std=c++11", *STRICT, "main.cc", *self.pkg_config(prefix, "npurt"))
-        self.call(self.folder / "a.out", "m.fb")
+        self.tool("c++", "-std=c++11", *STRICT, "main.cc", *self.pkg_config(prefix, "npurt-tasks"))
+        self.call(self.folder / "a.out", "m.fb", "reciter")
 
 
 class PackagesTest(SdkTest):
@@ -70,6 +91,8 @@ class PackagesTest(SdkTest):
         sample = (share / "sample/digits.onnx", share / "sample/digit.npy")
         for program in ("classify", "classify_static"):
             self.assertIn("digit 7", self.call(self.folder / program, *sample).stdout)
+        for program in ("chat", "chat_static"):
+            self.check_chat(self.folder / program)
 
         x = np.array([[1, 2], [-1, 0.5]])
         self.call(
@@ -88,15 +111,19 @@ class PackagesTest(SdkTest):
                     self.assertTrue(Path(place).resolve().is_relative_to(self.prefix), name)
         self.assertIn("Intel", (self.prefix / "share/doc/npurt/licences/tbb.txt").read_text())
 
-    def test_both_libraries_export_exactly_what_the_header_declares(self):
-        header = (self.prefix / "include/npurt.h").read_text()
-        declared = re.findall(r"^NPURT_API [^(]*\b(npurt_\w+)\(", header, re.MULTILINE)
-        self.assertIn("npurt_session_run", declared)
-        static = self.library.with_suffix(".a")
-        for table, library in (("--dynamic", self.library), ("--extern-only", static)):
-            symbols = self.tool("nm", table, "--defined-only", "--just-symbols", library)
-            self.assertCountEqual(symbols.split(), declared)
-        self.assertNotIn("COMDAT", self.tool("readelf", "--section-groups", static))
+    def test_the_libraries_export_exactly_what_their_headers_declare(self):
+        for name, function in (("npurt", "npurt_session_run"), ("npurt_tasks", "npurt_chat_next")):
+            header = (self.prefix / f"include/{name}.h").read_text()
+            declared = re.findall(r"^NPURT_API [^(]*\b(npurt_\w+)\(", header, re.MULTILINE)
+            self.assertIn(function, declared)
+            shared = self.library.with_stem(f"lib{name}")
+            static = shared.with_suffix(".a")
+            for table, library in (("--dynamic", shared), ("--extern-only", static)):
+                symbols = self.tool("nm", table, "--defined-only", "--just-symbols", library)
+                self.assertCountEqual(symbols.split(), declared)
+            self.assertNotIn("COMDAT", self.tool("readelf", "--section-groups", static))
+        for file in (self.library, self.prefix / "bin/npu-run"):
+            self.assertNotRegex(" ".join(self.needs(file)), "pcre|utf8proc")
         self.assertRegex(
             self.tool("readelf", "-d", self.library), r"(?s)\[libnpurt.so.1\].*NODELETE"
         )
@@ -105,7 +132,8 @@ class PackagesTest(SdkTest):
         self.assertLessEqual(self.library.stat().st_size, 6_000_000)
         if os.confstr("CS_GNU_LIBC_VERSION") != "glibc 2.36":
             self.skipTest("the baseline is that of a build on Debian 12")
-        files = [*self.prefix.glob("bin/*"), self.library, *self.library.parent.glob("npurt*/*")]
+        files = [*self.prefix.glob("bin/*"), *self.library.parent.glob("npurt*/*")]
+        files += [self.library, self.library.with_stem("libnpurt_tasks")]
         versions = self.tool("readelf", "--version-info", *files)
         self.assertLessEqual(max(map(int, re.findall(r"GLIBC_2\.(\d+)", versions))), 34)
         self.assertLessEqual(max(map(int, re.findall(r"GLIBCXX_3\.4\.(\d+)", versions))), 29)
@@ -116,7 +144,9 @@ class PackagesTest(SdkTest):
         self.call(prefix / "bin/npu-run", DIGITS, "-i", DIGIT)
         self.check_example_through_pkg_config(prefix)
         depends = self.tool("dpkg-deb", "--field", self.deb, "Depends")
-        for name in self.needs(self.library) + self.needs(prefix / "bin/npu-run"):
+        for name in {
+            name for file in (self.library, *prefix.glob("bin/*")) for name in self.needs(file)
+        }:
             if not SYSTEM_LIBRARY.match(name):
                 self.assertRegex(depends, name.replace(".so.", r"\D*"))
                 self.assertEqual(list(prefix.rglob(name)), [])

@@ -1,11 +1,8 @@
-"""Session state through the commands and the example, on exported decoders and streaming audio."""
-
-import json
+"""Session state through the commands, on exported decoders and streaming audio."""
 
 from harness import ROOT, CommandTest, np
 
 DECODERS = ROOT / "tests/apps/decoders"
-SMOLLM2 = ROOT / "models/exported/smollm2"
 AUDIO = ROOT.parent / "shared/models"
 KV_CACHE = "past_key_values.*=present.*"
 COUNTER = """(float[2] x, float[2] sum) => (float[2] y, float[2] new_sum)
@@ -13,27 +10,6 @@ COUNTER = """(float[2] x, float[2] sum) => (float[2] y, float[2] new_sum)
 
 
 class Decoding(CommandTest):
-    def assert_same_tokens(self, folder):
-        """greedy.json holds what transformers generates."""
-        record = json.loads((folder / "greedy.json").read_text())
-        printed = self.call("generate", folder / "model.onnx", 64, *record["prompt"]).stdout
-        self.assertEqual([int(word) for word in printed.split()], record["tokens"])
-
-    def test_tiny_decoders_generate_as_transformers_does(self):
-        for name in ("llama", "llama_dynamo", "gpt2", "gpt2_dynamo"):
-            with self.subTest(name):
-                self.assert_same_tokens(DECODERS / f"tiny_{name}")
-
-    def test_smollm2_generates_as_transformers_does(self):
-        if not (SMOLLM2 / "greedy.json").exists():
-            self.skipTest("run `models/export.py smollm2` first")
-        self.assert_same_tokens(SMOLLM2)
-
-    def test_the_example_names_a_bad_token(self):
-        for token in ("hello", "3x", "-1"):
-            model = DECODERS / "tiny_gpt2/model.onnx"
-            self.assert_refused(f"'{token}' is not a count", "generate", model, 1, token)
-
     def token_flags(self, past, new):
         return [
             *("-i", self.array("ids.npy", [np.arange(new)], np.int64)),

@@ -1,6 +1,7 @@
 // Tiled attention against the reference device.
 #include <doctest/doctest.h>
 
+#include "formats/element.h"
 #include "runtime/model_case.h"
 
 namespace npurt {
@@ -196,6 +197,47 @@ TEST_CASE("attention for one query, with hidden chunks, NaN and infinities") {
       if (operand >= 0) c.poison(c.graph.inputs[operand].value);
       c.check({{"zero_empty_rows", zero_empty_rows}}, mask);
     }
+  }
+}
+
+TEST_CASE("attention reads narrow keys and values as they are stored") {
+  for (const DType dtype : {DType::kF16, DType::kBF16, DType::kI8}) {
+    for (const Heads& h : {Heads{1, 139, 48, 80, 10, 2}, Heads{1, 7, 16, 16, 2, 2}, Heads{1, 40},
+                           Heads{29, 139, 32, 7, 4, 2}}) {
+      INFO(std::string(dtype_name(dtype)), ": ", h.queries, " queries of ", h.width);
+      ModelCase c;
+      const auto stored = [&](int64_t width) {
+        // The keys of 20 lie across the memory.
+        const Shape sizes =
+            width == 20 ? Shape{2, h.key_heads, width, h.keys} : Shape{h.keys, 2, h.key_heads, width};
+        const ValueId rows = c.input(sizes, dtype);
+        if (dtype == DType::kI8) {
+          for (int64_t i = 0; i < c.inputs.back().count(); ++i)
+            store_int(dtype, c.inputs.back().data, i, i * i / 5);
+        }
+        const ValueId wide =
+            c.cast(c.transpose(rows, width == 20 ? Shape{0, 1, 3, 2} : Shape{1, 2, 0, 3}), DType::kF32);
+        return dtype == DType::kI8 ? c.op("Mul", {wide, c.input({2, h.key_heads, h.keys, 1})}) : wide;
+      };
+      c.check_tuned(
+          {c.op("Attention",
+                {c.input({2, h.query_heads, h.queries, h.width}), stored(h.width), stored(h.value_width)},
+                {{"scale", dtype == DType::kI8 ? 0.01 : 1.0}})});
+      CHECK(c.kernels().size() == 1);
+    }
+  }
+}
+
+TEST_CASE("attention skips the blocks of keys that a selecting mask hides") {
+  constexpr int64_t kKeys = 400;
+  for (const int64_t queries : {1, 3}) {
+    AttentionCase c({queries, kKeys, 16, 16, 2, 1});
+    const ValueId mask = c.input({2, queries, kKeys});
+    // The last row alone sees a key of the third block.
+    for (int64_t i = 0; i < 2 * queries * kKeys; ++i) {
+      if (i % kKeys < 390 && i != 2 * queries * kKeys - 100) c.poke(mask, i, -kInfinity);
+    }
+    c.check({{"mask_selects", int64_t{1}}}, mask);
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "backends/cpu/gemm/simd/int8_panels.h"
 #include "backends/cpu/gemm/simd/weight_only_panels.h"
+#include "backends/gguf_rows.h"
 #include "base/checked.h"
 #include "formats/element.h"
 
@@ -37,17 +38,27 @@ std::vector<DotForm> dot_forms(const MicroKernel& kernel) {
   return {DotForm::kQuads, DotForm::kPairs, DotForm::kWidened};
 }
 
+std::string_view weight_name(const MicroKernel& kernel) {
+  return kernel.types.blocks ? format_of(*kernel.types.blocks).name : dtype_name(kernel.types.b);
+}
+
 MicroKernelCase::MicroKernelCase(const MicroKernel& kernel, DotForm form, Sizes sizes)
     : kernel_(kernel),
       form_(form),
-      sizes_(sizes),
-      stride_(round_up(sizes.depth, 64)),
-      groups_(ceil_div(sizes.depth, kCaseGroup)),
+      sizes_{sizes.rows,
+             round_up(sizes.depth, kernel.types.blocks ? format_of(*kernel.types.blocks).depth() : 1),
+             sizes.panels},
+      stride_(round_up(sizes_.depth, 64)),
+      groups_(ceil_div(sizes_.depth, kCaseGroup)),
       c_(Tensor::allocate(kernel.types.c, {sizes.panels, sizes.rows, 16})) {
   std::mt19937 random(1);
   // A float16 sum of kFloat16Terms products is exact up to 2048 sixteenths.
   const int quarters = kernel.tile.half_product != nullptr ? 5 : 16;
   a_ = random_matrix(kernel.types.a, 8, quarters, {sizes.rows, stride_}, random);
+  if (kernel.types.blocks) {
+    prepare_blocks();
+    return;
+  }
   for (int64_t i = 0; i < a_.count(); ++i) {
     if (i % stride_ >= sizes.depth) store_double(a_.dtype, a_.data, i, 0);
   }
@@ -77,6 +88,34 @@ void MicroKernelCase::prepare_half() {
                                        describe(DType::kF32, b_.shape, {{1}, {0}, {1, 16}}));
   half_b_.emplace(kernel_, HalfWeights::Source{reinterpret_cast<const float*>(panels.data), sizes_.depth * 16,
                                                sizes_.panels, sizes_.depth});
+}
+
+void MicroKernelCase::prepare_blocks() {
+  const RegisterTile& tile = kernel_.tile;
+  // Small enough for sums of Q6_K to stay exact.
+  for (int64_t i = 0; format_of(*kernel_.types.blocks).runs > 1 && i < a_.count(); ++i)
+    a_.as<int8_t>()[i] /= 8;
+  for (int64_t i = 0; i < sizes_.rows * groups_; ++i) row_scales_.push_back(i % 3 == 1 ? 2 : 1);
+  packed_a_ = Tensor::allocate(DType::kU8, {sizes_.rows, groups_, tile.packed_run_bytes});
+  for (int64_t row = 0; row < sizes_.rows; ++row) {
+    const int64_t first = row - row % tile.rows;
+    tile.pack_row(a_.as<int8_t>() + row * stride_, &row_scales_[row * groups_], groups_,
+                  packed_a_.data + (first * groups_ + row - first) * tile.packed_run_bytes,
+                  std::min(tile.rows, sizes_.rows - first) * tile.packed_run_bytes);
+  }
+
+  const GgufRows weights(*kernel_.types.blocks, sizes_.panels * 16, sizes_.depth, 1);
+  const int64_t row_bytes = std::ssize(weights.bytes) / weights.rows;
+  panel_bytes_ = 16 * row_bytes;
+  const Tensor panels = Tensor::allocate(DType::kU8, {sizes_.panels, panel_bytes_});
+  b_ = Tensor::allocate(DType::kF32, {sizes_.depth, weights.rows});
+  for (int64_t column = 0; column < weights.rows; ++column) {
+    store_column(weights.type, weights.stored().bytes.data() + column * row_bytes, sizes_.depth,
+                 panels.data + column / 16 * panel_bytes_, column % 16);
+    for (int64_t k = 0; k < sizes_.depth; ++k)
+      b_.as<float>()[k * weights.rows + column] = weights.at(column, k);
+  }
+  packed_b_ = as_stored(panels);
 }
 
 bool MicroKernelCase::is_blockwise() const {
@@ -138,13 +177,15 @@ void MicroKernelCase::run_int8() {
 }
 
 void MicroKernelCase::run_weight_only() {
-  const ActivationRows rows{packed_a_.data, byte_size(a_.dtype, stride_), sizes_.rows,     kCaseGroup,
-                            groups_,        row_scales_.data(),           row_sums_.data()};
+  const ActivationRows rows{packed_a_.data,  std::ssize(packed_a_.bytes()) / sizes_.rows,
+                            sizes_.rows,     kCaseGroup,
+                            groups_,         row_scales_.data(),
+                            row_sums_.data()};
   for (int64_t panel = 0; panel < sizes_.panels; ++panel) {
-    const int64_t first = panel * groups_ * 16;
+    const int64_t first = scales_.empty() ? 0 : panel * groups_ * 16;
     kernel_.tile.weight_only_product(rows,
                                      {packed_b_.data + panel * panel_bytes_, panel_bytes_, sizes_.depth,
-                                      kCaseGroup, &scales_[first], &zero_points_[first], 16},
+                                      kCaseGroup, scales_.data() + first, zero_points_.data() + first, 16},
                                      {{c_.as<float>() + panel * sizes_.rows * 16, 16}});
   }
 }

@@ -16,6 +16,8 @@ namespace npurt::cpu {
 // Those that an int8 row has, and a single one for any other row.
 std::vector<DotForm> dot_forms(const MicroKernel& kernel);
 
+std::string_view weight_name(const MicroKernel& kernel);
+
 class MicroKernelCase {
  public:
   struct Sizes {
@@ -24,7 +26,7 @@ class MicroKernelCase {
     int64_t panels;
   };
 
-  // An int8 row gets weights that are small enough for `form`.
+  // An int8 row gets weights that are small enough for `form`. A row on blocks gets a depth of whole ones.
   MicroKernelCase(const MicroKernel& kernel, DotForm form, Sizes sizes);
 
   void run();
@@ -33,6 +35,7 @@ class MicroKernelCase {
   std::vector<double> results() const;
   std::vector<double> expected() const;
 
+  int64_t depth() const { return sizes_.depth; }
   const Layout& weight_layout() const { return packed_b_.desc.layout; }
 
  private:
@@ -40,6 +43,7 @@ class MicroKernelCase {
   void run_int8();
   void run_weight_only();
   void prepare_half();
+  void prepare_blocks();
   void prepare_weight_only();
   bool is_blockwise() const;
 

@@ -22,9 +22,8 @@ TEST_CASE("each micro-kernel gives the plain product, on whole and partial tiles
                                                  {2, 130, 3},
                                                  {4, 96, 2},
                                                  {tile.rows + 9, 167, 3}}) {
-        INFO(fmt::format("{} with {} in form {}: {} x {} x {} panels", kernel.name,
-                         dtype_name(kernel.types.b), static_cast<int>(form), sizes.rows, sizes.depth,
-                         sizes.panels));
+        INFO(fmt::format("{} with {} in form {}: {} x {} x {} panels", kernel.name, weight_name(kernel),
+                         static_cast<int>(form), sizes.rows, sizes.depth, sizes.panels));
         MicroKernelCase product(kernel, form, sizes);
         product.run();
         CHECK(product.results() == product.expected());
@@ -36,7 +35,7 @@ TEST_CASE("each micro-kernel gives the plain product, on whole and partial tiles
 TEST_CASE("each micro-kernel on quantized weights reads them as a file holds them") {
   const Node product{.op = find_op("QuantMatMul"), .attributes = find_op("QuantMatMul")->defaults};
   for (const MicroKernel& kernel : micro_kernels(default_isa())) {
-    if (kernel.types.b == DType::kF32 || kernel.tile.half_product != nullptr) continue;
+    if (kernel.types.b == DType::kF32 || kernel.tile.half_product != nullptr || kernel.types.blocks) continue;
     INFO(kernel.name, " with ", dtype_name(kernel.types.b));
     CHECK(MicroKernelCase(kernel, DotForm::kWidened, {1, 1, 1}).weight_layout() ==
           QuantizedWeights::layout(product, quantized::kB, kernel.types.b, 2).value().layout);
@@ -54,6 +53,7 @@ TEST_CASE("each named set of features chooses the micro-kernels of that name, wh
     check("float_", float_micro_kernel(isa));
     check("int8_", int8_micro_kernel(isa));
     check("blockwise_", weight_only_micro_kernel(DType::kI8, DType::kI4, isa).value());
+    check("gguf_", block_micro_kernel(BlockType::kQ4_K, isa));
     CHECK(!weight_only_micro_kernel(DType::kI8, DType::kF16, isa));
   }
 }

@@ -4,7 +4,7 @@ target_include_directories(fuzz_parts PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(fuzz_parts PUBLIC npurt_runtime)
 
 add_custom_target(fuzzers)
-foreach(reader fb npy onnx state tflite)
+foreach(reader fb gguf npy onnx safetensors state tflite)
   add_executable(${reader}_fuzzer ${reader}_fuzzer.cc)
   target_link_libraries(${reader}_fuzzer PRIVATE fuzz_parts)
   target_link_options(${reader}_fuzzer PRIVATE -fsanitize=fuzzer)

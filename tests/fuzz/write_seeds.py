@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes the fuzzers' first inputs into FOLDER/fb, npy, onnx, state and tflite.
+"""Writes the fuzzers' first inputs into a folder of FOLDER for each reader.
 
 The models are ONNX's node tests and those that npurt's own tests build. The .fb files come from the
 npu-convert of the build that NPURT_BUILD names.
@@ -14,8 +14,9 @@ import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path[:0] = [str(ROOT / "tests/onnx"), str(ROOT / "tests/tflite"), str(ROOT)]
+sys.path[:0] = [*(str(ROOT / "tests" / name) for name in ("hub", "onnx", "tflite")), str(ROOT)]
 
+import checkpoint_seeds  # noqa: E402
 import commands  # noqa: E402
 import node_tests  # noqa: E402
 import pytest  # noqa: E402
@@ -101,13 +102,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
-    for reader in ("fb", "npy", "onnx", "state", "tflite"):
+    for reader in ("fb", "gguf", "npy", "onnx", "safetensors", "state", "tflite"):
         (folder / reader).mkdir(parents=True, exist_ok=True)
     for data in varied_models():
         path = write(folder / "onnx", data)
         commands.run("npu-convert", path, "-o", folder / "fb" / path.name)
     for data in tflite_files():
         write(folder / "tflite", data)
+    for reader, data in checkpoint_seeds.seeds():
+        write(folder / reader, data)
     for data in npy_files():
         write(folder / "npy", data)
     for pattern, reader in [("*/model.fb", "fb"), ("*/saved.state", "state")]:

@@ -1,33 +1,31 @@
 // Attention in tiles, with a running softmax, so that the score matrix never exists. A task takes a block of
 // queries past all keys, copying each block of keys and values once. Where a head has few queries, the heads
-// that share keys and values go together.
+// that share keys and values go together. key_blocks.h has the order of the arithmetic.
 #include <algorithm>
 #include <array>
 #include <numeric>
 #include <span>
 
+#include "backends/cpu/attention/key_blocks.h"
 #include "backends/cpu/attention/key_padding.h"
 #include "backends/cpu/attention/simd/query_tile.h"
 #include "backends/cpu/attention/single_query_attention.h"
+#include "backends/cpu/attention/stored_entries.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/movement/tile_copy.h"
 #include "backends/cpu/vm/epilogue.h"
 #include "backends/cpu/work_sharing.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
+#include "graph/half_precision.h"
 #include "graph/ops/nn/attention.h"
 
 namespace npurt::cpu {
 namespace {
 
-// A tile's weights stay in the first-level cache between the two products.
-constexpr int64_t kMaxKeys = 192;
 constexpr int64_t kMaxQueries = 384;
 // With so many heads at once, copying is a small part of the time.
 constexpr int64_t kMaxHeads = 8;
-
-// Blocks start at fixed positions, so that masked keys behind an item's own change none of its bits.
-int64_t keys_in_block(int64_t keys) { return round_up(std::min(keys, kMaxKeys), kWidestQueryTile); }
 
 // An odd number of cache lines, so that the rows use all of the cache's sets.
 int64_t copied_stride(const BoundInput& input) { return (ceil_div(input.sizes[3], kBlock) | 1) * kBlock; }
@@ -36,8 +34,8 @@ class BoundAttention : public BoundKernel {
  public:
   BoundAttention(const PreparedStep& step, const BindContext& context, const Shape& output)
       : q_(step.input(0, context)),
-        k_(step.input(1, context)),
-        v_(step.input(2, context)),
+        k_(step, 1, context),
+        v_(step, 2, context),
         mask_(step.input(3, context)),
         padding_(step, context),
         tiles_(query_tile_kernels(step.isa)),
@@ -49,7 +47,7 @@ class BoundAttention : public BoundKernel {
         depth_(q_.sizes[3]),
         value_panels_(ceil_div(output[3], kBlock)),
         result_rows_(round_up(output[3], kQueryTileRows)),
-        block_keys_(keys_in_block(keys_)),
+        block_keys_(round_up(std::min(keys_, kBlockKeys), kWidestQueryTile)),
         epilogue_(*step.schedule, context.symbols, {queries_, value_panels_, false}, false),
         zero_rows_(step.node().attributes) {
     const Attributes& attributes = step.node().attributes;
@@ -67,7 +65,7 @@ class BoundAttention : public BoundKernel {
     block_queries_ = query_blocks_.longest();
     block_lanes_ = round_up(round_up(block_queries_, tiles_.width), kBlock);
     cut_heads(context.threads);
-    shared_floats_ = block_keys_ * (copied_stride(k_) + copied_stride(v_) + 2 * tiles_.width);
+    shared_floats_ = block_keys_ * (copied_stride(k_) + copied_stride(v_) + 2 * tiles_.width + 2);
     softmax_bytes_ = byte_size(DType::kF32, (2 + depth_ + result_rows_) * block_lanes_);
     head_bytes_ = softmax_bytes_ + epilogue_.scratch_bytes(block_queries_, value_panels_);
     scratch_bytes = byte_size(DType::kF32, shared_floats_) + heads_at_once_ * head_bytes_;
@@ -162,22 +160,39 @@ class BoundAttention : public BoundKernel {
     return work;
   }
 
-  // Rows that lie far apart may share a few cache sets, so they are copied if several tiles read them.
-  RowsByKey rows_of(const BoundInput& input, int64_t head, Range keys, bool is_reread,
+  // Narrow rows are widened. Floats that lie far apart may share a few cache sets, so they are copied if
+  // several tiles read them. The copy of any scales follows that of the rows.
+  RowsByKey rows_of(const StoredEntries& input, int64_t index, Range keys, bool is_reread,
                     std::byte* const* buffers, float* copy) const {
-    const float* data = matrix(input, head, buffers) + keys.begin * input.strides[2];
-    if (input.strides[3] == 1 && !is_reread) return {data, input.strides[2], input.sizes[3]};
-    copy_tile(sizeof(float), keys.size(), input.sizes[3],
-              {reinterpret_cast<const std::byte*>(data), input.strides[2], input.strides[3]},
-              {reinterpret_cast<std::byte*>(copy), copied_stride(input), 1});
-    return {copy, copied_stride(input), input.sizes[3]};
+    const int64_t item = index / heads_;
+    const int64_t head = index % heads_ / (heads_ / input.sizes[1]);
+    const KeyRows rows = input.rows(buffers, item, head, keys);
+    const int64_t stride = copied_stride(input);
+    const float* scales = input.copy_scales(buffers, item, head, keys, copy + block_keys_ * stride);
+    if (input.dtype == DType::kF32) {
+      if (input.strides[3] == 1 && !is_reread)
+        return {reinterpret_cast<const float*>(rows.data), input.strides[2], rows.width, scales};
+      copy_tile(sizeof(float), rows.count, rows.width, {rows.data, input.strides[2], input.strides[3]},
+                {reinterpret_cast<std::byte*>(copy), stride, 1});
+    } else if (input.strides[3] == 1 && rows.width % kBlock == 0) {
+      input.kernels.widen(rows, copy, stride);
+    } else {
+      // They are made dense, and whole, at the far end of their copy, so that widening overtakes none.
+      const int64_t skipped = stride * (int64_t{sizeof(float)} - input.element_bytes);
+      const int64_t row_bytes = stride * int64_t{sizeof(float)};
+      std::byte* dense = reinterpret_cast<std::byte*>(copy) + skipped;
+      copy_tile(input.element_bytes, rows.count, rows.width, {rows.data, input.strides[2], input.strides[3]},
+                {dense, row_bytes / input.element_bytes, 1});
+      input.kernels.widen({dense, row_bytes, rows.count, round_up(rows.width, kBlock)}, copy, stride);
+    }
+    return {copy, stride, rows.width, scales};
   }
 
   KeyBlock start_block(int64_t head, Range range, int64_t queries, std::byte* const* buffers,
                        std::byte* scratch) const {
     auto* keys = reinterpret_cast<float*>(scratch);
-    float* values = keys + block_keys_ * copied_stride(k_);
-    float* weights = values + block_keys_ * copied_stride(v_);
+    float* values = keys + block_keys_ * (copied_stride(k_) + 1);
+    float* weights = values + block_keys_ * (copied_stride(v_) + 1);
     // A tile reads each row of values once for each of its register tiles.
     return {range.begin,
             range.size(),
@@ -197,8 +212,8 @@ class BoundAttention : public BoundKernel {
     const Work& first = works.front();
     const int64_t rows = queries.size();
     const int64_t end = std::min(first.key_count, first.first_visible + queries.end - 1);
-    for (int64_t key = 0; key == 0 || key < end; key += block_keys_) {
-      const KeyBlock block = start_block(heads.begin, {key, std::min(key + block_keys_, first.key_count)},
+    for (int64_t key = 0; key == 0 || key < end; key += kBlockKeys) {
+      const KeyBlock block = start_block(heads.begin, {key, std::min(key + kBlockKeys, first.key_count)},
                                          heads.size() * rows, buffers, scratch);
       for (const Work& work : works) {
         for (int64_t row = 0; row < rows; row += tiles_.width)
@@ -237,6 +252,9 @@ class BoundAttention : public BoundKernel {
     const float* mask = work.mask == nullptr
                             ? nullptr
                             : work.mask + query * mask_.strides[2] + block.first * mask_.strides[3];
+    if (!is_first && mask != nullptr && mask_selects_ &&
+        hides_all(mask, rows, mask_.strides[2], count, mask_.strides[3]))
+      return;
     const bool is_per_query = mask != nullptr && mask_.strides[2] != 0;
     if (is_per_query) turn_to_lanes(mask, mask_, rows, count, block.turned_mask);
 
@@ -258,8 +276,8 @@ class BoundAttention : public BoundKernel {
   }
 
   BoundInput q_;
-  BoundInput k_;
-  BoundInput v_;
+  StoredEntries k_;
+  StoredEntries v_;
   BoundInput mask_;
   KeyPadding padding_;
   QueryTileKernels tiles_;
@@ -271,7 +289,7 @@ class BoundAttention : public BoundKernel {
   int64_t depth_;
   int64_t value_panels_;
   int64_t result_rows_;  // Of a tile.
-  int64_t block_keys_;
+  int64_t block_keys_;   // That the scratch has room for.
   Epilogue epilogue_;
   ZeroRows zero_rows_;
   std::array<float, kWidestQueryTile> scales_{};
@@ -287,9 +305,11 @@ class BoundAttention : public BoundKernel {
   int64_t head_bytes_;
 };
 
-// Its rule gives all its floats one dtype.
+// Its rule gives all its floats one dtype, but a plan may narrow the keys and values.
 bool takes_attention(const Graph& graph, const Node& node) {
-  return graph.dtype(node.outputs[0]) == DType::kF32;
+  const DType stored = graph.dtype(node.inputs[1]);
+  return graph.dtype(node.outputs[0]) == DType::kF32 && graph.dtype(node.inputs[2]) == stored &&
+         (stored == DType::kF32 || stored == DType::kI8 || is_half(stored));
 }
 
 Bound bind_attention(const PreparedStep& step, const BindContext& context) {

@@ -11,7 +11,8 @@ Quantizer quantizer_of(const Node& node);
 // As the micro-kernel reads them.
 DType row_dtype(const Node& node);
 
-// The rows as int8 in the workspace: all bytes, then all scales, then all sums.
+// The rows as int8 in the workspace: as their tile packs them, or else all bytes, then all scales, then all
+// sums.
 class Int8Rows {
  public:
   // A `group` of 0 is the whole row.
@@ -24,6 +25,7 @@ class Int8Rows {
   ActivationRows rows(std::byte* workspace, int64_t first, int64_t count) const;
 
  private:
+  void pack(const float* x, int64_t row, std::byte* workspace, std::byte* scratch) const;
   float* numbers(std::byte* workspace, int64_t row) const {
     return reinterpret_cast<float*>(workspace + rows_ * stride_) + row * blocks_;
   }
@@ -35,7 +37,7 @@ class Int8Rows {
   int64_t blocks_;
   int64_t stride_;
   RowQuantizer quantizer_;
-  decltype(RegisterTile::reorder_row) reorder_;
+  RegisterTile tile_;
 };
 
 }  // namespace npurt::cpu

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <span>
+#include <type_traits>
 
 #include "backends/cpu/gemm/simd/half_panels.h"
 #include "backends/cpu/gemm/simd/int8_panels.h"
@@ -23,6 +24,8 @@ namespace npurt::cpu {
   RegisterTile widening_tile(DType b);      \
   RegisterTile blockwise_tile(DType b);     \
   RegisterTile blockwise_dot_tile(DType b); \
+  RegisterTile gguf_tile(BlockType b);      \
+  RegisterTile gguf_dot_tile(BlockType b);  \
   }
 
 NPURT_DECLARE_TILES(HWY_NAMESPACE)
@@ -134,6 +137,8 @@ constexpr RowTypes kBF16{DType::kF32, kOnlyBF16, DType::kF32};
 constexpr RowTypes kWidening{DType::kF32, kAllWeights, DType::kF32};
 // The sums of a block are int32, until they are scaled.
 constexpr RowTypes kBlockwise{DType::kI8, kIntegerWeights, DType::kF32};
+// Its rows serve every BlockType.
+constexpr RowTypes kGguf{DType::kI8, {}, DType::kF32};
 
 struct TableRow {
   std::string_view name;
@@ -141,6 +146,7 @@ struct TableRow {
   const RowTypes* types;
   RegisterTile (*tile)(DType b);
   CacheBlock (*block)(int64_t rows, int64_t depth);
+  RegisterTile (*tile_for_blocks)(BlockType b) = nullptr;
 
   // The system is asked for AMX only here, when a row that needs it is about to be taken.
   bool runs_on(Isa isa) const {
@@ -148,6 +154,9 @@ struct TableRow {
   }
   MicroKernel with_weights(DType b) const {
     return {name, features, {types->a, b, types->c}, tile(b), block};
+  }
+  MicroKernel with_weights(BlockType b) const {
+    return {name, features, {types->a, DType::kU8, types->c, b}, tile_for_blocks(b), block};
   }
 };
 
@@ -182,6 +191,10 @@ constexpr auto kTable = std::to_array<TableRow>({
     {"blockwise_avx2_vnni",   kAvx2Vnni,      &kBlockwise, N_AVX2::blockwise_dot_tile, weight_only_block<int8_t>},
     {"blockwise_avx2",        Isa::kAvx2,     &kBlockwise, N_AVX2::blockwise_tile,     weight_only_block<int8_t>},
     {"blockwise_ssse3",       Isa::kBaseline, &kBlockwise, baseline::blockwise_tile,   weight_only_block<int8_t>},
+    {"gguf_avx512_vnni",      kAvx512Vnni,    &kGguf,      nullptr, weight_only_block<int8_t>, N_AVX3::gguf_dot_tile},
+    {"gguf_avx2_vnni",        kAvx2Vnni,      &kGguf,      nullptr, weight_only_block<int8_t>, N_AVX2::gguf_dot_tile},
+    {"gguf_avx2",             Isa::kAvx2,     &kGguf,      nullptr, weight_only_block<int8_t>, N_AVX2::gguf_tile},
+    {"gguf_ssse3",            Isa::kBaseline, &kGguf,      nullptr, weight_only_block<int8_t>, baseline::gguf_tile},
 });
 #else
 constexpr Isa kNeonI8mm = Isa::kNeonDot | Isa::kNeonI8mm;
@@ -196,6 +209,8 @@ constexpr auto kTable = std::to_array<TableRow>({
     {"widening_neon",      Isa::kBaseline, &kWidening,  baseline::widening_tile,      weight_only_block<float>},
     {"blockwise_neon_dot", Isa::kNeonDot,  &kBlockwise, baseline::blockwise_dot_tile, weight_only_block<int8_t>},
     {"blockwise_neon",     Isa::kBaseline, &kBlockwise, baseline::blockwise_tile,     weight_only_block<int8_t>},
+    {"gguf_neon_dot",      Isa::kNeonDot,  &kGguf,      nullptr, weight_only_block<int8_t>, baseline::gguf_dot_tile},
+    {"gguf_neon",          Isa::kBaseline, &kGguf,      nullptr, weight_only_block<int8_t>, baseline::gguf_tile},
 });
 #endif
 // clang-format on
@@ -209,10 +224,12 @@ constexpr auto rows_of(const RowTypes* types) {
   return rows;
 }
 
-template <const RowTypes* kTypes>
-std::optional<MicroKernel> best_row(DType b, Isa isa) {
+template <const RowTypes* kTypes, typename Weights>
+std::optional<MicroKernel> best_row(Weights b, Isa isa) {
   static constexpr auto kCandidates = rows_of(kTypes);
-  if (std::ranges::count(kTypes->b, b) == 0) return std::nullopt;
+  if constexpr (std::is_same_v<Weights, DType>) {
+    if (std::ranges::count(kTypes->b, b) == 0) return std::nullopt;
+  }
   for (const TableRow& row : kCandidates) {
     if (row.types != nullptr && row.runs_on(isa)) return row.with_weights(b);
   }
@@ -229,6 +246,8 @@ std::optional<MicroKernel> weight_only_micro_kernel(DType a, DType b, Isa isa) {
   return a == DType::kF32 ? best_row<&kWidening>(b, isa) : best_row<&kBlockwise>(b, isa);
 }
 
+MicroKernel block_micro_kernel(BlockType b, Isa isa) { return best_row<&kGguf>(b, isa).value(); }
+
 std::optional<MicroKernel> half_micro_kernel(DType half, Isa isa) {
   return half == DType::kF16 ? best_row<&kF16>(half, isa) : best_row<&kBF16>(half, isa);
 }
@@ -238,6 +257,8 @@ std::vector<MicroKernel> micro_kernels(Isa isa) {
   for (const TableRow& row : kTable) {
     if (!row.runs_on(isa)) continue;
     for (const DType b : row.types->b) kernels.push_back(row.with_weights(b));
+    for (size_t b = 0; row.types == &kGguf && b < kBlockFormats.size(); ++b)
+      kernels.push_back(row.with_weights(static_cast<BlockType>(b)));
   }
   return kernels;
 }

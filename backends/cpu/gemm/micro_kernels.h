@@ -7,6 +7,7 @@
 
 #include "backends/cpu/gemm/simd/register_tile.h"
 #include "base/isa.h"
+#include "formats/quantized/blocks.h"
 
 namespace npurt::cpu {
 
@@ -33,6 +34,7 @@ struct ProductTypes {
   DType a;
   DType b;
   DType c;
+  std::optional<BlockType> blocks;  // What the bytes of b hold, if they are blocks.
 };
 
 struct MicroKernel {
@@ -49,6 +51,8 @@ MicroKernel float_micro_kernel(Isa isa);
 MicroKernel int8_micro_kernel(Isa isa);
 // `a` is float32, or int8 that is quantized in blocks. Whether there is one does not depend on `isa`.
 std::optional<MicroKernel> weight_only_micro_kernel(DType a, DType b, Isa isa);
+// The rows are int8, with a scale for each run.
+MicroKernel block_micro_kernel(BlockType b, Isa isa);
 // Both factors are rounded to `half`. Most processors have none.
 std::optional<MicroKernel> half_micro_kernel(DType half, Isa isa);
 

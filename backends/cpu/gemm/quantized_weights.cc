@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "backends/cpu/gemm/micro_kernels.h"
 #include "base/checked.h"
 #include "formats/element.h"
 #include "fusion/layout/weight_layouts.h"
 #include "graph/ops/quantized/quantized.h"
+#include "graph/ops/quantized/scaled_ops.h"
 
 namespace npurt::cpu {
 namespace {
@@ -27,6 +27,10 @@ QuantizedWeights::Numbers numbers_of(const PreparedStep& step, const BindContext
   return numbers;
 }
 
+int64_t size_of_b(const PreparedStep& step, int axis) {
+  return step.plan.base_dims(step.node().inputs[kB])[axis].constant();
+}
+
 int64_t group_depth(const Node& node, int64_t depth) {
   const Dim& group = node.parameters.as<ScaleGroups>().b.rows;
   return group == 0 ? depth : group.constant();
@@ -44,6 +48,7 @@ bool QuantizedWeights::takes(const Graph& graph, const Node& node) {
   for (const int input : {kB, kBScale, kBZeroPoint}) {
     if (node.input(input) != kNoValue && !constant_shape(graph.dims(node.inputs[input]))) return false;
   }
+  if (block_type(node.attributes)) return true;
   const auto& [group, across] = node.parameters.as<ScaleGroups>().b;
   const bool is_per_column = across == 1 || graph.dims(node.inputs[kB])[1] == 1;
   const bool is_single = across == 0 && group == 0;
@@ -67,8 +72,9 @@ std::optional<WeightLayout> QuantizedWeights::layout(const Node& node, size_t in
 
 QuantizedWeights::QuantizedWeights(const PreparedStep& step, const BindContext& context)
     : dtype(step.plan.graph.dtype(step.node().inputs[kB])),
-      depth(step.plan.base_dims(step.node().inputs[kB])[0].constant()),
-      columns(step.plan.base_dims(step.node().inputs[kB])[1].constant()),
+      blocks(block_type(step.node().attributes)),
+      depth(blocks ? size_of_b(step, 1) * format_of(*blocks).depth() : size_of_b(step, 0)),
+      columns(blocks ? step.node().attributes.integer("columns") : size_of_b(step, 1)),
       group(group_depth(step.node(), depth)),
       panel_bytes(panel_bytes_of(step.input(kB, context), dtype)),
       scales(numbers_of(step, context, kBScale, 1)),
@@ -77,6 +83,10 @@ QuantizedWeights::QuantizedWeights(const PreparedStep& step, const BindContext& 
       offset_bytes_(byte_size(dtype, values_.offset)),
       groups_(ceil_div(depth, group)),
       widen_(widen_numbers(step.isa)) {}
+
+MicroKernel QuantizedWeights::micro_kernel(DType rows, Isa isa) const {
+  return blocks ? block_micro_kernel(*blocks, isa) : weight_only_micro_kernel(rows, dtype, isa).value();
+}
 
 const std::byte* QuantizedWeights::Numbers::data(std::byte* const* buffers, int64_t panel) const {
   return buffers[input.buffer] + (input.offset == 0 ? 0 : byte_size(dtype, input.offset)) +
@@ -93,6 +103,7 @@ int64_t QuantizedWeights::scratch_bytes() const { return 2 * groups_ * kBlock * 
 
 QuantizedPanel QuantizedWeights::panel(std::byte* const* buffers, int64_t index, bool is_first,
                                        float level_offset, std::byte* scratch) const {
+  if (blocks) return {values(buffers, index), panel_bytes, depth};
   const auto prepare = [&](const Numbers& numbers, float offset, float* out) {
     if (numbers.panel_bytes == 0) {
       if (is_first) std::fill_n(out, kBlock, numbers.at(buffers, 0, 0) + offset);

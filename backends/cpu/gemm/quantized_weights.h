@@ -1,6 +1,7 @@
 // The weight of a QuantMatMul or QuantGather with its scales and zero points, as the kernels on it see it.
 #pragma once
 
+#include "backends/cpu/gemm/micro_kernels.h"
 #include "backends/cpu/gemm/simd/weight_only_panels.h"
 #include "backends/cpu/kernels.h"
 
@@ -8,14 +9,18 @@ namespace npurt::cpu {
 
 class QuantizedWeights {
  public:
-  // Whether its sizes are fixed, its dtype has kernels, and each column has its own scales or all share one.
+  // Whether its sizes are fixed, and it is blocks, or else its dtype has kernels and each column has its own
+  // scales or all share one.
   static bool takes(const Graph& graph, const Node& node);
   // A WeightLayoutRule. The weight, its scales and its zero points have a panel [depth][16] for every 16
   // columns. Where elements are integers or smaller than a byte, a column has four bytes of consecutive
-  // depths at a time.
+  // depths at a time. Blocks are in panels as they are.
   static std::optional<WeightLayout> layout(const Node& node, size_t input, DType dtype, int rank);
 
   QuantizedWeights(const PreparedStep& step, const BindContext& context);
+
+  // For rows of this dtype.
+  MicroKernel micro_kernel(DType rows, Isa isa) const;
 
   // A scale or a zero point: [panel][group][16], or a single number.
   struct Numbers {
@@ -40,6 +45,7 @@ class QuantizedWeights {
                        std::byte* scratch) const;
 
   DType dtype;
+  std::optional<BlockType> blocks;
   int64_t depth;
   int64_t columns;
   int64_t group;  // The depths that share a scale.

@@ -19,7 +19,7 @@ class BoundQuantGroupedMatMul : public BoundKernel {
       : x_(step.input(0, context)),
         weights_(step, context),
         columns_(step.base_sizes(step.node().outputs[0], context)[1]),
-        driver_(weight_only_micro_kernel(row_dtype(step.node()), weights_.dtype, step.isa).value(),
+        driver_(weights_.micro_kernel(row_dtype(step.node()), step.isa),
                 {.rows = x_.sizes[0], .depth = weights_.depth, .columns = columns_, .is_ragged = true},
                 context.threads),
         groups_(step, context, kQuantGroupEnds, driver_) {

@@ -10,6 +10,7 @@
 #include "formats/quantized/quantize.h"
 #include "fusion/layout/weight_layouts.h"
 #include "graph/ops/quantized/quantized.h"
+#include "graph/ops/quantized/scaled_ops.h"
 
 namespace npurt::cpu {
 namespace {
@@ -88,13 +89,13 @@ class BoundWeightOnlyMatMul : public BoundKernel {
         rows_(element_count(a_.sizes) / weights_.depth),
         panels_(ceil_div(weights_.columns, kBlock)),
         epilogue_(*step.schedule, context.symbols, {rows_, panels_, false}),
-        driver_(weight_only_micro_kernel(row_dtype(step.node()), weights_.dtype, step.isa).value(),
+        driver_(weights_.micro_kernel(row_dtype(step.node()), step.isa),
                 {.rows = rows_, .depth = weights_.depth, .columns = weights_.columns}, context.threads) {
     if (row_dtype(step.node()) == DType::kI8)
       int8_rows_.emplace(rows_, quantizer_of(step.node()).group_size(), weights_, driver_.tile(), step.isa);
     if (RestoredRows::are_needed(step.plan.graph, step.node())) restored_.emplace(step, context);
     flops = driver_.flops();
-    micro_kernel = weight_only_micro_kernel(row_dtype(step.node()), weights_.dtype, step.isa).value().name;
+    micro_kernel = weights_.micro_kernel(row_dtype(step.node()), step.isa).name;
     if (int8_rows_) workspace_bytes = int8_rows_->workspace_bytes();
     if (restored_) workspace_bytes = byte_size(DType::kF32, rows_ * weights_.depth);
     scratch_bytes = std::max(
@@ -145,6 +146,9 @@ class BoundWeightOnlyMatMul : public BoundKernel {
 
 bool takes_weight_only_matmul(const Graph& graph, const Node& node) {
   const Quantizer quantizer = quantizer_of(node);
+  if (block_type(node.attributes) &&
+      (quantizer.mode() != QuantMode::kPerGroup || quantizer.group_size() != kRunDepths))
+    return false;
   const bool stays_float = quantizer.mode() == QuantMode::kNone;
   return node.input(kRotationFactors) == kNoValue &&
          (stays_float || graph.dtype(node.inputs[kA]) == DType::kF32) &&

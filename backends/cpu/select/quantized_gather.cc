@@ -41,7 +41,14 @@ class BoundQuantizedGather : public BoundKernel {
  private:
   void gather(std::byte* const* buffers, int64_t column, float* out) const {
     const std::byte* panel = table_.values(buffers, column / kBlock);
-    bits_ == 16 ? read_halves(panel, column % kBlock, out) : read_codes(panel, column % kBlock, out);
+    const int64_t lane = column % kBlock;
+    if (table_.blocks) return load_column(*table_.blocks, panel, lane, table_.depth, out);
+    if (bits_ == 32) {
+      for (int64_t k = 0; k < table_.depth; ++k)
+        out[k] = reinterpret_cast<const float*>(panel)[k * kBlock + lane];
+      return;
+    }
+    bits_ == 16 ? read_halves(panel, lane, out) : read_codes(panel, lane, out);
     for (int64_t first = 0; first < table_.depth; first += table_.group) {
       const float scale = table_.scales.at(buffers, first / table_.group, column);
       const float zero_point = table_.zero_points.at(buffers, first / table_.group, column);
@@ -80,11 +87,25 @@ class BoundQuantizedGather : public BoundKernel {
   std::array<float, 256> levels_{};
 };
 
+// A table of float32 lies as MatMul's weights do, so that the two can be one.
+bool is_float_table(const Node& node, DType dtype) { return dtype == DType::kF32 && node.inputs.size() == 2; }
+
+std::optional<WeightLayout> table_layout(const Node& node, size_t input, DType dtype, int rank) {
+  return (is_float_table(node, dtype) ? matrices_in_fractal_nz : QuantizedWeights::layout)(node, input, dtype,
+                                                                                           rank);
+}
+
+bool takes_quantized_gather(const Graph& graph, const Node& node) {
+  const ValueId table = node.inputs[quantized::kB];
+  return is_float_table(node, graph.dtype(table)) ? constant_shape(graph.dims(table)).has_value()
+                                                  : QuantizedWeights::takes(graph, node);
+}
+
 }  // namespace
 
 extern constexpr TunedKernel kQuantizedGatherKernel{
-    .traits = {.name = "scaled_gather", .weight_layout = QuantizedWeights::layout},
-    .takes = QuantizedWeights::takes,
+    .traits = {.name = "scaled_gather", .weight_layout = table_layout},
+    .takes = takes_quantized_gather,
     .bind = bind_as<BoundQuantizedGather>};
 
 }  // namespace npurt::cpu

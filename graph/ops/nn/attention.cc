@@ -2,9 +2,9 @@
 //
 // Batches and heads of size 1 broadcast, and so does the mask, both ways. Neighbouring query heads share a
 // key head. With `causal`, query i sees the keys up to i + causal_offset, and with `causal_from_end` Sk - Sq
-// more. Kernels skip keys that `causal` hides, so a NaN or an infinity among their values may or may not
-// reach a result. With `mask_selects`, a score is -inf wherever the mask is, even if the product is NaN or
-// +inf.
+// more. With `mask_selects`, a score is -inf wherever the mask is, even if the product is NaN or +inf.
+// Kernels skip keys that either hides, so a NaN or an infinity among their values may or may not reach a
+// result.
 //
 // With `zero_empty_rows`, probabilities that are NaN count as 0, as behind Where(IsNaN(p), 0, p). With
 // `keep_nan` too, they do so only in a row whose scores, or whose entries of the mask, are all -inf.

@@ -11,6 +11,10 @@ namespace npurt {
 // An input that only plans have: int64 [batch], by how many keys each item falls short. Its own are the first
 // among the keys and values, and the last in the mask. Its result is that of those keys alone, to the bit.
 inline constexpr int kPaddingInput = 4;
+// Two more, which only a tuned kernel gets: float32 [batch, heads, keys, 1], by which it multiplies keys and
+// values. Such a kernel may also get those in a narrower dtype than the queries'.
+inline constexpr int kKeyScalesInput = 5;
+inline constexpr int kValueScalesInput = 6;
 
 // How many keys query 0 may see; each later query sees one more. It may lie outside [0, keys].
 inline int64_t keys_seen_first(const Attributes& attributes, int64_t queries, int64_t keys) {

@@ -12,6 +12,9 @@
 //   quantized, each row of `a` is multiplied by them and goes through the transform of
 //   formats/quantized/hadamard.h.
 //
+// With `blocks`, the name of a type in formats/quantized/blocks.h, b is uint8 [panels, blocks, bytes] as laid
+//   out there, and stands for [K, `columns`]. It holds its own scales.
+//
 // With `accumulator` = "int32" its sums are exact, as MatMulInteger's and QLinearMatMul's are, and wrap.
 //   a is int8 or uint8 with one zero point, and b is int8. Both have two axes or more, which broadcast as
 //   MatMul's do. b's scales stand for a's too. They, b's zero points and the bias have one element, or one

@@ -1,13 +1,19 @@
 // The rules and references of the ops on scaled operands, which quantized.h describes.
 #pragma once
 
+#include "formats/quantized/blocks.h"
 #include "formats/quantized/quantize.h"
 #include "graph/op_def.h"
+
+#include <optional>
 
 namespace npurt::quantized {
 
 // What a QuantMatMul does to a float `a` first.
 Quantizer activation_quantizer(const Attributes& attributes);
+
+// Of the node's b. Refuses a name that no type has.
+std::optional<BlockType> block_type(const Attributes& attributes);
 
 void matmul_rule(RuleContext& node);
 void conv_rule(RuleContext& node);

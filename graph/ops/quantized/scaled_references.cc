@@ -71,8 +71,33 @@ Tensor optional_input(const ReferenceArgs& args, int input) {
   return args.has(input) ? args.inputs[input] : Tensor{};
 }
 
+// [K, N]
+Shape matrix_sizes(const ReferenceArgs& args) {
+  const Shape& stored = args.inputs[kB].shape;
+  const std::optional<BlockType> blocks = block_type(args.attributes);
+  return blocks ? Shape{stored[1] * format_of(*blocks).depth(), args.attributes.integer("columns")} : stored;
+}
+
+void load_block_column(const Tensor& b, BlockType type, int64_t column, float* weights) {
+  load_column(type, b.data + column / kBlockColumns * b.shape[1] * b.shape[2], column % kBlockColumns,
+              b.shape[1] * format_of(type).depth(), weights);
+}
+
+Scaled unpacked_blocks(const ReferenceArgs& args, BlockType type) {
+  const Shape sizes = matrix_sizes(args);
+  const Tensor matrix = Tensor::allocate(DType::kF32, sizes);
+  std::vector<float> weights(sizes[0]);
+  for (int64_t column = 0; column < sizes[1]; ++column) {
+    load_block_column(args.inputs[kB], type, column, weights.data());
+    for (int64_t k = 0; k < sizes[0]; ++k) matrix.as<float>()[k * sizes[1] + column] = weights[k];
+  }
+  return {matrix, {}, {}, {sizes[0], sizes[1]}};
+}
+
 // A batch of matrices is one tall one, since they share their scales.
 Scaled scaled_b(const ReferenceArgs& args) {
+  if (const std::optional<BlockType> blocks = block_type(args.attributes))
+    return unpacked_blocks(args, *blocks);
   const auto& groups = args.parameters.as<ScaleGroups>();
   const Shape& sizes = args.inputs[kB].shape;
   return {args.inputs[kB],
@@ -155,7 +180,7 @@ void conv_reference(const ReferenceArgs& args) {
 }
 
 void gather_reference(const ReferenceArgs& args) {
-  const Shape& sizes = args.inputs[kB].shape;
+  const Shape sizes = matrix_sizes(args);
   std::vector<int64_t> columns = to_ints(args.inputs[kIndices]);
   const bool wraps = wraps_negative_indices(args.attributes);
   for (int64_t& column : columns) {
@@ -164,8 +189,13 @@ void gather_reference(const ReferenceArgs& args) {
            sizes[1]);
     column = checked_index(column, sizes[1]);
   }
-  const Scaled table = scaled_b(args);
   auto* out = args.outputs[0].as<float>();
+  if (const std::optional<BlockType> blocks = block_type(args.attributes)) {
+    for (int64_t i = 0; i < std::ssize(columns); ++i)
+      load_block_column(args.inputs[kB], *blocks, columns[i], out + i * sizes[0]);
+    return;
+  }
+  const Scaled table = scaled_b(args);
   for (const int64_t column : columns) {
     for (int64_t k = 0; k < sizes[0]; ++k) *out++ = static_cast<float>(table.at(k, column));
   }

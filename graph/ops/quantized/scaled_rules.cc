@@ -1,4 +1,5 @@
 // The type and shape rules of QuantMatMul, QuantConv, QuantGather and QuantGroupedMatMul.
+#include "base/checked.h"
 #include "formats/quantized/group_sizes.h"
 #include "graph/ops/nn/grouped_matmul.h"
 #include "graph/ops/operand_checks.h"
@@ -121,7 +122,36 @@ void check_activations(RuleContext& node) {
       "rotation factors are float32, and for a float32 `a` with `activations` of per_token");
 }
 
+// The matrix that b stands for.
+Dims dims_of_blocks(RuleContext& node, BlockType type) {
+  const BlockFormat& format = format_of(type);
+  const int64_t columns = node.attributes().integer("columns");
+  node.require(node.dtype(kB) == DType::kU8 && node.input_count() == 2,
+               "with `blocks`, b is uint8 and is the last input");
+  node.require(columns > 0 && columns <= Dim::kMaxSymbol, "with `blocks`, `columns` must be given");
+  const Dim blocks = dims_of_rank(node, kB, "b", 3)[1];
+  require_dims(node, kB, "b", {ceil_div(columns, kBlockColumns), blocks, format.bytes() * kBlockColumns});
+  return {blocks * format.depth(), columns};
+}
+
+void block_product_rule(RuleContext& node, BlockType type) {
+  const Dims b = dims_of_blocks(node, type);
+  Dims dims = node.dims(kA);
+  node.require(!dims.empty() && node.env().expect_equal(dims.back(), b[0]),
+               "the left operand's columns do not match the right operand's rows");
+  dims.back() = b[1];
+  node.set_dims(0, std::move(dims));
+  node.set_parameters(ScaleGroups{});
+}
+
 }  // namespace
+
+std::optional<BlockType> block_type(const Attributes& attributes) {
+  if (attributes.find("blocks") == nullptr || attributes.text("blocks").empty()) return std::nullopt;
+  const std::optional<BlockType> type = block_type_named(attributes.text("blocks"));
+  if (!type) fail(ErrorCode::kUnsupported, "there are no blocks of the type '{}'", attributes.text("blocks"));
+  return type;
+}
 
 Quantizer activation_quantizer(const Attributes& attributes) {
   choose(attributes, "activations", {"none", "per_token", "per_group"});
@@ -138,6 +168,7 @@ void matmul_rule(RuleContext& node) {
   node.require(!is_exact || (attributes.text("activations") == "none" && sizes == GroupSizes{}),
                "int32 sums take no `activations` and no `group_sizes`");
   check_activations(node);
+  if (const std::optional<BlockType> type = block_type(attributes)) return block_product_rule(node, *type);
   node.require(!is_exact || (node.rank(kA) >= 2 && node.rank(kB) >= 2),
                "with int32 sums the operands need two axes or more");
   node.require(is_exact || node.rank(kB) == 2, "with float32 sums b needs two axes");
@@ -158,7 +189,8 @@ void gather_rule(RuleContext& node) {
   node.set_dtype(0, DType::kF32);
   require_indices(node, kIndices);
   const GroupSizes sizes = unpack_group_sizes(node.attributes().integer("group_sizes"));
-  const Dims b = dims_of_rank(node, kB, "the table", 2);
+  const std::optional<BlockType> blocks = block_type(node.attributes());
+  const Dims b = blocks ? dims_of_blocks(node, *blocks) : dims_of_rank(node, kB, "the table", 2);
   Dims dims = node.dims(kIndices);
   dims.push_back(b[0]);
   node.set_dims(0, std::move(dims));

@@ -1,13 +1,17 @@
 #include "backends/cpu/attention/simd/key_rows.h"
 
 #include <algorithm>
-#include <type_traits>
+#include <cstring>
+
+#include "formats/copy/transpose.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/attention/simd/key_rows.cc"
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/vector_math.h"
+// After vector_math.h.
+#include "backends/cpu/narrow_loads.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace npurt::cpu::HWY_NAMESPACE {
@@ -16,200 +20,176 @@ namespace {
 using D = hn::ScalableTag<float>;
 using V = hn::Vec<D>;
 constexpr int64_t kLanes = hn::MaxLanes(D());
-constexpr int64_t kLine = 16;
-// A tile is up to three queries by four keys, or by four vectors of a value. That leaves registers for the
+constexpr int64_t kLineBytes = 64;
+// A tile is up to three queries by four vectors of keys, or of a value. That leaves registers for the
 // operands.
-constexpr int kTileWidth = 4;
-// All heads take so many values before any takes the next, so that memory is read nearly in order.
-constexpr int64_t kValueRun = 16;
+constexpr int kTileVectors = 4;
+constexpr int64_t kTileWidth = kTileVectors * kLanes;
+constexpr int64_t kNarrowWidth = 16;
+// All heads take so many keys or values before any takes the next, so that memory is read nearly in order.
+constexpr int64_t kRun = std::max<int64_t>(kTileWidth, 32);
+static_assert(kRun <= kMostTurnedKeys);
 
-// A burst of prefetches would stall the arithmetic behind it.
-constexpr int kLinesInStep = 4;
+template <DType kType>
+constexpr int64_t kBytes = kType == DType::kF32 ? 4 : (kType == DType::kI8 ? 1 : 2);
 
-// Goes through some rows in step with the arithmetic, as so many equal parts side by side.
-template <int kStreams>
+template <DType kType>
+HWY_INLINE V load_widened(const std::byte* row, int64_t index) {
+  if constexpr (kType == DType::kF16) return from_f16(row, index);
+  if constexpr (kType == DType::kBF16) return from_bf16(row, index);
+  if constexpr (kType == DType::kI8) return hn::ConvertTo(D(), load_as_ints<int8_t>(row, index));
+  return load_lanes<float>(row, index);
+}
+
+// Goes through some rows in step with the arithmetic, as a burst would stall it. From memory, a core draws
+// twice as much in four streams as in one.
 class Prefetcher {
  public:
-  // So many tiles read each key, and all of them call step().
-  Prefetcher(const KeyRows& rows, int64_t heads, int64_t tiles)
-      : data_(rows.data),
+  // So many tiles read each key.
+  Prefetcher(const KeyRows& rows, int64_t row_bytes, int64_t tiles)
+      : row_(rows.data),
         stride_(rows.stride),
         part_(rows.count / kStreams * rows.stride),
-        width_(heads * rows.width),
+        row_bytes_(row_bytes),
         rows_left_(rows.count / kStreams + rows.count % kStreams),
-        period_(tiles) {}
+        cost_(kStreams * kLineBytes * tiles) {}
 
-  HWY_INLINE void step() {
-    if (rows_left_ <= 0 || --wait_ != 0) return;
-    wait_ = period_;
-    NPURT_UNROLLED
-    for (int i = 0; i < kLinesInStep; ++i)
-      __builtin_prefetch(data_ + row_ + column_ + i % kStreams * part_ + i / kStreams * kLine);
-    for (column_ += kLinesInStep / kStreams * kLine; column_ >= width_; column_ -= width_) {
+  // After a tile has read so much.
+  HWY_INLINE void follow(int64_t bytes) {
+    for (credit_ += bytes; credit_ >= cost_ && rows_left_ > 0; credit_ -= cost_) {
+      NPURT_UNROLLED for (int i = 0; i < kStreams; ++i) __builtin_prefetch(row_ + column_ + i * part_, 0, 2);
+      if ((column_ += kLineBytes) < row_bytes_) continue;
+      column_ = 0;
       row_ += stride_;
       --rows_left_;
     }
   }
 
  private:
-  const float* data_;
+  static constexpr int kStreams = 4;
+
+  const std::byte* row_;
   int64_t stride_;
   int64_t part_;
-  int64_t width_;
+  int64_t row_bytes_;
   int64_t rows_left_;
-  int64_t period_;
-  int64_t wait_ = 1;
-  int64_t row_ = 0;
+  int64_t cost_;
+  int64_t credit_ = 0;
   int64_t column_ = 0;
 };
 
-// From memory, a core draws twice as much in four streams as in one.
-using FarPrefetcher = Prefetcher<4>;
-// For the next tile's keys, which may not have been prefetched from afar.
-using NearPrefetcher = Prefetcher<1>;
-
-// Lane i is the sum of the lanes of sums[i], in one order for every i.
-HWY_INLINE auto sums_of_lanes(const V (&sums)[kTileWidth]) {
+// out[q][c] = the sum, in the order of i, of in[q][i] rows[i][c]. With `adds`, it goes on from `out`.
+template <DType kType, int kQueries, int kVectors>
+HWY_NOINLINE void multiply_tile(const QueryRows& queries, const KeyRows& rows, int64_t column, bool adds,
+                                Prefetcher& next) {
+  constexpr int64_t kRowsInStep = 8;
   const D d;
-  const hn::Repartition<uint64_t, D> pairs;
-  const auto join = [&](V a, V b) HWY_ATTR {
-    return hn::BitCast(pairs, hn::Add(hn::InterleaveLower(d, a, b), hn::InterleaveUpper(d, a, b)));
-  };
-  const auto low = join(sums[0], sums[1]);
-  const auto high = join(sums[2], sums[3]);
-  return hn::Add(hn::BitCast(d, hn::InterleaveLower(pairs, low, high)),
-                 hn::BitCast(d, hn::InterleaveUpper(pairs, low, high)));
+  const int64_t in_stride = queries.in_stride;
+  const int64_t out_stride = queries.out_stride;
+  const int64_t stride = rows.stride;
+  float* const out = queries.out + column;
+  V sums[kQueries * kVectors];
+  NPURT_UNROLLED for (int64_t i = 0; i < int64_t{kQueries} * kVectors; ++i) sums[i] =
+      adds ? hn::LoadU(d, out + i / kVectors * out_stride + i % kVectors * kLanes) : hn::Zero(d);
+  const std::byte* row = rows.data + column * kBytes<kType>;
+  for (const float* in = queries.in, *end = in + rows.count; in != end;) {
+    next.follow(kRowsInStep * kVectors * kLanes * kBytes<kType>);
+    const float* const step_end = in + std::min<int64_t>(kRowsInStep, end - in);
+    do {
+      V spread[kQueries];
+      NPURT_UNROLLED for (int q = 0; q < kQueries; ++q) spread[q] = hn::Set(d, in[q * in_stride]);
+      NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) {
+        const V part = load_widened<kType>(row, v * kLanes);
+        NPURT_UNROLLED for (int q = 0; q < kQueries; ++q) accumulate(sums[q * kVectors + v], spread[q], part);
+      }
+      row += stride;
+    } while (++in != step_end);
+  }
+  NPURT_UNROLLED for (int64_t i = 0; i < int64_t{kQueries} * kVectors; ++i)
+      hn::StoreU(sums[i], d, out + i / kVectors * out_stride + i % kVectors * kLanes);
 }
 
-template <class Tag>
-HWY_INLINE void store_folded(Tag d, hn::Vec<Tag> blocks, float* out) {
-  if constexpr (hn::MaxLanes(Tag()) == kTileWidth) {
-    hn::StoreU(blocks, d, out);
-  } else {
-    const hn::Half<Tag> half;
-    store_folded(half, hn::Add(hn::LowerHalf(half, blocks), hn::UpperHalf(half, blocks)), out);
-  }
+template <DType kType, int kQueries>
+HWY_INLINE void multiply_columns(const QueryRows& queries, const KeyRows& rows, bool adds, Prefetcher& next) {
+  int64_t column = 0;
+  for (; column + kTileWidth <= rows.width; column += kTileWidth)
+    multiply_tile<kType, kQueries, kTileVectors>(queries, rows, column, adds, next);
+  for (; column < rows.width; column += kNarrowWidth)
+    multiply_tile<kType, kQueries, kNarrowWidth / kLanes>(queries, rows, column, adds, next);
 }
 
 int64_t tile_count(int64_t group) { return (group + 2) / 3; }
 
-// Cuts a head's queries into tiles, and calls tile(its height as a type, its first query).
-// A single row would wait for its own sums, so four go as two and two.
-template <typename Tile>
-HWY_INLINE void for_each_tile(int64_t head, int64_t group, const Tile& tile) {
-  const int64_t first = head * group;
-  if (group == 1) return tile(std::integral_constant<int, 1>(), first);
-  for (int64_t row = 0; row < group;) {
-    if (const int64_t left = group - row; left == 2 || left == 4) {
-      tile(std::integral_constant<int, 2>(), first + row);
-      row += 2;
-    } else {
-      tile(std::integral_constant<int, 3>(), first + row);
-      row += 3;
-    }
+// A single query would wait for its own sums, so four go as two and two.
+template <DType kType>
+HWY_NOINLINE void multiply(QueryRows left, const KeyRows& rows, bool adds, Prefetcher& next) {
+  if (left.count == 1) return multiply_columns<kType, 1>(left, rows, adds, next);
+  while (left.count > 0) {
+    const int64_t height = left.count == 2 || left.count == 4 ? 2 : 3;
+    if (height == 2) multiply_columns<kType, 2>(left, rows, adds, next);
+    if (height == 3) multiply_columns<kType, 3>(left, rows, adds, next);
+    left.in += height * left.in_stride;
+    left.out += height * left.out_stride;
+    left.count -= height;
   }
 }
 
-template <int kRows>
-HWY_INLINE void score_tile(const QueryRows& q, int64_t first_row, const float* const (&keys)[kTileWidth],
-                           int64_t width, int64_t first_key, NearPrefetcher& near_keys, FarPrefetcher& next) {
-  const D d;
-  V sums[kRows][kTileWidth];
-  NPURT_UNROLLED
-  for (int i = 0; i < kRows * kTileWidth; ++i) sums[i / kTileWidth][i % kTileWidth] = hn::Zero(d);
-  const float* in = q.in + first_row * q.in_stride;
-  for (int64_t line = 0; line < width; line += kLine) {
-    next.step();
-    near_keys.step();
-    NPURT_UNROLLED
-    for (int64_t lane = 0; lane < kLine; lane += kLanes) {
-      V queries[kRows];
-      NPURT_UNROLLED
-      for (int row = 0; row < kRows; ++row) queries[row] = hn::LoadU(d, in + row * q.in_stride + line + lane);
-      NPURT_UNROLLED
-      for (int key = 0; key < kTileWidth; ++key) {
-        const V part = hn::LoadU(d, keys[key] + line + lane);
-        NPURT_UNROLLED
-        for (int row = 0; row < kRows; ++row) accumulate(sums[row][key], queries[row], part);
-      }
-    }
-  }
-  NPURT_UNROLLED
-  for (int row = 0; row < kRows; ++row)
-    store_folded(d, sums_of_lanes(sums[row]), q.out + (first_row + row) * q.out_stride + first_key);
+QueryRows of_head(QueryRows group, int64_t head, int64_t first_in, int64_t first_out) {
+  group.in += head * group.count * group.in_stride + first_in;
+  group.out += head * group.count * group.out_stride + first_out;
+  return group;
 }
 
-void scores(const QueryRows& group, const KeyRows& shared_keys, const KeyRows& next_rows, int64_t heads) {
-  // Local copies, which the stores cannot alias.
-  const QueryRows q = group;
-  const KeyRows keys = shared_keys;
-  FarPrefetcher next(next_rows, heads, tile_count(q.count));
-  NearPrefetcher near_keys(keys.after(std::min<int64_t>(kTileWidth, keys.count)), heads, tile_count(q.count));
-  for (int64_t key = 0; key < keys.count; key += kTileWidth) {
+// The keys are transposed, still narrow, so that each has a lane and its score is summed in order.
+template <DType kType>
+void scores(const QueryRows& group, const KeyRows& keys, const KeyRows& next_rows, int64_t heads,
+            std::byte* turned) {
+  constexpr int64_t kSize = kBytes<kType>;
+  const TransposeFunction turn = transpose_function(kSize);
+  Prefetcher next(next_rows, heads * next_rows.width * kSize, tile_count(group.count));
+  for (int64_t key = 0; key < keys.count; key += kRun) {
+    const int64_t count = std::min(kRun, keys.count - key);
+    const int64_t lanes = (count + kNarrowWidth - 1) / kNarrowWidth * kNarrowWidth;
+    if (count < lanes) std::memset(turned, 0, keys.width * lanes * kSize);
     for (int64_t head = 0; head < heads; ++head) {
-      // The last key stands in for those beyond it.
-      const float* rows[kTileWidth];
-      NPURT_UNROLLED
-      for (int i = 0; i < kTileWidth; ++i)
-        rows[i] = keys.data + std::min(key + i, keys.count - 1) * keys.stride + head * keys.head_stride;
-      for_each_tile(head, q.count, [&](auto height, int64_t row) HWY_ATTR {
-        score_tile<height.value>(q, row, rows, keys.width, key, near_keys, next);
-      });
+      turn(count, keys.width, keys.data + key * keys.stride + head * keys.head_stride, keys.stride / kSize,
+           turned, lanes);
+      multiply<kType>(of_head(group, head, 0, key), {turned, lanes * kSize, keys.width, lanes}, false, next);
     }
   }
 }
 
-// Adds the values [first_key, end_key) of one head.
-template <int kRows, int kVectors>
-HWY_INLINE void sum_tile(const QueryRows& weights, int64_t first_row, const float* values, int64_t stride,
-                         int64_t column, int64_t first_key, int64_t end_key, FarPrefetcher& next) {
-  const D d;
-  const float* in = weights.in + first_row * weights.in_stride;
-  float* out = weights.out + first_row * weights.out_stride + column;
-  const auto place = [&](int i) { return out + i / kVectors * weights.out_stride + i % kVectors * kLanes; };
-  constexpr int64_t kKeysInStep = kLinesInStep * kLine / (kVectors * kLanes);
-  V sums[kRows * kVectors];
-  NPURT_UNROLLED
-  for (int i = 0; i < kRows * kVectors; ++i) sums[i] = first_key == 0 ? hn::Zero(d) : hn::LoadU(d, place(i));
-  for (int64_t key = first_key; key < end_key; ++key) {
-    if (key % kKeysInStep == 0) next.step();
-    V spread[kRows];
-    NPURT_UNROLLED
-    for (int row = 0; row < kRows; ++row) spread[row] = hn::Set(d, in[row * weights.in_stride + key]);
-    NPURT_UNROLLED
-    for (int i = 0; i < kVectors; ++i) {
-      const V part = hn::LoadU(d, values + key * stride + column + i * kLanes);
-      NPURT_UNROLLED
-      for (int row = 0; row < kRows; ++row) accumulate(sums[row * kVectors + i], spread[row], part);
-    }
-  }
-  NPURT_UNROLLED
-  for (int i = 0; i < kRows * kVectors; ++i) hn::StoreU(sums[i], d, place(i));
-}
-
-void weighted_sums(const QueryRows& group, const KeyRows& shared_values, const KeyRows& next_rows,
-                   int64_t heads) {
-  const QueryRows weights = group;
-  const KeyRows values = shared_values;
-  FarPrefetcher next(next_rows, heads, tile_count(weights.count));
-  for (int64_t key = 0; key < values.count; key += kValueRun) {
-    const int64_t end = std::min(key + kValueRun, values.count);
+template <DType kType>
+void weighted_sums(const QueryRows& group, const KeyRows& values, const KeyRows& next_rows, int64_t heads) {
+  Prefetcher next(next_rows, heads * next_rows.width * kBytes<kType>, tile_count(group.count));
+  for (int64_t key = 0; key < values.count; key += kRun) {
     for (int64_t head = 0; head < heads; ++head) {
-      const float* data = values.data + head * values.head_stride;
-      for_each_tile(head, weights.count, [&](auto height, int64_t row) HWY_ATTR {
-        int64_t column = 0;
-        for (; column + kTileWidth * kLanes <= values.width; column += kTileWidth * kLanes)
-          sum_tile<height.value, kTileWidth>(weights, row, data, values.stride, column, key, end, next);
-        for (; column < values.width; column += kLine)
-          sum_tile<height.value, kLine / kLanes>(weights, row, data, values.stride, column, key, end, next);
-      });
+      const KeyRows run{values.data + key * values.stride + head * values.head_stride, values.stride,
+                        std::min(kRun, values.count - key), values.width};
+      multiply<kType>(of_head(group, head, key, 0), run, key > 0, next);
     }
   }
 }
+
+template <DType kType>
+void widen(const KeyRows& shared, float* out, int64_t out_stride) {
+  const KeyRows rows = shared;  // A local copy, which the stores cannot alias.
+  for (int64_t key = 0; key < rows.count; ++key, out += out_stride) {
+    for (int64_t i = 0; i < rows.width; i += kLanes)
+      hn::StoreU(load_widened<kType>(rows.data + key * rows.stride, i), D(), out + i);
+  }
+}
+
+template <DType kType>
+constexpr KeyRowKernels kKernels{scores<kType>, weighted_sums<kType>, widen<kType>};
 
 }  // namespace
 
-constexpr KeyRowKernels kKeyRowKernels{scores, weighted_sums};
+KeyRowKernels key_rows_of(DType dtype) {
+  if (dtype == DType::kF16) return kKernels<DType::kF16>;
+  if (dtype == DType::kBF16) return kKernels<DType::kBF16>;
+  return dtype == DType::kI8 ? kKernels<DType::kI8> : kKernels<DType::kF32>;
+}
 
 }  // namespace npurt::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -217,7 +197,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace npurt::cpu {
 
-KeyRowKernels key_row_kernels(Isa isa) { return NPURT_FOR_ISA(isa, kKeyRowKernels); }
+KeyRowKernels key_row_kernels(DType dtype, Isa isa) { return NPURT_FOR_ISA(isa, key_rows_of)(dtype); }
 
 }  // namespace npurt::cpu
 #endif

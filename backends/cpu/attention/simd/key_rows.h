@@ -1,23 +1,22 @@
-// The two products of attention for a few queries, on keys and values as they lie in a cache: one row each.
+// The two products of attention for a few queries, on keys and values as they lie in a cache: one row each,
+// of float32, float16, bfloat16 or int8.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "base/isa.h"
+#include "formats/dtype.h"
 
 namespace npurt::cpu {
 
-// Dense rows of `width` floats, a multiple of 16.
+// Dense rows of `width` elements, a multiple of 16. Strides count bytes.
 struct KeyRows {
-  KeyRows after(int64_t rows) const {
-    return {rows < count ? data + rows * stride : data, stride, count - rows, width, head_stride};
-  }
-
-  const float* data;
+  const std::byte* data;
   int64_t stride;
   int64_t count;
   int64_t width;
-  int64_t head_stride = 0;
+  int64_t head_stride;
 };
 
 struct QueryRows {
@@ -28,15 +27,21 @@ struct QueryRows {
   int64_t count;
 };
 
-// Each takes `heads` groups of queries, which have their own keys and values. It goes through those in the
-// order in which a cache holds them, and meanwhile prefetches `next` at the same pace.
+// No more keys are transposed at once.
+inline constexpr int64_t kMostTurnedKeys = 64;
+
+// The products take `heads` groups of queries, which have their own keys and values. Each goes through those
+// in the order in which a cache holds them, and meanwhile prefetches `next` at the same pace.
 struct KeyRowKernels {
-  // out[q][k] = in[q] . keys[k]. The rows of `out` are padded to a multiple of 4.
-  void (*scores)(const QueryRows& group, const KeyRows& keys, const KeyRows& next, int64_t heads);
-  // out[q] = the sum, in the order of k, of in[q][k] values[k].
+  // out[q][k] = in[q] . keys[k]. The rows of `out` are padded to a multiple of 16. `turned` has room for
+  // kMostTurnedKeys keys of one head.
+  void (*scores)(const QueryRows& group, const KeyRows& keys, const KeyRows& next, int64_t heads,
+                 std::byte* turned);
+  // out[q] = the sum of in[q][k] values[k].
   void (*weighted_sums)(const QueryRows& group, const KeyRows& values, const KeyRows& next, int64_t heads);
+  void (*widen)(const KeyRows& rows, float* out, int64_t out_stride);
 };
 
-KeyRowKernels key_row_kernels(Isa isa);
+KeyRowKernels key_row_kernels(DType dtype, Isa isa);
 
 }  // namespace npurt::cpu

@@ -7,6 +7,8 @@
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/vector_math.h"
+// After vector_math.h.
+#include "backends/cpu/attention/simd/block_merge.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace npurt::cpu::HWY_NAMESPACE {
@@ -30,7 +32,7 @@ void scale(float* array, int64_t rows, int64_t count, const float* factors) {
   }
 }
 
-// out[r] = out[r] factors + the sum, in the order of i, of a[r * row_stride + i * step] b[i]
+// out[r] = the sum, in the order of i, of a[r * row_stride + i * step] b[i]
 struct Product {
   const float* a;
   int64_t rows;
@@ -38,7 +40,7 @@ struct Product {
   int64_t depth;
   int64_t step;
   const float* b;
-  const float* factors;  // Null where `out` holds nothing yet.
+  const BlockMerge<V>* merges;  // For each vector, with what `out` holds. Null where that is nothing yet.
   float* out;
 };
 
@@ -58,13 +60,6 @@ HWY_NOINLINE void multiply(const Product& product) {
       rows[r] = product.a + std::min(first + r, product.rows - 1) * product.row_stride;
       NPURT_UNROLLED for (V& sum : sums[r]) sum = hn::Zero(d);
     }
-    if (product.factors != nullptr) {
-      NPURT_UNROLLED for (int64_t v = 0; v < kVectors; ++v) {
-        const V factor = hn::Load(d, product.factors + v * kLanes);
-        NPURT_UNROLLED for (int64_t r = 0; r < kRows; ++r) sums[r][v] =
-            hn::Mul(hn::Load(d, out + r * kWidth + v * kLanes), factor);
-      }
-    }
     int64_t at = 0;
     _Pragma("GCC unroll 2") for (const float* b = product.b; b != end; b += kWidth, at += step) {
       V lanes[kVectors];
@@ -74,6 +69,13 @@ HWY_NOINLINE void multiply(const Product& product) {
         NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) accumulate(sums[r][v], element, lanes[v]);
       }
     }
+    if (product.merges != nullptr) {
+      NPURT_UNROLLED for (int64_t v = 0; v < kVectors; ++v) {
+        const BlockMerge<V> merged = product.merges[v];
+        NPURT_UNROLLED for (int64_t r = 0; r < kRows; ++r) sums[r][v] =
+            merged(hn::Load(d, out + r * kWidth + v * kLanes), sums[r][v]);
+      }
+    }
     NPURT_UNROLLED for (int64_t r = 0; r < kRows; ++r) {
       NPURT_UNROLLED for (int64_t v = 0; v < kVectors; ++v)
           hn::Store(sums[r][v], d, out + r * kWidth + v * kLanes);
@@ -81,7 +83,14 @@ HWY_NOINLINE void multiply(const Product& product) {
   }
 }
 
-// These three take the vector of queries that starts at `lane`.
+// These four take the vector of queries that starts at `lane`.
+
+HWY_INLINE void apply_scales(const QueryTile& tile, const float* scales, int64_t lane) {
+  for (int64_t key = 0; scales != nullptr && key < tile.key_count; ++key) {
+    float* at = tile.weights + key * kWidth + lane;
+    hn::Store(hn::Mul(hn::Load(D(), at), hn::Set(D(), scales[key])), D(), at);
+  }
+}
 
 HWY_INLINE void apply_mask(const QueryTile& tile, int64_t lane) {
   const D d;
@@ -102,7 +111,8 @@ HWY_INLINE void apply_mask(const QueryTile& tile, int64_t lane) {
 }
 
 // A NaN may be lost here: it reaches the sum through its weight.
-HWY_INLINE V largest_score(const float* scores, int64_t count, V largest) {
+HWY_INLINE V largest_score(const float* scores, int64_t count) {
+  V largest = hn::Set(D(), -kInfinity);
   V other = largest;
   for (int64_t key = 0; key < count / 2; ++key) {
     largest = hn::Max(largest, hn::Load(D(), scores + 2 * key * kWidth));
@@ -111,25 +121,22 @@ HWY_INLINE V largest_score(const float* scores, int64_t count, V largest) {
   return hn::Max(hn::Max(largest, other), hn::Load(D(), scores + (count - 1) * kWidth));
 }
 
-// Returns the weights' sum, in the order of the keys.
-HWY_INLINE V turn_to_weights(float* scores, int64_t count, V maximum) {
+// Returns the weights' sum.
+HWY_INLINE V turn_to_weights(float* scores, int64_t count, V shift) {
   const D d;
-  V sum = hn::Zero(d);
-  for (; count >= 4; count -= 4, scores += 4 * kWidth) {
+  V parts[4] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
+  // The scratch has room for whole fours.
+  for (int64_t key = count; key % 4 != 0; ++key) hn::Store(hn::Set(d, -kInfinity), d, scores + key * kWidth);
+  for (; count > 0; count -= 4, scores += 4 * kWidth) {
     V weights[4];
     NPURT_UNROLLED for (int64_t k = 0; k < 4; ++k) weights[k] =
-        softmax_weight(hn::Sub(hn::Load(d, scores + k * kWidth), maximum));
+        softmax_weight(hn::Sub(hn::Load(d, scores + k * kWidth), shift));
     NPURT_UNROLLED for (int64_t k = 0; k < 4; ++k) {
       hn::Store(weights[k], d, scores + k * kWidth);
-      sum = hn::Add(sum, weights[k]);
+      parts[k] = hn::Add(parts[k], weights[k]);
     }
   }
-  for (; count > 0; --count, scores += kWidth) {
-    const V weight = softmax_weight(hn::Sub(hn::Load(d, scores), maximum));
-    hn::Store(weight, d, scores);
-    sum = hn::Add(sum, weight);
-  }
-  return sum;
+  return hn::Add(hn::Add(parts[0], parts[1]), hn::Add(parts[2], parts[3]));
 }
 
 void add_keys(const QueryTile& shared) {
@@ -138,26 +145,24 @@ void add_keys(const QueryTile& shared) {
       tile.count > 2 * kLanes ? multiply<3> : (tile.count > kLanes ? multiply<2> : multiply<1>);
   product({tile.keys.data, tile.key_count, tile.keys.stride, tile.keys.width, 1, tile.queries, nullptr,
            tile.weights});
-  HWY_ALIGN float corrections[kWidth];
+  BlockMerge<V> merges[kWidth / kLanes];
   const D d;
-  const V none = hn::Set(d, -kInfinity);
   for (int64_t lane = 0; lane < tile.count; lane += kLanes) {
+    apply_scales(tile, tile.keys.scales, lane);
     apply_mask(tile, lane);
-    const V before = tile.is_first ? none : hn::Load(d, tile.maxima + lane);
-    const V largest = largest_score(tile.weights + lane, tile.key_count, before);
-    hn::Store(largest, d, tile.maxima + lane);
-    // Until a query has seen a key, every weight is e^-inf = 0.
-    const V maximum = hn::IfThenZeroElse(hn::Eq(largest, none), largest);
-    V sum = turn_to_weights(tile.weights + lane, tile.key_count, maximum);
+    const V own = largest_score(tile.weights + lane, tile.key_count);
+    V sum = turn_to_weights(tile.weights + lane, tile.key_count, softmax_shift(own));
+    apply_scales(tile, tile.values.scales, lane);
+    V largest = tile.is_first ? own : hn::Load(d, tile.maxima + lane);
     if (!tile.is_first) {
-      const V correction = softmax_weight(hn::Sub(before, maximum));
-      sum = hn::MulAdd(hn::Load(d, tile.sums + lane), correction, sum);
-      hn::Store(correction, d, corrections + lane);
+      merges[lane / kLanes] = BlockMerge<V>::of(largest, own);
+      sum = merges[lane / kLanes](hn::Load(d, tile.sums + lane), sum);
     }
+    hn::Store(largest, d, tile.maxima + lane);
     hn::Store(sum, d, tile.sums + lane);
   }
   product({tile.values.data, tile.values.width, 1, tile.key_count, tile.values.stride, tile.weights,
-           tile.is_first ? nullptr : corrections, tile.results});
+           tile.is_first ? nullptr : merges, tile.results});
 }
 
 }  // namespace

@@ -18,6 +18,7 @@ struct RowsByKey {
   const float* data;
   int64_t stride;
   int64_t width;
+  const float* scales;  // One for each key; may be null.
 };
 
 // Its own arrays have the tile's width as their last axis, and are aligned for vectors.

@@ -10,7 +10,8 @@
 
 #include "backends/cpu/gemm/simd/int8_dots.h"
 #include "backends/cpu/vector_math.h"
-// After vector_math.h.
+// After those.
+#include "backends/cpu/gemm/simd/pair_sums.h"
 #include "backends/cpu/gemm/simd/weight_only_tile.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -137,24 +138,6 @@ struct Bytes {
     }
   }
 };
-
-// In an unrolled loop, GCC would otherwise move sums between registers.
-HWY_INLINE void add_halves(Ints& sums, Shorts terms) {
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-  auto raw = sums.raw;
-  asm("vpaddw %1, %0, %0" : "+v"(raw) : "v"(terms.raw));
-  sums.raw = raw;
-#else
-  sums = hn::BitCast(IntTag(), hn::Add(hn::BitCast(ShortTag(), sums), terms));
-#endif
-}
-
-HWY_INLINE Ints sum_of_pairs(Shorts pairs) {
-  Ints others = hn::Zero(IntTag());
-  const Ints sums =
-      hn::ReorderWidenMulAccumulate(IntTag(), pairs, hn::Set(ShortTag(), 1), hn::Zero(IntTag()), others);
-  return hn::RearrangeToOddPlusEven(sums, others);
-}
 
 // A row's total after the exact `sums` of its block `index`.
 HWY_INLINE Floats add_block(Floats total, Ints sums, const ActivationRows& rows, int64_t index,

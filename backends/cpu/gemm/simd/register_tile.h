@@ -25,6 +25,10 @@ struct RegisterTile {
   int64_t packed_depths = 1;
   // Where it is not null, int8 rows must have passed through it. `count` is a multiple of 64.
   void (*reorder_row)(uint8_t* bytes, int64_t count) = nullptr;
+  // Of a tile on blocks, whose int8 rows are packed as [tile][run][row][so many bytes]. It writes one row's.
+  int64_t packed_run_bytes = 0;
+  void (*pack_row)(const int8_t* values, const float* scales, int64_t runs, std::byte* packed,
+                   int64_t run_stride) = nullptr;
   // Null unless it copies its rows.
   int64_t (*scratch_bytes)(int64_t rows, int64_t depth) = nullptr;
 

@@ -15,6 +15,7 @@ namespace npurt::cpu {
 // The kernels read this many depths at a time, so every group but the last is a multiple of it.
 inline constexpr int64_t kGroupStep = 8;
 
+// A panel of blocks has only the first three.
 struct QuantizedPanel {
   const std::byte* values;
   int64_t bytes;  // The next panel follows, and is prefetched.
@@ -25,7 +26,8 @@ struct QuantizedPanel {
   int64_t zero_point_stride;  // 16, or 0 where all groups have the same.
 };
 
-// Activations are floats, or int8 in blocks that each lie within one group of the panel.
+// Activations are floats, or int8 in blocks that each lie within one group of the panel. Rows that their tile
+// has packed start with a tile, and have no scales and sums apart.
 struct ActivationRows {
   const std::byte* values;
   int64_t stride;  // In bytes. Rows of int8 are padded with zeros to a multiple of kGroupStep.

@@ -83,7 +83,7 @@ constexpr int64_t kChunkBytes = 16 << 10;
 constexpr int64_t kChunkRows = 180;
 
 // Some of a panel's depths, as a Product's unpack() writes them and its tile<kRows>() adds them to
-// totals[row][16].
+// totals[row][16]. With kPrefetches, a tile also gets its share of the next panel's lines.
 struct Chunk {
   const QuantizedPanel& panel;
   int64_t stretch;  // The depths that are summed and then scaled. The chunk starts with one.
@@ -97,8 +97,13 @@ template <typename Product, int kRows = Product::kMaxRows>
 HWY_INLINE void add_chunk(const ActivationRows& rows, int64_t row, int64_t end, const Chunk& chunk,
                           float* totals, NextPanel next, int lines) {
   for (; row + kRows <= end; row += kRows, totals += int64_t{kRows} * 16) {
-    for (int line = 0; line < lines; ++line) next.fetch(1);
-    Product::template tile<kRows>(rows, row, chunk, totals);
+    if constexpr (requires { Product::kPrefetches; }) {
+      Product::template tile<kRows>(rows, row, chunk, totals, next.place, lines);
+      next.place += lines * next.stride;
+    } else {
+      for (int line = 0; line < lines; ++line) next.fetch(1);
+      Product::template tile<kRows>(rows, row, chunk, totals);
+    }
   }
   if constexpr (kRows > 1) add_chunk<Product, (kRows + 1) / 2>(rows, row, end, chunk, totals, next, lines);
 }

@@ -11,6 +11,7 @@
 #include "backends/cpu/vector_math.h"
 // After vector_math.h.
 #include "backends/cpu/gemm/simd/weight_only_tile.h"
+#include "backends/cpu/narrow_loads.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace npurt::cpu::HWY_NAMESPACE {
@@ -19,23 +20,6 @@ namespace {
 using WordTag = hn::RebindToSigned<FloatTag>;
 using Words = hn::Vec<WordTag>;
 using Row = Floats[kPerPanel];  // One depth of a panel.
-
-template <typename T>
-HWY_INLINE auto load_lanes(const std::byte* from, int64_t index) {
-  return hn::LoadU(hn::Rebind<T, FloatTag>(), reinterpret_cast<const T*>(from) + index);
-}
-
-template <class V>
-HWY_INLINE Floats from_halves(V bits) {
-  const Floats x = hn::PromoteTo(FloatTag(), hn::BitCast(hn::Rebind<hwy::float16_t, FloatTag>(), bits));
-  // Highway's emulation takes infinities and NaNs for numbers from 65536 up.
-  if (HWY_TARGET != HWY_SSSE3) return x;
-  return hn::Or(x, hn::IfThenElseZero(hn::Ge(hn::Abs(x), splat(x, 65536)), splat(x, kInfinity)));
-}
-
-HWY_INLINE Floats from_bf16(const std::byte* from, int64_t index) {
-  return as_floats(hn::ShiftLeft<16>(hn::PromoteTo(WordTag(), load_lanes<uint16_t>(from, index))));
-}
 
 // A decoder's row() gives depth k of the panel at `b`, divided by kFactor.
 template <int kWidth>
@@ -48,8 +32,7 @@ struct Decoder {
 
 struct F16 : Decoder<16> {
   static HWY_INLINE void row(const std::byte* b, int k, Row& w) {
-    NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) w[v] =
-        from_halves(load_lanes<uint16_t>(b, (k * kPerPanel + v) * kLanes));
+    NPURT_UNROLLED for (int v = 0; v < kPerPanel; ++v) w[v] = from_f16(b, (k * kPerPanel + v) * kLanes);
   }
 };
 
@@ -344,8 +327,7 @@ void widen(DType dtype, const std::byte* from, int64_t count, float offset, floa
   };
   const auto bytes = [&](int64_t i)
                          HWY_ATTR { return hn::PromoteTo(WordTag(), load_lanes<uint8_t>(from, i)); };
-  if (dtype == DType::kF16)
-    return fill([&](int64_t i) HWY_ATTR { return from_halves(load_lanes<uint16_t>(from, i)); });
+  if (dtype == DType::kF16) return fill([&](int64_t i) HWY_ATTR { return from_f16(from, i); });
   if (dtype == DType::kF32) return fill([&](int64_t i) HWY_ATTR { return load_lanes<float>(from, i); });
   if (dtype == DType::kBF16) return fill([&](int64_t i) HWY_ATTR { return from_bf16(from, i); });
   if (dtype == DType::kF8E8M0) return fill([&](int64_t i) HWY_ATTR { return from_e8m0(bytes(i)); });

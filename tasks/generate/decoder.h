@@ -1,0 +1,56 @@
+// A session on a decoder, which knows what to feed each of its inputs and where its logits are.
+#pragma once
+
+#include <array>
+#include <span>
+#include <vector>
+
+#include "npurt.hpp"
+#include "tasks/generate/sampler.h"
+
+namespace npurt::tasks {
+
+// Each batch item gets the same number of tokens.
+struct DecoderRun {
+  std::span<const TokenId> tokens;         // [batch, new]
+  std::span<const int64_t> cached;         // [batch]: the entries that each item has.
+  std::span<const int64_t> whole_lengths;  // [batch]: of each item's sequence, with the chunks yet to come.
+  int64_t past;                            // The entries that the model sees.
+  bool wants_logits;                       // Those of each item's last token.
+};
+
+class Decoder {
+ public:
+  // Refuses a model whose ports are not a decoder's.
+  Decoder(const npurt_model* model, const npurt_options* options);
+
+  npurt_session* session() const { return session_.get(); }
+  // Negative where the model does not tell.
+  int64_t vocabulary_size() const { return vocabulary_size_; }
+  // The most tokens for one run of a prompt.
+  size_t chunk_size() const;
+
+  void run(const DecoderRun& run);
+  // Of the last run.
+  void read_logits(size_t item, Logits& logits) const;
+
+ private:
+  enum class Role { kTokens, kPositions, kMask, kLogitPositions, kLogitCount, kWholeLengths, kHasPast };
+  struct Input {
+    Role role;
+    int32_t dtype;
+    int32_t rank;
+    std::vector<int64_t> values;
+  };
+
+  static Input input_for(const npurt_port& port);
+  // Returns the sizes.
+  static std::array<int64_t, 2> fill(Input& input, const DecoderRun& run);
+
+  std::vector<Input> inputs_;
+  size_t logits_ = 0;
+  int64_t vocabulary_size_ = -1;
+  npu::detail::Owned<npurt_session> session_;
+};
+
+}  // namespace npurt::tasks

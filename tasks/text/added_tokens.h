@@ -1,0 +1,51 @@
+// Tokens that are found in the text before it is cut into words, such as <|im_start|>.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "tasks/text/json.h"
+#include "tasks/text/normalizer.h"
+#include "tasks/text/pattern.h"
+#include "tasks/text/trie.h"
+
+namespace npurt::text {
+
+struct AddedToken {
+  // What is searched for and decoded: the content, or its normal form.
+  std::string text;
+  bool normalized;   // It is searched for after the normalizer has run.
+  bool single_word;  // Not next to a word character.
+  bool lstrip;       // It swallows the white space before it.
+  bool rstrip;       // And after it.
+};
+
+class AddedTokens {
+ public:
+  AddedTokens(Json list, const Vocabulary& model, const Normalizer& normalizer);
+
+  const Vocabulary& contents() const { return contents_; }
+  const AddedToken* find(TokenId id) const;
+  // For every id of the model and of these.
+  const std::vector<bool>& special() const { return special_; }
+
+  // Appends the ids of those tokens that are `normalized` or that are not, and gives the stretches around
+  // them to `between`, all in the order of the text.
+  void split(const MarkedText& text, bool normalized, std::vector<TokenId>& ids,
+             FunctionRef<void(size_t begin, size_t end)> between) const;
+
+ private:
+  bool stands_alone(std::string_view text, size_t begin, size_t end) const;
+
+  Vocabulary contents_;
+  std::unordered_map<TokenId, AddedToken> tokens_;
+  std::vector<bool> special_;
+  Trie tries_[2];  // By `normalized`.
+  std::optional<Pattern> word_character_;
+};
+
+}  // namespace npurt::text

@@ -1,0 +1,49 @@
+#include "tasks/transcribe/silence.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace npurt::tasks {
+namespace {
+
+constexpr float kDitherSpan = 4.0F / 32768;
+// Loudness is taken over a syllable's length, and may vary by 6 dB.
+constexpr int64_t kStretchesPerSecond = 8;
+constexpr double kSteadyPowerRatio = 4;
+
+double variance_of(std::span<const float> samples) {
+  double sum = 0;
+  double squares = 0;
+  for (const double sample : samples) {
+    sum += sample;
+    squares += sample * sample;
+  }
+  const auto count = static_cast<double>(samples.size());
+  return (squares - sum * sum / count) / count;
+}
+
+}  // namespace
+
+bool is_silent(std::span<const float> samples) {
+  float low = std::numeric_limits<float>::infinity();
+  float high = -low;
+  return std::ranges::all_of(samples, [&](float sample) {
+    low = std::min(low, sample);
+    high = std::max(high, sample);
+    return high - low <= kDitherSpan;
+  });
+}
+
+bool is_steady(std::span<const float> samples, int64_t sample_rate) {
+  const size_t stretch = sample_rate / kStretchesPerSecond;
+  double least = std::numeric_limits<double>::infinity();
+  double most = 0;
+  for (; samples.size() >= stretch; samples = samples.subspan(stretch)) {
+    const double power = variance_of(samples.first(stretch));
+    least = std::min(least, power);
+    most = std::max(most, power);
+  }
+  return most <= kSteadyPowerRatio * least;
+}
+
+}  // namespace npurt::tasks

@@ -1,0 +1,15 @@
+// Signs in the samples themselves that there is no speech. Whisper writes words even for silence.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+namespace npurt::tasks {
+
+// Whether they vary by no more than the dither of a 16-bit recording.
+bool is_silent(std::span<const float> samples);
+
+// Whether their loudness hardly changes, as that of a hum or a hiss, where speech has syllables and pauses.
+bool is_steady(std::span<const float> samples, int64_t sample_rate);
+
+}  // namespace npurt::tasks

@@ -1,0 +1,15 @@
+# Hugging Face folders and GGUF files: a test hub_NAME for each NAME_test.py.
+if(NOT TARGET npurt_python)
+  return()
+endif()
+get_directory_property(python DIRECTORY ${PROJECT_SOURCE_DIR}/tests/python DEFINITION python)
+
+file(GLOB scripts CONFIGURE_DEPENDS *_test.py)
+foreach(script ${scripts})
+  get_filename_component(module ${script} NAME_WE)
+  string(REGEX REPLACE "(.*)_test" "hub_\\1" name ${module})
+  add_test(NAME ${name} COMMAND ${python} -B -m pytest -q -rs -p no:cacheprovider ${script})
+  # pytest's status where a whole file is skipped.
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 5 LABELS python
+                       ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;NPURT_BUILD=${PROJECT_BINARY_DIR}")
+endforeach()
