@@ -30,8 +30,18 @@ function(npurt_find_sonames prefix)
   set(${prefix}_SONAMES ${sonames} PARENT_SCOPE)
 endfunction()
 
+# libsndfile's codecs, which differ from system to system.
+execute_process(COMMAND ${CMAKE_OBJDUMP} -p ${NPURT_SOUND_LIBRARY} OUTPUT_VARIABLE headers ERROR_QUIET)
+string(REGEX MATCHALL "lib(FLAC|mp3lame|mpg123|ogg|opus|vorbis|vorbisenc)[.]so[.0-9]*" codecs "${headers}")
+get_filename_component(sound_folder ${NPURT_SOUND_LIBRARY} DIRECTORY)
+list(TRANSFORM codecs PREPEND ${sound_folder}/)
+set(NPURT_SOUND_PACKAGES libflac-dev libogg-dev libopus-dev libsndfile1-dev libvorbis-dev)
+if(codecs MATCHES libmpg123)
+  list(APPEND NPURT_SOUND_PACKAGES libmp3lame0 libmpg123-dev)
+endif()
+
 # Those of the commands alone, and those of libnpurt_tasks.
-npurt_find_sonames(NPURT_COMMAND ${NPURT_PICTURE_LIBRARIES})
+npurt_find_sonames(NPURT_COMMAND ${NPURT_PICTURE_LIBRARIES} ${NPURT_SOUND_LIBRARY} ${codecs})
 npurt_find_sonames(NPURT_TASKS ${NPURT_TEXT_LIBRARIES})
 
 # npurt_install_licences(<folder> <component> [<Debian package>...])
@@ -42,7 +52,7 @@ function(npurt_install_licences folder component)
   set(missing "")
   foreach(package libcli11-dev libeigen3-dev libexif-dev libflatbuffers-dev libfmt-dev libhwy-dev libjpeg-dev
                   libminizip-dev libpcre2-dev libpng-dev libprotozero-dev libtbb-dev libutf8proc-dev libxxhash-dev
-                  nlohmann-json3-dev zlib1g-dev ${ARGN})
+                  nlohmann-json3-dev zlib1g-dev ${NPURT_SOUND_PACKAGES} ${ARGN})
     set(notice /usr/share/doc/${package}/copyright)
     if(NOT EXISTS ${notice})
       list(APPEND missing ${notice})
@@ -50,7 +60,7 @@ function(npurt_install_licences folder component)
     string(REGEX REPLACE "^lib|3?-dev$" "" name ${package})
     install(FILES ${notice} DESTINATION ${folder} RENAME ${name}.txt COMPONENT ${component} OPTIONAL)
   endforeach()
-  foreach(licence Apache-2.0 CC0-1.0 LGPL-2.1 MPL-2.0)
+  foreach(licence Apache-2.0 CC0-1.0 LGPL-2 LGPL-2.1 MPL-2.0)
     install(FILES /usr/share/common-licenses/${licence} DESTINATION ${folder} COMPONENT ${component} OPTIONAL)
   endforeach()
   set(NPURT_MISSING_LICENCES ${missing} PARENT_SCOPE)

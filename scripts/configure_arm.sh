@@ -11,7 +11,8 @@ root=$PWD/build-arm/root
 libraries=(flatbuffers-compiler-dev libexif-dev libexif12 libflatbuffers-dev libflatbuffers2 libfmt-dev libfmt9
            libhwy-dev libhwy1 libjpeg62-turbo libjpeg62-turbo-dev libminizip-dev libpcre2-8-0 libpcre2-dev
            libpng-dev libpng16-16 libtbb-dev libtbb12 libtbbbind-2-5 libtbbmalloc2 libutf8proc-dev libutf8proc2
-           zlib1g zlib1g-dev)
+           zlib1g zlib1g-dev
+           libsndfile1 libsndfile1-dev libflac12 libmp3lame0 libmpg123-0 libogg0 libopus0 libvorbis0a libvorbisenc2)
 if [[ $(cat "$root/unpacked" 2>/dev/null) != "${libraries[*]}" ]]; then
   work=$PWD/build-arm/packages
   rm -rf "$work"

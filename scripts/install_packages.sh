@@ -5,7 +5,8 @@ set -euo pipefail
 declare -A packages=(
   [build]="cmake g++ make ninja-build doctest-dev flatbuffers-compiler flatbuffers-compiler-dev libcli11-dev
            libeigen3-dev libexif-dev libflatbuffers-dev libfmt-dev libhwy-dev libjpeg-dev libminizip-dev libpcre2-dev
-           libpng-dev libprotozero-dev libtbb-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev"
+           libpng-dev libprotozero-dev libsndfile1-dev libtbb-dev libutf8proc-dev libxxhash-dev
+           nlohmann-json3-dev zlib1g-dev"
   [package]="binutils file"
   [sanitize]="clang-14 libclang-rt-14-dev llvm-14"
   [test]="ca-certificates file pkgconf python3 python3-venv"

@@ -19,7 +19,7 @@ run_sample() {
   local bin=$1/bin
   "$bin/npu-convert" "$root/models/sample/digits.onnx" -o digits.fb
   "$bin/npu-inspect" digits.fb
-  "$bin/npu-generate" --version
+  for task in embed generate transcribe; do "$bin/npu-$task" --version; done
   "$bin/npu-format" "$root/models/sample/digit.npy" --to NC1HWC0 -o blocked.npy
   "$bin/npu-run" digits.fb -i "$root/models/sample/digit.npy" -o results
   "$bin/python" - "$root/models/sample/digit.npy" <<'END'
@@ -35,7 +35,7 @@ assert importlib.metadata.entry_points(group="torch_dynamo_backends", name="npur
 
 package = pathlib.Path(npurt.__file__).parent
 assert package.is_relative_to(sys.prefix) and (package / "py.typed").exists()
-libraries = re.findall(r"/\S*lib(?:exif|fmt|hwy|jpeg|png16|tbb|utf8proc)\.so\S*", pathlib.Path("/proc/self/maps").read_text())
+libraries = re.findall(r"/\S*lib(?:exif|FLAC|fmt|hwy|jpeg|ogg|png16|sndfile|tbb|utf8proc)\.so\S*", pathlib.Path("/proc/self/maps").read_text())
 assert libraries and all(pathlib.Path(path).parent == package for path in libraries), libraries
 print("It runs the sample from", package)
 END

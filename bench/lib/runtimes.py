@@ -120,6 +120,7 @@ class OnnxRuntime:
             for name, size in job.open_sizes.items() if job.fix_shapes else ():
                 options.add_free_dimension_override_by_name(name, size)
         self._session = ort.InferenceSession(model, options, ["CPUExecutionProvider"])
+        self.input_names = [port.name for port in self._session.get_inputs()]
         self._binding = self._session.io_binding()
         for name, array in job.inputs.items():
             self._binding.bind_cpu_input(name, array)
@@ -166,7 +167,9 @@ class OpenVino:
                 openvino.save_model(model, saved, compress_to_fp16=False)
         if job.precompiled:
             model, config["CACHE_DIR"] = saved, str(job.cache)
-        self._request = core.compile_model(model, "CPU", config).create_infer_request()
+        compiled = core.compile_model(model, "CPU", config)
+        self.input_names = [port.any_name for port in compiled.inputs]
+        self._request = compiled.create_infer_request()
         for name, array in job.inputs.items():
             self._request.set_tensor(name, openvino.Tensor(array, shared_memory=array.ndim > 0))
 
@@ -177,6 +180,10 @@ class OpenVino:
 
     def outputs(self) -> list[np.ndarray]:
         return [tensor.data.copy() for tensor in self._request.output_tensors]
+
+    def outputs_for(self, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+        """The results last until the next run."""
+        return list(self._request.infer(inputs, share_inputs=True, share_outputs=True).values())
 
 
 class LiteRt:

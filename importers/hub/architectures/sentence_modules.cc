@@ -66,7 +66,7 @@ void note_tokenizing(Import& import, const Config& settings, int64_t most_tokens
                            ? static_cast<double>(settings.size("max_seq_length"))
                            : tokenizer.positive("model_max_length", Config::kMaxSize);
   import.metadata["npurt.embed.max_tokens"] =
-      fmt::to_string(static_cast<int64_t>(std::min(limit, static_cast<double>(most_tokens))));
+      std::to_string(static_cast<int64_t>(std::min(limit, static_cast<double>(most_tokens))));
   import.metadata["npurt.embed.lower_case"] = settings.flag("do_lower_case", false) ? "true" : "false";
   settings.refuse_unread();
 }
@@ -169,7 +169,7 @@ ValueId SentenceModules::dense(ValueId x, const Module& module) const {
   Checkpoint weights = import_.checkpoint.open_subfolder(module.folder);
   Network net(weights, import_.options, import_.draft);
   const int64_t inputs = net.fixed_size(x, 1);
-  if (config.size("in_features") != inputs) config.reject("in_features", fmt::to_string(inputs));
+  if (config.size("in_features") != inputs) config.reject("in_features", std::to_string(inputs));
   const int64_t outputs = config.size("out_features");
   ValueId y = net.linear(x, {"linear", outputs, config.flag("bias", true)});
   const std::string activation = config.text("activation_function", "torch.nn.Tanh");
