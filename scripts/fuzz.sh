@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 
 seconds=${1:-900}
 readers=("${@:2}")
-((${#readers[@]} > 0)) || readers=(fb gguf npy onnx safetensors state tflite)
+((${#readers[@]} > 0)) || readers=(fb gguf npy onnx safetensors state template tflite tokenizer)
 
 scripts/build_sanitized.sh fuzzers npu-convert
 [[ -d build-sanitized/corpus/gguf ]] ||

@@ -5,6 +5,18 @@
 #include "tasks/text/unicode.h"
 
 namespace npurt::text {
+namespace {
+
+// Some files add runs of white space, single characters or plain words. Those are ordinary text, even where a
+// template has them.
+bool looks_like_marker(std::string_view content) {
+  const auto is_ordinary = [](char32_t c) {
+    return is_space(c) || c == U'\u2581' || (c < 0x80 && !is_punctuation(c));
+  };
+  return count_chars(content) > 1 && skip_forward(content, 0, is_ordinary) < content.size();
+}
+
+}  // namespace
 
 AddedTokens::AddedTokens(Json list, const Vocabulary& model, const Normalizer& normalizer)
     : contents_(list.elements().size), special_(model.id_end()) {
@@ -37,6 +49,19 @@ AddedTokens::AddedTokens(Json list, const Vocabulary& model, const Normalizer& n
     }
     tries_[normalized] = Trie(sought);
   }
+  Vocabulary markers(contents_.entries().size());
+  for (const Vocabulary::Entry& entry : contents_.entries()) {
+    const std::string_view content = contents_.text(entry);
+    if (!special_[entry.id] && looks_like_marker(content)) markers.add(content, entry.id);
+  }
+  markers_ = Trie(markers);
+}
+
+std::vector<bool> AddedTokens::control_tokens(std::string_view template_text) const {
+  std::vector<bool> control = special_;
+  for (size_t at = 0; at < template_text.size() && !markers_.empty(); ++at)
+    markers_.find_prefixes(template_text.substr(at), [&](size_t, TokenId id) { control[id] = true; });
+  return control;
 }
 
 const AddedToken* AddedTokens::find(TokenId id) const {
@@ -52,7 +77,7 @@ bool AddedTokens::stands_alone(std::string_view text, size_t begin, size_t end) 
   return alone;
 }
 
-void AddedTokens::split(const MarkedText& text, bool normalized, std::vector<TokenId>& ids,
+void AddedTokens::split(const MarkedText& text, bool normalized, Encoding& out,
                         FunctionRef<void(size_t, size_t)> between) const {
   const std::string_view all = text.str();
   const Trie& trie = tries_[normalized];
@@ -62,7 +87,8 @@ void AddedTokens::split(const MarkedText& text, bool normalized, std::vector<Tok
     size_t begin = at, end = at;
     TokenId id = kNoToken;
     trie.find_prefixes(all.substr(at), [&](size_t size, TokenId found) {
-      if (special_[found] && text.marks(at, at + size) & kFromMessage) return;
+      if (!out.allows(found) && text.marks(at, at + size) & (special_[found] ? kFromMessage : kFromOutside))
+        return;
       id = found;
       end = at + size;
     });
@@ -73,7 +99,7 @@ void AddedTokens::split(const MarkedText& text, bool normalized, std::vector<Tok
     if (token.lstrip && begin > done) begin = done + skip_backward(all.substr(done), begin - done, is_space);
     if (token.rstrip) end = spaces_end = skip_forward(all, std::max(end, spaces_end), is_space);
     if (begin > done) between(done, begin);
-    ids.push_back(id);
+    out.ids.push_back(id);
     done = end;
   }
   if (done < all.size()) between(done, all.size());

@@ -12,6 +12,7 @@
 #include "tasks/text/normalizer.h"
 #include "tasks/text/pattern.h"
 #include "tasks/text/trie.h"
+#include "tasks/text/word_model.h"
 
 namespace npurt::text {
 
@@ -32,10 +33,12 @@ class AddedTokens {
   const AddedToken* find(TokenId id) const;
   // For every id of the model and of these.
   const std::vector<bool>& special() const { return special_; }
+  // Those, and the markers that the text spells.
+  std::vector<bool> control_tokens(std::string_view template_text) const;
 
   // Appends the ids of those tokens that are `normalized` or that are not, and gives the stretches around
   // them to `between`, all in the order of the text.
-  void split(const MarkedText& text, bool normalized, std::vector<TokenId>& ids,
+  void split(const MarkedText& text, bool normalized, Encoding& out,
              FunctionRef<void(size_t begin, size_t end)> between) const;
 
  private:
@@ -45,6 +48,7 @@ class AddedTokens {
   std::unordered_map<TokenId, AddedToken> tokens_;
   std::vector<bool> special_;
   Trie tries_[2];  // By `normalized`.
+  Trie markers_;   // By content.
   std::optional<Pattern> word_character_;
 };
 

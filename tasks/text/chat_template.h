@@ -8,7 +8,6 @@
 #include <string_view>
 #include <vector>
 
-#include "tasks/text/marked_text.h"
 #include "tasks/text/tokenizer.h"
 
 namespace npurt::text {
@@ -40,15 +39,15 @@ class ChatTemplate {
   // The text of the config's "eos_token", "bos_token" and so on, or nothing.
   std::string_view special_token(std::string_view name) const;
 
-  // No text of a message becomes a special token, whatever the template does with it.
+  // No text of a message becomes a special token, whatever the template does with it. Only the assistant's
+  // may become another added token that the template spells.
   std::vector<TokenId> encode(const Tokenizer& tokenizer, std::span<const Message> messages,
                               const ChatOptions& options = {}) const;
   // For a JSON list of messages, which may have further keys, such as "tool_calls".
   std::vector<TokenId> encode(const Tokenizer& tokenizer, std::string_view messages_json,
                               const ChatOptions& options = {}) const;
 
-  MarkedText render(std::span<const Message> messages, const ChatOptions& options = {}) const;
-  MarkedText render(std::string_view messages_json, const ChatOptions& options = {}) const;
+  std::string render(std::string_view messages_json, const ChatOptions& options = {}) const;
 
  private:
   struct Parts;

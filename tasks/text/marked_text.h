@@ -8,8 +8,10 @@
 namespace npurt::text {
 
 using Marks = uint8_t;
-inline constexpr Marks kFromMessage = 1;  // It may not become part of a control token.
+inline constexpr Marks kFromMessage = 1;  // It may not become part of a special token.
 inline constexpr Marks kFromStart = 2;    // It stems from the first character that the tokenizer was given.
+// The model did not write it, so it may not become part of a chat template's markers either.
+inline constexpr Marks kFromOutside = 4;
 
 class MarkedText {
  public:

@@ -140,7 +140,7 @@ MarkedText Pattern::replace(const MarkedText& text, std::string_view content, si
   find_all(text.str(), [&](size_t begin, size_t end) {
     out.append(text, done, begin);
     // `tokenizers` places the content where the match's last character was.
-    out.append(content, text.marks(end > 0 ? end - 1 : 0) | (text.marks(begin, end) & kFromMessage));
+    out.append(content, text.marks(end > 0 ? end - 1 : 0) | (text.marks(begin, end) & ~kFromStart));
     check_growth(out.size(), limit);
     done = end;
   });

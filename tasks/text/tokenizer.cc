@@ -50,10 +50,12 @@ std::vector<TokenId> Tokenizer::encode(MarkedText text, const EncodeOptions& opt
   const Parts& parts = *parts_;
   for (size_t at = 0; at < text.size() && (at == 0 || is_continuation(text.str()[at])); ++at)
     text.mark(at, kFromStart);
-  Encoding out{.barred = text.marks() & kFromMessage ? &parts.added.special() : nullptr};
-  parts.added.split(text, false, out.ids, [&](size_t begin, size_t end) {
+  std::vector<bool> control;
+  if (text.marks() & ~kFromStart) control = parts.added.control_tokens(options.template_text);
+  Encoding out{.barred = control.empty() ? nullptr : &control};
+  parts.added.split(text, false, out, [&](size_t begin, size_t end) {
     const MarkedText normal = parts.normalizer.apply(text.slice(begin, end), options.lowercase);
-    parts.added.split(normal, true, out.ids, [&](size_t from, size_t to) {
+    parts.added.split(normal, true, out, [&](size_t from, size_t to) {
       Piece piece{std::string_view(normal.str()).substr(from, to - from)};
       while (from + piece.from_start < to && normal.marks(from + piece.from_start) & kFromStart)
         ++piece.from_start;

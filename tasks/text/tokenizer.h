@@ -26,6 +26,8 @@ struct EncodeOptions {
   bool keep_end = false;
   // As if the normalizer began with Lowercase.
   bool lowercase = false;
+  // What a chat template can write. The added tokens in it are its markers, whether or not they are special.
+  std::string_view template_text;
 };
 
 // Immutable, so threads may share it. Failures are thrown as Error: kInvalidModel or kUnsupported for the
@@ -36,7 +38,7 @@ class Tokenizer {
   ~Tokenizer();
 
   std::vector<TokenId> encode(std::string_view text, const EncodeOptions& options = {}) const;
-  // Bytes that are marked kFromMessage never become part of a special token.
+  // Bytes that are marked kFromMessage never become part of a special token, nor kFromOutside of a marker.
   std::vector<TokenId> encode(MarkedText text, const EncodeOptions& options = {}) const;
 
   // Leaves out ids that name no token, since a model often has more logits than tokens. Bytes that are not

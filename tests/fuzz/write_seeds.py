@@ -20,6 +20,7 @@ import checkpoint_seeds  # noqa: E402
 import commands  # noqa: E402
 import node_tests  # noqa: E402
 import pytest  # noqa: E402
+import text_seeds  # noqa: E402
 import tflite_case  # noqa: E402
 from model_case import ModelCase, as_tensor, np  # noqa: E402
 
@@ -93,6 +94,7 @@ def npy_files():
 
 
 def write(folder, data):
+    folder.mkdir(parents=True, exist_ok=True)
     path = folder / hashlib.sha1(data).hexdigest()
     path.write_bytes(data)
     return path
@@ -102,8 +104,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
-    for reader in ("fb", "gguf", "npy", "onnx", "safetensors", "state", "tflite"):
-        (folder / reader).mkdir(parents=True, exist_ok=True)
+    (folder / "fb").mkdir(parents=True, exist_ok=True)
     for data in varied_models():
         path = write(folder / "onnx", data)
         commands.run("npu-convert", path, "-o", folder / "fb" / path.name)
@@ -111,6 +112,10 @@ def main():
         write(folder / "tflite", data)
     for reader, data in checkpoint_seeds.seeds():
         write(folder / reader, data)
+    for data in text_seeds.template_inputs():
+        write(folder / "template", data)
+    for data in text_seeds.tokenizer_inputs():
+        write(folder / "tokenizer", data)
     for data in npy_files():
         write(folder / "npy", data)
     for pattern, reader in [("*/model.fb", "fb"), ("*/saved.state", "state")]:

@@ -8,6 +8,9 @@ if(NPURT_TEST_PYTHON)
   set(python ${NPURT_TEST_PYTHON})
 endif()
 
+add_executable(text_driver text_driver.cc)
+target_link_libraries(text_driver PRIVATE test_settings npurt_tasks)
+
 file(GLOB scripts CONFIGURE_DEPENDS *_test.py)
 foreach(script ${scripts})
   get_filename_component(module ${script} NAME_WE)

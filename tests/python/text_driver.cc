@@ -53,7 +53,7 @@ std::string answer(const std::string& command, const std::vector<std::string>& f
     return write_ids(chat.value().encode(tokenizer.value(), std::span(&message, 1)));
   }
   const ChatOptions options{.add_generation_prompt = flag(1), .variables_json = fields.at(2)};
-  if (command == "render") return chat.value().render(fields[0], options).str();
+  if (command == "render") return chat.value().render(fields[0], options);
   return write_ids(chat.value().encode(tokenizer.value(), fields[0], options));
 }
 

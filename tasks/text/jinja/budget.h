@@ -39,7 +39,8 @@ void check_room(size_t bytes);
 // Memory that counts for as long as this lives.
 class HeldBytes {
  public:
-  explicit HeldBytes(size_t bytes = 0);
+  HeldBytes() : HeldBytes(0) {}
+  explicit HeldBytes(size_t bytes);
   HeldBytes(const HeldBytes&) = delete;
   ~HeldBytes();
   void add(size_t bytes);

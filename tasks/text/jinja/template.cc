@@ -50,6 +50,14 @@ Template::Template(std::string_view source) {
   }
 }
 
+std::vector<std::string_view> Template::literals() const {
+  std::vector<std::string_view> all;
+  for (const Node& node : syntax_.nodes) {
+    if (node.constant.is(Kind::kString)) all.push_back(node.constant.str());
+  }
+  return all;
+}
+
 MarkedText Template::render(Variables variables) const {
   Globals globals;
   globals.add_to(variables);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string_view>
+#include <vector>
 
 #include "tasks/text/jinja/syntax.h"
 #include "tasks/text/jinja/value.h"
@@ -21,6 +22,8 @@ class Template {
   explicit Template(std::string_view source);
   // It counts against the caller's Budget.
   MarkedText render(Variables variables) const;
+  // Its literal text and its strings, in order.
+  std::vector<std::string_view> literals() const;
 
  private:
   Syntax syntax_;
