@@ -5,9 +5,9 @@ The models are SmolLM2-135M-Instruct, and four random layers with the sizes of L
 llama.cpp comes from `pip install llama-cpp-python`, which compiles it for this processor.
 
 Speed is in tokens a second: for a prompt of each length, and for decoding after it. The two take
-turns every few tenths of a second, or for a long prompt every few seconds. llama.cpp gets the better
-of its two forms of attention for each figure. "Of memory" is the speed at which decoding reads the
-file and the cache, over that of a plain read of as many threads.
+turns every few tenths of a second, or for a long prompt every few seconds. llama.cpp gets the
+better of its two forms of attention for each figure. "Of memory" is the speed at which decoding
+reads the file and the cache, over that of a plain read of as many threads.
 
 Perplexity is llama-perplexity's: windows of 512 tokens, of which the second half is scored.
 

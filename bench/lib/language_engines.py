@@ -7,12 +7,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TypeVar
 
 import numpy as np
 
 from bench.lib.memory import MemoryMeter
 from bench.lib.npurt_ctypes import Session, load_library
+
+T = TypeVar("T")
 
 
 class Engine(ABC):
@@ -75,7 +78,7 @@ class Engine(ABC):
         return math.exp(np.mean(losses))
 
     def peak_memory(self) -> int:
-        """The most that has been resident beyond Python and the library, mapped weights included."""
+        """The most that was resident beyond Python and the library, mapped weights included."""
         return self._memory.growth().peak
 
 
@@ -105,7 +108,7 @@ class Npurt(Engine):
         self._session.rewind_state(length)
 
 
-def llama_library() -> Any:
+def llama_library() -> ModuleType:
     """llama.cpp's C API, which logs only errors."""
     import llama_cpp
 
@@ -162,7 +165,7 @@ def _start(make: Callable[..., Engine], *arguments: object) -> None:
     _engines.append(make(*arguments))
 
 
-def _call(method: Callable[..., Any], *arguments: object) -> Any:
+def _call(method: Callable[..., T], *arguments: object) -> T:
     return method(_engines[0], *arguments)
 
 
@@ -173,5 +176,5 @@ class Worker(ProcessPoolExecutor):
         super().__init__(1, multiprocessing.get_context("spawn"))
         self.submit(_start, make, *arguments).result()
 
-    def __call__(self, method: Callable[..., Any], *arguments: object) -> Any:
+    def __call__(self, method: Callable[..., T], *arguments: object) -> T:
         return self.submit(_call, method, *arguments).result()

@@ -242,11 +242,9 @@ HWY_INLINE void add_run(Floats* totals, const RowRun<kHow.words()>* rows, const 
   }
 }
 
-#ifndef ROWS
-#define ROWS 6
-#endif
-constexpr int kTileRows =
-    HWY_TARGET == HWY_SSSE3 ? 2 : (HWY_TARGET == HWY_AVX3 ? 12 : (HWY_ARCH_ARM ? 4 : ROWS));
+// The sums fill half of the registers or less. With six rows AVX2 spills, and is up to a third slower.
+constexpr int kTileRows = HWY_TARGET == HWY_SSSE3 ? 2 : (HWY_TARGET == HWY_AVX3 ? 12 : 4);
+static_assert(kChunkRows % kTileRows == 0, "a chunk's rows start with a packed tile");
 
 template <Arithmetic kHow>
 struct UnpackedRuns {
@@ -266,32 +264,24 @@ struct UnpackedRuns {
     const auto runs = static_cast<int>((chunk.end - chunk.first) / kRunDepths);
     const int64_t ahead_step = lines * static_cast<int>(kLine) / runs;
     auto* totals = reinterpret_cast<Floats*>(shared_totals);
-#ifdef INREGS
-    Floats own[kRows * kPerPanel];
-    NPURT_UNROLLED for (int i = 0; i < kRows * kPerPanel; ++i) own[i] = totals[i];
-#else
-    Floats* own = totals;
-#endif
     for (const Run* end = run + runs; run != end; ++run, a += height, ahead += ahead_step) {
       int64_t line = 0;
       do __builtin_prefetch(ahead + line, 0, 2);
       while ((line += kLine) < ahead_step);
-      add_run<kHow, kRows>(own, a, *run);
+      add_run<kHow, kRows>(totals, a, *run);
     }
-#ifdef INREGS
-    NPURT_UNROLLED for (int i = 0; i < kRows * kPerPanel; ++i) totals[i] = own[i];
-#endif
   }
 };
 
 template <typename Stored>
 void unpack(const Chunk& chunk) {
   constexpr Arithmetic kHow = Stored::kArithmetic;
-  auto* out = reinterpret_cast<UnpackedRun<kHow.words()>*>(chunk.unpacked);
+  constexpr int kWords = kHow.words();
+  auto* out = reinterpret_cast<UnpackedRun<kWords>*>(chunk.unpacked);
   Stored::for_each(
       chunk.panel, chunk.first, chunk.end, [&](Stored run) HWY_ATTR __attribute__((always_inline)) {
         _Pragma("GCC unroll 1") for (int v = 0; v < kPerPanel; ++v) {
-          NPURT_UNROLLED for (int w = 0; w < kHow.words(); ++w) out->words[w][v] = run.word(w, v);
+          NPURT_UNROLLED for (int w = 0; w < kWords; ++w) out->words[w][v] = run.word(w, v);
           NPURT_UNROLLED for (int part = 0; part < kHow.parts; ++part) out->numbers[part][v] =
               run.scale(part, v);
           if constexpr (kHow.has_offsets) out->numbers[1][v] = run.offset(v);
