@@ -188,7 +188,7 @@ class Model:
 
 
 def load(source: AnyPath | bytes, **options: OptionValue) -> Model:
-    """Maps a .fb file, or converts an ONNX file in memory. Bytes are such a file's contents.
+    """Maps a .fb file, or converts another model in memory. Bytes are a file's contents.
 
     The options are the C API's, such as `device="cuda"`, `threads=4` and `state={"h": "h_out"}`.
     """
