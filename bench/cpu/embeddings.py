@@ -139,7 +139,7 @@ def main() -> int:
         f"{len(lengths)} sentences of {lengths[0]} to {lengths[-1]} tokens, {sum(lengths)} in all\n"
     )
     names = ["npurt", *(f"{peer}, {size}" for peer in PEERS for size in args.batches)]
-    print_header("Threads", *(f"{name} (ms)" for name in names), "Ratio", f"{TARGET}× or more")
+    print_header("Threads", *(f"{name} (ms)" for name in names), "Ratio", f"{TARGET}x or more")
     failures = FailedRows()
     with tempfile.TemporaryDirectory() as cache:
         for threads in args.threads:

@@ -130,7 +130,7 @@ def main() -> int:
         expected = in_new_process(float_words, args.language, job)
         narrow = programs.converted(args.build, args.folder, job.cache, "--weights", "int8")
         print(f"{sum(map(len, sounds.values())) / RATE:.1f} s of sound, {len(expected)} words\n")
-        titles = "npurt (ms)", "faster-whisper (ms)", "Ratio", f"{TARGET}× or more", "Word errors"
+        titles = "npurt (ms)", "faster-whisper (ms)", "Ratio", f"{TARGET}x or more", "Word errors"
         print_header("Threads", *titles)
         for threads in args.threads:
             with failures.row(threads):

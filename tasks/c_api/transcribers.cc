@@ -78,7 +78,8 @@ npurt_status* npurt_transcriber_start(npurt_transcriber* transcriber, const npur
 npurt_status* npurt_transcriber_next(npurt_transcriber* transcriber, npurt_segment* segment) {
   return status_of([&] {
     npurt::check_struct_size(non_null(segment, "segment")->struct_size, sizeof *segment, "segment");
-    const auto& found = non_null(transcriber, "transcriber")->segment = transcriber->transcriber.next();
+    non_null(transcriber, "transcriber");
+    const auto& found = transcriber->segment = transcriber->transcriber.next();
     npurt_segment described = NPURT_SEGMENT_INIT;
     if (found) {
       described = {.start = found->start,

@@ -230,7 +230,7 @@ def test_invalid_text_is_named_and_nothing_is_written(bert, tmp_path):
     result = run_command(bert.folder, tmp_path, b"w1\ncaf\xe9\n")
     assert result.returncode == 1
     assert "UTF-8" in result.stderr
-    assert "line 2" in result.stderr
+    assert "offset 6" in result.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["lines.txt"]
     with pytest.raises(npurt.Error, match="task 'embed'"):
         npurt.Transcriber(bert.folder)
