@@ -54,8 +54,9 @@ bool takes_frames(const Port& port) {
 struct IndexedTable {
   const StoredTensor* stored;
   bool is_transposed;
+  int64_t rows;
 
-  int64_t rows() const { return stored->desc.base_sizes[is_transposed ? 1 : 0]; }
+  bool has_blocks() const { return is_transposed && stored->desc.base_sizes.size() != 2; }
 };
 
 // The one with the fewest rows that the value indexes.
@@ -72,9 +73,11 @@ std::optional<IndexedTable> indexed_table(const Graph& graph, const Uses& uses, 
       const bool is_transposed = node.op->name == "QuantGather";
       if (!is_transposed && (node.op->kind != OpKind::kGather || node.attributes.integer("axis") != 0))
         continue;
-      const IndexedTable table{graph.values[node.inputs[is_transposed ? 1 : 0]].constant.get(),
-                               is_transposed};
-      if (table.stored != nullptr && (!smallest || table.rows() < smallest->rows())) smallest = table;
+      IndexedTable table{graph.values[node.inputs[is_transposed ? 1 : 0]].constant.get(), is_transposed};
+      if (table.stored == nullptr) continue;
+      table.rows = table.has_blocks() ? node.attributes.integer("columns")
+                                      : table.stored->desc.base_sizes[is_transposed ? 1 : 0];
+      if (!smallest || table.rows < smallest->rows) smallest = table;
     }
   }
   return smallest;
@@ -106,7 +109,7 @@ void replace_tokens_with_separators(const Graph& graph, std::span<Tensor> inputs
   const Uses uses(graph);
   for (size_t i = 0; i < inputs.size(); ++i) {
     const std::optional<IndexedTable> table = indexed_table(graph, uses, graph.inputs[i].value);
-    if (!table || element_count(table->stored->desc.base_sizes) == 0 ||
+    if (!table || table->has_blocks() || element_count(table->stored->desc.base_sizes) == 0 ||
         default_value(graph.inputs[i]) != nullptr)
       continue;
     const std::vector<int64_t> rows = separator_rows(*table);
@@ -237,7 +240,7 @@ std::vector<Tensor> random_inputs(const Graph& graph, const std::vector<Shape>& 
       continue;
     }
     const std::optional<IndexedTable> table = indexed_table(graph, uses, port.value);
-    const int64_t choices = table ? table->rows() : (takes_frames(port) ? 256 : 0);
+    const int64_t choices = table ? table->rows : (takes_frames(port) ? 256 : 0);
     for (int64_t i = 0, count = input.count(); i < count; ++i) {
       const double fraction = static_cast<double>(random() >> 8) * 0x1p-24;
       const double integer = choices == 0 ? (port.dtype != DType::kBool || truth ? 1 : 0)

@@ -15,6 +15,7 @@ from hub_files import (
     gguf_parts,
     llama_tensors,
     logits_of,
+    quantized,
     relative_error,
     safetensors,
     write_folder,
@@ -214,6 +215,17 @@ def test_gguf_from_memory_and_in_parts(tmp_path, wanted):
     assert_refused(paths[1], "give the first")
     paths[1].unlink()
     assert_refused(paths[0], "m-00002-of-00002.gguf': No such file")
+
+
+def test_blocks_stay_while_floats_are_quantized(tmp_path):
+    table, _ = quantized(GGUF_TENSORS["token_embd.weight"], "Q8_0")
+    (path := tmp_path / "m.gguf").write_bytes(
+        gguf(KEY_VALUES, GGUF_TENSORS | {"token_embd.weight": table})
+    )
+    wanted = logits_of(npurt.load(path), TOKENS)
+    for source in (path, convert(path).rename(tmp_path / "blocks.fb")):
+        model = npurt.load(convert(source, "--weights", "int8"))
+        assert 0 < relative_error(logits_of(model, TOKENS), wanted) < 0.04
 
 
 def test_gguf_cut_short():
