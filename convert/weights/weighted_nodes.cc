@@ -76,10 +76,11 @@ std::string table_obstacle(const Graph& graph, const Uses& uses, const Node& nod
   return {};
 }
 
-// As a checkpoint's weights are held, in 16 bits or tied to a table.
+// As a checkpoint's weights are held, in 16 bits or tied to a table. Those that a conversion has narrowed
+// state their group sizes, and stay as they are.
 bool reads_unscaled_weights(const Node& node) {
   const auto is_absent = [](ValueId input) { return input == kNoValue; };
-  return is_among(node, {"QuantGather", "QuantMatMul"}) &&
+  return is_among(node, {"QuantGather", "QuantMatMul"}) && node.attributes.integer("group_sizes") == 0 &&
          std::ranges::all_of(std::span(node.inputs).subspan(quantized::kBScale), is_absent) &&
          (node.op->selects_weights || node.attributes.text("activations") == "none");
 }
