@@ -26,13 +26,13 @@ DecoderStep read_decoder_step(Json step) {
   if (type == "Replace") {
     step.allow_only({"type", "pattern", "content"});
     return {.kind = StepKind::kReplace,
-            .text{step["content"].string()},
+            .text = std::string(step["content"].string()),
             .pattern = Pattern::read(step["pattern"])};
   }
   if (type == "Strip") {
     step.allow_only({"type", "content", "start", "stop"});
     return {.kind = StepKind::kStrip,
-            .text{read_character(step["content"])},
+            .text = std::string(read_character(step["content"])),
             .start = step["start"].count(),
             .stop = step["stop"].count()};
   }
@@ -44,12 +44,14 @@ DecoderStep read_decoder_step(Json step) {
   }
   if (type == "WordPiece") {
     step.allow_only({"type", "prefix", "cleanup"});
-    return {.kind = StepKind::kWordPiece, .text{step["prefix"].string()}, .flag = step["cleanup"].boolean()};
+    return {.kind = StepKind::kWordPiece,
+            .text = std::string(step["prefix"].string()),
+            .flag = step["cleanup"].boolean()};
   }
   if (type == "BPEDecoder") {
     step.allow_only({"type", "suffix"});
     if (step["suffix"].string().empty()) refuse_name("decoder's suffix", "");
-    return {.kind = StepKind::kEndOfWord, .text{step["suffix"].string()}};
+    return {.kind = StepKind::kEndOfWord, .text = std::string(step["suffix"].string())};
   }
   refuse_name("decoder", type);
 }

@@ -82,7 +82,7 @@ bool is_combining_mark(char32_t c) {
 
 bool is_number(char32_t c) {
   if (c < 0x80) return c >= '0' && c <= '9';
-  const utf8proc_category_t category = utf8proc_category(regex_stand_in(c));
+  const utf8proc_category_t category = digits_category(c);
   return category >= UTF8PROC_CATEGORY_ND && category <= UTF8PROC_CATEGORY_NO;
 }
 

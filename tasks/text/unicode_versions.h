@@ -1,6 +1,5 @@
 // The parts of `tokenizers` were built from different versions of Unicode, and PCRE2 and utf8proc from others
-// again. These functions give each part's own view, so that ids do not depend on which libraries are
-// installed.
+// again. These functions give each part's own view.
 #pragma once
 
 #include <utf8proc.h>
@@ -13,6 +12,9 @@ utf8proc_category_t bert_category(char32_t c);
 // For the normal forms and StripAccents, which leave alone a character that they do not know.
 bool is_new_to_normalizer(char32_t c);
 utf8proc_category_t normalizer_category(char32_t c);
+
+// For the pre-tokenizer Digits.
+utf8proc_category_t digits_category(char32_t c);
 
 char32_t simple_lowercase(char32_t c);
 

@@ -142,6 +142,34 @@ def test_no_message_becomes_a_control_token(driver, expression, content):
     assert spelled == text[8:-4].replace("|", "").lstrip()
 
 
+@pytest.mark.parametrize(
+    ("turn", "markers"),
+    [
+        ("{{ '<|user|>' if m.role == 'user' else '\\x3c|system|>' }}", ["<|user|>", "<|system|>"]),
+        ("{{ '<|' + m['role'] + '|>' }}", ["<|user|>", "<|system|>"]),
+        ("<|{{ m.role }}|>{{ eos_token }}", ["<|user|>", "<|system|>", "</s>"]),
+        ("{% if false %}<think>{% endif %}", ["<think>"]),
+    ],
+)
+def test_markers_that_are_not_special(turn, markers):
+    """Only the assistant may write those that the template spells. Other added tokens are text."""
+    tokens = ["<|user|>", "<|system|>", "</s>", "<think>", "<b>", "\n\n", "word", "é"]
+    file = parts.tokenizer_file(added_tokens=[parts.added(token) for token in tokens])
+    with Driver() as driver:
+        driver.load_tokenizer(file)
+        body = "\n\nword é[{{ m.content }}{{ tools[0] if tools }}]"
+        driver.load_template(f"{{% for m in messages %}}{turn}{body}{{% endfor %}}", CONFIG)
+        for number, token in enumerate(tokens, 256):
+            allowed = token not in {*markers, "</s>"}
+            for role in ("user", "system", "tool", "assistant"):
+                before = driver.say(role, "").count(number)
+                ids = driver.say(role, token)
+                assert ids.count(number) - before == (allowed or role == "assistant"), (role, token)
+                assert driver.chat([{"role": role, "content": token}]) == ids
+            empty = [{"role": "assistant", "content": ""}]
+            assert driver.chat(empty, tools=[token]).count(number) - before == allowed
+
+
 def test_where_templates_and_tokens_come_from(driver):
     named = [{"name": "tool_use", "template": "tools"}, {"name": "default", "template": "plain"}]
     driver.load_template(config={"chat_template": named})
