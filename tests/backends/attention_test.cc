@@ -201,9 +201,9 @@ TEST_CASE("attention for one query, with hidden chunks, NaN and infinities") {
 }
 
 TEST_CASE("attention reads narrow keys and values as they are stored") {
-  for (const DType dtype : {DType::kF16, DType::kBF16, DType::kI8}) {
-    for (const Heads& h : {Heads{1, 139, 48, 80, 10, 2}, Heads{1, 7, 16, 16, 2, 2}, Heads{1, 40},
-                           Heads{29, 139, 32, 7, 4, 2}}) {
+  for (const DType dtype : {DType::kF16, DType::kI8}) {
+    for (const Heads& h : {Heads{1, 139, 48, 80, 10, 2}, Heads{1, 7, 16, 16, 2, 2},
+                           Heads{1, 37, 128, 16, 8, 8}, Heads{1, 40}, Heads{29, 139, 32, 7, 4, 2}}) {
       INFO(std::string(dtype_name(dtype)), ": ", h.queries, " queries of ", h.width);
       ModelCase c;
       const auto stored = [&](int64_t width) {

@@ -17,7 +17,6 @@
 #include "backends/cpu/work_sharing.h"
 #include "base/checked.h"
 #include "fusion/layout/weight_layouts.h"
-#include "graph/half_precision.h"
 #include "graph/ops/nn/attention.h"
 
 namespace npurt::cpu {
@@ -309,7 +308,7 @@ class BoundAttention : public BoundKernel {
 bool takes_attention(const Graph& graph, const Node& node) {
   const DType stored = graph.dtype(node.inputs[1]);
   return graph.dtype(node.outputs[0]) == DType::kF32 && graph.dtype(node.inputs[2]) == stored &&
-         (stored == DType::kF32 || stored == DType::kI8 || is_half(stored));
+         (stored == DType::kF32 || stored == DType::kF16 || stored == DType::kI8);
 }
 
 Bound bind_attention(const PreparedStep& step, const BindContext& context) {

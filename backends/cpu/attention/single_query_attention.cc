@@ -20,9 +20,8 @@
 namespace npurt::cpu {
 namespace {
 
-// Of a key, in all the heads of a task. Its keys and values, which are each prefetched a pass ahead, then
-// stay in the second-level cache.
-constexpr int64_t kMostTaskKeyBytes = 1024;
+// Of a key, in all the heads of a task: a page. Shorter pieces of a cache are read up to a fifth more slowly.
+constexpr int64_t kMostTaskKeyBytes = 4096;
 
 // It is empty behind the last one.
 Range keys_of_block(int64_t block, int64_t keys) {
@@ -63,7 +62,7 @@ class BoundSingleQuery : public BoundKernel {
     mask_.raise_rank(4);
     flops = checked_mul(checked_mul(2 * items_ * heads_, keys_), depth_ + width_);
     workspace_bytes = byte_size(DType::kF32, checked_mul(partials_, width_ + 2));
-    const int64_t own_floats = most_task_heads_ * group_ * (kBlockKeys + depth_) + kMostTurnedKeys * depth_;
+    const int64_t own_floats = most_task_heads_ * group_ * (kBlockKeys + depth_) + kTileKeys * depth_;
     scratch_bytes =
         std::max(byte_size(DType::kF32, own_floats), epilogue_.scratch_bytes(heads_, width_ / kBlock));
   }

@@ -1,9 +1,10 @@
 #include "backends/cpu/attention/simd/key_rows.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
-
-#include "formats/copy/transpose.h"
+#include <type_traits>
+#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/attention/simd/key_rows.cc"
@@ -21,24 +22,39 @@ using D = hn::ScalableTag<float>;
 using V = hn::Vec<D>;
 constexpr int64_t kLanes = hn::MaxLanes(D());
 constexpr int64_t kLineBytes = 64;
-// A tile is up to three queries by four vectors of keys, or of a value. That leaves registers for the
-// operands.
+// A tile is up to three queries by kTileKeys keys, or by four vectors of a value. That leaves registers for
+// the operands. SSSE3 takes single queries, for the library's size.
+constexpr int kTileQueries = HWY_TARGET == HWY_SSSE3 ? 1 : 3;
 constexpr int kTileVectors = 4;
 constexpr int64_t kTileWidth = kTileVectors * kLanes;
 constexpr int64_t kNarrowWidth = 16;
-// All heads take so many keys or values before any takes the next, so that memory is read nearly in order.
-constexpr int64_t kRun = std::max<int64_t>(kTileWidth, 32);
-static_assert(kRun <= kMostTurnedKeys);
+// All heads take so many values before any takes the next, so that memory is read nearly in order.
+constexpr int64_t kValueRun = 32;
+// A tile's keys that lie a multiple of this apart evict each other from the first-level cache, so they are
+// copied.
+constexpr int64_t kAliasingStride = 2048;
 
-template <DType kType>
-constexpr int64_t kBytes = kType == DType::kF32 ? 4 : (kType == DType::kI8 ? 1 : 2);
+// Elements are float, int8_t, or uint16_t for the bits of a float16.
+template <typename T>
+constexpr int64_t kBytes = sizeof(T);
 
-template <DType kType>
-HWY_INLINE V load_widened(const std::byte* row, int64_t index) {
-  if constexpr (kType == DType::kF16) return from_f16(row, index);
-  if constexpr (kType == DType::kBF16) return from_bf16(row, index);
-  if constexpr (kType == DType::kI8) return hn::ConvertTo(D(), load_as_ints<int8_t>(row, index));
-  return load_lanes<float>(row, index);
+template <class Stored>
+HWY_INLINE V widened(Stored x) {
+  using T = hn::TFromV<Stored>;
+  if constexpr (std::is_same_v<T, uint16_t>) {
+    return from_halves(x);
+  } else if constexpr (std::is_same_v<T, int8_t>) {
+    return hn::ConvertTo(D(), hn::PromoteTo(hn::RebindToSigned<D>(), x));
+  } else {
+    return x;
+  }
+}
+
+// GCC keeps an array in memory once assembly has written to one of its elements.
+HWY_INLINE void add_product(V& sum, V a, V b) {
+  V own = sum;
+  accumulate(own, a, b);
+  sum = own;
 }
 
 // Goes through some rows in step with the arithmetic, as a burst would stall it. From memory, a core draws
@@ -78,29 +94,90 @@ class Prefetcher {
   int64_t column_ = 0;
 };
 
-// out[q][c] = the sum, in the order of i, of in[q][i] rows[i][c]. With `adds`, it goes on from `out`.
-template <DType kType, int kQueries, int kVectors>
-HWY_NOINLINE void multiply_tile(const QueryRows& queries, const KeyRows& rows, int64_t column, bool adds,
-                                Prefetcher& next) {
+// Four elements from `row`, then the same four of every fourth row after it.
+template <class Tag>
+HWY_INLINE hn::Vec<Tag> load_fours(Tag d, const std::byte* row, int64_t stride) {
+  if constexpr (hn::MaxLanes(Tag()) == 4) {
+    return hn::LoadU(d, reinterpret_cast<const hn::TFromD<Tag>*>(row));
+  } else {
+    constexpr int64_t kHalf = hn::MaxLanes(Tag()) / 2;
+    const hn::Half<Tag> half;
+    return hn::Combine(d, load_fours(half, row + kHalf * stride, stride), load_fours(half, row, stride));
+  }
+}
+
+// Four depths of as many keys as there are lanes, transposed so that each key has a lane.
+template <typename T>
+HWY_INLINE void load_depths(const std::byte* row, int64_t stride, V (&depths)[4]) {
+  const D d;
+  const hn::Repartition<uint64_t, D> pairs;
+  const auto fours = [&](int key) HWY_ATTR {
+    return widened(load_fours(hn::Rebind<T, D>(), row + key * stride, stride));
+  };
+  const auto join = [&](V a, V b, V* out) HWY_ATTR {
+    out[0] = hn::BitCast(d, hn::InterleaveLower(pairs, hn::BitCast(pairs, a), hn::BitCast(pairs, b)));
+    out[1] = hn::BitCast(d, hn::InterleaveUpper(pairs, hn::BitCast(pairs, a), hn::BitCast(pairs, b)));
+  };
+  const V keys[4] = {fours(0), fours(1), fours(2), fours(3)};
+  join(hn::InterleaveLower(d, keys[0], keys[1]), hn::InterleaveLower(d, keys[2], keys[3]), depths);
+  join(hn::InterleaveUpper(d, keys[0], keys[1]), hn::InterleaveUpper(d, keys[2], keys[3]), depths + 2);
+}
+
+// out[q][k] = the sum, in the order of i, of in[q][i] rows[k][i], for kTileKeys rows.
+template <typename T, int kQueries>
+void score_tile(const QueryRows& queries, const KeyRows& rows, bool /*adds*/, Prefetcher& next) {
+  constexpr int kVectors = kTileKeys / kLanes;
+  const D d;
+  const int64_t in_stride = queries.in_stride;
+  const int64_t stride = rows.stride;
+  V sums[kQueries * kVectors];
+  NPURT_UNROLLED for (V& sum : sums) sum = hn::Zero(d);
+  const std::byte* row = rows.data;
+  for (const float* in = queries.in, *end = in + rows.width; in != end; in += 4, row += 4 * kBytes<T>) {
+    next.follow(4 * kTileKeys * kBytes<T>);
+    V depths[kVectors][4];
+    NPURT_UNROLLED for (int v = 0; v < kVectors; ++v)
+        load_depths<T>(row + v * kLanes * stride, stride, depths[v]);
+    NPURT_UNROLLED for (int i = 0; i < 4; ++i) {
+      NPURT_UNROLLED for (int q = 0; q < kQueries; ++q) {
+        const V spread = hn::Set(d, in[q * in_stride + i]);
+        NPURT_UNROLLED for (int v = 0; v < kVectors; ++v)
+            add_product(sums[q * kVectors + v], spread, depths[v][i]);
+      }
+    }
+  }
+  float* const out = queries.out;
+  const int64_t out_stride = queries.out_stride;
+  NPURT_UNROLLED for (int64_t i = 0; i < int64_t{kQueries} * kVectors; ++i)
+      hn::StoreU(sums[i], d, out + i / kVectors * out_stride + i % kVectors * kLanes);
+}
+
+// out[q][c] = the sum, in the order of k, of in[q][k] rows[k][c]. With `adds`, it goes on from `out`.
+template <typename T, int kQueries, int kVectors>
+void sum_tile(const QueryRows& queries, const KeyRows& rows, bool adds, Prefetcher& next) {
   constexpr int64_t kRowsInStep = 8;
   const D d;
   const int64_t in_stride = queries.in_stride;
   const int64_t out_stride = queries.out_stride;
   const int64_t stride = rows.stride;
-  float* const out = queries.out + column;
+  float* const out = queries.out;
   V sums[kQueries * kVectors];
-  NPURT_UNROLLED for (int64_t i = 0; i < int64_t{kQueries} * kVectors; ++i) sums[i] =
-      adds ? hn::LoadU(d, out + i / kVectors * out_stride + i % kVectors * kLanes) : hn::Zero(d);
-  const std::byte* row = rows.data + column * kBytes<kType>;
+  NPURT_UNROLLED for (V& sum : sums) sum = hn::Zero(d);
+  if (adds) {
+    NPURT_UNROLLED for (int64_t i = 0; i < int64_t{kQueries} * kVectors; ++i) sums[i] =
+        hn::LoadU(d, out + i / kVectors * out_stride + i % kVectors * kLanes);
+  }
+  const std::byte* row = rows.data;
   for (const float* in = queries.in, *end = in + rows.count; in != end;) {
-    next.follow(kRowsInStep * kVectors * kLanes * kBytes<kType>);
+    next.follow(kRowsInStep * kVectors * kLanes * kBytes<T>);
     const float* const step_end = in + std::min<int64_t>(kRowsInStep, end - in);
     do {
       V spread[kQueries];
       NPURT_UNROLLED for (int q = 0; q < kQueries; ++q) spread[q] = hn::Set(d, in[q * in_stride]);
       NPURT_UNROLLED for (int v = 0; v < kVectors; ++v) {
-        const V part = load_widened<kType>(row, v * kLanes);
-        NPURT_UNROLLED for (int q = 0; q < kQueries; ++q) accumulate(sums[q * kVectors + v], spread[q], part);
+        const V part = widened(load_lanes<T>(row, v * kLanes));
+        NPURT_UNROLLED for (int q = 0; q < kQueries; ++q)
+            add_product(sums[q * kVectors + v], spread[q], part);
       }
       row += stride;
     } while (++in != step_end);
@@ -109,25 +186,36 @@ HWY_NOINLINE void multiply_tile(const QueryRows& queries, const KeyRows& rows, i
       hn::StoreU(sums[i], d, out + i / kVectors * out_stride + i % kVectors * kLanes);
 }
 
-template <DType kType, int kQueries>
-HWY_INLINE void multiply_columns(const QueryRows& queries, const KeyRows& rows, bool adds, Prefetcher& next) {
-  int64_t column = 0;
-  for (; column + kTileWidth <= rows.width; column += kTileWidth)
-    multiply_tile<kType, kQueries, kTileVectors>(queries, rows, column, adds, next);
-  for (; column < rows.width; column += kNarrowWidth)
-    multiply_tile<kType, kQueries, kNarrowWidth / kLanes>(queries, rows, column, adds, next);
+// For one query, for two and so on.
+using Tiles = std::array<void (*)(const QueryRows&, const KeyRows&, bool adds, Prefetcher&), kTileQueries>;
+
+struct TilesOfType {
+  int64_t element_bytes;
+  Tiles scores;
+  Tiles wide_sums;
+  Tiles narrow_sums;
+};
+
+template <typename T, int... kIndex>
+constexpr TilesOfType list_tiles(std::integer_sequence<int, kIndex...>) {
+  return {kBytes<T>,
+          {score_tile<T, kIndex + 1>...},
+          {sum_tile<T, kIndex + 1, kTileVectors>...},
+          {sum_tile<T, kIndex + 1, kNarrowWidth / kLanes>...}};
 }
 
-int64_t tile_count(int64_t group) { return (group + 2) / 3; }
+template <typename T>
+constexpr TilesOfType kTiles = list_tiles<T>(std::make_integer_sequence<int, kTileQueries>());
 
-// A single query would wait for its own sums, so four go as two and two.
-template <DType kType>
-HWY_NOINLINE void multiply(QueryRows left, const KeyRows& rows, bool adds, Prefetcher& next) {
-  if (left.count == 1) return multiply_columns<kType, 1>(left, rows, adds, next);
+int64_t tile_count(int64_t group) { return (group + kTileQueries - 1) / kTileQueries; }
+
+// Takes a head's queries through the rows. A single query would wait for its own sums, so four go as two and
+// two.
+HWY_INLINE void run_tiles(const Tiles& tiles, QueryRows left, const KeyRows& rows, bool adds,
+                          Prefetcher& next) {
   while (left.count > 0) {
-    const int64_t height = left.count == 2 || left.count == 4 ? 2 : 3;
-    if (height == 2) multiply_columns<kType, 2>(left, rows, adds, next);
-    if (height == 3) multiply_columns<kType, 3>(left, rows, adds, next);
+    const int64_t height = std::min<int64_t>(kTileQueries, left.count == 4 ? 2 : left.count);
+    tiles[height - 1](left, rows, adds, next);
     left.in += height * left.in_stride;
     left.out += height * left.out_stride;
     left.count -= height;
@@ -140,55 +228,72 @@ QueryRows of_head(QueryRows group, int64_t head, int64_t first_in, int64_t first
   return group;
 }
 
-// The keys are transposed, still narrow, so that each has a lane and its score is summed in order.
-template <DType kType>
-void scores(const QueryRows& group, const KeyRows& keys, const KeyRows& next_rows, int64_t heads,
-            std::byte* turned) {
-  constexpr int64_t kSize = kBytes<kType>;
-  const TransposeFunction turn = transpose_function(kSize);
-  Prefetcher next(next_rows, heads * next_rows.width * kSize, tile_count(group.count));
-  for (int64_t key = 0; key < keys.count; key += kRun) {
-    const int64_t count = std::min(kRun, keys.count - key);
-    const int64_t lanes = (count + kNarrowWidth - 1) / kNarrowWidth * kNarrowWidth;
-    if (count < lanes) std::memset(turned, 0, keys.width * lanes * kSize);
+HWY_NOINLINE void run_scores(const QueryRows& group, const KeyRows& keys, const KeyRows& next_rows,
+                             int64_t heads, std::byte* spare, const TilesOfType& tiles) {
+  const int64_t row_bytes = keys.width * tiles.element_bytes;
+  Prefetcher next(next_rows, heads * next_rows.width * tiles.element_bytes, tile_count(group.count));
+  for (int64_t key = 0; key < keys.count; key += kTileKeys) {
     for (int64_t head = 0; head < heads; ++head) {
-      turn(count, keys.width, keys.data + key * keys.stride + head * keys.head_stride, keys.stride / kSize,
-           turned, lanes);
-      multiply<kType>(of_head(group, head, 0, key), {turned, lanes * kSize, keys.width, lanes}, false, next);
+      KeyRows rows{keys.data + key * keys.stride + head * keys.head_stride, keys.stride, kTileKeys,
+                   keys.width};
+      const int64_t left = std::min(kTileKeys, keys.count - key);
+      if (left < kTileKeys || keys.stride % kAliasingStride == 0) {
+        for (int64_t i = 0; i < left; ++i)
+          std::memcpy(spare + i * row_bytes, rows.data + i * rows.stride, row_bytes);
+        std::memset(spare + left * row_bytes, 0, (kTileKeys - left) * row_bytes);
+        rows = {spare, row_bytes, kTileKeys, keys.width};
+      }
+      run_tiles(tiles.scores, of_head(group, head, 0, key), rows, false, next);
     }
   }
 }
 
-template <DType kType>
-void weighted_sums(const QueryRows& group, const KeyRows& values, const KeyRows& next_rows, int64_t heads) {
-  Prefetcher next(next_rows, heads * next_rows.width * kBytes<kType>, tile_count(group.count));
-  for (int64_t key = 0; key < values.count; key += kRun) {
+HWY_NOINLINE void run_sums(const QueryRows& group, const KeyRows& values, const KeyRows& next_rows,
+                           int64_t heads, const TilesOfType& tiles) {
+  Prefetcher next(next_rows, heads * next_rows.width * tiles.element_bytes, tile_count(group.count));
+  for (int64_t key = 0; key < values.count; key += kValueRun) {
     for (int64_t head = 0; head < heads; ++head) {
-      const KeyRows run{values.data + key * values.stride + head * values.head_stride, values.stride,
-                        std::min(kRun, values.count - key), values.width};
-      multiply<kType>(of_head(group, head, key, 0), run, key > 0, next);
+      const std::byte* first = values.data + key * values.stride + head * values.head_stride;
+      for (int64_t column = 0; column < values.width;) {
+        const bool is_wide = column + kTileWidth <= values.width;
+        const KeyRows run{first + column * tiles.element_bytes, values.stride,
+                          std::min(kValueRun, values.count - key), is_wide ? kTileWidth : kNarrowWidth};
+        run_tiles(is_wide ? tiles.wide_sums : tiles.narrow_sums, of_head(group, head, key, column), run,
+                  key > 0, next);
+        column += run.width;
+      }
     }
   }
 }
 
-template <DType kType>
+template <typename T>
+void scores(const QueryRows& group, const KeyRows& keys, const KeyRows& next, int64_t heads,
+            std::byte* spare) {
+  run_scores(group, keys, next, heads, spare, kTiles<T>);
+}
+
+template <typename T>
+void weighted_sums(const QueryRows& group, const KeyRows& values, const KeyRows& next, int64_t heads) {
+  run_sums(group, values, next, heads, kTiles<T>);
+}
+
+template <typename T>
 void widen(const KeyRows& shared, float* out, int64_t out_stride) {
   const KeyRows rows = shared;  // A local copy, which the stores cannot alias.
   for (int64_t key = 0; key < rows.count; ++key, out += out_stride) {
     for (int64_t i = 0; i < rows.width; i += kLanes)
-      hn::StoreU(load_widened<kType>(rows.data + key * rows.stride, i), D(), out + i);
+      hn::StoreU(widened(load_lanes<T>(rows.data + key * rows.stride, i)), D(), out + i);
   }
 }
 
-template <DType kType>
-constexpr KeyRowKernels kKernels{scores<kType>, weighted_sums<kType>, widen<kType>};
+template <typename T>
+constexpr KeyRowKernels kKernels{scores<T>, weighted_sums<T>, widen<T>};
 
 }  // namespace
 
 KeyRowKernels key_rows_of(DType dtype) {
-  if (dtype == DType::kF16) return kKernels<DType::kF16>;
-  if (dtype == DType::kBF16) return kKernels<DType::kBF16>;
-  return dtype == DType::kI8 ? kKernels<DType::kI8> : kKernels<DType::kF32>;
+  if (dtype == DType::kF16) return kKernels<uint16_t>;
+  return dtype == DType::kI8 ? kKernels<int8_t> : kKernels<float>;
 }
 
 }  // namespace npurt::cpu::HWY_NAMESPACE

@@ -242,8 +242,8 @@ HWY_INLINE void add_run(Floats* totals, const RowRun<kHow.words()>* rows, const 
   }
 }
 
-// The sums fill half of the registers or less. With six rows AVX2 spills, and is up to a third slower.
-constexpr int kTileRows = HWY_TARGET == HWY_SSSE3 ? 2 : (HWY_TARGET == HWY_AVX3 ? 12 : 4);
+// With six rows AVX2 spills, and is up to a third slower. Each height is more code, so SSSE3 has just one.
+constexpr int kTileRows = HWY_TARGET == HWY_SSSE3 ? 1 : (HWY_TARGET == HWY_AVX3 ? 6 : 4);
 static_assert(kChunkRows % kTileRows == 0, "a chunk's rows start with a packed tile");
 
 template <Arithmetic kHow>
