@@ -39,7 +39,7 @@ auto split_at(Pattern pattern, Delimiter delimiter, bool invert = false) {
     size_t begin = 0, end = 0;  // The word so far.
     bool last_matches = false;
     const auto give = [&] {
-      sink({piece.text.substr(begin, end - begin), piece.from_start - std::min(begin, piece.from_start)});
+      sink({piece.text.substr(begin, end - begin), std::clamp(piece.from_start, begin, end) - begin});
       begin = end;
     };
     const auto stretch = [&](size_t to, bool matches) {

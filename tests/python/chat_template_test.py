@@ -223,7 +223,7 @@ def repeated(statement, start):
         ("{{ 'a' * 2 ** 62 }}", "memory"),
         ("{{ range(10 ** 9) }}", "range has more"),
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "nests"),
-        ("{{ " + "(" * 5000 + " }}", "nests"),
+        ("{{ " + "(" * 5000 + ")" * 5000 + " }}", "nests"),
         ("{{ 1" + " + 1" * 5000 + " }}", "nests"),
         ("{% if 1 %}" * 5000, "nests"),
         ("a" * 2**21, "longer than"),

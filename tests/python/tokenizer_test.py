@@ -268,7 +268,7 @@ def with_bpe(**settings):
     ("file", "code", "message"),
     [
         ("", INVALID_MODEL, "not valid JSON"),
-        (json.dumps(with_bpe())[:-9], INVALID_MODEL, "not valid JSON.*end of input"),
+        (json.dumps(with_bpe())[:-9], INVALID_MODEL, "not valid JSON.*line 1, column"),
         ("{}".encode("utf-16"), INVALID_MODEL, "not valid UTF-8"),
         ("[" * 1000, INVALID_MODEL, "nests more than"),
         ({"model_type": "llama"}, INVALID_MODEL, 'has no "model"'),
