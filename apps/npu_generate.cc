@@ -4,6 +4,7 @@
 #include <atomic>
 #include <csignal>
 #include <cstdio>
+#include <optional>
 
 #include "apps/commands.h"
 #include "apps/common/json.h"
@@ -87,22 +88,6 @@ void write_now(std::string_view text) {
     fail(ErrorCode::kIo, "cannot write to the standard output");
 }
 
-// What a reply has by the time that it fails is printed too.
-void answer(npu::Chat& chat, const std::string& prompt, const npu::Sampling& sampling,
-            const GenerateFlags& flags) {
-  flags.raw ? chat.start_text(prompt, sampling) : chat.send(prompt, sampling);
-  try {
-    chat.read([&](const std::string& piece) {
-      if (!flags.json) write_now(printable_prose(piece));
-    });
-  } catch (const npu::Error&) {
-    if (const npurt_reply reply = chat.reply(); reply.token_count > 0)
-      write_now(flags.json ? reply_json(reply) : "\n");
-    throw;
-  }
-  write_now(flags.json ? reply_json(chat.reply()) : "\n");
-}
-
 // While it lives, Ctrl-C cancels the chat's reply instead of ending the process.
 class CancelOnInterrupt {
  public:
@@ -123,6 +108,25 @@ class CancelOnInterrupt {
   void (*before_)(int);
 };
 
+// What a reply has by the time that it fails is printed too.
+void answer(npu::Chat& chat, const std::string& prompt, const npu::Sampling& sampling,
+            const GenerateFlags& flags, bool is_cancellable) {
+  flags.raw ? chat.start_text(prompt, sampling) : chat.send(prompt, sampling);
+  try {
+    // It ends before the answer's line does, so that a Ctrl-C after that line is not lost.
+    std::optional<CancelOnInterrupt> cancelling;
+    if (is_cancellable) cancelling.emplace(chat.get());
+    chat.read([&](const std::string& piece) {
+      if (!flags.json) write_now(printable_prose(piece));
+    });
+  } catch (const npu::Error&) {
+    if (const npurt_reply reply = chat.reply(); reply.token_count > 0)
+      write_now(flags.json ? reply_json(reply) : "\n");
+    throw;
+  }
+  write_now(flags.json ? reply_json(chat.reply()) : "\n");
+}
+
 // Each line is a message. One that fails is reported, and the chat goes on.
 bool converse(npu::Chat& chat, const npu::Sampling& sampling, const GenerateFlags& flags) {
   const auto tell_person = [is_watched = is_terminal(stdin)](const char* text) {
@@ -141,8 +145,7 @@ bool converse(npu::Chat& chat, const npu::Sampling& sampling, const GenerateFlag
       continue;
     }
     try {
-      const CancelOnInterrupt cancelling(chat.get());
-      answer(chat, *line, sampling, flags);
+      answer(chat, *line, sampling, flags, /*is_cancellable=*/true);
     } catch (const npu::Error& error) {
       fmt::print(stderr, "npu-generate: {}\n", printable_lines(error.what()));
       all_succeeded = false;
@@ -166,7 +169,7 @@ bool generate(const GenerateFlags& flags) {
   chat.set_variables(flags.variables);
   if (!flags.system.empty()) chat.add_message("system", flags.system);
   if (prompt.empty()) return converse(chat, sampling, flags);
-  answer(chat, prompt, sampling, flags);
+  answer(chat, prompt, sampling, flags, /*is_cancellable=*/false);
   return true;
 }
 
