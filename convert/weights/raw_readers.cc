@@ -15,9 +15,9 @@ namespace {
 constexpr double kCancellingBias = 3;
 
 // Whether the node's results are mixed, normalised, bounded or looked up, and so free of its inputs' units.
-bool ends_units(const Graph& graph, const Node& node) {
+bool ends_units(const Node& node, const std::vector<bool>& is_raw) {
   const OpDef& op = *node.op;
-  if (op.kind == OpKind::kGather) return graph.values[node.inputs[0]].constant != nullptr;
+  if (op.kind == OpKind::kGather) return !is_raw[node.inputs[0]];
   return op.first_weight() >= 0 || op.factors() > 0 || op.is_norm() || op.bound == bound_by_one ||
          op.role(0) == InputRole::kSizes;
 }
@@ -72,7 +72,7 @@ void add_raw_readers(const Graph& graph, std::vector<RawReader>& readers) {
   for (const Node& node : graph.nodes) {
     if (std::ranges::none_of(node.inputs, [&](ValueId in) { return in != kNoValue && is_raw[in]; })) continue;
     for (const auto& [name, subgraph] : subgraphs_of(node)) add_raw_readers(*subgraph, readers);
-    for (const ValueId output : node.outputs) is_raw[output] = !ends_units(graph, node);
+    for (const ValueId output : node.outputs) is_raw[output] = !ends_units(node, is_raw);
     const std::optional<WeightedNode> found = weights_of(graph, uses, node);
     if (!found || found->is_table || !found->obstacle.empty()) continue;
     const WeightMatrix& matrix = found->matrix;
