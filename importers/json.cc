@@ -90,9 +90,10 @@ void Json::set(std::string_view key, Json item) {
 
 // nlohmann::json::sax_parse() would also bring in the readers of five binary formats.
 Json parse_json(std::string_view text, std::string_view name) {
-  auto input = nlohmann::detail::input_adapter(text.data(), text.data() + text.size());
+  using Input = nlohmann::detail::iterator_input_adapter<const char*>;
   TreeBuilder builder(name);
-  nlohmann::detail::parser<nlohmann::json, decltype(input)>(std::move(input)).sax_parse(&builder);
+  nlohmann::detail::parser<nlohmann::json, Input>(Input(text.data(), text.data() + text.size()))
+      .sax_parse(&builder);
   return std::move(builder.root);
 }
 

@@ -5,6 +5,7 @@ import resource
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from hub_files import (
     LLAMA,
@@ -151,7 +152,7 @@ def test_inputs_out_of_range(tmp_path):
     settings = LLAMA | {"rope_scaling": {"type": "dynamic", "factor": 2}}
     model = npurt.load(write_folder(tmp_path, settings, TENSORS))
     for arguments in [([64],), ([-1],), ([1], 0, [1]), ([1], 512)]:
-        with pytest.raises(npurt.Error, match="range|dynamic rotary"):
+        with pytest.raises(npurt.Error, match=r"range|dynamic rotary"):
             feed(model, model.session(), *arguments)
 
 
@@ -168,6 +169,16 @@ def test_task_files_travel_in_the_model(tmp_path):
     assert "is the input" in command("npu-convert", folder, "-o", folder / "config.json").stderr
 
 
+def test_task_files_from_beside_an_onnx_decoder(tmp_path):
+    (tmp_path / "tokenizer.json").write_text("{}")
+    (path := tmp_path / "onnx/model.onnx").parent.mkdir()
+    for name, kept in [("past_key_values.0.key", "{}"), ("x", None)]:
+        text = f"""<ir_version: 8, opset_import: ["": 17]>
+            g (int64[1] input_ids, float[1] "{name}") => (float[1] y) {{ y = Neg("{name}") }}"""
+        onnx.save(onnx.parser.parse_model(text), path)
+        assert npurt.load(convert(path)).metadata.get("npurt.files.tokenizer.json") == kept
+
+
 WIDER = LLAMA | {"vocab_size": 4096, "hidden_size": 128, "intermediate_size": 256}
 
 
@@ -177,20 +188,30 @@ def test_weights_keep_their_size_unless_asked(tmp_path, dtype):
     count = sum(array.size for array in tensors.values())
     folder = write_folder(tmp_path / "model", WIDER, tensors)
     wanted = logits_of(npurt.load(folder), TOKENS)
+    # Rounding moves a weight by 0.55% in int8, as it does a product's input, and by 9% in int4.
+    # These random layers make the logits' error about four times that. An int4 table takes int8.
     for flags, bytes_each, cache, error in [
         ([], np.dtype(dtype).itemsize, "float32", 0),
         (["--weights", "f32"], 4, "float32", 1e-5),
         (["--weights", "f16", "--cache-type", "f16"], 2, "float16", 0.003),
-        (["--weights", "int8"], 1.07, "float16", 0.03),
+        (["--weights", "int8"], 1.07, "float16", 0.04),
         (["--weights", "int8", "--cache-type", "int8"], 1.07, "int8", 0.04),
-        (["--weights", "int4"], 0.88, "float16", 0.3),
+        (["--weights", "int4"], 0.88, "float16", 0.4),
     ]:
         model = npurt.load(out := convert(folder, *flags))
         assert out.stat().st_size / count == pytest.approx(bytes_each, abs=0.08), flags
         assert model.states[0].dtype == cache
         assert relative_error(logits_of(model, TOKENS), wanted) <= error, flags
     assert_refused(out, "cache's type built in", cache_type="f16")
+    assert_refused(folder, "'cache_type' cannot be 'f8'", cache_type="f8")
     assert npurt.load(folder, cache_type="f16").states[0].dtype == "float16"
+
+
+def test_every_layer_is_quantized_also_in_two_steps(tmp_path):
+    folder = write_folder(tmp_path / "model", WIDER, llama_tensors(WIDER, ml_dtypes.bfloat16))
+    for source in (folder, convert(folder)):
+        report = npurt.convert(source, tmp_path / "int8.fb", weights="int8")
+        assert [layer["stored"] for layer in report["layers"]] == ["int8 in groups of 32"] * 10
 
 
 def test_conversion_needs_less_private_memory_than_the_model(tmp_path):

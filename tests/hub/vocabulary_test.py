@@ -1,5 +1,6 @@
 """The tokenizer.json that a GGUF vocabulary becomes, as the tokenizers library reads it."""
 
+import itertools
 import json
 import random
 
@@ -106,7 +107,7 @@ def by_sentencepiece(text, scores):
     pieces = list(text.replace(" ", "▁"))
     while joined := [
         (-scores[a + b], at)
-        for at, (a, b) in enumerate(zip(pieces, pieces[1:], strict=False))
+        for at, (a, b) in enumerate(itertools.pairwise(pieces))
         if a + b in scores
     ]:
         at = min(joined)[1]
