@@ -2,31 +2,27 @@
 // could keep the others out until its reply had ended.
 #pragma once
 
-#include <condition_variable>
+#include <atomic>
 #include <cstdint>
-#include <mutex>
 
 namespace npurt::tasks {
 
+// It waits on an atomic, as std::condition_variable::wait would need GCC 12's libstdc++ at run time.
 class FairMutex {
  public:
   void lock() {
-    std::unique_lock guard(mutex_);
-    const uint64_t ticket = next_ticket_++;
-    moved_.wait(guard, [&] { return served_ == ticket; });
+    const uint32_t ticket = next_ticket_++;
+    for (uint32_t served = served_; served != ticket; served = served_) served_.wait(served);
   }
 
   void unlock() {
-    const std::lock_guard guard(mutex_);
     ++served_;
-    moved_.notify_all();
+    served_.notify_all();
   }
 
  private:
-  std::mutex mutex_;
-  std::condition_variable moved_;
-  uint64_t next_ticket_ = 0;
-  uint64_t served_ = 0;
+  std::atomic<uint32_t> next_ticket_ = 0;
+  std::atomic<uint32_t> served_ = 0;
 };
 
 }  // namespace npurt::tasks
