@@ -209,7 +209,8 @@ def test_bad_messages(driver, ask, message):
 
 
 def repeated(statement, start):
-    return f"{{% set ns = namespace(x={start}) %}}{{% for i in range(99999) %}}{statement}{{% endfor %}}"
+    loop = f"{{% for i in range(99999) %}}{statement}{{% endfor %}}"
+    return f"{{% set ns = namespace(x={start}) %}}{loop}"
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Small templates, for the tests and for the fuzzer's seeds."""
 
-# ruff: noqa: RUF001
+# A line break would change a template.
+# ruff: noqa: E501, RUF001
 MESSAGES = [
     {"role": "system", "content": "  Be brief.\n"},
     {"role": "user", "content": 'It\'s "é" <b> 😀\tΟΔΟΣ straße\x01\u2028\xa0'},

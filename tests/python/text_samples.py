@@ -6,7 +6,8 @@ import random
 PROSE = [
     "The quick brown fox doesn't jump; it's I'LL we'Ve they'd O'Neil's. Do not, I do not ' mind !",
     "Größere Straßen, ẞ naïve café Ångström İstanbul ıslak ǅungla ſ 'ſ œuvre ¿qué? ¡sí!",
-    "e\u0301 a\u0323\u0307 a\u0307\u0323 \u212b \u0344 q\u0307\u0323 ﬁﬃ ½ ² ① Ⅻ ㌀ ﷺ ｶﾞ Ｆｕｌｌ ™ … ´",
+    "e\u0301 a\u0323\u0307 a\u0307\u0323 \u212b \u0344 q\u0307\u0323 ﬁﬃ",
+    "½ ² ① Ⅻ ㌀ ﷺ ｶﾞ Ｆｕｌｌ ™ … ´",
     "Съешь ещё этих булок. ΟΔΥΣΣΕΥΣ ὈΔΥΣΣΕΎΣ λόγος Հայերեն ქართული ᏣᎳᎩ",
     "我能吞下玻璃而不伤身体。「引用」、いろはにほへと カタカナー 𠮷野家 豈 \U0002b820",
     "다람쥐 헌 쳇바퀴 \u1112\u1161\u11ab \uac00\u11a7 ㄱㅏ",
@@ -18,7 +19,8 @@ PROSE = [
 ]
 WORDS = [word for line in PROSE for word in line.split(" ")]
 SPACES = [" "] * 12 + ["", "", "", "  ", "    ", "\n", "\n\n", "\r\n", " \n ", "\t", "\r"]
-ODD = "\0\x01\x0b\x0c\x1c\x1f\x7f\x85\xa0\xad\u1680\u180e\u2003\u200b\u200d\u2028\u202f\u3000\ufeff\ufffd"
+ODD = "\0\x01\x0b\x0c\x1c\x1f\x7f\x85\xa0\xad"
+ODD += "\u1680\u180e\u2003\u200b\u200d\u2028\u202f\u3000\ufeff\ufffd"
 
 
 def mixed_text(rng, words, extra=()):
