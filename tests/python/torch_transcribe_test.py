@@ -149,7 +149,7 @@ def test_the_graph_gives_transformers_logits_from_samples(folder):
 def test_sounds_of_any_length_give_transformers_segments(folder):
     transcriber = npurt.Transcriber(folder)
     count = 0
-    for seed, seconds in enumerate([0.3, 1.5, 2, 2.005, 2.011, 3.3, 4, 9.1234]):
+    for seed, seconds in enumerate([0.3, 1.5, 2, 2.005, 2.011, 3.3, 4, 9.1234, 16]):
         sound = chirps(seconds, seed)
         transcript = transcriber.transcribe(sound, RATE)
         assert segments_of(transcript) == expected_segments(folder, sound)

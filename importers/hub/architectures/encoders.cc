@@ -98,7 +98,7 @@ void build_encoder(Import& import, const EncoderFamily& family) {
   if (positions <= first_position) config.reject("max_position_embeddings", "above pad_token_id + 1");
   if (config.text("position_embedding_type", "absolute") != "absolute")
     config.refuse("position_embedding_type");
-  config.ignore("directionality pooler_* output_past gradient_checkpointing chunk_size_feed_forward");
+  config.ignore("directionality pooler_* tie_word_embeddings");
   const SentenceModules modules(import, positions - first_position);
 
   Network net(import, import.draft);

@@ -147,10 +147,9 @@ Values encode_if(Import& import, const WhisperSizes& sizes, ValueId is_new, Valu
   const DType dtype = import.draft.graph().dtype(state);
   const ValueId encoded = net.cast(encode_window(net, sizes, window), dtype);
   Draft other(&import.draft);
-  Shape none = sizes.cross_shape();
-  none[0] = 0;
-  const Values kept{other.bring(import.draft, state),
-                    other.builder().constant(Tensor::allocate(dtype, none))};
+  // An empty output counts as a placeholder only in a branch where a node reads the state.
+  const ValueId known = other.bring(import.draft, state);
+  const Values kept{known, Network(import, other).slice(known, 0, 0, 0)};
   return add_if(import.draft, is_new, {taken, {encoded, encoded}}, {other, kept});
 }
 
