@@ -7,7 +7,8 @@ from harness import DIGIT, DIGITS, CommandTest, onnx
 
 class UsageTest(CommandTest):
     def test_help_and_version(self):
-        for command in ("npu-convert", "npu-run", "npu-inspect", "npu-format"):
+        for job in ("convert", "embed", "format", "generate", "inspect", "run", "transcribe"):
+            command = f"npu-{job}"
             self.assertIn(f"Examples:\n  {command} ", self.call(command, "--help").stdout)
             version = self.call(command, "--version").stdout
             self.assertRegex(version, rf"^{command} \d+\.\d+\.\d+\ninstruction set: \w+ \(")

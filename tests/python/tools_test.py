@@ -107,7 +107,8 @@ def test_the_commands_run(tmp_path):
     assert "probabilities" in command("npu-inspect", target).stdout
     assert json.loads(command("npu-run", target, "-i", DIGIT, "--json").stdout)["kernels"] > 0
     assert command("npu-run", tmp_path / "absent").returncode == 1
-    assert command("npu-format").returncode == 2
+    for name in "npu-embed", "npu-format", "npu-generate", "npu-transcribe":
+        assert command(name).returncode == 2
 
 
 def test_the_public_names_need_neither_pytorch_nor_onnx():
@@ -116,6 +117,7 @@ def test_the_public_names_need_neither_pytorch_nor_onnx():
     )
     subprocess.run([sys.executable, "-c", script], check=True)
     assert npurt.__all__ == [
-        *("Error", "Memory", "Model", "Placement", "Port", "Session"),
+        *("Chat", "Embedder", "Error", "Generator", "Memory", "Model", "Placement", "Port"),
+        *("Reply", "Segment", "Session", "Tokenizer", "Transcriber", "Transcript"),
         *("convert", "dequantize", "devices", "from_format", "load", "quantize", "to_format"),
     ]

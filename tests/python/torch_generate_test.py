@@ -1,5 +1,6 @@
 """Generation from a Hugging Face folder, against transformers."""
 
+import copy
 import sys
 from pathlib import Path
 
@@ -79,6 +80,15 @@ def test_tokens_depend_neither_on_the_cut_nor_on_the_batch(llama, options):
     assert [read(reply).tokens for reply in replies[-2:]] == [wanted] * 2
     assert replies[-2].reused_tokens >= 517
     assert replies[-1].batched_tokens > 100
+
+
+def test_convert_keeps_stored_weights_and_takes_the_caches_type(llama, tmp_path):
+    folder, target = tmp_path / "half", tmp_path / "model.fb"
+    copy.deepcopy(llama[0]).bfloat16().save_pretrained(folder)
+    widened = npurt.convert(folder, target, weights="f32")["weight_bytes"]
+    assert {port.dtype for port in npurt.load(target).states} == {"float32"}
+    assert npurt.convert(folder, target, cache_type="f16")["weight_bytes"] < 0.6 * widened
+    assert {port.dtype for port in npurt.load(target).states} == {"float16"}
 
 
 def test_smollm2_gives_transformers_prompt_and_tokens():
