@@ -37,7 +37,7 @@ get_filename_component(sound_folder ${NPURT_SOUND_LIBRARY} DIRECTORY)
 list(TRANSFORM codecs PREPEND ${sound_folder}/)
 set(NPURT_SOUND_PACKAGES libflac-dev libogg-dev libopus-dev libsndfile1-dev libvorbis-dev)
 if(codecs MATCHES libmpg123)
-  list(APPEND NPURT_SOUND_PACKAGES libmp3lame0 libmpg123-dev)
+  list(APPEND NPURT_SOUND_PACKAGES libmp3lame0 libmpg123-0)
 endif()
 
 # Those of the commands alone, and those of libnpurt_tasks.
