@@ -66,8 +66,7 @@ void add_errors(const Baseline::Case& wanted, const Graph& quantized, const std:
     const size_t output = i < count ? i : decided[i - count];
     OutputError& error = worst[{output, i >= count}];
     error = {quantized.outputs[output].name + (i < count ? "" : " before its decision"),
-             std::max(error.relative, d.relative()), std::max(error.largest, d.largest),
-             i < count && is_cache[i]};
+             std::max(error.relative, d.relative()), std::max(error.largest, d.largest), is_cache[output]};
   }
 }
 

@@ -19,6 +19,7 @@
 #include "formats/offload.h"
 #include "formats/quantized/group_sizes.h"
 #include "formats/quantized/quantize.h"
+#include "graph/compose/kv_cache.h"
 #include "graph/op_def.h"
 #include "graph/ops/quantized/integer_products.h"
 #include "graph/subgraphs.h"
@@ -135,7 +136,9 @@ class WeightNarrower {
     spare_fed_back_layers(graph, states);
     if (samples.empty() && options.type != WeightType::kF16) spare_compared_layers(graph);
     for (const WeightedNode& kept : kept_) spared_[stored_as(kept)] = kKeptFloat;
-    if (chooses_forms) treat_sensitive_layers(graph);
+    // Any change makes an int8 cache round otherwise, so every layer would seem to be sensitive.
+    const auto turns_keys = [](const Value& value) { return value.name == compose::kCacheRotationName; };
+    if (chooses_forms && std::ranges::none_of(graph.values, turns_keys)) treat_sensitive_layers(graph);
   }
 
   // With `only`, it is a trial of those matrices alone, and is not reported. With `within`, it leaves the

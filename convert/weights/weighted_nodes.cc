@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "formats/copy/transposed.h"
+#include "graph/compose/kv_cache.h"
 #include "graph/half_precision.h"
 #include "graph/op_def.h"
 #include "graph/ops/quantized/quantized.h"
@@ -119,6 +120,7 @@ std::optional<WeightedNode> weights_of(const Graph& graph, const Uses& uses, con
   found->is_table = is_table;
   found->matrix.is_transposed ^= is_table;
   found->obstacle = matrix_obstacle(found->matrix.stored->desc);
+  if (found->weight_name == compose::kCacheRotationName) found->obstacle = "it is the int8 cache's rotation";
   if (is_table && found->obstacle.empty()) found->obstacle = table_obstacle(graph, uses, node, found->matrix);
   return found;
 }

@@ -79,7 +79,7 @@ ValueId KvCache::store(const std::string& name, ValueId entries) {
 ValueId KvCache::turn(ValueId x) {
   const int64_t size = graph_.fixed_size(x, 3);
   if (hadamard_ == kNoValue || graph_.fixed_size(hadamard_, 0) != size)
-    hadamard_ = graph_.constant(orthonormal_hadamard(size));
+    hadamard_ = graph_.builder().constant(orthonormal_hadamard(size), std::string(kCacheRotationName));
   return graph_.add("MatMul", {x, hadamard_});
 }
 

@@ -13,6 +13,9 @@ namespace npurt::compose {
 
 enum class CacheType { kF32, kF16, kInt8 };
 
+// The name of the constant that turns queries and keys for an int8 cache. A conversion leaves it in float32.
+inline constexpr std::string_view kCacheRotationName = "npurt.cache_rotation";
+
 // "f32", "f16" or "int8".
 std::optional<CacheType> cache_type_named(std::string_view name);
 

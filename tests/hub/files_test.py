@@ -212,6 +212,9 @@ def test_every_layer_is_quantized_also_in_two_steps(tmp_path):
     for source in (folder, convert(folder)):
         report = npurt.convert(source, tmp_path / "int8.fb", weights="int8")
         assert [layer["stored"] for layer in report["layers"]] == ["int8 in groups of 32"] * 10
+    report = npurt.convert(folder, tmp_path / "int8.fb", weights="int8", cache_type="int8")
+    stored = [layer["stored"] for layer in report["layers"] if "rotation" not in layer["reason"]]
+    assert stored == ["int8 in groups of 32"] * 10
 
 
 def test_conversion_needs_less_private_memory_than_the_model(tmp_path):
