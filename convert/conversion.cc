@@ -24,6 +24,8 @@ namespace {
 
 using ReadSamples = std::vector<std::vector<Tensor>>;
 
+constexpr int64_t kMegabyte = 1000000;
+
 // Of the weights that are not yet among the `counted`, in subgraphs too.
 int64_t further_weight_bytes(const Graph& graph, std::unordered_set<const StoredTensor*>& counted) {
   int64_t bytes = 0;
@@ -58,30 +60,30 @@ ModelFile open_for_conversion(const ConversionRequest& request,
     before_rewrites(imported);
     request.on_stage(fmt::format("rewriting {} nodes and arranging their weights", imported.nodes.size()));
   };
-  ImportOptions import = request.import;
-  import.will_be_quantized = request.weights.type != WeightType::kF32 &&
-                             request.weights.type != WeightType::kF16 &&
-                             request.weights.type != WeightType::kBF16;
-  import.on_progress = [&](int64_t done, int64_t all) {
-    request.on_stage(fmt::format("importing: {} of {} MB", done / 1'000'000, all / 1'000'000));
-};
-OpenedModel opened = open_model(ModelSource::of_file(request.model), {.import = import,
-                                                                      .rewrite = request.rewrite,
-                                                                      .after_import = after_import,
-                                                                      .borrows_weights = true,
-                                                                      .verify = true});
-if (opened.imported_from == "ONNX")
-  hub::keep_files_beside(request.model, opened.file.graph, import, opened.file.metadata);
-if (!opened.imported_from.empty()) return std::move(opened.file);
-try {
-  ShapeEnv env(ShapeEnv::Mode::kProve);
-  infer_graph(opened.file.graph, env);
-} catch (const Error& error) {
-  fail_to_load(request.model, error);
+  ImportOptions options = request.import;
+  options.will_be_quantized = request.weights.type != WeightType::kF32 &&
+                              request.weights.type != WeightType::kF16 &&
+                              request.weights.type != WeightType::kBF16;
+  options.on_progress = [&](int64_t done, int64_t all) {
+    request.on_stage(fmt::format("importing: {} of {} MB", done / kMegabyte, all / kMegabyte));
+  };
+  OpenedModel opened = open_model(ModelSource::of_file(request.model), {.import = options,
+                                                                        .rewrite = request.rewrite,
+                                                                        .after_import = after_import,
+                                                                        .borrows_weights = true,
+                                                                        .verify = true});
+  if (opened.imported_from == "ONNX")
+    hub::keep_files_beside(request.model, opened.file.graph, options, opened.file.metadata);
+  if (!opened.imported_from.empty()) return std::move(opened.file);
+  try {
+    ShapeEnv env(ShapeEnv::Mode::kProve);
+    infer_graph(opened.file.graph, env);
+  } catch (const Error& error) {
+    fail_to_load(request.model, error);
+  }
+  before_rewrites(opened.file.graph);
+  return std::move(opened.file);
 }
-before_rewrites(opened.file.graph);
-return std::move(opened.file);
-}  // namespace
 
 void check_is_plain_input(const ModelFile& model, size_t input) {
   const std::string& name = model.graph.inputs[input].name;
@@ -228,7 +230,7 @@ StoredTensor in_scratch_file(const StoredTensor& weight, const std::string& outp
   return {weight.desc, mapped.bytes.data(), mapped.part(mapped.bytes).owner};
 }
 
-}  // namespace npurt
+}  // namespace
 
 void set_weight_type(ConversionRequest& request, std::string_view name) {
   request.weights.type = name.empty() ? WeightType::kF32 : weight_type_named(name);
@@ -262,7 +264,7 @@ ConversionReport convert_model(const ConversionRequest& request) {
   const Graph& graph = source.graph;
   report.nodes = std::ssize(graph.nodes);
   report.weight_bytes = all_weight_bytes(graph);
-  request.on_stage(fmt::format("writing {} MB to {}", report.weight_bytes / 1'000'000, request.output));
+  request.on_stage(fmt::format("writing {} MB to {}", report.weight_bytes / kMegabyte, request.output));
   write_model_file(graph, request.output, source.ties, source.metadata, source.optional.defaults);
   report.file_bytes = static_cast<int64_t>(std::filesystem::file_size(request.output));
   return report;

@@ -207,7 +207,7 @@ class Refusals(ModelCase):
         data = model.SerializeToString()
         for length in range(len(data)):
             self.assert_refused(data[:length], "cut short")
-        self.assert_refused(b"<!DOCTYPE html><html>Not found</html>", "ONNX")
+        self.assert_refused(b"<!DOCTYPE html><html>Not found</html>", "an HTML or XML page")
         self.assert_refused(b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull")
         self.assert_refused(self.scratch / "absent", "model.onnx")
 
