@@ -186,7 +186,8 @@ int CommandLine::run(int argc, char** argv, FunctionRef<bool()> body) {
   try {
     app_->parse(argc, argv);
     const bool succeeded = body();
-    if (std::fflush(stdout) != 0) fail(ErrorCode::kIo, "cannot write to the standard output");
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+      fail(ErrorCode::kIo, "cannot write to the standard output");
     return succeeded ? 0 : 1;
   } catch (const CLI::Success& request) {
     return app_->exit(request);

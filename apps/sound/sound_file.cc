@@ -1,11 +1,23 @@
 #include "apps/sound/sound_file.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <utility>
 
 #include "base/error.h"
 
 namespace npurt {
+namespace {
+
+constexpr sf_count_t kLongestFrame = 4096;  // Of MPEG, in bytes.
+
+// MP3 and Ogg files may be several joined together, and a recorder that is cut off leaves a length of 0.
+bool may_end_early(const SF_INFO& info) {
+  const int format = info.format & SF_FORMAT_TYPEMASK;
+  return format == SF_FORMAT_MPEG || format == SF_FORMAT_OGG || info.frames == 0;
+}
+
+}  // namespace
 
 SoundFile::SoundFile(std::string path) : path_(std::move(path)) {
   if (open()) return;
@@ -13,6 +25,7 @@ SoundFile::SoundFile(std::string path) : path_(std::move(path)) {
   std::error_code unknown;
   if (std::filesystem::is_directory(path_, unknown)) refuse("it is a folder");
   if (std::filesystem::file_size(path_, unknown) == 0) refuse("the file is empty");
+  if (info_.channels != 0) refuse("its start is damaged; `ffmpeg -i FILE sound.wav` may mend it");
   if (sf_error(nullptr) != SF_ERR_UNRECOGNISED_FORMAT) refuse(sf_strerror(nullptr));
   refuse(
       "it is not WAV, FLAC, MP3, Ogg, AIFF or another format of libsndfile's; convert it, as with "
@@ -25,10 +38,59 @@ bool SoundFile::open() {
   // The transcriber has made room for the channels that it was told of.
   if (!file_ || (info_.channels != 0 && found.channels != info_.channels)) return false;
   info_ = found;
-  return true;
+  frames_read_ = 0;
+  const int format = found.format & SF_FORMAT_TYPEMASK;
+  std::error_code unknown;
+  if (path_ == "-" || !std::filesystem::is_regular_file(path_, unknown)) return true;
+  return !may_end_early(found) || open_as_stream(format == SF_FORMAT_MPEG);
 }
 
-npurt_status* SoundFile::failure(const char* cause) const {
+// libsndfile stops at an MP3 file's estimated length, which a variable bit rate makes far too short. Without
+// a seek to the end there is no estimate.
+bool SoundFile::open_as_stream(bool is_mpeg) {
+  SF_VIRTUAL_IO io{};
+  io.get_filelen = [](void* self) {
+    return static_cast<Stream*>(self)->size - static_cast<Stream*>(self)->start;
+  };
+  io.tell = [](void* self) -> sf_count_t {
+    return std::ftell(static_cast<Stream*>(self)->bytes.get()) - static_cast<Stream*>(self)->start;
+  };
+  io.seek = [](sf_count_t offset, int whence, void* self) -> sf_count_t {
+    const Stream& stream = *static_cast<Stream*>(self);
+    if (whence == SEEK_END && stream.hides_end) return -1;
+    if (std::fseek(stream.bytes.get(), offset + (whence == SEEK_SET ? stream.start : 0), whence) != 0)
+      return -1;
+    return std::ftell(stream.bytes.get()) - stream.start;
+  };
+  io.read = [](void* to, sf_count_t count, void* self) -> sf_count_t {
+    return static_cast<sf_count_t>(std::fread(to, 1, count, static_cast<Stream*>(self)->bytes.get()));
+  };
+  file_.reset();
+  stream_.bytes.reset(std::fopen(path_.c_str(), "rb"));
+  std::error_code unknown;
+  stream_.size = static_cast<sf_count_t>(std::filesystem::file_size(path_, unknown));
+  stream_.hides_end = is_mpeg;
+  // A recording of a broadcast starts within a frame.
+  for (stream_.start = 0; stream_.bytes && stream_.start <= (is_mpeg ? kLongestFrame : 0); ++stream_.start) {
+    SF_INFO found{};
+    io.seek(0, SEEK_SET, &stream_);
+    file_.reset(sf_open_virtual(&io, SFM_READ, &found, &stream_));
+    if (file_ && found.channels == info_.channels && found.samplerate == info_.samplerate) return true;
+  }
+  return false;
+}
+
+// Once the decoder has ended. Tags and zeros may follow a sound.
+bool SoundFile::leaves_sound_unread() const {
+  std::FILE* bytes = path_ == "-" ? stdin : stream_.bytes.get();
+  if (bytes == nullptr || !may_end_early(info_)) return false;
+  std::string rest(2 * kLongestFrame, '\0');
+  rest.resize(std::fread(rest.data(), 1, rest.size(), bytes));
+  return rest.find("APETAGEX") == rest.npos && rest.find("LYRICSBEGIN") == rest.npos &&
+         std::ranges::count_if(rest, [](char byte) { return byte != 0; }) > kLongestFrame / 2;
+}
+
+npurt_status* SoundFile::failure(std::string_view cause) const {
   return npurt_status_create(NPURT_IO_ERROR, fmt::format("cannot read '{}': {}", path_, cause).c_str());
 }
 
@@ -38,10 +100,17 @@ npurt_sound SoundFile::sound() {
   sound.channels = info_.channels;
   sound.context = this;
   sound.read = [](void* context, float* samples, size_t capacity, size_t* count) -> npurt_status* {
-    const auto* self = static_cast<SoundFile*>(context);
+    auto* self = static_cast<SoundFile*>(context);
     SNDFILE* file = self->file_.get();
     *count = sf_readf_float(file, samples, static_cast<sf_count_t>(capacity));
-    return sf_error(file) == SF_ERR_NO_ERROR ? nullptr : self->failure(sf_strerror(file));
+    self->frames_read_ += static_cast<sf_count_t>(*count);
+    const bool has_failed = sf_error(file) != SF_ERR_NO_ERROR;
+    if (!has_failed && (*count > 0 || !self->leaves_sound_unread())) return nullptr;
+    return self->failure(
+        fmt::format("at {:.1f} s: {}; `ffmpeg -i FILE sound.wav` may mend it",
+                    static_cast<double>(self->frames_read_) / self->info_.samplerate,
+                    has_failed ? sf_strerror(file)
+                               : "the file goes on after the sound's end, as when several are joined"));
   };
   // Not every decoder can seek.
   if (std::error_code unknown; path_ != "-" && std::filesystem::is_regular_file(path_, unknown)) {

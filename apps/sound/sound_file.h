@@ -3,8 +3,10 @@
 
 #include <sndfile.h>
 
+#include <cstdio>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "npurt_tasks.h"
 
@@ -20,10 +22,20 @@ class SoundFile {
 
  private:
   bool open();
-  npurt_status* failure(const char* cause) const;
+  bool open_as_stream(bool is_mpeg);
+  bool leaves_sound_unread() const;
+  npurt_status* failure(std::string_view cause) const;
 
   std::string path_;
   SF_INFO info_{};
+  sf_count_t frames_read_ = 0;
+  // What file_ reads, where it matters how far it gets. The sound starts at `start`.
+  struct Stream {
+    std::unique_ptr<std::FILE, int (*)(std::FILE*)> bytes{nullptr, std::fclose};
+    sf_count_t start = 0;
+    sf_count_t size = 0;
+    bool hides_end = false;
+  } stream_;
   std::unique_ptr<SNDFILE, int (*)(SNDFILE*)> file_{nullptr, sf_close};
 };
 

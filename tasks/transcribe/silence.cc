@@ -24,14 +24,16 @@ double variance_of(std::span<const float> samples) {
 
 }  // namespace
 
-bool is_silent(std::span<const float> samples) {
+size_t leading_silence(std::span<const float> samples, int64_t sample_rate) {
+  const size_t edge = sample_rate / 100;
   float low = std::numeric_limits<float>::infinity();
   float high = -low;
-  return std::ranges::all_of(samples, [&](float sample) {
-    low = std::min(low, sample);
-    high = std::max(high, sample);
-    return high - low <= kDitherSpan;
-  });
+  for (size_t at = edge; at + edge < samples.size(); ++at) {
+    low = std::min(low, samples[at]);
+    high = std::max(high, samples[at]);
+    if (high - low > kDitherSpan) return at;
+  }
+  return samples.size();
 }
 
 bool is_steady(std::span<const float> samples, int64_t sample_rate) {

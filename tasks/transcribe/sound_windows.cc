@@ -12,8 +12,8 @@ namespace {
 constexpr int64_t kLowestRate = 1000;
 constexpr int64_t kHighestRate = 1'536'000;
 constexpr int64_t kMostChannels = 1024;
-// The squares in the spectrogram must stay finite.
-constexpr float kLoudestSample = 1e12F;
+// A mix may overshoot 1, but on a scale of integers Whisper writes nonsense.
+constexpr float kLoudestSample = 64;
 constexpr int64_t kBlockSamples = 1 << 15;
 
 int64_t checked_rate(int64_t rate) {
@@ -44,9 +44,11 @@ void SoundWindows::read_more() {
     float sum = 0;
     for (size_t channel = 0; channel < channels; ++channel) sum += block_[at * channels + channel];
     block_[at] = sum / static_cast<float>(channels);
-    if (!(std::abs(sum) <= kLoudestSample)) {
-      fail(kInvalid, "the sound has a sample of {} at {:.3f} s; samples lie from -1 to 1", block_[at],
-           static_cast<double>(read_) / static_cast<double>(sound_->sample_rate));
+    if (!(std::abs(block_[at]) <= kLoudestSample)) {
+      fail(kInvalid,
+           "the sound has a sample of {} at {:.3f} s; samples lie from -1 to 1, so divide 16-bit ones by "
+           "32768",
+           block_[at], static_cast<double>(read_) / static_cast<double>(sound_->sample_rate));
     }
   }
   resampler_.push(std::span(block_).first(count), held_);

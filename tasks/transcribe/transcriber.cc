@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "tasks/transcribe/language_names.h"
 #include "tasks/transcribe/silence.h"
 #include "tasks/transcribe/token_rules.h"
 #include "tasks/transcribe/window_segments.h"
@@ -42,13 +43,16 @@ Transcriber::Transcriber(const npurt_model* model, const npurt_options* options,
     : settings_(settings_of(assets)), tokenizer_(assets.read("tokenizer.json")), session_(model, options) {
   if (std::cmp_not_equal(session_.last_size_of_input("audio"), settings_.framing.window_samples()))
     fail(ErrorCode::kInvalidModel, "the model's input 'audio' is not as long as its configs say");
+  if (std::cmp_less(tokenizer_.size(), settings_.end))
+    fail(ErrorCode::kInvalidModel,
+         "tokenizer.json has fewer tokens than the model, so it is another model's");
 }
 
 void Transcriber::start(Sound sound, const TranscriptionRequest& request) {
   windows_.reset();
   ready_.clear();
   language_ = request.language.empty() ? settings_.language : request.language;
-  if (!language_.empty()) check_language(settings_, language_);
+  if (!language_.empty()) check_language(settings_, language_ = language_code(language_));
   if (settings_.languages.empty()) language_ = "en";
 
   instructions_.clear();
@@ -94,16 +98,26 @@ void Transcriber::find_peak() {
 
 void Transcriber::transcribe_window() {
   if (!windows_->move_to(frame_)) return windows_.reset();
-  const std::optional<Decoded> decoded = is_silent(windows_->heard()) ? std::nullopt : decode_window();
+  const Framing& framing = settings_.framing;
+  // In a window that is mostly silent, Whisper misses the speech or invents more.
+  const size_t silence = leading_silence(windows_->heard(), framing.sample_rate);
+  const int64_t silent_frames = static_cast<int64_t>(silence) / framing.hop;
+  if (silence == windows_->heard().size() || 2 * silent_frames > framing.window_frames) {
+    const int64_t lead = framing.window_frames / 60;
+    frame_ += silence == windows_->heard().size() ? windows_->frames() : silent_frames - lead;
+    return;
+  }
+  const std::optional<Decoded> decoded = decode_window();
   if (!decoded) {
-    frame_ += windows_->frames();
+    // Speech that starts late may have been too little to count, so the end is heard again.
+    frame_ += std::min(windows_->frames(), framing.window_frames - framing.window_frames / 6);
     return;
   }
   language_ = decoded->language;
   const WindowSegments cut =
       cut_into_segments(decoded->tokens, settings_.first_timestamp(), windows_->frames());
   const auto seconds = [&](int64_t frame) {
-    return std::min(settings_.framing.seconds(frame_ + frame), windows_->length());
+    return std::min(framing.seconds(frame_ + frame), windows_->length());
   };
   for (const WindowSegments::Segment& segment : cut.segments) {
     std::vector<text::TokenId> words(segment.tokens.begin(), segment.tokens.end());

@@ -37,15 +37,18 @@ void refuse_other_decoding(Json generation) {
                                                               {"no_repeat_ngram_size", 0},
                                                               {"min_length", 0},
                                                               {"min_new_tokens", 0},
+                                                              {"penalty_alpha", 0},
                                                               {"guidance_scale", 1}};
   for (const auto& [key, neutral] : kNeutral) {
     if (!generation[key].is_null() && generation[key].number() != neutral) refuse(key);
   }
+  if (generation["temperature"].is_array()) refuse("temperature");
   for (const std::string_view key : {"do_sample", "condition_on_prev_tokens"}) {
     if (generation[key].boolean_or(false)) refuse(key);
   }
-  for (const std::string_view key : {"bad_words_ids", "sequence_bias", "forced_bos_token_id",
-                                     "forced_eos_token_id", "exponential_decay_length_penalty"}) {
+  for (const std::string_view key :
+       {"bad_words_ids", "sequence_bias", "forced_bos_token_id", "forced_eos_token_id",
+        "exponential_decay_length_penalty", "stop_strings"}) {
     if (!generation[key].is_null()) refuse(key);
   }
 }

@@ -1,5 +1,6 @@
 """A tiny random Whisper, with windows of two seconds, against transformers."""
 
+import ctypes
 import json
 import os
 import shutil
@@ -149,7 +150,7 @@ def test_the_graph_gives_transformers_logits_from_samples(folder):
 def test_sounds_of_any_length_give_transformers_segments(folder):
     transcriber = npurt.Transcriber(folder)
     count = 0
-    for seed, seconds in enumerate([0.3, 1.5, 2, 2.005, 2.011, 3.3, 4, 9.1234, 16]):
+    for seed, seconds in enumerate([0.3, 1.5, 2, 2.005, 2.031, 3.3, 4, 9.1234, 16]):
         sound = chirps(seconds, seed)
         transcript = transcriber.transcribe(sound, RATE)
         assert segments_of(transcript) == expected_segments(folder, sound)
@@ -168,6 +169,7 @@ def test_sounds_of_any_length_give_transformers_segments(folder):
         ({}, {"timestamps": False}, {"return_timestamps": False}),
         ({"forced_decoder_ids": [[1, GERMAN], [2, TRANSLATE]], "max_length": 9}, {}, {}),
         ({"language": "<|fr|>", "task": "transcribe"}, {}, {}),
+        ({"language": "German", "task": "transcribe"}, {}, {}),
     ],
 )
 def test_languages_tasks_and_limits(folder, tmp_path, settings, options, theirs):
@@ -211,6 +213,10 @@ def test_silence_and_doubtful_windows_give_no_words(folder, tmp_path):
         assert (transcript.text, transcript.language, transcript.segments) == ("", None, [])
     late = np.concatenate([np.zeros(2 * WINDOW + 200), chirps(1)])
     assert npurt.Transcriber(folder).transcribe(late, RATE).segments[0].start >= 4
+    # A-law has no level 0, and resampling rings at the ends of its offset.
+    assert npurt.Transcriber(folder).transcribe(np.full(9000, 8, np.int16), 8000).text == ""
+    late = np.concatenate([np.zeros(WINDOW - 1600), chirps(1)])
+    assert npurt.Transcriber(folder).transcribe(late, RATE).segments[0].start >= 1.8
 
     hiss = np.random.default_rng(0).normal(0, 0.01, WINDOW)
     for least, sound, has_words in (
@@ -227,6 +233,7 @@ def test_bad_sounds_and_settings_are_refused(folder, tmp_path):
     expected = transcriber.transcribe(sound, RATE)
     for samples, rate, message in [
         (np.concatenate([sound, [np.nan]]), RATE, r"nan at 1\.000 s"),
+        (sound * 32767, RATE, "divide 16-bit ones by 32768"),
         (sound, 0, "sample rate is 0 Hz"),
         (np.stack([sound, sound]), RATE, "16000 channels"),
     ]:
@@ -235,6 +242,7 @@ def test_bad_sounds_and_settings_are_refused(folder, tmp_path):
     assert transcriber.transcribe(sound, RATE) == expected
     for name, key, value in [
         ("generation_config.json", "num_beams", 5),
+        ("generation_config.json", "temperature", [0, 0.2]),
         ("generation_config.json", "suppress_tokens", [9999]),
         ("preprocessor_config.json", "dither", 0.1),
         ("preprocessor_config.json", "chunk_length", 30),
@@ -271,6 +279,9 @@ def test_the_command(folder, tmp_path):
     ]
     assert json.loads(run_command(folder, sound, "--json", "--weights", "int8").stdout)["text"]
 
+    with Path("/dev/full").open("w") as full:
+        assert subprocess.run([COMMAND, model, sound], stdout=full).returncode == 1
+
     short = write_wav(tmp_path / "short.wav", samples[-44100:], 44100)
     with subprocess.Popen(["cat", short], stdout=subprocess.PIPE) as pipe:
         assert run_command(model, "-", stdin=pipe.stdout).stdout == run_command(model, short).stdout
@@ -283,3 +294,30 @@ def test_the_command(folder, tmp_path):
         sound.write_bytes(contents)
         result = run_command(model, sound)
         assert (result.returncode, result.stdout, message in result.stderr) == (1, "", True)
+
+
+def encoded(path, samples, sndfile_format):
+    library = ctypes.CDLL("libsndfile.so.1")
+    library.sf_open.restype = ctypes.c_void_p
+    info, writes = (ctypes.c_int * 8)(0, 0, RATE, 1, sndfile_format), 0x20
+    file = ctypes.c_void_p(library.sf_open(bytes(path), writes, info))
+    library.sf_write_float(file, samples.astype(np.float32).tobytes(), ctypes.c_int64(len(samples)))
+    library.sf_close(file)
+    return path.read_bytes()
+
+
+def test_no_file_is_cut_short_in_silence(folder, tmp_path):
+    # The first frames are the largest, so a length that is estimated from them is too short.
+    noise = np.random.default_rng(0).normal(0, 0.2, 2 * RATE)
+    samples = np.concatenate([noise, np.zeros(9 * RATE), chirps(1)])
+    mp3 = encoded(path := tmp_path / "sound.mp3", samples, 0x230082)
+    without_header = mp3[mp3.index(mp3[:2], 100) :]
+    for contents in mp3, without_header, b"\x55" * 77 + without_header, mp3 + bytes(9000):
+        path.write_bytes(contents)
+        assert json.loads(run_command(folder, path, "--json").stdout)["segments"][-1]["end"] > 10
+    ogg = [encoded(tmp_path / "sound.ogg", samples, 0x200060) for _ in range(2)]
+    wav = encoded(tmp_path / "sound.wav", samples, 0x10002)
+    for contents in mp3 + mp3, b"".join(ogg), wav[:40] + bytes(4) + wav[44:]:
+        path.write_bytes(contents)
+        result = run_command(folder, path)
+        assert (result.returncode, "goes on after the sound's end" in result.stderr) == (1, True)
