@@ -211,7 +211,7 @@ constexpr struct {
     {"model.safetensors", kWeightsFolder, kAddConfig},
     {"model.safetensors.index.json", kWeightsFolder, kAddConfig},
     {"snapshots", "a folder of the Hugging Face cache", "give one of the folders in its 'snapshots'"},
-    {".", "a folder", "give the model's file"},
+    {".", "a folder without a config.json", "give the model's own file, such as a .gguf or .onnx"},
 };
 
 }  // namespace

@@ -44,6 +44,8 @@ std::string read_text(const std::string& path) {
   }
   std::string text = read_from(file ? file.get() : stdin, name, /*by_line=*/false);
   drop_byte_order_mark(text, name);
+  if (text.find('\0') != text.npos)
+    fail(kInvalid, "{} holds null bytes, as UTF-16 does; save it as UTF-8", name);
   text::require_utf8(text, name);
   return text;
 }

@@ -77,6 +77,10 @@ std::optional<std::string> Folder::read_text(const std::string& name) const {
 
 Checkpoint Folder::read_checkpoint(const std::string& subfolder) const {
   const std::string prefix = subfolder.empty() ? "" : subfolder + '/';
+  if (is_listed(path_ + '/' + prefix + "adapter_config.json")) {
+    fail(ErrorCode::kUnsupported,
+         "it holds a PEFT adapter; merge that into the weights with merge_and_unload(), and save the result");
+  }
   Checkpoint checkpoint;
   checkpoint.read_file = [folder = *this](const std::string& name) { return folder.read_text(name); };
   checkpoint.open_subfolder = [folder = *this](const std::string& name) {

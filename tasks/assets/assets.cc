@@ -62,7 +62,9 @@ std::optional<std::string> Assets::find(const std::string& name) const {
 
 std::string Assets::read(const std::string& name) const {
   if (std::optional<std::string> found = find(name)) return std::move(*found);
-  if (!folder_) fail(kInvalid, "the model holds no {}; convert it from a folder that has one", name);
+  if (!folder_)
+    fail(kInvalid, "the model has no {}; add that to its folder, and convert it again if it is a .fb file",
+         name);
   fail(kInvalid, "the model holds no {}, and there is none in '{}'; copy the model's own there", name,
        *folder_);
 }

@@ -43,7 +43,7 @@ Embedder::Embedder(const npurt_model* model, const npurt_options* options)
     : Embedder(model, options, of_encoder(Assets(model, nullptr))) {}
 
 Embedder::Embedder(const npurt_model* model, const npurt_options* options, const Assets& assets)
-    : tokenizer_(assets.read("tokenizer.json")),
+    : tokenizer_(assets.read("tokenizer.json"), assets.find("tokenizer_config.json").value_or("null")),
       session_(model, options),
       skips_prompt_(session_.has_input("pooling_mask")),
       lowers_case_(assets.metadata("npurt.embed.lower_case") == "true"),
@@ -116,8 +116,7 @@ size_t Embedder::embed(std::span<const std::string_view> texts, std::optional<st
 }
 
 void Embedder::run(std::span<const Sentence> pack, size_t unpooled) {
-  // One query alone would take another attention kernel, whose last bits differ.
-  const size_t length = std::max(pack[0].tokens.size(), std::min<size_t>(2, max_tokens_));
+  const size_t length = pack[0].tokens.size();
   std::vector<int64_t> ids(pack.size() * length);
   std::vector<int64_t> is_token(ids.size());
   std::vector<int64_t> is_pooled(ids.size());

@@ -43,7 +43,9 @@ void Chat::set_variables(std::string_view json) {
 void Chat::answer(const npurt_sampling& sampling) {
   if (generator_->chat_template.empty()) {
     fail(ErrorCode::kUnsupported,
-         "the model has no chat template, so it can only continue raw text (npu-generate --raw)");
+         "the model has no chat template, which a folder keeps in tokenizer_config.json or "
+         "chat_template.jinja, "
+         "so it can only continue raw text (npu-generate --raw)");
   }
   if (messages_.empty()) fail(kInvalid, "the chat has no message to answer");
   start(generator_->chat_template.encode(*generator_->tokenizer, messages_, {.variables_json = variables_}),

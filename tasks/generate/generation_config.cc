@@ -17,7 +17,7 @@ using text::Json;
 // What slots can hold. It also stands for a context that no file tells.
 constexpr int64_t kLongestContext = int64_t{1} << 29;
 
-// Settings of transformers' that change the results, each with the number that turns it off.
+// Settings of transformers' and llama.cpp's that change the results, each with the number that turns it off.
 struct MissingSetting {
   const char* name;
   std::optional<double> off;
@@ -37,6 +37,7 @@ constexpr MissingSetting kMissingSettings[] = {
     {"forced_eos_token_id"},
     {"guidance_scale", 1},
     {"max_time"},
+    {"mirostat", 0},
     {"num_beam_groups", 1},
     {"num_beams", 1},
     {"num_return_sequences", 1},
@@ -46,6 +47,7 @@ constexpr MissingSetting kMissingSettings[] = {
     {"top_h"},
     {"typical_p", 1},
     {"watermarking_config"},
+    {"xtc_probability", 0},
 };
 
 void refuse_missing_settings(const Json& json, const char* file) {
@@ -56,7 +58,7 @@ void refuse_missing_settings(const Json& json, const char* file) {
                         (setting.off && value.number() == *setting.off);
     if (is_off) continue;
     fail(ErrorCode::kUnsupported,
-         "{} sets '{}', which npurt does not implement; remove it there to generate without it", file,
+         "the model's {} sets '{}', which npurt does not implement; remove it to generate without it", file,
          setting.name);
   }
 }

@@ -108,7 +108,8 @@ NPURT_API npurt_status* npurt_chat_create(npurt_generator* generator, npurt_chat
 NPURT_API void npurt_chat_free(npurt_chat* chat);
 
 /* `role` is the template's, such as "system", "user" or "assistant". Nothing in `text` becomes a control
- * token. The calls that change a chat are refused while a reply is in progress. */
+ * token, except that an assistant's may hold markers that are not special, such as <think>. The calls that
+ * change a chat are refused while a reply is in progress. */
 NPURT_API npurt_status* npurt_chat_add_message(npurt_chat* chat, const char* role, const char* text,
                                                size_t text_size);
 /* A JSON object of further variables for the template, such as {"enable_thinking": false}. */

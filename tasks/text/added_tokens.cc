@@ -18,14 +18,14 @@ bool looks_like_marker(std::string_view content) {
 
 }  // namespace
 
-AddedTokens::AddedTokens(Json list, const Vocabulary& model, const Normalizer& normalizer)
-    : contents_(list.elements().size), special_(model.id_end()) {
+AddedTokens::AddedTokens(Json list, Json further, const Vocabulary& model, const Normalizer& normalizer)
+    : contents_(list.elements().size + further.members().size), special_(model.id_end()) {
   // `tokenizers` passes over the ids that the list states, and numbers new tokens after the model's.
   size_t next_id = model.entries().size();
-  for (Json entry : list.elements()) {
-    entry.allow_only({"id", "content", "single_word", "lstrip", "rstrip", "normalized", "special"});
+  const auto add = [&](Json entry) {
+    entry.allow_only({"__type", "id", "content", "single_word", "lstrip", "rstrip", "normalized", "special"});
     const std::string_view content = entry["content"].string();
-    if (content.empty()) continue;
+    if (content.empty()) return kNoToken;
     TokenId id = contents_.find(content);
     if (id == kNoToken) id = model.find(content);
     if (id == kNoToken) id = checked_id(next_id++);
@@ -40,6 +40,16 @@ AddedTokens::AddedTokens(Json list, const Vocabulary& model, const Normalizer& n
                    .lstrip = entry["lstrip"].boolean_or(false),
                    .rstrip = entry["rstrip"].boolean_or(false)};
     if (tokens_[id].single_word && !word_character_) word_character_ = Pattern::regex(R"([\w\u200C\u200D])");
+    return id;
+  };
+  for (Json entry : list.elements()) add(entry);
+  for (Json entry : further.members()) {
+    const bool is_new = contents_.find(entry["content"].string()) == kNoToken;
+    if (const TokenId id = add(entry); is_new && id != kNoToken && std::to_string(id) != entry.key()) {
+      fail(ErrorCode::kInvalidModel,
+           "tokenizer_config.json gives '{}' the id {}, but by tokenizer.json it has {}",
+           entry["content"].string(), entry.key(), id);
+    }
   }
   for (const bool normalized : {false, true}) {
     Vocabulary sought(contents_.entries().size());

@@ -27,7 +27,8 @@ struct AddedToken {
 
 class AddedTokens {
  public:
-  AddedTokens(Json list, const Vocabulary& model, const Normalizer& normalizer);
+  // `further` is tokenizer_config.json's added_tokens_decoder, whose entries come after those of the list.
+  AddedTokens(Json list, Json further, const Vocabulary& model, const Normalizer& normalizer);
 
   const Vocabulary& contents() const { return contents_; }
   const AddedToken* find(TokenId id) const;

@@ -147,6 +147,8 @@ struct ChatTemplate::Parts {
     jinja::Variables variables{{"tools", Value::none()}, {"documents", Value::none()}};
     for (const auto& [name, text] : special_tokens) variables[name] = Value::of_text(text);
     for (Json member : further.root().members()) {
+      if (member.key() == "messages" || member.key() == "add_generation_prompt")
+        fail(kInvalid, "the template's variable '{}' is set by the chat itself", member.key());
       variables[std::string(member.key())] =
           jinja::from_json(member, member.key().ends_with("_token") ? 0 : kUntrusted);
     }

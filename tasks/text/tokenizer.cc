@@ -13,12 +13,33 @@
 #include "tasks/text/word_model.h"
 
 namespace npurt::text {
+namespace {
+
+// Which of the two transformers follows depends on its version, and on the tokenizer's class.
+void refuse_contradictions(Json file, Json config) {
+  const auto check = [&](std::string_view key, bool own) {
+    if (config[key].boolean_or(own) == own) return;
+    fail(ErrorCode::kInvalidModel,
+         "'{}' in tokenizer_config.json contradicts tokenizer.json; load the tokenizer in transformers, and "
+         "save it again",
+         key);
+  };
+  if (const Json step = file["normalizer"]; step["type"].string_or("") == "BertNormalizer") {
+    check("do_lower_case", step["lowercase"].boolean());
+    check("strip_accents", step["strip_accents"].boolean_or(step["lowercase"].boolean()));
+    check("tokenize_chinese_chars", step["handle_chinese_chars"].boolean());
+  }
+  if (const Json step = file["pre_tokenizer"]; step["type"].string_or("") == "ByteLevel")
+    check("add_prefix_space", step["add_prefix_space"].boolean());
+}
+
+}  // namespace
 
 struct Tokenizer::Parts {
-  explicit Parts(Json file)
+  Parts(Json file, Json config)
       : model(read_word_model(file["model"])),
         normalizer(file["normalizer"]),
-        added(file["added_tokens"], model->vocabulary(), normalizer),
+        added(file["added_tokens"], config["added_tokens_decoder"], model->vocabulary(), normalizer),
         pre_tokenizer(file["pre_tokenizer"]),
         post_processor(file["post_processor"], file["truncation"]),
         decoder(read_decoder(file["decoder"])) {
@@ -26,6 +47,7 @@ struct Tokenizer::Parts {
     file.allow_only({"version", "truncation", "padding", "added_tokens", "normalizer", "pre_tokenizer",
                      "post_processor", "decoder", "model"});
     if (!file["version"].is_null()) read_choice(file["version"], {"1.0"});
+    if (!config.is_null()) refuse_contradictions(file, config);
   }
 
   std::unique_ptr<WordModel> model;
@@ -36,8 +58,9 @@ struct Tokenizer::Parts {
   std::vector<DecoderStep> decoder;
 };
 
-Tokenizer::Tokenizer(std::string_view tokenizer_json)
-    : parts_(std::make_unique<Parts>(JsonDocument(tokenizer_json, "tokenizer.json").root())) {}
+Tokenizer::Tokenizer(std::string_view tokenizer_json, std::string_view config_json)
+    : parts_(std::make_unique<Parts>(JsonDocument(tokenizer_json, "tokenizer.json").root(),
+                                     JsonDocument(config_json, "tokenizer_config.json").root())) {}
 
 Tokenizer::~Tokenizer() = default;
 

@@ -34,7 +34,8 @@ struct EncodeOptions {
 // file, and kInvalidArgument for text that is not UTF-8.
 class Tokenizer {
  public:
-  explicit Tokenizer(std::string_view tokenizer_json);
+  // With a tokenizer_config.json it is transformers', which adds that file's tokens.
+  explicit Tokenizer(std::string_view tokenizer_json, std::string_view config_json = "null");
   ~Tokenizer();
 
   std::vector<TokenId> encode(std::string_view text, const EncodeOptions& options = {}) const;

@@ -99,7 +99,7 @@ class ForeignFileTest(CommandTest):
         self.assertIn("a .pt2 file", self.call("classify", "m", DIGIT, status=1).stderr)
 
     def test_folders(self):
-        self.assert_refused("is a folder; give the model's file", "npu-run", ".")
+        self.assert_refused("a folder without a config.json", "npu-run", ".")
         for name, message in ("config.json", "Hugging Face"), ("saved_model.pb", "SavedModel"):
             (self.folder / name).touch()
             self.assert_refused(message, "npu-run", ".")

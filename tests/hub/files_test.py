@@ -117,6 +117,7 @@ def test_faulty_tensors(tmp_path, message, change):
         ("partial_rotary_factor = 0.5", {"partial_rotary_factor": 0.5}),
         ("attn_logit_softcapping = 50", {"attn_logit_softcapping": 50.0}),
         ("sliding_window = 8 is not", {"sliding_window": 8}),
+        ("is_causal = false is not", {"is_causal": False}),
         ("quantization_config", {"quantization_config": {"quant_method": "awq"}}),
         ("architectures", {"architectures": ["LlamaForSequenceClassification"]}),
         ("num_key_value_heads = 3 must be a divisor", {"num_key_value_heads": 3}),
@@ -146,6 +147,11 @@ def test_folders_without_safetensors(tmp_path):
     assert_refused(tmp_path, "lacks the weights")
     (tmp_path / "pytorch_model.bin").touch()
     assert_refused(tmp_path, "pytorch_model.bin, a pickle")
+
+
+def test_an_adapter_is_not_passed_over(tmp_path):
+    (write_folder(tmp_path, LLAMA, TENSORS) / "adapter_config.json").write_text("{}")
+    assert_refused(tmp_path, "PEFT adapter")
 
 
 def test_inputs_out_of_range(tmp_path):

@@ -102,6 +102,36 @@ def test_byte_level(name, splitters):
     assert files["chat_template.jinja"] == "{{ bos_token }}"
 
 
+MARKED = {
+    "model": "gpt2",
+    "pre": "gpt-2",
+    "tokens": ["a", "<b>", "<|im_start|>", "<|im_end|>", "<end_of_turn>", "</s>"],
+    "eos_token_id": 5,
+}
+
+
+def test_markers_that_a_file_calls_normal():
+    files = files_for(MARKED)
+    made = Tokenizer.from_str(files["tokenizer.json"])
+    assert made.encode("<|im_start|>a<|im_end|><end_of_turn></s>").ids == [2, 0, 3, 4, 5]
+    assert list(made.get_added_tokens_decoder()) == [2, 3, 4, 5]
+    assert json.loads(files["generation_config.json"])["eos_token_id"] == [3, 4, 5]
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, {}),
+        ({"top_k": 64}, {"top_k": 64, "do_sample": True}),
+        ({"top_k": 64, "temp": 0.0}, {"top_k": 64, "temperature": 0, "do_sample": False}),
+        ({"mirostat": 2}, {"mirostat": 2}),
+    ],
+)
+def test_sampling_defaults(given, expected):
+    files = files_for(MARKED, **{f"general.sampling.{key}": value for key, value in given.items()})
+    assert json.loads(files["generation_config.json"]) == {"eos_token_id": [3, 4, 5]} | expected
+
+
 def by_sentencepiece(text, scores):
     """Joins the neighbours that make the best piece, until none do."""
     pieces = list(text.replace(" ", "▁"))

@@ -172,6 +172,26 @@ def test_the_tokenizer(folder, generator):
     assert (tokenizer.encode(""), tokenizer.decode([])) == ([], "")
 
 
+def test_added_tokens_that_only_the_config_lists(folder):
+    file, config = (
+        json.loads((folder / name).read_text())
+        for name in ("tokenizer.json", "tokenizer_config.json")
+    )
+    listed = {str(token.pop("id")): token for token in file.pop("added_tokens")}
+    (folder / "tokenizer.json").write_text(json.dumps(file))
+
+    def generator_with(tokens):
+        (folder / "tokenizer_config.json").write_text(
+            json.dumps(config | {"added_tokens_decoder": tokens})
+        )
+        return npurt.Generator(folder)
+
+    reply = generator_with(listed).chat().send("abc", max_tokens=1)
+    assert list(reply.prompt_tokens) == chat_ids("user:abc")
+    with pytest.raises(npurt.Error, match="gives '<new>' the id 999"):
+        generator_with(listed | {"999": {"content": "<new>"}})
+
+
 def test_refusals(folder, generator):
     def refuses(message, call, *arguments):
         with pytest.raises(npurt.Error, match=message):
@@ -182,6 +202,7 @@ def test_refusals(folder, generator):
     refuses("lone surrogate", generator.chat().send, "a\udcff")
     refuses("no message", generator.chat().reply)
     refuses("'role' and 'content'", generator.chat, [{"role": "user"}])
+    refuses("'messages' is set by the chat", generator.chat(variables={"messages": []}).send, "Hi")
     refuses("not a language model", npurt.Generator, DIGITS)
     (folder / "tokenizer_config.json").unlink()
     refuses("no chat template", npurt.Generator(folder).chat().send, "Hi")

@@ -204,6 +204,18 @@ def test_what_is_not_implemented_is_refused_by_name(bert, tmp_path, later, name,
         npurt.Embedder(with_modules(bert, tmp_path, later, {name: settings}))
 
 
+@pytest.mark.parametrize("key", ["do_lower_case", "strip_accents", "tokenize_chinese_chars"])
+def test_a_config_that_contradicts_the_tokenizer_is_refused(bert, tmp_path, key):
+    with_modules(bert, tmp_path, files={"tokenizer_config.json": {key: True}})
+    tokenizer = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    tokenizer.normalizer = tokenizers.normalizers.BertNormalizer()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    assert npurt.Embedder(tmp_path).width == WIDTH
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({key: False}))
+    with pytest.raises(npurt.Error, match=f"'{key}' in tokenizer_config.json contradicts"):
+        npurt.Embedder(tmp_path)
+
+
 def run_command(model, folder, contents, *flags):
     (folder / "lines.txt").write_bytes(contents)
     arguments = [COMMAND, model, "-i", folder / "lines.txt", "-o", folder / "out.npy", *flags]
@@ -231,6 +243,7 @@ def test_invalid_text_is_named_and_nothing_is_written(bert, tmp_path):
     assert result.returncode == 1
     assert "UTF-8" in result.stderr
     assert "offset 6" in result.stderr
+    assert "UTF-16" in run_command(bert.folder, tmp_path, "w1\r\n".encode("utf-16-le")).stderr
     assert [path.name for path in tmp_path.iterdir()] == ["lines.txt"]
     with pytest.raises(npurt.Error, match="task 'embed'"):
         npurt.Transcriber(bert.folder)

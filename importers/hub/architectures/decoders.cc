@@ -32,6 +32,7 @@ Decoder read_sizes(const Import& import, const Config& config, const DecoderDefa
         name.find("ForQuestion") != name.npos)
       import.config.refuse("architectures", "npurt builds this model only to generate text");
   }
+  if (!config.flag("is_causal", true)) config.refuse("is_causal");
   Decoder decoder{.config = config};
   // A base model is saved without the prefix.
   if (import.checkpoint.has("norm.weight")) decoder.prefix.clear();

@@ -41,7 +41,7 @@ void scale_as_yarn(const Config& parameters, double theta, double original, Rota
   };
   double first = pair_with_turns("beta_fast", 32);
   double last = pair_with_turns("beta_slow", 1);
-  if (parameters.flag("truncate", true)) {
+  if (parameters.flag("truncate", !parameters.is_null("truncate"))) {
     first = std::floor(first);
     last = std::ceil(last);
   }

@@ -89,6 +89,7 @@ class VocabularyWriter {
     is_sentencepiece_ = model == "llama";
     if (settings_.flag("tokenizer.ggml.remove_extra_whitespaces", false))
       settings_.refuse("tokenizer.ggml.remove_extra_whitespaces");
+    mend_marker_types();
     const std::string parts = is_sentencepiece_ ? sentencepiece_parts() : byte_level_parts();
     std::map<std::string, std::string> files;
     files["tokenizer.json"] = fmt::format(
@@ -129,6 +130,19 @@ class VocabularyWriter {
     if (is_sentencepiece_) fallback = role == "unknown" ? 0 : (role == "bos" ? 1 : (role == "eos" ? 2 : -1));
     const int64_t id = settings_.integer(fmt::format("tokenizer.ggml.{}_token_id", role), fallback);
     return id >= 0 && id < std::ssize(tokens_) && is_listed(id) ? std::optional<size_t>(id) : std::nullopt;
+  }
+
+  // Some converters call a turn's markers normal, and no text would then become one.
+  void mend_marker_types() {
+    const std::set<std::optional<size_t>> named{special("bos"), special("eos"), special("eot"),
+                                                special("eom")};
+    for (size_t id = 0; id < tokens_.size(); ++id) {
+      const std::string_view token = tokens_[id];
+      if (types_[id] != kNormalToken || !token.starts_with('<') || !token.ends_with('>')) continue;
+      if (named.contains(id) || has_word("<start_of_turn> <end_of_turn>", token) ||
+          (token.size() > 4 && token.starts_with("<|") && token.ends_with("|>")))
+        types_[id] = kControlToken;
+    }
   }
 
   std::string model_with(const std::string& merges, std::string_view options) const {
@@ -218,6 +232,11 @@ class VocabularyWriter {
   }
 
   const PreTokenizer& pre_tokenizer() const {
+    if (!settings_.has("tokenizer.ggml.pre")) {
+      fail(ErrorCode::kUnsupported,
+           "it lacks tokenizer.ggml.pre, which says how a text is split; convert the model to GGUF again, or "
+           "give its Hugging Face folder");
+    }
     const std::string name = settings_.text("tokenizer.ggml.pre");
     std::string known;
     for (const PreTokenizer& row : kPreTokenizers) {
@@ -270,8 +289,13 @@ class VocabularyWriter {
       const Json* given = settings_.json().find(fmt::format("general.sampling.{}", own));
       if (given != nullptr && given->is_number()) config.set(theirs, *given);
     }
-    if (const Json* temperature = config.find("temperature"))
-      config.set("do_sample", Json::of_bool(temperature->real > 0));
+    if (config.find("top_k") || config.find("top_p") || config.find("min_p") || config.find("temperature"))
+      config.set("do_sample", Json::of_bool(settings_.number("general.sampling.temp", 1) > 0));
+    // The generator refuses these, and the model still runs without one.
+    for (const char* name : {"mirostat", "xtc_probability"}) {
+      if (const Json* given = settings_.json().find(fmt::format("general.sampling.{}", name)))
+        config.set(name, *given);
+    }
     return config;
   }
 
