@@ -44,7 +44,8 @@ def tokenize(folder: Path, sentences: list[str]) -> Tokens:
     import npurt
 
     most = npurt.Embedder(folder).max_tokens
-    encoded = map(npurt.Tokenizer(folder).encode, sentences)
+    tokenizer = npurt.Tokenizer(folder)
+    encoded = (tokenizer.encode(sentence, truncate=False) for sentence in sentences)
     return [[*ids[:-1][: most - 1], ids[-1]] for ids in encoded]
 
 
