@@ -22,7 +22,7 @@ check_emulated() {
   cases+=',max pools of bytes*,no 16-bit sum*,operands that run*,ordinary filters*,reductions keep*'
   cases+=',resize by scales*,sums of the largest*,the per-token product*,what an op makes*'
   cases+=',each micro-kernel*,grid sample at centres*,nms keeps*,pow is exact*,sin and cos*,these kernels read*'
-  cases+=',a half precision*'
+  cases+=',a half precision*,attention reads narrow*,products on GGUF*,the largest levels*'
   for cpu in core2duo Haswell; do
     qemu-x86_64 -cpu $cpu build/bin/backends_test --test-case="$cases"
   done
