@@ -27,7 +27,7 @@ constexpr float kNever = -std::numeric_limits<float>::infinity();
 size_t rounded_up(size_t count, size_t unit) { return (count + unit - 1) / unit * unit; }
 
 // Returns the greatest of all.
-float find_block_maxima(Logits& logits) {
+HWY_ATTR float find_block_maxima(Logits& logits) {
   logits.block_maxima.resize(logits.values.size() / kLogitBlock);
   const auto infinity = hn::Set(kFloats, -kNever);
   auto is_valid = hn::FirstN(kFloats, kLanes);
@@ -84,7 +84,7 @@ size_t keep_top_k(Logits& logits, size_t k) {
 }
 
 // Turns the logits into probabilities, scaled so that the greatest is 1. Whole vectors are written.
-void exponentiate(std::span<float> values, float greatest, double temperature) {
+HWY_ATTR void exponentiate(std::span<float> values, float greatest, double temperature) {
   // Within these bounds no product is 0 times infinity.
   const auto scale = hn::Set(kFloats, static_cast<float>(std::clamp(1 / temperature, 1e-30, 1e30)));
   const auto least = hn::Set(kFloats, -80);  // Above the subnormal results, which are slow.
@@ -117,7 +117,8 @@ float top_p_floor(std::span<const float> weights, double share, std::vector<floa
 }
 
 // The index at which the weights that reach `floor` add up to more than `fraction` of their total.
-size_t draw_index(std::span<const float> weights, float floor, double fraction, std::vector<float>& sums) {
+HWY_ATTR size_t draw_index(std::span<const float> weights, float floor, double fraction,
+                           std::vector<float>& sums) {
   sums.clear();
   double rest = 0;
   for (size_t first = 0; first < weights.size(); first += kLogitBlock) {
