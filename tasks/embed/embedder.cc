@@ -14,7 +14,7 @@ namespace {
 constexpr size_t kSortedTexts = 8192;
 // Enough rows for the products to reuse their weights, and few enough for the activations to stay in the
 // cache.
-constexpr size_t kPackTokens = 1024;
+constexpr size_t kPackTokens = 512;
 // Attention and the pooling pad each sentence to the pack's longest. This bounds that, in places for each
 // token.
 constexpr size_t kMostPlaces = 2;
