@@ -38,6 +38,8 @@ class Queue {
   // Waits for all work, and throws what a kernel found wrong. The queue is then empty either way.
   virtual void finish() = 0;
 
+  // By which a caller orders work of its own before a run, such as a cudaStream_t. It may be null.
+  virtual void* native_handle() const { return nullptr; }
   // What `launch` would queue, which has been run before and is not run now. Null where there is no such
   // thing.
   virtual std::unique_ptr<Recording> record(FunctionRef<void()> /*launch*/) { return nullptr; }

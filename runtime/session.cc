@@ -117,6 +117,10 @@ const Tensor& Session::output(size_t index) const {
 int64_t Session::kernel_count() const { return state_->context.kernel_count; }
 int64_t Session::bind_count() const { return state_->context.bind_count; }
 
+void* Session::native_queue() const {
+  return state_->context.link ? state_->context.link->queue().native_handle() : nullptr;
+}
+
 StateStore& Session::whole_states() { return const_cast<StateStore&>(std::as_const(*this).whole_states()); }
 
 const StateStore& Session::whole_states() const {

@@ -23,6 +23,8 @@ class Session {
 
   const Model& model() const;
   ThreadPool& pool();
+  // As Queue::native_handle().
+  void* native_queue() const;
   const StateStore& states() const;
   // For calls on whole tensors, which it refuses where the caches are divided into slots.
   StateStore& whole_states();

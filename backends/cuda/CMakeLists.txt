@@ -17,26 +17,27 @@ endif()
 
 # NVRTC is given the machine's headers as text.
 set(embedded "")
-foreach(header simt/operations.h simt/machine.h simt/arithmetic.h simt/memory_access.h simt/thread.h cuda/gpu/combine.h)
+foreach(header simt/operations.h simt/machine.h simt/arithmetic.h simt/memory_access.h simt/thread.h cuda/vm/combine.h
+               cuda/gpu/intrinsics.h)
   file(READ ../${header} text)
   string(APPEND embedded "Header{\"backends/${header}\", R\"header(${text})header\"},\n")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ../${header})
 endforeach()
 file(CONFIGURE OUTPUT embedded_headers.inc CONTENT "@embedded@" @ONLY)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 list(FILTER sources EXCLUDE REGEX "/cuda_device\\.cc$")
 add_library(npurt_cuda_parts STATIC ${sources})
 target_include_directories(npurt_cuda_parts PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(npurt_cuda_parts SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} ${CUDNN_INCLUDE_DIR})
-target_link_libraries(npurt_cuda_parts PUBLIC npurt_backends npurt_cuda_kernels)
+target_link_libraries(npurt_cuda_parts PUBLIC npurt_backends)
 
 npurt_device(cuda cuda_device.cc)
-target_link_libraries(npurt_cuda PRIVATE npurt_cuda_parts)
+target_link_libraries(npurt_cuda PRIVATE npurt_cuda_parts npurt_cuda_kernels)
 install(TARGETS npurt_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} OPTIONAL)
 
 # nvcc takes none of the host compiler's options. Without contraction it rounds as the CPU does, and as NVRTC.
-file(GLOB kernels CONFIGURE_DEPENDS gpu/*.cu)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
 add_library(npurt_cuda_kernels STATIC ${kernels})
 set_target_properties(npurt_cuda_kernels PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden
                                                     COMPILE_OPTIONS --fmad=false)

@@ -3,9 +3,9 @@
 #include <future>
 #include <set>
 
+#include "backends/cuda/op_kernels.h"
 #include "backends/cuda/status.h"
 #include "backends/cuda/step_launches.h"
-#include "fusion/dvm/registry.h"
 #include "graph/op_def.h"
 
 namespace npurt::cuda {
@@ -14,93 +14,25 @@ namespace {
 // The kernels use its 16-bit conversions, matrix instructions and asynchronous copies.
 constexpr int kLeastCapability = 80;
 
-// Each of these gives the end of the sentence "it has no Conv ...", or nothing where it has.
-using Refusal = std::string;
-
-Refusal unless_floats(const Graph& graph, const Node& node) {
-  const DType dtype = graph.dtype(node.outputs[0]);
-  if (dtype != DType::kF32) return fmt::format("on {}", dtype_name(dtype));
-  const bool are_alike = std::ranges::all_of(
-      node.inputs, [&](ValueId input) { return input == kNoValue || graph.dtype(input) == dtype; });
-  return are_alike ? "" : "on mixed dtypes";
-}
-
-Refusal unless_product(const Graph& graph, const Node& node) {
-  return cublas_problem().empty() ? unless_floats(graph, node)
-                                  : fmt::format("without cuBLASLt ({})", cublas_problem());
-}
-
-Refusal unless_image(const Graph& graph, const Node& node) {
-  return graph.dims(node.inputs[0]).size() > kWindowAxes + 2 ? "over more than three axes"
-                                                             : unless_floats(graph, node);
-}
-
-Refusal unless_convolution(const Graph& graph, const Node& node) {
-  return cudnn_problem().empty() ? unless_image(graph, node)
-                                 : fmt::format("without cuDNN ({})", cudnn_problem());
-}
-
-Refusal unless_whole_bytes(const Graph& graph, const Node& node) {
-  const DType data = graph.dtype(node.inputs[0]);
-  const DType indices = graph.dtype(node.inputs[1]);
-  if (!dvm::is_addressable(data)) return fmt::format("on {}", dtype_name(data));
-  if (graph.dims(node.inputs[0]).size() > kMaxGatherAxes) return "over more than eight axes";
-  return indices == DType::kI64 || indices == DType::kI32 ? "" : fmt::format("by {}", dtype_name(indices));
-}
-
-struct Entry {
-  std::string_view op;
-  Refusal (*refusal)(const Graph&, const Node&);
-  KernelTraits traits;
-  void (*bind)(StepLaunches&);
-  void (*warm_up)() = nullptr;
-};
-
-constexpr KernelTraits on_strides(std::string_view name, int factors) {
-  return {.name = name, .strided_inputs = true, .epilogue = true, .factors = factors};
-}
-
-constexpr KernelTraits on_images(std::string_view name, int factors) {
-  return {.name = name, .epilogue = true, .channels_last = true, .factors = factors};
-}
-
-constexpr std::array kEntries{
-    Entry{"MatMul", unless_product, on_strides("matmul", 2), bind_matmul, warm_up_cublas},
-    Entry{"Attention", unless_floats, on_strides("attention", 3), bind_attention},
-    Entry{"Conv", unless_convolution, on_images("conv", 2), bind_conv, warm_up_cudnn},
-    Entry{"ConvTranspose", unless_convolution, on_images("conv_transpose", 2), bind_conv, warm_up_cudnn},
-    Entry{"MaxPool", unless_image, on_images("pool", 0), bind_pool},
-    Entry{"AveragePool", unless_image, on_images("pool", 0), bind_pool},
-    Entry{"Gather", unless_whole_bytes, {.name = "gather"}, bind_gather},
-    Entry{"GatherElements", unless_whole_bytes, {.name = "gather"}, bind_gather},
-    Entry{"GatherND", unless_whole_bytes, {.name = "gather"}, bind_gather},
-};
-
-const Entry* find_entry(const Node& node) {
-  const auto* entry = std::ranges::find(kEntries, node.op->name, &Entry::op);
-  return entry != kEntries.end() ? entry : nullptr;
-}
-
-void bind_vector(StepLaunches& step) { step.add(step.program()); }
+constexpr OpKernel kVectorKernel{.bind = [](StepLaunches& step) { step.add(step.program()); }};
 
 class CudaKernel : public Kernel {
  public:
-  CudaKernel(const Plan& plan, const Step& step, void (*add_launches)(StepLaunches&))
-      : plan_(plan), step_(step), add_launches_(add_launches) {}
+  CudaKernel(const Plan& plan, const Step& step, const OpKernel& kernel)
+      : plan_(plan), step_(step), kernel_(kernel) {}
 
   std::unique_ptr<BoundKernel> bind(const BindContext& context) const override {
     auto launches = std::make_unique<StepLaunches>(plan_, step_, context);
-    add_launches_(*launches);
+    kernel_.bind(*launches);
     launches->workspace_bytes = launches->workspace.bytes();
     return launches;
   }
-  // A gather names its node where an index is out of range.
-  bool is_shareable() const override { return add_launches_ != bind_gather; }
+  bool is_shareable() const override { return !kernel_.names_node; }
 
  private:
   const Plan& plan_;
   const Step& step_;
-  void (*add_launches_)(StepLaunches&);
+  const OpKernel& kernel_;
 };
 
 std::string version_text(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
@@ -153,21 +85,21 @@ class CudaDevice : public Device {
   DType storage_dtype() const override { return npurt::storage_dtype(precision_); }
 
   std::optional<KernelTraits> kernel_for(const Graph& graph, const Node& node) const override {
-    const Entry* entry = find_entry(node);
+    const OpKernel* entry = find_op_kernel(node);
     return entry != nullptr && entry->refusal(graph, node).empty() ? std::optional(entry->traits)
                                                                    : std::nullopt;
   }
 
   std::string refusal(const Graph& graph, const Node& node) const override {
-    const Entry* entry = find_entry(node);
+    const OpKernel* entry = find_op_kernel(node);
     return entry != nullptr ? entry->refusal(graph, node) : "";
   }
 
   std::unique_ptr<Kernel> prepare(const Plan& plan, const Step& step) const override {
-    if (step.kind == Step::Kind::kVector) return std::make_unique<CudaKernel>(plan, step, bind_vector);
-    const Entry& entry = *find_entry(plan.graph.nodes[step.node]);
+    if (step.kind == Step::Kind::kVector) return std::make_unique<CudaKernel>(plan, step, kVectorKernel);
+    const OpKernel& entry = *find_op_kernel(plan.graph.nodes[step.node]);
     if (entry.warm_up != nullptr) start(entry.warm_up);
-    return std::make_unique<CudaKernel>(plan, step, entry.bind);
+    return std::make_unique<CudaKernel>(plan, step, entry);
   }
 
   std::string description() const override {

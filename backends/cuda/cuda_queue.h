@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "backends/cuda/dnn_graph.h"
-#include "backends/cuda/gpu/launches.h"
-#include "backends/cuda/products.h"
-#include "backends/cuda/specialiser.h"
+#include "backends/cuda/products/cublas_product.h"
+#include "backends/cuda/vm/interpreter.h"
+#include "backends/cuda/vm/specialiser.h"
 #include "backends/device.h"
 
 namespace npurt::cuda {
@@ -38,6 +38,8 @@ class CudaQueue : public Queue {
   void copy(Location target, Location source, int64_t bytes) override;
   void finish() override;
   std::unique_ptr<Recording> record(FunctionRef<void()> launch) override;
+
+  void* native_handle() const override { return stream_.get(); }
 
   static CudaQueue& of(Queue* queue) { return static_cast<CudaQueue&>(*queue); }
 

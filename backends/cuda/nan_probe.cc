@@ -3,7 +3,7 @@
 #include <array>
 #include <memory>
 
-#include "backends/cuda/gpu/launches.h"
+#include "backends/cuda/non_finite_count.h"
 #include "backends/cuda/status.h"
 #include "backends/simt/bound_program.h"
 #include "formats/element.h"

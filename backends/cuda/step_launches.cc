@@ -1,5 +1,6 @@
 #include "backends/cuda/step_launches.h"
 
+#include "backends/cuda/gpu/launch_kernel.h"
 #include "backends/cuda/status.h"
 #include "fusion/placement/half_products.h"
 
@@ -31,8 +32,7 @@ class VectorLaunch {
     cudaKernel_t kernel = own_kernel(queue);
     if (kernel == nullptr) return check(interpret(tables, grid_, queue.stream()), "launch the interpreter");
     void* parameter = &tables;
-    check(cudaLaunchKernel(static_cast<const void*>(kernel), grid_.blocks, grid_.threads, &parameter, 0,
-                           queue.stream()),
+    check(launch_kernel(kernel, {grid_.blocks, grid_.threads}, queue.stream(), &parameter),
           "launch a kernel");
   }
 

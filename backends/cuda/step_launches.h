@@ -63,14 +63,4 @@ inline std::byte* start_of(const std::optional<Place>& place, const RunContext& 
 
 inline char* as_chars(std::byte* bytes) { return reinterpret_cast<char*>(bytes); }
 
-// Each adds a step's launches.
-void bind_matmul(StepLaunches& step);
-void bind_conv(StepLaunches& step);
-void bind_pool(StepLaunches& step);
-void bind_attention(StepLaunches& step);
-void bind_gather(StepLaunches& step);
-
-// Does ahead what the first convolution would wait for. A GPU is current.
-void warm_up_cudnn();
-
 }  // namespace npurt::cuda

@@ -359,6 +359,10 @@ npurt_status* npurt_session_get_memory(const npurt_session* session, size_t* hel
   });
 }
 
+npurt_status* npurt_session_get_stream(const npurt_session* session, void** stream) {
+  return guarded([&] { *non_null(stream, "stream") = non_null(session, "session")->inner().native_queue(); });
+}
+
 npurt_status* npurt_session_get_output(const npurt_session* session, size_t index, npurt_tensor* tensor) {
   return entered(
       session, [&] { write_struct(tensor, session->output(index), "tensor"); }, /*only_reads=*/true);

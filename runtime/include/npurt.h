@@ -410,6 +410,10 @@ NPURT_API npurt_status* npurt_session_trim(npurt_session* session);
  */
 NPURT_API npurt_status* npurt_session_get_memory(const npurt_session* session, size_t* held, size_t* peak);
 
+/* The session's queue on its device: for "cuda" a cudaStream_t, and NULL for a device without one. Make it
+ * wait for work of your own that writes an input, and the host need not. It lasts as long as the session. */
+NPURT_API npurt_status* npurt_session_get_stream(const npurt_session* session, void** stream);
+
 /* ---- State ---- */
 
 /* A state is an input that is tied to an output: each session feeds it with the result of its last successful

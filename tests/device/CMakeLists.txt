@@ -22,9 +22,12 @@ if(Python3_FOUND)
   npurt_onnx_test(shared_cases_device ../onnx/shared_cases.py --device test)
 endif()
 
+if(TARGET npurt_cuda AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  add_subdirectory(emulator)
+endif()
 if(TARGET npurt_cuda)
   add_executable(cuda_test specialiser_test.cc)
-  target_link_libraries(cuda_test PRIVATE test_main test_settings npurt_cuda_parts)
+  target_link_libraries(cuda_test PRIVATE test_main test_settings npurt_cuda_parts npurt_cuda_kernels)
   add_test(NAME cuda COMMAND cuda_test)
   set_tests_properties(cuda PROPERTIES ENVIRONMENT_MODIFICATION
                        LD_LIBRARY_PATH=path_list_append:${CUDNN_INCLUDE_DIR}/../lib)

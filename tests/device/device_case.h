@@ -7,6 +7,9 @@
 
 namespace npurt {
 
+// Large cases would take the host minutes.
+inline bool is_real_device() { return tested_device() != "test" && tested_device() != "emulated"; }
+
 class DeviceCase : public ModelCase {
  public:
   // With scaled random weights.

@@ -175,7 +175,7 @@ TEST_CASE("attention with mask_selects ignores the keys that the mask hides") {
 }
 
 // Only a GPU has a kernel of its own for it.
-TEST_CASE("attention over a long sequence" * doctest::skip(tested_device() == "test")) {
+TEST_CASE("attention over a long sequence" * doctest::skip(!is_real_device())) {
   DeviceCase c;
   const auto heads = [&] { return c.transpose(c.input({1, 1100, 2, 64}), {0, 2, 1, 3}); };
   c.check({c.op("Attention", {heads(), heads(), heads()}, {{"scale", 0.5}})});

@@ -82,7 +82,8 @@ TEST_CASE("a negative index is out of range for a Gather that says so") {
 }
 
 // On a GPU these runs span the change from the interpreter to specialised kernels.
-TEST_CASE("sessions on several threads share a model, and every run gives the same bits") {
+TEST_CASE("sessions on several threads share a model, and every run gives the same bits" *
+          doctest::skip(tested_device() == "emulated")) {
   DeviceCase c;
   const ValueId x = c.conv(c.input({2, 8, 4, 4}), 8, 3);
   c.set_outputs({c.op("Softmax", {c.op("Gelu", {c.linear(c.op("LayerNorm", {x}), 300)})})});

@@ -1,4 +1,4 @@
-#include "backends/cuda/specialiser.h"
+#include "backends/cuda/vm/specialiser.h"
 
 #include <doctest/doctest.h>
 

@@ -3,14 +3,11 @@
 //
 // In an accumulator of 16 x 8, lane l holds the columns 2 (l % 4) and the next, of the rows l / 4 and 8
 // below. Two such side by side are laid out as a left operand is, so the weights never leave the registers.
-#include "backends/cuda/gpu/attention_tile.h"
+#include "backends/cuda/attention/attention_tile.h"
+#include "backends/cuda/gpu/launch.h"
 
 namespace npurt::cuda {
 namespace {
-
-using simt::kWarp;
-using simt::Type;
-using simt::Word;
 
 constexpr int kTile = 64;  // Queries of a block, and keys at a time.
 constexpr int kThreads = kTile / 16 * kWarp;
@@ -18,10 +15,6 @@ constexpr int kThreads = kTile / 16 * kWarp;
 // The padding puts the eight rows of a matrix load into different banks.
 template <int kDepth>
 using Tile = unsigned short[kTile][kDepth + 8];
-
-NPURT_SIMT Word shared_address(const void* pointer) {
-  return static_cast<Word>(__cvta_generic_to_shared(pointer));
-}
 
 // Starts the copy. There are zeros where the matrix ends.
 template <int kDepth>
@@ -36,46 +29,13 @@ NPURT_SIMT void start_loading(Tile<kDepth>& tile, const HeadMatrix& matrix, int 
   NPURT_UNROLL for (int pass = 0; pass < kTile * kPerRow / kThreads; ++pass) {
     const int row = pass * (kThreads / kPerRow) + threadIdx.x / kPerRow;
     const bool is_inside = row < rows - first && column < columns;
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(&tile[row][column])),
-                 "l"(is_inside ? source + pass * step : start), "r"(is_inside ? 16 : 0)
-                 : "memory");
+    start_copy(&tile[row][column], is_inside ? source + pass * step : start, is_inside);
   }
 }
 
 NPURT_SIMT void await_loads() {
-  asm volatile("cp.async.wait_all;" ::: "memory");
+  await_copies();
   __syncthreads();
-}
-
-// Four matrices of 8 x 8; each eight lanes name the rows of one.
-template <bool kTransposed>
-NPURT_SIMT void load_matrices(Word (&parts)[4], const void* row) {
-  if constexpr (kTransposed) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(parts[0]), "=r"(parts[1]), "=r"(parts[2]), "=r"(parts[3])
-                 : "r"(shared_address(row))
-                 : "memory");
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(parts[0]), "=r"(parts[1]), "=r"(parts[2]), "=r"(parts[3])
-                 : "r"(shared_address(row))
-                 : "memory");
-  }
-}
-
-#define NPURT_MMA(type)                                                      \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
-      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), "r"(right[1]))
-
-template <Type kType>
-NPURT_SIMT void multiply(float (&sums)[4], const Word (&left)[4], const Word* right) {
-  if constexpr (kType == Type::kF16) {
-    NPURT_MMA("f16");
-  } else {
-    NPURT_MMA("bf16");
-  }
 }
 
 // A lane's part of a warp's 16 queries, from their first key to their results. Its loops have no branches, so
@@ -204,6 +164,7 @@ class QueryRows {
 template <Type kType, int kDepth>
 __global__ void __launch_bounds__(kThreads, kDepth == 64 ? 3 : 2)
     tensor_core_attention(const __grid_constant__ AttentionProblem problem) {
+  begin_kernel();
   __shared__ __align__(16) Tile<kDepth> keys, values;
   const QueryTile<kTile> tile(problem);
   const HeadMatrix all_keys(problem.k, tile.item, tile.head);
@@ -241,8 +202,7 @@ cudaError_t attend_on_tensor_cores(const AttentionProblem& problem, cudaStream_t
                                         : tensor_core_attention<Type::kF16, kMaxTensorCoreDepth>)
                           : (is_shallow ? tensor_core_attention<Type::kBF16, 64>
                                         : tensor_core_attention<Type::kBF16, kMaxTensorCoreDepth>);
-  kernel<<<QueryTile<kTile>::count(problem), kThreads, 0, stream>>>(problem);
-  return cudaGetLastError();
+  return launch(kernel, {QueryTile<kTile>::count(problem), kThreads}, stream, problem);
 }
 
 }  // namespace npurt::cuda

@@ -1,9 +1,10 @@
 // Convolutions, through cuDNN where it has an engine, and pools. Images and weights have their channels last.
 #include "graph/ops/nn/window.h"
 
+#include "backends/cuda/conv/windows.h"
 #include "backends/cuda/nan_probe.h"
+#include "backends/cuda/op_kernels.h"
 #include "backends/cuda/status.h"
-#include "backends/cuda/step_launches.h"
 #include "graph/op_def.h"
 
 namespace npurt::cuda {
@@ -263,8 +264,6 @@ class ConvolutionAdder {
   bool allows_tf32_;
 };
 
-}  // namespace
-
 void warm_up_cudnn() {
   const Shape image{1, 8, 8, 64};
   plan_convolution(open_cudnn(nullptr),
@@ -296,5 +295,26 @@ void bind_pool(StepLaunches& step) {
     return true;
   });
 }
+
+Refusal unless_image(const Graph& graph, const Node& node) {
+  return graph.dims(node.inputs[0]).size() > kWindowAxes + 2 ? "over more than three axes"
+                                                             : unless_floats(graph, node);
+}
+
+Refusal unless_convolution(const Graph& graph, const Node& node) {
+  return cudnn_problem().empty() ? unless_image(graph, node)
+                                 : fmt::format("without cuDNN ({})", cudnn_problem());
+}
+
+constexpr OpKernel kKernels[]{
+    {"Conv", unless_convolution, on_images("conv", 2), bind_conv, warm_up_cudnn},
+    {"ConvTranspose", unless_convolution, on_images("conv_transpose", 2), bind_conv, warm_up_cudnn},
+    {"MaxPool", unless_image, on_images("pool", 0), bind_pool},
+    {"AveragePool", unless_image, on_images("pool", 0), bind_pool},
+};
+
+}  // namespace
+
+OpKernels window_kernels() { return kKernels; }
 
 }  // namespace npurt::cuda

@@ -1,6 +1,7 @@
 // Attention in float32 arithmetic, for any sizes and strides. A lane takes one key for the scores, and then
 // some columns of the result.
-#include "backends/cuda/gpu/attention_tile.h"
+#include "backends/cuda/attention/attention_tile.h"
+#include "backends/cuda/gpu/launch.h"
 
 namespace npurt::cuda {
 namespace {
@@ -33,6 +34,7 @@ NPURT_SIMT float dot(const float* a, const float* b, float sum) {
 
 __global__ void __launch_bounds__(kWarps* kWarp)
     attention_kernel(const __grid_constant__ AttentionProblem problem) {
+  begin_kernel();
   __shared__ __align__(16) Tile queries, keys, values;
   const QueryTile<kQueries> tile(problem);
   const auto matrix = [&](const AttentionProblem::Matrices& all) {
@@ -99,8 +101,7 @@ __global__ void __launch_bounds__(kWarps* kWarp)
 
 cudaError_t attend(const AttentionProblem& problem, cudaStream_t stream) {
   const dim3 grid(QueryTile<kQueries>::count(problem), (problem.value_depth + kDepth - 1) / kDepth);
-  attention_kernel<<<grid, kWarps * kWarp, 0, stream>>>(problem);
-  return cudaGetLastError();
+  return launch(attention_kernel, {grid, kWarps * kWarp}, stream, problem);
 }
 
 }  // namespace npurt::cuda

@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/cuda/attention/attention.h"
+#include "backends/cuda/op_kernels.h"
 #include "backends/cuda/status.h"
-#include "backends/cuda/step_launches.h"
 #include "graph/op_def.h"
 #include "graph/ops/nn/attention.h"
 
@@ -126,8 +127,6 @@ void add_own_kernel(StepLaunches& step, const Operands& operands, bool on_tensor
   });
 }
 
-}  // namespace
-
 void bind_attention(StepLaunches& step) {
   const DType dtype = step.product_dtype();
   const Shape result = step.result_sizes();
@@ -154,5 +153,13 @@ void bind_attention(StepLaunches& step) {
     return true;
   });
 }
+
+constexpr OpKernel kKernels[]{
+    {"Attention", unless_floats, on_strides("attention", 3), bind_attention},
+};
+
+}  // namespace
+
+OpKernels attention_kernels() { return kKernels; }
 
 }  // namespace npurt::cuda

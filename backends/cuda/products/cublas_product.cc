@@ -1,5 +1,5 @@
 // cuBLASLt's matrices are column-major, so it is given the transposed product: right^T left^T.
-#include "backends/cuda/products.h"
+#include "backends/cuda/products/cublas_product.h"
 
 #include <algorithm>
 #include <map>

@@ -1,19 +1,15 @@
 // Gather of whole slices, in the widest units that their length and addresses allow.
 #include "backends/cuda/gpu/flat_grid.h"
-#include "backends/cuda/gpu/launches.h"
+#include "backends/cuda/gpu/index_fault.h"
+#include "backends/cuda/gpu/launch.h"
+#include "backends/cuda/movement/gather.h"
 
 namespace npurt::cuda {
 namespace {
 
-__device__ void record_first(IndexFault& record, const IndexFault& fault) {
-  using Word = unsigned long long;
-  if (record.node == nullptr &&
-      atomicCAS(reinterpret_cast<Word*>(&record.node), 0, reinterpret_cast<Word>(fault.node)) == 0)
-    record = fault;
-}
-
 template <typename Unit>
 __global__ void gather_kernel(const __grid_constant__ GatherProblem problem, Long items) {
+  begin_kernel();
   const Long units = problem.slice_bytes / sizeof(Unit);
   for_each_item(items, [&](Long item) {
     Long position = item;
@@ -41,11 +37,10 @@ __global__ void gather_kernel(const __grid_constant__ GatherProblem problem, Lon
 }
 
 template <typename Unit>
-cudaError_t launch(const GatherProblem& problem, cudaStream_t stream) {
+cudaError_t gather_in(const GatherProblem& problem, cudaStream_t stream) {
   Long items = problem.slice_bytes / sizeof(Unit);
   for (int axis = 0; axis < problem.walked_count; ++axis) items *= problem.walked[axis].size;
-  gather_kernel<Unit><<<flat_blocks(items), kFlatThreads, 0, stream>>>(problem, items);
-  return cudaGetLastError();
+  return launch(gather_kernel<Unit>, {flat_blocks(items), kFlatThreads}, stream, problem, items);
 }
 
 }  // namespace
@@ -53,8 +48,8 @@ cudaError_t launch(const GatherProblem& problem, cudaStream_t stream) {
 cudaError_t gather(const GatherProblem& problem, cudaStream_t stream) {
   const size_t bits =
       problem.slice_bytes | reinterpret_cast<size_t>(problem.data) | reinterpret_cast<size_t>(problem.result);
-  if (bits % 16 == 0) return launch<uint4>(problem, stream);
-  return bits % 4 == 0 ? launch<unsigned>(problem, stream) : launch<char>(problem, stream);
+  if (bits % 16 == 0) return gather_in<uint4>(problem, stream);
+  return bits % 4 == 0 ? gather_in<unsigned>(problem, stream) : gather_in<char>(problem, stream);
 }
 
 }  // namespace npurt::cuda

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "backends/cuda/nan_probe.h"
-#include "backends/cuda/step_launches.h"
+#include "backends/cuda/op_kernels.h"
 #include "graph/op_def.h"
 
 namespace npurt::cuda {
@@ -58,8 +58,6 @@ std::shared_ptr<ProductPlan> plan_product(const Product& product, CudaQueue& que
   return count_non_finite(probe, queue.stream(), launch) > 0 ? plan : nullptr;
 }
 
-}  // namespace
-
 void bind_matmul(StepLaunches& step) {
   const Shape result = step.result_sizes();
   Operand left = with_batch_of(result, step.input(0));
@@ -112,5 +110,18 @@ void bind_matmul(StepLaunches& step) {
          node_label(step.node()), shape_text(left.sizes), shape_text(right.sizes));
   }
 }
+
+Refusal unless_product(const Graph& graph, const Node& node) {
+  return cublas_problem().empty() ? unless_floats(graph, node)
+                                  : fmt::format("without cuBLASLt ({})", cublas_problem());
+}
+
+constexpr OpKernel kKernels[]{
+    {"MatMul", unless_product, on_strides("matmul", 2), bind_matmul, warm_up_cublas},
+};
+
+}  // namespace
+
+OpKernels product_kernels() { return kKernels; }
 
 }  // namespace npurt::cuda

@@ -1,8 +1,10 @@
 // The gathers. An index out of range is found by the kernel, and reported when the queue finishes.
 #include <utility>
 
+#include "backends/cuda/movement/gather.h"
+#include "backends/cuda/op_kernels.h"
 #include "backends/cuda/status.h"
-#include "backends/cuda/step_launches.h"
+#include "fusion/dvm/registry.h"
 #include "graph/op_def.h"
 #include "graph/ops/tensor/indexing.h"
 
@@ -40,8 +42,6 @@ int64_t pick_by_tuples(GatherProblem& problem, Sizes data, Sizes indices, int64_
   return element_count(data.subspan(batch_axes + depth));
 }
 
-}  // namespace
-
 void bind_gather(StepLaunches& step) {
   const Operand data = step.input(0);
   const Operand indices = step.input(1);
@@ -61,5 +61,27 @@ void bind_gather(StepLaunches& step) {
     check(gather(problem, queue.stream()), "launch a gather");
   });
 }
+
+Refusal unless_whole_bytes(const Graph& graph, const Node& node) {
+  const DType data = graph.dtype(node.inputs[0]);
+  const DType indices = graph.dtype(node.inputs[1]);
+  if (!dvm::is_addressable(data)) return fmt::format("on {}", dtype_name(data));
+  if (graph.dims(node.inputs[0]).size() > kMaxGatherAxes) return "over more than eight axes";
+  return indices == DType::kI64 || indices == DType::kI32 ? "" : fmt::format("by {}", dtype_name(indices));
+}
+
+constexpr OpKernel gathering(std::string_view op) {
+  return {.op = op,
+          .refusal = unless_whole_bytes,
+          .traits = {.name = "gather"},
+          .bind = bind_gather,
+          .names_node = true};
+}
+
+constexpr OpKernel kKernels[]{gathering("Gather"), gathering("GatherElements"), gathering("GatherND")};
+
+}  // namespace
+
+OpKernels gather_kernels() { return kKernels; }
 
 }  // namespace npurt::cuda

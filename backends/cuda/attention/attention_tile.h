@@ -1,7 +1,8 @@
 // What both attention kernels share: a block's place in the problem, and a row's running softmax.
 #pragma once
 
-#include "backends/cuda/gpu/launches.h"
+#include "backends/cuda/attention/attention.h"
+#include "backends/cuda/gpu/intrinsics.h"
 #include "backends/simt/memory_access.h"
 
 namespace npurt::cuda {
@@ -56,11 +57,7 @@ NPURT_SIMT float masked_score(const AttentionProblem& problem, float product, fl
 }
 
 // For x <= 0, to about 2^-22 of the largest weight.
-NPURT_SIMT float exponential(float x) {
-  float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * 1.44269504F));
-  return result;
-}
+NPURT_SIMT float exponential(float x) { return fast_exp2(x * 1.44269504F); }
 
 // A NaN passes the maximum by and reaches the sum.
 class RunningSoftmax {

@@ -1,4 +1,4 @@
-#include "backends/cuda/specialiser.h"
+#include "backends/cuda/vm/specialiser.h"
 
 #include <nvrtc.h>
 
@@ -30,7 +30,8 @@ constexpr std::array kHeaders{
 #include "embedded_headers.inc"
 };
 
-constexpr std::string_view kSource = R"(#include "backends/cuda/gpu/combine.h"
+constexpr std::string_view kSource = R"(#include "backends/cuda/gpu/intrinsics.h"
+#include "backends/cuda/vm/combine.h"
 using namespace npurt::simt;
 struct Registers {{
   NPURT_SIMT Lanes get(int number) const {{ return all[number]; }}
@@ -44,6 +45,7 @@ extern "C" __global__ void __launch_bounds__(kMaxThreads) specialised(const __gr
   geometry.lanes_are_columns = {};
   Thread thread(geometry, tables.addresses, tables.terms, blockIdx.x, threadIdx.x);
   Registers registers;
+  npurt::cuda::begin_kernel();
 {}}}
 )";
 

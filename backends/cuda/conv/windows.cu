@@ -1,6 +1,7 @@
 // Pools, and a plain convolution.
+#include "backends/cuda/conv/windows.h"
 #include "backends/cuda/gpu/flat_grid.h"
-#include "backends/cuda/gpu/launches.h"
+#include "backends/cuda/gpu/launch.h"
 #include "backends/simt/memory_access.h"
 
 namespace npurt::cuda {
@@ -62,6 +63,7 @@ NPURT_SIMT Long taps_with_padding(const WindowProblem& problem, const Position& 
 // A thread takes kLanes channels of one pixel.
 __global__ void pool_kernel(const __grid_constant__ WindowProblem problem, Pooling pooling, Spread spread,
                             Long items) {
+  begin_kernel();
   const Long channels = problem.input_channels;
   const int bytes = bytes_of(problem.type);
   for_each_item(items, [&](Long pixel) {
@@ -94,6 +96,7 @@ __global__ void pool_kernel(const __grid_constant__ WindowProblem problem, Pooli
 // Weights are [outputs, taps, inputs of the group], or [inputs, taps, outputs of the group] where transposed.
 __global__ void convolution_kernel(const __grid_constant__ WindowProblem problem, bool transposed,
                                    Long items) {
+  begin_kernel();
   const Long inputs = problem.input_channels / problem.groups;
   const Long outputs = problem.output_channels / problem.groups;
   const Long taps = problem.axes[0].kernel * problem.axes[1].kernel * problem.axes[2].kernel;
@@ -130,15 +133,13 @@ cudaError_t pool(const WindowProblem& problem, Pooling pooling, cudaStream_t str
   const bool is_aligned =
       problem.input_channels % kLanes == 0 &&
       (reinterpret_cast<size_t>(problem.input) | reinterpret_cast<size_t>(problem.output)) % 16 == 0;
-  pool_kernel<<<flat_blocks(items), kFlatThreads, 0, stream>>>(
-      problem, pooling, is_aligned ? Spread::kAlignedRun : Spread::kStrided, items);
-  return cudaGetLastError();
+  return launch(pool_kernel, {flat_blocks(items), kFlatThreads}, stream, problem, pooling,
+                is_aligned ? Spread::kAlignedRun : Spread::kStrided, items);
 }
 
 cudaError_t convolve_directly(const WindowProblem& problem, bool transposed, cudaStream_t stream) {
   const Long items = result_pixels(problem) * problem.output_channels;
-  convolution_kernel<<<flat_blocks(items), kFlatThreads, 0, stream>>>(problem, transposed, items);
-  return cudaGetLastError();
+  return launch(convolution_kernel, {flat_blocks(items), kFlatThreads}, stream, problem, transposed, items);
 }
 
 }  // namespace npurt::cuda

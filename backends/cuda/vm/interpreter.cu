@@ -1,6 +1,7 @@
 // The prebuilt kernel that runs any DVM launch. Its registers are in shared memory.
-#include "backends/cuda/gpu/combine.h"
-#include "backends/cuda/gpu/launches.h"
+#include "backends/cuda/gpu/launch.h"
+#include "backends/cuda/vm/combine.h"
+#include "backends/cuda/vm/interpreter.h"
 
 namespace npurt::cuda {
 namespace {
@@ -32,8 +33,6 @@ class RegisterFile {
   Chunk<4>* own_;
 };
 
-extern __shared__ Chunk<4> shared_registers[];
-
 template <typename Tables>
 NPURT_SIMT void run_block(const Tables& tables, Word block, RegisterFile registers) {
   Thread thread(tables.geometry, tables.addresses, tables.terms, block, threadIdx.x);
@@ -54,14 +53,16 @@ NPURT_SIMT void run_block(const Tables& tables, Word block, RegisterFile registe
 
 __global__ void __launch_bounds__(kMaxThreads, 4)
     interpret_small(const __grid_constant__ SmallTables tables) {
-  run_block(tables, blockIdx.x, RegisterFile(shared_registers));
+  begin_kernel();
+  run_block(tables, blockIdx.x, RegisterFile(dynamic_shared<Chunk<4>>()));
 }
 
 __global__ void __launch_bounds__(kMaxThreads)
     interpret_large(const __grid_constant__ LargeTables tables, Grid grid, char* spill) {
+  begin_kernel();
   Chunk<4>* memory = spill != nullptr
                          ? reinterpret_cast<Chunk<4>*>(spill + Long{grid.register_bytes} * blockIdx.x)
-                         : shared_registers;
+                         : dynamic_shared<Chunk<4>>();
   for (Word block = blockIdx.x; block < grid.blocks; block += gridDim.x)
     run_block(tables, block, RegisterFile(memory));
 }
@@ -83,15 +84,13 @@ cudaError_t prepare_interpreter(int* register_bytes) {
 }
 
 cudaError_t interpret(const SmallTables& tables, Grid grid, cudaStream_t stream) {
-  interpret_small<<<grid.blocks, grid.threads, grid.register_bytes, stream>>>(tables);
-  return cudaGetLastError();
+  return launch(interpret_small, {grid.blocks, grid.threads, grid.register_bytes}, stream, tables);
 }
 
 cudaError_t interpret(const LargeTables& tables, Grid grid, void* spill, cudaStream_t stream) {
   const unsigned blocks = spill != nullptr && grid.blocks > kSpillingBlocks ? kSpillingBlocks : grid.blocks;
-  interpret_large<<<blocks, grid.threads, spill != nullptr ? 0 : grid.register_bytes, stream>>>(
-      tables, grid, static_cast<char*>(spill));
-  return cudaGetLastError();
+  return launch(interpret_large, {blocks, grid.threads, spill != nullptr ? 0 : grid.register_bytes}, stream,
+                tables, grid, static_cast<char*>(spill));
 }
 
 }  // namespace npurt::cuda

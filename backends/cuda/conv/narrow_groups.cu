@@ -3,8 +3,9 @@
 //
 // A block takes a slab of channels, whose weights it keeps in shared memory. A thread takes kLanes of them,
 // which are whole groups, at a run of neighbouring pixels.
+#include "backends/cuda/conv/windows.h"
 #include "backends/cuda/gpu/flat_grid.h"
-#include "backends/cuda/gpu/launches.h"
+#include "backends/cuda/gpu/launch.h"
 #include "backends/simt/memory_access.h"
 
 namespace npurt::cuda {
@@ -27,8 +28,6 @@ struct SlabWeights {
 };
 static_assert(kMaxTerms * sizeof(SlabWeights) <= 48 << 10);
 
-extern __shared__ SlabWeights slab_weights[];
-
 template <Type kType>
 NPURT_SIMT Lanes load_run(const char* at) {
   return load_as<kType>(Spread::kAlignedRun, at, 1, kLanes);
@@ -43,7 +42,8 @@ NPURT_SIMT void load_weights(const WindowProblem& problem, int terms) {
     int channel = index / terms;
     int term = index % terms;
     NPURT_UNROLL for (const Word weight : weights.words) {
-      slab_weights[term].halves[channel / 4 % 2][channel / kLanes].words[channel % 4] = weight;
+      dynamic_shared<SlabWeights>()[term].halves[channel / 4 % 2][channel / kLanes].words[channel % 4] =
+          weight;
       term = term + 1 < terms ? term + 1 : 0;
       channel += term == 0 ? 1 : 0;
     }
@@ -115,6 +115,7 @@ template <Type kType, int kGroup>
 __global__ void __launch_bounds__(kThreads)
     narrow_groups_kernel(const __grid_constant__ WindowProblem problem, int terms, Long runs,
                          const char* bias, bool has_relu) {
+  begin_kernel();
   load_weights<kType>(problem, terms);
   const Long channel = Long{blockIdx.y} * kSlab + threadIdx.x % kSlabThreads * kLanes;
   if (channel >= problem.output_channels) return;
@@ -133,7 +134,7 @@ __global__ void __launch_bounds__(kThreads)
         const Long y = first_y + j * height.dilation;
         if (y < 0 || y >= height.input) continue;
         pixels.add_row((item * depth.input + z) * height.input + y,
-                       slab_weights + (i * height.kernel + j) * width.kernel * kGroup);
+                       dynamic_shared<SlabWeights>() + (i * height.kernel + j) * width.kernel * kGroup);
       }
     }
     pixels.store(row, bias, has_relu);
@@ -175,8 +176,8 @@ cudaError_t convolve_narrow_groups(const WindowProblem& problem, const char* bia
                           : (problem.type == Type::kF16 ? kernel_for<Type::kF16> : kernel_for<Type::kBF16>);
   const auto kernel = choose(problem.input_channels / problem.groups);
   const auto terms = static_cast<int>(terms_of(problem));
-  kernel<<<grid, kThreads, terms * sizeof(SlabWeights), stream>>>(problem, terms, runs, bias, has_relu);
-  return cudaGetLastError();
+  return launch(kernel, {grid, kThreads, terms * sizeof(SlabWeights)}, stream, problem, terms, runs, bias,
+                has_relu);
 }
 
 }  // namespace npurt::cuda

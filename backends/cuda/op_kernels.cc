@@ -1,0 +1,26 @@
+#include "backends/cuda/op_kernels.h"
+
+#include <algorithm>
+
+#include "graph/op_def.h"
+
+namespace npurt::cuda {
+
+const OpKernel* find_op_kernel(const Node& node) {
+  for (const auto family : {attention_kernels, gather_kernels, product_kernels, window_kernels}) {
+    for (const OpKernel& kernel : family()) {
+      if (kernel.op == node.op->name && (kernel.is_for == nullptr || kernel.is_for(node))) return &kernel;
+    }
+  }
+  return nullptr;
+}
+
+Refusal unless_floats(const Graph& graph, const Node& node) {
+  const DType dtype = graph.dtype(node.outputs[0]);
+  if (dtype != DType::kF32) return fmt::format("on {}", dtype_name(dtype));
+  const bool are_alike = std::ranges::all_of(
+      node.inputs, [&](ValueId input) { return input == kNoValue || graph.dtype(input) == dtype; });
+  return are_alike ? "" : "on mixed dtypes";
+}
+
+}  // namespace npurt::cuda
