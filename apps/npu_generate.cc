@@ -15,7 +15,7 @@
 #include "npurt_tasks.hpp"
 #include "tasks/generate/decoder_loading.h"
 #include "tasks/generate/generation_config.h"
-#include "tasks/text/unicode.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt {
 namespace {

@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "base/error.h"
-#include "tasks/text/unicode.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt {
 namespace {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "tasks/text/unicode.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::tasks {
 

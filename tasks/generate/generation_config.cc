@@ -7,7 +7,7 @@
 
 #include "base/c_arguments.h"
 #include "base/os/process.h"
-#include "tasks/text/unicode.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::tasks {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tasks/text/unicode.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::text {
 namespace {

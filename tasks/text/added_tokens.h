@@ -8,11 +8,11 @@
 #include <vector>
 
 #include "base/function_ref.h"
+#include "tasks/text/chains/normalizer.h"
 #include "tasks/text/json.h"
-#include "tasks/text/normalizer.h"
-#include "tasks/text/pattern.h"
-#include "tasks/text/trie.h"
-#include "tasks/text/word_model.h"
+#include "tasks/text/models/trie.h"
+#include "tasks/text/models/word_model.h"
+#include "tasks/text/unicode/pattern.h"
 
 namespace npurt::text {
 

@@ -9,7 +9,7 @@
 #include "base/function_ref.h"
 #include "tasks/text/jinja/template.h"
 #include "tasks/text/json.h"
-#include "tasks/text/unicode.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::text {
 namespace {

@@ -3,14 +3,14 @@
 #include <utility>
 
 #include "tasks/text/added_tokens.h"
-#include "tasks/text/decoder.h"
+#include "tasks/text/chains/decoder.h"
+#include "tasks/text/chains/normalizer.h"
+#include "tasks/text/chains/post_processor.h"
+#include "tasks/text/chains/pre_tokenizer.h"
+#include "tasks/text/chains/steps.h"
 #include "tasks/text/json.h"
-#include "tasks/text/normalizer.h"
-#include "tasks/text/post_processor.h"
-#include "tasks/text/pre_tokenizer.h"
-#include "tasks/text/steps.h"
-#include "tasks/text/unicode.h"
-#include "tasks/text/word_model.h"
+#include "tasks/text/models/word_model.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::text {
 namespace {

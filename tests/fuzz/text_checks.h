@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "tasks/text/unicode.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::fuzz {
 

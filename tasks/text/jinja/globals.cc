@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "tasks/text/jinja/print.h"
-#include "tasks/text/unicode.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::text::jinja {
 namespace {

@@ -8,7 +8,7 @@
 #include "tasks/text/jinja/methods.h"
 #include "tasks/text/jinja/operators.h"
 #include "tasks/text/jinja/print.h"
-#include "tasks/text/unicode.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::text::jinja {
 namespace {

@@ -4,7 +4,7 @@
 #include <charconv>
 
 #include "tasks/text/jinja/strings.h"
-#include "tasks/text/unicode.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::text::jinja {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "tasks/text/jinja/lexer.h"
 #include "tasks/text/jinja/syntax.h"
-#include "tasks/text/unicode.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::text::jinja {
 namespace {

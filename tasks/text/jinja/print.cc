@@ -7,7 +7,7 @@
 
 #include "base/function_ref.h"
 #include "tasks/text/jinja/operators.h"
-#include "tasks/text/unicode.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::text::jinja {
 namespace {

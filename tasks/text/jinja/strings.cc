@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "tasks/text/jinja/print.h"
-#include "tasks/text/unicode.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::text::jinja {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "tasks/text/jinja/globals.h"
 #include "tasks/text/jinja/interpreter.h"
-#include "tasks/text/unicode.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::text::jinja {
 

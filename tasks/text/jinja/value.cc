@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "tasks/text/unicode.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::text::jinja {
 namespace {

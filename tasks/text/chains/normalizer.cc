@@ -1,13 +1,13 @@
-#include "tasks/text/normalizer.h"
+#include "tasks/text/chains/normalizer.h"
 
 #include <utility>
 
 #include "tasks/text/byte_level.h"
-#include "tasks/text/charsmap.h"
-#include "tasks/text/normal_form.h"
-#include "tasks/text/pattern.h"
-#include "tasks/text/steps.h"
-#include "tasks/text/unicode.h"
+#include "tasks/text/chains/charsmap.h"
+#include "tasks/text/chains/steps.h"
+#include "tasks/text/unicode/normal_form.h"
+#include "tasks/text/unicode/pattern.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::text {
 namespace {

@@ -1,12 +1,12 @@
-#include "tasks/text/decoder.h"
+#include "tasks/text/chains/decoder.h"
 
 #include <algorithm>
 #include <charconv>
 #include <utility>
 
 #include "tasks/text/byte_level.h"
-#include "tasks/text/steps.h"
-#include "tasks/text/unicode.h"
+#include "tasks/text/chains/steps.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::text {
 namespace {

@@ -1,4 +1,4 @@
-#include "tasks/text/vocabulary.h"
+#include "tasks/text/models/vocabulary.h"
 
 #include <bit>
 #include <functional>

@@ -1,14 +1,14 @@
 // utf8proc's functions over whole strings would lose the marks, and take quadratic time to order a long run
 // of accents. So only single characters and pairs are given to it.
-#include "tasks/text/normal_form.h"
+#include "tasks/text/unicode/normal_form.h"
 
 #include <utf8proc.h>
 
 #include <algorithm>
 #include <vector>
 
-#include "tasks/text/unicode.h"
-#include "tasks/text/unicode_versions.h"
+#include "tasks/text/unicode/unicode.h"
+#include "tasks/text/unicode/unicode_versions.h"
 
 namespace npurt::text {
 namespace {

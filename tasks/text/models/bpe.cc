@@ -5,9 +5,9 @@
 #include <string>
 
 #include "tasks/text/byte_level.h"
-#include "tasks/text/steps.h"
-#include "tasks/text/unicode.h"
-#include "tasks/text/word_model.h"
+#include "tasks/text/chains/steps.h"
+#include "tasks/text/models/word_model.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::text {
 namespace {

@@ -2,9 +2,9 @@
 // sum.
 #include <algorithm>
 
-#include "tasks/text/trie.h"
-#include "tasks/text/unicode.h"
-#include "tasks/text/word_model.h"
+#include "tasks/text/models/trie.h"
+#include "tasks/text/models/word_model.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::text {
 namespace {

@@ -1,4 +1,4 @@
-#include "tasks/text/pattern.h"
+#include "tasks/text/unicode/pattern.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <new>
 
-#include "tasks/text/regex_syntax.h"
-#include "tasks/text/unicode.h"
-#include "tasks/text/unicode_versions.h"
+#include "tasks/text/unicode/regex_syntax.h"
+#include "tasks/text/unicode/unicode.h"
+#include "tasks/text/unicode/unicode_versions.h"
 
 namespace npurt::text {
 namespace {

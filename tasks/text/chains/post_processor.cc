@@ -1,8 +1,8 @@
-#include "tasks/text/post_processor.h"
+#include "tasks/text/chains/post_processor.h"
 
-#include "tasks/text/steps.h"
-#include "tasks/text/unicode.h"
-#include "tasks/text/vocabulary.h"
+#include "tasks/text/chains/steps.h"
+#include "tasks/text/models/vocabulary.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::text {
 namespace {

@@ -1,6 +1,6 @@
-#include "tasks/text/word_model.h"
+#include "tasks/text/models/word_model.h"
 
-#include "tasks/text/steps.h"
+#include "tasks/text/chains/steps.h"
 
 namespace npurt::text {
 namespace {

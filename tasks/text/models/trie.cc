@@ -1,10 +1,10 @@
-#include "tasks/text/trie.h"
+#include "tasks/text/models/trie.h"
 
 #include <deque>
 #include <utility>
 
 #include "base/error.h"
-#include "tasks/text/unicode.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::text {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "tasks/text/json.h"
-#include "tasks/text/vocabulary.h"
+#include "tasks/text/models/vocabulary.h"
 
 namespace npurt::text {
 

@@ -1,8 +1,8 @@
-#include "tasks/text/steps.h"
+#include "tasks/text/chains/steps.h"
 
 #include <algorithm>
 
-#include "tasks/text/unicode.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::text {
 namespace {

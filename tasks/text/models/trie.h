@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tasks/text/vocabulary.h"
+#include "tasks/text/models/vocabulary.h"
 
 namespace npurt::text {
 

@@ -1,10 +1,10 @@
-#include "tasks/text/unicode.h"
+#include "tasks/text/unicode/unicode.h"
 
 #include <utf8proc.h>
 
 #include <algorithm>
 
-#include "tasks/text/unicode_versions.h"
+#include "tasks/text/unicode/unicode_versions.h"
 
 namespace npurt::text {
 

@@ -1,10 +1,10 @@
-#include "tasks/text/charsmap.h"
+#include "tasks/text/chains/charsmap.h"
 
 #include <utf8proc.h>
 
 #include "base/error.h"
-#include "tasks/text/pattern.h"
-#include "tasks/text/unicode.h"
+#include "tasks/text/unicode/pattern.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::text {
 namespace {

@@ -1,13 +1,13 @@
-#include "tasks/text/pre_tokenizer.h"
+#include "tasks/text/chains/pre_tokenizer.h"
 
 #include <algorithm>
 #include <string>
 #include <utility>
 
 #include "tasks/text/byte_level.h"
-#include "tasks/text/pattern.h"
-#include "tasks/text/steps.h"
-#include "tasks/text/unicode.h"
+#include "tasks/text/chains/steps.h"
+#include "tasks/text/unicode/pattern.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::text {
 namespace {

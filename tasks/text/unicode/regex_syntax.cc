@@ -1,9 +1,9 @@
-#include "tasks/text/regex_syntax.h"
+#include "tasks/text/unicode/regex_syntax.h"
 
 #include <vector>
 
 #include "base/error.h"
-#include "tasks/text/unicode.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::text {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "tasks/text/json.h"
-#include "tasks/text/pattern.h"
+#include "tasks/text/unicode/pattern.h"
 
 namespace npurt::text {
 

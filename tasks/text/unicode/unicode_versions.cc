@@ -1,4 +1,4 @@
-#include "tasks/text/unicode_versions.h"
+#include "tasks/text/unicode/unicode_versions.h"
 
 #include <utf8proc.h>
 

@@ -1,7 +1,7 @@
 // WordPiece takes the longest token at each point of a word, and WordLevel takes only whole words.
-#include "tasks/text/trie.h"
-#include "tasks/text/unicode.h"
-#include "tasks/text/word_model.h"
+#include "tasks/text/models/trie.h"
+#include "tasks/text/models/word_model.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::text {
 namespace {
