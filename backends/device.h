@@ -35,6 +35,12 @@ class Queue {
   // At least one side is the device's. The host's is pinned memory.
   virtual void copy(Location target, Location source, int64_t bytes) = 0;
 
+  // Within the device's memory: `rows` runs of `bytes`, which start a pitch apart on each side.
+  virtual void copy_rows(Location target, int64_t target_pitch, Location source, int64_t source_pitch,
+                         int64_t rows, int64_t bytes) {
+    for (int64_t row = 0; row < rows; ++row)
+      copy(target + row * target_pitch, source + row * source_pitch, bytes);
+  }
   // Waits for all work, and throws what a kernel found wrong. The queue is then empty either way.
   virtual void finish() = 0;
 

@@ -22,6 +22,7 @@ const OpDef kContentsOp{.name = "Contents", .reference = write_contents};
 const OpDef kCopyOp{.name = "Copy", .kind = OpKind::kElementwise, .reference = copy_bytes};
 const OpDef kJoinOp{.name = "Concat", .kind = OpKind::kConcat};
 const OpDef kAppendOp{.name = "Concat"};
+const OpDef kLinearOp{.name = "Linear"};
 const OpDef kConvertOp{.name = "Convert"};
 
 }  // namespace npurt

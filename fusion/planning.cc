@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "fusion/placement/device_patterns.h"
+
 #include "fusion/layout/byte_means.h"
 #include "fusion/layout/channel_moves.h"
 #include "fusion/layout/image_norms.h"
@@ -81,6 +83,7 @@ std::vector<Stage> value_stages(const Planning& planning) {
 
 Plan make_plan(Graph head, const Target& target, const Shape& hints, const PlanOptions& options) {
   Planning planning{.plan = {std::move(head)}, .target = target, .hints = hints, .options = options};
+  if (target.has_own_memory()) fuse_device_patterns(planning);
   assign_roles(planning);
   find_image_norms(planning);
   merge_join_parts(planning);

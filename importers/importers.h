@@ -40,9 +40,11 @@ struct ImportOptions {
   std::vector<std::string> fed;
 
   // The rest is for Hugging Face folders and GGUF files. A decoder's cache is "f32", "f16" or "int8". By
-  // default it is f16 where the weights are quantized or will be, and else f32.
+  // default it is f16 where the weights are quantized or will be, or with `stores_float16`, and else f32.
   std::string cache_type;
   bool will_be_quantized = false;
+  // A device will keep the tensors inside the model in float16, and so may its caches.
+  bool stores_float16 = false;
   bool widens_weights = false;  // To float32. Otherwise they keep their type.
   // If not empty, it is told how many of the tensors' bytes have been taken, before each further matrix.
   std::function<void(int64_t done, int64_t all)> on_progress;

@@ -117,7 +117,8 @@ std::shared_ptr<const Model> load_source(const ModelSource& source, const ModelO
   const OpenOptions how{.import = {.custom_ops = options.custom_ops,
                                    .on_data_file = on_data_file,
                                    .fed = options.fed,
-                                   .cache_type = options.cache_type},
+                                   .cache_type = options.cache_type,
+                                   .stores_float16 = options.stores_float16()},
                         .verify = options.verify,
                         .threads = options.threads};
   return make_model(open_model(source, how).file, source.name, options);

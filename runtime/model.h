@@ -28,6 +28,8 @@ struct ModelOptions {
   int threads = 0;               // For loading; 0 takes all.
   std::vector<std::string> fed;  // These two are as in ImportOptions.
   std::string cache_type;
+
+  bool stores_float16() const { return precision == Precision::kF16 && device != "cpu"; }
 };
 
 class Model {

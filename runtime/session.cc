@@ -9,6 +9,7 @@
 #include "base/overlap.h"
 #include "graph/ops/tensor/random.h"
 #include "runtime/execute/executor.h"
+#include "runtime/execute/top_k_finder.h"
 #include "runtime/state/cache_slots.h"
 
 namespace npurt {
@@ -102,6 +103,7 @@ struct Session::State {
   std::vector<Tensor> inputs;  // The states, the given ones, and the slots' padding.
   OutputStore outputs;
   RunSeed seed;
+  std::optional<TopKFinder> top_k;
 };
 
 Session::Session(std::shared_ptr<const Model> model, int threads, int64_t cache_capacity)
@@ -142,9 +144,8 @@ void Session::set_slots(int64_t count, int64_t capacity) {
     state.slots.reset();
     state.states.reset();
   } else {
-    const Planner& planner = model().planner();
-    if (planner.device() != nullptr || !planner.backend().runs_bytecode())
-      fail(ErrorCode::kUnsupported, "only the device 'cpu' has slots");
+    if (!model().planner().backend().runs_bytecode())
+      fail(ErrorCode::kUnsupported, "the device 'reference' has no slots");
     try {
       state.slots.emplace(CacheSlots(state.states, count, capacity));
     } catch (...) {
@@ -162,6 +163,37 @@ CacheSlots& Session::slots() { return const_cast<CacheSlots&>(std::as_const(*thi
 const CacheSlots& Session::slots() const {
   if (!state_->slots) fail(kInvalid, "the session has no slots; set them first");
   return *state_->slots;
+}
+
+void Session::resize_slots(int64_t count, int64_t capacity) {
+  try {
+    slots().resize(count, capacity);
+  } catch (...) {
+    state_->states.trim();
+    throw;
+  }
+  state_->states.trim();
+}
+
+void Session::copy_to_slot(int64_t slot, const Session& source) {
+  if (&source.model() != &model()) fail(kInvalid, "the sessions must be of the same loaded model");
+  slots().copy_from(slot, source.whole_states());
+}
+
+void Session::find_top_k(size_t index, int64_t k, float* values, int64_t* indices) {
+  const Tensor& tensor = output(index);
+  if (!is_float(tensor.dtype) || tensor.rank() == 0 || k < 1 || k > tensor.shape.back()) {
+    fail(kInvalid, "the output '{}' is {} {}, so its rows have no {} greatest floats",
+         model().outputs()[index].name, dtype_name(tensor.dtype), shape_text(tensor.shape), k);
+  }
+  if (tensor.count() == 0) return;
+  std::optional<TopKFinder>& finder = state_->top_k;
+  if (!finder || !finder->suits(tensor, k)) finder.emplace(model().planner(), state_->context, tensor, k);
+  state_->context.pool.enter([&] { finder->find(tensor, values, indices); });
+}
+
+void Session::copy_to_host(std::byte* target, std::byte* source, int64_t bytes) {
+  state_->context.copy_now({nullptr, target}, state_->context.locate(source), bytes);
 }
 
 void Session::keep_on_device(size_t index, bool keeps) {
@@ -201,6 +233,7 @@ void Session::try_run(std::span<const Tensor> inputs, std::span<const std::span<
 void Session::trim(FunctionRef<bool(std::span<const std::byte>)> is_needed) {
   State& state = *state_;
   state.plans.clear();
+  state.top_k.reset();
   state.executor.emplace(state.model->planner(), state.context, state.plans);
   state.context.blocks.clear();
   state.context.arenas = {};

@@ -37,6 +37,9 @@ class Session {
   // These refuse a session that has none.
   CacheSlots& slots();
   const CacheSlots& slots() const;
+  void resize_slots(int64_t count, int64_t capacity);
+  // From a session of the same model with a batch of 1.
+  void copy_to_slot(int64_t slot, const Session& source);
 
   // For the random ops that have no seed of their own; without a value, one is drawn. Until it is called the
   // seed is 0. Sessions with one seed draw the same numbers in their first runs, their second, and so on.
@@ -60,6 +63,11 @@ class Session {
 
   // Borrowed; valid until the next prepare() or run(), to which it may be passed as an input.
   const Tensor& output(size_t index) const;
+
+  // For each row along the last axis of an output, as TopK does, wherever the output lies.
+  void find_top_k(size_t index, int64_t k, float* values, int64_t* indices);
+  // From either side.
+  void copy_to_host(std::byte* target, std::byte* source, int64_t bytes);
 
   // As try_run(), timing each kernel.
   std::vector<KernelReport> profile(std::span<const Tensor> inputs);

@@ -11,7 +11,9 @@ npu::detail::Owned<npurt_model> load_task_model(const std::string& path, const s
                                                 const std::function<void(const std::string&)>& on_stage) {
   const auto make = [&](const ModelOptions& how) {
     if (weights.empty()) return load_model(path, how);
-    ConversionRequest request{.model = path, .import = {.fed = how.fed, .cache_type = how.cache_type}};
+    ConversionRequest request{
+        .model = path,
+        .import = {.fed = how.fed, .cache_type = how.cache_type, .stores_float16 = how.stores_float16()}};
     set_weight_type(request, weights);
     if (!how.state.empty()) request.ties = {how.state};
     if (on_stage) request.on_stage = on_stage;

@@ -10,14 +10,17 @@ namespace {
 
 class GraphRecording : public Queue::Recording {
  public:
-  GraphRecording(cudaGraph_t graph, cudaStream_t stream, std::vector<const SpecialisedKernel*> missed)
-      : stream_(stream), missed_(std::move(missed)) {
+  GraphRecording(cudaGraph_t graph, CudaQueue& queue, std::vector<const SpecialisedKernel*> missed)
+      : queue_(queue), missed_(std::move(missed)) {
     cudaGraphExec_t made = nullptr;
     check(cudaGraphInstantiate(&made, graph), "build a graph");
     graph_.reset(made, cudaGraphExecDestroy);
   }
 
-  void replay() override { check(cudaGraphLaunch(graph_.get(), stream_), "launch a graph"); }
+  void replay() override {
+    queue_.launch_deferred();
+    check(cudaGraphLaunch(graph_.get(), queue_.stream()), "launch a graph");
+  }
 
   bool is_outdated() const override {
     return !missed_.empty() &&
@@ -26,7 +29,7 @@ class GraphRecording : public Queue::Recording {
 
  private:
   std::shared_ptr<CUgraphExec_st> graph_;
-  cudaStream_t stream_;
+  CudaQueue& queue_;
   std::vector<const SpecialisedKernel*> missed_;
 };
 
@@ -42,15 +45,40 @@ CudaQueue::CudaQueue(const Device& device, int gpu, Precision precision, const S
         "load npurt's kernels, perhaps as they were built for another GPU");
   fault_ = device.allocate(sizeof(IndexFault), Device::Memory::kPinned);
   *fault() = {};
+  check(cudaDeviceGetAttribute(&multiprocessors_, cudaDevAttrMultiProcessorCount, gpu), "ask the GPU");
+  counters_ = device.allocate(kCounters * sizeof(unsigned), Device::Memory::kDevice);
+  check(cudaMemsetAsync(counters(), 0, kCounters * sizeof(unsigned), stream()), "clear memory");
 }
 
 void CudaQueue::enter(FunctionRef<void()> body) { on_gpu(gpu_, body); }
 
 void CudaQueue::copy(Location target, Location source, int64_t bytes) {
+  launch_deferred();
   check(cudaMemcpyAsync(target.address(), source.address(), bytes, cudaMemcpyDefault, stream()), "copy");
 }
 
+void CudaQueue::copy_rows(Location target, int64_t target_pitch, Location source, int64_t source_pitch,
+                          int64_t rows, int64_t bytes) {
+  launch_deferred();
+  check(cudaMemcpy2DAsync(target.address(), target_pitch, source.address(), source_pitch, bytes, rows,
+                          cudaMemcpyDeviceToDevice, stream()),
+        "copy");
+}
+
+void CudaQueue::defer(const RowMove& move) {
+  const auto may_share = [&](const RowMove& other) { return are_independent(move, other); };
+  if (deferred_.count == RowMoves::kMost ||
+      !std::all_of(deferred_.moves, deferred_.moves + deferred_.count, may_share))
+    launch_deferred();
+  deferred_.moves[deferred_.count++] = move;
+}
+
+void CudaQueue::launch_deferred() {
+  if (deferred_.count > 0) check(move_rows(std::exchange(deferred_, {}), stream()), "launch a rotation");
+}
+
 void CudaQueue::finish() {
+  launch_deferred();
   ++finishes_;
   check(cudaStreamSynchronize(stream()), "finish a run");
   if (fault()->node == nullptr) return;
@@ -61,19 +89,22 @@ void CudaQueue::finish() {
 
 std::unique_ptr<Queue::Recording> CudaQueue::record(FunctionRef<void()> launch) {
   std::vector<const SpecialisedKernel*> missed;
+  launch_deferred();
   check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed), "record a graph");
   missed_ = &missed;
   bool is_whole = true;
   try {
     launch();
+    launch_deferred();
   } catch (const std::exception&) {
+    deferred_ = {};
     is_whole = false;
   }
   missed_ = nullptr;
   cudaGraph_t graph = nullptr;
   is_whole &= cudaStreamEndCapture(stream(), &graph) == cudaSuccess;
   const std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)> owner(graph, cudaGraphDestroy);
-  if (is_whole) return std::make_unique<GraphRecording>(graph, stream(), std::move(missed));
+  if (is_whole) return std::make_unique<GraphRecording>(graph, *this, std::move(missed));
   // Another thread that waits for the whole GPU spoils a recording. Any other fault shows again without one.
   cudaGetLastError();
   return nullptr;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "backends/cuda/attention/row_moves.h"
 #include "backends/cuda/dnn_graph.h"
 #include "backends/cuda/products/cublas_product.h"
 #include "backends/cuda/vm/interpreter.h"
@@ -36,6 +37,8 @@ class CudaQueue : public Queue {
 
   void enter(FunctionRef<void()> body) override;
   void copy(Location target, Location source, int64_t bytes) override;
+  void copy_rows(Location target, int64_t target_pitch, Location source, int64_t source_pitch, int64_t rows,
+                 int64_t bytes) override;
   void finish() override;
   std::unique_ptr<Recording> record(FunctionRef<void()> launch) override;
 
@@ -46,6 +49,14 @@ class CudaQueue : public Queue {
   cudaStream_t stream() const { return stream_.get(); }
   Precision precision() const { return precision_; }
   int register_bytes() const { return register_bytes_; }
+  int multiprocessors() const { return multiprocessors_; }
+  // For blocks to count themselves in. They are zeros, and a kernel leaves them so.
+  static constexpr int kCounters = 1024;
+  unsigned* counters() const { return reinterpret_cast<unsigned*>(counters_.get()); }
+  // The move waits for others to share its launch. Anything else that is queued calls launch_deferred()
+  // first.
+  void defer(const RowMove& move);
+  void launch_deferred();
   IndexFault* fault() const { return reinterpret_cast<IndexFault*>(fault_.get()); }
   const DnnHandle& dnn();
   const Specialiser& specialiser() const { return specialiser_; }
@@ -62,9 +73,12 @@ class CudaQueue : public Queue {
   Precision precision_;
   const Specialiser& specialiser_;
   int register_bytes_ = 0;
+  int multiprocessors_ = 0;
   int64_t finishes_ = 0;
   std::shared_ptr<CUstream_st> stream_;
   std::shared_ptr<std::byte> fault_;
+  std::shared_ptr<std::byte> counters_;
+  RowMoves deferred_;
   DnnHandle dnn_;
   std::vector<const SpecialisedKernel*>* missed_ = nullptr;
 };

@@ -74,6 +74,13 @@ DType StepLaunches::matmul_result_dtype() const {
   return npurt::matmul_result_dtype(plan_, step_, storage_dtype(queue_.precision()));
 }
 
+void StepLaunches::add(Action action) {
+  actions_.emplace_back([action = std::move(action)](const RunContext& context, CudaQueue& queue) {
+    queue.launch_deferred();
+    action(context, queue);
+  });
+}
+
 void StepLaunches::add(const simt::BoundProgram& program) {
   for (simt::Launch& launch : simt::lower(program, workspace)) add(VectorLaunch(std::move(launch), *this));
 }

@@ -27,6 +27,8 @@ class StepLaunches : public BoundKernel {
   const Node& node() const { return plan_.graph.nodes[step_.node]; }
   Window window() const { return read_window(node().parameters, symbols_); }
   Operand input(size_t index) const { return simt::bind_input(plan_, step_, index, symbols_); }
+  // Of an input, whatever its layout is.
+  Shape base_sizes(size_t index) const { return evaluate(plan_.base_dims(node().inputs[index]), symbols_); }
   Shape result_sizes() const { return evaluate(plan_.graph.dims(node().outputs[0]), symbols_); }
   simt::BoundProgram program() const { return simt::bind_program(plan_, step_, symbols_); }
   // In which the node's factors are multiplied.
@@ -34,7 +36,9 @@ class StepLaunches : public BoundKernel {
   bool allows_tf32() const;
   DType matmul_result_dtype() const;
 
-  void add(Action action) { actions_.push_back(std::move(action)); }
+  void add(Action action);
+  // For one that only calls CudaQueue::defer().
+  void add_deferring(Action action) { actions_.push_back(std::move(action)); }
   void add(const simt::BoundProgram& program);
   // Adds a copy to the workspace, and returns that.
   Operand add_dense_copy(const Operand& operand, DType dtype);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/half_precision.h"
+
 namespace npurt::simt {
 namespace {
 
@@ -15,7 +17,8 @@ class Splitter {
   }
 
   SplitEpilogue run(Workspace& workspace) && {
-    for (int user = only_user(); user >= 0 && absorb(program_.code[user]); user = only_user()) value_ = user;
+    for (int user = only_user(value_); user >= 0 && absorb(program_.code[user]); user = only_user(value_))
+      value_ = user;
     if (const std::optional<Operand> target = direct_target()) {
       split_.target = *target;
       return std::move(split_);
@@ -31,11 +34,11 @@ class Splitter {
 
  private:
   // -1 unless exactly one operand of one instruction is the value.
-  int only_user() const {
+  int only_user(int value) const {
     int user = -1;
     for (int index = 0; index < std::ssize(program_.code); ++index) {
       for (const int operand : program_.code[index].operands) {
-        if (operand != value_) continue;
+        if (operand != value) continue;
         if (user >= 0) return -1;
         user = index;
       }
@@ -47,7 +50,9 @@ class Splitter {
   std::optional<Operand> operand_of(const dvm::Instruction& access) const {
     Place place = program_.places[access.address];
     std::optional<Shape> strides = merge_strides(program_.axes, place.strides, result_);
-    if (!strides || place.dtype != abilities_.dtype || place.offset % kLanes != 0) return std::nullopt;
+    const bool suits = abilities_.converts ? place.dtype == DType::kF32 || is_half(place.dtype)
+                                           : place.dtype == abilities_.dtype && place.offset % kLanes == 0;
+    if (!strides || !suits) return std::nullopt;
     place.strides = std::move(*strides);
     return Operand{result_, std::move(place)};
   }
@@ -74,7 +79,11 @@ class Splitter {
     const auto is_store = [](const dvm::Instruction& instruction) {
       return instruction.opcode == Opcode::kStore;
     };
-    const int user = only_user();
+    int user = only_user(value_);
+    // Storing rounds as such a cast does.
+    if (abilities_.converts && user >= 0 && program_.code[user].opcode == Opcode::kCast &&
+        is_half(program_.code[user].dtype))
+      user = only_user(user);
     if (user < 0 || !is_store(program_.code[user]) || std::ranges::count_if(program_.code, is_store) != 1)
       return std::nullopt;
     std::optional<Operand> target = operand_of(program_.code[user]);

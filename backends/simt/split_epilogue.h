@@ -11,7 +11,8 @@ struct Abilities {
   DType dtype = DType::kF32;  // Of all that it adds and writes.
   bool adds = false;          // A vector along the last axis, and a dense tensor.
   bool relu = false;
-  bool strided = false;  // Its target may have any strides, as long as the last is 1.
+  bool strided = false;   // Its target may have any strides, as long as the last is 1.
+  bool converts = false;  // What it adds and writes may have any float dtype and alignment.
 };
 
 // target = relu(result + addend + bias), and then `rest`.

@@ -17,11 +17,11 @@ from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 from bench import ROOT
-from bench.gpu import worker
+from bench.gpu import decoding, survey, worker
 from bench.lib.table import FailedRows, number, print_cells, print_header, ratio, verdict
 from bench.models import gpu_models
 
-PARTS = ("tests", "sanitizer", "models", "times")
+PARTS = ("tests", "sanitizer", "models", "times", "survey", "decoding", "decoding_8b")
 TIMED_MODELS = ("resnet50", "bert_base", "vit_base")
 BATCHES = (1, 32)
 SKIPPED = 77  # The status of a test whose data is missing.
@@ -137,13 +137,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS), dest="parts")
+    parser.add_argument("--surveyed", nargs="+", default=survey.NAMES, metavar="NAME")
     flags = parser.parse_args()
     build = flags.build.resolve()
     names = list(gpu_models.NETWORKS) if "models" in flags.parts else []
     names = names or (list(TIMED_MODELS) if "times" in flags.parts else [])
 
     # A fork saves each worker the imports. This process never touches the GPU, so that is safe.
-    workers = {name: ProcessPoolExecutor(1, multiprocessing.get_context("fork")) for name in names}
+    fork = multiprocessing.get_context("fork")
+    workers = {name: ProcessPoolExecutor(1, fork) for name in names}
     failures = FailedRows()
     with tempfile.TemporaryDirectory() as scratch:
         prepared: dict[str, Future[None]] = {
@@ -170,4 +172,14 @@ def main() -> int:
             workers[name].shutdown()
         if rows:
             print_measurements(rows)
+        if "survey" in flags.parts:
+            survey.run(build, Path(scratch), flags.surveyed, failures)
+        for part, name in (("decoding", "1.2B"), ("decoding_8b", "8B")):
+            if part not in flags.parts:
+                continue
+            with failures.row(part), ProcessPoolExecutor(1, fork) as process:
+                has_peer = part == "decoding"
+                process.submit(
+                    decoding.measure, build, Path(scratch), name, has_peer=has_peer
+                ).result()
     return max(failures.exit_status, int(not all(passed)))

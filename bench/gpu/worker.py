@@ -70,11 +70,15 @@ def _first_result_seconds(build: Path, feed: gpu_models.Tensors) -> float:
     return statistics.median(seconds)
 
 
-def _call(module: torch.nn.Module, feed: dict[str, torch.Tensor]) -> torch.Tensor:
-    return _network.call(module, feed)[_network.outputs[0]]
+def _call(
+    network: gpu_models.Network, module: torch.nn.Module, feed: dict[str, torch.Tensor]
+) -> torch.Tensor:
+    return network.call(module, feed)[network.outputs[0]]
 
 
-def _compiled(feed: dict[str, torch.Tensor]) -> tuple[Callable[[], float], np.ndarray, float]:
+def compiled(
+    network: gpu_models.Network, feed: dict[str, torch.Tensor]
+) -> tuple[Callable[[], float], np.ndarray, float]:
     """Returns a timed call, its result, and how long the first took with an empty cache."""
 
     def narrowed(tensor: torch.Tensor) -> torch.Tensor:
@@ -82,15 +86,15 @@ def _compiled(feed: dict[str, torch.Tensor]) -> tuple[Callable[[], float], np.nd
             tensor = tensor.contiguous(memory_format=torch.channels_last)
         return tensor.half() if tensor.is_floating_point() else tensor
 
-    module = copy.deepcopy(_network.module).cuda().half().to(memory_format=torch.channels_last)
+    module = copy.deepcopy(network.module).cuda().half().to(memory_format=torch.channels_last)
     halves = {name: narrowed(tensor) for name, tensor in feed.items()}
-    _call(module, halves)  # Its libraries' start is no part of compiling.
+    _call(network, module, halves)  # Its libraries' start is no part of compiling.
     torch.compiler.reset()
-    compiled = torch.compile(module, mode="reduce-overhead", dynamic=False)
+    fast = torch.compile(module, mode="reduce-overhead", dynamic=False)
 
     def run() -> float:
         start = time.perf_counter()
-        _call(compiled, halves)
+        _call(network, fast, halves)
         torch.cuda.synchronize()
         return time.perf_counter() - start
 
@@ -99,20 +103,20 @@ def _compiled(feed: dict[str, torch.Tensor]) -> tuple[Callable[[], float], np.nd
         seconds = run()
         for _ in range(3):
             run()
-    return run, _call(compiled, halves).float().cpu().numpy(), seconds
+    return run, _call(network, fast, halves).float().cpu().numpy(), seconds
 
 
-def open_session(build: Path, precision: str, specialise: str) -> Session:
+def open_session(build: Path, model: Path, precision: str, specialise: str) -> Session:
     os.environ["NPURT_CUDA_SPECIALISE"] = specialise
     settings = {"device": "cuda", "precision": precision, "strict": "true"}
-    session = Session(load_library(build / "lib/libnpurt.so"), _model, settings)
+    session = Session(load_library(build / "lib/libnpurt.so"), model, settings)
     del os.environ["NPURT_CUDA_SPECIALISE"]
     return session
 
 
-def medians(runs: dict[str, Callable[[], float]]) -> dict[str, float]:
+def medians(runs: dict[str, Callable[[], float]], warm_up_seconds: float) -> dict[str, float]:
     """In milliseconds, from bursts that take turns."""
-    deadline = time.perf_counter() + WARM_UP_SECONDS
+    deadline = time.perf_counter() + warm_up_seconds
     while time.perf_counter() < deadline:
         for run in runs.values():
             run()
@@ -132,13 +136,15 @@ def measure(build: Path, batch: int) -> Measurement:
     feed = gpu_models.feed_of(_network, batch)
     on_gpu = {name: torch.from_numpy(array).cuda() for name, array in feed.items()}
     doubles = {name: x.double() if x.is_floating_point() else x for name, x in on_gpu.items()}
-    expected = _call(copy.deepcopy(_network.module).cuda().double(), doubles).cpu().numpy()
+    expected = (
+        _call(_network, copy.deepcopy(_network.module).cuda().double(), doubles).cpu().numpy()
+    )
     first_result_seconds = _first_result_seconds(build, feed)
 
-    run_torch, result, compile_seconds = _compiled(on_gpu)
+    run_torch, result, compile_seconds = compiled(_network, on_gpu)
     runs, results = {"torch": run_torch}, {"torch": result}
     for label, (precision, specialise) in SETTINGS.items():
-        session = open_session(build, precision, specialise)
+        session = open_session(build, _model, precision, specialise)
         session.set_inputs(feed, {name: tensor.data_ptr() for name, tensor in on_gpu.items()})
         session.run()
         results[label] = session.outputs()[0]
@@ -148,4 +154,6 @@ def measure(build: Path, batch: int) -> Measurement:
         label: float(np.linalg.norm(result - expected) / np.linalg.norm(expected))
         for label, result in results.items()
     }
-    return Measurement(medians(runs), errors, compile_seconds, first_result_seconds)
+    return Measurement(
+        medians(runs, WARM_UP_SECONDS), errors, compile_seconds, first_result_seconds
+    )

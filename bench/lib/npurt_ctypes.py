@@ -64,7 +64,7 @@ _FALLIBLE = {
 }
 
 
-def _check(library: ctypes.CDLL, status: int | None, *_: object) -> None:
+def check_status(library: ctypes.CDLL, status: int | None, *_: object) -> None:
     if status:
         message = library.npurt_status_message(status).decode(errors="replace")
         library.npurt_status_free(status)
@@ -76,7 +76,7 @@ def load_library(path: Path) -> ctypes.CDLL:
     """Declares the functions' types. A failed status raises RuntimeError."""
     library = ctypes.CDLL(str(path))
 
-    check = functools.partial(_check, library)
+    check = functools.partial(check_status, library)
     for name, parameters in _FALLIBLE.items():
         # An older build, loaded for comparison, may lack some.
         if function := getattr(library, name, None):
@@ -184,7 +184,7 @@ class Session:
         start = time.perf_counter()
         status = function(self._session)
         seconds = time.perf_counter() - start
-        _check(self._library, status)
+        check_status(self._library, status)
         return seconds
 
     def prepare(self) -> float:

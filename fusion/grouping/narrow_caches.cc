@@ -38,7 +38,6 @@ StoredEntries stored_entries(const Planning& planning, ValueId widened) {
 }  // namespace
 
 void read_narrow_caches(const Planning& planning, Node& attention) {
-  if (planning.target.has_own_memory()) return;
   const StoredEntries keys = stored_entries(planning, attention.inputs[1]);
   const StoredEntries values = stored_entries(planning, attention.inputs[2]);
   if (keys.values == kNoValue || values.values == kNoValue) return;
@@ -48,7 +47,8 @@ void read_narrow_caches(const Planning& planning, Node& attention) {
   narrow.inputs[2] = values.values;
   narrow.inputs[kKeyScalesInput] = keys.scales;
   narrow.inputs[kValueScalesInput] = values.scales;
-  if (planning.target.kernel_for(planning.graph(), narrow)) attention = std::move(narrow);
+  const std::optional<KernelTraits> traits = planning.target.kernel_for(planning.graph(), narrow);
+  if (traits && traits->on_device == planning.target.has_own_memory()) attention = std::move(narrow);
 }
 
 }  // namespace npurt

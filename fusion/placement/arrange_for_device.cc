@@ -4,7 +4,9 @@
 // device and fuses it with its neighbours. Channels stay last through the elementwise ops, slices and joins
 // that follow a convolution.
 #include <algorithm>
+#include <map>
 #include <numeric>
+#include <tuple>
 #include <unordered_set>
 #include <utility>
 
@@ -68,14 +70,22 @@ class DeviceArranger {
 
   void place(PlannedNode node) {
     origin_ = node.name;
-    if (has_float_weights(graph_, node) && place_unquantized(node)) return;
+    if (node.op != &kLinearOp && has_float_weights(graph_, node) && place_unquantized(node)) return;
     if (node.role == Role::kReference || (node.role == Role::kTuned && !node.traits.on_device))
       return place_on_host(std::move(node));
     if (node.traits.channels_last) return place_image_kernel(std::move(node));
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       ValueId& input = node.inputs[i];
       if (input == kNoValue || (is_weight(input) && names_layout(node, i))) continue;
-      input = i < node.traits.factors && is_weight(input) ? dense_weight(input) : unblocked(input);
+      const bool is_dense_factor = i < node.traits.factors && is_weight(input);
+      if (i == 1 && graph_.dims(input).size() == 2 && node.op == &kLinearOp && !names_layout(node, i)) {
+        input = planning_.transpose(origin_, dense_columns(input, true), {1, 0});
+      } else if (i == 1 && graph_.dims(input).size() == 2 && node.op->kind == OpKind::kMatMul &&
+                 is_dense_factor) {
+        input = planning_.transpose(origin_, dense_columns(input, false), {1, 0});
+      } else {
+        input = is_dense_factor ? dense_weight(input) : unblocked(input);
+      }
     }
     if (node.role == Role::kVector && dvm::opcode_of(node) == dvm::Opcode::kAdd) prepare_bias(node);
     if (node.traits.factors > 0) products_.insert(node.outputs[0]);
@@ -118,6 +128,7 @@ class DeviceArranger {
   bool place_unquantized(const Node& node) {
     const size_t placed = planning_.nodes.size();
     const std::unordered_map<ValueId, ValueId> views = unblocked_;
+    const auto columns = columns_;
     const ValueId output = node.outputs[0];
     const ValueId weights = unblocked(node.inputs[1]);
     const auto like = [&](ValueId value, DType dtype) {
@@ -132,7 +143,7 @@ class DeviceArranger {
       products_.insert(output);
       if (try_kernel({find_op("MatMul"), origin_, {node.inputs[0], factor}, {output}})) return true;
     } else {
-      const ValueId table = planning_.transpose(origin_, weights, {1, 0});
+      const ValueId table = dense_columns(node.inputs[1], is_half(graph_.dtype(weights)));
       const ValueId rows = like(output, graph_.dtype(table));
       const Attributes attributes{{"non_negative", node.attributes.integer("non_negative")}};
       if (try_kernel({find_op("Gather"),
@@ -147,6 +158,7 @@ class DeviceArranger {
     }
     planning_.nodes.resize(placed);
     unblocked_ = views;
+    columns_ = columns;
     return false;
   }
 
@@ -195,6 +207,21 @@ class DeviceArranger {
   ValueId dense_weight(ValueId value) {
     if (!dense_.contains(value)) dense_[value] = own_copy(unblocked(value));
     return dense_[value];
+  }
+
+  // A matrix [K, N] as dense rows [N, K], which serve a product of few rows, one of many, and a table.
+  ValueId dense_columns(ValueId matrix, bool in_storage_dtype) {
+    const DType storage = planning_.target.storage_dtype();
+    const DType dtype = in_storage_dtype && is_half(storage) ? storage : graph_.dtype(matrix);
+    const StoredTensor* stored = graph_.values[matrix].constant.get();
+    const auto [found, is_new] = columns_.try_emplace({stored, stored != nullptr ? kNoValue : matrix, dtype});
+    if (!is_new) return found->second;
+    ValueId rows = planning_.transpose(origin_, unblocked(matrix), {1, 0});
+    if (dtype != graph_.dtype(rows)) {
+      rows = planning_.append(origin_, {find_op("Cast"), Role::kVector, {rows}, graph_.dims(rows)});
+      graph_.values[rows].dtype = dtype;
+    }
+    return found->second = own_copy(rows);
   }
 
   // A library adds a bias only in the dtype of the product.
@@ -329,6 +356,7 @@ class DeviceArranger {
   std::unordered_map<ValueId, ValueId> last_;
   std::unordered_map<ValueId, ValueId> unblocked_;
   std::unordered_map<ValueId, ValueId> dense_;
+  std::map<std::tuple<const StoredTensor*, ValueId, DType>, ValueId> columns_;
   std::unordered_set<ValueId> products_;
 };
 

@@ -171,7 +171,7 @@ void mark_cache_updates(const LinearGraph& linear, Segment& segment, int64_t ali
     if (!exact_div(entry_bytes, alignment)) match->mark = kAtOffset;
     const bool is_cache = variable == segment.ports.outputs[index].port &&
                           variable < std::ssize(linear.cache_axes) && linear.cache_axes[variable] >= 0;
-    if (!linear.variables[variable].is_carried && (!is_cache || match->mark == kAtOffset)) continue;
+    if (!linear.variables[variable].is_carried && !is_cache) continue;
     if (matches.emplace(match->concat, *match).second) is_replaced[uses.producer[output]] = true;
   }
   std::vector<Node> nodes = std::exchange(head.nodes, {});

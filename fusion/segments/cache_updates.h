@@ -18,7 +18,7 @@ Shape axis_from_front(int axis, int rank);
 
 // Marks each Concat that makes a cache's output, or a carried value, of an input and further parts. What it
 // adds is a buffer of its own, which on a device must start at a multiple of `alignment` bytes. Where entries
-// do not fill those, a cache is copied, and a carried value takes them by a step that knows its length.
+// do not fill those, they are written by a step that knows the length.
 void mark_cache_updates(const LinearGraph& linear, Segment& segment, int64_t alignment, ShapeEnv& env);
 bool is_cache_update(const Node& node);
 bool appends_own_buffer(const Node& update);

@@ -103,7 +103,7 @@ struct npurt_session {
         outputs_[index].leave_open(output_dtype(index));
       }
     }
-    has_results_ = true;
+    has_results_ = is_only_prepared_ = true;
   }
 
   void run() {
@@ -123,6 +123,7 @@ struct npurt_session {
     stop_.poll();
     session_.commit();
     has_results_ = true;
+    is_only_prepared_ = false;
   }
 
   void set_state(size_t index, const npurt_tensor& tensor) {
@@ -169,6 +170,13 @@ struct npurt_session {
     npurt_tensor result = outputs_[index].result();
     result.device = result_devices_[index];
     return result;
+  }
+
+  void check_has_run(size_t index) const {
+    check_not_stranded(session_.model());
+    output(index);
+    if (is_only_prepared_)
+      fail(kInvalid, "the outputs have no elements: the session has been prepared, but not run");
   }
 
  private:
@@ -235,6 +243,7 @@ struct npurt_session {
   std::vector<int32_t> result_devices_;
   mutable std::vector<Shape> state_strides_;
   bool has_results_ = false;
+  bool is_only_prepared_ = false;
 };
 
 namespace {
@@ -368,6 +377,33 @@ npurt_status* npurt_session_get_output(const npurt_session* session, size_t inde
       session, [&] { write_struct(tensor, session->output(index), "tensor"); }, /*only_reads=*/true);
 }
 
+npurt_status* npurt_session_top_k(npurt_session* session, size_t index, size_t k, float* values,
+                                  int64_t* indices, size_t capacity) {
+  return entered(session, [&] {
+    session->check_has_run(index);
+    const Tensor& rows = session->inner().output(index);
+    if (rows.count() > 0 && rows.rank() > 0 && k > capacity / (rows.count() / rows.shape.back()))
+      fail(kInvalid, "`capacity` is {}, but {} has {} elements for each row", capacity,
+           shape_text(rows.shape), k);
+    const Current current(&session->budget());
+    session->inner().find_top_k(index, slot_number(k), non_null(values, "values"),
+                                non_null(indices, "indices"));
+  });
+}
+
+npurt_status* npurt_session_read_output(npurt_session* session, size_t index, size_t offset, void* data,
+                                        size_t byte_size) {
+  return entered(session, [&] {
+    session->check_has_run(index);
+    const npurt_tensor whole = session->output(index);
+    if (offset > whole.byte_size || byte_size > whole.byte_size - offset)
+      fail(kInvalid, "the output has {} bytes, so not {} from {} on", whole.byte_size, byte_size, offset);
+    session->inner().copy_to_host(static_cast<std::byte*>(non_null(data, "data")),
+                                  static_cast<std::byte*>(whole.data) + offset,
+                                  static_cast<int64_t>(byte_size));
+  });
+}
+
 npurt_status* npurt_session_get_state(const npurt_session* session, size_t index, npurt_tensor* tensor) {
   return entered(session, [&] { write_struct(tensor, session->state(index), "tensor"); });
 }
@@ -403,6 +439,13 @@ npurt_status* npurt_session_set_slots(npurt_session* session, size_t count, int6
   });
 }
 
+npurt_status* npurt_session_resize_slots(npurt_session* session, size_t count, int64_t capacity) {
+  return entered(session, [&] {
+    const Current current(&session->budget());
+    session->inner().resize_slots(slot_number(count), capacity);
+  });
+}
+
 npurt_status* npurt_session_get_slot_length(const npurt_session* session, size_t slot, int64_t* length) {
   return entered(
       session, [&] { *non_null(length, "length") = session->inner().slots().length(slot_number(slot)); },
@@ -421,4 +464,13 @@ npurt_status* npurt_session_save_slot(const npurt_session* session, size_t slot,
 npurt_status* npurt_session_restore_slot(npurt_session* session, size_t slot, const void* data,
                                          size_t byte_size) {
   return restore(session, slot_number(slot), data, byte_size);
+}
+
+npurt_status* npurt_session_copy_to_slot(npurt_session* session, size_t slot, npurt_session* source) {
+  return entered(session, [&] {
+    if (source == session) fail(kInvalid, "`source` must be another session");
+    const Occupancy::Visit visit(non_null(source, "source")->occupancy(), false);
+    check_not_stranded(session->inner().model());
+    session->inner().copy_to_slot(slot_number(slot), source->inner());
+  });
 }

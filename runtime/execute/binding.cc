@@ -50,6 +50,10 @@ int64_t Binding::bytes_of(ValueId buffer, const Shape& symbols) const {
   return byte_size(variant_.plan.graph.dtype(buffer), count);
 }
 
+void Binding::omit(const std::vector<bool>& steps) {
+  for (size_t index = 0; index < steps_.size(); ++index) steps_[index].is_omitted = steps[index];
+}
+
 void Binding::rebind(const Shape& symbols, const std::vector<bool>& changed) {
   recordings_.clear();
   recorded_locations_.clear();
@@ -85,7 +89,7 @@ void Binding::lay_out(bool on_device, const Shape& symbols) {
   Layout& layout = layouts_[on_device];
   for (size_t index = 0; index < lifetimes.size(); ++index) {
     const BoundStep& user = steps_[lifetimes[index].step - lifetimes_.first_step];
-    if (!user.is_stale) continue;
+    if (!user.is_stale || user.is_omitted) continue;
     const ValueId buffer = lifetimes[index].buffer;
     layout.needs[index] = buffer == kNoValue ? user.kernel->workspace_bytes : bytes_of(buffer, symbols);
   }
@@ -206,6 +210,7 @@ void Binding::run_launch(size_t first, size_t end, const Tables& tables) {
 void Binding::run_step(size_t index, const Tables& tables, std::byte* scratch, ThreadPool* pool) {
   const bool on_device = step(index).on_device;
   const BoundStep& bound = steps_[index];
+  if (bound.is_omitted) return;
   if (!bound.kernel) {
     const ValueId buffer = step(index).reads[0];
     return context_.link->copy(tables.buffers.at(on_device, buffer), tables.buffers.at(!on_device, buffer),

@@ -17,6 +17,8 @@ class Binding {
   // Shares the kernels, so that rebind() has less to do.
   Binding(const Binding& other);
 
+  // Before the first rebind(). Those steps will not run, and what they write gets no memory.
+  void omit(const std::vector<bool>& steps);
   // Binds the steps that are not bound, or that depend on one of the variant's step_sizes that has `changed`.
   // It moves blocks only where one outgrows its place. After a failure the binding is of no use.
   void rebind(const Shape& symbols, const std::vector<bool>& changed);
@@ -35,6 +37,7 @@ class Binding {
     int64_t transfer_bytes = 0;
     Location workspace;
     bool is_stale = true;
+    bool is_omitted = false;
   };
   // The blocks of one side, in the order of their lifetimes.
   struct Layout {

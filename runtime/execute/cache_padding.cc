@@ -22,9 +22,10 @@ bool has_equal_elements(const Tensor& tensor) {
 
 }  // namespace
 
-void check_slot_masks(const Variant& variant, const Frame& frame) {
+void check_slot_masks(const Variant& variant, Frame& frame) {
   for (const size_t mask : variant.cache_lengths.value().masks) {
-    if (frame.has_elements && !has_equal_elements(frame.tensor(variant.ports.inputs[mask])))
+    if (frame.fetch(variant.ports.inputs[mask]) &&
+        !has_equal_elements(frame.tensor(variant.ports.inputs[mask])))
       fail(kInvalid, "with slots, the mask '{}' must hide nothing", variant.plan.graph.inputs[mask].name);
   }
 }
@@ -67,7 +68,7 @@ int64_t CachePadding::apply(const Variant& variant, Frame& frame, Shape& symbols
     return frame.input(variant.ports.inputs[input]).tensor;
   };
   const auto can_be_padded = [&](size_t mask) {
-    return !frame.has_elements || has_equal_elements(tensor(mask));
+    return !frame.fetch(variant.ports.inputs[mask]) || has_equal_elements(tensor(mask));
   };
   const int64_t padding =
       may_pad && lengths.skips_padding && std::ranges::all_of(lengths.masks, can_be_padded)

@@ -9,7 +9,7 @@
 namespace npurt {
 
 // For a variant that was planned for slots, whose caller pads the masks.
-void check_slot_masks(const Variant& variant, const Frame& frame);
+void check_slot_masks(const Variant& variant, Frame& frame);
 
 class CachePadding {
  public:

@@ -1,7 +1,7 @@
 // What a plan computes from constants alone, such as weights in another dtype or on a device.
 #pragma once
 
-#include <mutex>
+#include <memory>
 #include <vector>
 
 #include "runtime/execute/buffer.h"
@@ -29,10 +29,10 @@ struct BufferTables {
 // The results of Stage::kOnce. On a device, the first session to bind a variant makes them and all share
 // them. On the host they count toward a session's memory, so each has its own.
 struct ConstantResults {
-  std::mutex mutex;
   bool is_made = false;
   BySide<Buffer> memory;
   BufferTables buffers;
+  std::vector<std::shared_ptr<const void>> holds;  // See shared_constants.h.
 };
 
 }  // namespace npurt

@@ -26,6 +26,14 @@ struct ExecutionContext {
   // Between any two spaces, outside complete().
   void copy_now(Location to, Location from, int64_t bytes);
 
+  // The same for `rows` runs of `bytes`, which start a pitch apart.
+  struct Rows {
+    Location start;
+    int64_t pitch;
+  };
+  void copy_rows_now(Rows to, Rows from, int64_t rows, int64_t bytes);
+  void zero_now(Location start, int64_t bytes);
+
   ThreadPool pool;
   std::optional<DeviceLink> link;
   BySide<Buffer>

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/execute/shared_constants.h"
+
 namespace npurt {
 namespace {
 
@@ -15,29 +17,43 @@ std::byte* address_or_nowhere(const std::byte* address) {
 
 }  // namespace
 
-void Instance::make_constants(const Shape& symbols) {
-  std::shared_ptr<ConstantResults> results =
-      variant_->device_weights ? variant_->device_weights : std::make_shared<ConstantResults>();
-  const std::vector<Value>& values = variant_->plan.graph.values;
-  shared_tables_.host.resize(values.size());
-  shared_tables_.device.resize(context_.link ? values.size() : 0);
-  changed_.resize(variant_->step_sizes.sizes.size());
-  const std::lock_guard lock(results->mutex);
-  if (!results->is_made) {
-    BufferTables& buffers = results->buffers = {};
-    for (const Value& value : values)
-      buffers.host.push_back(address_or_nowhere(value.constant ? value.constant->data : nullptr));
-    if (context_.link) buffers.device.resize(values.size());
-    context_.complete([&] {
-      if (context_.profile) context_.profile->enter(variant_, symbols);
-      Binding once(*variant_, Stage::kOnce, context_);
-      once.rebind(symbols, changed_);
-      once.place(results->memory, buffers);
-      once.run(buffers, shared_tables_);
-      if (context_.link) context_.link->finish();
-    });
-    results->is_made = true;
+void Instance::run_once_stage(const Shape& symbols, const std::shared_ptr<ConstantResults>& results) {
+  const Plan& plan = variant_->plan;
+  *results = {};
+  BufferTables& buffers = results->buffers;
+  for (const Value& value : plan.graph.values)
+    buffers.host.push_back(address_or_nowhere(value.constant ? value.constant->data : nullptr));
+  Binding once(*variant_, Stage::kOnce, context_);
+  std::optional<ConstantSharing> sharing;
+  if (context_.link) {
+    buffers.device.resize(plan.graph.values.size());
+    sharing.emplace(plan, variant_->lifetimes.stages[0], *variant_->shared_constants, *results);
+    once.omit(sharing->omitted_steps());
   }
+  const int64_t arena_bytes = context_.arenas[1].size();
+  context_.complete([&] {
+    if (context_.profile) context_.profile->enter(variant_, symbols);
+    once.rebind(symbols, changed_);
+    once.place(results->memory, buffers);
+    if (sharing) sharing->point_at_found(buffers);
+    once.run(buffers, shared_tables_);
+  });
+  // It has held the largest weight as the file stores it.
+  if (context_.arenas[1].size() > arena_bytes) context_.arenas[1] = {};
+  if (sharing) sharing->offer(results);
+  results->is_made = true;
+}
+
+void Instance::make_constants(const Shape& symbols) {
+  const std::shared_ptr<ConstantResults> results =
+      variant_->device_weights ? variant_->device_weights : std::make_shared<ConstantResults>();
+  const size_t values = variant_->plan.graph.values.size();
+  shared_tables_.host.resize(values);
+  shared_tables_.device.resize(context_.link ? values : 0);
+  changed_.resize(variant_->step_sizes.sizes.size());
+  std::unique_lock<std::mutex> lock;
+  if (variant_->shared_constants) lock = std::unique_lock(variant_->shared_constants->mutex);
+  if (!results->is_made) run_once_stage(symbols, results);
   buffers_ = results->buffers;
   constants_ = results;
 }

@@ -45,6 +45,7 @@ class Instance {
     std::vector<Shape> output_shapes;
   };
 
+  void run_once_stage(const Shape& symbols, const std::shared_ptr<ConstantResults>& results);
   void make_constants(const Shape& symbols);
   void rebind(Bound& bound, const Shape& symbols);
   void take_inputs(std::span<const PortMemory> inputs);

@@ -410,6 +410,17 @@ NPURT_API npurt_status* npurt_session_trim(npurt_session* session);
  */
 NPURT_API npurt_status* npurt_session_get_memory(const npurt_session* session, size_t* held, size_t* peak);
 
+/* These two read an output of the last run on the host or on the device, so that little of it need cross.
+ *
+ * For each row along the last axis of a float output, the `k` greatest elements and their indices: the
+ * greatest first, with NaN above all and equal ones in their order. Each array is on the host, and has room
+ * for `capacity` numbers, which must be at least `k` for each row. */
+NPURT_API npurt_status* npurt_session_top_k(npurt_session* session, size_t index, size_t k, float* values,
+                                            int64_t* indices, size_t capacity);
+/* Copies `byte_size` bytes of an output's `data`, from `offset` on, to the host. */
+NPURT_API npurt_status* npurt_session_read_output(npurt_session* session, size_t index, size_t offset,
+                                                  void* data, size_t byte_size);
+
 /* The session's queue on its device: for "cuda" a cudaStream_t, and NULL for a device without one. Make it
  * wait for work of your own that writes an input, and the host need not. It lasts as long as the session. */
 NPURT_API npurt_status* npurt_session_get_stream(const npurt_session* session, void** stream);
@@ -455,6 +466,9 @@ NPURT_API npurt_status* npurt_session_restore_state(npurt_session* session, cons
  * Resetting and rewinding the state apply to each slot, and the calls that get, set, save or restore it whole
  * are refused. */
 NPURT_API npurt_status* npurt_session_set_slots(npurt_session* session, size_t count, int64_t capacity);
+/* Changes the number and the capacity of a session's slots. Those that remain keep their entries, which must
+ * fit. It needs memory for the old and the new ones at once. */
+NPURT_API npurt_status* npurt_session_resize_slots(npurt_session* session, size_t count, int64_t capacity);
 NPURT_API npurt_status* npurt_session_get_slot_length(const npurt_session* session, size_t slot,
                                                       int64_t* length);
 /* Keeps the slot's first `length` entries. With 0, its sequence leaves. */
@@ -465,6 +479,10 @@ NPURT_API npurt_status* npurt_session_save_slot(const npurt_session* session, si
                                                 size_t capacity, size_t* byte_size);
 NPURT_API npurt_status* npurt_session_restore_slot(npurt_session* session, size_t slot, const void* data,
                                                    size_t byte_size);
+/* As saving `source` and restoring that to the slot, but within the device's memory. Both sessions are of the
+ * same loaded model, and `source` has a batch of 1. */
+NPURT_API npurt_status* npurt_session_copy_to_slot(npurt_session* session, size_t slot,
+                                                   npurt_session* source);
 
 #ifdef __cplusplus
 }

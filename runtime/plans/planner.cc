@@ -1,6 +1,7 @@
 #include "runtime/plans/planner.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/device.h"
 #include "base/error.h"
@@ -8,7 +9,7 @@
 #include "fusion/segments/cache_lengths.h"
 #include "fusion/segments/carried_values.h"
 #include "fusion/segments/overwrites.h"
-#include "runtime/execute/constant_results.h"
+#include "runtime/execute/shared_constants.h"
 #include "runtime/plans/input_patterns.h"
 
 namespace npurt {
@@ -35,13 +36,17 @@ Planner::Planner(Graph graph, std::shared_ptr<const Backend> backend, PlanOption
     : given_(std::move(graph)),
       widened_(widen_halves(*given_, *backend)),
       backend_(std::move(backend)),
+      shared_constants_(device() != nullptr ? std::make_shared<SharedConstants>() : nullptr),
       options_(options),
       linear_(linearize_model(widened_ ? *widened_ : *given_, cache_axes)) {
   add_bodies();
 }
 
 Planner::Planner(const Node& loop, const Planner& whole)
-    : backend_(whole.backend_), options_(whole.options_), linear_(linearize_body(loop)) {
+    : backend_(whole.backend_),
+      shared_constants_(whole.shared_constants_),
+      options_(whole.options_),
+      linear_(linearize_body(loop)) {
   add_bodies();
 }
 
@@ -84,7 +89,7 @@ void Planner::plan_ahead() {
 }
 
 std::shared_ptr<const Variant> Planner::plan(int start, PlanInputs& inputs, bool has_slots) const {
-  if (start > 0 || linear_.cache_axes.empty() || device() != nullptr || !backend_->runs_bytecode())
+  if (start > 0 || linear_.cache_axes.empty() || !backend_->runs_bytecode())
     return plan(start, inputs, has_slots, false);
   try {
     return plan(start, inputs, has_slots, true);
@@ -125,26 +130,45 @@ std::shared_ptr<const Variant> Planner::plan(int start, PlanInputs& inputs, bool
   return variant;
 }
 
-std::shared_ptr<Variant> Planner::make_variant(Segment segment, bool has_slots, ShapeEnv& env) const {
-  auto variant = std::make_shared<Variant>();
-  Plan& plan = variant->plan;
-  variant->device = device();
+// A device plans again where the steps on a cache turn out to lie on both sides: first with exact sizes, and
+// then with that cache copied.
+void Planner::plan_with_caches(Segment& segment, bool has_slots, ShapeEnv& env, Variant& variant) const {
   if (backend_->runs_bytecode()) {
     mark_cache_updates(linear_, segment, device() != nullptr ? Device::kBlockAlignment : 1, env);
     mark_overwrites(linear_, segment);
   }
+  Segment exact = device() != nullptr ? segment : Segment();
   if (has_slots) {
-    variant->cache_lengths = take_slot_lengths(linear_, segment, env);
-  } else if (device() == nullptr && segment.ports.start == 0 && !linear_.cache_axes.empty()) {
-    variant->cache_lengths = take_common_length(linear_, segment, env);
+    variant.cache_lengths = take_slot_lengths(linear_, segment, env);
+  } else if (segment.ports.start == 0 && !linear_.cache_axes.empty()) {
+    variant.cache_lengths = take_common_length(linear_, segment, env);
   }
-  do {
-    plan = make_plan(device() != nullptr ? Graph(segment.graph) : std::move(segment.graph), *backend_,
-                     env.hints(), options_);
-    variant->cache_updates = cache_updates_of(plan);
-  } while (device() != nullptr &&
-           unmark_cache_updates(segment.graph, updates_on_both_sides(plan, variant->cache_updates)));
-  if (variant->cache_lengths) variant->cache_lengths->skips_padding = skips_padding(plan);
+  for (;;) {
+    variant.plan = make_plan(device() != nullptr ? Graph(segment.graph) : std::move(segment.graph), *backend_,
+                             env.hints(), options_);
+    variant.cache_updates = cache_updates_of(variant.plan);
+    if (device() == nullptr) break;
+    const std::vector<CacheUpdate> split = updates_on_both_sides(variant.plan, variant.cache_updates);
+    if (split.empty()) break;
+    if (has_slots) {
+      fail(ErrorCode::kUnsupported,
+           "the model cannot run in slots on the device '{}', as an op on its caches falls back to the CPU",
+           device()->name);
+    }
+    if (std::exchange(variant.cache_lengths, std::nullopt)) {
+      std::swap(segment, exact);
+    } else if (!unmark_cache_updates(segment.graph, split)) {
+      break;
+    }
+  }
+  if (variant.cache_lengths) variant.cache_lengths->skips_padding = skips_padding(variant.plan);
+}
+
+std::shared_ptr<Variant> Planner::make_variant(Segment segment, bool has_slots, ShapeEnv& env) const {
+  auto variant = std::make_shared<Variant>();
+  Plan& plan = variant->plan;
+  variant->device = device();
+  plan_with_caches(segment, has_slots, env, *variant);
   add_overwrites(plan, variant->cache_updates);
   variant->ports = std::move(segment.ports);
   variant->guards = env.guards();
@@ -160,6 +184,7 @@ std::shared_ptr<Variant> Planner::make_variant(Segment segment, bool has_slots, 
   variant->device_name = device() != nullptr ? std::string_view(device()->name)
                                              : (backend_->runs_bytecode() ? "cpu" : "reference");
   if (device() != nullptr) variant->device_weights = std::make_shared<ConstantResults>();
+  variant->shared_constants = shared_constants_;
   variant->step_sizes = list_step_sizes(plan);
   variant->lifetimes = list_buffer_lifetimes(plan, variant->cache_updates, device() != nullptr);
   return variant;

@@ -39,6 +39,7 @@ class Planner {
   const Planner& body(int position) const { return *bodies_.at(position); }
 
   const Backend& backend() const { return *backend_; }
+  const std::shared_ptr<const Backend>& shared_backend() const { return backend_; }
   // Null unless it has memory of its own.
   const Device* device() const { return backend_->device(); }
 
@@ -58,6 +59,7 @@ class Planner {
   // A decoder that would be cut may not be, on a mask of ones.
   std::shared_ptr<const Variant> plan(int start, PlanInputs& inputs, bool has_slots,
                                       bool may_assume_ones) const;
+  void plan_with_caches(Segment& segment, bool has_slots, ShapeEnv& env, Variant& variant) const;
   std::shared_ptr<Variant> make_variant(Segment segment, bool has_slots, ShapeEnv& env) const;
 
   // A body's graph is inside its Loop, so it has neither.
@@ -65,6 +67,7 @@ class Planner {
   std::optional<Graph> widened_;  // What is planned in its place, where it has half types.
 
   std::shared_ptr<const Backend> backend_;
+  std::shared_ptr<SharedConstants> shared_constants_;  // Only with a device.
   PlanOptions options_;
   LinearGraph linear_;
   std::unordered_map<int, std::unique_ptr<const Planner>> bodies_;

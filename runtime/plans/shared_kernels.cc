@@ -9,8 +9,7 @@
 namespace npurt {
 namespace {
 
-// All that a kernel may learn of a step. Buffers are numbered as they first appear.
-class Signature {
+class Signature : public StepSignature {
  public:
   Signature(const Plan& plan, const Step& step) {
     add({static_cast<int64_t>(step.kind), static_cast<int64_t>(step.stage), step.on_device ? 1 : 0,
@@ -21,10 +20,6 @@ class Signature {
     // A device may keep a buffer in a narrower dtype than its loads and stores have.
     for (const ValueId buffer : buffers) add({static_cast<int64_t>(plan.graph.dtype(buffer))});
   }
-
-  Shape numbers;
-  Dims open_sizes;
-  std::vector<ValueId> buffers;
 
  private:
   void add(std::initializer_list<int64_t> more) { numbers.insert(numbers.end(), more); }
@@ -106,13 +101,15 @@ struct Original {
 
 }  // namespace
 
+StepSignature signature_of(const Plan& plan, const Step& step) { return Signature(plan, step); }
+
 std::vector<SharedKernel> find_shared_kernels(const Plan& plan) {
   std::vector<SharedKernel> shared(plan.steps.size());
   std::map<Shape, std::vector<Original>> originals;
   for (int index = 0; index < std::ssize(shared); ++index) {
     const Step& step = plan.steps[index];
     if (step.producer || is_transfer(step) || shares_launch(plan.steps, index)) continue;
-    Signature own(plan, step);
+    StepSignature own = signature_of(plan, step);
     std::vector<Original>& alike = originals[std::move(own.numbers)];
     const auto found = std::ranges::find_if(alike, [&](const Original& original) {
       const Step& other = plan.steps[original.step];

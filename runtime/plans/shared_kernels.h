@@ -10,6 +10,15 @@
 
 namespace npurt {
 
+// All that a kernel may learn of a step, but for its node's attributes and parameters. Buffers are numbered
+// as they first appear.
+struct StepSignature {
+  Shape numbers;
+  Dims open_sizes;
+  std::vector<ValueId> buffers;
+};
+StepSignature signature_of(const Plan& plan, const Step& step);
+
 struct SharedKernel {
   int original = -1;                                 // None where the step is the first of its kind.
   std::vector<std::pair<ValueId, ValueId>> buffers;  // The original's, and this step's in its place.

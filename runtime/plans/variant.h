@@ -17,6 +17,7 @@
 namespace npurt {
 
 struct ConstantResults;
+struct SharedConstants;
 
 struct Variant {
   SegmentPorts ports;
@@ -35,7 +36,8 @@ struct Variant {
 
   std::string_view device_name;
   const Device* device = nullptr;                   // Only if it has memory of its own.
-  std::shared_ptr<ConstantResults> device_weights;  // Only with a device.
+  std::shared_ptr<ConstantResults> device_weights;  // These two only with a device.
+  std::shared_ptr<SharedConstants> shared_constants;
 
   // Whether input `index` fits; `symbols` starts as zeros, and gains the values that it tells.
   bool matches_input(size_t index, const Tensor& tensor, Shape& symbols) const;

@@ -1,7 +1,6 @@
 #include "runtime/state/cache_slots.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/checked.h"
 #include "formats/element.h"
@@ -36,13 +35,30 @@ CacheSlots::CacheSlots(StateStore& states, int64_t count, int64_t capacity)
     : states_(states), capacity_(capacity) {
   if (states.ports().empty())
     fail(kInvalid, "the model has no state to divide into slots; load it with the option 'state'");
-  if (count < 1 || capacity < 2 || std::max(count, capacity) > Dim::kMaxSymbol / 2)
-    fail(kInvalid, "there cannot be {} slots of {} entries; the capacity is from 2 to 2^30", count, capacity);
-  states.discard();
-  for (size_t state = 0; state < states.ports().size(); ++state)
-    states.stage_slots(state, slot_sizes(states.ports()[state], count, capacity));
-  padding_.assign(count, capacity);
-  states.commit();
+  resize(count, capacity);
+}
+
+void CacheSlots::resize(int64_t new_count, int64_t capacity) {
+  if (new_count < 1 || capacity < 2 || std::max(new_count, capacity) > Dim::kMaxSymbol / 2)
+    fail(kInvalid, "there cannot be {} slots of {} entries; the capacity is from 2 to 2^30", new_count,
+         capacity);
+  const int64_t kept = std::min(new_count, count());
+  int64_t longest = 0;
+  for (int64_t slot = 0; slot < kept; ++slot) longest = std::max(longest, length(slot));
+  if (longest > capacity)
+    fail(kInvalid, "a slot has {} entries, so the capacity cannot be {}", longest, capacity);
+  states_.discard();
+  for (size_t state = 0; state < states_.ports().size(); ++state) {
+    const ExecutionContext::Rows target =
+        states_.stage_slots(state, slot_sizes(states_.ports()[state], new_count, capacity));
+    if (longest > 0)
+      states_.context().copy_rows_now(target, states_.slot_entries(state, 0), longest,
+                                      target.pitch / new_count * kept);
+  }
+  padding_.resize(new_count, capacity_);
+  for (int64_t& padding : padding_) padding += capacity - capacity_;
+  capacity_ = capacity;
+  states_.commit();
 }
 
 int64_t CacheSlots::length(int64_t slot) const {
@@ -126,45 +142,47 @@ Shape CacheSlots::sizes(size_t state, int64_t slot) const {
   return own;
 }
 
-void CacheSlots::for_each_run(size_t state, int64_t slot, int64_t entries,
-                              FunctionRef<void(std::byte*, int64_t, int64_t)> visit) const {
-  const int64_t heads =
-      element_count(std::span(states_.sizes(state)).subspan(1, states_.ports()[state].cache_axis - 1));
-  const int64_t entry_bytes = states_.bytes(state) / capacity_;
-  if (entry_bytes == 0) return;
-  const int64_t bytes = entry_bytes / count() / heads;
-  std::byte* first = states_.memory(state).data() + slot * heads * bytes;
-  for (int64_t entry = 0; entry < entries; ++entry) {
-    for (int64_t head = 0; head < heads; ++head)
-      visit(first + entry * entry_bytes + head * bytes, (head * entries + entry) * bytes, bytes);
-  }
-}
-
 void CacheSlots::copy_plain(size_t state, int64_t slot, std::byte* target) const {
-  for_each_run(state, slot, length(slot), [&](std::byte* stored, int64_t plain, int64_t bytes) {
-    std::memcpy(target + plain, stored, bytes);
-  });
+  states_.read_slot(state, slot, sizes(state, slot), target);
 }
 
-void CacheSlots::fill(int64_t slot, std::span<const std::optional<Tensor>> values) {
-  const auto length_of = [&](size_t state) {
-    return values[state] ? values[state]->shape[states_.ports()[state].cache_axis] : 0;
-  };
-  const int64_t entries = length_of(0);
-  for (size_t state = 0; state < values.size(); ++state) {
+int64_t CacheSlots::check_entries(int64_t slot, FunctionRef<const Shape*(size_t)> sizes_of) const {
+  const int64_t entries = sizes_of(0) != nullptr ? (*sizes_of(0))[states_.ports()[0].cache_axis] : 0;
+  for (size_t state = 0; state < states_.ports().size(); ++state) {
+    const Shape* given = sizes_of(state);
     Shape wanted = sizes(state, slot);
     wanted[states_.ports()[state].cache_axis] = entries;
-    if (values[state] ? values[state]->shape == wanted : entries == 0) continue;
+    if (given != nullptr ? *given == wanted : entries == 0) continue;
     fail(kInvalid, "a slot of the state '{}' must be {}, but it is {}; save a session with a batch of 1",
          states_.ports()[state].port.name, shape_text(wanted),
-         values[state] ? shape_text(values[state]->shape) : "missing");
+         given != nullptr ? shape_text(*given) : "missing");
   }
   if (entries > capacity_)
     fail(kInvalid, "it has {} entries, but the slots' capacity is {}", entries, capacity_);
-  for (size_t state = 0; state < values.size(); ++state) {
-    for_each_run(state, slot, entries, [&](std::byte* stored, int64_t plain, int64_t bytes) {
-      std::memcpy(stored, values[state]->data + plain, bytes);
-    });
+  return entries;
+}
+
+void CacheSlots::fill(int64_t slot, std::span<const std::optional<Tensor>> values) {
+  const int64_t entries =
+      check_entries(slot, [&](size_t state) { return values[state] ? &values[state]->shape : nullptr; });
+  if (entries > 0) {
+    // All memory comes first, so that a lack of it leaves the slot as it was.
+    AlignedBuffer scratch;
+    for (const std::optional<Tensor>& value : values) scratch.reserve(std::ssize(value->bytes()));
+    ExecutionContext& context = states_.context();
+    if (context.link) context.arenas[1].reserve(scratch.size(), context.space(true));
+    for (size_t state = 0; state < values.size(); ++state)
+      states_.write_slot(state, slot, *values[state], scratch.data());
+  }
+  padding_[slot] = capacity_ - entries;
+}
+
+void CacheSlots::copy_from(int64_t slot, const StateStore& source) {
+  const int64_t entries = check_entries(
+      slot, [&](size_t state) { return source.has_value(state) ? &source.sizes(state) : nullptr; });
+  for (size_t state = 0; entries > 0 && state < states_.ports().size(); ++state) {
+    const ExecutionContext::Rows target = states_.slot_entries(state, slot);
+    states_.context().copy_rows_now(target, source.slot_entries(state, 0), entries, target.pitch / count());
   }
   padding_[slot] = capacity_ - entries;
 }

@@ -17,6 +17,8 @@ class CacheSlots {
   // Replaces the states by empty slots. Refuses states that are not caches with their batch first.
   CacheSlots(StateStore& states, int64_t count, int64_t capacity);
 
+  // The slots that remain keep their entries.
+  void resize(int64_t count, int64_t capacity);
   int64_t count() const { return std::ssize(padding_); }
   int64_t length(int64_t slot) const;
   // For a run: int64 [count], by how much each slot falls short of the capacity.
@@ -40,12 +42,14 @@ class CacheSlots {
   // Takes such a tensor, which may be unaligned, for each state. A null one is empty.
   void fill(int64_t slot, std::span<const std::optional<Tensor>> values);
 
+  // Takes the caches of the same model in another session, without a way through the host.
+  void copy_from(int64_t slot, const StateStore& source);
+
  private:
   int64_t added() const;
   void check_rewind(int64_t slot, int64_t length) const;
-  // Visits each run of bytes of a slot's entries, with its offset in their plain form.
-  void for_each_run(size_t state, int64_t slot, int64_t length,
-                    FunctionRef<void(std::byte* stored, int64_t plain, int64_t bytes)> visit) const;
+  // Refuses sizes that a slot cannot take, and returns their length. Null ones are empty.
+  int64_t check_entries(int64_t slot, FunctionRef<const Shape*(size_t state)> sizes_of) const;
 
   StateStore& states_;
   int64_t capacity_;

@@ -131,7 +131,13 @@ Location StateStore::stage_in_next(size_t index, const Device* device) {
     if (capacity_ == 0) room = std::max(room, kLeastCacheBytes);
     if (held.has_slots) room = room_for_slots(bytes(index, held.staged_sizes), length);
   }
-  held.next.reserve(room, device);
+  try {
+    held.next.reserve(room, device);
+  } catch (const Error&) {
+    // The caches that have grown already would keep the device full.
+    if (device != nullptr) trim();
+    throw;
+  }
   held.staged = Staged::kInNext;
   return held.next.start();
 }
@@ -232,15 +238,16 @@ void StateStore::shorten(int64_t length) noexcept {
     states_[index].sizes[ports_[index].cache_axis] = length;
 }
 
-void StateStore::stage_slots(size_t index, const Shape& sizes) {
+ExecutionContext::Rows StateStore::stage_slots(size_t index, const Shape& sizes) {
   Held& held = states_[index];
   const int64_t room = room_for_slots(bytes(index, sizes), sizes[ports_[index].cache_axis]);
   held.next = {};
-  held.next.reserve(room, nullptr);
-  std::fill_n(held.next.start().address(), room, std::byte{0});
+  held.next.reserve(room, context_.space(context_.link.has_value()));
+  context_.zero_now(held.next.start(), room);
   held.staged_sizes = sizes;
   held.staged = Staged::kInNext;
   held.has_slots = true;
+  return {held.next.start(), bytes(index, sizes) / sizes[ports_[index].cache_axis]};
 }
 
 void StateStore::end_slots() noexcept {
@@ -257,6 +264,31 @@ void StateStore::strides(size_t index, Shape& strides) const {
     stride = checked_mul(stride, all[axis]);
   }
   if (ports_[index].cache_axis >= 0) strides[ports_[index].cache_axis] = stride;
+}
+
+// [entries][slots][bytes]
+ExecutionContext::Rows StateStore::slot_entries(size_t index, int64_t slot) const {
+  const int64_t pitch = bytes(index) / sizes(index)[ports_[index].cache_axis];
+  return {location(index) + slot * (pitch / sizes(index)[0]), pitch};
+}
+
+void StateStore::read_slot(size_t index, int64_t slot, const Shape& own_sizes, std::byte* target) const {
+  const int64_t entries = own_sizes[ports_[index].cache_axis];
+  if (bytes(index, own_sizes) == 0) return;
+  const AlignedBuffer stored(bytes(index, own_sizes));
+  const int64_t entry_bytes = bytes(index, own_sizes) / entries;
+  const std::lock_guard lock(downloading_);
+  context_.copy_rows_now({{nullptr, stored.data()}, entry_bytes}, slot_entries(index, slot), entries,
+                         entry_bytes);
+  reorder(ports_[index], own_sizes, false, stored.data(), target);
+}
+
+void StateStore::write_slot(size_t index, int64_t slot, const Tensor& value, std::byte* scratch) {
+  if (value.count() == 0) return;
+  const int64_t entries = value.shape[ports_[index].cache_axis];
+  const int64_t entry_bytes = bytes(index, value.shape) / entries;
+  reorder(ports_[index], value.shape, true, value.data, scratch);
+  context_.copy_rows_now(slot_entries(index, slot), {{nullptr, scratch}, entry_bytes}, entries, entry_bytes);
 }
 
 void StateStore::copy_plain(size_t index, std::byte* target) const {

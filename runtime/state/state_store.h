@@ -44,8 +44,14 @@ class StateStore {
 
   // For CacheSlots. Stages zeros for a cache that will never hold more than these sizes and one run's
   // entries.
-  void stage_slots(size_t index, const Shape& sizes);
+  ExecutionContext::Rows stage_slots(size_t index, const Shape& sizes);
   void end_slots() noexcept;
+  // Where a slot's entries lie. A cache without slots that has a batch of 1 is its own slot 0.
+  ExecutionContext::Rows slot_entries(size_t index, int64_t slot) const;
+  // A slot's first entries, to and from a plain tensor with a batch of 1. `scratch` has the tensor's size.
+  void read_slot(size_t index, int64_t slot, const Shape& own_sizes, std::byte* target) const;
+  void write_slot(size_t index, int64_t slot, const Tensor& value, std::byte* scratch);
+  ExecutionContext& context() const { return context_; }
   // As rewind(), for a length that every cache has.
   void shorten(int64_t length) noexcept;
   // The sizes of the value that a run has staged.

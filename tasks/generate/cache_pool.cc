@@ -115,12 +115,20 @@ void CachePool::resize_slots(size_t count, int64_t capacity) {
 }
 
 // Resizing copies every cache, and a free slot costs as much to run as a full one. So there may be up to a
-// third more slots than sequences, and the capacity grows by a half.
+// third more slots than sequences, and the capacity grows by a half. On a device a free slot costs little,
+// and parking is slow, so there they only grow.
 void CachePool::fit_slots(size_t count, int64_t length, int64_t limit) {
   constexpr int64_t kLeastRoom = 128;
   const int64_t wanted = std::min(length + std::max(length / 2, kLeastRoom), limit);
-  if (count > slots_.size() || 3 * slots_.size() > 4 * count || length > capacity_ || capacity_ > 2 * wanted)
-    resize_slots(count, wanted);
+  const bool is_too_large = !is_on_device_ && (3 * slots_.size() > 4 * count || capacity_ > 2 * wanted);
+  if (slots_.empty() || is_too_large) return resize_slots(count, wanted);
+  if (count <= slots_.size() && length <= capacity_) return;
+  count = std::max(count, slots_.size());
+  const int64_t capacity = std::max(wanted, capacity_);
+  slots_.reserve(count);
+  npu::check(npurt_session_resize_slots(together_, count, capacity));
+  slots_.resize(count);
+  capacity_ = capacity;
 }
 
 void CachePool::fill_slots(std::span<const SharedCache> caches) {
@@ -130,9 +138,11 @@ void CachePool::fill_slots(std::span<const SharedCache> caches) {
     auto slot = std::ranges::find(slots_, nullptr);
     if (slot == slots_.end()) slot = std::ranges::find_if(slots_, is_idle);
     park(*slot);
-    if (cache == in_alone_) park(in_alone_);
-    npu::check(npurt_session_restore_slot(together_, slot - slots_.begin(), cache->parked.data(),
-                                          cache->parked.size()));
+    const size_t number = slot - slots_.begin();
+    npu::check(cache == in_alone_ ? npurt_session_copy_to_slot(together_, number, alone_)
+                                  : npurt_session_restore_slot(together_, number, cache->parked.data(),
+                                                               cache->parked.size()));
+    if (cache == in_alone_) in_alone_.reset();
     cache->parked = std::vector<char>();
     *slot = cache;
   }

@@ -25,7 +25,8 @@ using SharedCache = std::shared_ptr<Cache>;
 // Where a call fails, each cache is whole or has been emptied.
 class CachePool {
  public:
-  CachePool(npurt_session* alone, npurt_session* together) : alone_(alone), together_(together) {}
+  CachePool(npurt_session* alone, npurt_session* together, bool is_on_device)
+      : alone_(alone), together_(together), is_on_device_(is_on_device) {}
 
   // Moves the cache to `alone`.
   void make_alone(const SharedCache& cache);
@@ -51,6 +52,7 @@ class CachePool {
 
   npurt_session* alone_;
   npurt_session* together_;
+  bool is_on_device_;
   SharedCache in_alone_;
   std::vector<SharedCache> slots_;
   int64_t capacity_ = 0;

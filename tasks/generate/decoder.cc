@@ -88,15 +88,22 @@ Decoder::Decoder(const npurt_model* model, const npurt_options* options) {
   npurt_session* session = nullptr;
   npu::check(npurt_session_create(model, options, &session));
   session_.reset(session);
+  npurt_tensor kept = NPURT_TENSOR_INIT;
+  kept.dtype = port.dtype;
+  kept.device = NPURT_DEVICE_ACCELERATOR;
+  kept.rank = NPURT_ANY_RANK;
+  is_on_device_ = !npu::detail::Owned<npurt_status>(npurt_session_set_output(session, logits_, &kept));
 }
 
 // The CPU's products take rows in blocks of 120, and a chunk's activations should stay in the cache. A model
-// that gives logits for every token needs the smaller number, as they take up to a megabyte each.
+// that gives logits for every token needs the smaller number, as they take up to a megabyte each. A
+// GPU needs thousands of rows to be busy.
 size_t Decoder::chunk_size() const {
   const auto picks_logits = [](const Input& input) {
     return input.role == Role::kLogitPositions || input.role == Role::kLogitCount;
   };
-  return std::ranges::any_of(inputs_, picks_logits) ? 240 : 120;
+  if (std::ranges::none_of(inputs_, picks_logits)) return is_on_device_ ? 256 : 120;
+  return is_on_device_ ? 2048 : 240;
 }
 
 std::array<int64_t, 2> Decoder::fill(Input& input, const DecoderRun& run) {
@@ -131,6 +138,7 @@ std::array<int64_t, 2> Decoder::fill(Input& input, const DecoderRun& run) {
 }
 
 void Decoder::run(const DecoderRun& run) {
+  candidate_ids_.clear();
   for (size_t index = 0; index < inputs_.size(); ++index) {
     Input& input = inputs_[index];
     const std::array<int64_t, 2> sizes = fill(input, run);
@@ -145,23 +153,44 @@ void Decoder::run(const DecoderRun& run) {
   npu::check(npurt_session_run(session()));
 }
 
-void Decoder::read_logits(size_t item, Logits& logits) const {
-  npurt_tensor all = NPURT_TENSOR_INIT;
+size_t Decoder::last_row(size_t item, npurt_tensor& all) const {
   npu::check(npurt_session_get_output(session(), logits_, &all));
   if ((all.rank != 2 && all.rank != 3) || all.byte_size == 0 || std::cmp_less_equal(all.sizes[0], item))
     fail(ErrorCode::kUnsupported, "generation needs the output 'logits' to be [batch, tokens, vocabulary]");
+  return all.rank == 2 ? item : (item + 1) * all.sizes[1] - 1;
+}
+
+void Decoder::read_logits(size_t item, Logits& logits) {
+  npurt_tensor all = NPURT_TENSOR_INIT;
+  const size_t row = last_row(item, all);
   const std::span<float> target = logits.resize(all.sizes[all.rank - 1]);
-  const size_t row_bytes = target.size() * (all.dtype == NPURT_FLOAT32 ? 4 : 2);
-  const char* row =
-      static_cast<const char*>(all.data) + (item + 1) * (all.byte_size / all.sizes[0]) - row_bytes;
-  if (all.dtype == NPURT_FLOAT32) {
-    std::memcpy(target.data(), row, row_bytes);
-    return;
-  }
-  const auto* halves = reinterpret_cast<const uint16_t*>(row);
-  std::transform(halves, halves + target.size(), target.begin(), [&](uint32_t bits) {
+  const bool is_wide = all.dtype == NPURT_FLOAT32;
+  halves_.resize(is_wide ? 0 : target.size());
+  const size_t bytes = target.size() * (is_wide ? 4 : 2);
+  void* place = is_wide ? static_cast<void*>(target.data()) : halves_.data();
+  npu::check(npurt_session_read_output(session(), logits_, row * bytes, place, bytes));
+  std::ranges::transform(halves_, target.begin(), [&](uint32_t bits) {
     return all.dtype == NPURT_FLOAT16 ? from_float16(bits) : std::bit_cast<float>(bits << 16);
   });
+}
+
+bool Decoder::read_candidates(size_t item, Logits& logits) {
+  npurt_tensor all = NPURT_TENSOR_INIT;
+  const size_t first = last_row(item, all) * kCandidates;
+  if (!is_on_device_ || !picks_candidates_ || std::cmp_less(all.sizes[all.rank - 1], 2 * kCandidates))
+    return false;
+  if (candidate_ids_.empty()) {
+    const size_t count = (last_row(all.sizes[0] - 1, all) + 1) * kCandidates;
+    candidate_values_.resize(count);
+    candidate_ids_.resize(count);
+    const npu::detail::Owned<npurt_status> refusal(npurt_session_top_k(
+        session(), logits_, kCandidates, candidate_values_.data(), candidate_ids_.data(), count));
+    // As where the device has no TopK. Any other fault shows again in the whole row.
+    if (refusal) return picks_candidates_ = false;
+  }
+  logits.assign_candidates(std::span(candidate_values_).subspan(first, kCandidates),
+                           std::span(candidate_ids_).subspan(first, kCandidates));
+  return true;
 }
 
 }  // namespace npurt::tasks

@@ -27,12 +27,17 @@ class Decoder {
   npurt_session* session() const { return session_.get(); }
   // Negative where the model does not tell.
   int64_t vocabulary_size() const { return vocabulary_size_; }
+  // Whether the logits stay in an accelerator's memory.
+  bool is_on_device() const { return is_on_device_; }
   // The most tokens for one run of a prompt.
   size_t chunk_size() const;
 
   void run(const DecoderRun& run);
   // Of the last run.
-  void read_logits(size_t item, Logits& logits) const;
+  void read_logits(size_t item, Logits& logits);
+  // Only the greatest, which the device picks. False where that would gain nothing.
+  static constexpr size_t kCandidates = 128;
+  bool read_candidates(size_t item, Logits& logits);
 
  private:
   enum class Role { kTokens, kPositions, kMask, kLogitPositions, kLogitCount, kWholeLengths, kHasPast };
@@ -47,10 +52,19 @@ class Decoder {
   // Returns the sizes.
   static std::array<int64_t, 2> fill(Input& input, const DecoderRun& run);
 
+  // The row of the output that is an item's last token.
+  size_t last_row(size_t item, npurt_tensor& all) const;
+
   std::vector<Input> inputs_;
   size_t logits_ = 0;
   int64_t vocabulary_size_ = -1;
   npu::detail::Owned<npurt_session> session_;
+  bool is_on_device_ = false;
+  bool picks_candidates_ = true;
+  // Of all rows of the last run; empty until they are asked for.
+  std::vector<float> candidate_values_;
+  std::vector<int64_t> candidate_ids_;
+  std::vector<uint16_t> halves_;
 };
 
 }  // namespace npurt::tasks

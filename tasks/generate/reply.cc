@@ -33,8 +33,7 @@ Reply::Reply(std::vector<TokenId> prompt, bool continues, ReplySettings settings
   if (settings_.max_new_tokens == 0) finish_ = NPURT_FINISH_MAX_TOKENS;
 }
 
-void Reply::extend(Logits& logits) {
-  const TokenId token = sampler_.choose(logits, tokens_);
+void Reply::extend(TokenId token) {
   tokens_.push_back(token);
   if (std::ranges::count(settings_.stop_tokens, token) > 0) return end(NPURT_FINISH_STOP_TOKEN);
   text_.push(token);

@@ -46,8 +46,9 @@ class Reply {
   int32_t finish() const { return finish_; }
   const std::exception_ptr& error() const { return error_; }
 
-  // Chooses the next token, which may end it.
-  void extend(Logits& logits);
+  Sampler& sampler() { return sampler_; }
+  // By its next token, which may end it.
+  void extend(TokenId token);
   void end(int32_t finish, std::exception_ptr error = nullptr) noexcept;
 
   // The chat's, until the reply ends.

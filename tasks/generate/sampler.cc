@@ -11,6 +11,7 @@
 #include <cmath>
 #include <functional>
 #include <limits>
+#include <utility>
 
 #include "base/error.h"
 
@@ -147,26 +148,49 @@ HWY_ATTR size_t draw_index(std::span<const float> weights, float floor, double f
 
 std::span<float> Logits::resize(size_t count) {
   size = count;
+  candidates.clear();
   values.resize(rounded_up(count, kLogitBlock));
   std::ranges::fill(std::span(values).subspan(count), kNever);
   return std::span(values).first(count);
 }
 
-void Sampler::penalize(std::span<float> logits, std::span<const TokenId> tokens) {
+void Logits::assign_candidates(std::span<const float> greatest, std::span<const int64_t> their_ids) {
+  resize(greatest.size());
+  candidates.assign(their_ids.begin(), their_ids.end());
+  std::ranges::sort(candidates);
+  for (size_t index = 0; index < size; ++index) *find(their_ids[index]) = greatest[index];
+  ceiling = greatest.back();
+}
+
+float* Logits::find(size_t id) {
+  if (candidates.empty()) return id < size ? &values[id] : nullptr;
+  const auto place = std::ranges::lower_bound(candidates, static_cast<TokenId>(id));
+  return place != candidates.end() && std::cmp_equal(*place, id) ? &values[place - candidates.begin()]
+                                                                 : nullptr;
+}
+
+// A penalty below 1 raises logits.
+bool Sampler::may_choose_among(size_t candidates) const {
+  const bool keeps_few =
+      !settings_.do_sample || (settings_.top_k > 0 && std::cmp_less(settings_.top_k, candidates));
+  return keeps_few && settings_.repetition_penalty >= 1;
+}
+
+void Sampler::penalize(Logits& logits, std::span<const TokenId> tokens) {
   for (; counted_ < tokens.size(); ++counted_) {
     const auto place = std::ranges::lower_bound(distinct_, tokens[counted_]);
     if (place == distinct_.end() || *place != tokens[counted_]) distinct_.insert(place, tokens[counted_]);
   }
   const auto penalty = static_cast<float>(settings_.repetition_penalty);
   for (const size_t id : distinct_) {
-    if (id < logits.size()) logits[id] = logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty;
+    if (float* logit = logits.find(id)) *logit = *logit < 0 ? *logit * penalty : *logit / penalty;
   }
 }
 
-void Sampler::forbid(std::span<float> logits, std::span<const TokenId> tokens) const {
+void Sampler::forbid(Logits& logits, std::span<const TokenId> tokens) const {
   const auto rule_out = [&](std::span<const TokenId> ids) {
     for (const size_t id : ids) {
-      if (id < logits.size()) logits[id] = kNever;
+      if (float* logit = logits.find(id)) *logit = kNever;
     }
   };
   if (const auto n = static_cast<size_t>(settings_.no_repeat_ngram_size); n > 0 && n <= tokens.size()) {
@@ -182,12 +206,18 @@ void Sampler::forbid(std::span<float> logits, std::span<const TokenId> tokens) c
   if (generated == 0) rule_out(settings_.begin_suppress_tokens);
 }
 
-TokenId Sampler::choose(Logits& logits, std::span<const TokenId> tokens) {
-  const std::span<float> values = std::span(logits.values).first(logits.size);
-  if (settings_.repetition_penalty != 1) penalize(values, tokens);
-  forbid(values, tokens);
+std::optional<TokenId> Sampler::choose(Logits& logits, std::span<const TokenId> tokens) {
+  if (settings_.repetition_penalty != 1) penalize(logits, tokens);
+  forbid(logits, tokens);
+  const auto is_sure = [&](float logit) { return logit > logits.ceiling; };
+  if (!logits.candidates.empty() &&
+      std::ranges::count_if(logits.values, is_sure) < (settings_.do_sample ? settings_.top_k : 1))
+    return std::nullopt;
+  const auto token_at = [&](size_t place) {
+    return logits.candidates.empty() ? static_cast<TokenId>(place) : logits.candidates[place];
+  };
   const float greatest = find_block_maxima(logits);
-  if (!settings_.do_sample) return find_logit(logits, greatest);
+  if (!settings_.do_sample) return token_at(find_logit(logits, greatest));
 
   logits.ids.clear();
   const auto k = static_cast<size_t>(settings_.top_k);
@@ -200,7 +230,7 @@ TokenId Sampler::choose(Logits& logits, std::span<const TokenId> tokens) {
   // The standard fixes the engine's numbers, but not its distributions'.
   const double fraction = std::ldexp(static_cast<double>(random_() >> 11), -53);
   const size_t drawn = draw_index(weights, floor, fraction, logits.selection);
-  return logits.ids.empty() ? static_cast<TokenId>(drawn) : logits.ids[drawn];
+  return token_at(logits.ids.empty() ? drawn : logits.ids[drawn]);
 }
 
 }  // namespace npurt::tasks

@@ -28,9 +28,42 @@ class Stopwatch {
 Scheduler::Scheduler(const npurt_model* model, const npurt_options* options, const GenerationConfig& config)
     : alone_(model, options),
       together_(model, options),
-      caches_(alone_.session(), together_.session()),
+      caches_(alone_.session(), together_.session(), alone_.is_on_device()),
       context_length_(config.context_length),
-      rotary_switch_length_(config.rotary_switch_length) {}
+      rotary_switch_length_(config.rotary_switch_length) {
+  if (alone_.is_on_device()) warm_up();
+}
+
+// A device's first runs send it the weights, start its libraries and take its memory, which is part of
+// loading. These are the three plans that a chat needs: a prompt, a later one, and a token.
+void Scheduler::warm_up() {
+  const int64_t longest = std::min<int64_t>(static_cast<int64_t>(alone_.chunk_size()), context_length_ / 2);
+  const std::vector<TokenId> zeros(longest);
+  try {
+    for (int64_t past = 0; const int64_t count : {longest, std::min<int64_t>(longest, 19), int64_t{1}}) {
+      const int64_t whole = past + count;
+      alone_.run({.tokens = std::span(zeros).first(std::min(count, longest)),
+                  .cached = {&past, 1},
+                  .whole_lengths = {&whole, 1},
+                  .past = past,
+                  .wants_logits = true});
+      alone_.read_candidates(0, logits_);
+      past = whole;
+    }
+  } catch (const std::runtime_error&) {  // A real prompt may be shorter, and else it reports the cause.
+  }
+  npu::check(npurt_session_reset_state(alone_.session()));
+}
+
+void Scheduler::extend(Reply& reply, Decoder& decoder, size_t item) {
+  Sampler& sampler = reply.sampler();
+  if (sampler.may_choose_among(Decoder::kCandidates) && decoder.read_candidates(item, logits_)) {
+    if (const std::optional<TokenId> token = sampler.choose(logits_, reply.tokens()))
+      return reply.extend(*token);
+  }
+  decoder.read_logits(item, logits_);
+  reply.extend(sampler.choose(logits_, reply.tokens()).value());
+}
 
 void Scheduler::add(std::shared_ptr<Reply> reply) {
   drop_ended();
@@ -124,11 +157,9 @@ void Scheduler::run_alone(Reply& reply) {
               .cached = {&past, 1},
               .whole_lengths = {&whole, 1},
               .past = past,
-              .wants_logits = is_last});
+              .wants_logits = is_last || alone_.is_on_device()});  // That saves it two plans.
   cached.insert(cached.end(), chunk.begin(), chunk.end());
-  if (!is_last) return;
-  alone_.read_logits(0, logits_);
-  reply.extend(logits_);
+  if (is_last) extend(reply, alone_, 0);
 }
 
 void Scheduler::decode_together(std::span<const std::shared_ptr<Reply>> batch) {
@@ -168,8 +199,7 @@ void Scheduler::decode_together(std::span<const std::shared_ptr<Reply>> batch) {
     reply->cache->tokens.push_back(reply->tokens().back());
     ++reply->counts.batched_tokens;
     try {
-      together_.read_logits(slot_of(reply), logits_);
-      reply->extend(logits_);
+      extend(*reply, together_, slot_of(reply));
     } catch (...) {
       reply->end(NPURT_FINISH_ERROR, std::current_exception());
     }

@@ -24,10 +24,13 @@ class Scheduler {
   void step();
 
  private:
+  void warm_up();
   bool is_long(const Reply& reply) const;
   bool is_decoding(const Reply& reply) const;
   void advance_alone(Reply& reply);
   void run_alone(Reply& reply);
+  // From the last run.
+  void extend(Reply& reply, Decoder& decoder, size_t item);
   void decode_together(std::span<const std::shared_ptr<Reply>> batch);
   void end_slots() noexcept;
 

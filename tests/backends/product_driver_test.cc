@@ -38,7 +38,7 @@ TEST_CASE("each micro-kernel on quantized weights reads them as a file holds the
     if (kernel.types.b == DType::kF32 || kernel.tile.half_product != nullptr || kernel.types.blocks) continue;
     INFO(kernel.name, " with ", dtype_name(kernel.types.b));
     CHECK(MicroKernelCase(kernel, DotForm::kWidened, {1, 1, 1}).weight_layout() ==
-          QuantizedWeights::layout(product, quantized::kB, kernel.types.b, 2).value().layout);
+          quantized_panels(product, quantized::kB, kernel.types.b, 2).value().layout);
   }
 }
 

@@ -111,19 +111,19 @@ TEST_CASE("a residual block keeps its channels last, and converts only its input
   CHECK(c.steps() == "vector conv pool matmul conv");
 }
 
-TEST_CASE("rotary is bytecode on a device, although the CPU has a kernel") {
+TEST_CASE("rotary stays on a device, as bytecode where only the CPU has a kernel") {
   DeviceCase c;
   c.check({c.op("Rotary", {c.linear(c.input({-3, 2, 8}), 16), c.input({2, 16}), c.input({2, 16})})});
   CHECK(c.steps().find("cpu:") == std::string::npos);
 }
 
-TEST_CASE("weights of 16 bits stay on the device, and quantised ones fall back") {
+TEST_CASE("weights of 16 bits stay on the device, and quantised ones fall back where it has no kernel") {
   DeviceCase c;
   const ValueId x = c.input({-3, 24});
   SUBCASE("halves") {
     c.check({c.op("QuantMatMul", {c.op("QuantMatMul", {x, c.weights({24, 40}, DType::kF16)}),
                                   c.weights({40, 9}, DType::kBF16)})});
-    CHECK(c.steps().ends_with("matmul matmul"));
+    CHECK(c.steps().ends_with(tested_device() == "test" ? "matmul matmul" : "linear linear"));
     CHECK(c.steps().find("cpu") == std::string::npos);
   }
   SUBCASE("a table of halves") {
@@ -135,7 +135,8 @@ TEST_CASE("weights of 16 bits stay on the device, and quantised ones fall back")
   SUBCASE("bytes") {
     const ValueId bytes = c.cast(c.op("Mul", {c.weights({24, 16}), c.number(60)}), DType::kI8);
     c.set_outputs({c.op("QuantMatMul", {x, bytes, c.weights({16})})});
-    c.check_in(Precision::kF16, 1e-5);
+    c.check_in(Precision::kF32, 1e-5);
+    if (tested_device() != "test") return;
     CHECK_THROWS_WITH(c.model({.device = tested_device(), .strict = true}), Contains("has no QuantMatMul"));
   }
 }

@@ -135,7 +135,7 @@ void check_cache(int64_t width, Precision precision, bool is_read_on_host) {
       copies += kernel.at_bind ? 0 : std::ranges::count(kernel.ops, "Copy");
     session.commit();
     // In place, only the new entry is copied.
-    if (step > 0 && width % 32 == 0 && !is_read_on_host) CHECK(copies == 1);
+    if (step > 0 && !is_read_on_host) CHECK(copies == 1);
     const std::vector<Tensor> wanted = c.expected(std::vector{cache, token});
     check_close(session.output(0), wanted[1]);
     cache = wanted[0];
@@ -146,7 +146,7 @@ void check_cache(int64_t width, Precision precision, bool is_read_on_host) {
   }
 }
 
-TEST_CASE("a cache grows from run to run, in place where its entries are aligned and stay on the device") {
+TEST_CASE("a cache grows from run to run, in place where its entries stay on the device") {
   for (const Precision precision : {Precision::kF32, Precision::kF16}) {
     for (const int64_t width : {8, 32}) check_cache(width, precision, false);
   }

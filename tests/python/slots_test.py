@@ -150,7 +150,7 @@ def test_bad_calls_are_refused():
         "'attention_mask' must hide nothing": lambda: session.run(
             [[1], [2]], np.tri(2, 5, dtype=np.int64), [[0], [0]]
         ),
-        "only the device 'cpu'": lambda: decoder(device="test").session().set_slots(2, 4),
+        "'reference' has no slots": lambda: decoder(device="reference").session().set_slots(2, 4),
     }
     for message, call in refused.items():
         with pytest.raises(npurt.Error, match=message):

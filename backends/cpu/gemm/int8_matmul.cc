@@ -168,7 +168,7 @@ bool takes_int8_matmul(const Graph& graph, const Node& node) {
 }  // namespace
 
 extern constexpr TunedKernel kInt8MatMulKernel{
-    .traits = {.name = "int8_matmul", .epilogue = true, .weight_layout = QuantizedWeights::layout},
+    .traits = {.name = "int8_matmul", .epilogue = true, .weight_layout = quantized_panels},
     .takes = takes_int8_matmul,
     .bind = bind_as<BoundInt8MatMul>};
 

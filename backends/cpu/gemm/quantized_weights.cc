@@ -36,12 +36,6 @@ int64_t group_depth(const Node& node, int64_t depth) {
   return group == 0 ? depth : group.constant();
 }
 
-// Panels in which each column has four bytes of consecutive depths at a time.
-WeightLayout in_words_of_depths(int rank, int bits) {
-  return {axes_then(0, rank - 2, {{rank - 1}, {rank - 2}, {rank - 1, kBlock}, {rank - 2, 32 / bits}}),
-          "N1K1N0K0"};
-}
-
 }  // namespace
 
 bool QuantizedWeights::takes(const Graph& graph, const Node& node) {
@@ -54,20 +48,6 @@ bool QuantizedWeights::takes(const Graph& graph, const Node& node) {
   const bool is_single = across == 0 && group == 0;
   return (is_per_column || is_single) && group.is_constant() && group.constant() % kGroupStep == 0 &&
          weight_only_micro_kernel(DType::kF32, graph.dtype(node.inputs[kB]), Isa::kBaseline);
-}
-
-std::optional<WeightLayout> QuantizedWeights::layout(const Node& node, size_t input, DType dtype, int rank) {
-  // Here b may be a batch of matrices, and the scales are often computed in each run.
-  if (has_int32_sums(node)) {
-    if (input != kB || rank < 2) return std::nullopt;
-    return in_words_of_depths(rank, 8);
-  }
-  if (input < kB || input > kBZeroPoint || rank == 0 || rank > 2) return std::nullopt;
-  if (rank == 1) return WeightLayout{{{0}, {0, kBlock}}, "N1N0"};
-  const int bits = dtype_bits(dtype);
-  if (input != kB || bits > 8 || (bits == 8 && is_float(dtype)))
-    return WeightLayout{{{1}, {0}, {1, kBlock}}, "N1KN0"};
-  return in_words_of_depths(rank, bits);
 }
 
 QuantizedWeights::QuantizedWeights(const PreparedStep& step, const BindContext& context)

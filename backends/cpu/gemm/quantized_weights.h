@@ -4,6 +4,7 @@
 #include "backends/cpu/gemm/micro_kernels.h"
 #include "backends/cpu/gemm/simd/weight_only_panels.h"
 #include "backends/cpu/kernels.h"
+#include "fusion/layout/quantized_layout.h"
 
 namespace npurt::cpu {
 
@@ -12,10 +13,6 @@ class QuantizedWeights {
   // Whether its sizes are fixed, and it is blocks, or else its dtype has kernels and each column has its own
   // scales or all share one.
   static bool takes(const Graph& graph, const Node& node);
-  // A WeightLayoutRule. The weight, its scales and its zero points have a panel [depth][16] for every 16
-  // columns. Where elements are integers or smaller than a byte, a column has four bytes of consecutive
-  // depths at a time. Blocks are in panels as they are.
-  static std::optional<WeightLayout> layout(const Node& node, size_t input, DType dtype, int rank);
 
   QuantizedWeights(const PreparedStep& step, const BindContext& context);
 

@@ -74,7 +74,7 @@ bool takes_quant_grouped_matmul(const Graph& graph, const Node& node) {
 }  // namespace
 
 extern constexpr TunedKernel kQuantGroupedMatMulKernel{
-    .traits = {.name = "scaled_grouped_matmul", .weight_layout = QuantizedWeights::layout},
+    .traits = {.name = "scaled_grouped_matmul", .weight_layout = quantized_panels},
     .takes = takes_quant_grouped_matmul,
     .bind = bind_as<BoundQuantGroupedMatMul>};
 

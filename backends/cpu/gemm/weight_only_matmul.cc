@@ -160,7 +160,7 @@ bool takes_weight_only_matmul(const Graph& graph, const Node& node) {
 }  // namespace
 
 extern constexpr TunedKernel kWeightOnlyMatMulKernel{
-    .traits = {.name = "scaled_matmul", .epilogue = true, .weight_layout = QuantizedWeights::layout},
+    .traits = {.name = "scaled_matmul", .epilogue = true, .weight_layout = quantized_panels},
     .takes = takes_weight_only_matmul,
     .bind = bind_as<BoundWeightOnlyMatMul>,
     .is_shareable = always_shareable};

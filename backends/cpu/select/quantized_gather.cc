@@ -91,8 +91,7 @@ class BoundQuantizedGather : public BoundKernel {
 bool is_float_table(const Node& node, DType dtype) { return dtype == DType::kF32 && node.inputs.size() == 2; }
 
 std::optional<WeightLayout> table_layout(const Node& node, size_t input, DType dtype, int rank) {
-  return (is_float_table(node, dtype) ? matrices_in_fractal_nz : QuantizedWeights::layout)(node, input, dtype,
-                                                                                           rank);
+  return (is_float_table(node, dtype) ? matrices_in_fractal_nz : quantized_panels)(node, input, dtype, rank);
 }
 
 bool takes_quantized_gather(const Graph& graph, const Node& node) {

@@ -18,11 +18,13 @@ using Tile = float[kWarp][kDepth + 4];
 static_assert(kQueries == kWarp && kColumns * kWarp == kDepth);
 
 // Zeros where the matrix ends.
-NPURT_SIMT void load_tile(Tile& tile, const HeadMatrix& matrix, int row, int rows, int column, int columns) {
+NPURT_SIMT void load_tile(Tile& tile, const HeadMatrix& matrix, int row, int rows, int column, int columns,
+                          const HeadMatrix* scales = nullptr) {
   for (int index = threadIdx.x; index < kWarp * kDepth; index += kWarps * kWarp) {
     const int i = index / kDepth;
     const int j = index % kDepth;
     tile[i][j] = i < rows - row && j < columns - column ? matrix.get(row + i, column + j) : 0;
+    if (scales != nullptr && i < rows - row) tile[i][j] *= scales->get(row + i, 0);
   }
 }
 
@@ -33,14 +35,18 @@ NPURT_SIMT float dot(const float* a, const float* b, float sum) {
 }
 
 __global__ void __launch_bounds__(kWarps* kWarp)
-    attention_kernel(const __grid_constant__ AttentionProblem problem) {
+    attention_kernel(const __grid_constant__ AttentionProblem given) {
   begin_kernel();
   __shared__ __align__(16) Tile queries, keys, values;
+  const AttentionProblem problem = without_padding(given, QueryTile<kQueries>(given).item);
   const QueryTile<kQueries> tile(problem);
   const auto matrix = [&](const AttentionProblem::Matrices& all) {
     return HeadMatrix(all, tile.item, tile.head);
   };
   const HeadMatrix mask = matrix(problem.mask);
+  const bool has_scales = problem.key_scales.data != nullptr;
+  const HeadMatrix key_scales = matrix(problem.key_scales);
+  const HeadMatrix value_scales = matrix(problem.value_scales);
   const int lane = threadIdx.x % kWarp;
   const int first_row = threadIdx.x / kWarp * kRows;
   const int first_column = blockIdx.y * kDepth;
@@ -53,9 +59,11 @@ __global__ void __launch_bounds__(kWarps* kWarp)
       __syncthreads();
       if (key == 0 || problem.depth > kDepth)
         load_tile(queries, matrix(problem.q), tile.first, problem.queries, depth, problem.depth);
-      load_tile(keys, matrix(problem.k), key, problem.keys, depth, problem.depth);
+      load_tile(keys, matrix(problem.k), key, problem.keys, depth, problem.depth,
+                has_scales ? &key_scales : nullptr);
       if (depth == 0)
-        load_tile(values, matrix(problem.v), key, problem.keys, first_column, problem.value_depth);
+        load_tile(values, matrix(problem.v), key, problem.keys, first_column, problem.value_depth,
+                  has_scales ? &value_scales : nullptr);
       __syncthreads();
       for (int i = 0; i < kDepth; i += 4) {
         NPURT_UNROLL for (int row = 0; row < kRows; ++row) scores[row] =

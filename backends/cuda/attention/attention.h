@@ -14,6 +14,9 @@ struct AttentionProblem {
     simt::Type type = simt::Type::kWord;
   };
   Matrices q, k, v, mask, result;
+  Matrices key_scales, value_scales;  // For keys and values of int8.
+  const Long* padding = nullptr;      // As kPaddingInput. No kernel writes it.
+  bool ends_with_keys;                // So the padding moves `last_key` too.
   int batch, heads, queries, keys, depth, value_depth;
   float scale;
   Long last_key;  // That the first query sees; each later one sees one more.
@@ -22,12 +25,28 @@ struct AttentionProblem {
   bool mask_selects;
 };
 
-// Any float types and strides.
+// Any types and strides.
 cudaError_t attend(const AttentionProblem& problem, cudaStream_t stream);
 
+struct KeySplit {
+  static constexpr int kMostHeads = 4;
+  static constexpr int kLeastKeys = 128;  // Of a block.
+  static constexpr int kMaxDepth = 256;
+
+  int heads = 1;   // That a block takes: 1 or kMostHeads.
+  int groups = 1;  // Of those, over all queries.
+  int splits = 1;  // The most blocks for a group.
+  // With several: room for a record of value_depth + 2 for each block's heads, and a counter for each group.
+  float* records = nullptr;
+  unsigned* counters = nullptr;
+};
+// Keys and values have one type and the same heads. Their rows and the queries' are dense, and aligned to 8
+// elements.
+cudaError_t attend_split_keys(const AttentionProblem& problem, const KeySplit& split, cudaStream_t stream);
+
 inline constexpr int kMaxTensorCoreDepth = 128;
-// All have one 16-bit type and rows that are dense and aligned to 16 bytes. The mask has that type or
-// float32, and any strides.
+// Without padding. All have one 16-bit type and rows that are dense and aligned to 16 bytes. The mask has
+// that type or float32, and any strides.
 cudaError_t attend_on_tensor_cores(const AttentionProblem& problem, cudaStream_t stream);
 
 }  // namespace npurt::cuda

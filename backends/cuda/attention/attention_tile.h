@@ -1,4 +1,4 @@
-// What both attention kernels share: a block's place in the problem, and a row's running softmax.
+// What the attention kernels share: a block's place in the problem, and a row's running softmax.
 #pragma once
 
 #include "backends/cuda/attention/attention.h"
@@ -19,13 +19,23 @@ class HeadMatrix {
     return data_ + (row * all_.strides[2] + column * all_.strides[3]) * simt::bytes_of(all_.type);
   }
   NPURT_SIMT float get(int row, int column) const {
-    return simt::as_float(simt::load_element(all_.type, at(row, column)));
+    const Word word = simt::load_element(all_.type, at(row, column));
+    return all_.type == Type::kI8 ? static_cast<float>(static_cast<int>(word)) : simt::as_float(word);
   }
 
  private:
   const AttentionProblem::Matrices& all_;
   char* data_;
 };
+
+// The problem as one item sees it.
+NPURT_SIMT AttentionProblem without_padding(AttentionProblem problem, int item) {
+  const Long padding = problem.padding != nullptr ? problem.padding[item] : 0;
+  problem.keys -= static_cast<int>(padding);
+  if (problem.ends_with_keys) problem.last_key -= padding;
+  problem.mask.data += padding * problem.mask.strides[3] * simt::bytes_of(problem.mask.type);
+  return problem;
+}
 
 // A block takes `kQueries` of one head.
 template <int kQueries>
@@ -36,7 +46,8 @@ struct QueryTile {
 
   __device__ explicit QueryTile(const AttentionProblem& problem) {
     const unsigned tiles = (problem.queries + kQueries - 1) / kQueries;
-    first = blockIdx.x % tiles * kQueries;
+    // Under a causal mask the last queries take longest, so they start first.
+    first = (tiles - 1 - blockIdx.x % tiles) * kQueries;
     head = blockIdx.x / tiles % problem.heads;
     item = blockIdx.x / tiles / problem.heads;
     keys = static_cast<int>(max(Long{0}, min(Long{problem.keys}, problem.last_key + first + kQueries)));
@@ -77,6 +88,15 @@ class RunningSoftmax {
     sum += result;
     return result;
   }
+
+  // Takes in another's sum, after raise() by its maximum. Returns the factor for what that has summed.
+  NPURT_SIMT float add_sum(float other_maximum, float other_sum) {
+    const float factor = exponential(other_maximum - shift_);
+    sum = fmaf(factor, other_sum, sum);
+    return factor;
+  }
+
+  NPURT_SIMT float maximum() const { return maximum_; }
 
   // Whether the query's result is zeros, as ZeroRows in graph/ops/nn/attention.h decides it. `sum` must be
   // the whole row's by now.

@@ -10,17 +10,40 @@ using simt::kWarp;
 using simt::Type;
 using simt::Word;
 
-// From compute capability 9.0 a kernel starts while the one before it still runs. So each must call this
-// before it writes anything, or reads what a kernel writes. It lets the next one start in turn.
-NPURT_SIMT void begin_kernel() {
+// From compute capability 9.0 a kernel may start while the one before it still runs, once that has allowed
+// it.
+NPURT_SIMT void allow_next_kernel() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;\n griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
-// Into the second-level cache. It may come before begin_kernel(), and any address will do.
+// So each thread must call this before it writes anything, or reads what a kernel writes.
+NPURT_SIMT void await_last_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+NPURT_SIMT void begin_kernel() {
+  allow_next_kernel();
+  await_last_kernel();
+}
+
+// Into the second-level cache, so they may come before the wait.
 NPURT_SIMT void prefetch_line(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+// For a whole warp. Both are multiples of 16, and `bytes` may be 0 or less.
+NPURT_SIMT void prefetch_bytes(const char* start, int bytes) {
+#if __CUDA_ARCH__ >= 900
+  if (threadIdx.x % kWarp == 0 && bytes > 0)
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(bytes));
+#else
+  for (int offset = threadIdx.x % kWarp * 64; offset < bytes; offset += kWarp * 64)
+    prefetch_line(start + offset);
+#endif
 }
 
 // The block's shared memory whose size the launch gives.

@@ -17,7 +17,7 @@ compose::CacheType cache_type_of(const Import& import) {
   if (options.cache_type.empty()) {
     const bool is_quantized =
         options.will_be_quantized || (import.checkpoint.has_blocks() && !options.widens_weights);
-    return is_quantized ? compose::CacheType::kF16 : compose::CacheType::kF32;
+    return is_quantized || options.stores_float16 ? compose::CacheType::kF16 : compose::CacheType::kF32;
   }
   const std::optional<compose::CacheType> type = compose::cache_type_named(options.cache_type);
   if (!type) fail(kInvalid, "the cache's type cannot be '{}'; it is f32, f16 or int8", options.cache_type);

@@ -1,7 +1,7 @@
 // The device "test": an accelerator played by the host, and the shortest example of one.
 //
 // Its memory faults when the host touches it, and its queue runs nothing before finish(), so a missing
-// transfer or wait shows. It runs bytecode on the GPU's machine, and four ops through their references.
+// transfer or wait shows. It runs bytecode on the GPU's machine, and a few ops through their references.
 #include <functional>
 #include <numeric>
 #include <utility>
@@ -11,9 +11,11 @@
 #include "base/aligned_buffer.h"
 #include "fenced_memory.h"
 #include "formats/element.h"
+#include "fusion/internal_ops.h"
 #include "fusion/placement/half_products.h"
 #include "graph/evaluate.h"
 #include "graph/op_def.h"
+#include "graph/ops/nn/attention.h"
 #include "simulator.h"
 
 namespace npurt {
@@ -66,6 +68,8 @@ class BoundStep : public BoundKernel {
   BoundStep(const Plan& plan, const Step& step, std::span<const int64_t> symbols, DType storage) {
     if (step.kind == Step::Kind::kVector) {
       add(simt::bind_program(plan, step, symbols));
+    } else if (is_append(plan.graph.nodes[step.node])) {
+      add_append(plan, step, symbols);
     } else {
       add_node(plan, step, symbols, storage);
     }
@@ -95,6 +99,23 @@ class BoundStep : public BoundKernel {
       actions_.push_back({launch.places, [launch](const auto& starts) { simt::simulate(launch, starts); }});
   }
 
+  void add_append(const Plan& plan, const Step& step, std::span<const int64_t> symbols) {
+    const Operand cache = simt::bind_input(plan, step, 0, symbols);
+    const Operand given = simt::bind_input(plan, step, 1, symbols);
+    const Operand entries = workspace_.add(cache.place.dtype, given.sizes);
+    add(simt::copy_program(given.sizes, given.place, entries.place));
+    const int64_t items = entries.sizes[1];
+    const int64_t bytes = byte_size(cache.place.dtype, element_count(std::span(entries.sizes).subspan(2)));
+    const auto append = [=](const std::vector<std::byte*>& starts) {
+      const auto* padding = reinterpret_cast<const int64_t*>(starts[2]);
+      for (int64_t at = 0; at < entries.sizes[0] * items; ++at)
+        std::memcpy(starts[0] + ((cache.sizes[0] - padding[at % items]) * items + at) * bytes,
+                    starts[1] + at * bytes, bytes);
+    };
+    actions_.push_back(
+        {{cache.place, entries.place, simt::bind_input(plan, step, 2, symbols).place}, append});
+  }
+
   void add_node(const Plan& plan, const Step& step, std::span<const int64_t> symbols, DType storage) {
     const Node& node = plan.graph.nodes[step.node];
     const bool is_image = step.kernel == "conv" || step.kernel == "pool";
@@ -102,10 +123,19 @@ class BoundStep : public BoundKernel {
       return is_image && operand.sizes.size() > 1 ? with_channels_second(operand) : operand;
     };
     std::vector<Operand> operands;
-    for (size_t i = 0; i < node.inputs.size() && node.inputs[i] != kNoValue; ++i) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.inputs[i] == kNoValue) {
+        operands.push_back(workspace_.add(DType::kBool, {0}));
+        continue;
+      }
       const Operand input = plain(simt::bind_input(plan, step, i, symbols));
-      operands.push_back(workspace_.add(DType::kF32, input.sizes));
-      add(simt::copy_program(input.sizes, input.place, operands.back().place));
+      operands.push_back(
+          workspace_.add(is_float(input.place.dtype) ? DType::kF32 : input.place.dtype, input.sizes));
+      if (node.input(kPaddingInput) != kNoValue && (i == 1 || i == 2)) {
+        add_cache_copy(input, simt::bind_input(plan, step, kPaddingInput, symbols), operands.back());
+      } else {
+        add(simt::copy_program(input.sizes, input.place, operands.back().place));
+      }
     }
     const Shape sizes = evaluate(plan.graph.dims(node.outputs[0]), symbols);
     const DType dtype = step.kernel == "matmul" ? matmul_result_dtype(plan, step, storage)
@@ -121,14 +151,33 @@ class BoundStep : public BoundKernel {
     if (split.rest) add(*split.rest);
   }
 
-  // The last operand is the result.
+  // Of [batch, heads, keys, depth]. A cache's memory may end with each item's own keys.
+  void add_cache_copy(const Operand& cache, const Operand& padding, const Operand& copy) {
+    const auto work = [=](const std::vector<std::byte*>& starts) {
+      const Shape& sizes = cache.sizes;
+      const Shape& strides = cache.place.strides;
+      for (int64_t row = 0; row < sizes[0] * sizes[1] * sizes[2]; ++row) {
+        const int64_t item = row / sizes[2] / sizes[1];
+        const int64_t key = row % sizes[2];
+        if (key >= sizes[2] - reinterpret_cast<const int64_t*>(starts[1])[item]) continue;
+        const int64_t first = item * strides[0] + row / sizes[2] % sizes[1] * strides[1] + key * strides[2];
+        for (int64_t i = 0; i < sizes[3]; ++i)
+          store_double(DType::kF32, starts[2], row * sizes[3] + i,
+                       load_double(cache.place.dtype, starts[0], first + i * strides[3]));
+      }
+    };
+    actions_.push_back({{cache.place, padding.place, copy.place}, work});
+  }
+
+  // The last operand is the result, and an empty one is left out.
   void add_reference(const Node& node, const Shape& symbols, const std::vector<Operand>& operands) {
     Action& action = actions_.emplace_back();
     for (const Operand& operand : operands) action.places.push_back(operand.place);
     action.work = [=, &node](const std::vector<std::byte*>& starts) {
       std::vector<Tensor> tensors;
       for (const Operand& operand : operands)
-        tensors.push_back({DType::kF32, operand.sizes, starts[tensors.size()]});
+        tensors.push_back({operand.place.dtype, operand.sizes,
+                           element_count(operand.sizes) > 0 ? starts[tensors.size()] : nullptr});
       run_reference(node, symbols, std::span(tensors).first(tensors.size() - 1), {&tensors.back(), 1});
     };
   }
@@ -168,7 +217,8 @@ class TestDevice : public Device {
   std::optional<KernelTraits> kernel_for(const Graph& graph, const Node& node) const override {
     const DType dtype = graph.dtype(node.outputs[0]);
     const std::string_view op = node.op->name;
-    if (dtype != DType::kF32) return std::nullopt;
+    if (is_append(node) && node.inputs.size() == 3) return {{.name = "cache_append", .strided_inputs = true}};
+    if (dtype != DType::kF32 || node.input(kKeyScalesInput) != kNoValue) return std::nullopt;
     if (op == "MatMul") return {{.name = "matmul", .strided_inputs = true, .epilogue = true, .factors = 2}};
     if (op == "Attention")
       return {{.name = "attention", .strided_inputs = true, .epilogue = true, .factors = 3}};

@@ -14,8 +14,16 @@ using simt::kWarp;
 using simt::Type;
 using simt::Word;
 
-inline void begin_kernel() { emulator::note_begun(); }
+inline void allow_next_kernel() {}
+inline void await_last_kernel() { emulator::note_begun(); }
+inline void begin_kernel() { await_last_kernel(); }
 inline void prefetch_line(const void* /*address*/) {}
+
+inline void prefetch_bytes(const char* start, int bytes) {
+  if (bytes <= 0) return;
+  static_cast<const volatile char&>(start[bytes - 1]) + 0;
+  if ((reinterpret_cast<size_t>(start) | bytes) % 16 != 0) std::abort();
+}
 
 template <typename Element>
 Element* dynamic_shared() {
