@@ -22,36 +22,40 @@ int64_t checked_rate(int64_t rate) {
   return rate;
 }
 
+int64_t checked_channels(int64_t channels) {
+  if (channels < 1 || channels > kMostChannels)
+    fail(kInvalid, "the sound has {} channels, and must have from 1 to {}", channels, kMostChannels);
+  return channels;
+}
+
 }  // namespace
 
 SoundWindows::SoundWindows(const Sound& sound, const Framing& framing)
     : sound_(&sound),
       framing_(framing),
       resampler_(checked_rate(sound.sample_rate), checked_rate(framing.sample_rate)),
-      window_(framing.window_samples()) {
-  if (sound.channels < 1 || sound.channels > kMostChannels)
-    fail(kInvalid, "the sound has {} channels, and must have from 1 to {}", sound.channels, kMostChannels);
-  block_.resize(kBlockSamples / sound.channels * sound.channels);
-}
+      downmix_(sound.sample_rate, checked_channels(sound.channels)),
+      block_(kBlockSamples / sound.channels * sound.channels),
+      window_(framing.window_samples()) {}
 
 void SoundWindows::read_more() {
   const size_t channels = sound_->channels;
   const size_t count = sound_->read(block_);
   if (count > block_.size() / channels) fail(kInvalid, "the sound gave more samples than it was asked for");
   has_ended_ = count == 0;
-  if (has_ended_) return resampler_.finish(held_);
-  for (size_t at = 0; at < count; ++at, ++read_) {
-    float sum = 0;
-    for (size_t channel = 0; channel < channels; ++channel) sum += block_[at * channels + channel];
-    block_[at] = sum / static_cast<float>(channels);
-    if (!(std::abs(block_[at]) <= kLoudestSample)) {
-      fail(kInvalid,
-           "the sound has a sample of {} at {:.3f} s; samples lie from -1 to 1, so divide 16-bit ones by "
-           "32768",
-           block_[at], static_cast<double>(read_) / static_cast<double>(sound_->sample_rate));
-    }
+  for (size_t at = 0; at < count * channels; ++at) {
+    if (std::abs(block_[at]) <= kLoudestSample) continue;
+    const size_t frame = read_ + at / channels;
+    fail(kInvalid,
+         "the sound has a sample of {} at {:.3f} s; samples lie from -1 to 1, so divide 16-bit ones by 32768",
+         block_[at], static_cast<double>(frame) / static_cast<double>(sound_->sample_rate));
   }
-  resampler_.push(std::span(block_).first(count), held_);
+  read_ += static_cast<int64_t>(count);
+  mixed_.clear();
+  downmix_.push(std::span(block_).first(count * channels), mixed_);
+  if (has_ended_) downmix_.finish(mixed_);
+  resampler_.push(mixed_, held_);
+  if (has_ended_) resampler_.finish(held_);
 }
 
 bool SoundWindows::move_to(int64_t frame) {

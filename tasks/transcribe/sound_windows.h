@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "tasks/transcribe/downmix.h"
 #include "tasks/transcribe/resampler.h"
 #include "tasks/transcribe/whisper_settings.h"
 
@@ -48,7 +49,9 @@ class SoundWindows {
   const Sound* sound_;
   Framing framing_;
   Resampler resampler_;
+  Downmix downmix_;
   std::vector<float> block_;
+  std::vector<float> mixed_;
   int64_t read_ = 0;  // At the sound's own rate.
   bool has_ended_ = false;
   std::vector<float> held_;  // At the model's rate, from the sample first_ on.
