@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <cstdio>
+#include <optional>
 
 #include "apps/commands.h"
 #include "apps/common/printable.h"
@@ -63,6 +64,10 @@ bool transcribe_file(const TranscribeFlags& flags) {
     if (!flags.no_timestamps) fmt::print("[{} --> {}] ", clock_text(segment.start), clock_text(segment.end));
     fmt::print("{}\n", printable_prose(without_outer_spaces(segment.text)));
     std::fflush(stdout);
+  }
+  if (const std::optional<double> stated = file.unmet_length()) {
+    fmt::print(stderr, "warning: '{}' is cut short: it has {:.2f} s of the {:.2f} s that its header states\n",
+               printable(flags.sound), file.length(), *stated);
   }
   if (text.empty()) fmt::print(stderr, "there is no speech in '{}'\n", printable(flags.sound));
   if (!flags.json) return true;

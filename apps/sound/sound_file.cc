@@ -1,6 +1,7 @@
 #include "apps/sound/sound_file.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <filesystem>
 #include <utility>
 
@@ -15,6 +16,20 @@ constexpr sf_count_t kLongestFrame = 4096;  // Of MPEG, in bytes.
 bool may_end_early(const SF_INFO& info) {
   const int format = info.format & SF_FORMAT_TYPEMASK;
   return format == SF_FORMAT_MPEG || format == SF_FORMAT_OGG || info.frames == 0;
+}
+
+// A program that writes to a pipe states about 2 or 4 GiB: ffmpeg, SoX, arecord and GStreamer each their own.
+bool is_placeholder_size(uint32_t bytes) {
+  return bytes >= 0xfe00'0000 || (bytes >= 0x7e00'0000 && bytes <= 0x8100'0000);
+}
+
+// How much of a sound's bytes sf_current_byterate() surely accounts for.
+double least_share_of_samples(const SF_INFO& info) {
+  const int encoding = info.format & SF_FORMAT_SUBMASK;
+  // Their blocks have headers.
+  if (encoding == SF_FORMAT_IMA_ADPCM || encoding == SF_FORMAT_MS_ADPCM) return 0.875;
+  // Those up to A-law have samples of a fixed size.
+  return encoding <= SF_FORMAT_ALAW ? 1 : 0;
 }
 
 }  // namespace
@@ -90,6 +105,24 @@ bool SoundFile::leaves_sound_unread() const {
          std::ranges::count_if(rest, [](char byte) { return byte != 0; }) > kLongestFrame / 2;
 }
 
+// libsndfile shortens info_.frames to what a file holds, but keeps the sizes that its chunks state.
+std::optional<double> SoundFile::unmet_length() const {
+  const int format = info_.format & SF_FORMAT_TYPEMASK;
+  const bool is_wav = format == SF_FORMAT_WAV || format == SF_FORMAT_WAVEX;
+  if (!is_wav && format != SF_FORMAT_AIFF) return std::nullopt;
+  SF_CHUNK_INFO chunk =
+      is_wav ? SF_CHUNK_INFO{.id = "data", .id_size = 4} : SF_CHUNK_INFO{.id = "SSND", .id_size = 4};
+  const SF_CHUNK_ITERATOR* found = sf_get_chunk_iterator(file_.get(), &chunk);
+  const double byte_rate = sf_current_byterate(file_.get());
+  if (found == nullptr || sf_get_chunk_size(found, &chunk) != SF_ERR_NO_ERROR || byte_rate <= 0 ||
+      is_placeholder_size(chunk.datalen))
+    return std::nullopt;
+  constexpr double kSlackSeconds = 0.01;  // Some writers count the header in.
+  if (chunk.datalen * least_share_of_samples(info_) / byte_rate <= length() + kSlackSeconds)
+    return std::nullopt;
+  return chunk.datalen / byte_rate;
+}
+
 npurt_status* SoundFile::failure(std::string_view cause) const {
   return npurt_status_create(NPURT_IO_ERROR, fmt::format("cannot read '{}': {}", path_, cause).c_str());
 }
@@ -107,8 +140,7 @@ npurt_sound SoundFile::sound() {
     const bool has_failed = sf_error(file) != SF_ERR_NO_ERROR;
     if (!has_failed && (*count > 0 || !self->leaves_sound_unread())) return nullptr;
     return self->failure(
-        fmt::format("at {:.1f} s: {}; `ffmpeg -i FILE sound.wav` may mend it",
-                    static_cast<double>(self->frames_read_) / self->info_.samplerate,
+        fmt::format("at {:.1f} s: {}; `ffmpeg -i FILE sound.wav` may mend it", self->length(),
                     has_failed ? sf_strerror(file)
                                : "the file goes on after the sound's end, as when several are joined"));
   };

@@ -5,6 +5,7 @@
 
 #include <cstdio>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -19,6 +20,11 @@ class SoundFile {
 
   // It reads through this object, which must not move.
   npurt_sound sound();
+
+  // In seconds, what has been read.
+  double length() const { return static_cast<double>(frames_read_) / info_.samplerate; }
+  // Once all has been read: the length that a WAV or AIFF file's header states, if the file ends before that.
+  std::optional<double> unmet_length() const;
 
  private:
   bool open();
