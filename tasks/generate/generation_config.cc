@@ -7,6 +7,7 @@
 
 #include "base/c_arguments.h"
 #include "base/os/process.h"
+#include "tasks/assets/missing_settings.h"
 #include "tasks/text/unicode/unicode.h"
 
 namespace npurt::tasks {
@@ -16,52 +17,6 @@ using text::Json;
 
 // What slots can hold. It also stands for a context that no file tells.
 constexpr int64_t kLongestContext = int64_t{1} << 29;
-
-// Settings of transformers' and llama.cpp's that change the results, each with the number that turns it off.
-struct MissingSetting {
-  const char* name;
-  std::optional<double> off;
-};
-constexpr MissingSetting kMissingSettings[] = {
-    {"bad_words_ids"},
-    {"constraints"},
-    {"dola_layers"},
-    {"encoder_no_repeat_ngram_size", 0},
-    {"encoder_repetition_penalty", 1},
-    {"epsilon_cutoff", 0},
-    {"eta_cutoff", 0},
-    {"exponential_decay_length_penalty"},
-    {"force_words_ids"},
-    {"forced_bos_token_id"},
-    {"forced_decoder_ids"},
-    {"forced_eos_token_id"},
-    {"guidance_scale", 1},
-    {"max_time"},
-    {"mirostat", 0},
-    {"num_beam_groups", 1},
-    {"num_beams", 1},
-    {"num_return_sequences", 1},
-    {"penalty_alpha", 0},
-    {"sequence_bias"},
-    {"token_healing"},
-    {"top_h"},
-    {"typical_p", 1},
-    {"watermarking_config"},
-    {"xtc_probability", 0},
-};
-
-void refuse_missing_settings(const Json& json, const char* file) {
-  for (const MissingSetting& setting : kMissingSettings) {
-    const Json value = json[setting.name];
-    const bool is_off = value.is_null() || (value.is_array() && value.elements().size == 0) ||
-                        (value.kind() == Json::Kind::kBool && !value.boolean()) ||
-                        (setting.off && value.number() == *setting.off);
-    if (is_off) continue;
-    fail(ErrorCode::kUnsupported,
-         "the model's {} sets '{}', which npurt does not implement; remove it to generate without it", file,
-         setting.name);
-  }
-}
 
 // One value counts as a list.
 std::vector<Json> items_of(const Json& json) {
@@ -82,7 +37,7 @@ std::vector<TokenId> token_list(const Json& json) {
 }
 
 ReplySettings read_reply_settings(const Json& json, const char* file) {
-  refuse_missing_settings(json, file);
+  refuse_missing_settings(json, file, {{"forced_decoder_ids"}});
   ReplySettings settings;
   const auto read_real = [&](const char* key, double& value) {
     if (!json[key].is_null()) value = json[key].number();
@@ -143,11 +98,10 @@ void check_setting(bool is_valid, const char* name, double value, const char* al
   if (!is_valid || !std::isfinite(value)) fail(kInvalid, "{} is {}, but it must be {}", name, value, allowed);
 }
 
-}  // namespace
-
-void check_reply_settings(const ReplySettings& settings) {
+// A file and a caller name the limit differently.
+void check_ranges(const ReplySettings& settings, const char* limit_name) {
   const int64_t limit = settings.max_new_tokens.value_or(0);
-  check_setting(limit >= 0, "max_tokens", static_cast<double>(limit), "0 or more");
+  check_setting(limit >= 0, limit_name, static_cast<double>(limit), "0 or more");
   check_setting(settings.repetition_penalty >= 1e-6 && settings.repetition_penalty <= 1e6,
                 "repetition_penalty", settings.repetition_penalty, "from 1e-6 to 1e6");
   check_setting(settings.temperature >= 0, "temperature", settings.temperature, "0 or more");
@@ -161,17 +115,50 @@ void check_reply_settings(const ReplySettings& settings) {
   }
 }
 
+ReplySettings overridden(ReplySettings settings, const npurt_sampling& given) {
+  const auto take = [](auto value, auto& setting) {
+    if (value != static_cast<int>(NPURT_MODEL_DEFAULT)) setting = value;
+    return value != static_cast<int>(NPURT_MODEL_DEFAULT);
+  };
+  take(given.max_tokens, settings.max_new_tokens);
+  take(given.repetition_penalty, settings.repetition_penalty);
+  settings.do_sample |= take(given.temperature, settings.temperature);
+  settings.do_sample |= take(given.top_k, settings.top_k);
+  settings.do_sample |= take(given.top_p, settings.top_p);
+  settings.do_sample |= take(given.min_p, settings.min_p);
+  if (settings.temperature == 0) settings.do_sample = false;
+
+  if (given.ignores_end != 0) {
+    settings.stop_tokens.clear();
+    settings.stop_strings.clear();
+  }
+  for (size_t index = 0; index < given.stop_token_count; ++index)
+    settings.stop_tokens.push_back(non_null(given.stop_tokens, "stop_tokens")[index]);
+  for (size_t index = 0; index < given.stop_string_count; ++index) {
+    const char* stop = non_null(given.stop_strings, "stop_strings")[index];
+    settings.stop_strings.emplace_back(non_null(stop, "stop_strings[i]"));
+  }
+  return settings;
+}
+
+}  // namespace
+
+void check_reply_settings(const ReplySettings& settings) { check_ranges(settings, "max_tokens"); }
+
 GenerationConfig::GenerationConfig(const Assets& assets, const text::Tokenizer& tokenizer,
                                    const text::ChatTemplate& chat_template) {
   const text::JsonDocument generation = assets.json("generation_config.json");
   const text::JsonDocument genai = assets.json("genai_config.json");
   const text::JsonDocument config = assets.json("config.json");
   if (!generation.root().is_null()) {
-    defaults = read_reply_settings(generation.root(), "generation_config.json");
+    defaults_file = "generation_config.json";
+    defaults = read_reply_settings(generation.root(), defaults_file);
   } else if (!genai.root().is_null()) {
-    defaults = read_reply_settings(genai.root()["search"], "genai_config.json");
+    defaults_file = "genai_config.json";
+    defaults = read_reply_settings(genai.root()["search"], defaults_file);
   } else {
-    defaults = read_reply_settings(config.root(), "config.json");
+    defaults_file = "config.json";
+    defaults = read_reply_settings(config.root(), defaults_file);
     defaults.max_length.reset();  // Older releases of transformers wrote their default of 20 there.
   }
   context_length = find_context_length(assets, config.root(), genai.root()["model"]);
@@ -191,31 +178,15 @@ GenerationConfig::GenerationConfig(const Assets& assets, const text::Tokenizer& 
 }
 
 ReplySettings GenerationConfig::with(const npurt_sampling& given, const text::Tokenizer& tokenizer) const {
-  ReplySettings settings = defaults;
-  const auto take = [](auto value, auto& setting) {
-    if (value != static_cast<int>(NPURT_MODEL_DEFAULT)) setting = value;
-    return value != static_cast<int>(NPURT_MODEL_DEFAULT);
-  };
-  take(given.max_tokens, settings.max_new_tokens);
-  take(given.repetition_penalty, settings.repetition_penalty);
-  settings.do_sample |= take(given.temperature, settings.temperature);
-  settings.do_sample |= take(given.top_k, settings.top_k);
-  settings.do_sample |= take(given.top_p, settings.top_p);
-  settings.do_sample |= take(given.min_p, settings.min_p);
-  if (settings.temperature == 0) settings.do_sample = false;
+  // The caller's values are checked alone first, so what is wrong after that is the file's.
+  check_reply_settings(overridden({}, given));
+  ReplySettings settings = overridden(defaults, given);
+  try {
+    check_ranges(settings, "max_new_tokens");
+  } catch (const Error& error) {
+    fail(ErrorCode::kInvalidModel, "in the model's {}, {}", defaults_file, error.what());
+  }
   if (settings.do_sample) settings.seed = given.has_seed != 0 ? given.seed : draw_seed();
-
-  if (given.ignores_end != 0) {
-    settings.stop_tokens.clear();
-    settings.stop_strings.clear();
-  }
-  for (size_t index = 0; index < given.stop_token_count; ++index)
-    settings.stop_tokens.push_back(non_null(given.stop_tokens, "stop_tokens")[index]);
-  for (size_t index = 0; index < given.stop_string_count; ++index) {
-    const char* stop = non_null(given.stop_strings, "stop_strings")[index];
-    settings.stop_strings.emplace_back(non_null(stop, "stop_strings[i]"));
-  }
-  check_reply_settings(settings);
   // A special token never shows in the text.
   for (const std::string& stop : settings.stop_strings) {
     if (const auto id = tokenizer.find(stop); id && tokenizer.is_special(*id))

@@ -43,10 +43,11 @@ struct GenerationConfig {
   GenerationConfig(const Assets& assets, const text::Tokenizer& tokenizer,
                    const text::ChatTemplate& chat_template);
 
-  // The result is checked.
+  // The result is checked. A caller may replace a value of the file's that is out of range.
   ReplySettings with(const npurt_sampling& given, const text::Tokenizer& tokenizer) const;
 
   ReplySettings defaults;
+  const char* defaults_file;
   int64_t context_length;
   // A sequence longer than this has other rotary frequencies at all of its positions, as in LongRoPE.
   int64_t rotary_switch_length;

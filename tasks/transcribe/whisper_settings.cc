@@ -1,9 +1,9 @@
 #include "tasks/transcribe/whisper_settings.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "base/error.h"
+#include "tasks/assets/missing_settings.h"
 
 namespace npurt::tasks {
 namespace {
@@ -27,30 +27,18 @@ std::string bare_code(std::string_view token) {
 
 // Decoding is greedy, and each window starts afresh.
 void refuse_other_decoding(Json generation) {
-  const auto refuse = [](std::string_view key) {
-    fail(ErrorCode::kUnsupported,
-         "generation_config.json sets '{}', which npurt does not implement for Whisper", key);
-  };
-  constexpr std::pair<std::string_view, double> kNeutral[] = {{"num_beams", 1},
-                                                              {"repetition_penalty", 1},
-                                                              {"encoder_repetition_penalty", 1},
-                                                              {"no_repeat_ngram_size", 0},
-                                                              {"min_length", 0},
-                                                              {"min_new_tokens", 0},
-                                                              {"penalty_alpha", 0},
-                                                              {"guidance_scale", 1}};
-  for (const auto& [key, neutral] : kNeutral) {
-    if (!generation[key].is_null() && generation[key].number() != neutral) refuse(key);
-  }
-  if (generation["temperature"].is_array()) refuse("temperature");
-  for (const std::string_view key : {"do_sample", "condition_on_prev_tokens"}) {
-    if (generation[key].boolean_or(false)) refuse(key);
-  }
-  for (const std::string_view key :
-       {"bad_words_ids", "sequence_bias", "forced_bos_token_id", "forced_eos_token_id",
-        "exponential_decay_length_penalty", "stop_strings"}) {
-    if (!generation[key].is_null()) refuse(key);
-  }
+  constexpr std::string_view kFile = "generation_config.json";
+  refuse_missing_settings(generation, kFile,
+                          {{"condition_on_prev_tokens"},
+                           {"do_sample"},
+                           {"force_unique_generate_call"},
+                           {"min_length", 0},
+                           {"min_new_tokens", 0},
+                           {"no_repeat_ngram_size", 0},
+                           {"prompt_ids"},
+                           {"repetition_penalty", 1},
+                           {"stop_strings"}});
+  if (generation["temperature"].is_array()) refuse_setting(kFile, "temperature");
 }
 
 }  // namespace

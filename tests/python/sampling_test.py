@@ -166,6 +166,23 @@ def test_a_setting_that_is_not_implemented_is_refused_by_name(tmp_path, setting)
         npurt.Generator(reciter(tmp_path, ["x"], **setting))
 
 
+@pytest.mark.parametrize(
+    "setting",
+    [{"temperature": -1}, {"top_p": 1.5}, {"repetition_penalty": 0}, {"max_new_tokens": -2}],
+)
+def test_a_value_out_of_range_names_its_file_unless_the_caller_replaces_it(tmp_path, setting):
+    [(name, value)] = setting.items()
+    generator = npurt.Generator(reciter(tmp_path, ["x"], **setting))
+    with pytest.raises(npurt.Error, match=f"generation_config.json, {name} is {value},") as error:
+        generator.complete("a")
+    assert error.value.code == "invalid_model"
+    own = {"temperature": 0, "top_p": 1, "repetition_penalty": 1, "max_tokens": 2}
+    assert generator.complete("a", **own).read() == "xx"
+    with pytest.raises(npurt.Error, match=r"^min_p is 7,") as error:
+        generator.complete("a", min_p=7)
+    assert error.value.code == "invalid_argument"
+
+
 def test_bad_settings_are_refused(tmp_path):
     generator = npurt.Generator(reciter(tmp_path, ["x"], typical_p=1.0, bad_words_ids=None))
     for settings in json.loads("""[
