@@ -1,6 +1,6 @@
 """Sentence embeddings."""
 
-import threading
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -8,15 +8,20 @@ import numpy as np
 from npurt import _native
 from npurt._arrays import Array
 from npurt._error import Error
-from npurt._options import OptionValue, native_options
-from npurt._paths import AnyPath, encoded
+from npurt._task import LockedTask
 from npurt._text import checked_text
 
 # Enough to sort by length, and few enough for Ctrl-C to be heard between them.
 _TEXTS_AT_ONCE = 1024
 
 
-class Embedder:
+def _renumber(error: Error, first: int) -> None:
+    """The library counts the texts of one call from 1. This names the caller's own index."""
+    if found := re.match(r"text (\d+) of \d+", message := str(error)):
+        error.args = (f"texts[{first + int(found[1]) - 1}]{message[found.end() :]}",)
+
+
+class Embedder(LockedTask[_native.Embedder]):
     """A sentence encoder: a Hugging Face folder, or a .fb file that was converted from one.
 
     `weights` converts it in memory, as npu-convert's flag does. The options are those of `load`.
@@ -24,13 +29,7 @@ class Embedder:
     """
 
     __module__ = "npurt"
-
-    def __init__(
-        self, path: AnyPath, *, weights: str | None = None, **options: OptionValue
-    ) -> None:
-        name = encoded(path, "path")
-        self._native = _native.load_embedder(name, weights or "", native_options(options))
-        self._lock = threading.Lock()
+    _load = staticmethod(_native.load_embedder)
 
     @property
     def width(self) -> int:
@@ -65,6 +64,10 @@ class Embedder:
         rows = np.empty((len(listed), self.width), np.float32)
         for first in range(0, len(listed), _TEXTS_AT_ONCE):
             part = slice(first, first + _TEXTS_AT_ONCE)
-            with self._lock:
-                rows[part] = self._native.embed(listed[part], prompt)
+            try:
+                with self._lock:
+                    rows[part] = self._native.embed(listed[part], prompt)
+            except Error as error:
+                _renumber(error, first)
+                raise
         return rows.reshape(-1) if isinstance(texts, str) else rows

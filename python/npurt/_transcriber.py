@@ -2,7 +2,6 @@
 
 import operator
 import os
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -12,8 +11,7 @@ from numpy.typing import ArrayLike
 from npurt import _native
 from npurt._arrays import Array
 from npurt._error import Error
-from npurt._options import OptionValue, native_options
-from npurt._paths import AnyPath, encoded
+from npurt._task import LockedTask
 from npurt._text import checked_text
 
 # As in npurt_tasks.h.
@@ -58,7 +56,7 @@ def _frames_of(samples: ArrayLike) -> Array:
     return scaled
 
 
-class Transcriber:
+class Transcriber(LockedTask[_native.Transcriber]):
     """A Whisper model: a Hugging Face folder, or a .fb file that was converted from one.
 
     `weights` converts it in memory, as npu-convert's flag does. The options are those of `load`.
@@ -66,13 +64,7 @@ class Transcriber:
     """
 
     __module__ = "npurt"
-
-    def __init__(
-        self, path: AnyPath, *, weights: str | None = None, **options: OptionValue
-    ) -> None:
-        name = encoded(path, "path")
-        self._native = _native.load_transcriber(name, weights or "", native_options(options))
-        self._lock = threading.Lock()
+    _load = staticmethod(_native.load_transcriber)
 
     def transcribe(
         self,

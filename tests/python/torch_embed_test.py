@@ -216,6 +216,16 @@ def test_a_config_that_contradicts_the_tokenizer_is_refused(bert, tmp_path, key)
         npurt.Embedder(tmp_path)
 
 
+def test_an_error_names_the_texts_index_in_the_callers_list(bert, tmp_path):
+    with_modules(bert, tmp_path)
+    tokenizer = json.loads((tmp_path / "tokenizer.json").read_text())
+    (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer | {"post_processor": None}))
+    embedder = npurt.Embedder(tmp_path)
+    for index in 0, 1023, 1024, 2050:
+        with pytest.raises(npurt.Error, match=rf"^texts\[{index}\]: it leaves no token to pool$"):
+            embedder.embed(["w1"] * index + ["", "w2"])
+
+
 def run_command(model, folder, contents, *flags):
     (folder / "lines.txt").write_bytes(contents)
     arguments = [COMMAND, model, "-i", folder / "lines.txt", "-o", folder / "out.npy", *flags]
