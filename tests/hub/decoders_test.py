@@ -41,6 +41,11 @@ CASES = {
     "dynamic": {"rope_scaling": {"type": "dynamic", "factor": 2.0}},
     "llama3": {"head_dim": 16, "rope_scaling": {"rope_type": "llama3", **LLAMA3}},
     "yarn": {"head_dim": 16, "rope_scaling": {"rope_type": "yarn", "factor": 4.0, ORIGINAL: 128}},
+    # Null turns the rounding off, where leaving it out keeps it on.
+    "yarn_null_truncate": {
+        "head_dim": 16,
+        "rope_scaling": {"rope_type": "yarn", "factor": 4.0, ORIGINAL: 128, "truncate": None},
+    },
     "yarn_tuned": {
         "head_dim": 16,
         "rope_scaling": {

@@ -206,6 +206,15 @@ def test_other_rates_and_channels_give_the_same_words(folder):
         assert transcriber.transcribe(stereo, rate).text == expected != ""
 
 
+def test_channels_in_opposite_phase_give_the_words_of_one(folder):
+    transcriber, sound = npurt.Transcriber(folder), chirps(5)
+    expected = expected_segments(folder, sound)
+    partly = np.where(np.arange(len(sound)) // RATE == 2, -sound, sound)
+    for others in [-sound], [-0.8 * sound], [partly], [-sound, -sound, sound]:
+        transcript = transcriber.transcribe(np.stack([sound, *others], axis=1), RATE)
+        assert segments_of(transcript) == expected != []
+
+
 def test_silence_and_doubtful_windows_give_no_words(folder, tmp_path):
     dither = np.random.default_rng(0).integers(99, 102, 3 * WINDOW, np.int16)
     for sound in np.zeros(0), np.zeros(1), np.zeros(WINDOW), dither:
@@ -228,12 +237,43 @@ def test_silence_and_doubtful_windows_give_no_words(folder, tmp_path):
         assert bool(npurt.Transcriber(tmp_path).transcribe(sound, RATE).text) == has_words
 
 
+def test_the_end_of_a_rejected_window_is_heard_again(folder, tmp_path):
+    again = 167  # Frames: all but a sixth of the window.
+    hiss = np.random.default_rng(0).normal(0, 0.01, WINDOW + 200).astype(np.float32)
+    rest = np.concatenate([hiss[160 * again :], chirps(1.5)])
+    # What comes before the rest is its mirror image, with which transformers pads it.
+    hiss[160 * again - 200 : 160 * again] = rest[200:0:-1]
+    sound = np.concatenate([hiss[: 160 * again], rest, np.zeros(WINDOW - len(rest), np.float32)])
+    changed(folder, tmp_path, no_speech_threshold=0, logprob_threshold=-99)
+    start, end, words = segments_of(npurt.Transcriber(tmp_path).transcribe(sound, RATE))[0]
+    assert start < 2
+    shifted = round(start - again / 100, 4), round(end - again / 100, 4), words
+    assert shifted == expected_segments(folder, sound[160 * again :])[0]
+
+
+def test_settings_that_change_no_words_are_taken(folder, tmp_path):
+    published = {
+        "alignment_heads": [[1, 0]],
+        "prev_sot_token_id": NO_SPEECH,
+        "return_timestamps": False,
+        "compression_ratio_threshold": 1.35,
+        "use_cache": True,
+        "_from_model_config": True,
+        "transformers_version": "4.31.0.dev0",
+    }
+    off = {"num_beams": 1, "typical_p": 1.0, "bad_words_ids": [], "do_sample": False}
+    transcriber = npurt.Transcriber(changed(folder, tmp_path, **published, **off, max_time=None))
+    sound = chirps(2)
+    assert segments_of(transcriber.transcribe(sound, RATE)) == expected_segments(folder, sound)
+
+
 def test_bad_sounds_and_settings_are_refused(folder, tmp_path):
     transcriber, sound = npurt.Transcriber(folder), chirps(1)
     expected = transcriber.transcribe(sound, RATE)
     for samples, rate, message in [
         (np.concatenate([sound, [np.nan]]), RATE, r"nan at 1\.000 s"),
         (sound * 32767, RATE, "divide 16-bit ones by 32768"),
+        (np.stack([sound, -sound], axis=1) * 32767, RATE, "divide 16-bit ones by 32768"),
         (sound, 0, "sample rate is 0 Hz"),
         (np.stack([sound, sound]), RATE, "16000 channels"),
     ]:
@@ -243,6 +283,11 @@ def test_bad_sounds_and_settings_are_refused(folder, tmp_path):
     for name, key, value in [
         ("generation_config.json", "num_beams", 5),
         ("generation_config.json", "temperature", [0, 0.2]),
+        ("generation_config.json", "encoder_no_repeat_ngram_size", 3),
+        ("generation_config.json", "watermarking_config", {"bias": 2.0}),
+        ("generation_config.json", "max_time", 10),
+        ("generation_config.json", "condition_on_prev_tokens", True),
+        ("generation_config.json", "prompt_ids", [5, 7]),
         ("generation_config.json", "suppress_tokens", [9999]),
         ("preprocessor_config.json", "dither", 0.1),
         ("preprocessor_config.json", "chunk_length", 30),
@@ -321,3 +366,34 @@ def test_no_file_is_cut_short_in_silence(folder, tmp_path):
         path.write_bytes(contents)
         result = run_command(folder, path)
         assert (result.returncode, "goes on after the sound's end" in result.stderr) == (1, True)
+
+
+def test_a_file_shorter_than_its_header_says_gets_a_warning(folder, tmp_path):
+    path = tmp_path / "sound"
+
+    def results(contents):
+        path.write_bytes(contents)
+        with path.open() as file, subprocess.Popen(["cat", path], stdout=subprocess.PIPE) as pipe:
+            piped = [run_command(folder, "-", stdin=source) for source in (file, pipe.stdout)]
+        return [run_command(folder, path), *piped]
+
+    # WAV in 16 bits, floats and A-law, its extensible form in 24 bits, and AIFF.
+    for kind, width in (0x10002, 2), (0x10006, 4), (0x10011, 1), (0x130003, 3), (0x20002, 2):
+        whole = encoded(path, chirps(3), kind)
+        assert [result.stderr for result in results(whole)] == [""] * 3
+        for result in results(whole[: -width * RATE // 2]):
+            assert "is cut short: it has 2.50 s of the 3.00 s" in result.stderr
+            assert (result.returncode, bool(result.stdout)) == (0, True)
+    for adpcm in 0x10012, 0x10013:
+        whole = encoded(path, chirps(3), adpcm)
+        assert run_command(folder, path).stderr == ""
+        path.write_bytes(whole[: len(whole) // 2])
+        assert "is cut short" in run_command(folder, path).stderr
+
+    # The sizes that ffmpeg, SoX and arecord write to a pipe.
+    wav = encoded(path, chirps(1), 0x10002)
+    expected = run_command(folder, path).stdout
+    for size in 0xFFFFFFFF, 0x7FFFF000, 0x80000000:
+        riff, data = (min(n, 0xFFFFFFFF).to_bytes(4, "little") for n in (size + 36, size))
+        for result in results(wav[:4] + riff + wav[8:40] + data + wav[44:]):
+            assert (result.stdout, result.stderr) == (expected, "")
