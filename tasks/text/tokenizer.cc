@@ -58,9 +58,16 @@ struct Tokenizer::Parts {
   std::vector<DecoderStep> decoder;
 };
 
-Tokenizer::Tokenizer(std::string_view tokenizer_json, std::string_view config_json)
+Tokenizer::Tokenizer(std::string_view tokenizer_json, std::string_view config_json) {
+  const JsonDocument file(tokenizer_json, "tokenizer.json");
+  parts_ = std::make_unique<Parts>(file.root(), JsonDocument(config_json, "tokenizer_config.json").root());
+  if (const Json dropout = file.root()["model"]["dropout"]; !dropout.is_null() && dropout.number() != 0)
+    refuse_name("setting", "dropout");
+}
+
+Tokenizer::Tokenizer(DecodesOnly, std::string_view tokenizer_json)
     : parts_(std::make_unique<Parts>(JsonDocument(tokenizer_json, "tokenizer.json").root(),
-                                     JsonDocument(config_json, "tokenizer_config.json").root())) {}
+                                     JsonDocument("null", "tokenizer_config.json").root())) {}
 
 Tokenizer::~Tokenizer() = default;
 

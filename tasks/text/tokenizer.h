@@ -36,6 +36,9 @@ class Tokenizer {
  public:
   // With a tokenizer_config.json it is transformers', which adds that file's tokens.
   explicit Tokenizer(std::string_view tokenizer_json, std::string_view config_json = "null");
+  // For a caller that never encodes. It takes a file with BPE's dropout, which makes only encoding random.
+  struct DecodesOnly {};
+  Tokenizer(DecodesOnly, std::string_view tokenizer_json);
   ~Tokenizer();
 
   std::vector<TokenId> encode(std::string_view text, const EncodeOptions& options = {}) const;

@@ -40,7 +40,9 @@ Transcriber::Transcriber(const npurt_model* model, const npurt_options* options)
     : Transcriber(model, options, Assets(model, nullptr)) {}
 
 Transcriber::Transcriber(const npurt_model* model, const npurt_options* options, const Assets& assets)
-    : settings_(settings_of(assets)), tokenizer_(assets.read("tokenizer.json")), session_(model, options) {
+    : settings_(settings_of(assets)),
+      tokenizer_(text::Tokenizer::DecodesOnly{}, assets.read("tokenizer.json")),
+      session_(model, options) {
   if (std::cmp_not_equal(session_.last_size_of_input("audio"), settings_.framing.window_samples()))
     fail(ErrorCode::kInvalidModel, "the model's input 'audio' is not as long as its configs say");
   if (std::cmp_less(tokenizer_.size(), settings_.end))

@@ -267,6 +267,13 @@ def test_settings_that_change_no_words_are_taken(folder, tmp_path):
     assert segments_of(transcriber.transcribe(sound, RATE)) == expected_segments(folder, sound)
 
 
+def test_a_tokenizer_that_was_trained_with_dropout_still_decodes(folder, tmp_path):
+    model = json.loads((folder / "tokenizer.json").read_text())["model"] | {"dropout": 0.1}
+    transcriber = npurt.Transcriber(changed(folder, tmp_path, "tokenizer.json", model=model))
+    words = [f"w{word}" for *_, words in expected_segments(folder, chirps(2)) for word in words]
+    assert transcriber.transcribe(chirps(2), RATE).text == " ".join(words) != ""
+
+
 def test_bad_sounds_and_settings_are_refused(folder, tmp_path):
     transcriber, sound = npurt.Transcriber(folder), chirps(1)
     expected = transcriber.transcribe(sound, RATE)

@@ -5,7 +5,6 @@
 #include <string>
 
 #include "tasks/text/byte_level.h"
-#include "tasks/text/chains/steps.h"
 #include "tasks/text/models/word_model.h"
 #include "tasks/text/unicode/unicode.h"
 
@@ -23,7 +22,6 @@ class Bpe final : public WordModel {
         ignore_merges_(model["ignore_merges"].boolean_or(false)) {
     model.allow_only({"type", "dropout", "unk_token", "continuing_subword_prefix", "end_of_word_suffix",
                       "fuse_unk", "byte_fallback", "ignore_merges", "vocab", "merges"});
-    if (!model["dropout"].is_null() && model["dropout"].number() != 0) refuse_name("setting", "dropout");
     for (char32_t c = 0; c < kByteCharactersEnd; ++c) low_characters_[c] = vocabulary_.find(Utf8(c));
     read_merges(model["merges"]);
   }
