@@ -79,27 +79,54 @@ NPURT_SIMT float reduce(Reduction reduction, float a, float b) {
                                       : (reduction == Reduction::kMax ? maximum(a, b) : minimum(a, b));
 }
 
-NPURT_SIMT Long saturate(float value) {
-  constexpr Long kLargest = 0x7fffffffffffffff;
-  if (value != value) return 0;
-  if (value >= 0x1p63F) return kLargest;
-  return value <= -0x1p63F ? -kLargest - 1 : static_cast<Long>(value);
+NPURT_SIMT Long reduce(Reduction reduction, Long a, Long b) {
+  if (reduction == Reduction::kSum) return static_cast<Long>(static_cast<UnsignedLong>(a) + b);
+  return (a > b) == (reduction == Reduction::kMax) ? a : b;
 }
 
+NPURT_SIMT Long pair_at(const Lanes& lanes, int pair) {
+  return static_cast<Long>(UnsignedLong{lanes.words[2 * pair + 1]} << 32 | lanes.words[2 * pair]);
+}
+
+NPURT_SIMT void set_pair(Lanes& lanes, int pair, Long value) {
+  lanes.words[2 * pair] = static_cast<Word>(value);
+  lanes.words[2 * pair + 1] = static_cast<Word>(value >> 32);
+}
+
+// To int32, int8 or uint8.
 NPURT_SIMT Word saturate_to(Type type, float value) {
-  const Long least = type == Type::kU8 ? 0 : (type == Type::kI8 ? -128 : -0x80000000LL);
-  const Long most = type == Type::kU8 ? 255 : -least - 1;
-  const Long whole = saturate(value);
-  return static_cast<Word>(whole < least ? least : (whole > most ? most : whole));
+  const float least = type == Type::kU8 ? 0 : (type == Type::kI8 ? -128 : -0x1p31F);
+  const Word most = type == Type::kU8 ? 255 : (type == Type::kI8 ? 127 : 0x7fffffff);
+  if (value >= static_cast<float>(most)) return most;
+  return value != value ? 0 : static_cast<Word>(static_cast<int>(fmaxf(value, least)));
 }
 
-// Before a second rounding to 16 bits, the first is to odd, which keeps the side of a tie.
-NPURT_SIMT_CALLED float to_float(Word low, Word high, bool rounds_again) {
-  const auto value = static_cast<Long>(static_cast<unsigned long long>(high) << 32 | low);
+// Division by zero gives 0, and the lowest value over -1 wraps.
+NPURT_SIMT_CALLED UnsignedLong divide_long(Division division, UnsignedLong a, UnsignedLong b) {
+  if (b == 0) return 0;
+  const bool negative_a = division < Division::kUnsignedQuotient && static_cast<Long>(a) < 0;
+  const bool negative_b = division < Division::kUnsignedQuotient && static_cast<Long>(b) < 0;
+  const UnsignedLong magnitude = (negative_a ? 0 - a : a) / (negative_b ? 0 - b : b);
+  const UnsignedLong quotient = negative_a != negative_b ? 0 - magnitude : magnitude;
+  if (division == Division::kQuotient || division == Division::kUnsignedQuotient) return quotient;
+  const UnsignedLong rest = a - quotient * b;
+  return division == Division::kMod && rest != 0 && negative_a != negative_b ? rest + b : rest;
+}
+
+// A float is truncated and saturates. An integer is rounded to double first, as the reference does.
+NPURT_SIMT_CALLED UnsignedLong convert_long(Conversion conversion, UnsignedLong bits) {
+  const bool is_unsigned = (conversion & kOfUnsigned) != 0;
+  if ((conversion & kFromFloat) != 0) {
+    const float value = as_float(static_cast<Word>(bits));
+    if (is_unsigned) return value >= 0x1p64F ? ~0ULL : (value > 0 ? static_cast<UnsignedLong>(value) : 0);
+    if (value >= 0x1p63F) return ~0ULL >> 1;
+    return value != value ? 0 : static_cast<Long>(fmaxf(value, -0x1p63F));
+  }
+  const double value = is_unsigned ? static_cast<double>(bits) : static_cast<double>(static_cast<Long>(bits));
   const auto nearest = static_cast<float>(value);
-  const Long back = saturate(nearest);
-  if (!rounds_again || back == value || (as_word(nearest) & 1) != 0) return nearest;
-  return as_float((back < value) == (value > 0) ? as_word(nearest) + 1 : as_word(nearest) - 1);
+  const Word word = as_word(nearest);
+  if ((conversion & kToOdd) == 0 || nearest == value || (word & 1) != 0) return word;
+  return (nearest < value) == (value > 0) ? word + 1 : word - 1;
 }
 
 // Too long to repeat for each lane.
@@ -124,17 +151,27 @@ NPURT_SIMT float gelu_tanh(float x) {
     }                                                                              \
     break;
 #define NPURT_FLOATS(name, expression) NPURT_WORDS(name, as_word(expression))
+#define NPURT_PAIRS(name, expression)                                         \
+  case Op::name:                                                              \
+    NPURT_UNROLL for (int pair = 0; pair < kLanes / 2; ++pair) {              \
+      [[maybe_unused]] const Long m = pair_at(a, pair), n = pair_at(b, pair); \
+      [[maybe_unused]] const UnsignedLong p = m, q = n;                       \
+      set_pair(a, pair, static_cast<Long>(expression));                       \
+    }                                                                         \
+    break;
 
 // a = op(a, b), not yet rounded.
-NPURT_SIMT void compute(Op op, Type type, Lanes& a, const Lanes& b) {
+NPURT_SIMT void compute(Op op, Type type, Word number, Lanes& a, const Lanes& b) {
   switch (op) {
     NPURT_SIMT_UNARY(NPURT_FLOATS, NPURT_WORDS)
     NPURT_SIMT_BINARY(NPURT_FLOATS, NPURT_WORDS)
+    NPURT_SIMT_PAIRED(NPURT_PAIRS)
     default:
       break;
   }
 }
 
+#undef NPURT_PAIRS
 #undef NPURT_FLOATS
 #undef NPURT_WORDS
 

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <limits>
+#include <utility>
 
 #include "base/error.h"
 #include "formats/element.h"
@@ -14,21 +15,19 @@ using dvm::Opcode;
 
 struct Spelling {
   Opcode opcode;
-  Op on_floats;
-  Op on_integers = on_floats;
-  bool swaps = false;
+  Op op;
 };
 
-constexpr std::array kSpellings{
-    Spelling{Opcode::kAdd, Op::kAdd, Op::kIntAdd},
-    Spelling{Opcode::kSub, Op::kSub, Op::kIntSub},
-    Spelling{Opcode::kMul, Op::kMul, Op::kIntMul},
+constexpr std::array kOnFloats{
+    Spelling{Opcode::kAdd, Op::kAdd},
+    Spelling{Opcode::kSub, Op::kSub},
+    Spelling{Opcode::kMul, Op::kMul},
     Spelling{Opcode::kDiv, Op::kDiv},
     Spelling{Opcode::kPow, Op::kPow},
-    Spelling{Opcode::kMaximum, Op::kMax, Op::kIntMax},
-    Spelling{Opcode::kMinimum, Op::kMin, Op::kIntMin},
-    Spelling{Opcode::kNeg, Op::kNeg, Op::kIntNeg},
-    Spelling{Opcode::kAbs, Op::kAbs, Op::kIntAbs},
+    Spelling{Opcode::kMaximum, Op::kMax},
+    Spelling{Opcode::kMinimum, Op::kMin},
+    Spelling{Opcode::kNeg, Op::kNeg},
+    Spelling{Opcode::kAbs, Op::kAbs},
     Spelling{Opcode::kExp, Op::kExp},
     Spelling{Opcode::kSin, Op::kSin},
     Spelling{Opcode::kCos, Op::kCos},
@@ -37,26 +36,16 @@ constexpr std::array kSpellings{
     NPURT_DVM_FUNCTIONS(NPURT_ROW)
 #undef NPURT_ROW
     // clang-format on
-    Spelling{Opcode::kLess, Op::kLess, Op::kIntLess},
-    Spelling{Opcode::kLessEqual, Op::kLessEqual, Op::kIntLessEqual},
-    Spelling{Opcode::kGreater, Op::kLess, Op::kIntLess, true},
-    Spelling{Opcode::kGreaterEqual, Op::kLessEqual, Op::kIntLessEqual, true},
-    Spelling{Opcode::kEqual, Op::kEqual, Op::kIntEqual},
+    Spelling{Opcode::kLess, Op::kLess},
+    Spelling{Opcode::kLessEqual, Op::kLessEqual},
+    Spelling{Opcode::kEqual, Op::kEqual},
     Spelling{Opcode::kIsNan, Op::kIsNan},
     Spelling{Opcode::kIsFinite, Op::kIsFinite},
-    Spelling{Opcode::kAnd, Op::kAnd},
-    Spelling{Opcode::kOr, Op::kOr},
-    Spelling{Opcode::kXor, Op::kXor},
-    Spelling{Opcode::kNot, Op::kIsZero},
-    Spelling{Opcode::kSelect, Op::kSelect},
 };
 
-bool is_wide(DType dtype) { return dtype_bits(dtype) == 64; }
-
-Word reduction_number(Opcode opcode) {
-  return static_cast<Word>(opcode == Opcode::kReduceMax
-                               ? Reduction::kMax
-                               : (opcode == Opcode::kReduceMin ? Reduction::kMin : Reduction::kSum));
+Reduction reduction_of(const dvm::Instruction& reduction) {
+  if (reduction.opcode == Opcode::kReduceMax) return Reduction::kMax;
+  return reduction.opcode == Opcode::kReduceMin ? Reduction::kMin : Reduction::kSum;
 }
 
 }  // namespace
@@ -68,6 +57,10 @@ int Assembler::add(Instruction instruction, std::array<int, 3> operands) {
     if (operand >= 0) lines_[operand].last_use = line;
   }
   return line;
+}
+
+void Assembler::add_in_place(Instruction instruction, int total, int term) {
+  lines_[add(instruction, {total, term, -1})].is_in_place = true;
 }
 
 // `half` is the word of a 64-bit element.
@@ -85,70 +78,85 @@ int Assembler::access(Op op, Place place, int half, int operand) {
 
 Assembler::Value Assembler::load(const Place& place) {
   const int low = access(Op::kLoad, place, 0, -1);
+  if (place.dtype == DType::kI16) return wrapped({low}, place.dtype);
   return {low, is_wide(place.dtype) ? access(Op::kLoad, place, 1, -1) : -1};
 }
 
 void Assembler::store(const Place& place, Value value) {
+  value = with_pairs(value, false);
   access(Op::kStore, place, 0, value.low);
   if (is_wide(place.dtype)) access(Op::kStore, place, 1, value.high);
 }
 
-int Assembler::full(DType dtype, double number) {
-  if (!is_float(dtype)) return add({.number = static_cast<Word>(static_cast<int64_t>(number))});
-  std::array<std::byte, sizeof(double)> rounded{};
+Assembler::Value Assembler::full(DType dtype, double number) {
+  alignas(double) std::array<std::byte, sizeof(double)> rounded{};
   store_double(dtype, rounded.data(), 0, number);
-  return add({.number = std::bit_cast<Word>(static_cast<float>(load_double(dtype, rounded.data(), 0)))});
+  if (is_float(dtype))
+    return {word(std::bit_cast<Word>(static_cast<float>(load_double(dtype, rounded.data(), 0))))};
+  const int64_t whole = load_int(dtype, rounded.data(), 0);
+  return is_wide(dtype) ? long_constant(whole) : Value{word(static_cast<Word>(whole))};
 }
 
 Assembler::Value Assembler::cast(Value value, DType from, DType to) {
-  const Type type = type_of(to);
   if (is_float(from)) {
     if (to == DType::kF32) return value;
-    if (is_wide(to)) return {add(Op::kFloatToLow, type, value.low), add(Op::kFloatToHigh, type, value.low)};
-    return {add(is_float(to) ? Op::kRoundTo : (to == DType::kBool ? Op::kFloatToBool : Op::kFloatToInt), type,
-                value.low)};
+    if (is_float(to)) return {add(Op::kRoundTo, type_of(to), value.low)};
+    return to == DType::kBool ? Value{add(Op::kFloatToBool, value.low)} : float_to_integer(value.low, to);
   }
-  if (to == DType::kBool) {
-    const int bits = is_wide(from) ? add(Op::kOr, Type::kWord, value.low, value.high) : value.low;
-    return {add(Op::kIsZero, type, add(Op::kIsZero, type, bits))};
-  }
-  if (!is_float(to) && !is_wide(to)) return {add(Op::kWrap, type, value.low)};
-  if (!is_wide(from)) value.high = add(Op::kSignWord, Type::kWord, value.low);
-  return is_float(to) ? Value{add(Op::kLongToFloat, type, value.low, value.high)} : value;
+  if (is_float(to)) return integer_to_float(value, from, to);
+  if (to != DType::kBool) return wrapped(is_wide(to) ? widened(value, from) : value, to);
+  value = with_pairs(value, false);
+  return {
+      add(Op::kIsZero, add(Op::kIsZero, is_wide(from) ? add(Op::kOr, value.low, value.high) : value.low))};
+}
+
+Assembler::Value Assembler::select(int condition, Value a, Value b) {
+  a = with_pairs(a, false);
+  b = with_pairs(b, false);
+  const auto choose = [&](int first, int second) { return add({Op::kSelect}, {condition, first, second}); };
+  return {choose(a.low, b.low), a.high >= 0 ? choose(a.high, b.high) : -1};
 }
 
 Assembler::Value Assembler::apply(const dvm::Instruction& instruction, DType source,
                                   const std::array<Value, 3>& operands) {
-  if (instruction.opcode == Opcode::kBroadcast) return operands[0];
-  if (instruction.opcode == Opcode::kCast) return cast(operands[0], source, instruction.dtype);
-  const auto* spelling = std::ranges::find(kSpellings, instruction.opcode, &Spelling::opcode);
-  if (spelling == kSpellings.end() || is_wide(source) || is_wide(instruction.dtype)) {
-    fail(ErrorCode::kUnsupported, "the device's DVM has no {} on {}; use the device 'cpu'",
-         dvm::mnemonic(instruction.opcode), dtype_name(source));
+  Opcode opcode = instruction.opcode;
+  Value a = operands[0];
+  Value b = operands[1];
+  if (opcode == Opcode::kBroadcast) return a;
+  if (opcode == Opcode::kCast) return cast(a, source, instruction.dtype);
+  if (opcode == Opcode::kSelect) return select(a.low, b, operands[2]);
+  if (opcode == Opcode::kGreater || opcode == Opcode::kGreaterEqual) {
+    opcode = opcode == Opcode::kGreater ? Opcode::kLess : Opcode::kLessEqual;
+    std::swap(a, b);
   }
-  const int first = spelling->swaps ? 1 : 0;
-  return {add({is_float(source) ? spelling->on_floats : spelling->on_integers, type_of(instruction.dtype)},
-              {operands[first].low, operands[1 - first].low, operands[2].low})};
+  if (!is_float(source)) return on_integers(opcode, source, a, b);
+  const auto* spelling = std::ranges::find(kOnFloats, opcode, &Spelling::opcode);
+  if (spelling == kOnFloats.end())
+    fail(ErrorCode::kInternal, "the DVM has no {} on floats", dvm::mnemonic(opcode));
+  return {add(spelling->op, type_of(instruction.dtype), a.low, b.low)};
 }
 
-int Assembler::start(Opcode reduction) {
+Assembler::Value Assembler::start(const dvm::Instruction& reduction) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  return full(DType::kF32, reduction == Opcode::kReduceMax
-                               ? -kInfinity
-                               : (reduction == Opcode::kReduceMin ? kInfinity : 0));
+  const Reduction kind = reduction_of(reduction);
+  if (!is_float(reduction.dtype)) return with_pairs(long_constant(neutral_integer(kind)), true);
+  return full(DType::kF32, kind == Reduction::kMax ? -kInfinity : (kind == Reduction::kMin ? kInfinity : 0));
 }
 
-void Assembler::accumulate(Opcode reduction, int total, int operand) {
-  add({.op = Op::kAccumulate, .number = reduction_number(reduction)}, {total, operand, -1});
+void Assembler::accumulate(const dvm::Instruction& reduction, Value total, Value term) {
+  const Reduction kind = reduction_of(reduction);
+  if (!is_float(reduction.dtype)) return accumulate_integers(kind, reduction.dtype, total, term);
+  add_in_place({.op = Op::kAccumulate, .number = static_cast<Word>(kind)}, total.low, term.low);
 }
 
-int Assembler::finish(const dvm::Instruction& reduction, int total, int64_t count) {
-  const int combined =
-      add({.op = Op::kCombine, .number = reduction_number(reduction.opcode)}, {total, -1, -1});
+Assembler::Value Assembler::finish(const dvm::Instruction& reduction, Value total, int64_t count) {
+  const Reduction kind = reduction_of(reduction);
+  if (!is_float(reduction.dtype)) return combine_integers(kind, reduction.dtype, total);
+  const int combined = add({.op = Op::kCombine, .number = static_cast<Word>(kind)}, {total.low, -1, -1});
   const Type type = type_of(reduction.dtype);
   if (reduction.opcode == Opcode::kReduceMean)
-    return add(Op::kDiv, type, combined, full(DType::kF32, static_cast<double>(count)));
-  return type == Type::kWord ? combined : add(Op::kRoundTo, type, combined);
+    return {add(Op::kDiv, type, combined, full(DType::kF32, static_cast<double>(count)).low)};
+  return {type == Type::kWord ? combined : add(Op::kRoundTo, type, combined)};
 }
 
 void Assembler::begin_pass() {
@@ -173,7 +181,7 @@ Launch Assembler::assemble() && {
     if (line.operands[0] >= 0) instruction.a = register_of(0);
     if (line.operands[1] >= 0) instruction.b = register_of(1);
     if (line.operands[2] >= 0) instruction.number = register_of(2);
-    if (instruction.op == Op::kAccumulate) {
+    if (line.is_in_place) {
       instruction.result = instruction.a;
     } else if (instruction.op != Op::kStore && instruction.op != Op::kFirstColumns &&
                instruction.op != Op::kNextColumns) {

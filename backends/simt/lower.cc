@@ -112,8 +112,7 @@ class LaunchBuilder {
   Assembler::Value compute(const dvm::Instruction& instruction) {
     const std::array<int, 3>& operands = instruction.operands;
     if (instruction.opcode == Opcode::kLoad) return assembler_.load(program_.places[instruction.address]);
-    if (instruction.opcode == Opcode::kFull)
-      return {assembler_.full(instruction.dtype, instruction.immediate)};
+    if (instruction.opcode == Opcode::kFull) return assembler_.full(instruction.dtype, instruction.immediate);
     if (instruction.opcode == Opcode::kStore) {
       assembler_.store(program_.places[instruction.address], value(operands[0]));
       return {};
@@ -138,9 +137,9 @@ class LaunchBuilder {
   Assembler::Value reduce(const dvm::Instruction& reduction,
                           FunctionRef<Assembler::Value(Assembler::Value)> to_term) {
     const int operand = reduction.operands[0];
-    const int total = assembler_.start(reduction.opcode);
-    pass({operand}, [&] { assembler_.accumulate(reduction.opcode, total, to_term(value(operand)).low); });
-    return {assembler_.finish(reduction, total, column_count_)};
+    const Assembler::Value total = assembler_.start(reduction);
+    pass({operand}, [&] { assembler_.accumulate(reduction, total, to_term(value(operand))); });
+    return assembler_.finish(reduction, total, column_count_);
   }
 
   const BoundProgram& program_;
@@ -169,8 +168,8 @@ Launch detach_reduction(BoundProgram& program, int index, Workspace& workspace) 
   Shape sizes(program.axes.size(), 1);
   for (const int axis : rows) sizes[axis] = program.axes[axis];
   const auto address = static_cast<int>(program.places.size());
-  program.places.push_back(workspace.add(DType::kF32, sizes).place);
-  program.code.push_back({Opcode::kStore, DType::kF32, reduction.space, {index, -1, -1}, address});
+  program.places.push_back(workspace.add(reduction.dtype, sizes).place);
+  program.code.push_back({Opcode::kStore, reduction.dtype, reduction.space, {index, -1, -1}, address});
   Launch launch = LaunchBuilder(program, rows, columns, {static_cast<int>(program.code.size()) - 1}).build();
   program.code.pop_back();
   program.code[index] = {Opcode::kLoad, reduction.dtype, reduction.space, {-1, -1, -1}, address};

@@ -2,7 +2,7 @@
 //
 // A register holds kLanes 32-bit words, neighbours along one axis, in each thread. A group of threads shares
 // a row and divides its columns. Floats of every width are float32 there, narrow integers and bools are
-// int32, and a 64-bit value takes two registers.
+// int32, and a 64-bit value takes two registers: its low and high words, or its even and odd lanes as pairs.
 //
 // This header and those that execute it compile for the host, with nvcc, and with NVRTC, which has no
 // standard library.
@@ -24,6 +24,7 @@ namespace npurt::simt {
 
 using Word = unsigned;
 using Long = long long;
+using UnsignedLong = unsigned long long;
 
 inline constexpr int kLanes = 8;
 inline constexpr int kWarp = 32;
@@ -49,19 +50,28 @@ enum class Op : unsigned char {
   kNextColumns,   // Goes back to the instruction `number` until the row is done.
   kAccumulate,    // a = a (+) b in the lanes that hold elements; `number` is the Reduction.
   kCombine,       // Reduces a over the group, and over the lanes where they are columns.
+  kCombineLongs,  // The same for pairs.
   kSelect,        // `number` is the third register.
 
   // Of one operand.
   kRoundTo,
+  kPad,  // The lanes that hold no elements become `number`.
   NPURT_SIMT_UNARY(NPURT_NAME, NPURT_NAME)
 
   // Of two, from kAdd on.
   NPURT_SIMT_BINARY(NPURT_NAME, NPURT_NAME)
+
+  // Of two that hold pairs.
+  NPURT_SIMT_PAIRED(NPURT_NAME)
 };
 
 #undef NPURT_NAME
 
 enum class Reduction : Word { kSum, kMax, kMin };
+// kMod has the divisor's sign, and kFMod the dividend's.
+enum class Division : Word { kQuotient, kMod, kFMod, kUnsignedQuotient, kUnsignedMod };
+// Bits. A float that will be rounded again is rounded to odd, which keeps the side of a tie.
+enum Conversion : Word { kFromFloat = 1, kOfUnsigned = 2, kToOdd = 4 };
 
 // How the lanes of a register lie in memory.
 enum class Spread : unsigned char { kSame, kAlignedRun, kStrided };

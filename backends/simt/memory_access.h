@@ -74,9 +74,9 @@ NPURT_SIMT void store_as(Spread spread, char* at, Long stride, int count, const 
     NPURT_UNROLL for (int word = 0; word < 4; ++word) {
       const Word low = lanes.words[2 * word];
       const Word high = lanes.words[2 * word + 1];
-      chunk.words[word] =
-          kBytes == 4 ? lanes.words[4 * part + word]
-                      : (is_half(kType) ? pack_pair(kType, as_float(low), as_float(high)) : low | high << 16);
+      chunk.words[word] = kBytes == 4 ? lanes.words[4 * part + word]
+                                      : (is_half(kType) ? pack_pair(kType, as_float(low), as_float(high))
+                                                        : (low & 0xffff) | high << 16);
     }
     reinterpret_cast<Chunk<4>*>(at)[part] = chunk;
   }

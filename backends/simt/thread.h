@@ -1,5 +1,5 @@
-// One thread of a launch, and what an instruction does to it. Only kCombine involves other threads, so
-// whoever runs the threads supplies that.
+// One thread of a launch, and what an instruction does to it. Only kCombine and kCombineLongs involve other
+// threads, so whoever runs the threads supplies those.
 #pragma once
 
 #include "backends/simt/memory_access.h"
@@ -97,8 +97,12 @@ class Thread {
         if (lane < column_lanes_)
           a.words[lane] = as_word(reduce(reduction, as_float(a.words[lane]), as_float(b.words[lane])));
       }
+    } else if (op == Op::kPad) {
+      NPURT_UNROLL for (int lane = 0; lane < kLanes; ++lane) {
+        if (lane >= column_lanes_) a.words[lane] = instruction.number;
+      }
     } else {
-      compute(op, instruction.type, a, b);
+      compute(op, instruction.type, instruction.number, a, b);
     }
     if (instruction.type == Type::kF16) {
       NPURT_UNROLL for (Word& lane : a.words) lane = widen(Type::kF16, narrow(Type::kF16, lane));

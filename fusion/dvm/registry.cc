@@ -13,19 +13,17 @@ constexpr DTypeSet bit(DType dtype) { return DTypeSet{1} << static_cast<int>(dty
 
 constexpr DTypeSet kFloats = bit(DType::kF32);
 constexpr DTypeSet kHalves = bit(DType::kF16) | bit(DType::kBF16);
-constexpr DTypeSet kNumbers = kFloats | bit(DType::kI32);
 constexpr DTypeSet kBools = bit(DType::kBool);
-constexpr DTypeSet kCastable =
-    kNumbers | kHalves | kBools | bit(DType::kI64) | bit(DType::kI8) | bit(DType::kU8);
 constexpr DTypeSet kIntegers = bit(DType::kI8) | bit(DType::kU8) | bit(DType::kI16) | bit(DType::kU16) |
                                bit(DType::kI32) | bit(DType::kU32) | bit(DType::kI64) | bit(DType::kU64);
+constexpr DTypeSet kNumbers = kFloats | kIntegers;
+constexpr DTypeSet kCastable = kNumbers | kHalves | kBools;
 
 struct Entry {
   std::string_view op;
   DTypeSet dtypes;  // Of every operand that the kernel reads, and of the result unless it is bool.
   std::optional<Opcode> opcode;
   std::string_view mnemonic;
-  DTypeSet more_on_cpu = 0;
 };
 
 constexpr std::array kEntries{
@@ -34,16 +32,16 @@ constexpr std::array kEntries{
     Entry{"", 0, Opcode::kResult, "result"},
     Entry{"", 0, Opcode::kFull, "full"},
     Entry{"", 0, Opcode::kBroadcast, "broadcast"},
-    Entry{"Cast", kCastable, Opcode::kCast, "cast", kIntegers},
-    Entry{"Add", kNumbers, Opcode::kAdd, "add", kIntegers},
-    Entry{"Sub", kNumbers, Opcode::kSub, "sub", kIntegers},
-    Entry{"Mul", kNumbers, Opcode::kMul, "mul", kIntegers},
-    Entry{"Div", kFloats, Opcode::kDiv, "div", kIntegers},
+    Entry{"Cast", kCastable, Opcode::kCast, "cast"},
+    Entry{"Add", kNumbers, Opcode::kAdd, "add"},
+    Entry{"Sub", kNumbers, Opcode::kSub, "sub"},
+    Entry{"Mul", kNumbers, Opcode::kMul, "mul"},
+    Entry{"Div", kNumbers, Opcode::kDiv, "div"},
     Entry{"Pow", kFloats, Opcode::kPow, "pow"},
-    Entry{"Max", kNumbers, Opcode::kMaximum, "maximum", kIntegers},
-    Entry{"Min", kNumbers, Opcode::kMinimum, "minimum", kIntegers},
-    Entry{"Neg", kNumbers, Opcode::kNeg, "neg", kIntegers},
-    Entry{"Abs", kNumbers, Opcode::kAbs, "abs", kIntegers},
+    Entry{"Max", kNumbers, Opcode::kMaximum, "maximum"},
+    Entry{"Min", kNumbers, Opcode::kMinimum, "minimum"},
+    Entry{"Neg", kNumbers, Opcode::kNeg, "neg"},
+    Entry{"Abs", kNumbers, Opcode::kAbs, "abs"},
     Entry{"Exp", kFloats, Opcode::kExp, "exp"},
     Entry{"Sin", kFloats, Opcode::kSin, "sin"},
     Entry{"Cos", kFloats, Opcode::kCos, "cos"},
@@ -52,35 +50,35 @@ constexpr std::array kEntries{
     NPURT_DVM_FUNCTIONS(NPURT_ROW)
 #undef NPURT_ROW
     // clang-format on
-    Entry{"Less", kNumbers, Opcode::kLess, "less", kIntegers},
-    Entry{"LessOrEqual", kNumbers, Opcode::kLessEqual, "less_equal", kIntegers},
-    Entry{"Greater", kNumbers, Opcode::kGreater, "greater", kIntegers},
-    Entry{"GreaterOrEqual", kNumbers, Opcode::kGreaterEqual, "greater_equal", kIntegers},
-    Entry{"Equal", kNumbers | kBools, Opcode::kEqual, "equal", kIntegers},
+    Entry{"Less", kNumbers, Opcode::kLess, "less"},
+    Entry{"LessOrEqual", kNumbers, Opcode::kLessEqual, "less_equal"},
+    Entry{"Greater", kNumbers, Opcode::kGreater, "greater"},
+    Entry{"GreaterOrEqual", kNumbers, Opcode::kGreaterEqual, "greater_equal"},
+    Entry{"Equal", kNumbers | kBools, Opcode::kEqual, "equal"},
     Entry{"IsNaN", kFloats, Opcode::kIsNan, "is_nan"},
     Entry{"IsFinite", kFloats, Opcode::kIsFinite, "is_finite"},
     Entry{"And", kBools, Opcode::kAnd, "and"},
     Entry{"Or", kBools, Opcode::kOr, "or"},
     Entry{"Xor", kBools, Opcode::kXor, "xor"},
     Entry{"Not", kBools, Opcode::kNot, "not"},
-    Entry{"Where", kNumbers | kBools, Opcode::kSelect, "select", kIntegers},
-    Entry{"BitwiseAnd", 0, Opcode::kAnd, "and", kIntegers},
-    Entry{"BitwiseOr", 0, Opcode::kOr, "or", kIntegers},
-    Entry{"BitwiseXor", 0, Opcode::kXor, "xor", kIntegers},
-    Entry{"Mod", 0, Opcode::kMod, "mod", kIntegers},
-    Entry{"FMod", 0, Opcode::kFMod, "fmod", kIntegers},
-    Entry{"ShiftLeft", 0, Opcode::kShiftLeft, "shift_left", kIntegers},
-    Entry{"ShiftRight", 0, Opcode::kShiftRight, "shift_right", kIntegers},
-    Entry{"ReduceSum", kFloats, Opcode::kReduceSum, "sum", kIntegers},
+    Entry{"Where", kNumbers | kBools, Opcode::kSelect, "select"},
+    Entry{"BitwiseAnd", kIntegers, Opcode::kAnd, "and"},
+    Entry{"BitwiseOr", kIntegers, Opcode::kOr, "or"},
+    Entry{"BitwiseXor", kIntegers, Opcode::kXor, "xor"},
+    Entry{"Mod", kIntegers, Opcode::kMod, "mod"},
+    Entry{"FMod", kIntegers, Opcode::kFMod, "fmod"},
+    Entry{"ShiftLeft", kIntegers, Opcode::kShiftLeft, "shift_left"},
+    Entry{"ShiftRight", kIntegers, Opcode::kShiftRight, "shift_right"},
+    Entry{"ReduceSum", kNumbers, Opcode::kReduceSum, "sum"},
     Entry{"ReduceMean", kFloats, Opcode::kReduceMean, "mean"},
-    Entry{"ReduceMax", kFloats, Opcode::kReduceMax, "max", kIntegers | kBools},
-    Entry{"ReduceMin", kFloats, Opcode::kReduceMin, "min", kIntegers | kBools},
+    Entry{"ReduceMax", kNumbers | kBools, Opcode::kReduceMax, "max"},
+    Entry{"ReduceMin", kNumbers | kBools, Opcode::kReduceMin, "min"},
     // Sequences of instructions.
     Entry{"Softmax", kFloats, std::nullopt, ""},
     Entry{"LayerNorm", kFloats, std::nullopt, ""},
     Entry{"RmsNorm", kFloats, std::nullopt, ""},
-    Entry{"Quantize", kCastable, std::nullopt, "", kIntegers},
-    Entry{"Dequantize", kCastable, std::nullopt, "", kIntegers},
+    Entry{"Quantize", kCastable, std::nullopt, ""},
+    Entry{"Dequantize", kCastable, std::nullopt, ""},
     Entry{"Copy", ~DTypeSet{0}, std::nullopt, ""},
 };
 
@@ -103,7 +101,7 @@ bool is_small_whole_exponent(const Graph& graph, const Node& node, size_t input)
 const OpDef kQuantizeOp{.name = "Quantize", .kind = OpKind::kElementwise};
 const OpDef kDequantizeOp{.name = "Dequantize", .kind = OpKind::kElementwise};
 
-std::string refusal(const Graph& graph, const Node& node, bool on_device) {
+std::string refusal(const Graph& graph, const Node& node) {
   // All others have been given the elementwise form.
   if (node.parameters.find<Granularity>() != nullptr)
     return fmt::format("the DVM has no {} on float64, or with a short last block", node.op->name);
@@ -115,9 +113,8 @@ std::string refusal(const Graph& graph, const Node& node, bool on_device) {
     if (!is_small_whole_exponent(graph, node, i)) dtypes.push_back(graph.dtype(node.inputs[i]));
   }
   if (graph.dtype(node.outputs[0]) != DType::kBool) dtypes.push_back(graph.dtype(node.outputs[0]));
-  const DTypeSet taken = entry->dtypes | (on_device ? 0 : entry->more_on_cpu);
   for (const DType dtype : dtypes) {
-    if ((taken & bit(dtype)) == 0 || !is_addressable(dtype)) {
+    if ((entry->dtypes & bit(dtype)) == 0 || !is_addressable(dtype)) {
       return fmt::format("the DVM has no {} on {}", node.op->name, dtype_name(dtype));
     }
   }

@@ -14,8 +14,8 @@ namespace npurt::dvm {
 extern const OpDef kQuantizeOp;
 extern const OpDef kDequantizeOp;
 
-// Why the node cannot be bytecode; empty where it can. A device's DVM has fewer integer ops than the CPU's.
-std::string refusal(const Graph& graph, const Node& node, bool on_device = true);
+// Why the node cannot be bytecode; empty where it can.
+std::string refusal(const Graph& graph, const Node& node);
 
 // For an op that is a single instruction.
 std::optional<Opcode> opcode_of(const Node& node);

@@ -48,7 +48,7 @@ class RoleAssigner {
       planning_.nodes.back().traits = *traits;
       return;
     }
-    std::string refusal = dvm::refusal(graph_, node, planning_.target.has_own_memory());
+    std::string refusal = dvm::refusal(graph_, node);
     if (refusal.empty()) {
       drop_parameter_inputs(node);
       return keep(std::move(node), Role::kVector);

@@ -83,7 +83,7 @@ class BroadcastForm {
   }
 
   std::string refusal_to_cast(ValueId value) const {
-    return dvm::refusal(graph_, {find_op("Cast"), {}, {value}, {value}}, planning_.target.has_own_memory());
+    return dvm::refusal(graph_, {find_op("Cast"), {}, {value}, {value}});
   }
 
   void cast_by_reference(ValueId from, ValueId to, int64_t saturate, const std::string& refusal) {

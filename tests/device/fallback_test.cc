@@ -18,23 +18,6 @@ TEST_CASE("bytecode between two ops that fall back stays on the host") {
   CHECK(c.steps() == "matmul download cpu:reference cpu:vector cpu:reference upload matmul");
 }
 
-TEST_CASE("integer ops that only the CPU's DVM has stay on the host") {
-  for (const DType dtype : {DType::kI8, DType::kU16, DType::kI32, DType::kU32, DType::kI64, DType::kU64}) {
-    for (const std::string op :
-         {"Mul", "Div", "Mod", "Max", "Less", "BitwiseXor", "ShiftRight", "ReduceSum"}) {
-      INFO(op, " on ", std::string(dtype_name(dtype)));
-      DeviceCase c;
-      const ValueId x = c.cast(c.op("Mul", {c.input({5, 8}), c.number(100)}), dtype);
-      const ValueId y = op == "ReduceSum" ? c.op(op, {x}) : c.op(op, {x, c.op("Abs", {c.op("Neg", {x})})});
-      c.set_outputs({y});
-      Session session(c.model({.device = tested_device()}), 1);
-      c.check_run(session, c.inputs);
-      const bool is_on_device = dtype == DType::kI32 && (op == "Mul" || op == "Max" || op == "Less");
-      CHECK((c.steps().find("cpu:") == std::string::npos) == is_on_device);
-    }
-  }
-}
-
 TEST_CASE("bytecode goes to the side that needs fewer transfers") {
   DeviceCase c;
   const ValueId x = c.input({-3, 8});

@@ -45,6 +45,9 @@ NPURT_SIMT void run_block(const Tables& tables, Word block, RegisterFile registe
     } else if (instruction.op == Op::kCombine) {
       registers.set(instruction.result, combine(static_cast<Reduction>(instruction.number), tables.geometry,
                                                 registers.get(instruction.a)));
+    } else if (instruction.op == Op::kCombineLongs) {
+      registers.set(instruction.result, combine_longs(static_cast<Reduction>(instruction.number),
+                                                      tables.geometry, registers.get(instruction.a)));
     } else {
       thread.execute(instruction, registers);
     }

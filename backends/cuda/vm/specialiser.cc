@@ -59,9 +59,10 @@ const SharedLibrary& nvrtc() {
 std::string statement(const simt::Instruction& instruction) {
   if (instruction.op == Op::kFirstColumns) return "thread.first_columns(); do {";
   if (instruction.op == Op::kNextColumns) return "} while (thread.next_columns());";
-  if (instruction.op == Op::kCombine) {
-    return fmt::format("registers.set({}, combine(Reduction({}), geometry, registers.get({})));",
-                       instruction.result, instruction.number, instruction.a);
+  if (instruction.op == Op::kCombine || instruction.op == Op::kCombineLongs) {
+    return fmt::format("registers.set({}, {}(Reduction({}), geometry, registers.get({})));",
+                       instruction.result, instruction.op == Op::kCombine ? "combine" : "combine_longs",
+                       instruction.number, instruction.a);
   }
   return fmt::format(
       "thread.execute({{Op({}), Type({}), {}, {}, {}, {}U, Spread({}), {}, {}, {}}}, registers);",

@@ -1,5 +1,7 @@
 #include "simulator.h"
 
+#include <optional>
+
 #include "backends/simt/thread.h"
 #include "base/error.h"
 
@@ -28,11 +30,29 @@ void combine(const Instruction& instruction, const Geometry& geometry, std::span
   for (Registers& member : group) member.set(instruction.result, total);
 }
 
+void combine_longs(const Instruction& instruction, const Geometry& geometry, std::span<Registers> group) {
+  constexpr int kPairs = kLanes / 2;
+  const auto reduction = static_cast<Reduction>(instruction.number);
+  Lanes totals{};
+  for (int pair = 0; pair < kPairs; ++pair) {
+    std::optional<Long> total;
+    for (const Registers& member : group) {
+      for (int other = 0; other < kPairs; ++other) {
+        const Long term = pair_at(member.get(instruction.a), other);
+        if (other == pair || geometry.lanes_are_columns != 0)
+          total = total ? reduce(reduction, *total, term) : term;
+      }
+    }
+    set_pair(totals, pair, total.value());
+  }
+  for (Registers& member : group) member.set(instruction.result, totals);
+}
+
 void run_group(const Launch& launch, std::vector<Thread>& threads, std::span<Registers> registers) {
   for (size_t next = 0; next < launch.code.size();) {
     const Instruction& instruction = launch.code[next++];
-    if (instruction.op == Op::kCombine) {
-      combine(instruction, launch.geometry, registers);
+    if (instruction.op == Op::kCombine || instruction.op == Op::kCombineLongs) {
+      (instruction.op == Op::kCombine ? combine : combine_longs)(instruction, launch.geometry, registers);
       continue;
     }
     for (size_t member = 0; member < threads.size(); ++member) {
