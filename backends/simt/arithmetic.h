@@ -46,6 +46,7 @@ inline Word pack_pair(Type type, float low, float high) {
 }
 #endif
 
+NPURT_SIMT bool is_byte(Type type) { return bytes_of(type) == 1; }
 NPURT_SIMT bool is_half(Type type) { return type == Type::kF16 || type == Type::kBF16; }
 
 // From an element's bits, at the low end of `bits`, to a register's word.

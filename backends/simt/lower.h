@@ -2,7 +2,7 @@
 //
 // A program with one space of columns is one launch. A row that fits its group's registers is computed once;
 // a longer one takes a pass for each reduction and a last one for the stores, each from the loads on. With
-// several spaces, each reduction is a launch of its own that leaves its result in the workspace.
+// several spaces, or with few and long rows, each reduction runs on its own (detached_reduction.h).
 #pragma once
 
 #include <algorithm>

@@ -98,6 +98,11 @@ struct Divisor {
   Word shift = 0;
 };
 
+// On the host, for 0 < value < 2^31.
+#ifndef __CUDACC_RTC__
+Divisor make_divisor(Long value);
+#endif
+
 NPURT_SIMT Word divide(Word number, const Divisor& by) {
   return (static_cast<Word>(static_cast<unsigned long long>(number) * by.multiplier >> 32) + number) >>
          by.shift;
@@ -125,6 +130,9 @@ struct Geometry {
   Divisor within_lane_axis;  // The digits that are faster than the lanes' axis.
   Divisor lane_axis;
   Long lane_axis_elements = 1;
+  // The slowest digit of the rows may count parts, whose groups take turns at the same columns.
+  Word parts = 1;
+  Divisor rows_of_part;
 };
 
 // They travel as the kernel's parameters, so a launch needs no memory and small ones are quicker.

@@ -13,18 +13,20 @@ class Thread {
       : geometry_(geometry),
         addresses_(addresses),
         terms_(terms),
-        member_(index % geometry.group),
-        row_(block * geometry.rows_per_block + index / geometry.group) {
+        row_(block * geometry.rows_per_block + index / geometry.group),
+        first_column_(index % geometry.group),
+        leads_group_(first_column_ == 0) {
+    if (geometry.parts > 1) first_column_ += divide(row_, geometry.rows_of_part) * geometry.group;
     row_lanes_ = row_ >= geometry.rows ? 0 : (geometry.lanes_are_columns != 0 ? kLanes : lanes_at(row_));
     first_columns();
   }
 
-  NPURT_SIMT void first_columns() { go_to(member_); }
+  NPURT_SIMT void first_columns() { go_to(first_column_); }
 
   // The same for all threads.
   NPURT_SIMT bool next_columns() {
-    go_to(column_ + geometry_.group);
-    return column_ - member_ < geometry_.columns;
+    go_to(column_ + geometry_.group * geometry_.parts);
+    return column_ - first_column_ < geometry_.columns;
   }
 
   // `Registers` has get(number) and set(number, lanes).
@@ -32,7 +34,7 @@ class Thread {
   NPURT_SIMT void execute(const Instruction& instruction, Registers& registers) const {
     if (instruction.op == Op::kStore) {
       // A row's own values are the same in its whole group.
-      const int count = instruction.has_columns ? column_lanes_ : (member_ == 0 ? row_lanes_ : 0);
+      const int count = instruction.has_columns ? column_lanes_ : (leads_group_ ? row_lanes_ : 0);
       store_lanes(instruction.type, instruction.spread, locate(instruction),
                   addresses_[instruction.b].lane_stride, count, registers.get(instruction.a));
     } else if (instruction.op == Op::kLoad) {
@@ -115,8 +117,9 @@ class Thread {
   const Geometry& geometry_;
   const Address* addresses_;
   const Term* terms_;
-  Word member_;
   Word row_;
+  Word first_column_;
+  bool leads_group_;
   Word column_ = 0;
   int row_lanes_ = 0;     // How many lanes hold elements, in a row's values
   int column_lanes_ = 0;  // and in those of the current columns.

@@ -13,6 +13,8 @@ namespace {
 constexpr int64_t kMaxIndex = (int64_t{1} << 31) - 2 * kMaxThreads;
 // About as many threads as keep a large device's memory busy.
 constexpr int64_t kBusyThreads = 1 << 16;
+// Where the lanes lie along the rows, a warp of such groups reads four neighbouring registers of each column.
+constexpr int64_t kGroupAcrossLanes = kWarp / 4;
 
 // An axis that a place does not move along goes last.
 int64_t distance(int64_t stride) {
@@ -21,16 +23,17 @@ int64_t distance(int64_t stride) {
 
 }  // namespace
 
-Divisor make_divisor(int64_t value) {
+Divisor make_divisor(Long value) {
   const auto shift = static_cast<Word>(std::bit_width(static_cast<uint64_t>(value - 1)));
   return {static_cast<Word>(value), static_cast<Word>((((int64_t{1} << shift) - value) << 32) / value + 1),
           shift};
 }
 
 Walk::Walk(const Shape& sizes, const std::vector<int>& rows, const std::vector<int>& columns,
-           const std::vector<Place>& places)
+           const std::vector<Place>& places, const Parts& parts)
     : rows_(arrange(sizes, rows, places)), columns_(arrange(sizes, columns, places)) {
   choose_lanes(places);
+  if (parts.axis >= 0) rows_.push_back({parts.count, parts.axis});
   for (const auto& [axes, count] :
        {std::pair{&rows_, &geometry_.rows}, std::pair{&columns_, &geometry_.columns}}) {
     int64_t steps = 1;
@@ -48,6 +51,12 @@ Walk::Walk(const Shape& sizes, const std::vector<int>& rows, const std::vector<i
     *count = static_cast<Word>(steps);
   }
   choose_group();
+  if (parts.axis >= 0) {
+    geometry_.group = static_cast<Word>(parts.group);
+    geometry_.parts = static_cast<Word>(parts.count);
+    geometry_.rows_of_part = make_divisor(geometry_.rows / parts.count);
+  }
+  geometry_.rows_per_block = std::max<Word>(kMaxThreads / 2 / geometry_.group, 1);
 }
 
 Walk::Axes Walk::arrange(const Shape& sizes, std::vector<int> numbers, const std::vector<Place>& places) {
@@ -97,7 +106,23 @@ void Walk::choose_group() {
       group *= 2;
   }
   geometry_.group = static_cast<Word>(group);
-  geometry_.rows_per_block = static_cast<Word>(std::max<int64_t>(kMaxThreads / 2 / group, 1));
+}
+
+bool Walk::has_long_rows() const { return geometry_.columns > 8 * geometry_.group; }
+
+bool Walk::wastes_device() const {
+  return int64_t{geometry_.rows} * geometry_.group <= kBusyThreads / 2 ||
+         (geometry_.lanes_are_columns == 0 && geometry_.group > kGroupAcrossLanes);
+}
+
+Parts Walk::choose_parts() const {
+  constexpr int64_t kLeastColumns = 4;  // Of a thread.
+  constexpr int64_t kMostParts = 1024;
+  const int64_t threads =
+      std::min(4 * kBusyThreads / geometry_.rows, geometry_.columns / kLeastColumns);  // Of a row.
+  int64_t group = geometry_.lanes_are_columns != 0 ? geometry_.group : kGroupAcrossLanes;
+  while (threads / group > kMostParts && 2 * group <= kMaxThreads) group *= 2;
+  return {.count = std::max<int64_t>(threads / group, 1), .group = group};
 }
 
 bool Walk::has_columns(const Place& place) const {

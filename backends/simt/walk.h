@@ -8,15 +8,29 @@
 
 namespace npurt::simt {
 
+// How several groups share each row's columns.
+struct Parts {
+  int axis = -1;  // The number of a further row axis, which counts them; -1 for none.
+  int64_t count = 1;
+  int64_t group = 1;
+};
+
 class Walk {
  public:
   // `rows` and `columns` are numbers in `sizes`, and each place has a stride for each size. The order suits
   // the first place best.
   Walk(const Shape& sizes, const std::vector<int>& rows, const std::vector<int>& columns,
-       const std::vector<Place>& places);
+       const std::vector<Place>& places, const Parts& parts = {});
 
   const Geometry& geometry() const { return geometry_; }
   bool has_columns(const Place& place) const;
+
+  // Whether a thread takes so many columns that a second launch would cost less than it can save.
+  bool has_long_rows() const;
+  // Whether much of a large device would be idle, or a warp read from too many places.
+  bool wastes_device() const;
+  // As many as fill the device, without their axis.
+  Parts choose_parts() const;
 
   // Fills in how `access` reaches `place`, and returns the lanes' stride. It appends to `terms`.
   int64_t describe(const Place& place, Instruction& access, std::vector<Term>& terms) const;
@@ -42,8 +56,5 @@ class Walk {
   Axes columns_;
   Geometry geometry_;
 };
-
-// For 0 < value < 2^31.
-Divisor make_divisor(int64_t value);
 
 }  // namespace npurt::simt

@@ -6,12 +6,12 @@
 #include <string>
 #include <vector>
 
-#include "device/device_case.h"
+#include "runtime/model_case.h"
 
 namespace npurt {
 
 // The outputs must have the reference's bits, and no step may run on the CPU.
-inline void check_exactly(DeviceCase& c, const std::vector<ValueId>& outputs) {
+inline void check_exactly(ModelCase& c, const std::vector<ValueId>& outputs) {
   c.set_outputs(outputs);
   const std::vector<Tensor> wanted = c.expected(c.inputs);
   Session session(c.model({.device = tested_device(), .strict = true}), 1);

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "device/device_case.h"
 #include "device/exact_check.h"
 #include "formats/element.h"
 

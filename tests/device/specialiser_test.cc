@@ -30,6 +30,22 @@ TEST_CASE("NVRTC compiles a launch with passes, a reduction and 16-bit elements"
   CHECK(compile_to_cubin(source, 90).starts_with("\177ELF"));
 }
 
+TEST_CASE("NVRTC compiles int64 arithmetic, and its reduction in parts") {
+  using dvm::Opcode;
+  const simt::BoundProgram sum{{1 << 20},
+                               0,
+                               {{}, {0}},
+                               {{0, DType::kI64, 0, {1}}, {1, DType::kI64, 0, {0}}},
+                               {{Opcode::kLoad, DType::kI64, 1, {-1, -1, -1}, 0},
+                                {Opcode::kMod, DType::kI64, 1, {0, 0, -1}},
+                                {Opcode::kReduceSum, DType::kI64, 0, {1, -1, -1}},
+                                {Opcode::kStore, DType::kI64, 0, {2, -1, -1}, 1}}};
+  simt::Workspace workspace;
+  const simt::Launch first = simt::lower(sum, workspace).at(0);
+  CHECK(first.geometry.parts > 1);
+  CHECK(compile_to_cubin(specialised_source(first), 90).starts_with("\177ELF"));
+}
+
 TEST_CASE("a launch that repeats is compiled once for all models and sizes") {
   CHECK(Specialiser(0, 90).request(centre_rows(3), 0) == nullptr);
   std::shared_ptr<const SpecialisedKernel> first = Specialiser(0, 90).request(centre_rows(3), 1);

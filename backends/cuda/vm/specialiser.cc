@@ -43,6 +43,7 @@ extern "C" __global__ void __launch_bounds__(kMaxThreads) specialised(const __gr
   geometry.group = {};
   geometry.rows_per_block = {};
   geometry.lanes_are_columns = {};
+  geometry.parts = {};
   Thread thread(geometry, tables.addresses, tables.terms, blockIdx.x, threadIdx.x);
   Registers registers;
   npurt::cuda::begin_kernel();
@@ -197,7 +198,7 @@ std::string specialised_source(const simt::Launch& launch) {
   for (const simt::Instruction& instruction : launch.code) body += "  " + statement(instruction) + '\n';
   const simt::Geometry& geometry = launch.geometry;
   return fmt::format(kSource, launch.registers, geometry.group, geometry.rows_per_block,
-                     geometry.lanes_are_columns, body);
+                     geometry.lanes_are_columns, geometry.parts == 1 ? "1" : "tables.geometry.parts", body);
 }
 
 std::string compile_to_cubin(const std::string& source, int capability) {
