@@ -1,6 +1,7 @@
 // Convolutions, through cuDNN where it has an engine, and pools. Images and weights have their channels last.
 #include "graph/ops/nn/window.h"
 
+#include "backends/cuda/conv/window_problem.h"
 #include "backends/cuda/conv/windows.h"
 #include "backends/cuda/nan_probe.h"
 #include "backends/cuda/op_kernels.h"
@@ -168,19 +169,6 @@ bool confines(const Convolution& conv, int64_t groups, double special, const Dnn
   return dependents > 0 ? reached == dependents : !conv.has_relu;
 }
 
-WindowProblem window_problem(const Window& window, const Operand& input, const Shape& result) {
-  WindowProblem problem{.batch = result[0],
-                        .input_channels = input.sizes.back(),
-                        .output_channels = result.back(),
-                        .type = simt::type_of(input.place.dtype)};
-  for (size_t axis = 0; axis < window.kernel.size(); ++axis) {
-    problem.axes[kWindowAxes - window.kernel.size() + axis] = {
-        input.sizes[axis + 1],  result[axis + 1],        window.kernel[axis],  window.strides[axis],
-        window.dilations[axis], window.pads_begin[axis], window.pads_end[axis]};
-  }
-  return problem;
-}
-
 // Adds the launches of one convolution node, in one dtype.
 class ConvolutionAdder {
  public:
@@ -244,15 +232,16 @@ class ConvolutionAdder {
   }
 
   void add_own_kernel(WindowProblem problem, bool is_narrow, const simt::SplitEpilogue& split) {
+    const auto convolve =
+        is_narrow && is_common_depthwise(problem) ? convolve_depthwise : convolve_narrow_groups;
     step_.add([=, input = input_.place, weights = weights_.place, target = split.target.place,
                bias = split.bias, has_relu = split.relu,
                is_transposed = conv_.is_transposed](const RunContext& context, CudaQueue& queue) mutable {
       problem.input = as_chars(input.start(context));
       problem.weights = as_chars(weights.start(context));
       problem.output = as_chars(target.start(context));
-      check(is_narrow
-                ? convolve_narrow_groups(problem, as_chars(start_of(bias, context)), has_relu, queue.stream())
-                : convolve_directly(problem, is_transposed, queue.stream()),
+      check(is_narrow ? convolve(problem, as_chars(start_of(bias, context)), has_relu, queue.stream())
+                      : convolve_directly(problem, is_transposed, queue.stream()),
             "launch a convolution");
     });
   }
@@ -301,6 +290,12 @@ Refusal unless_image(const Graph& graph, const Node& node) {
                                                              : unless_floats(graph, node);
 }
 
+Refusal unless_image_or_bytes(const Graph& graph, const Node& node) {
+  const DType dtype = graph.dtype(node.inputs[0]);
+  const bool has_bytes = dtype == DType::kI8 || dtype == DType::kU8;
+  return has_bytes && graph.dims(node.inputs[0]).size() <= kWindowAxes + 2 ? "" : unless_image(graph, node);
+}
+
 Refusal unless_convolution(const Graph& graph, const Node& node) {
   return cudnn_problem().empty() ? unless_image(graph, node)
                                  : fmt::format("without cuDNN ({})", cudnn_problem());
@@ -309,7 +304,7 @@ Refusal unless_convolution(const Graph& graph, const Node& node) {
 constexpr OpKernel kKernels[]{
     {"Conv", unless_convolution, on_images("conv", 2), bind_conv, warm_up_cudnn},
     {"ConvTranspose", unless_convolution, on_images("conv_transpose", 2), bind_conv, warm_up_cudnn},
-    {"MaxPool", unless_image, on_images("pool", 0), bind_pool},
+    {"MaxPool", unless_image_or_bytes, on_images("pool", 0), bind_pool},
     {"AveragePool", unless_image, on_images("pool", 0), bind_pool},
 };
 

@@ -77,7 +77,9 @@ __global__ void pool_kernel(const __grid_constant__ WindowProblem problem, Pooli
       const Lanes lanes =
           load_lanes(problem.type, spread, problem.input + (source * channels + channel) * bytes, 1, count);
       NPURT_UNROLL for (int lane = 0; lane < kLanes; ++lane) {
-        const float value = as_float(lanes.words[lane]);
+        const Word word = lanes.words[lane];
+        const float value =
+            is_byte(problem.type) ? static_cast<float>(static_cast<int>(word)) : as_float(word);
         totals[lane] = pooling == Pooling::kMax ? maximum(totals[lane], value) : totals[lane] + value;
       }
       ++taps;
@@ -87,7 +89,8 @@ __global__ void pool_kernel(const __grid_constant__ WindowProblem problem, Pooli
       NPURT_UNROLL for (float& total : totals) total /= static_cast<float>(max(taps, Long{1}));
     }
     Lanes result;
-    NPURT_UNROLL for (int lane = 0; lane < kLanes; ++lane) result.words[lane] = as_word(totals[lane]);
+    NPURT_UNROLL for (int lane = 0; lane < kLanes; ++lane) result.words[lane] =
+        is_byte(problem.type) ? saturate_to(problem.type, totals[lane]) : as_word(totals[lane]);
     store_lanes(problem.type, spread, problem.output + (pixel * channels + channel) * bytes, 1, count,
                 result);
   });

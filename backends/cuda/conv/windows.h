@@ -35,4 +35,10 @@ bool has_narrow_groups(const WindowProblem& problem);
 cudaError_t convolve_narrow_groups(const WindowProblem& problem, const char* bias, bool has_relu,
                                    cudaStream_t stream);
 
+// Whether it has one filter of up to 7 x 7 for each channel, with strides of 1 or 2 and no dilation.
+bool is_common_depthwise(const WindowProblem& problem);
+// As convolve_narrow_groups(), and quicker.
+cudaError_t convolve_depthwise(const WindowProblem& problem, const char* bias, bool has_relu,
+                               cudaStream_t stream);
+
 }  // namespace npurt::cuda
