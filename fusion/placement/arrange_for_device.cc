@@ -61,6 +61,11 @@ bool has_float_weights(const Graph& graph, const Node& node) {
          product(graph.dims(node.inputs[0])) != 0 && product(graph.dims(node.inputs[1])) != 0;
 }
 
+// Whether a product's kernel reads each column of its weights as a run.
+bool takes_depth_last(const Node& node) {
+  return quantized::has_int32_sums(node) || node.op->selects_weights;
+}
+
 class DeviceArranger {
  public:
   explicit DeviceArranger(Planning& planning)
@@ -75,7 +80,11 @@ class DeviceArranger {
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       ValueId& input = node.inputs[i];
       if (input == kNoValue || (is_weight(input) && names_layout(node, i))) continue;
-      input = i < node.traits.factors && is_weight(input) ? dense_weight(input) : unblocked(input);
+      if (i >= node.traits.factors || !is_weight(input)) {
+        input = unblocked(input);
+      } else {
+        input = i == 1 && takes_depth_last(node) ? dense_columns(input) : dense_weight(input);
+      }
     }
     if (node.role == Role::kVector && dvm::opcode_of(node) == dvm::Opcode::kAdd) prepare_bias(node);
     if (node.traits.factors > 0) products_.insert(node.outputs[0]);
@@ -197,6 +206,14 @@ class DeviceArranger {
     return dense_[value];
   }
 
+  ValueId dense_columns(ValueId matrices) {
+    std::vector<int> order(graph_.dims(matrices).size());
+    std::iota(order.begin(), order.end(), 0);
+    std::swap(order.back(), order.end()[-2]);
+    return planning_.transpose(origin_, own_copy(planning_.transpose(origin_, unblocked(matrices), order)),
+                               order);
+  }
+
   // A library adds a bias only in the dtype of the product.
   void prepare_bias(PlannedNode& add) {
     if (planning_.target.storage_dtype() == DType::kF32) return;
@@ -251,10 +268,10 @@ class DeviceArranger {
   // A bias becomes an Add, which joins the epilogue like any other.
   void place_image_kernel(PlannedNode node) {
     const ValueId output = node.outputs[0];
-    const ValueId bias = node.input(2);
+    const ValueId bias = quantized::has_int32_sums(node) ? kNoValue : node.input(2);
     const size_t rank = graph_.dims(output).size();
     const bool is_product = tiles_image(graph_, node);
-    if (node.inputs.size() > 2) node.inputs.resize(2);
+    if (node.inputs.size() > 2 && !quantized::has_int32_sums(node)) node.inputs.resize(2);
     node.inputs[0] = channels_last(unblocked(node.inputs[0]), rank);
     if (node.inputs.size() > 1) {
       const ValueId weights = channels_last(unblocked(node.inputs[1]), rank);
