@@ -7,7 +7,8 @@
 namespace npurt::cuda {
 
 const OpKernel* find_op_kernel(const Node& node) {
-  for (const auto family : {attention_kernels, gather_kernels, product_kernels, window_kernels}) {
+  for (const auto family : {attention_kernels, expert_kernels, gather_kernels, integer_kernels,
+                            product_kernels, window_kernels}) {
     for (const OpKernel& kernel : family()) {
       if (kernel.op == node.op->name && (kernel.is_for == nullptr || kernel.is_for(node))) return &kernel;
     }

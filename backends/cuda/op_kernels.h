@@ -27,7 +27,9 @@ const OpKernel* find_op_kernel(const Node& node);
 // Each family's file ends with its rows.
 using OpKernels = std::span<const OpKernel>;
 OpKernels attention_kernels();
+OpKernels expert_kernels();
 OpKernels gather_kernels();
+OpKernels integer_kernels();
 OpKernels product_kernels();
 OpKernels window_kernels();
 

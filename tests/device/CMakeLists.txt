@@ -3,7 +3,7 @@
 npurt_device(test library/fenced_memory.cc library/simulator.cc library/test_device.cc)
 
 add_executable(device_test api_test.cc device_case.cc fallback_test.cc kernels_test.cc memory_test.cc)
-target_sources(device_test PRIVATE integers_test.cc)
+target_sources(device_test PRIVATE depthwise_test.cc experts_test.cc integer_products_test.cc integers_test.cc long_reductions_test.cc)
 target_link_libraries(device_test PRIVATE test_main test_settings test_cases)
 add_test(NAME device COMMAND device_test)
 set_tests_properties(device PROPERTIES LABELS layer)
