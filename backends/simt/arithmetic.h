@@ -142,26 +142,27 @@ NPURT_SIMT float gelu_tanh(float x) {
 }
 
 // Each case is one loop over the lanes.
-#define NPURT_WORDS(name, expression)                                              \
-  case Op::name:                                                                   \
-    NPURT_UNROLL for (int lane = 0; lane < kLanes; ++lane) {                       \
-      [[maybe_unused]] const Word u = a.words[lane], v = b.words[lane];            \
-      [[maybe_unused]] const float x = as_float(u), y = as_float(v);               \
-      [[maybe_unused]] const int i = static_cast<int>(u), j = static_cast<int>(v); \
-      a.words[lane] = static_cast<Word>(expression);                               \
-    }                                                                              \
+#define NPURT_WORDS(name, expression)                                                                \
+  case Op::name:                                                                                     \
+    if constexpr (may_be(kKnown, Op::name)) NPURT_UNROLL for (int lane = 0; lane < kLanes; ++lane) { \
+        [[maybe_unused]] const Word u = a.words[lane], v = b.words[lane];                            \
+        [[maybe_unused]] const float x = as_float(u), y = as_float(v);                               \
+        [[maybe_unused]] const int i = static_cast<int>(u), j = static_cast<int>(v);                 \
+        a.words[lane] = static_cast<Word>(expression);                                               \
+      }                                                                                              \
     break;
 #define NPURT_FLOATS(name, expression) NPURT_WORDS(name, as_word(expression))
-#define NPURT_PAIRS(name, expression)                                         \
-  case Op::name:                                                              \
-    NPURT_UNROLL for (int pair = 0; pair < kLanes / 2; ++pair) {              \
-      [[maybe_unused]] const Long m = pair_at(a, pair), n = pair_at(b, pair); \
-      [[maybe_unused]] const UnsignedLong p = m, q = n;                       \
-      set_pair(a, pair, static_cast<Long>(expression));                       \
-    }                                                                         \
+#define NPURT_PAIRS(name, expression)                                                                    \
+  case Op::name:                                                                                         \
+    if constexpr (may_be(kKnown, Op::name)) NPURT_UNROLL for (int pair = 0; pair < kLanes / 2; ++pair) { \
+        [[maybe_unused]] const Long m = pair_at(a, pair), n = pair_at(b, pair);                          \
+        [[maybe_unused]] const UnsignedLong p = m, q = n;                                                \
+        set_pair(a, pair, static_cast<Long>(expression));                                                \
+      }                                                                                                  \
     break;
 
 // a = op(a, b), not yet rounded.
+template <Op kKnown>
 NPURT_SIMT void compute(Op op, Type type, Word number, Lanes& a, const Lanes& b) {
   switch (op) {
     NPURT_SIMT_UNARY(NPURT_FLOATS, NPURT_WORDS)

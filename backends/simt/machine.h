@@ -63,9 +63,15 @@ enum class Op : unsigned char {
 
   // Of two that hold pairs.
   NPURT_SIMT_PAIRED(NPURT_NAME)
+
+      kAny,  // Of no instruction: see may_be().
 };
 
 #undef NPURT_NAME
+
+// A template that is told an instruction's op leaves out the code of the others, which NVRTC would spend time
+// on.
+NPURT_SIMT constexpr bool may_be(Op known, Op op) { return known == Op::kAny || known == op; }
 
 enum class Reduction : Word { kSum, kMax, kMin };
 // kMod has the divisor's sign, and kFMod the dividend's.

@@ -30,19 +30,14 @@ class Thread {
   }
 
   // `Registers` has get(number) and set(number, lanes).
-  template <typename Registers>
+  template <Op kKnown = Op::kAny, typename Registers>
   NPURT_SIMT void execute(const Instruction& instruction, Registers& registers) const {
     if (instruction.op == Op::kStore) {
-      // A row's own values are the same in its whole group.
-      const int count = instruction.has_columns ? column_lanes_ : (leads_group_ ? row_lanes_ : 0);
-      store_lanes(instruction.type, instruction.spread, locate(instruction),
-                  addresses_[instruction.b].lane_stride, count, registers.get(instruction.a));
+      if constexpr (may_be(kKnown, Op::kStore)) store(instruction, registers.get(instruction.a));
     } else if (instruction.op == Op::kLoad) {
-      registers.set(instruction.result, load_lanes(instruction.type, instruction.spread, locate(instruction),
-                                                   addresses_[instruction.b].lane_stride,
-                                                   instruction.has_columns ? column_lanes_ : row_lanes_));
-    } else {
-      registers.set(instruction.result, evaluate(instruction, registers));
+      if constexpr (may_be(kKnown, Op::kLoad)) registers.set(instruction.result, load(instruction));
+    } else if constexpr (kKnown != Op::kStore && kKnown != Op::kLoad) {
+      registers.set(instruction.result, evaluate<kKnown>(instruction, registers));
     }
   }
 
@@ -79,7 +74,18 @@ class Thread {
     return addresses_[access.b].start + offset * bytes_of(access.type);
   }
 
-  template <typename Registers>
+  NPURT_SIMT Lanes load(const Instruction& access) const {
+    return load_lanes(access.type, access.spread, locate(access), addresses_[access.b].lane_stride,
+                      access.has_columns ? column_lanes_ : row_lanes_);
+  }
+
+  // A row's own values are the same in its whole group.
+  NPURT_SIMT void store(const Instruction& access, const Lanes& lanes) const {
+    const int count = access.has_columns ? column_lanes_ : (leads_group_ ? row_lanes_ : 0);
+    store_lanes(access.type, access.spread, locate(access), addresses_[access.b].lane_stride, count, lanes);
+  }
+
+  template <Op kKnown, typename Registers>
   NPURT_SIMT Lanes evaluate(const Instruction& instruction, const Registers& registers) const {
     const Op op = instruction.op;
     Lanes a;
@@ -104,7 +110,7 @@ class Thread {
         if (lane >= column_lanes_) a.words[lane] = instruction.number;
       }
     } else {
-      compute(op, instruction.type, instruction.number, a, b);
+      compute<kKnown>(op, instruction.type, instruction.number, a, b);
     }
     if (instruction.type == Type::kF16) {
       NPURT_UNROLL for (Word& lane : a.words) lane = widen(Type::kF16, narrow(Type::kF16, lane));

@@ -66,7 +66,8 @@ std::string statement(const simt::Instruction& instruction) {
                        instruction.number, instruction.a);
   }
   return fmt::format(
-      "thread.execute({{Op({}), Type({}), {}, {}, {}, {}U, Spread({}), {}, {}, {}}}, registers);",
+      "thread.execute<Op({0})>({{Op({0}), Type({1}), {2}, {3}, {4}, {5}U, Spread({6}), {7}, {8}, {9}}}, "
+      "registers);",
       static_cast<int>(instruction.op), static_cast<int>(instruction.type), instruction.result, instruction.a,
       instruction.b, instruction.number, static_cast<int>(instruction.spread), instruction.has_columns,
       int{instruction.row_terms}, int{instruction.column_terms});
