@@ -1,6 +1,7 @@
 // Reductions whose rows several blocks share.
 #include <doctest/doctest.h>
 
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -59,7 +60,8 @@ TEST_CASE("a group norm on NHWC reads whole runs of channels, whatever a group's
 TEST_CASE("long rows of ragged lengths reduce in parts") {
   for (const auto& [sizes, axis] :
        {std::pair(Shape{20011}, 0), std::pair(Shape{3, 17003}, 1), std::pair(Shape{2111, 19}, 0)}) {
-    INFO(shape_text(sizes));
+    const std::string label = shape_text(sizes);
+    INFO(label);
     DeviceCase c;
     const ValueId x = c.input(sizes);
     const ValueId axes = c.ints({axis});
