@@ -63,6 +63,11 @@ bool has_float_weights(const Graph& graph, const Node& node) {
          product(graph.dims(node.inputs[0])) != 0 && product(graph.dims(node.inputs[1])) != 0;
 }
 
+// Whether a product's kernel reads each column of its weights as a run.
+bool takes_depth_last(const Node& node) {
+  return quantized::has_int32_sums(node) || node.op->selects_weights;
+}
+
 class DeviceArranger {
  public:
   explicit DeviceArranger(Planning& planning)
@@ -78,11 +83,10 @@ class DeviceArranger {
       ValueId& input = node.inputs[i];
       if (input == kNoValue || (is_weight(input) && names_layout(node, i))) continue;
       const bool is_dense_factor = i < node.traits.factors && is_weight(input);
-      if (i == 1 && graph_.dims(input).size() == 2 && node.op == &kLinearOp && !names_layout(node, i)) {
-        input = planning_.transpose(origin_, dense_columns(input, true), {1, 0});
-      } else if (i == 1 && graph_.dims(input).size() == 2 && node.op->kind == OpKind::kMatMul &&
-                 is_dense_factor) {
-        input = planning_.transpose(origin_, dense_columns(input, false), {1, 0});
+      const bool is_linear = node.op == &kLinearOp && graph_.dims(input).size() == 2 && !names_layout(node, i);
+      const bool is_matrix = node.op->kind == OpKind::kMatMul && graph_.dims(input).size() == 2;
+      if (i == 1 && (is_linear || (is_dense_factor && (is_matrix || takes_depth_last(node))))) {
+        input = transposed(dense_columns(input, is_linear));
       } else {
         input = is_dense_factor ? dense_weight(input) : unblocked(input);
       }
@@ -209,14 +213,21 @@ class DeviceArranger {
     return dense_[value];
   }
 
-  // A matrix [K, N] as dense rows [N, K], which serve a product of few rows, one of many, and a table.
+  ValueId transposed(ValueId matrices) {
+    std::vector<int> order(graph_.dims(matrices).size());
+    std::iota(order.begin(), order.end(), 0);
+    std::swap(order.back(), order.end()[-2]);
+    return planning_.transpose(origin_, matrices, order);
+  }
+
+  // Matrices [K, N] as dense rows [N, K], which serve a product of few rows, one of many, and a table.
   ValueId dense_columns(ValueId matrix, bool in_storage_dtype) {
     const DType storage = planning_.target.storage_dtype();
     const DType dtype = in_storage_dtype && is_half(storage) ? storage : graph_.dtype(matrix);
     const StoredTensor* stored = graph_.values[matrix].constant.get();
     const auto [found, is_new] = columns_.try_emplace({stored, stored != nullptr ? kNoValue : matrix, dtype});
     if (!is_new) return found->second;
-    ValueId rows = planning_.transpose(origin_, unblocked(matrix), {1, 0});
+    ValueId rows = transposed(unblocked(matrix));
     if (dtype != graph_.dtype(rows)) {
       rows = planning_.append(origin_, {find_op("Cast"), Role::kVector, {rows}, graph_.dims(rows)});
       graph_.values[rows].dtype = dtype;
@@ -278,10 +289,10 @@ class DeviceArranger {
   // A bias becomes an Add, which joins the epilogue like any other.
   void place_image_kernel(PlannedNode node) {
     const ValueId output = node.outputs[0];
-    const ValueId bias = node.input(2);
+    const ValueId bias = quantized::has_int32_sums(node) ? kNoValue : node.input(2);
     const size_t rank = graph_.dims(output).size();
     const bool is_product = tiles_image(graph_, node);
-    if (node.inputs.size() > 2) node.inputs.resize(2);
+    if (node.inputs.size() > 2 && !quantized::has_int32_sums(node)) node.inputs.resize(2);
     node.inputs[0] = channels_last(unblocked(node.inputs[0]), rank);
     if (node.inputs.size() > 1) {
       const ValueId weights = channels_last(unblocked(node.inputs[1]), rank);

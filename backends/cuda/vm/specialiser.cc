@@ -43,6 +43,7 @@ extern "C" __global__ void __launch_bounds__(kMaxThreads) specialised(const __gr
   geometry.group = {};
   geometry.rows_per_block = {};
   geometry.lanes_are_columns = {};
+  geometry.parts = {};
   Thread thread(geometry, tables.addresses, tables.terms, blockIdx.x, threadIdx.x);
   Registers registers;
   npurt::cuda::begin_kernel();
@@ -59,12 +60,14 @@ const SharedLibrary& nvrtc() {
 std::string statement(const simt::Instruction& instruction) {
   if (instruction.op == Op::kFirstColumns) return "thread.first_columns(); do {";
   if (instruction.op == Op::kNextColumns) return "} while (thread.next_columns());";
-  if (instruction.op == Op::kCombine) {
-    return fmt::format("registers.set({}, combine(Reduction({}), geometry, registers.get({})));",
-                       instruction.result, instruction.number, instruction.a);
+  if (instruction.op == Op::kCombine || instruction.op == Op::kCombineLongs) {
+    return fmt::format("registers.set({}, {}(Reduction({}), geometry, registers.get({})));",
+                       instruction.result, instruction.op == Op::kCombine ? "combine" : "combine_longs",
+                       instruction.number, instruction.a);
   }
   return fmt::format(
-      "thread.execute({{Op({}), Type({}), {}, {}, {}, {}U, Spread({}), {}, {}, {}}}, registers);",
+      "thread.execute<Op({0})>({{Op({0}), Type({1}), {2}, {3}, {4}, {5}U, Spread({6}), {7}, {8}, {9}}}, "
+      "registers);",
       static_cast<int>(instruction.op), static_cast<int>(instruction.type), instruction.result, instruction.a,
       instruction.b, instruction.number, static_cast<int>(instruction.spread), instruction.has_columns,
       int{instruction.row_terms}, int{instruction.column_terms});
@@ -196,7 +199,7 @@ std::string specialised_source(const simt::Launch& launch) {
   for (const simt::Instruction& instruction : launch.code) body += "  " + statement(instruction) + '\n';
   const simt::Geometry& geometry = launch.geometry;
   return fmt::format(kSource, launch.registers, geometry.group, geometry.rows_per_block,
-                     geometry.lanes_are_columns, body);
+                     geometry.lanes_are_columns, geometry.parts == 1 ? "1" : "tables.geometry.parts", body);
 }
 
 std::string compile_to_cubin(const std::string& source, int capability) {
