@@ -5,9 +5,22 @@
 #include "graph/op_def.h"
 
 namespace npurt::cuda {
+namespace {
+
+// clang-format off
+constexpr OpKernels (*kFamilies[])(){
+    attention_kernels,
+    gather_kernels,
+    product_kernels,
+    topk_argmax_kernels,
+    window_kernels,
+};
+// clang-format on
+
+}  // namespace
 
 const OpKernel* find_op_kernel(const Node& node) {
-  for (const auto family : {attention_kernels, gather_kernels, product_kernels, window_kernels}) {
+  for (const auto family : kFamilies) {
     for (const OpKernel& kernel : family()) {
       if (kernel.op == node.op->name && (kernel.is_for == nullptr || kernel.is_for(node))) return &kernel;
     }

@@ -29,6 +29,7 @@ using OpKernels = std::span<const OpKernel>;
 OpKernels attention_kernels();
 OpKernels gather_kernels();
 OpKernels product_kernels();
+OpKernels topk_argmax_kernels();
 OpKernels window_kernels();
 
 Refusal unless_floats(const Graph& graph, const Node& node);

@@ -2,7 +2,9 @@
 # NPURT_TEST_DEVICE names; bench/gpu.py runs them on a GPU.
 npurt_device(test library/fenced_memory.cc library/simulator.cc library/test_device.cc)
 
-add_executable(device_test api_test.cc device_case.cc fallback_test.cc kernels_test.cc memory_test.cc)
+file(GLOB cases CONFIGURE_DEPENDS *_test.cc)
+list(FILTER cases EXCLUDE REGEX "/specialiser_test\\.cc$")
+add_executable(device_test device_case.cc ${cases})
 target_link_libraries(device_test PRIVATE test_main test_settings test_cases)
 add_test(NAME device COMMAND device_test)
 set_tests_properties(device PROPERTIES LABELS layer)
