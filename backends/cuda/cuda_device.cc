@@ -23,7 +23,7 @@ class CudaKernel : public Kernel {
 
   std::unique_ptr<BoundKernel> bind(const BindContext& context) const override {
     auto launches = std::make_unique<StepLaunches>(plan_, step_, context);
-    kernel_.bind(*launches);
+    kernel_.bind != nullptr ? kernel_.bind(*launches) : kernel_.bind_on_symbols(*launches, context.symbols);
     launches->workspace_bytes = launches->workspace.bytes();
     return launches;
   }

@@ -3,6 +3,7 @@
 #include <limits>
 #include <memory>
 
+#include "fusion/dvm/registry.h"
 #include "graph/half_precision.h"
 
 namespace npurt::cuda {
@@ -28,6 +29,19 @@ Element element_of(DType dtype) {
 Refusal unless_element(const Graph& graph, const Node& node) {
   const DType dtype = graph.dtype(node.inputs[0]);
   return is_element(dtype) ? "" : fmt::format("on {}", dtype_name(dtype));
+}
+
+Refusal unless_addressable(const Graph& graph, const Node& node) {
+  const DType dtype = graph.dtype(node.inputs[0]);
+  return dvm::is_addressable(dtype) ? "" : fmt::format("on {}", dtype_name(dtype));
+}
+
+Refusal unless_float32(const Graph& graph, const Node& node, std::initializer_list<size_t> inputs) {
+  for (const size_t input : inputs) {
+    const DType dtype = node.input(input) == kNoValue ? DType::kF32 : graph.dtype(node.inputs[input]);
+    if (dtype != DType::kF32) return fmt::format("on {}", dtype_name(dtype));
+  }
+  return {};
 }
 
 std::optional<Place> optional_input(const StepLaunches& step, size_t input) {

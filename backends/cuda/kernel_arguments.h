@@ -1,6 +1,7 @@
 // From a step's operands to the fields of a prebuilt kernel's problem.
 #pragma once
 
+#include <initializer_list>
 #include <optional>
 #include <span>
 #include <string>
@@ -17,7 +18,11 @@ namespace npurt::cuda {
 // Whether an Element can describe the dtype.
 bool is_element(DType dtype);
 Element element_of(DType dtype);
-Refusal unless_element(const Graph& graph, const Node& node);  // Asks of input 0.
+// These ask of input 0.
+Refusal unless_element(const Graph& graph, const Node& node);
+Refusal unless_addressable(const Graph& graph, const Node& node);
+// And this of those `inputs` that the node has.
+Refusal unless_float32(const Graph& graph, const Node& node, std::initializer_list<size_t> inputs);
 
 // Of a kernel without an epilogue, whose outputs are dense.
 inline Place output_place(const StepLaunches& step, size_t output) { return {step.node().outputs[output]}; }

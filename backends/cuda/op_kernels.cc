@@ -10,8 +10,18 @@ namespace {
 // clang-format off
 constexpr OpKernels (*kFamilies[])(){
     attention_kernels,
+    check_kernels,
+    cumulative_kernels,
+    deform_conv_kernels,
+    dft_kernels,
     gather_kernels,
+    nms_kernels,
+    nonzero_kernels,
+    point_sampling_kernels,
+    pool_index_kernels,
     product_kernels,
+    recurrence_kernels,
+    resample_kernels,
     topk_argmax_kernels,
     window_kernels,
 };

@@ -19,6 +19,8 @@ struct OpKernel {
   void (*warm_up)() = nullptr;            // Does ahead what the first would wait for. A GPU is current.
   bool names_node = false;                // In an error, so that steps cannot share it.
   bool (*is_for)(const Node&) = nullptr;  // Where several rows have the same op.
+  // In the place of `bind`, where the node's parameters have open sizes.
+  void (*bind_on_symbols)(StepLaunches&, std::span<const int64_t> symbols) = nullptr;
 };
 
 // Null where there is none.
@@ -27,8 +29,18 @@ const OpKernel* find_op_kernel(const Node& node);
 // Each family's file ends with its rows.
 using OpKernels = std::span<const OpKernel>;
 OpKernels attention_kernels();
+OpKernels check_kernels();
+OpKernels cumulative_kernels();
+OpKernels deform_conv_kernels();
+OpKernels dft_kernels();
 OpKernels gather_kernels();
+OpKernels nms_kernels();
+OpKernels nonzero_kernels();
+OpKernels point_sampling_kernels();
+OpKernels pool_index_kernels();
 OpKernels product_kernels();
+OpKernels recurrence_kernels();
+OpKernels resample_kernels();
 OpKernels topk_argmax_kernels();
 OpKernels window_kernels();
 

@@ -191,6 +191,7 @@ class Tracer {
     Ref ref{add({Opcode::kResult, graph_.dtype(node.outputs[0])}), {}};
     fill_axes(ref, graph_.dims(node.outputs[0]), false);
     trace_.has_result = true;
+    if (ref.axes.empty()) return ref;
     trace_.result_rows = ref.flat(0, ref.axes.size() - 1);
     trace_.result_columns = ref.axes.back();
     return ref;

@@ -10,6 +10,7 @@
 
 #include "fusion/dvm/registry.h"
 #include "fusion/internal_ops.h"
+#include "fusion/placement/channel_order.h"
 #include "fusion/planning.h"
 #include "fusion/segments/cache_updates.h"
 #include "graph/half_precision.h"
@@ -71,6 +72,7 @@ class DeviceArranger {
     if (has_float_weights(graph_, node) && place_unquantized(node)) return;
     if (node.role == Role::kReference || (node.role == Role::kTuned && !node.traits.on_device))
       return place_on_host(std::move(node));
+    if (takes_either_channel_order(node.traits)) return place_in_order_of_input(std::move(node));
     if (node.traits.channels_last) return place_image_kernel(std::move(node));
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       ValueId& input = node.inputs[i];
@@ -268,6 +270,17 @@ class DeviceArranger {
                                {find_op("Add"), Role::kVector, {image, addend}, {}, {}, add_image(output)});
     }
     define(output, image);
+  }
+
+  void place_in_order_of_input(PlannedNode node) {
+    const ValueId output = node.outputs[0];
+    const auto image = last_.find(node.inputs[0]);
+    if (image == last_.end()) return planning_.nodes.push_back(std::move(node));
+    mark_channels_last(node);
+    node.inputs[0] = image->second;
+    const ValueId result = node.outputs[0] = add_image(output);
+    planning_.nodes.push_back(std::move(node));
+    define(output, result);
   }
 
   // Each window becomes a row.

@@ -94,7 +94,7 @@ ValueId overwritten_by(const Plan& plan, const BufferUses& uses, ValueId buffer)
   const ValueId old = data.buffer;
   const Dim count = product(plan.graph.dims(buffer));
   const auto is_done_with_it = [&](const Step* reader) {
-    return !reader->on_device && (reader == step || reader->launch < step->launch);
+    return reader->on_device == step->on_device && (reader == step || reader->launch < step->launch);
   };
   const bool fits = count != 0 && count == product(plan.graph.dims(old)) && is_dense(data) &&
                     data.offset == 0 && !uses.is_kept[old] &&
@@ -145,7 +145,10 @@ void add_overwrites(const Plan& plan, std::vector<CacheUpdate>& updates) {
   for (const CacheUpdate& update : updates) uses.is_kept[graph.inputs[update.input].value] = true;
   for (size_t output = 0; output < graph.outputs.size(); ++output) {
     std::vector<ValueId> chain{graph.outputs[output].value};
-    if (std::ranges::any_of(uses.readers[chain[0]], &Step::on_device)) continue;
+    const auto is_across = [&](const Step* reader) {
+      return uses.writer[chain[0]] == nullptr || reader->on_device != uses.writer[chain[0]]->on_device;
+    };
+    if (std::ranges::any_of(uses.readers[chain[0]], is_across)) continue;
     while (chain.back() != kNoValue) chain.push_back(overwritten_by(plan, uses, chain.back()));
     chain.pop_back();
     const auto input = std::ranges::find(graph.inputs, chain.back(), &Port::value);

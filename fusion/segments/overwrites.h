@@ -20,7 +20,7 @@ bool is_overwrite(const Node& node);
 // gets an earlier copy of the part that it reads. It runs between assign_roles() and resolve_views().
 void read_before_overwrites(Planning& planning);
 
-// Adds each chain of marked nodes from an input to an output that may all share one block on the host.
+// Adds each chain of marked nodes from an input to an output that may all share one block, on one side.
 void add_overwrites(const Plan& plan, std::vector<CacheUpdate>& updates);
 
 }  // namespace npurt

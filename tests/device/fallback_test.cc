@@ -63,7 +63,7 @@ TEST_CASE("a tuned kernel of the CPU stands in, and both sides write the parts o
       c.op("Resize",
            {mirrored, kNoValue, c.builder.constant(Tensor::of<float>(DType::kF32, {4}, {1, 1, 0.75, 0.75}))});
   c.check({c.conv(c.op("Concat", {c.conv(image, 4, 3), shrunk}, {{"axis", int64_t{1}}}), 8, 3)});
-  CHECK(c.steps().find("cpu:resize") != std::string::npos);
+  CHECK((c.steps().find("cpu:resize") != std::string::npos) == (tested_device() == "test"));
 }
 
 TEST_CASE("each op that falls back is logged once, in later plans too") {

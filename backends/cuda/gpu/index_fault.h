@@ -12,4 +12,7 @@ NPURT_SIMT void record_first(IndexFault& record, const IndexFault& fault) {
     record = fault;
 }
 
+// For a fault that is no index: its length is -1, and `text` is the whole message.
+NPURT_SIMT void record_message(IndexFault& record, const char* text) { record_first(record, {text, 0, -1}); }
+
 }  // namespace npurt::cuda

@@ -1,11 +1,13 @@
-// The gathers. An index out of range is found by the kernel, and reported when the queue finishes.
+// The gathers and the scatters. An index out of range is found by the kernel, and reported when the queue
+// finishes.
 #include <utility>
 
+#include "backends/cuda/kernel_arguments.h"
 #include "backends/cuda/movement/gather.h"
-#include "backends/cuda/op_kernels.h"
-#include "backends/cuda/status.h"
-#include "fusion/dvm/registry.h"
+#include "backends/cuda/movement/scatter.h"
+#include "backends/cuda/select/sort.h"
 #include "graph/op_def.h"
+#include "graph/ops/operand_checks.h"
 #include "graph/ops/tensor/indexing.h"
 
 namespace npurt::cuda {
@@ -42,32 +44,87 @@ int64_t pick_by_tuples(GatherProblem& problem, Sizes data, Sizes indices, int64_
   return element_count(data.subspan(batch_axes + depth));
 }
 
-void bind_gather(StepLaunches& step) {
+GatherProblem describe_picks(StepLaunches& step) {
   const Operand data = step.input(0);
   const Operand indices = step.input(1);
   const std::string_view op = step.node().op->name;
-  const auto pick = op == "Gather" ? pick_slices : (op == "GatherElements" ? pick_elements : pick_by_tuples);
+  const auto pick =
+      op == "Gather" ? pick_slices : (op.ends_with("Elements") ? pick_elements : pick_by_tuples);
   GatherProblem problem{.has_wide_indices = indices.place.dtype == DType::kI64,
                         .wraps_negative_indices = wraps_negative_indices(step.node().attributes),
+                        .node = fault_text(step),
                         .fault = step.queue().fault()};
   problem.slice_bytes =
       byte_size(data.place.dtype, pick(problem, data.sizes, indices.sizes, step.node().axis()));
-  step.add([=, label = node_label(step.node()), result = step.node().outputs[0]](const RunContext& context,
-                                                                                 CudaQueue& queue) mutable {
-    problem.data = as_chars(data.place.start(context));
-    problem.indices = as_chars(indices.place.start(context));
-    problem.result = as_chars(context.device_buffers[result].address());
-    problem.node = label.c_str();
-    check(gather(problem, queue.stream()), "launch a gather");
-  });
+  return problem;
+}
+
+void bind_gather(StepLaunches& step) {
+  add_launch(step, gather, describe_picks(step),
+             {{&GatherProblem::data, step.input(0).place},
+              {&GatherProblem::indices, step.input(1).place},
+              {&GatherProblem::result, output_place(step, 0)}});
+}
+
+ScatterReduction reduction_of(const Node& node) {
+  return static_cast<ScatterReduction>(
+      choose(node.attributes, "reduction", {"none", "add", "mul", "max", "min"}));
+}
+
+// Sorting brings the updates of each slice together, in their order.
+void bind_scatter(StepLaunches& step) {
+  const Operand data = step.input(0);
+  const Operand updates = step.input(2);
+  const Place result = output_place(step, 0);
+  const GatherProblem picks = describe_picks(step);
+  const Element element = element_of(data.place.dtype);
+  const int64_t slice = picks.slice_bytes / element.bytes;
+  checked_int(step, element_count(data.sizes) / slice, "slices");
+  const int count = checked_int(step, element_count(updates.sizes) / slice, "updates");
+
+  step.add(
+      [=, bytes = element_count(data.sizes) * element.bytes](const RunContext& context, CudaQueue& queue) {
+        if (result.start(context) == data.place.start(context)) return;
+        check(cudaMemcpyAsync(result.start(context), data.place.start(context), bytes, cudaMemcpyDefault,
+                              queue.stream()),
+              "copy");
+      });
+  const Place keys = step.reserve(int64_t{count} * sizeof(Key));
+  const Place sorted = step.reserve(int64_t{count} * sizeof(Key));
+  add_launch(step, list_targets, picks,
+             {{&GatherProblem::indices, step.input(1).place}, {&GatherProblem::result, keys}});
+  const SortProblem sort{.length = count, .k = count};
+  add_launch(step, sort_largest, sort,
+             {{&SortProblem::scratch, step.reserve(sort_scratch_bytes(sort))},
+              {&SortProblem::keys, keys},
+              {&SortProblem::sorted, sorted}});
+  add_launch(
+      step, scatter,
+      ScatterProblem{count, slice, element, data.place.dtype == DType::kBool, reduction_of(step.node())},
+      {{&ScatterProblem::targets, sorted},
+       {&ScatterProblem::updates, updates.place},
+       {&ScatterProblem::result, result}});
 }
 
 Refusal unless_whole_bytes(const Graph& graph, const Node& node) {
-  const DType data = graph.dtype(node.inputs[0]);
   const DType indices = graph.dtype(node.inputs[1]);
-  if (!dvm::is_addressable(data)) return fmt::format("on {}", dtype_name(data));
+  if (Refusal refusal = unless_addressable(graph, node); !refusal.empty()) return refusal;
   if (graph.dims(node.inputs[0]).size() > kMaxGatherAxes) return "over more than eight axes";
   return indices == DType::kI64 || indices == DType::kI32 ? "" : fmt::format("by {}", dtype_name(indices));
+}
+
+Refusal unless_scatter(const Graph& graph, const Node& node) {
+  const Refusal refusal = unless_whole_bytes(graph, node);
+  return refusal.empty() && reduction_of(node) != ScatterReduction::kNone ? unless_element(graph, node)
+                                                                          : refusal;
+}
+
+constexpr OpKernel scattering(std::string_view op) {
+  return {.op = op,
+          .refusal = unless_scatter,
+          .traits = {.name = "scatter"},
+          .bind = bind_scatter,
+          .names_node = true};
 }
 
 constexpr OpKernel gathering(std::string_view op) {
@@ -78,7 +135,8 @@ constexpr OpKernel gathering(std::string_view op) {
           .names_node = true};
 }
 
-constexpr OpKernel kKernels[]{gathering("Gather"), gathering("GatherElements"), gathering("GatherND")};
+constexpr OpKernel kKernels[]{gathering("Gather"), gathering("GatherElements"), gathering("GatherND"),
+                              scattering("ScatterElements"), scattering("ScatterND")};
 
 }  // namespace
 

@@ -1,8 +1,7 @@
 // Gather of whole slices, in the widest units that their length and addresses allow.
 #include "backends/cuda/gpu/flat_grid.h"
-#include "backends/cuda/gpu/index_fault.h"
 #include "backends/cuda/gpu/launch.h"
-#include "backends/cuda/movement/gather.h"
+#include "backends/cuda/movement/picked_slice.h"
 
 namespace npurt::cuda {
 namespace {
@@ -14,23 +13,7 @@ __global__ void gather_kernel(const __grid_constant__ GatherProblem problem, Lon
   for_each_item(items, [&](Long item) {
     Long position = item;
     const Long unit = take_digit(position, units);
-    Long slice = 0;
-    Long tuple = 0;
-    for (int axis = 0; axis < problem.walked_count; ++axis) {
-      const Long digit = take_digit(position, problem.walked[axis].size);
-      slice += digit * problem.walked[axis].data_stride;
-      tuple += digit * problem.walked[axis].index_stride;
-    }
-    for (int axis = 0; axis < problem.picked_count; ++axis) {
-      const Long size = problem.picked[axis].size;
-      Long index = problem.has_wide_indices ? reinterpret_cast<const Long*>(problem.indices)[tuple + axis]
-                                            : reinterpret_cast<const int*>(problem.indices)[tuple + axis];
-      if (index < (problem.wraps_negative_indices ? -size : 0) || index >= size) {
-        if (unit == 0) record_first(*problem.fault, {problem.node, index, size});
-        index = 0;
-      }
-      slice += (index < 0 ? index + size : index) * problem.picked[axis].data_stride;
-    }
+    const Long slice = picked_slice(problem, position, unit == 0);
     reinterpret_cast<Unit*>(problem.result)[item] =
         reinterpret_cast<const Unit*>(problem.data)[slice * units + unit];
   });

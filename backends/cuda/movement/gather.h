@@ -24,8 +24,8 @@ struct GatherProblem {
   Long slice_bytes = 0;
   bool has_wide_indices = false;
   bool wraps_negative_indices = true;
-  const char* data = nullptr;
-  const char* indices = nullptr;
+  char* data = nullptr;
+  char* indices = nullptr;
   char* result = nullptr;
   const char* node = nullptr;
   IndexFault* fault = nullptr;

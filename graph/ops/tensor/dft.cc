@@ -1,4 +1,6 @@
 // DFT and MelWeightMatrix, as in the newest ONNX.
+#include "graph/ops/tensor/dft.h"
+
 #include <cmath>
 #include <complex>
 #include <numbers>
@@ -22,14 +24,6 @@ Dim single_integer(const RuleContext& context, int input, std::string_view role)
   context.require(numbers.size() == 1, "{} must be a single number", role);
   return numbers[0];
 }
-
-struct DftParameters {
-  int64_t axis;
-  Dim length;  // Of the transform.
-
-  Dims sizes() const { return {length}; }
-  bool operator==(const DftParameters&) const = default;
-};
 
 void dft_rule(RuleContext& context) {
   require_floats(context, {0});
@@ -60,7 +54,7 @@ void dft_rule(RuleContext& context) {
 class Transform {
  public:
   Transform(int64_t length, bool inverse) : length_(length), inverse_(inverse) {
-    if (length > kLongestSum) return;
+    if (length > kLongestSummedDft) return;
     const double turn = (inverse ? 2 : -2) * std::numbers::pi / static_cast<double>(length);
     const double scale = inverse ? 1 / static_cast<double>(length) : 1;
     for (int64_t k = 0; k < length; ++k) {
@@ -84,8 +78,6 @@ class Transform {
   }
 
  private:
-  static constexpr int64_t kLongestSum = 32;
-
   int64_t length_;
   bool inverse_;
   std::vector<Complex> factors_;
