@@ -53,12 +53,25 @@ class RoleAssigner {
       drop_parameter_inputs(node);
       return keep(std::move(node), Role::kVector);
     }
+    if (planning_.target.has_own_memory()) take_parameters_from_sizes(node);
     keep(std::move(node), Role::kReference, refusal + ", and no tuned kernel takes this node");
   }
 
  private:
   void keep(Node node, Role role, std::string reason = {}) {
     planning_.nodes.push_back({std::move(node), role, {}, std::move(reason)});
+  }
+
+  // What ended the last segment, such as a Range's limit, is a size by now. A node that reads only such
+  // numbers is no fallback.
+  void take_parameters_from_sizes(Node& node) {
+    for (size_t input = 0; input < node.inputs.size(); ++input) {
+      if (node.inputs[input] == kNoValue || node.op->role(input) != InputRole::kParameter) continue;
+      const Value value = graph_.values[node.inputs[input]];
+      if (value.constant || !value.contents) continue;
+      node.inputs[input] = planning_.add_value(value);
+      place({&kContentsOp, node.name, {}, {node.inputs[input]}, {}, Parameters(Contents{*value.contents})});
+    }
   }
 
   int rank(ValueId value) const { return static_cast<int>(graph_.dims(value).size()); }
