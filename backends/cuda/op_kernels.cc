@@ -5,10 +5,35 @@
 #include "graph/op_def.h"
 
 namespace npurt::cuda {
+namespace {
+
+// clang-format off
+constexpr OpKernels (*kFamilies[])(){
+    attention_kernels,
+    check_kernels,
+    cumulative_kernels,
+    deform_conv_kernels,
+    dft_kernels,
+    expert_kernels,
+    gather_kernels,
+    integer_kernels,
+    nms_kernels,
+    nonzero_kernels,
+    point_sampling_kernels,
+    pool_index_kernels,
+    product_kernels,
+    recurrence_kernels,
+    resample_kernels,
+    row_move_kernels,
+    topk_argmax_kernels,
+    window_kernels,
+};
+// clang-format on
+
+}  // namespace
 
 const OpKernel* find_op_kernel(const Node& node) {
-  for (const auto family : {attention_kernels, expert_kernels, gather_kernels, integer_kernels,
-                            product_kernels, row_move_kernels, window_kernels}) {
+  for (const auto family : kFamilies) {
     for (const OpKernel& kernel : family()) {
       if (kernel.op == node.op->name && (kernel.is_for == nullptr || kernel.is_for(node))) return &kernel;
     }
