@@ -3,7 +3,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "backends/backend.h"
 #include "backends/precision.h"
@@ -55,7 +58,18 @@ class Device : public Backend {
   bool has_own_memory() const final { return true; }
   const Device* device() const final { return this; }
 
-  std::string name;  // Its library's, which the runtime fills in.
+  // Hashes fixed stretches of the device's memory, as often as it is asked.
+  class Hasher {
+   public:
+    virtual ~Hasher() = default;
+    // One for each stretch, as it is after the work on a caller's native queue.
+    virtual std::vector<uint64_t> digests(void* after) = 0;
+  };
+
+  std::string name;  // As the option "device" gave it. The runtime fills it in.
+
+  // Among the machine's devices of its kind.
+  virtual int index() const { return 0; }
 
   // The hardware and the libraries' versions, for people.
   virtual std::string description() const = 0;
@@ -63,17 +77,29 @@ class Device : public Backend {
   // Gives a handle, or for pinned memory an address. Throws kOutOfMemory, after which the device works as
   // before.
   virtual std::shared_ptr<std::byte> allocate(int64_t bytes, Memory memory) const = 0;
-  // Whether a handle is of the device's memory, whoever allocated it.
+  // Whether a handle is of the device's memory, whoever allocated it. Throws where it is of another device of
+  // the same kind.
   virtual bool holds(const void* address) const = 0;
 
   virtual std::unique_ptr<Queue> open_queue() const = 0;
+
+  // The rest serves callers who use the device themselves. Queues are native handles, and null is the default
+  // one. Makes `later` wait for the work that `earlier` has now, while the host goes on.
+  virtual void order_queues(void* /*earlier*/, void* /*later*/) const {}
+  // Waits for the work of all queues, whoever made them. False where that cannot be done just now.
+  virtual bool await_all_queues() const { return true; }
+  // Null where it has none.
+  virtual std::unique_ptr<Hasher> make_hasher(
+      std::span<const std::span<const std::byte>> /*stretches*/) const {
+    return nullptr;
+  }
 };
 
 // What libnpurt_NAME.so exports, as `npurt_device`. C++ types cross over, so the releases must be the same.
 struct DeviceLibrary {
   const char* release;
-  // Throws where there is no such hardware, or it lacks the precision.
-  std::unique_ptr<Device> (*open)(Precision precision);
+  // Throws where there is no such hardware, or it lacks the precision. `index` is the N of "NAME:N".
+  std::unique_ptr<Device> (*open)(std::optional<int> index, Precision precision);
 };
 
 #define NPURT_EXPORT_DEVICE(open)                                                             \

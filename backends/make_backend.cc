@@ -1,7 +1,9 @@
 #include "backends/make_backend.h"
 
 #include <algorithm>
+#include <charconv>
 #include <filesystem>
+#include <optional>
 #include <set>
 
 #include "backends/cpu/cpu_backend.h"
@@ -34,7 +36,24 @@ fs::path find_library(std::string_view name) {
   return {};
 }
 
-std::unique_ptr<Device> open_device(std::string_view name, Precision precision) {
+struct DeviceName {
+  std::string_view library;
+  std::optional<int> index;
+};
+
+// "NAME:N". Any other text is all taken for a library's name.
+DeviceName parse_name(std::string_view text) {
+  const size_t colon = text.find(':');
+  if (colon == std::string_view::npos) return {text, {}};
+  uint16_t index = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, problem] = std::from_chars(text.data() + colon + 1, end, index);
+  if (problem != std::errc() || stop != end) return {text, {}};
+  return {text.substr(0, colon), index};
+}
+
+std::unique_ptr<Device> open_device(std::string_view whole_name, Precision precision) {
+  const auto [name, index] = parse_name(whole_name);
   const fs::path file = find_library(name);
   if (file.empty()) {
     fail(ErrorCode::kUnsupported, "there is no device '{}' in this build: libnpurt_{}.so is missing{}", name,
@@ -48,8 +67,8 @@ std::unique_ptr<Device> open_device(std::string_view name, Precision precision) 
     fail(ErrorCode::kUnsupported, "'{}' belongs to npurt {}, and this is {}; install them together",
          file.string(), library->release, NPURT_RELEASE);
   }
-  std::unique_ptr<Device> device = library->open(precision);
-  device->name = name;
+  std::unique_ptr<Device> device = library->open(index, precision);
+  device->name = whole_name;
   return device;
 }
 
@@ -76,7 +95,8 @@ std::unique_ptr<Backend> make_cpu(Precision precision, const Log& log) {
 }  // namespace
 
 bool is_device_name(std::string_view name) {
-  return name == "cpu" || name == "reference" || name == "cuda" || !find_library(name).empty();
+  const std::string_view library = parse_name(name).library;
+  return name == "cpu" || name == "reference" || library == "cuda" || !find_library(library).empty();
 }
 
 std::vector<std::string> device_names() {

@@ -13,10 +13,11 @@
 namespace npurt {
 
 // "cpu", "reference", "cuda", and each NAME with a libnpurt_NAME.so beside this library or in ../lib of this
-// program. Whether it works on this machine shows only in make_backend().
+// program. "cuda:1" and "NAME:1" choose among several. Whether it works on this machine shows only in
+// make_backend().
 bool is_device_name(std::string_view name);
 
-// Every name that is_device_name() takes.
+// Every name without a number that is_device_name() takes.
 std::vector<std::string> device_names();
 
 // With `strict`, preparing a step that falls back to the CPU fails.

@@ -4,8 +4,9 @@ include(CheckLanguage)
 check_language(CUDA)
 if(CMAKE_CUDA_COMPILER)
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    # Machine code for each generation, or the driver would compile before the first result.
-    set(CMAKE_CUDA_ARCHITECTURES 80-real 90-real 100-real 120)
+    # Machine code for each generation, or the driver would compile before the first result. It does compile
+    # 9.0's PTX for any other, such as 11.0.
+    set(CMAKE_CUDA_ARCHITECTURES 80-real 90 100-real 120-real)
   endif()
   enable_language(CUDA)
   find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
@@ -31,6 +32,9 @@ add_library(npurt_cuda_parts STATIC ${sources})
 target_include_directories(npurt_cuda_parts PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(npurt_cuda_parts SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} ${CUDNN_INCLUDE_DIR})
 target_link_libraries(npurt_cuda_parts PUBLIC npurt_backends)
+string(REGEX MATCHALL "[0-9]+" capabilities "${CMAKE_CUDA_ARCHITECTURES}")
+list(JOIN capabilities "," capabilities)
+set_source_files_properties(gpu_choice.cc PROPERTIES COMPILE_DEFINITIONS "NPURT_CUDA_CAPABILITIES=${capabilities}")
 
 npurt_device(cuda cuda_device.cc)
 target_link_libraries(npurt_cuda PRIVATE npurt_cuda_parts npurt_cuda_kernels)

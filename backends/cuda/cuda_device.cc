@@ -1,8 +1,10 @@
-// The device "cuda": which GPU it is, what it runs, and its memory.
+// The device "cuda": what it runs, its memory, and its order with callers' streams.
 #include <algorithm>
 #include <future>
 #include <set>
 
+#include "backends/cuda/gpu_choice.h"
+#include "backends/cuda/hash/memory_hasher.h"
 #include "backends/cuda/op_kernels.h"
 #include "backends/cuda/status.h"
 #include "backends/cuda/step_launches.h"
@@ -10,9 +12,6 @@
 
 namespace npurt::cuda {
 namespace {
-
-// The kernels use its 16-bit conversions, matrix instructions and asynchronous copies.
-constexpr int kLeastCapability = 80;
 
 constexpr OpKernel kVectorKernel{.bind = [](StepLaunches& step) { step.add(step.program()); }};
 
@@ -35,53 +34,18 @@ class CudaKernel : public Kernel {
   const OpKernel& kernel_;
 };
 
-std::string version_text(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
-
-// The thread's current GPU.
-int find_gpu() {
-  int driver = 0;
-  cudaDriverGetVersion(&driver);
-  if (driver == 0)
-    fail(ErrorCode::kUnsupported,
-         "the device 'cuda' needs NVIDIA's driver, and this machine has none; use the device 'cpu'");
-  int count = 0;
-  int gpu = 0;
-  cudaError_t status = cudaGetDeviceCount(&count);
-  if (status == cudaSuccess) status = cudaGetDevice(&gpu);
-  if (status == cudaErrorInsufficientDriver) {
-    fail(ErrorCode::kUnsupported,
-         "the device 'cuda' was built with CUDA {}, and the driver serves {}; update the driver",
-         version_text(CUDART_VERSION), version_text(driver));
-  }
-  if (status != cudaSuccess)
-    fail(ErrorCode::kUnsupported, "the device 'cuda' finds no GPU ({}); use the device 'cpu'",
-         cudaGetErrorString(status));
-  return gpu;
-}
-
-int capability_of(int gpu) {
-  int major = 0;
-  int minor = 0;
-  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, gpu), "ask the GPU");
-  check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, gpu), "ask the GPU");
-  if (major * 10 + minor < kLeastCapability) {
-    fail(ErrorCode::kUnsupported,
-         "the device 'cuda' needs compute capability 8.0, and this GPU has {}.{}; use the device 'cpu'",
-         major, minor);
-  }
-  return major * 10 + minor;
-}
-
 class CudaDevice : public Device {
  public:
-  explicit CudaDevice(Precision precision)
+  CudaDevice(std::optional<int> index, Precision precision)
       : opening_cublas_(std::async(std::launch::async, cublas_problem)),
-        gpu_(find_gpu()),
+        gpu_(choose_gpu(index)),
         precision_(precision),
-        specialiser_(gpu_, capability_of(gpu_)) {
+        specialiser_(gpu_.index, gpu_.capability) {
     start(prepare_context);
+    specialiser_.warm_up();
   }
 
+  int index() const override { return gpu_.index; }
   DType storage_dtype() const override { return npurt::storage_dtype(precision_); }
 
   std::optional<KernelTraits> kernel_for(const Graph& graph, const Node& node) const override {
@@ -105,7 +69,7 @@ class CudaDevice : public Device {
   std::string description() const override {
     cudaDeviceProp properties{};
     int driver = 0;
-    check(cudaGetDeviceProperties(&properties, gpu_), "ask the GPU");
+    check(cudaGetDeviceProperties(&properties, index()), "ask the GPU");
     check(cudaDriverGetVersion(&driver), "ask the driver");
     const int64_t dnn = cudnn_version();
     return fmt::format("{} (compute capability {}.{}, {} MiB), with CUDA {}, {} and {}", properties.name,
@@ -117,24 +81,53 @@ class CudaDevice : public Device {
 
   std::shared_ptr<std::byte> allocate(int64_t bytes, Memory memory) const override {
     const bool is_pinned = memory == Memory::kPinned;
-    void* block = nullptr;
-    on_gpu(gpu_, [&] {
+    std::shared_ptr<std::byte> owner;
+    on_gpu(index(), [&] {
+      void* block = nullptr;
       check(is_pinned ? cudaHostAlloc(&block, bytes, cudaHostAllocMapped) : cudaMalloc(&block, bytes),
             fmt::format("allocate {} bytes; use a smaller batch or the precision f16", bytes));
+      owner.reset(static_cast<std::byte*>(block), on_same_gpu(is_pinned ? cudaFreeHost : cudaFree));
     });
-    return {static_cast<std::byte*>(block), is_pinned ? cudaFreeHost : cudaFree};
+    return owner;
   }
 
   bool holds(const void* address) const override {
     cudaPointerAttributes attributes{};
-    check(cudaPointerGetAttributes(&attributes, address), "ask about an address");
-    return attributes.type == cudaMemoryTypeDevice;
+    on_gpu(index(), [&] { check(cudaPointerGetAttributes(&attributes, address), "ask about an address"); });
+    if (attributes.type != cudaMemoryTypeDevice) return false;
+    if (attributes.device != index()) {
+      fail(ErrorCode::kInvalidArgument, "it is in the memory of GPU {}, and the model is on GPU {}",
+           attributes.device, index());
+    }
+    return true;
   }
 
   std::unique_ptr<Queue> open_queue() const override {
     std::unique_ptr<Queue> queue;
-    on_gpu(gpu_, [&] { queue = std::make_unique<CudaQueue>(*this, gpu_, precision_, specialiser_); });
+    on_gpu(index(), [&] { queue = std::make_unique<CudaQueue>(*this, index(), precision_, specialiser_); });
     return queue;
+  }
+
+  void order_queues(void* earlier, void* later) const override {
+    on_gpu(index(), [&] {
+      cudaEvent_t event = nullptr;
+      check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
+      const std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)> owner(event, cudaEventDestroy);
+      check(cudaEventRecord(event, static_cast<cudaStream_t>(earlier)), "record an event");
+      check(cudaStreamWaitEvent(static_cast<cudaStream_t>(later), event, 0), "wait for a stream");
+    });
+  }
+
+  // It fails while any stream records a graph.
+  bool await_all_queues() const override {
+    const CurrentGpu current(index());
+    if (current.status() == cudaSuccess && cudaDeviceSynchronize() == cudaSuccess) return true;
+    cudaGetLastError();
+    return false;
+  }
+
+  std::unique_ptr<Hasher> make_hasher(std::span<const std::span<const std::byte>> stretches) const override {
+    return std::make_unique<MemoryHasher>(*this, stretches);
   }
 
  private:
@@ -147,18 +140,20 @@ class CudaDevice : public Device {
     static std::mutex mutex;
     static std::set<std::pair<int, void (*)()>> started;
     const std::lock_guard lock(mutex);
-    if (started.emplace(gpu_, warm_up).second)
-      warming_.push_back(std::async(std::launch::async, [gpu = gpu_, warm_up] { on_gpu(gpu, warm_up); }));
+    if (started.emplace(index(), warm_up).second)
+      warming_.push_back(std::async(std::launch::async, [gpu = index(), warm_up] { on_gpu(gpu, warm_up); }));
   }
 
   std::future<const std::string&> opening_cublas_;
-  int gpu_;
+  Gpu gpu_;
   Precision precision_;
   Specialiser specialiser_;
   mutable std::vector<std::future<void>> warming_;
 };
 
-std::unique_ptr<Device> open(Precision precision) { return std::make_unique<CudaDevice>(precision); }
+std::unique_ptr<Device> open(std::optional<int> index, Precision precision) {
+  return std::make_unique<CudaDevice>(index, precision);
+}
 
 }  // namespace
 }  // namespace npurt::cuda

@@ -42,7 +42,8 @@ std::vector<std::string> parse_names(std::string_view value) {
 
 void set(npurt_options& options, std::string_view key, std::string_view value) {
   if (key == "device") {
-    if (!is_device_name(value)) refuse(key, value, "'cpu', 'cuda' or 'reference'");
+    if (!is_device_name(value))
+      refuse(key, value, "'cpu', 'cuda' or 'reference', or a GPU's number as in 'cuda:1'");
     options.device = value;
   } else if (key == "precision") {
     if (!precision_from_name(value)) refuse(key, value, "'f32', 'tf32', 'f16' or 'bf16'");

@@ -116,6 +116,27 @@ TEST_CASE("a tensor must be where it says, and plain on a device") {
                     Contains("use NPURT_DEVICE_HOST"));
 }
 
+TEST_CASE("the device's name may have a number") {
+  DeviceCase c;
+  c.set_outputs({c.op("Neg", {c.input({2})})});
+  for (const char* name : {"cpu:0", "reference:1", "cuda:", "cuda:x", "cuda:-1", "cuda:1:0", "cuda:1 ", ":1"})
+    CHECK_THROWS_WITH(npu::Options().set("device", name), Contains("as in 'cuda:1'"));
+  const auto on = [](int index) {
+    return npu::Options().set("device", fmt::format("{}:{}", tested_device(), index));
+  };
+  CHECK_THROWS_WITH(load(c, on(99)), Contains("there is no"));
+  CHECK(load(c, on(0)).placements()[0].is_fallback == 0);
+  if (tested_device() != "emulated") return;
+
+  Ferry up(c.inputs[0]);
+  npu::Session second(load(c, on(1)));
+  CHECK_THROWS_WITH(second.set_input(0, up.carry(view_of(c.inputs[0]))),
+                    Contains("it is in the memory of GPU 0, and the model is on GPU 1"));
+  second.set_input(0, view_of(c.inputs[0]));
+  second.run();
+  CHECK(mismatch(tensor_of(second.output(0)), c.expected(c.inputs)[0], Accuracy::kClose) == "");
+}
+
 TEST_CASE("placements and the log tell what falls back") {
   DeviceCase c;
   const ValueId y = c.op("MatMul", {c.input({3, 8}), c.weights({8, 4})});
