@@ -14,7 +14,7 @@ class GraphRecording : public Queue::Recording {
       : stream_(stream), missed_(std::move(missed)) {
     cudaGraphExec_t made = nullptr;
     check(cudaGraphInstantiate(&made, graph), "build a graph");
-    graph_.reset(made, cudaGraphExecDestroy);
+    graph_.reset(made, on_same_gpu(cudaGraphExecDestroy));
   }
 
   void replay() override { check(cudaGraphLaunch(graph_.get(), stream_), "launch a graph"); }
@@ -37,7 +37,7 @@ CudaQueue::CudaQueue(const Device& device, int gpu, Precision precision, const S
   // A stream that waited for the default one could not be recorded while other threads use that.
   cudaStream_t made = nullptr;
   check(cudaStreamCreateWithFlags(&made, cudaStreamNonBlocking), "create a stream");
-  stream_.reset(made, cudaStreamDestroy);
+  stream_.reset(made, on_same_gpu(cudaStreamDestroy));
   check(prepare_interpreter(&register_bytes_),
         "load npurt's kernels, perhaps as they were built for another GPU");
   fault_ = device.allocate(sizeof(IndexFault), Device::Memory::kPinned);

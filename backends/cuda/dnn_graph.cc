@@ -4,6 +4,7 @@
 #include <array>
 
 #include "backends/cuda/shared_library.h"
+#include "backends/cuda/status.h"
 
 namespace npurt::cuda {
 namespace {
@@ -86,7 +87,7 @@ int64_t cudnn_version() {
 DnnHandle open_cudnn(cudaStream_t stream) {
   cudnnHandle_t opened = nullptr;
   check(CUDNN(cudnnCreate)(&opened), "start");
-  DnnHandle handle(opened, CUDNN(cudnnDestroy));
+  DnnHandle handle(opened, on_same_gpu(CUDNN(cudnnDestroy)));
   check(CUDNN(cudnnSetStream)(opened, stream), "take a stream");
   return handle;
 }
@@ -94,7 +95,7 @@ DnnHandle open_cudnn(cudaStream_t stream) {
 DnnObject::DnnObject(cudnnBackendDescriptorType_t kind) {
   void* created = nullptr;
   is_valid_ = CUDNN(cudnnBackendCreateDescriptor)(kind, &created) == CUDNN_STATUS_SUCCESS;
-  if (is_valid_) descriptor_.reset(created, CUDNN(cudnnBackendDestroyDescriptor));
+  if (is_valid_) descriptor_.reset(created, on_same_gpu(CUDNN(cudnnBackendDestroyDescriptor)));
 }
 
 DnnObject& DnnObject::set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, int64_t count,

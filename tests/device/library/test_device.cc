@@ -205,7 +205,10 @@ class TestDevice : public Device {
   DType storage_;
 };
 
-std::unique_ptr<Device> open(Precision precision) { return std::make_unique<TestDevice>(precision); }
+std::unique_ptr<Device> open(std::optional<int> index, Precision precision) {
+  if (index > 0) fail(ErrorCode::kUnsupported, "there is no device 'test:{}': there is only one", *index);
+  return std::make_unique<TestDevice>(precision);
+}
 
 }  // namespace
 }  // namespace npurt
