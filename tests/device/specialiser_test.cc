@@ -1,8 +1,18 @@
 #include "backends/cuda/vm/specialiser.h"
 
 #include <doctest/doctest.h>
+#include <fmt/format.h>
 
+#include <chrono>
+#include <cstdlib>
+#include <string>
+#include <thread>
 #include <utility>
+#include <vector>
+
+#include "backends/cuda/vm/compiler.h"
+#include "backends/cuda/vm/kernel_source.h"
+#include "base/os/process.h"
 
 namespace npurt::cuda {
 namespace {
@@ -24,23 +34,61 @@ simt::Launch centre_rows(int64_t rows) {
 }
 
 // These need no GPU.
-TEST_CASE("NVRTC compiles a launch with passes, a reduction and 16-bit elements") {
-  const std::string source = specialised_source(centre_rows(3));
-  CHECK(source.find("while (thread.next_columns())") != std::string::npos);
-  CHECK(compile_to_cubin(source, 90).starts_with("\177ELF"));
+TEST_CASE("NVRTC compiles launches with passes, a reduction and 16-bit elements in one program") {
+  simt::Launch other = centre_rows(3);
+  for (simt::Instruction& instruction : other.code) {
+    if (instruction.op == simt::Op::kSub) instruction.op = simt::Op::kPow;
+  }
+  const KernelSource first = kernel_source(centre_rows(3));
+  const KernelSource second = kernel_source(other);
+  CHECK(first.body.find("while (thread.next_columns())") != std::string::npos);
+  const std::string source = program_source(std::vector{&first, &second});
+  CHECK(source.find("FLOATS(kSub, x - y)") != std::string::npos);
+  CHECK(source.find("FLOATS(kPow, power(x, y))") != std::string::npos);
+  CHECK(source.find("kExp") == std::string::npos);
+
+  const std::string cubin = compile_to_cubin(source, 90);
+  CHECK(cubin.starts_with("\177ELF"));
+  CHECK(cubin.find(kernel_name(0)) != std::string::npos);
+  CHECK(cubin.find(kernel_name(1)) != std::string::npos);
 }
 
 TEST_CASE("a launch that repeats is compiled once for all models and sizes") {
-  CHECK(Specialiser(0, 90).request(centre_rows(3), 0) == nullptr);
-  std::shared_ptr<const SpecialisedKernel> first = Specialiser(0, 90).request(centre_rows(3), 1);
+  CHECK(Specialiser(0, 90).request(centre_rows(3), false) == nullptr);
+  std::shared_ptr<const SpecialisedKernel> first = Specialiser(0, 90).request(centre_rows(3), true);
   REQUIRE(first != nullptr);
   first->is_done.wait(false);
   CHECK((first->kernel != nullptr) == first->problem.empty());
 
   const std::weak_ptr<const SpecialisedKernel> released = std::exchange(first, nullptr);
-  const std::shared_ptr<const SpecialisedKernel> second = Specialiser(0, 90).request(centre_rows(40), 1);
+  const std::shared_ptr<const SpecialisedKernel> second = Specialiser(0, 90).request(centre_rows(40), true);
   CHECK(second == released.lock());
   CHECK(second->is_done);
+}
+
+// In a child of the next case, one thread asks for a kernel, another exits, and the main one does neither.
+[[noreturn]] void exit_while_compiling(std::chrono::milliseconds delay) {
+  // The oldest handler runs last, and gives a compiler that has not stopped the time to crash.
+  std::atexit([] { std::this_thread::sleep_for(std::chrono::milliseconds(200)); });
+  std::shared_ptr<const SpecialisedKernel> held;
+  std::thread([&] { held = Specialiser(0, 90).request(centre_rows(3), true); }).join();
+  std::thread([delay] {
+    std::this_thread::sleep_for(delay);
+    std::exit(0);
+  }).detach();
+  sleep_for_ever();
+}
+
+TEST_CASE("any thread may exit while NVRTC is at work for another") {
+  if (const std::string given(environment_variable("NPURT_TEST_EXIT_DELAY")); !given.empty())
+    exit_while_compiling(std::chrono::milliseconds(std::stoi(given)));
+  for (const int delay : {0, 3, 10, 20, 40, 80, 160}) {
+    CAPTURE(delay);
+    const std::string command =
+        fmt::format("NPURT_TEST_EXIT_DELAY={} exec /proc/{}/exe '-tc=any thread may exit*' > /dev/null",
+                    delay, process_id());
+    CHECK(std::system(command.c_str()) == 0);
+  }
 }
 
 }  // namespace

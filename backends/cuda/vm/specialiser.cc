@@ -1,86 +1,39 @@
 #include "backends/cuda/vm/specialiser.h"
 
-#include <nvrtc.h>
-
-#include <array>
-#include <cstdlib>
-#include <deque>
+#include <algorithm>
 #include <map>
 #include <mutex>
 #include <thread>
+#include <utility>
+#include <vector>
 
-#include "backends/cuda/shared_library.h"
 #include "backends/cuda/status.h"
+#include "backends/cuda/vm/compiler.h"
+#include "backends/cuda/vm/exit_gate.h"
+#include "backends/cuda/vm/kernel_source.h"
+#include "base/os/cpu_limits.h"
 #include "base/os/process.h"
 
 namespace npurt::cuda {
 namespace {
 
-using simt::Op;
-
 // Beyond this, the kernels that no session holds are unloaded.
 constexpr size_t kMaxKernels = 1024;
+constexpr int kMaxWorkers = 8;
+// A program costs about as much as one more kernel in it, and none of its kernels is ready before all are.
+constexpr size_t kMaxBatch = 8;
 
-struct Header {
-  const char* name;
-  const char* text;
-};
-
-constexpr std::array kHeaders{
-#include "embedded_headers.inc"
-};
-
-constexpr std::string_view kSource = R"(#include "backends/cuda/gpu/intrinsics.h"
-#include "backends/cuda/vm/combine.h"
-using namespace npurt::simt;
-struct Registers {{
-  NPURT_SIMT Lanes get(int number) const {{ return all[number]; }}
-  NPURT_SIMT void set(int number, const Lanes& lanes) {{ all[number] = lanes; }}
-  Lanes all[{}];
-}};
-extern "C" __global__ void __launch_bounds__(kMaxThreads) specialised(const __grid_constant__ SmallTables tables) {{
-  Geometry geometry = tables.geometry;
-  geometry.group = {};
-  geometry.rows_per_block = {};
-  geometry.lanes_are_columns = {};
-  Thread thread(geometry, tables.addresses, tables.terms, blockIdx.x, threadIdx.x);
-  Registers registers;
-  npurt::cuda::begin_kernel();
-{}}}
-)";
-
-const SharedLibrary& nvrtc() {
-  static const SharedLibrary library(fmt::format("libnvrtc.so.{}", CUDART_VERSION / 1000),
-                                     SharedLibrary::Linking::kLazy);
-  return library;
-}
-#define NVRTC(function) NPURT_IMPORT(nvrtc(), function)
-
-std::string statement(const simt::Instruction& instruction) {
-  if (instruction.op == Op::kFirstColumns) return "thread.first_columns(); do {";
-  if (instruction.op == Op::kNextColumns) return "} while (thread.next_columns());";
-  if (instruction.op == Op::kCombine) {
-    return fmt::format("registers.set({}, combine(Reduction({}), geometry, registers.get({})));",
-                       instruction.result, instruction.number, instruction.a);
-  }
-  return fmt::format(
-      "thread.execute({{Op({}), Type({}), {}, {}, {}, {}U, Spread({}), {}, {}, {}}}, registers);",
-      static_cast<int>(instruction.op), static_cast<int>(instruction.type), instruction.result, instruction.a,
-      instruction.b, instruction.number, static_cast<int>(instruction.spread), instruction.has_columns,
-      int{instruction.row_terms}, int{instruction.column_terms});
-}
-
-// The process's kernels, and a thread that lives while some are waiting to be compiled.
+// The process's kernels, and the threads that live while some are waiting to be compiled.
 class KernelCache {
  public:
   struct Key {
     int gpu;
     int capability;
-    std::string source;
+    KernelSource source;
     auto operator<=>(const Key&) const = default;
   };
 
-  // It is never destroyed, since its thread may outlast main().
+  // It is never destroyed, since its threads may outlast main().
   static KernelCache& get() {
     static auto* const cache = new KernelCache;
     return *cache;
@@ -89,153 +42,120 @@ class KernelCache {
   std::shared_ptr<const SpecialisedKernel> find(Key key) {
     const std::lock_guard lock(mutex_);
     if (const auto found = kernels_.find(key); found != kernels_.end()) return found->second;
-    if (!has_worker_) std::thread([this] { work(); }).detach();
-    has_worker_ = true;
+    if (workers_ < most_workers_) {
+      std::thread([this] { work(); }).detach();
+      ++workers_;
+    }
     return waiting_
         .emplace_back(kernels_.emplace(std::move(key), std::make_shared<SpecialisedKernel>()).first)
         ->second;
   }
 
-  // NVRTC must not be at work while exit handlers run: it registers its own as it goes, so none of ours can
-  // be sure to come first. The thread-local objects of the thread that exits do.
-  void guard_exit() {
-    struct Guard {
-      ~Guard() { get().stop_building(); }
-    };
-    if (gettid() != process_) return;
-    thread_local const Guard guard;
-    is_guarded_ = true;
-  }
-
-  // For a program whose main thread has never been here, so that releasing its models makes it safe to exit.
-  void wait_unless_guarded() {
-    if (!is_guarded_) const std::lock_guard lock(building_);
-  }
-
  private:
   using Kernels = std::map<Key, std::shared_ptr<SpecialisedKernel>>;
+  using Batch = std::vector<Kernels::iterator>;
+
+  // The workers also call the CUDA runtime and the driver, which have started by the first request.
+  KernelCache() {
+    open_compiler();
+    gate_earlier_exit_handlers();
+  }
 
   // New holders come only through find(), so this lasts while the lock does.
   static bool is_unused(const Kernels::value_type& entry) { return entry.second.use_count() == 1; }
 
-  // Null once none is left, and then the thread must end.
-  const Kernels::value_type* next() {
-    const std::lock_guard lock(mutex_);
-    for (; !waiting_.empty() && is_unused(*waiting_.front()); waiting_.pop_front())
-      kernels_.erase(waiting_.front());
-    has_worker_ = !waiting_.empty();
-    if (!has_worker_) return nullptr;
-    const Kernels::value_type& entry = *waiting_.front();
-    waiting_.pop_front();
-    return &entry;
-  }
-
-  void work() {
-    for (;;) {
-      const std::lock_guard lock(building_);
-      const Kernels::value_type* entry = next();
-      if (entry == nullptr) return;
-      SpecialisedKernel& result = *entry->second;
-      try {
-        build(entry->first, result);
-      } catch (const std::exception& error) {
-        result.problem = error.what();  // The interpreter goes on.
-      }
-      result.is_done = true;
-      result.is_done.notify_all();
-    }
-  }
-
-  void build(const Key& key, SpecialisedKernel& result) {
-    if (is_exiting_) return;
-    // The last resort, after the handlers that NVRTC registers as it loads and as it first compiles.
-    if (builds_++ < 2) {
-      nvrtc();
-      std::atexit([] { get().stop_building(); });
-    }
-    make_room();
-    const std::string cubin = compile_to_cubin(key.source, key.capability);
-    on_gpu(key.gpu, [&] {
-      cudaLibrary_t library = nullptr;
-      check(cudaLibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
-            "load a kernel");
-      result.library.reset(library, cudaLibraryUnload);
-      check(cudaLibraryGetKernel(&result.kernel, library, "specialised"), "find a kernel");
+  void forget_unused() {
+    std::erase_if(waiting_, [&](Kernels::iterator entry) {
+      if (!is_unused(*entry)) return false;
+      kernels_.erase(entry);
+      return true;
+    });
+    if (kernels_.size() <= kMaxKernels) return;
+    run_unless_exiting([&] {
+      std::erase_if(kernels_, [](const auto& entry) { return entry.second->is_done && is_unused(entry); });
     });
   }
 
-  void make_room() {
+  // One thread's share of the waiting kernels, all for one GPU. Once that is empty, the thread must end.
+  Batch next() {
     const std::lock_guard lock(mutex_);
-    if (kernels_.size() > kMaxKernels)
-      std::erase_if(kernels_, [](const auto& entry) { return entry.second->is_done && is_unused(entry); });
+    forget_unused();
+    const size_t share = std::min((waiting_.size() + workers_ - 1) / workers_, kMaxBatch);
+    Batch batch;
+    while (batch.size() < share) {
+      const auto urgency = [&](Kernels::iterator entry) -> int64_t {
+        return batch.empty() || entry->first.gpu == batch[0]->first.gpu ? entry->second->misses.load() : -1;
+      };
+      const auto most = std::ranges::max_element(waiting_, {}, urgency);
+      if (urgency(*most) < 0) break;
+      batch.push_back(*most);
+      waiting_.erase(most);
+    }
+    if (batch.empty()) --workers_;
+    return batch;
   }
 
-  void stop_building() {
-    // A forked child may have the lock, without the thread that would release it.
-    if (process_id() != process_) return;
-    is_exiting_ = true;
-    const std::lock_guard lock(building_);
+  void work() {
+    // An exit handler may still wait for a kernel, so each is marked as done in any case.
+    for (Batch batch = next(); !batch.empty(); batch = next()) {
+      std::string problem = "the process is exiting";
+      try {
+        if (run_unless_exiting([&] { build(batch); })) problem.clear();
+      } catch (const std::exception& error) {
+        problem = error.what();  // The interpreter goes on.
+      }
+      for (const Kernels::iterator entry : batch) {
+        const std::shared_ptr<SpecialisedKernel> result = entry->second;
+        result->problem = problem;
+        result->is_done = true;
+        result->is_done.notify_all();
+      }
+    }
   }
 
+  static void build(const Batch& batch) {
+    std::vector<const KernelSource*> sources;
+    for (const Kernels::iterator entry : batch) sources.push_back(&entry->first.source);
+    const std::string cubin = compile_to_cubin(program_source(sources), batch[0]->first.capability);
+    on_gpu(batch[0]->first.gpu, [&] {
+      cudaLibrary_t loaded = nullptr;
+      check(cudaLibraryLoadData(&loaded, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+            "load a kernel");
+      const std::shared_ptr<CUlib_st> library(loaded, on_same_gpu(cudaLibraryUnload));
+      for (size_t index = 0; index < batch.size(); ++index) {
+        SpecialisedKernel& result = *batch[index]->second;
+        result.library = library;
+        check(cudaLibraryGetKernel(&result.kernel, loaded, kernel_name(index).c_str()), "find a kernel");
+      }
+    });
+  }
+
+  // The other half of the cores are left to the program.
+  const int most_workers_ = std::clamp(usable_cores() / 2, 1, kMaxWorkers);
   std::mutex mutex_;
   Kernels kernels_;
-  std::deque<Kernels::iterator> waiting_;
-  bool has_worker_ = false;
-
-  std::mutex building_;
-  int64_t builds_ = 0;
-  std::atomic<bool> is_exiting_ = false;
-  std::atomic<bool> is_guarded_ = false;
-  const int process_ = process_id();
+  Batch waiting_;
+  int workers_ = 0;
 };
 
 }  // namespace
-
-std::string specialised_source(const simt::Launch& launch) {
-  std::string body;
-  for (const simt::Instruction& instruction : launch.code) body += "  " + statement(instruction) + '\n';
-  const simt::Geometry& geometry = launch.geometry;
-  return fmt::format(kSource, launch.registers, geometry.group, geometry.rows_per_block,
-                     geometry.lanes_are_columns, body);
-}
-
-std::string compile_to_cubin(const std::string& source, int capability) {
-  if (!nvrtc().problem().empty()) fail(ErrorCode::kUnsupported, "{}", nvrtc().problem());
-  std::array<const char*, kHeaders.size()> names{};
-  std::array<const char*, kHeaders.size()> texts{};
-  std::ranges::transform(kHeaders, names.begin(), &Header::name);
-  std::ranges::transform(kHeaders, texts.begin(), &Header::text);
-  nvrtcProgram program = nullptr;
-  NVRTC(nvrtcCreateProgram)
-  (&program, source.c_str(), "specialised.cu", kHeaders.size(), texts.data(), names.data());
-  const std::shared_ptr<void> owner(nullptr, [&](void*) { NVRTC(nvrtcDestroyProgram)(&program); });
-
-  const std::string architecture = fmt::format("-arch=sm_{}", capability);
-  const std::array options{architecture.c_str(), "-std=c++17", "--fmad=false"};
-  const bool is_compiled =
-      NVRTC(nvrtcCompileProgram)(program, options.size(), options.data()) == NVRTC_SUCCESS;
-  size_t size = 0;
-  (is_compiled ? NVRTC(nvrtcGetCUBINSize) : NVRTC(nvrtcGetProgramLogSize))(program, &size);
-  std::string result(size, '\0');
-  (is_compiled ? NVRTC(nvrtcGetCUBIN) : NVRTC(nvrtcGetProgramLog))(program, result.data());
-  if (!is_compiled) fail(ErrorCode::kInternal, "NVRTC cannot compile a kernel: {}", result.c_str());
-  return result;
-}
 
 Specialiser::Specialiser(int gpu, int capability) : gpu_(gpu), capability_(capability) {
   mode_ = environment_variable("NPURT_CUDA_SPECIALISE");
   if (!mode_.empty() && mode_ != "never" && mode_ != "at_once")
     fail(ErrorCode::kInvalidArgument, "NPURT_CUDA_SPECIALISE is '{}'; it takes 'never' or 'at_once'", mode_);
-  KernelCache::get().guard_exit();
 }
 
-Specialiser::~Specialiser() { KernelCache::get().wait_unless_guarded(); }
+void Specialiser::warm_up() const {
+  if (mode_ != "never") open_compiler();
+}
 
-std::shared_ptr<const SpecialisedKernel> Specialiser::request(const simt::Launch& launch, int times) const {
+std::shared_ptr<const SpecialisedKernel> Specialiser::request(const simt::Launch& launch,
+                                                              bool repeats) const {
   const bool waits = mode_ == "at_once";
-  if (mode_ == "never" || (times == 0 && !waits) || !launch.fits<simt::SmallTables>()) return nullptr;
+  if (mode_ == "never" || (!repeats && !waits) || !launch.fits<simt::SmallTables>()) return nullptr;
   std::shared_ptr<const SpecialisedKernel> result =
-      KernelCache::get().find({gpu_, capability_, specialised_source(launch)});
+      KernelCache::get().find({gpu_, capability_, kernel_source(launch)});
   if (!waits) return result;
   result->is_done.wait(false);
   if (!result->problem.empty())
