@@ -15,7 +15,8 @@ class VectorLaunch {
   VectorLaunch(simt::Launch launch, StepLaunches& step)
       : launch_(std::move(launch)),
         grid_{launch_.blocks(), launch_.threads(),
-              static_cast<int>(launch_.registers * launch_.threads() * sizeof(simt::Lanes))} {
+              static_cast<int>(launch_.registers * launch_.threads() * sizeof(simt::Lanes))},
+        is_in_each_run_(step.stage() == Stage::kRun) {
     if (grid_.register_bytes > step.queue().register_bytes())
       spill_ = step.reserve(int64_t{kSpillingBlocks} * grid_.register_bytes);
   }
@@ -38,18 +39,20 @@ class VectorLaunch {
 
  private:
   cudaKernel_t own_kernel(CudaQueue& queue) {
-    // Layers that share a kernel launch it many times in the first run, which must not start a compiler.
+    // Layers that share a kernel launch it many times in one run, even if it only converts their weights.
     const bool is_new_run = std::exchange(last_run_, queue.finishes()) != queue.finishes();
     if (specialised_ == nullptr && times_ < 2 && is_new_run)
-      specialised_ = queue.specialiser().request(launch_, times_++);
+      specialised_ = queue.specialiser().request(launch_, times_++ > 0 || is_in_each_run_);
     if (specialised_ == nullptr) return nullptr;
     if (specialised_->is_done) return specialised_->kernel;
+    ++specialised_->misses;
     queue.miss(specialised_.get());
     return nullptr;
   }
 
   simt::Launch launch_;
   Grid grid_;
+  bool is_in_each_run_;
   std::optional<Place> spill_;
   int times_ = 0;
   int64_t last_run_ = -1;

@@ -24,6 +24,7 @@ class StepLaunches : public BoundKernel {
 
   // The rest is for binding.
   CudaQueue& queue() const { return queue_; }
+  Stage stage() const { return step_.stage; }
   const Node& node() const { return plan_.graph.nodes[step_.node]; }
   Window window() const { return read_window(node().parameters, symbols_); }
   Operand input(size_t index) const { return simt::bind_input(plan_, step_, index, symbols_); }
