@@ -8,6 +8,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "python/native/dlpack.h"
 #include "runtime/include/npurt.hpp"
 
 namespace npurt::python {
@@ -62,17 +63,17 @@ nb::object owned(PyObject* object) {
 
 PyArrayObject* as_array(nb::handle array) { return reinterpret_cast<PyArrayObject*>(array.ptr()); }
 
-nb::object call_helper(const char* name, const auto&... arguments) {
+nb::object helper_named(const char* name) {
   // Importing may release the GIL, so it must not happen under the lock of a static's initialiser.
   static nb::handle helpers;
   if (!helpers) helpers = nb::module_::import_("npurt._arrays").release();
-  return helpers.attr(name)(arguments...);
+  return helpers.attr(name);
 }
 
 nb::handle numpy_dtype(DType dtype) {
   static std::array<nb::handle, 256> known;  // Never freed, as Python may be gone by then.
   nb::handle& found = known[static_cast<size_t>(dtype)];
-  if (!found) found = call_helper("dtype_named", numpy_name(dtype)).release();
+  if (!found) found = helper_named("dtype_named")(numpy_name(dtype)).release();
   return found;
 }
 
@@ -89,23 +90,14 @@ nb::object array_from_dlpack(nb::handle capsule) {
   auto imported = std::make_unique<Imported>();
   if (!nb::try_cast(capsule, *imported, false))
     fail(ErrorCode::kInvalidArgument, "the capsule holds no DLPack tensor, or has been used already");
-  if (const int device = imported->device_type();
-      device != nb::device::cpu::value && device != nb::device::cuda_host::value) {
+  if (!is_on_host(imported->device_type()))
     fail(ErrorCode::kUnsupported, "it lies in a device's memory; copy it to the host");
-  }
-  const nb::dlpack::dtype given = imported->dtype();
-  const auto* type = std::ranges::find_if(kElementTypes, [&](const ElementType& candidate) {
-    return candidate.code == static_cast<Code>(given.code) && dtype_bits(candidate.dtype) == given.bits;
-  });
-  if (type == kElementTypes.end() || given.lanes != 1 || given.bits < 8) {
-    fail(ErrorCode::kUnsupported, "npurt does not read DLPack's type {} of {}x{} bits", given.code,
-         given.lanes, given.bits);
-  }
+  const DType dtype = dtype_from_dlpack(imported->dtype());
   if (imported->data() == nullptr && imported->size() > 0)
     fail(ErrorCode::kInvalidArgument, "it has elements, but no memory that holds them");
   Shape strides(imported->stride_ptr(), imported->stride_ptr() + imported->ndim());
-  for (int64_t& stride : strides) stride *= given.bits / 8;
-  nb::object array = make_array(type->dtype, {imported->shape_ptr(), imported->ndim()}, strides.data(),
+  for (int64_t& stride : strides) stride *= dtype_bits(dtype) / 8;
+  nb::object array = make_array(dtype, {imported->shape_ptr(), imported->ndim()}, strides.data(),
                                 const_cast<void*>(imported->data()));
   nb::capsule owner(imported.release(), [](void* held) noexcept { delete static_cast<Imported*>(held); });
   if (PyArray_SetBaseObject(as_array(array), owner.release().ptr()) < 0) throw nb::python_error();
@@ -115,13 +107,8 @@ nb::object array_from_dlpack(nb::handle capsule) {
 nb::object array_from(nb::handle object, std::optional<DType> preferred) {
   if (PyArray_Check(object.ptr())) return nb::borrow(object);
   if (PyCapsule_CheckExact(object.ptr())) return array_from_dlpack(object);
-  nb::object found;
-  try {
-    found = call_helper("array_or_capsule", object, preferred ? numpy_name(*preferred) : "");
-  } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_BufferError)) throw;
-    fail(ErrorCode::kInvalidArgument, "{}", nb::str(error.value()).c_str());
-  }
+  const nb::object found =
+      ask_for_array("array_or_capsule", nb::make_tuple(object, preferred ? numpy_name(*preferred) : ""));
   return PyArray_Check(found.ptr()) ? found : array_from_dlpack(found);
 }
 
@@ -181,12 +168,49 @@ const char* numpy_name(DType dtype) {
   return std::ranges::find(kElementTypes, dtype, &ElementType::dtype)->name;
 }
 
+DType dtype_from_dlpack(nb::dlpack::dtype given) {
+  const auto* type = std::ranges::find_if(kElementTypes, [&](const ElementType& candidate) {
+    return candidate.code == static_cast<Code>(given.code) && dtype_bits(candidate.dtype) == given.bits;
+  });
+  if (type == kElementTypes.end() || given.lanes != 1 || given.bits < 8) {
+    fail(ErrorCode::kUnsupported, "npurt does not read DLPack's type {} of {}x{} bits", given.code,
+         given.lanes, given.bits);
+  }
+  return type->dtype;
+}
+
+nb::dlpack::dtype dlpack_dtype(DType dtype) {
+  const Code code = std::ranges::find(kElementTypes, dtype, &ElementType::dtype)->code;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(dtype_bits(dtype)), 1};
+}
+
+bool is_numpy_array(nb::handle object) {
+  import_numpy();
+  return PyArray_Check(object.ptr());
+}
+
+nb::object ask_for_array(const char* helper, const nb::tuple& arguments) {
+  try {
+    return owned(PyObject_CallObject(helper_named(helper).ptr(), arguments.ptr()));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_BufferError)) throw;
+    fail(ErrorCode::kInvalidArgument, "{}", nb::str(error.value()).c_str());
+  }
+}
+
+nb::tuple tuple_of(std::span<const int64_t> sizes) {
+  nb::list numbers;
+  for (const int64_t size : sizes) numbers.append(size);
+  return nb::tuple(numbers);
+}
+
 const npurt_tensor& BorrowedArray::borrow(nb::handle object, std::optional<DType> preferred) {
   import_numpy();
   array_ = array_from(object, preferred);
   const DType dtype = dtype_from_numpy(reinterpret_cast<PyObject*>(PyArray_DESCR(as_array(array_))));
   const int bits = dtype_bits(dtype);
-  if (bits < 8 || !is_readable_in_place(as_array(array_))) array_ = call_helper("dense_copy", array_);
+  is_copy_ = bits < 8 || !is_readable_in_place(as_array(array_));
+  if (is_copy_) array_ = helper_named("dense_copy")(array_);
 
   PyArrayObject* array = as_array(array_);
   if (bits < 8) pack(static_cast<uint8_t*>(PyArray_DATA(array)), PyArray_SIZE(array), bits);

@@ -2,6 +2,8 @@
 // NumPy holds one element narrower than a byte in each byte, and npurt packs them.
 #pragma once
 
+#include <nanobind/ndarray.h>
+
 #include <optional>
 #include <span>
 
@@ -15,6 +17,14 @@ namespace npurt::python {
 DType dtype_from_numpy(nb::handle dtype);
 // NumPy's or ml_dtypes' name.
 const char* numpy_name(DType dtype);
+// Of whole bytes.
+DType dtype_from_dlpack(nb::dlpack::dtype given);
+nb::dlpack::dtype dlpack_dtype(DType dtype);
+
+bool is_numpy_array(nb::handle object);
+// Calls a function of npurt._arrays, whose BufferError becomes an Error.
+nb::object ask_for_array(const char* helper, const nb::tuple& arguments);
+nb::tuple tuple_of(std::span<const int64_t> sizes);
 
 // Reads a NumPy array, a DLPack producer or capsule, or whatever numpy.asarray takes. It copies only where
 // the C API cannot read in place: for negative or fractional strides, another byte order or narrow elements.
@@ -24,9 +34,11 @@ class BorrowedArray {
   // The tensor is valid until the next call or release().
   const npurt_tensor& borrow(nb::handle object, std::optional<DType> preferred = std::nullopt);
   void release() { array_.reset(); }
+  bool is_copy() const { return is_copy_; }
 
  private:
   nb::object array_;
+  bool is_copy_ = false;
   Shape sizes_;
   Shape strides_;
   npurt_tensor tensor_ = NPURT_TENSOR_INIT;

@@ -12,6 +12,7 @@ namespace npurt::python {
 
 namespace nb = nanobind;
 
+void bind_device_array(nb::module_& module);
 void bind_digests(nb::module_& module);
 void bind_embed(nb::module_& module);
 void bind_exported_programs(nb::module_& module);

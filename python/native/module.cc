@@ -42,6 +42,7 @@ NB_MODULE(_native, module) {
   bind_exported_programs(module);
   bind_graph_builder(module);
   bind_digests(module);
+  bind_device_array(module);
   bind_session(module);
   bind_tensors(module);
   bind_generate(module);

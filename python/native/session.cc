@@ -8,7 +8,9 @@
 #include "base/error.h"
 #include "python/native/arrays.h"
 #include "python/native/model.h"
+#include "python/native/run_outputs.h"
 #include "runtime/c_api/handles.h"
+#include "runtime/plans/planner.h"
 
 namespace npurt::python {
 namespace {
@@ -19,40 +21,61 @@ void check_without_gil(FunctionRef<npurt_status*()> call) {
 }
 
 // Errors name the port, as the C API's do.
-const npurt_tensor& borrow_for(const char* side, const Port& port, BorrowedArray& array, nb::handle object) {
+npurt_tensor borrow_for(const char* side, const Port& port, FunctionRef<npurt_tensor()> borrow) {
   try {
-    return array.borrow(object, port.dtype);
+    return borrow();
   } catch (const Error& error) {
     fail(error.code(), "{} '{}': {}", side, port.name, error.what());
   }
 }
 
+std::shared_ptr<npurt_session> create_session(const ModelHandle& model, const npu::Options& options) {
+  npurt_session* created = nullptr;
+  check_without_gil([&] { return npurt_session_create(model.handle.get(), options.get(), &created); });
+  return {created, npurt_session_free};
+}
+
+SessionPlace place_of(const Model& model, const npurt_session* session) {
+  SessionPlace place{model.planner().device()};
+  npu::check(npurt_session_get_stream(session, &place.queue));
+  return place;
+}
+
 class SessionHandle {
  public:
   SessionHandle(const ModelHandle& model, const npu::Options& options)
-      : model_(model.handle->model), inputs_(model_->inputs().size()), outputs_(model_->outputs().size()) {
-    npurt_session* created = nullptr;
-    check_without_gil([&] { return npurt_session_create(model.handle.get(), options.get(), &created); });
-    session_.reset(created, npurt_session_free);
+      : model_(model.handle->model),
+        session_(create_session(model, options)),
+        place_(place_of(*model_, get())),
+        inputs_(model_->inputs().size()),
+        outputs_(get(), model_->outputs(), place_) {
     for (size_t index = 0; index < inputs_.size(); ++index)
       indices_[text_of(model_->inputs()[index].name)] = index;
   }
+  SessionHandle(const SessionHandle&) = delete;
+  SessionHandle& operator=(const SessionHandle&) = delete;
 
   npurt_session* get() const { return session_.get(); }
 
   nb::list run(const nb::tuple& arrays, const nb::dict& named) {
     const Releaser releaser{*this};
     match(arrays, named);
-    set_inputs();
-    if (!is_prepared_) prepare();
-    set_outputs();
-    check_without_gil([&] { return npurt_session_run(get()); });
-    nb::list results;
-    for (size_t index = 0; index < outputs_.size(); ++index) {
-      std::optional<ResultArray>& array = outputs_[index].array;
-      results.append(array ? std::move(*array).finish() : copy_to_array(output(index)));
-    }
-    return results;
+    return run_matched(nullptr);
+  }
+
+  // After the work on a caller's stream, with all outputs on the device and from `allocate`.
+  void run_after(uintptr_t stream, const nb::tuple& arrays, nb::handle allocate) {
+    if (place_.device == nullptr) fail(ErrorCode::kInvalidArgument, "the model is not on a device");
+    const Releaser releaser{*this};
+    match(arrays, {});
+    const OutputAllocator allocator{allocate,
+                                    reinterpret_cast<void*>(stream)};  // NOLINT(performance-no-int-to-ptr)
+    run_matched(&allocator);
+  }
+
+  void trim() {
+    npu::check(npurt_session_trim(get()));
+    outputs_.trim();
   }
 
   nb::tuple memory() const {
@@ -70,7 +93,8 @@ class SessionHandle {
 
   void set_state(size_t index, nb::handle object) {
     BorrowedArray array;
-    const npurt_tensor& tensor = borrow_for("state", model_->states().at(index).port, array, object);
+    const Port& port = model_->states().at(index).port;
+    const npurt_tensor tensor = borrow_for("state", port, [&] { return array.borrow(object, port.dtype); });
     check_without_gil([&] { return npurt_session_set_state(get(), index, &tensor); });
   }
 
@@ -113,14 +137,8 @@ class SessionHandle {
 
   struct Input {
     nb::handle object;
-    BorrowedArray array;
+    RunTensor array;
     Shape prepared_sizes;
-  };
-
-  // Where the sizes are known beforehand, the run writes straight into the array that it returns.
-  struct Output {
-    std::optional<Shape> sizes;
-    std::optional<ResultArray> array;
   };
 
   // Nothing of the caller's is kept after a call, however it ends.
@@ -131,7 +149,7 @@ class SessionHandle {
         input.object = {};
         input.array.release();
       }
-      for (Output& output : session.outputs_) output.array.reset();
+      session.outputs_.release();
     }
   };
 
@@ -150,7 +168,13 @@ class SessionHandle {
     for (size_t index = 0; index < arrays.size(); ++index) inputs_[index].object = arrays[index];
     for (const auto [name, object] : named) {
       const nb::handle index = PyDict_GetItem(indices_.ptr(), name.ptr());
-      if (std::string given; !index && nb::try_cast(name, given)) model_->refuse_folded_input(given);
+      if (std::string given; !index && nb::try_cast(name, given)) {
+        model_->refuse_folded_input(given);
+        if (given == "out") {
+          outputs_.take_buffers(object);
+          continue;
+        }
+      }
       if (!index) refuse_arguments(fmt::format("there is no input {}", nb::repr(name).c_str()));
       nb::handle& slot = inputs_[nb::cast<size_t>(index)].object;
       if (slot) refuse_arguments(fmt::format("the input {} is given twice", nb::repr(name).c_str()));
@@ -158,57 +182,47 @@ class SessionHandle {
     }
   }
 
-  void set_inputs() {
+  nb::list run_matched(const OutputAllocator* allocator) {
+    const bool has_input_on_device = set_inputs();
+    if (!is_prepared_) outputs_.prepare();
+    // The size of a state may reach the outputs.
+    is_prepared_ = model_->states().empty();
+    outputs_.set(has_input_on_device || allocator != nullptr, allocator);
+    check_without_gil([&] { return npurt_session_run(get()); });
+    return outputs_.collect();
+  }
+
+  // Whether any is on the device.
+  bool set_inputs() {
+    bool is_on_device = false;
     for (size_t index = 0; index < inputs_.size(); ++index) {
       Input& input = inputs_[index];
       const Port& port = model_->inputs()[index];
       const Tensor* fallback = model_->default_of(index);
       if (!input.object && fallback == nullptr)
         refuse_arguments(fmt::format("the input '{}' is missing", port.name));
-      const npurt_tensor* tensor =
-          input.object ? &borrow_for("input", port, input.array, input.object) : nullptr;
-      npu::check(npurt_session_set_input(get(), index, tensor));
-      const std::span<const int64_t> sizes = tensor != nullptr ? sizes_of(*tensor) : fallback->shape;
+      std::optional<npurt_tensor> tensor;
+      if (input.object) {
+        tensor = borrow_for("input", port, [&] {
+          return input.array.borrow(input.object, port.dtype, RunTensor::Use::kRead, place_);
+        });
+        is_on_device |= tensor->device != NPURT_DEVICE_HOST;
+      }
+      npu::check(npurt_session_set_input(get(), index, tensor ? &*tensor : nullptr));
+      const std::span<const int64_t> sizes = tensor ? sizes_of(*tensor) : fallback->shape;
       if (std::ranges::equal(sizes, input.prepared_sizes)) continue;
       is_prepared_ = false;
       input.prepared_sizes.assign(sizes.begin(), sizes.end());
     }
-  }
-
-  void prepare() {
-    for (size_t index = 0; index < outputs_.size(); ++index)
-      npu::check(npurt_session_set_output(get(), index, nullptr));
-    check_without_gil([&] { return npurt_session_prepare(get()); });
-    for (size_t index = 0; index < outputs_.size(); ++index) {
-      const npurt_tensor tensor = output(index);
-      outputs_[index].sizes.reset();
-      if (tensor.rank != NPURT_ANY_RANK)
-        outputs_[index].sizes.emplace(tensor.sizes, tensor.sizes + tensor.rank);
-    }
-    // The size of a state may reach the outputs.
-    is_prepared_ = model_->states().empty();
-  }
-
-  void set_outputs() {
-    for (size_t index = 0; index < outputs_.size(); ++index) {
-      Output& output = outputs_[index];
-      if (!output.sizes) continue;
-      npurt_tensor tensor = output.array.emplace(model_->outputs()[index].dtype, *output.sizes).tensor();
-      npu::check(npurt_session_set_output(get(), index, &tensor));
-    }
-  }
-
-  npurt_tensor output(size_t index) const {
-    npurt_tensor tensor = NPURT_TENSOR_INIT;
-    npu::check(npurt_session_get_output(get(), index, &tensor));
-    return tensor;
+    return is_on_device;
   }
 
   std::shared_ptr<const Model> model_;
   std::shared_ptr<npurt_session> session_;
+  SessionPlace place_;
   nb::dict indices_;  // Of the inputs, by name.
   std::vector<Input> inputs_;
-  std::vector<Output> outputs_;
+  RunOutputs outputs_;
   bool is_prepared_ = false;
 };
 
@@ -218,13 +232,14 @@ void bind_session(nb::module_& module) {
   nb::class_<SessionHandle>(module, "Session")
       .def(nb::init<const ModelHandle&, const npu::Options&>())
       .def("run", &SessionHandle::run)
+      .def("run_after", &SessionHandle::run_after)
       .def("cancel", [](SessionHandle& session) { npurt_session_cancel(session.get()); })
       .def("set_deadline",
            [](SessionHandle& session, int64_t microseconds) {
              npurt_session_set_deadline(session.get(), microseconds);
            })
       .def("resume", [](SessionHandle& session) { npurt_session_resume(session.get()); })
-      .def("trim", [](SessionHandle& session) { npu::check(npurt_session_trim(session.get())); })
+      .def("trim", &SessionHandle::trim)
       .def("memory", &SessionHandle::memory)
       .def("state", &SessionHandle::state)
       .def("set_state", &SessionHandle::set_state)

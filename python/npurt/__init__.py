@@ -11,6 +11,7 @@ __version__ = _native.version
 # without NumPy.
 _HOMES = {
     "Chat": "_chat",
+    "DeviceArray": "_native",
     "Embedder": "_embedder",
     "Error": "_error",
     "Generator": "_generator",
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from npurt._model import Port as Port
     from npurt._model import devices as devices
     from npurt._model import load as load
+    from npurt._native import DeviceArray as DeviceArray
     from npurt._session import Memory as Memory
     from npurt._session import Session as Session
     from npurt._tensors import dequantize as dequantize

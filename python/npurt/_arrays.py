@@ -17,6 +17,8 @@ class SupportsDLPack(Protocol):
 
 Array = NDArray[Any]
 Input = ArrayLike | SupportsDLPack
+# Of a session on a device: DLPack's type of device, its number, and the session's stream or 0.
+Place = tuple[int, int, int] | None
 
 
 def dtype_named(name: DTypeLike) -> np.dtype[Any]:
@@ -32,32 +34,65 @@ def dtype_named(name: DTypeLike) -> np.dtype[Any]:
         return np.dtype(name)
 
 
-def _capsule(value: Any) -> object:  # noqa: ANN401
+def _capsule(value: Any, place: Place) -> object:  # noqa: ANN401
+    # The producer makes that stream wait for the tensor. One on another device is refused later.
+    is_there = place and place[2] and tuple(value.__dlpack_device__()) == place[:2]
+    ordering = {"stream": place[2]} if place and is_there else {}
     try:
-        return value.__dlpack__(max_version=(1, 0))
+        return value.__dlpack__(max_version=(1, 0), **ordering)
     except TypeError:  # A producer from before DLPack 1.0.
-        return value.__dlpack__()
+        return value.__dlpack__(**ordering)
 
 
-def _torch_capsule(torch: ModuleType, tensor: Any) -> object:  # noqa: ANN401
+def _torch_capsule(torch: ModuleType, tensor: Any, place: Place) -> object:  # noqa: ANN401
     if tensor._is_zerotensor():  # It has no storage.
         tensor = tensor.clone()
-    if type(tensor) is torch.Tensor and not tensor.is_neg():
+    if type(tensor) is torch.Tensor and not tensor.is_neg() and not tensor.is_cuda:
         # Several microseconds sooner than __dlpack__. numpy() would forbid a later resize_.
         return torch.to_dlpack(tensor)
     if tensor._python_dispatch:  # DLPack would give a null pointer, or bytes with another meaning.
         raise BufferError("its class defines __torch_dispatch__; give a plain tensor")
-    return _capsule(tensor.detach().resolve_neg())
+    tensor = tensor.detach().resolve_neg()
+    if not tensor.is_cuda:
+        return _capsule(tensor, place)
+    with torch.cuda.device(tensor.device):  # PyTorch exports only from its current GPU.
+        return _capsule(tensor.contiguous(), place)
 
 
-def array_or_capsule(value: Any, preferred: str) -> object:  # noqa: ANN401
+def _torch_of(value: object) -> ModuleType | None:
+    """PyTorch, if this is one of its tensors."""
+    torch = sys.modules.get("torch")
+    return torch if torch is not None and isinstance(value, torch.Tensor) else None
+
+
+def writable_array_or_capsule(value: Any, place: Place) -> object:  # noqa: ANN401
+    """As `array_or_capsule`, but never of a copy."""
+    if isinstance(value, np.ndarray):
+        if not value.flags.writeable:
+            raise BufferError("it is read-only")
+        return value
+    if not hasattr(value, "__dlpack__"):
+        raise BufferError(f"a {type(value).__name__} is neither a NumPy array nor a DLPack tensor")
+    try:
+        if (torch := _torch_of(value)) is None:
+            return _capsule(value, place)
+        if value.requires_grad or value.is_neg() or value._is_zerotensor():
+            raise BufferError("it requires gradients, or does not hold its elements plainly")
+        if value.is_cuda and not value.is_contiguous():
+            raise BufferError("a tensor in the device's memory must be contiguous")
+        return _torch_capsule(torch, value, place)
+    except (BufferError, RuntimeError, ValueError) as error:
+        raise BufferError(f"a {type(value).__name__} cannot be written to: {error}") from error
+
+
+def array_or_capsule(value: Any, preferred: str, place: Place = None) -> object:  # noqa: ANN401
     """Refuses with BufferError, whose text the caller puts after the name of the input."""
     if isinstance(value, Mapping):
         raise BufferError("it is a mapping, not an array; give inputs by name as run(**inputs)")
     if value is None:
         raise BufferError("it is None, not an array")
     try:
-        return _array_or_capsule(value, preferred)
+        return _array_or_capsule(value, preferred, place)
     except Error:
         raise
     except (BufferError, RuntimeError, ValueError) as error:
@@ -65,12 +100,10 @@ def array_or_capsule(value: Any, preferred: str) -> object:  # noqa: ANN401
         raise BufferError(message) from error
 
 
-def _array_or_capsule(value: Any, preferred: str) -> object:  # noqa: ANN401
+def _array_or_capsule(value: Any, preferred: str, place: Place) -> object:  # noqa: ANN401
     if hasattr(value, "__dlpack__"):
-        torch = sys.modules.get("torch")
-        if torch is not None and isinstance(value, torch.Tensor):
-            return _torch_capsule(torch, value)
-        return _capsule(value)
+        torch = _torch_of(value)
+        return _capsule(value, place) if torch is None else _torch_capsule(torch, value, place)
     array = np.asarray(value)
     is_literal = type(value) in (bool, int, float, list, tuple)
     if not (preferred and is_literal and array.dtype.kind in "biuf"):

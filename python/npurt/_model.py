@@ -102,7 +102,11 @@ class Model:
         return tuple(Placement(*placement) for placement in self._native.placements())
 
     def run(self, /, *arrays: Input, **named: Input) -> list[Array]:
-        """Takes the inputs in order or by name, and gives new arrays in the order of `outputs`."""
+        """Takes the inputs in order or by name, and gives new arrays in the order of `outputs`.
+
+        If an input is on the model's GPU, they are `DeviceArray`s there. `out=` takes buffers for
+        them, as a list or by name, unless an input has that name.
+        """
         return self._run(arrays, named, None)
 
     def session(self, **options: OptionValue) -> Session:
@@ -148,12 +152,7 @@ class Model:
                 and (model := self._taking(given)) is not self
             ):
                 return model._run((), given, watch)
-        try:
-            session = self._idle.pop()
-        except IndexError:
-            session = None
-        if session is None:
-            session = self._stateless_session()
+        session = self._idle_session()
         try:
             if watch is None:
                 return session.run(arrays, named)
@@ -161,6 +160,27 @@ class Model:
                 return session.run(arrays, named)
         finally:
             self._idle.append(session)
+
+    def _run_after(
+        self,
+        stream: int,
+        arrays: tuple[Input, ...],
+        allocate: Callable[[int, tuple[int, ...]], object],
+    ) -> None:
+        """After a stream's work on the model's GPU. `allocate` gives each output's capsule."""
+        session = self._idle_session()
+        try:
+            session.run_after(stream, arrays, allocate)
+        finally:
+            self._idle.append(session)
+
+    def _idle_session(self) -> _native.Session:
+        # Outside a handler, whose IndexError a failure would otherwise show.
+        try:
+            return self._idle.pop()
+        except IndexError:
+            pass
+        return self._stateless_session()
 
     def _taking(self, names: Iterable[str]) -> "Model":
         """This model, or one of the same source in which none of these inputs is folded."""
@@ -190,7 +210,7 @@ class Model:
 def load(source: AnyPath | bytes, **options: OptionValue) -> Model:
     """Maps a .fb file, or converts another model in memory. Bytes are a file's contents.
 
-    The options are the C API's, such as `device="cuda"`, `threads=4` and `state={"h": "h_out"}`.
+    The options are the C API's, such as `device="cuda:1"`, `threads=4` and `state={"h": "h_out"}`.
     """
     if isinstance(source, bytes | bytearray | memoryview):
         return _load_contents(np.frombuffer(bytes(source), np.uint8), options)

@@ -1,6 +1,7 @@
 """npurt as an `onnx.backend`. The module itself will do wherever ONNX asks for a backend."""
 
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,8 +16,6 @@ from npurt._model import Model, load
 from npurt._options import OptionValue
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
-
-_DEVICES = {"CPU": "cpu", "CPU:0": "cpu", "CUDA": "cuda", "CUDA:0": "cuda"}
 
 _Inputs = Sequence[Input] | Mapping[str, Input] | Array
 
@@ -36,13 +35,15 @@ class _Prepared(base.BackendRep):
 
 def prepare(model: onnx.ModelProto, device: str = "CPU", **options: Any) -> base.BackendRep:  # noqa: ANN401
     """Loads the model. `options` are those of `npurt.load`."""
-    if device not in _DEVICES:
-        raise Error(f"there is no device '{device}'; give 'CPU' or 'CUDA'", "unsupported")
+    if not re.fullmatch(r"CPU(:0)?|CUDA(:[0-9]{1,4})?", device):
+        message = f"there is no device '{device}'; give 'CPU', 'CUDA' or, for one GPU, 'CUDA:1'"
+        raise Error(message, "unsupported")
+    name = "cpu" if device.startswith("CPU") else device.lower()
     # ONNX's runner passes a test's tolerances on to the backend.
     settings: dict[str, OptionValue] = {
         k: v for k, v in options.items() if k not in ("rtol", "atol")
     }
-    return _Prepared(load(model.SerializeToString(), device=_DEVICES[device], **settings))
+    return _Prepared(load(model.SerializeToString(), device=name, **settings))
 
 
 def run_model(
