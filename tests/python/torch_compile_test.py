@@ -35,9 +35,9 @@ def builds(monkeypatch):
     """Gains an entry for each model that npurt builds."""
     built, build = [], part.Part._build
 
-    def counted(self, weights):
+    def counted(self, *arguments):
         built.append(self)
-        return build(self, weights)
+        return build(self, *arguments)
 
     monkeypatch.setattr(part.Part, "_build", counted)
     return built

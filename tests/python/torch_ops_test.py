@@ -216,7 +216,11 @@ def variants(is_first_case, is_first_dtype):
 
 
 def test_every_registered_op_has_cases():
-    assert set(REGISTRY) == {*CASES, *NUMBER_CASES, *ASSERTIONS, *HINTS}
+    # These are in torch_gpu_test.py.
+    on_cuda = [
+        f"aten._scaled_dot_product_{kind}_attention" for kind in ("flash", "efficient", "cudnn")
+    ]
+    assert set(REGISTRY) == {*CASES, *NUMBER_CASES, *ASSERTIONS, *HINTS, *on_cuda}
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

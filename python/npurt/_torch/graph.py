@@ -225,9 +225,9 @@ class Graph:
         return str(size.node.expr.xreplace(self.size_names))
 
     def constant(self, name: str, tensor: torch.Tensor) -> Value:
-        """The tensor is read in place until the graph is finished."""
+        """A tensor on the CPU is read in place until the graph is finished."""
         checked_span(tensor)
-        tensor = tensor.detach().resolve_neg().contiguous()
+        tensor = tensor.detach().resolve_neg().contiguous().cpu()
         self._borrowed.append(tensor)
         dtype = DTYPE_NUMBERS[tensor.dtype]
         index = self.native.borrow(name, dtype, tensor.shape, tensor.const_data_ptr())

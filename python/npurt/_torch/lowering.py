@@ -8,12 +8,13 @@ from typing import Any
 
 import torch
 from torch.fx import Node
+from torch.utils import _pytree as pytree
 
 from npurt import _native
 from npurt._error import Error
 from npurt._model import Model
 from npurt._options import OptionValue, native_options
-from npurt._torch import ops  # noqa: F401 (it fills the registry)
+from npurt._torch import gpus, ops  # noqa: F401 (ops fills the registry)
 from npurt._torch.graph import DTYPE_NUMBERS, Graph, Refusal, Value
 from npurt._torch.registry import lower_call, op_name, traced_dtype
 
@@ -23,6 +24,22 @@ SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 def traced(node: Node) -> Any:  # noqa: ANN401
     """The fake tensors or symbolic numbers that PyTorch computed for a node."""
     return node.meta.get("val")
+
+
+def _results_in_use(node: Node) -> object:
+    """Of several, the first and those that are read. Others may be such as a generator's state."""
+    results = traced(node)
+    if not isinstance(results, list | tuple) or any(
+        user.target is not operator.getitem for user in node.users
+    ):
+        return results
+    return [*results[:1], *(results[user.args[1]] for user in node.users if user.users)]
+
+
+def tensors_of(node: Node) -> list[torch.Tensor]:
+    """Its results, and then its operands."""
+    values = pytree.tree_leaves([_results_in_use(node), *map(traced, node.all_input_nodes)])
+    return [value for value in values if isinstance(value, torch.Tensor)]
 
 
 def depends_on_data(node: Node) -> bool:
@@ -41,8 +58,8 @@ def obstacle(value: object) -> str | None:
     if isinstance(value, torch.Tensor):
         if value.dtype not in DTYPE_NUMBERS:
             return f"npurt does not take {value.dtype} from PyTorch"
-        if value.device.type != "cpu":
-            return f"a tensor is on the device '{value.device}', not on the CPU"
+        if value.device.type != "cpu" and not gpus.is_gpu(value.device):
+            return f"a tensor is on the device '{value.device}', not on the CPU or an NVIDIA GPU"
         if value.layout != torch.strided or value.is_nested or value.is_neg():
             return "a tensor is sparse, nested or lazily negated"
     elif isinstance(value, list | tuple):
@@ -145,7 +162,9 @@ class Lowering:
     def _call(self, node: Node) -> object:
         expected = traced(node)
         operands = [traced(each) for each in node.all_input_nodes]
-        if reason := obstacle([expected, *operands, *node.args, *node.kwargs.values()]):
+        if reason := obstacle(
+            [_results_in_use(node), *operands, *node.args, *node.kwargs.values()]
+        ):
             raise Refusal(reason)
         self.graph.native.set_origin(node.name)
         args = [self._argument(arg) for arg in node.args]

@@ -10,73 +10,34 @@ import warnings
 import weakref
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.fx import Node
 from torch.utils.dlpack import to_dlpack
 
-from npurt._arrays import Array
 from npurt._error import Error
 from npurt._model import Model
 from npurt._options import OptionValue, option_texts
-from npurt._torch.graph import example_size, fixed_size
+from npurt._torch import gpus
+from npurt._torch.gpu_precision import GpuPrecision
 from npurt._torch.lowering import Lowering, describe_refusals, traced
-from npurt._torch.weight_watch import WeightWatch, addresses_of
+from npurt._torch.part_output import PartOutput
+from npurt._torch.weight_watch import GpuWeightWatch, WeightWatch, addresses_of
 
 # Weights that are new for this many calls in a row cost less as inputs.
 _PATIENCE = 3
 
 
-def _memory_order(tensor: Tensor) -> list[int]:
-    """Its axes from the outermost to the innermost."""
-    strides = [example_size(stride) for stride in tensor.stride()]
-    order = list(range(tensor.dim()))
-    if None in strides:
-        return order
-    places = [axis for axis in order if fixed_size(tensor.size(axis)) != 1]
-    for place, axis in zip(places, sorted(places, key=lambda a: -(strides[a] or 0)), strict=True):
-        order[place] = axis
-    return order
-
-
-def _capsule(tensor: Tensor) -> Any:  # noqa: ANN401
+def _stored(tensor: Tensor) -> Tensor:
     # Autograd stands in for zeros with tensors that have no storage, and tracing hides that.
-    return to_dlpack(tensor.clone() if tensor._is_zerotensor() else tensor)
-
-
-class _Output:
-    """Gives a result the strides that PyTorch traced, which later views of it rely on."""
-
-    def __init__(self, expected: object) -> None:
-        self._is_number = not isinstance(expected, Tensor)
-        tensor = expected if isinstance(expected, Tensor) else torch.empty(())
-        self.order = _memory_order(tensor)
-        self._inverse = None if self.order == sorted(self.order) else np.argsort(self.order)
-        self._is_bfloat16 = tensor.dtype == torch.bfloat16
-        is_fixed = all(isinstance(n, int) for n in (*tensor.shape, *tensor.stride()))
-        self._strides = tensor.stride() if is_fixed else None
-
-    def convert(self, array: Array) -> object:
-        if self._is_number:
-            return array.item()
-        if self._inverse is not None:
-            array = array.transpose(self._inverse)
-        if self._is_bfloat16:
-            tensor = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-        else:
-            tensor = torch.from_numpy(array)
-        if self._strides is None or tensor.stride() == self._strides:
-            return tensor
-        return tensor.new_empty_strided(tensor.shape, self._strides).copy_(tensor)
+    return tensor.clone() if tensor._is_zerotensor() else tensor
 
 
 @dataclass
 class _Build:
     model: Model
-    watch: WeightWatch
+    watch: WeightWatch | GpuWeightWatch
     storages: list[weakref.ref[torch.UntypedStorage]]  # The death of any drops the build.
 
 
@@ -87,8 +48,10 @@ class Part:
         inputs: Sequence[Node],
         outputs: Sequence[Node],
         weights: Collection[Node],
+        device: torch.device,
         options: Mapping[str, OptionValue],
     ) -> None:
+        """On a GPU, the inputs may include numbers and small tensors on the CPU."""
         tensors = [node for node in inputs if isinstance(traced(node), Tensor)]
         sizes = {str(size) for node in tensors for size in traced(node).shape}
         numbers = [node for node in inputs if not isinstance(traced(node), Tensor)]
@@ -96,34 +59,63 @@ class Part:
         self._sizes = [
             n for n in numbers if isinstance(traced(n), torch.SymInt) and str(traced(n)) in sizes
         ]
-        self.weights = [node for node in tensors if node in weights and _has_fixed_sizes(node)]
+        self.weights = [
+            node
+            for node in tensors
+            if node in weights and _has_fixed_sizes(node) and traced(node).device == device
+        ]
         others = {*self.weights, *self._sizes}
         self.inputs = [node for node in inputs if node not in others]
         self.outputs = outputs
         self._nodes = nodes
-        self._options = options
-        self._converters = [_Output(traced(node)) for node in outputs]
+        self.device = device
+        self._is_on_gpu = gpus.is_gpu(device)
+        self._options = (
+            {**options, "device": gpus.device_name(device)} if self._is_on_gpu else options
+        )
+        follows_pytorch = self._is_on_gpu and "precision" not in options
+        self._precision = GpuPrecision(nodes, inputs) if follows_pytorch else None
+        self._converters = [PartOutput(traced(node)) for node in outputs]
 
         self._lock = threading.Lock()
-        self._builds: dict[tuple[int, ...], _Build] = {}  # By the addresses of the frozen weights.
+        # By the precision, and the addresses of the frozen weights.
+        self._builds: dict[tuple[str | None, tuple[int, ...]], _Build] = {}
         self._thawed: list[int] = []  # The weights that are inputs of the models.
         self._last_digests: list[tuple[int, ...]] = []
         self._has_lost_a_build = False
         self._rebuilds_in_a_row = 0
 
     def run(self, weights: list[Tensor], inputs: list[Tensor | float]) -> list[object]:
+        stream = gpus.current_stream(self.device) if self._is_on_gpu else None
         with self._lock:
             model = self._model_for(weights)
             inputs += [weights[index] for index in self._thawed]
-        arrays = model.run(*[_capsule(x) if isinstance(x, Tensor) else x for x in inputs])
-        return [output.convert(a) for output, a in zip(self._converters, arrays, strict=True)]
+        if stream is not None:
+            return self._run_on_gpu(model, stream, inputs)
+        arrays = model.run(*[to_dlpack(_stored(x)) if isinstance(x, Tensor) else x for x in inputs])
+        return [output.from_array(a) for output, a in zip(self._converters, arrays, strict=True)]
+
+    def _run_on_gpu(self, model: Model, stream: int, inputs: list[Tensor | float]) -> list[object]:
+        """The results are PyTorch's own memory, so its allocator orders their later use."""
+        results: dict[int, Tensor] = {}
+
+        def allocate(index: int, sizes: tuple[int, ...]) -> object:
+            results[index], written = self._converters[index].allocate(sizes, self.device)
+            return gpus.capsule(written)
+
+        arrays = [
+            gpus.capsule(_stored(x).contiguous()) if isinstance(x, Tensor) else x for x in inputs
+        ]
+        model._run_after(stream, tuple(arrays), allocate)
+        return [output.finish(results[index]) for index, output in enumerate(self._converters)]
 
     def _frozen(self) -> list[int]:
         return sorted(set(range(len(self.weights))) - set(self._thawed))
 
     def _model_for(self, weights: list[Tensor]) -> Model:
         frozen = [weights[index] for index in self._frozen()] if self._thawed else weights
-        key = addresses_of(frozen)
+        precision = self._precision and self._precision.now()
+        key = precision, addresses_of(frozen)
         build = self._builds.get(key)
         if build is not None and not build.watch.has_changed():
             self._rebuilds_in_a_row = 0
@@ -134,7 +126,7 @@ class Part:
         self._has_lost_a_build = False
         self._builds.pop(key, None)
         del build
-        watch = WeightWatch(frozen, int(option_texts(self._options)["threads"]))
+        watch = self._watch(frozen)
         if self._rebuilds_in_a_row >= _PATIENCE and watch.digests != self._last_digests:
             self._thaw(watch.digests)
             return self._model_for(weights)
@@ -143,10 +135,15 @@ class Part:
         def drop(_: object) -> None:
             self._has_lost_a_build |= self._builds.pop(key, None) is not None
 
-        model = self._build(frozen)
+        model = self._build(frozen, precision)
         storages = [weakref.ref(weight.untyped_storage(), drop) for weight in frozen]
         self._builds[key] = _Build(model, watch, storages)
         return model
+
+    def _watch(self, frozen: Sequence[Tensor]) -> WeightWatch | GpuWeightWatch:
+        if self._is_on_gpu:
+            return GpuWeightWatch(frozen, self.device)
+        return WeightWatch(frozen, int(option_texts(self._options)["threads"]))
 
     def _thaw(self, digests: Sequence[tuple[int, ...]]) -> None:
         pairs = zip(self._frozen(), digests, self._last_digests, strict=True)
@@ -158,7 +155,7 @@ class Part:
             stacklevel=1,
         )
 
-    def _build(self, frozen: Sequence[Tensor]) -> Model:
+    def _build(self, frozen: Sequence[Tensor], precision: str | None) -> Model:
         lowering = Lowering(is_guarded=True)
         for node in (*self.inputs, *(self.weights[index] for index in self._thawed)):
             lowering.add_input(node, node.name)
@@ -172,7 +169,8 @@ class Part:
             raise Error(message, "unsupported")
         pairs = zip(self.outputs, self._converters, strict=True)
         outputs = {node.name: lowering.value(node).permute(each.order) for node, each in pairs}
-        return lowering.finish(outputs, self._options)
+        chosen = {"precision": precision} if precision else {}
+        return lowering.finish(outputs, {**self._options, **chosen})
 
 
 def _has_fixed_sizes(node: Node) -> bool:

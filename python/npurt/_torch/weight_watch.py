@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from npurt import _native
+from npurt._torch import gpus
 from npurt._torch.weight_memory import Span, checked_span, overlapping, trackable
 
 # Less is hashed as quickly as the kernel is asked.
@@ -80,6 +81,24 @@ class WeightWatch:
 
     def _differ(self, spans: Sequence[Span]) -> bool:
         return _native.digests(spans, self._threads) != list(map(self._digests.get, spans))
+
+
+class GpuWeightWatch:
+    """The same on a GPU, which hashes them all in one launch on PyTorch's current stream."""
+
+    def __init__(self, weights: Sequence[Tensor], device: torch.device) -> None:
+        self._device = device
+        self._native = _native.DeviceDigests(
+            gpus.device_name(device), list(map(checked_span, weights))
+        )
+        self._first = self._hash()
+        self.digests = [(digest,) for digest in self._first]
+
+    def has_changed(self) -> bool:
+        return self._hash() != self._first
+
+    def _hash(self) -> list[int]:
+        return self._native.after(gpus.current_stream(self._device))
 
 
 def _protect(spans: Collection[Span]) -> dict[Span, bool]:

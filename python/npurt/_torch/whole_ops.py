@@ -11,6 +11,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.nn import functional
 
+from npurt._torch import gpus
+
 _MODES = ("nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic")
 
 _library = torch.library.Library("npurt", "FRAGMENT")
@@ -32,6 +34,7 @@ def _in_pytorch(
 
 
 _library.impl("interpolate", _in_pytorch, "CPU")
+_library.impl("interpolate", _in_pytorch, "CUDA")
 torch.library.register_fake("npurt::interpolate", _in_pytorch, lib=_library)
 
 
@@ -73,7 +76,9 @@ def _interpolate(
     if scales and recompute_scale_factor:
         sizes = [torch.sym_int(n * scale) for n, scale in zip(input.shape[2:], scales, strict=True)]
         scales = None
-    is_plain = input.device.type == "cpu" and mode in _MODES
+    # npurt follows the CPU's kernels, from which CUDA's differ for some scales that are not whole.
+    is_alike = gpus.is_gpu(input.device) and all(scale.is_integer() for scale in scales or ())
+    is_plain = (input.device.type == "cpu" or is_alike) and mode in _MODES
     # The op has no rules for forward derivatives or vmap.
     is_transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
     if is_plain and not is_transformed and (sizes or scales):

@@ -1,6 +1,7 @@
 """Matrix products and attention."""
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from npurt._torch.graph import Graph, Operand, Refusal, Size, Value, product
 from npurt._torch.ops.arithmetic import scaled
@@ -92,3 +93,43 @@ def flash_attention(
     scale: Operand | None,
 ) -> tuple[Value, None]:
     return attention(g, q, k, v, mask, dropout, causal, scale), None
+
+
+# CUDA's kernels also give what a backward pass needs, which npurt does not.
+
+
+@lowers("_scaled_dot_product_flash_attention", Rule.KEEP, FLOATS)
+def cuda_flash_attention(
+    g: Graph,
+    q: Value,
+    k: Value,
+    v: Value,
+    dropout: float,
+    causal: bool,
+    _debugs: bool,
+    scale: Operand | None,
+) -> list[Value | None]:
+    if causal and not statically_known_true(q.traced.size(-2) == k.traced.size(-2)):
+        raise Refusal("its causal mask is aligned with the last keys")
+    wide = torch.promote_types(q.dtype, torch.float32)
+    y = attention(g, q.to(wide), k.to(wide), v.to(wide), None, dropout, causal, scale)
+    return [y, *[None] * 8]
+
+
+@lowers(
+    "_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention",
+    Rule.WIDEN,
+    FLOATS,
+)
+def cuda_biased_attention(
+    g: Graph,
+    q: Value,
+    k: Value,
+    v: Value,
+    bias: Value | None,
+    _for_backward: bool,
+    dropout: float,
+    causal: bool,
+    *rest: Operand | None,
+) -> list[Value | None]:
+    return [attention(g, q, k, v, bias, dropout, causal, scale=rest[-1]), *[None] * 8]
