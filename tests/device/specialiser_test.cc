@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <cstdlib>
+#include <ctime>
 #include <string>
 #include <thread>
 #include <utility>
@@ -67,13 +68,15 @@ TEST_CASE("a launch that repeats is compiled once for all models and sizes") {
 }
 
 // In a child of the next case, one thread asks for a kernel, another exits, and the main one does neither.
-[[noreturn]] void exit_while_compiling(std::chrono::milliseconds delay) {
+[[noreturn]] void exit_while_compiling(int milliseconds) {
   // The oldest handler runs last, and gives a compiler that has not stopped the time to crash.
   std::atexit([] { std::this_thread::sleep_for(std::chrono::milliseconds(200)); });
   std::shared_ptr<const SpecialisedKernel> held;
   std::thread([&] { held = Specialiser(0, 90).request(centre_rows(3), true); }).join();
-  std::thread([delay] {
-    std::this_thread::sleep_for(delay);
+  std::thread([&] {
+    // In the processor's time, so that a busy machine changes nothing.
+    const std::clock_t end = std::clock() + milliseconds * (CLOCKS_PER_SEC / 1000);
+    while (std::clock() < end && !held->is_done) std::this_thread::sleep_for(std::chrono::milliseconds(1));
     std::exit(0);
   }).detach();
   sleep_for_ever();
@@ -81,11 +84,11 @@ TEST_CASE("a launch that repeats is compiled once for all models and sizes") {
 
 TEST_CASE("any thread may exit while NVRTC is at work for another") {
   if (const std::string given(environment_variable("NPURT_TEST_EXIT_DELAY")); !given.empty())
-    exit_while_compiling(std::chrono::milliseconds(std::stoi(given)));
-  for (const int delay : {0, 3, 10, 20, 40, 80, 160}) {
+    exit_while_compiling(std::stoi(given));
+  for (const int delay : {0, 10, 20, 30, 45, 60, 80, 120}) {
     CAPTURE(delay);
     const std::string command =
-        fmt::format("NPURT_TEST_EXIT_DELAY={} exec /proc/{}/exe '-tc=any thread may exit*' > /dev/null",
+        fmt::format("NPURT_TEST_EXIT_DELAY={} timeout 60 /proc/{}/exe '-tc=any thread may exit*' > /dev/null",
                     delay, process_id());
     CHECK(std::system(command.c_str()) == 0);
   }

@@ -30,12 +30,12 @@ def builds(monkeypatch):
         return build(self, weights, precision)
 
     monkeypatch.setattr(part.Part, "_build", counted)
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", False)
+    torch.backends.cudnn.allow_tf32 = False
     torch._dynamo.reset()
     torch.manual_seed(0)
     with torch.no_grad():
         yield built
+    torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32 = True, False
 
 
 def compiled(function, **settings):
@@ -129,14 +129,14 @@ def test_changed_weights_are_noticed(builds):
         assert len(builds) == count
 
 
-def test_tf32_follows_pytorchs_settings(builds, monkeypatch):
+def test_tf32_follows_pytorchs_settings(builds):
     module = nn.Sequential(nn.Conv2d(32, 32, 3), nn.Flatten(), nn.Linear(128, 8)).cuda()
     x = torch.randn(2, 32, 4, 4, device="cuda")
     exact, fast = module(x), compiled(module)
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    torch.backends.cudnn.allow_tf32 = True
     assert_agrees(fast(x), exact, 5e-3)
     assert builds == [("cuda", "tf32"), ("cuda", "f32")]
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    torch.backends.cuda.matmul.allow_tf32 = True
     assert_agrees(fast(x), exact, 5e-3)
     assert builds[2:] == [("cuda", "tf32")]
 

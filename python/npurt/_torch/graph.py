@@ -10,7 +10,7 @@ import sympy
 import torch
 
 from npurt import _native
-from npurt._torch.weight_memory import checked_span
+from npurt._torch.weight_memory import address_of, checked_span
 
 # Under ONNX's numbers.
 DTYPE_NUMBERS = {
@@ -230,7 +230,7 @@ class Graph:
         tensor = tensor.detach().resolve_neg().contiguous().cpu()
         self._borrowed.append(tensor)
         dtype = DTYPE_NUMBERS[tensor.dtype]
-        index = self.native.borrow(name, dtype, tensor.shape, tensor.const_data_ptr())
+        index = self.native.borrow(name, dtype, tensor.shape, address_of(tensor))
         return Value(self, index, tensor.dtype)
 
     def operand(self, operand: Operand, dtype: torch.dtype) -> Value:

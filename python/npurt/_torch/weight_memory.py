@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from torch import Tensor
@@ -11,13 +11,16 @@ from npurt._error import Error
 
 Span = tuple[int, int]  # An address, and a length in bytes.
 
+# The first, which earlier releases lack, leaves a copy-on-write tensor shared.
+address_of: Callable[[Tensor], int] = getattr(Tensor, "const_data_ptr", Tensor.data_ptr)
+
 _MOST_MAPPINGS = 16384  # A quarter of what Linux allows a process by default.
 
 
 def checked_span(weight: Tensor) -> Span:
     """Offloading frees a storage and keeps the tensor."""
     if not weight.numel():
-        return weight.const_data_ptr(), 0
+        return address_of(weight), 0
     last = sum((size - 1) * step for size, step in zip(weight.shape, weight.stride(), strict=True))
     held = weight.untyped_storage().nbytes()
     if (weight.storage_offset() + last + 1) * weight.itemsize > held:
@@ -25,7 +28,7 @@ def checked_span(weight: Tensor) -> Span:
             f"a weight of sizes {list(weight.shape)} has a storage of only {held} bytes; "
             "bring it back into memory first"
         )
-    return weight.const_data_ptr(), (last + 1) * weight.itemsize
+    return address_of(weight), (last + 1) * weight.itemsize
 
 
 def overlapping(spans: Iterable[Span], others: Iterable[Span]) -> set[Span]:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from npurt import _native
 from npurt._torch import gpus
-from npurt._torch.weight_memory import Span, checked_span, overlapping, trackable
+from npurt._torch.weight_memory import Span, address_of, checked_span, overlapping, trackable
 
 # Less is hashed as quickly as the kernel is asked.
 _LEAST_TRACKED_BYTES = 1 << 15
@@ -26,7 +26,7 @@ _lock = threading.Lock()
 
 
 def addresses_of(weights: Iterable[Tensor]) -> tuple[int, ...]:
-    return tuple(map(Tensor.const_data_ptr, weights))
+    return tuple(map(address_of, weights))
 
 
 def _pieces(weight: Tensor) -> tuple[Span, Span, Span]:
