@@ -1,5 +1,6 @@
 #include "backends/simt/assembler.h"
 
+#include <algorithm>
 #include <bit>
 #include <limits>
 #include <utility>
@@ -139,8 +140,13 @@ Assembler::Value Assembler::apply(const dvm::Instruction& instruction, DType sou
 Assembler::Value Assembler::start(const dvm::Instruction& reduction) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   const Reduction kind = reduction_of(reduction);
-  if (!is_float(reduction.dtype)) return with_pairs(long_constant(neutral_integer(kind)), true);
-  return full(DType::kF32, kind == Reduction::kMax ? -kInfinity : (kind == Reduction::kMin ? kInfinity : 0));
+  const DType dtype = reduction.dtype;
+  const double neutral = kind == Reduction::kMax ? -kInfinity : (kind == Reduction::kMin ? kInfinity : 0);
+  if (is_float(dtype)) return full(DType::kF32, neutral);
+  if (is_wide(dtype)) return with_pairs(long_constant(neutral_integer(kind)), true);
+  // A total of no terms must stay neutral when it is stored.
+  return with_pairs(widened(full(dtype, dtype == DType::kBool ? std::max(neutral, 0.0) : neutral), dtype),
+                    true);
 }
 
 void Assembler::accumulate(const dvm::Instruction& reduction, Value total, Value term) {
