@@ -199,7 +199,7 @@ NPURT_API void npurt_options_free(npurt_options* options);
 /* Refuses unknown keys and bad values. The first value of each key is its default.
  *
  *   Read by npurt_model_load (npurt_session_create refuses a value that differs from the model's):
- *     "device"   "cpu", "cuda", "reference"
+ *     "device"   "cpu", "cuda", "reference"; or one GPU of several, as in "cuda:1"
  *     "precision"  "f32", "tf32", "f16", "bf16": what products round float32 to; the CPU has no tf32
  *     "fusion"   "true", "false"
  *     "strict"   "false", "true": refuse a model with an op that would fall back to the CPU

@@ -91,16 +91,16 @@ def test_a_write_to_one_weight_is_noticed(builds):
     assert len(builds) == 2
 
 
-def test_each_product_follows_its_own_tf32_setting(builds, monkeypatch):
+def test_each_product_follows_its_own_tf32_setting(builds):
     module = nn.Sequential(
         nn.Conv2d(2, 4, 1), nn.Conv2d(4, 4, 3, groups=4), nn.Flatten(), nn.Linear(4, 3)
     )
     fast, x = torch.compile(module, backend="npurt"), torch.randn(1, 2, 3, 3)
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
-    assert_agrees(fast(x), module(x))
+    with torch.backends.cudnn.flags(allow_tf32=True):
+        assert_agrees(fast(x), module(x))
     assert builds == ["tf32", "f32"]
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    assert_agrees(fast(x), module(x))
+    with torch.backends.cudnn.flags(allow_tf32=False):
+        assert_agrees(fast(x), module(x))
     assert set(builds[2:]) == {"f32"}
 
 

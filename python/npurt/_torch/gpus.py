@@ -1,5 +1,7 @@
 """PyTorch's CUDA devices, as npurt names them and orders work on them."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.utils.dlpack import to_dlpack
@@ -26,6 +28,6 @@ def current_stream(device: torch.device) -> int:
     return torch._C._cuda_getCurrentRawStream(device.index)
 
 
-def capsule(tensor: Tensor) -> object:
+def capsule(tensor: Tensor) -> Any:  # noqa: ANN401
     """Of a dense tensor. Unlike `__dlpack__`, it leaves the order of streams to the caller."""
     return to_dlpack(tensor)

@@ -114,7 +114,7 @@ class Part:
 
     def _model_for(self, weights: list[Tensor]) -> Model:
         frozen = [weights[index] for index in self._frozen()] if self._thawed else weights
-        precision = self._precision and self._precision.now()
+        precision = self._precision.now() if self._precision else None
         key = precision, addresses_of(frozen)
         build = self._builds.get(key)
         if build is not None and not build.watch.has_changed():

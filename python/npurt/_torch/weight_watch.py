@@ -92,7 +92,7 @@ class GpuWeightWatch:
             gpus.device_name(device), list(map(checked_span, weights))
         )
         self._first = self._hash()
-        self.digests = [(digest,) for digest in self._first]
+        self.digests: list[tuple[int, ...]] = [(digest,) for digest in self._first]
 
     def has_changed(self) -> bool:
         return self._hash() != self._first

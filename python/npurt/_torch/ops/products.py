@@ -1,5 +1,7 @@
 """Matrix products and attention."""
 
+from typing import cast
+
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
@@ -109,7 +111,8 @@ def cuda_flash_attention(
     _debugs: bool,
     scale: Operand | None,
 ) -> list[Value | None]:
-    if causal and not statically_known_true(q.traced.size(-2) == k.traced.size(-2)):
+    queries, keys = (cast("torch.Tensor", x.traced).size(-2) for x in (q, k))
+    if causal and not statically_known_true(queries == keys):
         raise Refusal("its causal mask is aligned with the last keys")
     wide = torch.promote_types(q.dtype, torch.float32)
     y = attention(g, q.to(wide), k.to(wide), v.to(wide), None, dropout, causal, scale)
