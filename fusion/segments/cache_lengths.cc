@@ -152,6 +152,8 @@ std::optional<CacheLengths> take_common_length(const LinearGraph& linear, Segmen
   try {
     const Caches caches = find_caches(linear, segment);
     if (caches.added == 1) return take_lengths(linear, segment, caches, false, env);
+    // The guard keeps single tokens from this plan, which would be bound anew for each.
+    env.less(1, caches.added);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kUnsupported) throw;
   }

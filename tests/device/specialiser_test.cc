@@ -67,7 +67,8 @@ TEST_CASE("NVRTC compiles int64 arithmetic, and its reduction in parts") {
   simt::Workspace workspace;
   const simt::Launch first = simt::lower(sum, workspace).at(0);
   CHECK(first.geometry.parts > 1);
-  CHECK(compile_to_cubin(specialised_source(first), 90).starts_with("\177ELF"));
+  const KernelSource source = kernel_source(first);
+  CHECK(compile_to_cubin(program_source(std::vector{&source}), 90).starts_with("\177ELF"));
 }
 
 TEST_CASE("a launch that repeats is compiled once for all models and sizes") {
