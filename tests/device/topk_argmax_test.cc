@@ -28,6 +28,15 @@ TEST_CASE("topk keeps the order of ties through every round") {
   }
 }
 
+TEST_CASE("topk of 64-bit integers, which differ in either half") {
+  OpCase c;
+  const ValueId x = c.whole({2, 600, 2}, DType::kI64, -9, 9);
+  for (int64_t i = 0; i < 2400; ++i) c.inputs.back().as<int64_t>()[i] += (i % 7 - 3) * (int64_t{1} << 32);
+  for (const int64_t k : {5, 128, 600, 599})
+    c.add("TopK", {x, c.ints({k})}, {{"axis", int64_t{1}}, {"largest", k % 2}}, 2);
+  c.check_strictly();
+}
+
 TEST_CASE("topk where the largest all fall to the same threads") {
   OpCase c;
   const ValueId x = c.input({4096});

@@ -31,16 +31,23 @@ NPURT_SIMT Long element_at(const SortProblem& problem, Long line, Long length, L
   return (line * length + position) * problem.inner + inner;
 }
 
+// Where the element lies in its line that this sort knows by `position`.
+NPURT_SIMT int source_of(const SortProblem& problem, Long line, int position) {
+  const auto* earlier = reinterpret_cast<const Key*>(problem.by_low_halves);
+  return earlier != nullptr ? position_of(earlier[line * problem.length + position]) : position;
+}
+
 NPURT_SIMT void store_result(const SortProblem& problem, Long line, int rank, Key key) {
-  if (problem.elements == nullptr) {
+  if (problem.values == nullptr) {
     reinterpret_cast<Key*>(problem.sorted)[line * problem.k + rank] = key;
     return;
   }
   const int bytes = problem.element.bytes;
   const Long target = element_at(problem, line, problem.k, rank);
-  const Long source = element_at(problem, line, problem.length, position_of(key));
+  const int position = source_of(problem, line, position_of(key));
+  const Long source = element_at(problem, line, problem.length, position);
   store_bits(bytes, problem.values, target, load_bits(bytes, problem.elements, source));
-  reinterpret_cast<Long*>(problem.indices)[target] = position_of(key);
+  reinterpret_cast<Long*>(problem.indices)[target] = position;
 }
 
 NPURT_SIMT void store_count(const SortProblem& problem, const Lists& lists, Long list, int count) {
@@ -56,21 +63,29 @@ NPURT_SIMT int count_larger(const Key* keys, int count, Key key) {
 }
 
 // A thread takes every blockDim.x-th of a tile's `count` keys. All loads start before the first is used.
-NPURT_SIMT void load_keys(const SortProblem& problem, const Key* keys, Long line, int length, int first,
-                          int count, Key (&own)[kKeysPerThread]) {
-  const bool has_keys = keys != nullptr;
-  const char* data = has_keys ? reinterpret_cast<const char*>(keys) : problem.elements;
-  const int bytes = has_keys ? 8 : problem.element.bytes;
-  const Long start = has_keys ? line * length + first : element_at(problem, line, length, first);
-  const Long stride = has_keys ? 1 : problem.inner;
+template <typename Load>
+NPURT_SIMT void load_share(int count, Key (&own)[kKeysPerThread], const Load& load) {
   NPURT_UNROLL for (int i = 0; i < kKeysPerThread; ++i) {
     const int at = i * blockDim.x + threadIdx.x;
-    own[i] = at < count ? load_bits(bytes, data, start + at * stride) : 0;
+    own[i] = at < count ? load(at) : 0;
   }
-  if (has_keys) return;
+}
+
+NPURT_SIMT void load_element_keys(const SortProblem& problem, Long line, int first, int count,
+                                  Key (&own)[kKeysPerThread]) {
+  const Long start = element_at(problem, line, problem.length, 0);
+  if (problem.element.bytes == 4 && problem.inner == 1) {
+    const unsigned* words = reinterpret_cast<const unsigned*>(problem.elements) + start + first;
+    load_share(count, own, [&](int at) { return words[at]; });
+  } else {
+    load_share(count, own, [&](int at) {
+      return load_bits(problem.element.bytes, problem.elements,
+                       start + source_of(problem, line, first + at) * problem.inner);
+    });
+  }
   NPURT_UNROLL for (int i = 0; i < kKeysPerThread; ++i) {
     const int at = i * blockDim.x + threadIdx.x;
-    const Bits order = order_of(problem.element, own[i]);
+    const Bits order = order_of(problem.element, own[i]) >> (problem.by_low_halves != nullptr ? 32 : 0);
     own[i] = at < count ? make_key(problem.takes_largest ? order : ~order, first + at) : 0;
   }
 }
@@ -86,7 +101,11 @@ __global__ void __launch_bounds__(kThreads) tile_kernel(const __grid_constant__ 
   const int list = blockIdx.x % to.per_line;
   const int count = min(tile, length - list * tile);
   Key own[kKeysPerThread];
-  load_keys(problem, keys, line, length, list * tile, count, own);
+  if (keys != nullptr) {
+    load_share(count, own, [&](int at) { return keys[line * length + list * tile + at]; });
+  } else {
+    load_element_keys(problem, line, list * tile, count, own);
+  }
   if (threadIdx.x == 0) floor_key = 1, survivor_count = 0;
 
   // The k-th largest of the threads' maxima is a floor: k keys reach it, and seldom many more.

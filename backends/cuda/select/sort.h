@@ -23,13 +23,17 @@ struct SortProblem {
   char* sorted = nullptr;
   char* counts = nullptr;
 
-  // or from elements [lines / inner, length, inner] of up to 32 bits to TopK's results.
+  // or from elements [lines / inner, length, inner] to TopK's results.
   Element element;
   Long inner = 1;
   bool takes_largest = true;
   char* elements = nullptr;
   char* values = nullptr;
   char* indices = nullptr;
+
+  // Elements of 64 bits take two sorts. The first has no `values`, and gives all their low halves as `sorted`
+  // keys. The second takes those as this, and orders by the high halves.
+  char* by_low_halves = nullptr;
 };
 
 Long sort_scratch_bytes(const SortProblem& problem);

@@ -1,4 +1,6 @@
 // TopK, ArgMax and ArgMin.
+#include <optional>
+
 #include "backends/cuda/kernel_arguments.h"
 #include "backends/cuda/select/argmax.h"
 #include "backends/cuda/select/sort.h"
@@ -17,16 +19,22 @@ void bind_top_k(StepLaunches& step) {
                             .element = element_of(x.place.dtype),
                             .inner = around.inner,
                             .takes_largest = step.node().attributes.integer("largest") != 0};
+  std::optional<Place> by_low_halves;
+  if (problem.element.bytes == 8) {
+    SortProblem whole = problem;
+    whole.k = whole.length;
+    by_low_halves = step.workspace.add(DType::kU64, x.sizes).place;
+    add_launch(step, sort_largest, whole,
+               {{&SortProblem::scratch, step.reserve(sort_scratch_bytes(whole))},
+                {&SortProblem::elements, x.place},
+                {&SortProblem::sorted, by_low_halves}});
+  }
   add_launch(step, sort_largest, problem,
-             {{&SortProblem::scratch, step.reserve(sort_scratch_bytes(problem))},
+             {{&SortProblem::by_low_halves, by_low_halves},
+              {&SortProblem::scratch, step.reserve(sort_scratch_bytes(problem))},
               {&SortProblem::elements, x.place},
               {&SortProblem::values, output_place(step, 0)},
               {&SortProblem::indices, output_place(step, 1)}});
-}
-
-Refusal unless_sortable(const Graph& graph, const Node& node) {
-  const DType dtype = graph.dtype(node.inputs[0]);
-  return dtype_bits(dtype) > 32 ? fmt::format("on {}", dtype_name(dtype)) : unless_element(graph, node);
 }
 
 void bind_argmax(StepLaunches& step) {
@@ -62,7 +70,7 @@ Refusal unless_searchable(const Graph& graph, const Node& node) {
 }
 
 constexpr OpKernel kKernels[]{
-    {"TopK", unless_sortable, {.name = "topk"}, bind_top_k},
+    {"TopK", unless_element, {.name = "topk"}, bind_top_k},
     {"ArgMax", unless_searchable, on_strides("argmax", 0), bind_argmax},
     {"ArgMin", unless_searchable, on_strides("argmax", 0), bind_argmax},
 };
