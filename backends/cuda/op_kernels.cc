@@ -14,7 +14,9 @@ constexpr OpKernels (*kFamilies[])(){
     cumulative_kernels,
     deform_conv_kernels,
     dft_kernels,
+    expert_kernels,
     gather_kernels,
+    integer_kernels,
     nms_kernels,
     nonzero_kernels,
     point_sampling_kernels,
@@ -22,6 +24,7 @@ constexpr OpKernels (*kFamilies[])(){
     product_kernels,
     recurrence_kernels,
     resample_kernels,
+    row_move_kernels,
     topk_argmax_kernels,
     window_kernels,
 };

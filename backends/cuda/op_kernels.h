@@ -33,7 +33,9 @@ OpKernels check_kernels();
 OpKernels cumulative_kernels();
 OpKernels deform_conv_kernels();
 OpKernels dft_kernels();
+OpKernels expert_kernels();
 OpKernels gather_kernels();
+OpKernels integer_kernels();
 OpKernels nms_kernels();
 OpKernels nonzero_kernels();
 OpKernels point_sampling_kernels();
@@ -41,6 +43,7 @@ OpKernels pool_index_kernels();
 OpKernels product_kernels();
 OpKernels recurrence_kernels();
 OpKernels resample_kernels();
+OpKernels row_move_kernels();
 OpKernels topk_argmax_kernels();
 OpKernels window_kernels();
 

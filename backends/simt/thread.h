@@ -1,5 +1,5 @@
-// One thread of a launch, and what an instruction does to it. Only kCombine involves other threads, so
-// whoever runs the threads supplies that.
+// One thread of a launch, and what an instruction does to it. Only kCombine and kCombineLongs involve other
+// threads, so whoever runs the threads supplies those.
 #pragma once
 
 #include "backends/simt/memory_access.h"
@@ -13,34 +13,31 @@ class Thread {
       : geometry_(geometry),
         addresses_(addresses),
         terms_(terms),
-        member_(index % geometry.group),
-        row_(block * geometry.rows_per_block + index / geometry.group) {
+        row_(block * geometry.rows_per_block + index / geometry.group),
+        first_column_(index % geometry.group),
+        leads_group_(first_column_ == 0) {
+    if (geometry.parts > 1) first_column_ += divide(row_, geometry.rows_of_part) * geometry.group;
     row_lanes_ = row_ >= geometry.rows ? 0 : (geometry.lanes_are_columns != 0 ? kLanes : lanes_at(row_));
     first_columns();
   }
 
-  NPURT_SIMT void first_columns() { go_to(member_); }
+  NPURT_SIMT void first_columns() { go_to(first_column_); }
 
   // The same for all threads.
   NPURT_SIMT bool next_columns() {
-    go_to(column_ + geometry_.group);
-    return column_ - member_ < geometry_.columns;
+    go_to(column_ + geometry_.group * geometry_.parts);
+    return column_ - first_column_ < geometry_.columns;
   }
 
   // `Registers` has get(number) and set(number, lanes).
-  template <typename Registers>
+  template <Op kKnown = Op::kAny, typename Registers>
   NPURT_SIMT void execute(const Instruction& instruction, Registers& registers) const {
     if (instruction.op == Op::kStore) {
-      // A row's own values are the same in its whole group.
-      const int count = instruction.has_columns ? column_lanes_ : (member_ == 0 ? row_lanes_ : 0);
-      store_lanes(instruction.type, instruction.spread, locate(instruction),
-                  addresses_[instruction.b].lane_stride, count, registers.get(instruction.a));
+      if constexpr (may_be(kKnown, Op::kStore)) store(instruction, registers.get(instruction.a));
     } else if (instruction.op == Op::kLoad) {
-      registers.set(instruction.result, load_lanes(instruction.type, instruction.spread, locate(instruction),
-                                                   addresses_[instruction.b].lane_stride,
-                                                   instruction.has_columns ? column_lanes_ : row_lanes_));
-    } else {
-      registers.set(instruction.result, evaluate(instruction, registers));
+      if constexpr (may_be(kKnown, Op::kLoad)) registers.set(instruction.result, load(instruction));
+    } else if constexpr (kKnown != Op::kStore && kKnown != Op::kLoad) {
+      registers.set(instruction.result, evaluate<kKnown>(instruction, registers));
     }
   }
 
@@ -77,7 +74,18 @@ class Thread {
     return addresses_[access.b].start + offset * bytes_of(access.type);
   }
 
-  template <typename Registers>
+  NPURT_SIMT Lanes load(const Instruction& access) const {
+    return load_lanes(access.type, access.spread, locate(access), addresses_[access.b].lane_stride,
+                      access.has_columns ? column_lanes_ : row_lanes_);
+  }
+
+  // A row's own values are the same in its whole group.
+  NPURT_SIMT void store(const Instruction& access, const Lanes& lanes) const {
+    const int count = access.has_columns ? column_lanes_ : (leads_group_ ? row_lanes_ : 0);
+    store_lanes(access.type, access.spread, locate(access), addresses_[access.b].lane_stride, count, lanes);
+  }
+
+  template <Op kKnown, typename Registers>
   NPURT_SIMT Lanes evaluate(const Instruction& instruction, const Registers& registers) const {
     const Op op = instruction.op;
     Lanes a;
@@ -97,8 +105,12 @@ class Thread {
         if (lane < column_lanes_)
           a.words[lane] = as_word(reduce(reduction, as_float(a.words[lane]), as_float(b.words[lane])));
       }
+    } else if (op == Op::kPad) {
+      NPURT_UNROLL for (int lane = 0; lane < kLanes; ++lane) {
+        if (lane >= column_lanes_) a.words[lane] = instruction.number;
+      }
     } else {
-      compute(op, instruction.type, a, b);
+      compute<kKnown>(op, instruction.type, instruction.number, a, b);
     }
     if (instruction.type == Type::kF16) {
       NPURT_UNROLL for (Word& lane : a.words) lane = widen(Type::kF16, narrow(Type::kF16, lane));
@@ -111,8 +123,9 @@ class Thread {
   const Geometry& geometry_;
   const Address* addresses_;
   const Term* terms_;
-  Word member_;
   Word row_;
+  Word first_column_;
+  bool leads_group_;
   Word column_ = 0;
   int row_lanes_ = 0;     // How many lanes hold elements, in a row's values
   int column_lanes_ = 0;  // and in those of the current columns.

@@ -4,7 +4,9 @@
 // device and fuses it with its neighbours. Channels stay last through the elementwise ops, slices and joins
 // that follow a convolution.
 #include <algorithm>
+#include <map>
 #include <numeric>
+#include <tuple>
 #include <unordered_set>
 #include <utility>
 
@@ -62,6 +64,11 @@ bool has_float_weights(const Graph& graph, const Node& node) {
          product(graph.dims(node.inputs[0])) != 0 && product(graph.dims(node.inputs[1])) != 0;
 }
 
+// Whether a product's kernel reads each column of its weights as a run.
+bool takes_depth_last(const Node& node) {
+  return quantized::has_int32_sums(node) || node.op->selects_weights;
+}
+
 class DeviceArranger {
  public:
   explicit DeviceArranger(Planning& planning)
@@ -69,7 +76,7 @@ class DeviceArranger {
 
   void place(PlannedNode node) {
     origin_ = node.name;
-    if (has_float_weights(graph_, node) && place_unquantized(node)) return;
+    if (node.op != &kLinearOp && has_float_weights(graph_, node) && place_unquantized(node)) return;
     if (node.role == Role::kReference || (node.role == Role::kTuned && !node.traits.on_device))
       return place_on_host(std::move(node));
     if (takes_either_channel_order(node.traits)) return place_in_order_of_input(std::move(node));
@@ -77,7 +84,14 @@ class DeviceArranger {
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       ValueId& input = node.inputs[i];
       if (input == kNoValue || (is_weight(input) && names_layout(node, i))) continue;
-      input = i < node.traits.factors && is_weight(input) ? dense_weight(input) : unblocked(input);
+      const bool is_dense_factor = i < node.traits.factors && is_weight(input);
+      const bool is_linear = node.op == &kLinearOp && graph_.dims(input).size() == 2 && !names_layout(node, i);
+      const bool is_matrix = node.op->kind == OpKind::kMatMul && graph_.dims(input).size() == 2;
+      if (i == 1 && (is_linear || (is_dense_factor && (is_matrix || takes_depth_last(node))))) {
+        input = transposed(dense_columns(input, is_linear));
+      } else {
+        input = is_dense_factor ? dense_weight(input) : unblocked(input);
+      }
     }
     if (node.role == Role::kVector && dvm::opcode_of(node) == dvm::Opcode::kAdd) prepare_bias(node);
     if (node.traits.factors > 0) products_.insert(node.outputs[0]);
@@ -120,6 +134,7 @@ class DeviceArranger {
   bool place_unquantized(const Node& node) {
     const size_t placed = planning_.nodes.size();
     const std::unordered_map<ValueId, ValueId> views = unblocked_;
+    const auto columns = columns_;
     const ValueId output = node.outputs[0];
     const ValueId weights = unblocked(node.inputs[1]);
     const auto like = [&](ValueId value, DType dtype) {
@@ -134,7 +149,7 @@ class DeviceArranger {
       products_.insert(output);
       if (try_kernel({find_op("MatMul"), origin_, {node.inputs[0], factor}, {output}})) return true;
     } else {
-      const ValueId table = planning_.transpose(origin_, weights, {1, 0});
+      const ValueId table = dense_columns(node.inputs[1], is_half(graph_.dtype(weights)));
       const ValueId rows = like(output, graph_.dtype(table));
       const Attributes attributes{{"non_negative", node.attributes.integer("non_negative")}};
       if (try_kernel({find_op("Gather"),
@@ -149,6 +164,7 @@ class DeviceArranger {
     }
     planning_.nodes.resize(placed);
     unblocked_ = views;
+    columns_ = columns;
     return false;
   }
 
@@ -197,6 +213,28 @@ class DeviceArranger {
   ValueId dense_weight(ValueId value) {
     if (!dense_.contains(value)) dense_[value] = own_copy(unblocked(value));
     return dense_[value];
+  }
+
+  ValueId transposed(ValueId matrices) {
+    std::vector<int> order(graph_.dims(matrices).size());
+    std::iota(order.begin(), order.end(), 0);
+    std::swap(order.back(), order.end()[-2]);
+    return planning_.transpose(origin_, matrices, order);
+  }
+
+  // Matrices [K, N] as dense rows [N, K], which serve a product of few rows, one of many, and a table.
+  ValueId dense_columns(ValueId matrix, bool in_storage_dtype) {
+    const DType storage = planning_.target.storage_dtype();
+    const DType dtype = in_storage_dtype && is_half(storage) ? storage : graph_.dtype(matrix);
+    const StoredTensor* stored = graph_.values[matrix].constant.get();
+    const auto [found, is_new] = columns_.try_emplace({stored, stored != nullptr ? kNoValue : matrix, dtype});
+    if (!is_new) return found->second;
+    ValueId rows = transposed(unblocked(matrix));
+    if (dtype != graph_.dtype(rows)) {
+      rows = planning_.append(origin_, {find_op("Cast"), Role::kVector, {rows}, graph_.dims(rows)});
+      graph_.values[rows].dtype = dtype;
+    }
+    return found->second = own_copy(rows);
   }
 
   // A library adds a bias only in the dtype of the product.
@@ -253,10 +291,10 @@ class DeviceArranger {
   // A bias becomes an Add, which joins the epilogue like any other.
   void place_image_kernel(PlannedNode node) {
     const ValueId output = node.outputs[0];
-    const ValueId bias = node.input(2);
+    const ValueId bias = quantized::has_int32_sums(node) ? kNoValue : node.input(2);
     const size_t rank = graph_.dims(output).size();
     const bool is_product = tiles_image(graph_, node);
-    if (node.inputs.size() > 2) node.inputs.resize(2);
+    if (node.inputs.size() > 2 && !quantized::has_int32_sums(node)) node.inputs.resize(2);
     node.inputs[0] = channels_last(unblocked(node.inputs[0]), rank);
     if (node.inputs.size() > 1) {
       const ValueId weights = channels_last(unblocked(node.inputs[1]), rank);
@@ -342,6 +380,7 @@ class DeviceArranger {
   std::unordered_map<ValueId, ValueId> last_;
   std::unordered_map<ValueId, ValueId> unblocked_;
   std::unordered_map<ValueId, ValueId> dense_;
+  std::map<std::tuple<const StoredTensor*, ValueId, DType>, ValueId> columns_;
   std::unordered_set<ValueId> products_;
 };
 

@@ -3,14 +3,14 @@
 #include <utility>
 
 #include "tasks/text/added_tokens.h"
-#include "tasks/text/decoder.h"
+#include "tasks/text/chains/decoder.h"
+#include "tasks/text/chains/normalizer.h"
+#include "tasks/text/chains/post_processor.h"
+#include "tasks/text/chains/pre_tokenizer.h"
+#include "tasks/text/chains/steps.h"
 #include "tasks/text/json.h"
-#include "tasks/text/normalizer.h"
-#include "tasks/text/post_processor.h"
-#include "tasks/text/pre_tokenizer.h"
-#include "tasks/text/steps.h"
-#include "tasks/text/unicode.h"
-#include "tasks/text/word_model.h"
+#include "tasks/text/models/word_model.h"
+#include "tasks/text/unicode/unicode.h"
 
 namespace npurt::text {
 namespace {
@@ -58,9 +58,16 @@ struct Tokenizer::Parts {
   std::vector<DecoderStep> decoder;
 };
 
-Tokenizer::Tokenizer(std::string_view tokenizer_json, std::string_view config_json)
+Tokenizer::Tokenizer(std::string_view tokenizer_json, std::string_view config_json) {
+  const JsonDocument file(tokenizer_json, "tokenizer.json");
+  parts_ = std::make_unique<Parts>(file.root(), JsonDocument(config_json, "tokenizer_config.json").root());
+  if (const Json dropout = file.root()["model"]["dropout"]; !dropout.is_null() && dropout.number() != 0)
+    refuse_name("setting", "dropout");
+}
+
+Tokenizer::Tokenizer(DecodesOnly, std::string_view tokenizer_json)
     : parts_(std::make_unique<Parts>(JsonDocument(tokenizer_json, "tokenizer.json").root(),
-                                     JsonDocument(config_json, "tokenizer_config.json").root())) {}
+                                     JsonDocument("null", "tokenizer_config.json").root())) {}
 
 Tokenizer::~Tokenizer() = default;
 

@@ -10,7 +10,7 @@ import sympy
 import torch
 
 from npurt import _native
-from npurt._torch.weight_memory import checked_span
+from npurt._torch.weight_memory import address_of, checked_span
 
 # Under ONNX's numbers.
 DTYPE_NUMBERS = {
@@ -225,12 +225,12 @@ class Graph:
         return str(size.node.expr.xreplace(self.size_names))
 
     def constant(self, name: str, tensor: torch.Tensor) -> Value:
-        """The tensor is read in place until the graph is finished."""
+        """A tensor on the CPU is read in place until the graph is finished."""
         checked_span(tensor)
-        tensor = tensor.detach().resolve_neg().contiguous()
+        tensor = tensor.detach().resolve_neg().contiguous().cpu()
         self._borrowed.append(tensor)
         dtype = DTYPE_NUMBERS[tensor.dtype]
-        index = self.native.borrow(name, dtype, tensor.shape, tensor.const_data_ptr())
+        index = self.native.borrow(name, dtype, tensor.shape, address_of(tensor))
         return Value(self, index, tensor.dtype)
 
     def operand(self, operand: Operand, dtype: torch.dtype) -> Value:
