@@ -83,6 +83,7 @@ void CudaQueue::finish() {
   check(cudaStreamSynchronize(stream()), "finish a run");
   if (fault()->node == nullptr) return;
   const IndexFault found = std::exchange(*fault(), {});
+  if (found.length < 0) fail(ErrorCode::kInvalidArgument, "{}", found.node);
   fail(ErrorCode::kInvalidArgument, "{}: the index {} is out of range for an axis of size {}", found.node,
        found.index, found.length);
 }

@@ -102,12 +102,15 @@ def rate_together(generator: Generator, count: int) -> float:
     chats = [generator.start(random_prompt(seed + 1), 2 * TOKENS) for seed in range(count)]
     while generator.reply(chats[-1], advances=True).token_count < 4:
         pass
-    before = sum(generator.reply(chat).token_count for chat in chats)
+    before = generator.reply(chats[-1]).token_count
     start = time.perf_counter()
-    while generator.reply(chats[-1], advances=True).token_count < TOKENS:
+    while (last := generator.reply(chats[-1], advances=True)).token_count < TOKENS:
         pass
     seconds = time.perf_counter() - start
-    tokens = sum(generator.reply(chat).token_count for chat in chats) - before
+    # Each step of a batch gives every conversation a token.
+    if count > 1 and last.batched_token_count < TOKENS - before:
+        raise ValueError("the conversations were not decoded together")
+    tokens = count * (last.token_count - before)
     for chat in chats:
         generator.cancel(chat)
     return tokens / seconds

@@ -9,6 +9,7 @@
 #include "fusion/grouping/transposed_pixels.h"
 #include "fusion/internal_ops.h"
 #include "fusion/planning.h"
+#include "fusion/segments/overwrites.h"
 
 namespace npurt {
 namespace {
@@ -26,6 +27,8 @@ class RoleAssigner {
       if (!is_empty(node.outputs[0]))
         std::erase_if(node.inputs, [&](ValueId input) { return is_empty(input); });
     }
+    if (is_idle_scatter(node))
+      return static_cast<void>(planning_.reshape(node.name, node.inputs[0], {}, node.outputs[0]));
     if (has_empty_operand(node)) return keep(std::move(node), Role::kReference, "an operand is empty");
     if (node.op == &kContentsOp) return keep(std::move(node), Role::kReference, "shape arithmetic");
     if (dvm::is_addressable(graph_.dtype(node.outputs[0])) && place_data_movement(node)) return;
@@ -84,6 +87,13 @@ class RoleAssigner {
   bool is_single_zero(ValueId value) const {
     return value != kNoValue && graph_.values[value].constant && product(graph_.dims(value)) == 1 &&
            to_doubles(to_plain(*graph_.values[value].constant))[0] == 0;
+  }
+
+  // As for a level of a detector's pyramid that has no box.
+  bool is_idle_scatter(const Node& node) const {
+    return node.op->element_use == ElementUse::kMoved && node.attributes.find("reduction") != nullptr &&
+           is_empty(node.inputs[2]) && !is_empty(node.outputs[0]) && !is_overwrite(node) &&
+           dvm::is_addressable(graph_.dtype(node.outputs[0]));
   }
 
   // Parameters, such as an empty list of axes, do not count.

@@ -82,10 +82,10 @@ TEST_CASE("each of GGUF's types multiplies few rows and many") {
   }
 }
 
-TEST_CASE("a block's panels take turns, on long rows and with ragged ends") {
-  const int64_t columns = is_real_device() ? 9000 : 200;
+TEST_CASE("a block takes several panels, of long rows and with ragged ends") {
+  const int64_t columns = is_real_device() ? 9000 : 150;
   for (const DType dtype : {kF16, kI4}) {
-    for (const Shape& sizes : {Shape{1, 2200}, Shape{16, 256}, Shape{3, 77}}) {
+    for (const Shape& sizes : {Shape{1, 2200}, Shape{2, 8320}, Shape{16, 256}, Shape{3, 77}}) {
       LinearCase c;
       const ValueId sums = c.times(c.normed(c.input(sizes)), dtype, columns);
       c.set_outputs({c.relu(c.op("Add", {sums, c.weights({columns})}))});
@@ -107,20 +107,24 @@ TEST_CASE("few rows keep float32's range, and a NaN stays in its row") {
 }
 
 TEST_CASE("rotary takes each mode, broadcast tables, and a narrow result") {
-  for (const int64_t mode : {0, 1, 2, 3}) {
+  for (const int64_t number : {0, 1, 2, 3, 4, 5, 6, 7}) {
+    const int64_t mode = number % 4;
+    const int64_t width = number < 4 ? 20 : 32;
     DeviceCase c;
-    const ValueId heads = c.transpose(c.input({2, -5, 3, 12}), {0, 2, 1, 3});
-    const ValueId turned = c.op("Rotary", {heads, c.input({2, 1, 5, 12}), c.input({12})}, {{"mode", mode}});
+    const ValueId heads = c.transpose(c.input({2, -5, 3, width}), {0, 2, 1, 3});
+    const ValueId turned =
+        c.op("Rotary", {heads, c.input({2, 1, 5, width}), c.input({width})}, {{"mode", mode}});
     // The second reads what the first writes, so they cannot share a launch.
-    c.check({c.op("Rotary", {turned, c.input({5, 1}), c.input({5, 12})}, {{"mode", mode}}),
-             c.op("Rotary", {c.input({12}), c.input({12}), c.input({12})}, {{"mode", mode}})});
+    c.check({c.op("Rotary", {turned, c.input({5, 1}), c.input({5, width})}, {{"mode", mode}}),
+             c.op("Rotary", {c.input({width}), c.input({width}), c.input({width})}, {{"mode", mode}})});
   }
 }
 
 TEST_CASE("a few queries split their keys over blocks, with any heads and depths") {
   // Heads, key heads, queries, keys, depth, and the values' depth.
-  for (const Shape& s : {Shape{6, 1, 1, 300, 64, 64}, Shape{2, 2, 1, 129, 8, 24}, Shape{4, 2, 3, 140, 96, 96},
-                         Shape{2, 1, 1, 40, 256, 136}}) {
+  for (const Shape& s :
+       {Shape{6, 1, 1, 300, 64, 64}, Shape{2, 2, 1, 129, 8, 24}, Shape{4, 2, 3, 140, 96, 96},
+        Shape{2, 1, 1, 40, 256, 136}, Shape{10, 1, 1, 700, 128, 128}, Shape{1, 1, 1, 2500, 16, 16}}) {
     INFO(shape_text(s));
     DeviceCase c;
     const ValueId q = c.input({1, s[0], s[2], s[4]});

@@ -8,6 +8,7 @@
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/op_kernels.h"
 #include "backends/cuda/status.h"
+#include "backends/simt/walk.h"
 #include "base/checked.h"
 #include "graph/half_precision.h"
 #include "graph/op_def.h"
@@ -156,21 +157,30 @@ bool can_split_keys(const Operands& operands) {
 
 void add_split_keys(StepLaunches& step, const BoundAttention& bound) {
   const AttentionProblem& problem = bound.problem;
+  const bool on_tensor_cores = problem.k.type == simt::type_of(step.product_dtype()) &&
+                               problem.k.type != simt::Type::kWord && problem.q.type == problem.k.type &&
+                               problem.depth == problem.value_depth && problem.depth <= kMaxTensorCoreDepth;
   KeySplit split{.heads = problem.k.sharing == 1 ? 1 : KeySplit::kMostHeads,
-                 .counters = step.queue().counters()};
+                 .counters = step.queue().counters(),
+                 .value_depth = simt::make_divisor(problem.value_depth)};
+  if (on_tensor_cores) split.heads = std::min(problem.k.sharing, KeySplit::kMostTensorCoreHeads);
   split.groups =
       static_cast<int>(int64_t{problem.batch} * problem.queries * (problem.heads / problem.k.sharing) *
                        ceil_div(problem.k.sharing, split.heads));
-  // Two blocks fit on a multiprocessor.
-  static const int waves = getenv("X_WAVES") ? atoi(getenv("X_WAVES")) : 2;
-  const int room = std::min(waves * step.queue().multiprocessors(), CudaQueue::kCounters) / split.groups;
+  // Two blocks fit on a multiprocessor. Where one to each would do, a second round of merging costs more.
+  const int multiprocessors = step.queue().multiprocessors();
+  const int waves = getenv("X_WAVES") ? atoi(getenv("X_WAVES")) : 2;
+  int room = std::min(waves * multiprocessors, CudaQueue::kCounters) / split.groups;
+  if (room <= 3 * KeySplit::kMergedAtOnce) room = std::min(room, KeySplit::kMergedAtOnce);
   split.splits =
       std::clamp(static_cast<int>(ceil_div(problem.keys, KeySplit::kLeastKeys)), 1, std::max(room, 1));
   const int64_t records = split.splits > 1 ? int64_t{split.groups} * split.splits * split.heads : 0;
   step.add([=, place = step.workspace.add(DType::kF32, {records, problem.value_depth + 2}).place](
                const RunContext& context, CudaQueue& queue) mutable {
     split.records = reinterpret_cast<float*>(place.start(context));
-    check(attend_split_keys(bound.at(context), split, queue.stream()), "launch attention");
+    check((on_tensor_cores ? attend_split_keys_on_tensor_cores : attend_split_keys)(bound.at(context), split,
+                                                                                    queue.stream()),
+          "launch attention");
   });
 }
 

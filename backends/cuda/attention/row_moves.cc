@@ -67,7 +67,10 @@ void add_move(StepLaunches& step, const Operands& operands) {
     move.target_apart =
         mode == RotaryMode::kInterleave ? 1 : (mode == RotaryMode::kQuarter ? half / 2 : half);
     move.apart = mode == RotaryMode::kInterleaveHalf ? 1 : move.target_apart;
+  } else if (move.sizes[RowMove::kAxes - 1] % 16 == 0) {
+    move.apart = move.target_apart = 8;
   }
+  move.run = move.target_apart == 1 || move.target_apart % 8 == 0 ? 8 : 1;
   for (const auto& [view, place] : views) {
     (move.*view).type = simt::type_of(place.dtype);
     std::ranges::copy(on_all_axes(place.strides, rank, 0), (move.*view).strides);

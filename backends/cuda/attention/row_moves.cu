@@ -1,4 +1,4 @@
-// A thread takes one pair of a row.
+// A thread takes up to eight pairs of a row.
 #include "backends/cuda/attention/row_moves.h"
 #include "backends/cuda/gpu/flat_grid.h"
 #include "backends/cuda/gpu/launch.h"
@@ -8,63 +8,89 @@ namespace npurt::cuda {
 namespace {
 
 constexpr int kLast = RowMove::kAxes - 1;
+constexpr int kThreads = 128;
 
-__host__ __device__ Long pairs_of(const RowMove& move) {
-  return move.sizes[0] * move.sizes[1] * move.sizes[2] * move.sizes[3] * ((move.sizes[kLast] + 1) / 2);
+__host__ __device__ Long runs_in_row(const RowMove& move) {
+  return ((move.sizes[kLast] + 1) / 2 + move.run - 1) / move.run;
 }
 
-class Row {
+// The two sides of a thread's pairs in one view.
+class Pairs {
  public:
-  NPURT_SIMT Row(const RowMove::View& view, const Long (&index)[kLast]) : view_(view) {
-    NPURT_UNROLL for (int axis = 0; axis < kLast; ++axis) offset_ += index[axis] * view.strides[axis];
+  NPURT_SIMT Pairs(const RowMove::View& view, const Long (&index)[kLast], int pair, int apart)
+      : type_(view.type), stride_(view.strides[kLast] * (apart == 1 ? 2 : 1)) {
+    Long offset = (pair + pair / apart * apart) * view.strides[kLast];
+    NPURT_UNROLL for (int axis = 0; axis < kLast; ++axis) offset += index[axis] * view.strides[axis];
+    starts_[0] = view.data + offset * simt::bytes_of(type_);
+    starts_[1] = starts_[0] + apart * view.strides[kLast] * simt::bytes_of(type_);
+    const bool is_aligned =
+        (reinterpret_cast<size_t>(starts_[0]) | reinterpret_cast<size_t>(starts_[1])) % 16 == 0;
+    spread_ = stride_ == 1 && is_aligned ? simt::Spread::kAlignedRun : simt::Spread::kStrided;
   }
 
-  NPURT_SIMT char* at(int column) const {
-    return view_.data + (offset_ + column * view_.strides[kLast]) * simt::bytes_of(view_.type);
+  NPURT_SIMT void load(const int (&counts)[2], simt::Lanes (&sides)[2]) const {
+    NPURT_UNROLL for (int side = 0; side < 2; ++side) sides[side] =
+        simt::load_lanes(type_, spread_, starts_[side], stride_, counts[side]);
   }
-  NPURT_SIMT Word word(int column) const { return simt::load_element(view_.type, at(column)); }
-  NPURT_SIMT float operator[](int column) const { return simt::as_float(word(column)); }
+
+  NPURT_SIMT void store(const int (&counts)[2], const simt::Lanes (&sides)[2]) const {
+    NPURT_UNROLL for (int side = 0; side < 2; ++side)
+        simt::store_lanes(type_, spread_, starts_[side], stride_, counts[side], sides[side]);
+  }
 
  private:
-  const RowMove::View& view_;
-  Long offset_ = 0;
+  Type type_;
+  Long stride_;
+  simt::Spread spread_;
+  char* starts_[2];
 };
 
-__global__ void move_kernel(const __grid_constant__ RowMoves all) {
-  begin_kernel();
+// The addresses take longer than the rest, so they are worked out before the wait.
+__global__ void __launch_bounds__(kThreads) move_kernel(const __grid_constant__ RowMoves all) {
+  allow_next_kernel();
   const RowMove& move = all.moves[blockIdx.y];
-  for_each_item(pairs_of(move), [&](Long item) {
-    const auto pair = static_cast<int>(take_digit(item, (move.sizes[kLast] + 1) / 2));
-    Long index[kLast];
-    NPURT_UNROLL for (int axis = kLast - 1; axis >= 0; --axis) index[axis] =
-        move.sizes[axis] == 1 ? 0 : take_digit(item, move.sizes[axis]);
-    const int a = pair + pair / move.apart * move.apart;
-    const int i = pair + pair / move.target_apart * move.target_apart;
-    const int j = i + move.target_apart;
-    const Long first_entry = move.padding != nullptr ? move.capacity - move.padding[index[1]] : 0;
-    const Row source(move.source, index);
-    Word words[2] = {source.word(a), j < move.sizes[kLast] ? source.word(a + move.apart) : 0};
-    if (move.cos.data != nullptr) {
-      const Row cos(move.cos, index);
-      const Row sin(move.sin, index);
-      const float x = simt::as_float(words[0]);
-      const float y = simt::as_float(words[1]);
-      words[0] = simt::as_word(x * cos[i] - y * sin[i]);
-      words[1] = simt::as_word(y * cos[j] + x * sin[j]);
+  Long item = Long{blockIdx.x} * kThreads + threadIdx.x;
+  const int pair = static_cast<int>(take_digit(item, runs_in_row(move))) * move.run;
+  Long index[kLast];
+  NPURT_UNROLL for (int axis = kLast - 1; axis >= 0; --axis) index[axis] =
+      move.sizes[axis] == 1 ? 0 : take_digit(item, move.sizes[axis]);
+  const auto width = static_cast<int>(move.sizes[kLast]);
+  const int counts[2] = {min((width + 1) / 2 - pair, move.run), min(width / 2 - pair, move.run)};
+  const Pairs source(move.source, index, pair, move.apart);
+  const Pairs cos(move.cos, index, pair, move.target_apart);
+  const Pairs sin(move.sin, index, pair, move.target_apart);
+  if (move.padding != nullptr) index[0] += move.capacity - move.padding[index[1]];
+  const Pairs target(move.target, index, pair, move.target_apart);
+  await_last_kernel();
+  if (item > 0) return;
+
+  simt::Lanes sides[2];
+  source.load(counts, sides);
+  if (move.cos.data != nullptr) {
+    simt::Lanes cosines[2];
+    simt::Lanes sines[2];
+    cos.load(counts, cosines);
+    sin.load(counts, sines);
+    NPURT_UNROLL for (int lane = 0; lane < simt::kLanes; ++lane) {
+      const auto at = [&](const simt::Lanes& lanes) { return simt::as_float(lanes.words[lane]); };
+      const float x = at(sides[0]);
+      const float y = at(sides[1]);
+      sides[0].words[lane] = simt::as_word(x * at(cosines[0]) - y * at(sines[0]));
+      sides[1].words[lane] = simt::as_word(y * at(cosines[1]) + x * at(sines[1]));
     }
-    index[0] += first_entry;
-    const Row target(move.target, index);
-    simt::store_element(move.target.type, target.at(i), words[0]);
-    if (j < move.sizes[kLast]) simt::store_element(move.target.type, target.at(j), words[1]);
-  });
+  }
+  target.store(counts, sides);
 }
 
 }  // namespace
 
 cudaError_t move_rows(const RowMoves& all, cudaStream_t stream) {
-  Long pairs = 0;
-  for (int i = 0; i < all.count; ++i) pairs = max(pairs, pairs_of(all.moves[i]));
-  return launch(move_kernel, {dim3(flat_blocks(pairs), all.count), kFlatThreads}, stream, all);
+  Long items = 0;
+  for (int i = 0; i < all.count; ++i) {
+    const Long* sizes = all.moves[i].sizes;
+    items = max(items, sizes[0] * sizes[1] * sizes[2] * sizes[3] * runs_in_row(all.moves[i]));
+  }
+  return launch(move_kernel, {dim3((items + kThreads - 1) / kThreads, all.count), kThreads}, stream, all);
 }
 
 }  // namespace npurt::cuda

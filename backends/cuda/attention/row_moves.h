@@ -21,6 +21,7 @@ struct RowMove {
   View cos, sin;
   int apart = 1;
   int target_apart = 1;
+  int run = 1;  // The pairs of a thread: 8 where both of those are 1 or a multiple of 8, or else 1.
   // For a cache [entries, batch, ...]: an item's entries start at the capacity less its padding.
   const Long* padding = nullptr;
   Long capacity = 0;

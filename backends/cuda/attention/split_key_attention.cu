@@ -1,15 +1,10 @@
-// Attention for a few queries on many keys, as in decoding. Blocks divide the keys, and the last one to
-// finish merges their results. A block reads each key once for up to four heads that share it.
-//
-// A few neighbouring lanes share a key, with eight depths each, and keep a softmax of their own.
-#include "backends/cuda/attention/attention_tile.h"
+// Attention for a few queries in float32 arithmetic, on a cache of any type: see split_keys.h. A few
+// neighbouring lanes share a key, with eight depths each, and keep a softmax of their own.
+#include "backends/cuda/attention/split_keys.h"
 #include "backends/cuda/gpu/launch.h"
 
 namespace npurt::cuda {
 namespace {
-
-constexpr int kWarps = 8;
-constexpr int kThreads = kWarps * kWarp;
 
 template <Type kType>
 struct alignas(kType == Type::kI8 ? 8 : 16) StoredEight {
@@ -20,24 +15,6 @@ struct alignas(kType == Type::kI8 ? 8 : 16) StoredEight {
   }
 
   Word words[2 * simt::bytes_of(kType)];
-};
-
-// One column of a softmax's weighted sum over some keys. In memory, a record is the maximum, the sum of
-// weights, and then all columns.
-struct Partial {
-  template <typename Read>
-  NPURT_SIMT void merge(const float* records, int count, int stride, int column, const Read& read) {
-    _Pragma("unroll 8") for (int i = 0; i < count; ++i, records += stride) {
-      const float most = read(records);
-      const float sum = read(records + 1);
-      const float more = read(records + 2 + column);
-      value *= softmax.raise(most);
-      value = fmaf(softmax.add_sum(most, sum), more, value);
-    }
-  }
-
-  RunningSoftmax softmax;
-  float value = 0;
 };
 
 // A lane's share of the keys, for kHeads heads.
@@ -55,7 +32,7 @@ class KeyWalker {
         heads_(heads),
         query_(query) {}
 
-  NPURT_SIMT int step() const { return kThreads / lanes_; }
+  NPURT_SIMT int step() const { return kSplitThreads / lanes_; }
 
   NPURT_SIMT void prefetch(int key, int end) const {
     for (int i = 0; i < kKeys && key < end; ++i, key += step()) {
@@ -176,72 +153,23 @@ class KeyWalker {
 };
 
 template <Type kType, int kHeads>
-__global__ void __launch_bounds__(kThreads, 2)
-    split_key_kernel(const __grid_constant__ AttentionProblem given, const KeySplit split, int lanes) {
-  const int group = blockIdx.x / split.splits;
-  const int own_split = blockIdx.x % split.splits;
-  const int groups_in_key_head = (given.k.sharing + kHeads - 1) / kHeads;
-  const int head_groups = given.heads / given.k.sharing * groups_in_key_head;
-  const int first_sharer = group % groups_in_key_head * kHeads;
-  const int head = group % head_groups / groups_in_key_head * given.k.sharing + first_sharer;
-  const int heads = min(kHeads, given.k.sharing - first_sharer);
-  const int query = group / head_groups % given.queries;
-  const int item = group / head_groups / given.queries;
-  const AttentionProblem problem = without_padding(given, item);
-
-  const auto seen = static_cast<int>(max(Long{0}, min(Long{problem.keys}, problem.last_key + query + 1)));
-  const int share = max(((seen + split.splits - 1) / split.splits + 31) / 32 * 32, KeySplit::kLeastKeys);
-  const int splits = max((seen + share - 1) / share, 1);
-  const int end = min(seen, (own_split + 1) * share);
-  KeyWalker<kType, kHeads> walker(problem, lanes, item, head, heads, query);
-  walker.prefetch(own_split * share + threadIdx.x / lanes, end);
-  begin_kernel();
-  if (own_split >= splits) return;
+__global__ void __launch_bounds__(kSplitThreads, 2)
+    split_key_kernel(const __grid_constant__ AttentionProblem given, const __grid_constant__ KeySplit split,
+                     int lanes) {
+  allow_next_kernel();
+  const KeyShare share(given, split);
+  const AttentionProblem problem = without_padding(given, share.item);
+  KeyWalker<kType, kHeads> walker(problem, lanes, share.item, share.head, share.heads, share.query);
+  const int own = threadIdx.x / lanes;
+  walker.prefetch(share.first + own, share.end);
+  await_last_kernel();
+  if (share.own_split >= share.splits) return;
   walker.load_queries();
-  for (int first = own_split * share; first < end; first += walker.kKeys * walker.step())
-    walker.absorb(first + threadIdx.x / lanes, end);
-
+  for (int first = share.first; first < share.end; first += walker.kKeys * walker.step())
+    walker.absorb(first + own, share.end);
   const int record_floats = problem.value_depth + 2;
-  const int stride = kHeads * record_floats;
-  float* of_warps = dynamic_shared<float>();
-  walker.store(of_warps + threadIdx.x / kWarp * stride, record_floats);
-  __syncthreads();
-
-  const auto for_each_column = [&](const auto& visit) {
-    for (int index = threadIdx.x; index < heads * problem.value_depth; index += kThreads)
-      visit(index / problem.value_depth, index % problem.value_depth);
-  };
-  const auto finish = [&](const Partial& whole, int member, int column) {
-    const bool is_zero =
-        whole.softmax.gives_zeros(problem, HeadMatrix(problem.mask, item, head + member), query);
-    simt::store_element(problem.result.type,
-                        HeadMatrix(problem.result, item, head + member).at(query, column),
-                        simt::as_word(whole.softmax.normalised(whole.value, is_zero)));
-  };
-  float* of_splits = split.records + Long{group} * split.splits * stride;
-  for_each_column([&](int member, int column) {
-    Partial own;
-    own.merge(of_warps + member * record_floats, kWarps, stride, column, [](const float* at) { return *at; });
-    if (splits == 1) return finish(own, member, column);
-    float* record = of_splits + own_split * stride + member * record_floats;
-    record[2 + column] = own.value;
-    if (column > 0) return;
-    record[0] = own.softmax.maximum();
-    record[1] = own.softmax.sum;
-  });
-  if (splits == 1) return;
-
-  __threadfence();
-  __syncthreads();
-  if (!__syncthreads_or(threadIdx.x == 0 && atomicInc(split.counters + group, splits - 1) == splits - 1))
-    return;
-  __threadfence();
-  for_each_column([&](int member, int column) {
-    Partial whole;
-    whole.merge(of_splits + member * record_floats, splits, stride, column,
-                [](const float* at) { return __ldcg(at); });
-    finish(whole, member, column);
-  });
+  walker.store(dynamic_shared<float>() + threadIdx.x / kWarp * kHeads * record_floats, record_floats);
+  merge_splits(problem, split, share);
 }
 
 template <Type kType>
@@ -259,9 +187,9 @@ cudaError_t attend_split_keys(const AttentionProblem& problem, const KeySplit& s
                       : type == Type::kI8  ? kernel_for<Type::kI8>
                       : type == Type::kF16 ? kernel_for<Type::kF16>
                                            : kernel_for<Type::kBF16>;
-  const size_t shared_bytes = kWarps * split.heads * (problem.value_depth + 2) * sizeof(float);
-  return launch(choose(split.heads), {split.groups * split.splits, kThreads, shared_bytes}, stream, problem,
-                split, lanes);
+  return launch(choose(split.heads),
+                {split.groups * split.splits, kSplitThreads, warp_record_bytes(problem, split)}, stream,
+                problem, split, lanes);
 }
 
 }  // namespace npurt::cuda

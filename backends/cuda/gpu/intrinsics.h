@@ -117,11 +117,15 @@ NPURT_SIMT void multiply_bytes(int (&sums)[4], const Word (&left)[4], const Word
       : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), "r"(right[1]));
 }
 
-// a b + c on pairs of float16, with one rounding.
-NPURT_SIMT Word fma_pairs(Word a, Word b, Word c) {
-  Word result;
-  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
-  return result;
+// Counts a block in, with what its threads wrote before their last barrier. The last of `blocks` gets true,
+// sees what all wrote, and leaves the counter 0.
+NPURT_SIMT bool count_arrival(unsigned* counter, unsigned blocks) {
+  unsigned before;
+  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+               : "=r"(before)
+               : "l"(counter), "r"(blocks - 1)
+               : "memory");
+  return before == blocks - 1;
 }
 
 }  // namespace npurt::cuda

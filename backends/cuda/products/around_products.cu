@@ -2,12 +2,12 @@
 #include "backends/cuda/gpu/flat_grid.h"
 #include "backends/cuda/gpu/launch.h"
 #include "backends/cuda/products/result_rows.h"
-#include "backends/cuda/products/row_preparation.h"
+#include "backends/cuda/products/row_parts.h"
 
 namespace npurt::cuda {
 namespace {
 
-constexpr int kMostThreads = 1024;
+constexpr int kMostThreads = kLongestShortRow / (8 * kShortChunks);
 
 int threads_for(int depth, int most) { return min((depth + 8 * kWarp - 1) / (8 * kWarp) * kWarp, most); }
 
@@ -30,9 +30,16 @@ __global__ void __launch_bounds__(kFlatThreads)
 }
 
 __global__ void __launch_bounds__(kMostThreads) split_kernel(const __grid_constant__ FewRowsProblem problem) {
-  begin_kernel();
+  allow_next_kernel();
+  prefetch_factors(problem.source);
   const RowParts& parts = problem.parts;
-  split_row(problem, blockIdx.x, parts.data + Long{parts.pass_bytes} * (blockIdx.x / parts.rows_per_pass));
+  const RowLines target(parts, parts.data + Long{parts.pass_bytes} * (blockIdx.x / parts.rows_per_pass),
+                        blockIdx.x % parts.rows_per_pass);
+  const ShortRow row(problem.source, blockIdx.x);
+  const bool has_bytes = parts.kind == RowParts::Kind::kBytes;
+  await_last_kernel();
+  if (!parts.is_short) return split_row(problem.source, blockIdx.x, has_bytes, target);
+  has_bytes ? split_short_row<true>(row, target) : split_short_row<false>(row, target);
 }
 
 __global__ void gate_kernel(Floats sums, const __grid_constant__ ResultRows result, bool is_aligned,
@@ -48,13 +55,15 @@ __global__ void gate_kernel(Floats sums, const __grid_constant__ ResultRows resu
       halves[half] =
           simt::load_lanes(sums.type, spread, sums.data + index * simt::bytes_of(sums.type), 1, count);
     }
+    const bool is_bare = result.addend.data == nullptr && result.bias.data == nullptr && !result.has_relu;
     NPURT_UNROLL for (int i = 0; i < 8; ++i) {
       const float value =
           gated(result, simt::as_float(halves[0].words[i]), simt::as_float(halves[1].words[i]));
-      halves[0].words[i] = simt::as_word(ResultElement(result, row, first + i, i < count).finish(value));
+      halves[0].words[i] = simt::as_word(
+          is_bare ? value : ResultElement(result, row, first + i, i < count).finish(result, value));
     }
-    simt::store_lanes(result.target.type, spread, ResultElement(result, row, first, false).place(), 1, count,
-                      halves[0]);
+    char* place = result.target.data + (row * result.columns + first) * simt::bytes_of(result.target.type);
+    simt::store_lanes(result.target.type, spread, place, 1, count, halves[0]);
   });
 }
 

@@ -15,10 +15,11 @@ constexpr int kMostRows = 16;
 constexpr int kMostQuantizedLines = 64;
 // Each block splits the rows for itself where that takes less than a launch of its own.
 constexpr int kMostOwnRows = 2;
-constexpr int kMostOwnBytes = 48 << 10;
+constexpr int kMostOwnBytes = 64 << 10;
 
 // Three parts of bfloat16 hold a float32, and four of bytes hold 31 bits beside the largest of each run.
-RowParts choose_parts(const RowSource& source, DType precision, const StoredWeights& weights) {
+RowParts choose_parts(const BoundRows& rows, DType precision, const StoredWeights& weights) {
+  const RowSource& source = rows.source;
   RowParts parts;
   if (weights.has_byte_levels()) {
     parts.parts = source.int8_group != 0 ? 1 : (precision == DType::kF32 ? 4 : 2);
@@ -30,13 +31,17 @@ RowParts choose_parts(const RowSource& source, DType precision, const StoredWeig
   }
   const bool has_bytes = parts.kind == RowParts::Kind::kBytes;
   parts.rows_per_pass = std::min(source.rows, RowParts::kMostLines / parts.parts);
-  parts.padded_depth = static_cast<int>(round_up(source.depth, kBatchDepth));
+  parts.padded_depth = static_cast<int>(round_up(source.depth, 8 * simt::kWarp));
   // The odd part spreads a warp's loads over the banks.
   parts.line_bytes = (parts.padded_depth + kRunLength) * (has_bytes ? 1 : 2);
   const int lines = parts.rows_per_pass * parts.parts;
   parts.scales_start = lines * parts.line_bytes;
-  parts.line_pairs = has_bytes ? (lines + 1) / 2 : 0;
-  parts.pass_bytes = parts.scales_start + parts.padded_depth / kRunLength * parts.line_pairs * 16;
+  parts.pair_bytes = has_bytes ? (parts.padded_depth / kRunLength + 1) * 16 : 0;
+  parts.pass_bytes = parts.scales_start + (lines + 1) / 2 * parts.pair_bytes;
+  parts.is_interleaved = weights.format == WeightFormat::kInt4;
+  parts.is_short = source.is_aligned && source.depth % 8 == 0 && parts.padded_depth <= kLongestShortRow &&
+                   !rows.rotation &&
+                   (source.int8_group == 0 || (has_bytes && source.int8_group == kRunLength));
   return parts;
 }
 
@@ -104,7 +109,7 @@ bool add_few_rows(StepLaunches& step, const BoundRows& rows, DType precision, co
                   const ResultRows& gate) {
   const RowSource& source = rows.source;
   const bool has_bytes = weights.weights.has_byte_levels();
-  RowParts parts = choose_parts(source, precision, weights.weights);
+  RowParts parts = choose_parts(rows, precision, weights.weights);
   const bool are_few =
       source.rows <= kMostRows || (has_bytes && source.rows <= kMostQuantizedLines / parts.parts);
   if (!are_few || weights.weights.group.value % kRunLength != 0 ||
@@ -114,14 +119,13 @@ bool add_few_rows(StepLaunches& step, const BoundRows& rows, DType precision, co
 
   const DType part_dtype = parts.kind == RowParts::Kind::kF16 ? DType::kF16 : DType::kBF16;
   const bool are_own_parts = !has_bytes && parts.parts == 1 && rows.matrix.place.dtype == part_dtype &&
-                             !rows.changes_rows() && source.is_aligned &&
-                             source.depth == parts.padded_depth &&
+                             !rows.changes_rows() && source.is_aligned && source.depth % kBatchDepth == 0 &&
                              std::abs(source.stride) < INT32_MAX / 2 / kMostRows;
   std::optional<Place> place;
   if (are_own_parts) {
     parts.line_bytes = static_cast<int>(2 * source.stride);
     place = rows.matrix.place;
-  } else if (source.rows > kMostOwnRows || parts.pass_bytes > kMostOwnBytes) {
+  } else if (!parts.is_short || source.rows > kMostOwnRows || parts.pass_bytes > kMostOwnBytes) {
     place = step.reserve(ceil_div(source.rows, parts.rows_per_pass) * parts.pass_bytes);
   }
   return step.add_with_epilogue(BoundResult::kAbilities, [&](const simt::SplitEpilogue& split) {

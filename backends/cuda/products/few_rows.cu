@@ -1,22 +1,17 @@
 // A product of a few rows by weights, which takes as long as reading the weights does.
 //
-// A block stays on its multiprocessor and takes panel after panel. Its warps divide the depth, and multiply
-// on tensor cores with the weights as the left operand. With a gate, half of them take the panel of the other
-// half. The weights are fetched into the second-level cache well ahead, from before the last kernel has
-// ended.
+// A block takes a few panels, and with a gate as many of the other half. The warps of a panel divide its
+// depth, and multiply on tensor cores with the weights as the left operand. Few warps run at a time, so every
+// instruction outside the main loop shows in the time.
 #include <type_traits>
 
 #include "backends/cuda/gpu/launch.h"
 #include "backends/cuda/products/result_rows.h"
-#include "backends/cuda/products/row_preparation.h"
+#include "backends/cuda/products/row_parts.h"
 #include "backends/cuda/products/weight_formats.h"
 
 namespace npurt::cuda {
 namespace {
-
-constexpr int kWarps = 16;
-constexpr int kThreads = kWarps * kWarp;
-constexpr int kBatchRuns = kBatchDepth / kRunLength;
 
 using Sums = float[4];
 
@@ -30,21 +25,15 @@ struct SplitHalves : HalfRows {};
 // A lane's place in a tile of eight lines.
 struct TileLane {
   const char* line;
-  const char* scales;
+  const float4* scales;
 };
 
 template <typename Format>
-NPURT_SIMT void add_levels(const Levels& levels, const TileLane& rows, const RowParts& parts, int run,
-                           int eighth, Sums& sums) {
+NPURT_SIMT void add_levels(const Levels& levels, const TileLane& rows, int run, int eighth, Sums& sums) {
   const uint2 bytes = *reinterpret_cast<const uint2*>(rows.line + run * kRunLength);
-  const float4 numbers =
-      *reinterpret_cast<const float4*>(rows.scales + run * parts.line_pairs * sizeof(float4));
+  const float4 numbers = rows.scales[run];
   NPURT_UNROLL for (int half = 0; half < (Format::kHasTwoScales ? 2 : 1); ++half) {
     Word right[2] = {bytes.x, bytes.y};
-    if (Format::kIsInterleaved) {
-      right[0] = __byte_perm(bytes.x, bytes.y, 0x6420);
-      right[1] = __byte_perm(bytes.x, bytes.y, 0x7531);
-    }
     if (Format::kHasTwoScales && eighth / 2 != half) right[0] = right[1] = 0;
     int products[4] = {};
     multiply_bytes(products, levels.words, right);
@@ -79,13 +68,14 @@ NPURT_SIMT HalfRows::Raw take_bfloat16(Eights& numbers) {
   return taken;
 }
 
+// `run` counts from the start of the batch, where `rows` are.
 template <typename Format, int kTiles>
 NPURT_SIMT void add_run(const typename Format::Raw& raw, const PanelLane& at, const TileLane (&rows)[kTiles],
-                        const RowParts& parts, int run, Sums (&sums)[kTiles]) {
+                        int run, Sums (&sums)[kTiles]) {
   if constexpr (Format::kHasBytes) {
     const Levels levels = Format::decode(raw, at, run);
     NPURT_UNROLL for (int tile = 0; tile < kTiles; ++tile)
-        add_levels<Format>(levels, rows[tile], parts, run, at.eighth, sums[tile]);
+        add_levels<Format>(levels, rows[tile], run, at.eighth, sums[tile]);
   } else if constexpr (std::is_same_v<Format, Float8Format>) {
     Eights numbers;
     Pair scales;
@@ -116,131 +106,170 @@ NPURT_SIMT void add_run(const typename Format::Raw& raw, const PanelLane& at, co
   }
 }
 
-// How a launch's blocks walk the panels. A unit is a panel of the result.
+// The runs [first, end) of a panel. While a batch is multiplied, the loads of the next ones are in flight.
+// Where the panel ends within a batch, the rows' zeros meet earlier weights.
+template <typename Format, int kTiles>
+NPURT_SIMT void add_runs(const PanelLane& at, int first, int end, TileLane (&rows)[kTiles],
+                         Sums (&sums)[kTiles]) {
+  constexpr int kStages = Format::kBatchesInFlight;
+  typename Format::Raw raws[kStages][kBatchRuns] = {};
+  NPURT_UNROLL for (int stage = 0; stage < kStages; ++stage)
+      Format::load(at, first + stage * kBatchRuns, end, raws[stage]);
+  _Pragma("unroll 1") for (;;) {
+    NPURT_UNROLL for (int stage = 0; stage < kStages; ++stage, first += kBatchRuns) {
+      if (first >= end) return;
+      NPURT_UNROLL for (int run = 0; run < kBatchRuns; ++run)
+          add_run<Format>(raws[stage][run], at, rows, run, sums);
+      Format::load(at, first + kStages * kBatchRuns, end, raws[stage]);
+      NPURT_UNROLL for (TileLane& tile : rows) {
+        tile.line += kBatchDepth * (Format::kHasBytes ? 1 : 2);
+        tile.scales += kBatchRuns;
+      }
+    }
+  }
+}
+
+// Panels of the result, and the warps that share one panel of weights, are powers of two.
 struct Walk {
-  int units;
-  int sides;  // The panels of weights in a unit.
-  int units_ahead;
-  int prefetch_bytes;  // Of each panel.
-  int early;
+  int result_panels;
+  int panels_shift;  // Of the result, in a block.
+  int warps_shift;
+  int runs;                             // Of each warp: whole batches.
+  int prefetch_stride, prefetch_bytes;  // Likewise.
+  int sums_start;                       // In shared memory.
 };
 
-// Each warp fetches a share.
-NPURT_SIMT void prefetch_unit(const StoredWeights& weights, const Walk& walk, int unit) {
-  if (unit >= walk.units) return;
-  const int warps = kWarps / walk.sides;
-  const int warp = threadIdx.x / kWarp;
-  const Long panel = unit + warp / warps * walk.units;
-  if ((panel + 1) * kPanelColumns > weights.columns) return;
-  const int share = (walk.prefetch_bytes / warps + 127) / 128 * 128;
-  const int first = warp % warps * share;
-  prefetch_bytes(weights.values + panel * weights.panel_bytes + first,
-                 min(share, walk.prefetch_bytes - first));
-  const auto scale_bytes = static_cast<int>(weights.scales.panel_stride * weights.scales.bits / 8);
-  if (warp % warps == 0) prefetch_bytes(weights.scales.data + panel * scale_bytes, scale_bytes);
+// From the warps' sums [warp][line][column].
+NPURT_SIMT void store_results(const FewRowsProblem& problem, const Walk& walk, const float* of_warps,
+                              int first_row, int rows, int lines) {
+  const int parts = problem.parts.parts;
+  const int warps = 1 << walk.warps_shift;
+  const auto total = [&](const float* first) {
+    float sum = 0;
+    for (int part = parts - 1; part >= 0; --part) {
+      _Pragma("unroll 4") for (int warp = 0; warp < warps; ++warp) sum +=
+          first[(warp * lines + part) * kPanelColumns];
+    }
+    return sum;
+  };
+  const int columns = kPanelColumns << walk.panels_shift;
+  const int own = threadIdx.x & (columns - 1);
+  const int column = blockIdx.x * columns + own;
+  int row = threadIdx.x >> (4 + walk.panels_shift);
+  // The addends are on their way while the other warps finish.
+  ResultElement element(problem.result, first_row + row, column,
+                        row < rows && column < problem.result.columns);
+  __syncthreads();
+  _Pragma("unroll 1") while (row < rows && column < problem.result.columns) {
+    const float* first =
+        of_warps + (own / kPanelColumns * warps * lines + row * parts) * kPanelColumns + own % kPanelColumns;
+    float sum = total(first);
+    if (problem.result.gate != Gate::kNone)
+      sum = gated(problem.result, sum, total(first + warps * lines * columns));
+    element.store(problem.result, sum);
+    row += blockDim.x >> (4 + walk.panels_shift);
+    if (row < rows) element = ResultElement(problem.result, first_row + row, column, true);
+  }
 }
 
 template <typename Format, int kTiles>
-__global__ void __launch_bounds__(kThreads, 2)
-    few_rows_kernel(const __grid_constant__ FewRowsProblem problem, const Walk walk) {
-  // The warps' sums take turns between two buffers, so a unit needs one barrier.
-  __shared__ float2 of_warps[2][kWarps][8 * kTiles][kPanelColumns / 2];
+__global__ void __launch_bounds__(512, 1)
+    few_rows_kernel(const __grid_constant__ FewRowsProblem problem, const __grid_constant__ Walk walk) {
+  allow_next_kernel();
   const StoredWeights& weights = problem.weights;
   const RowParts& parts = problem.parts;
-  for (int i = 0; i < walk.units_ahead; ++i) prefetch_unit(weights, walk, blockIdx.x + i * gridDim.x);
-  // The next kernel's prefetches should come just as this one's loads run out.
-  const auto is_last = [&](int unit) { return unit + gridDim.x >= walk.units; };
-  if (walk.early == 1 || (walk.early == 0 && is_last(blockIdx.x))) allow_next_kernel();
-  await_last_kernel();
+  const int lane = threadIdx.x % kWarp;
+  const int warp = threadIdx.x / kWarp;
+  const int slice = warp & ((1 << walk.warps_shift) - 1);
+  const int slot = warp >> walk.warps_shift;
+  const int result_panel = (blockIdx.x << walk.panels_shift) + (slot & ((1 << walk.panels_shift) - 1));
+  const PanelLane at(weights, result_panel + (slot >> walk.panels_shift) * walk.result_panels, lane);
+  const int first = slice * walk.runs;
+  const int end = result_panel < walk.result_panels
+                      ? min(first + walk.runs, (weights.depth + kRunLength - 1) / kRunLength)
+                      : 0;
+  if ((at.panel + 1) * kPanelColumns <= weights.columns) {
+    prefetch_bytes(at.start + slice * walk.prefetch_stride, walk.prefetch_bytes);
+    const auto scale_bytes = static_cast<int>(weights.scales.panel_stride * weights.scales.bits / 8);
+    if (slice == 0) prefetch_bytes(weights.scales.data + Long{at.panel} * scale_bytes, scale_bytes);
+  }
+  prefetch_factors(problem.source);
 
   const int first_row = blockIdx.y * parts.rows_per_pass;
   const int rows = min(parts.rows_per_pass, problem.source.rows - first_row);
-  char* pass = parts.data + Long{parts.pass_bytes} * blockIdx.y;
+  const int lines = rows * parts.parts;
+  char* pass =
+      parts.data == nullptr ? dynamic_shared<char>() : parts.data + Long{parts.pass_bytes} * blockIdx.y;
+  await_last_kernel();
   if (parts.data == nullptr) {
-    pass = dynamic_shared<char>();
-    for (int row = 0; row < rows; ++row) split_row(problem, first_row + row, pass);
+    _Pragma("unroll 1") for (int row = 0; row < rows; ++row)
+        split_short_row<Format::kHasBytes>(ShortRow(problem.source, row), RowLines(parts, pass, row));
     __syncthreads();
   }
 
-  const int lane = threadIdx.x % kWarp;
-  const int warp = threadIdx.x / kWarp;
-  const int warps = kWarps / walk.sides;
-  const int lines = rows * parts.parts;
-  const int runs = (weights.depth + kRunLength - 1) / kRunLength;
   // A lane without a line of its own reads the first, and its sums are dropped.
   TileLane tiles[kTiles];
   NPURT_UNROLL for (int tile = 0; tile < kTiles; ++tile) {
     const int line = 8 * tile + lane / 4;
     const int pair = 4 * tile + lane % 4;
     tiles[tile] = {
-        pass + (line < lines ? line : 0) * parts.line_bytes + lane % 4 * (Format::kHasBytes ? 8 : 16),
-        pass + parts.scales_start + (pair < parts.line_pairs ? pair : 0) * sizeof(float4)};
+        pass + (line < lines ? line : 0) * parts.line_bytes + at.depth(first) * (Format::kHasBytes ? 1 : 2),
+        reinterpret_cast<const float4*>(pass + parts.scales_start +
+                                        (2 * pair < lines ? pair : 0) * parts.pair_bytes) +
+            first};
   }
+  Sums sums[kTiles] = {};
+  add_runs<Format>(at, first, end, tiles, sums);
 
-  for (int unit = blockIdx.x, turn = 0; unit < walk.units; unit += gridDim.x, turn ^= 1) {
-    prefetch_unit(weights, walk, unit + walk.units_ahead * gridDim.x);
-    if (is_last(unit)) allow_next_kernel();
-    const int row = threadIdx.x / kPanelColumns;
-    const int column = unit * kPanelColumns + threadIdx.x % kPanelColumns;
-    const bool has_element = row < rows && column < problem.result.columns;
-
-    const PanelLane at(weights, unit + warp / warps * walk.units, lane);
-    Sums sums[kTiles] = {};
-    for (int first = warp % warps * kBatchRuns; first < runs; first += warps * kBatchRuns) {
-      typename Format::Raw raws[kBatchRuns] = {};
-      NPURT_UNROLL for (int i = 0; i < kBatchRuns; ++i) {
-        if (first + i < runs) raws[i] = Format::load(at, first + i);
-      }
-      NPURT_UNROLL for (int i = 0; i < kBatchRuns; ++i)
-          add_run<Format>(raws[i], at, tiles, parts, first + i, sums);
-    }
-    const ResultElement element(problem.result, first_row + row, column, has_element);
-    NPURT_UNROLL for (int i = 0; i < 2 * kTiles; ++i) {
-      const int line = i / 2 * 8 + lane % 4 * 2 + i % 2;
-      if (line < lines) of_warps[turn][warp][line][lane / 4] = {sums[i / 2][i % 2], sums[i / 2][2 + i % 2]};
-    }
-    __syncthreads();
-    if (!has_element) continue;
-
-    float halves[2] = {};
-    for (int line = (row + 1) * parts.parts - 1; line >= row * parts.parts; --line) {
-      NPURT_UNROLL for (int other = 0; other < kWarps; ++other) halves[other / (kWarps / 2)] +=
-          (&of_warps[turn][other][line][0].x)[threadIdx.x % kPanelColumns];
-    }
-    const float sum = walk.sides == 2 ? gated(problem.result, halves[0], halves[1]) : halves[0] + halves[1];
-    simt::store_element(problem.result.target.type, element.place(), simt::as_word(element.finish(sum)));
+  float* of_warps = dynamic_shared<float>() + walk.sums_start / sizeof(float);
+  NPURT_UNROLL for (int i = 0; i < 2 * kTiles; ++i) {
+    const int line = i / 2 * 8 + lane % 4 * 2 + i % 2;
+    if (line >= lines) continue;
+    *reinterpret_cast<float2*>(of_warps + (warp * lines + line) * kPanelColumns + 2 * at.pair) = {
+        sums[i / 2][i % 2] * Format::kUnit, sums[i / 2][2 + i % 2] * Format::kUnit};
   }
+  store_results(problem, walk, of_warps, first_row, rows, lines);
 }
 
-Walk walk_of(const FewRowsProblem& problem) {
+int knob(const char* name, int usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
+
+// As many blocks as run at once, if there are panels and depths enough.
+Walk walk_of(const FewRowsProblem& problem, int passes, int warps_shift) {
   // With a hundred blocks this covers the gap between two kernels, and stays in the cache until it is read.
-  static const Long kBytesAhead = getenv("X_AHEAD") ? atoi(getenv("X_AHEAD")) << 10 : 64 << 10;
-  static const int early = getenv("X_EARLY") ? atoi(getenv("X_EARLY")) : 0;
-  const int sides = problem.result.gate == Gate::kNone ? 1 : 2;
-  const Long panel_bytes = problem.weights.panel_bytes;
-  return {(problem.result.columns + kPanelColumns - 1) / kPanelColumns, sides,
-          static_cast<int>(min(max(kBytesAhead / (sides * panel_bytes), Long{1}), Long{8})),
-          static_cast<int>(min(panel_bytes, kBytesAhead / sides)), early};
+  const Long kBytesAhead = knob("X_AHEAD", 128) << 10;
+  const int batches = (problem.weights.depth + kBatchDepth - 1) / kBatchDepth;
+  Walk walk{(problem.result.columns + kPanelColumns - 1) / kPanelColumns, 0,
+            problem.result.gate == Gate::kNone ? warps_shift : warps_shift - 1};
+  const auto has_too_many_blocks = [&] {
+    return (walk.result_panels >> walk.panels_shift) * Long{passes} >
+           knob("X_PER", 1) * problem.multiprocessors;
+  };
+  for (; walk.warps_shift > 0 && (has_too_many_blocks() || batches <= 1 << walk.warps_shift >> 1);
+       --walk.warps_shift)
+    ++walk.panels_shift;
+  walk.runs = (((batches - 1) >> walk.warps_shift) + 1) * kBatchRuns;
+  walk.prefetch_stride = static_cast<int>(problem.weights.panel_bytes >> walk.warps_shift) / 16 * 16;
+  walk.prefetch_bytes = static_cast<int>(min(Long{walk.prefetch_stride}, kBytesAhead >> warps_shift));
+  walk.sums_start = problem.parts.data == nullptr ? problem.parts.pass_bytes : 0;
+  return walk;
 }
 
 }  // namespace
 
 cudaError_t multiply_few_rows(const FewRowsProblem& problem, cudaStream_t stream) {
   const RowParts& parts = problem.parts;
-  const Walk walk = walk_of(problem);
   const int passes = (problem.source.rows + parts.rows_per_pass - 1) / parts.rows_per_pass;
-  // One block to a multiprocessor leaves room for the next kernel. Passes run side by side, to share the
-  // reads.
-  static const int per = getenv("X_PER") ? atoi(getenv("X_PER")) : 1;
-  const int blocks =
-      passes == 1 ? per * problem.multiprocessors : max(2 * problem.multiprocessors / passes, 1);
-  const LaunchShape shape(dim3(min(walk.units, blocks), passes), kThreads,
-                          parts.data == nullptr ? parts.pass_bytes : 0);
+  const int lines = parts.rows_per_pass * parts.parts;
+  const int warps_shift =
+      parts.data == nullptr && parts.padded_depth > kShortChunks * 8 * 256 ? 4 : knob("X_SHIFT", 3);
+  const Walk walk = walk_of(problem, passes, warps_shift);
+  const LaunchShape shape(dim3(((walk.result_panels - 1) >> walk.panels_shift) + 1, passes),
+                          kWarp << warps_shift,
+                          walk.sums_start + (lines * kPanelColumns * sizeof(float) << warps_shift));
   const auto run = [&](auto format) {
     using Format = decltype(format);
-    return launch(
-        parts.rows_per_pass * parts.parts > 8 ? few_rows_kernel<Format, 2> : few_rows_kernel<Format, 1>,
-        shape, stream, problem, walk);
+    return launch(lines > 8 ? few_rows_kernel<Format, 2> : few_rows_kernel<Format, 1>, shape, stream, problem,
+                  walk);
   };
   if (problem.weights.format == WeightFormat::kBF16) return run(SameHalves<Type::kBF16>());
   if (problem.weights.format != WeightFormat::kF16) return with_quantized_format(problem.weights, run);

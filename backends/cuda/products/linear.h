@@ -8,6 +8,10 @@ namespace npurt::cuda {
 inline constexpr int kPanelColumns = 16;
 inline constexpr int kRunLength = 32;  // The depths that a warp multiplies at a time.
 
+// It loads this many runs together.
+inline constexpr int kBatchRuns = 4;
+inline constexpr int kBatchDepth = kBatchRuns * kRunLength;
+
 // ---- Weights ----
 
 // GGUF's come first, in the order of BlockType. The last two are dense rows [N, K].
@@ -116,6 +120,10 @@ cudaError_t apply_gate(Floats sums, Long rows, const ResultRows& result, cudaStr
 
 // ---- A product of few rows ----
 
+// Each of up to 512 threads holds this many eights of such a row.
+inline constexpr int kShortChunks = 4;
+inline constexpr int kLongestShortRow = 512 * 8 * kShortChunks;
+
 // Tensor cores take each row as a sum of narrow parts: bytes with a scale for each run, or 16-bit floats.
 // Each part is a line of the operand, and a pass over the weights takes up to 16 lines.
 struct RowParts {
@@ -125,11 +133,15 @@ struct RowParts {
   Kind kind = Kind::kBytes;
   int parts = 1;
   int rows_per_pass = 1;
-  int padded_depth = 0;
-  // A pass has its lines, and then for bytes [run][pair of lines] of two scales and two sums.
+  int padded_depth = 0;         // To a warp's eights.
+  bool is_interleaved = false;  // Each eight bytes have their even depths first, as int4's words do.
+  // The rows are aligned, have whole eights up to kLongestShortRow, and are not rotated. Bytes are quantized
+  // by the run or not at all, and floats not at all.
+  bool is_short = false;
+  // A pass has its lines, and then for bytes [pair of lines][run] of two scales and two sums.
   int line_bytes = 0;
   int scales_start = 0;
-  int line_pairs = 0;
+  int pair_bytes = 0;
   int pass_bytes = 0;
   char* data = nullptr;  // Null where each block makes them in its shared memory.
 };
@@ -141,9 +153,6 @@ struct FewRowsProblem {
   ResultRows result;
   int multiprocessors = 1;
 };
-
-// The depths of a warp's loads that are in flight together.
-inline constexpr int kBatchDepth = 4 * kRunLength;
 
 // Groups are whole runs, and with a gate each half is whole panels.
 cudaError_t multiply_few_rows(const FewRowsProblem& problem, cudaStream_t stream);

@@ -6,11 +6,25 @@
 
 namespace npurt::cuda {
 
-// 0 where there are none.
-NPURT_SIMT float element_of(const Floats& floats, Long index) {
-  if (floats.data == nullptr) return 0;
-  return simt::as_float(simt::load_element(floats.type, floats.data + index * simt::bytes_of(floats.type)));
-}
+// An element as it is stored, so that nothing waits for its load until it is needed. 0 where there is none.
+class StoredFloat {
+ public:
+  NPURT_SIMT StoredFloat(const Floats& floats, Long index, bool exists) {
+    exists &= floats.data != nullptr;
+    if (exists && floats.type == simt::Type::kWord)
+      bits_ = reinterpret_cast<const simt::Word*>(floats.data)[index];
+    if (exists && floats.type != simt::Type::kWord)
+      bits_ = reinterpret_cast<const unsigned short*>(floats.data)[index];
+  }
+
+  NPURT_SIMT float as(simt::Type type) const {
+    return type == simt::Type::kF16 ? simt::from_f16(bits_)
+                                    : simt::as_float(type == simt::Type::kWord ? bits_ : bits_ << 16);
+  }
+
+ private:
+  simt::Word bits_ = 0;
+};
 
 // Of the sums in the first and the second half of the columns.
 NPURT_SIMT float gated(const ResultRows& result, float first, float second) {
@@ -25,25 +39,29 @@ NPURT_SIMT float gated(const ResultRows& result, float first, float second) {
 class ResultElement {
  public:
   NPURT_SIMT ResultElement(const ResultRows& result, Long row, int column, bool exists)
-      : result_(result),
-        index_(row * result.columns + column),
-        addend_(exists ? element_of(result.addend, index_) : 0),
-        bias_(exists ? element_of(result.bias, column) : 0) {}
+      : index_(row * result.columns + column),
+        addend_(result.addend, index_, exists),
+        bias_(result.bias, column, exists) {}
 
-  NPURT_SIMT float finish(float sum) const {
-    sum = sum + addend_ + bias_;
-    return result_.has_relu ? simt::maximum(sum, 0) : sum;
+  NPURT_SIMT float finish(const ResultRows& result, float sum) const {
+    sum = sum + addend_.as(result.addend.type) + bias_.as(result.bias.type);
+    return result.has_relu ? simt::maximum(sum, 0) : sum;
   }
 
-  NPURT_SIMT char* place() const {
-    return result_.target.data + index_ * simt::bytes_of(result_.target.type);
+  NPURT_SIMT void store(const ResultRows& result, float sum) const {
+    const Floats& target = result.target;
+    if (target.type == simt::Type::kWord) {
+      reinterpret_cast<float*>(target.data)[index_] = finish(result, sum);
+    } else {
+      reinterpret_cast<unsigned short*>(target.data)[index_] =
+          simt::pack_pair(target.type, finish(result, sum), 0);
+    }
   }
 
  private:
-  const ResultRows& result_;
   Long index_;
-  float addend_;
-  float bias_;
+  StoredFloat addend_;
+  StoredFloat bias_;
 };
 
 }  // namespace npurt::cuda

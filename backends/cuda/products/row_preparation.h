@@ -29,14 +29,28 @@ NPURT_SIMT float over_block(float value) {
                                 kWarp);
 }
 
+// NaN if any is.
 NPURT_SIMT float largest_magnitude(const Eight& values) {
-  float largest = 0;
-  NPURT_UNROLL for (const float value : values) largest = simt::maximum(fabsf(value), largest);
-  return largest;
+  Word largest = 0;
+  NPURT_UNROLL for (const float value : values) largest = max(simt::as_word(value) & 0x7fffffff, largest);
+  return simt::as_float(largest);
 }
 
-NPURT_SIMT float int8_level(float value, float scale) {
-  return scale == 0 ? 0 : simt::minimum(simt::maximum(rintf(value / scale), -128), 127);
+// rint(values / scale), or 0 where the scale is. One correction rounds a product by the reciprocal as the
+// quotient.
+NPURT_SIMT void to_int8_levels(const Eight& values, float scale, Eight& levels) {
+  const float lift = scale < 0x1p-64F ? 0x1p64F : 1;
+  const float inverse = scale == 0 ? 0 : 1 / (scale * lift);
+  NPURT_UNROLL for (int i = 0; i < 8; ++i) {
+    const float near = values[i] * lift * inverse;
+    levels[i] =
+        fminf(fmaxf(rintf(fmaf(fmaf(-near, scale * lift, values[i] * lift), inverse, near)), -128), 127);
+  }
+}
+
+// From each thread's sum of squares.
+NPURT_SIMT float inverse_rms_of(float squares, int depth, float epsilon) {
+  return 1 / sqrtf(over_block<simt::Reduction::kSum>(squares) / depth + epsilon);
 }
 
 class RowReader {
@@ -51,7 +65,7 @@ class RowReader {
         load(start_, source.type, source.is_aligned, first, values);
         NPURT_UNROLL for (const float value : values) squares = fmaf(value, value, squares);
       });
-      inverse_rms_ = 1 / sqrtf(over_block<simt::Reduction::kSum>(squares) / source.depth + source.epsilon);
+      inverse_rms_ = inverse_rms_of(squares, source.depth, source.epsilon);
     }
     if (source.int8_group == RowSource::kWholeRow) {
       float largest = 0;
@@ -79,7 +93,7 @@ class RowReader {
         source_.int8_group == RowSource::kWholeRow
             ? row_scale_
             : over_lanes<simt::Reduction::kMax>(largest_magnitude(values), source_.int8_group / 8) / 127;
-    NPURT_UNROLL for (float& value : values) value = int8_level(value, scale);
+    to_int8_levels(values, scale, values);
     return scale;
   }
 
@@ -137,29 +151,6 @@ class RowReader {
   float row_scale_ = 1;
 };
 
-NPURT_SIMT void store_byte_parts(const RowParts& parts, bool is_quantized, char* pass, int line, int first,
-                                 Eight& values, float scale) {
-  for (const int end = line + parts.parts; line < end; ++line) {
-    if (!is_quantized) scale = over_lanes<simt::Reduction::kMax>(largest_magnitude(values), 4) / 127;
-    Word words[2] = {};
-    float sum = 0;
-    NPURT_UNROLL for (int i = 0; i < 8; ++i) {
-      const float level = is_quantized ? values[i] : int8_level(values[i], scale);
-      values[i] = fmaf(-level, scale, values[i]);
-      words[i / 4] |= (static_cast<int>(level) & 255U) << i % 4 * 8;
-      sum += level;
-    }
-    sum = over_lanes<simt::Reduction::kSum>(sum, 4) * scale;
-    if (first >= parts.padded_depth) continue;
-    *reinterpret_cast<uint2*>(pass + line * parts.line_bytes + first) = {words[0], words[1]};
-    if (first % kRunLength != 0) continue;
-    float* numbers = reinterpret_cast<float*>(pass + parts.scales_start) +
-                     4 * (first / kRunLength * parts.line_pairs + line / 2);
-    numbers[line % 2] = scale;
-    numbers[2 + line % 2] = sum;
-  }
-}
-
 // Rounds a pair, and leaves what that loses.
 NPURT_SIMT Word take_half_pair(Type type, float& low, float& high) {
   const Word bits = simt::pack_pair(type, low, high);
@@ -170,34 +161,6 @@ NPURT_SIMT Word take_half_pair(Type type, float& low, float& high) {
   low = rest(low, bits);
   high = rest(high, bits >> 16);
   return bits;
-}
-
-NPURT_SIMT void store_half_parts(const RowParts& parts, char* pass, int line, int first, Eight& values,
-                                 float scale) {
-  const Type type = parts.kind == RowParts::Kind::kF16 ? Type::kF16 : Type::kBF16;
-  NPURT_UNROLL for (float& value : values) value *= scale;
-  for (const int end = line + parts.parts; line < end && first < parts.padded_depth; ++line) {
-    simt::Chunk<4> chunk;
-    NPURT_UNROLL for (int i = 0; i < 4; ++i) chunk.words[i] =
-        take_half_pair(type, values[2 * i], values[2 * i + 1]);
-    *reinterpret_cast<simt::Chunk<4>*>(pass + line * parts.line_bytes + 2 * first) = chunk;
-  }
-}
-
-// Writes a row's parts to the memory of its pass. It is called, since each format's kernel would repeat it.
-NPURT_SIMT_CALLED void split_row(const FewRowsProblem& problem, int row, char* pass) {
-  const RowParts& parts = problem.parts;
-  const RowReader reader(problem.source, row);
-  const int line = row % parts.rows_per_pass * parts.parts;
-  RowReader::for_each_eight(parts.padded_depth, [&](int first) {
-    Eight values;
-    const float scale = reader.read(first, values);
-    if (parts.kind == RowParts::Kind::kBytes) {
-      store_byte_parts(parts, problem.source.int8_group != 0, pass, line, first, values, scale);
-    } else {
-      store_half_parts(parts, pass, line, first, values, scale);
-    }
-  });
 }
 
 }  // namespace npurt::cuda

@@ -1,8 +1,9 @@
 // How a warp reads one run of a panel of weights in each format. Lane l takes the columns 2 (l / 4) and the
 // next, at the eight depths from 8 (l % 4), which is how tensor cores want them.
 //
-// A format's load() only issues loads, so that several runs' are in flight before the first is needed. A Raw
-// of zeros stands for finite weights.
+// A format's load() takes the batch of runs from `first`, as far as they lie before `end`, and leaves the
+// other Raws as they are. It only issues loads. A Raw of zeros stands for finite weights. All decoded numbers
+// are yet to be multiplied by the format's kUnit.
 #pragma once
 
 #include "backends/cuda/gpu/intrinsics.h"
@@ -18,27 +19,26 @@ struct PanelLane {
   NPURT_SIMT PanelLane(const StoredWeights& all, int number, int lane)
       : weights(all),
         start(all.values + number * all.panel_bytes),
+        scales(all.scales.data + 2 * number * all.scales.panel_stride + lane / 4 * 4),
         panel(number),
         pair(lane / 4),
         eighth(lane % 4) {}
 
-  // Weights are read once, so they should not push the rows out of the caches.
-  template <typename Value>
-  NPURT_SIMT Value read(int offset) const {
-    return __ldcs(reinterpret_cast<const Value*>(start + offset));
-  }
-  // Both columns' words.
-  NPURT_SIMT uint2 line(int offset, int number) const {
-    return read<uint2>(offset + number * kLineBytes + 8 * pair);
-  }
   NPURT_SIMT int depth(int run) const { return run * kRunLength + 8 * eighth; }
 
   const StoredWeights& weights;
   const char* start;
+  const char* scales;  // The lane's first, if they are float16.
   int panel;
   int pair;
   int eighth;
 };
+
+// Weights are read once, so they should not push the rows out of the caches.
+template <typename Value>
+NPURT_SIMT void read_if(bool exists, const char* at, Value& value) {
+  if (exists) value = __ldcs(reinterpret_cast<const Value*>(at));
+}
 
 using Pair = float[2];
 
@@ -87,6 +87,7 @@ struct Levels {
 
 struct ByteFormat {
   static constexpr bool kHasBytes = true;
+  static constexpr int kBatchesInFlight = 2;
   static constexpr bool kHasOffsets = false;
   static constexpr bool kHasTwoScales = false;
   static constexpr bool kIsInterleaved = false;  // Its words have the even depths, and then the odd ones.
@@ -97,6 +98,8 @@ template <int kBits, bool kOffsets, int kPlanes>
 struct GgufFormat : ByteFormat {
   static constexpr bool kHasOffsets = kOffsets;
   static constexpr bool kHasTwoScales = kPlanes == 16;
+  static constexpr int kBatchesInFlight = kBits == 4 && !kOffsets ? 4 : 2;
+  static constexpr float kUnit = 1.0F / (1 << (8 - kBits));
   static constexpr int kRuns = kPlanes == 0 ? 1 : 8;
   static constexpr int kPlanesStart = (kOffsets ? 4 : 2) * kPanelColumns;
   static constexpr int kHeaderBytes = kPlanesStart + kPlanes * kPanelColumns;
@@ -108,23 +111,38 @@ struct GgufFormat : ByteFormat {
     unsigned short planes[2];
   };
 
-  static NPURT_SIMT Raw load(const PanelLane& at, Word run) {
-    const int header = run / kRuns * (kHeaderBytes + kRuns * kRunBytes);
-    const int own = run % kRuns;
-    const int lines = header + kHeaderBytes + own * kRunBytes;
-    Raw raw{at.line(lines, kBits == 8 ? 2 * at.eighth : at.eighth)};
-    if (kBits > 4)
-      raw.high = at.line(lines, kBits == 8 ? 2 * at.eighth + 1 : 4 + at.eighth * (kBits - 4) / 4);
-    raw.scales = at.read<Word>(header + 4 * at.pair);
-    if (kOffsets) raw.offsets = at.read<Word>(header + 2 * kPanelColumns + 4 * at.pair);
-    NPURT_UNROLL for (int i = 0; i < (kPlanes > 0 ? 2 : 0); ++i) {
-      const int plane = kHasTwoScales ? 2 * own + i : (i == 0 ? own : 8 + own / 2);
-      raw.planes[i] = at.read<unsigned short>(header + kPlanesStart + plane * kPanelColumns + 2 * at.pair);
+  static NPURT_SIMT void load(const PanelLane& at, int first, int end, Raw (&raws)[kBatchRuns]) {
+    // A batch is several blocks, or half of one.
+    constexpr int kBlockBytes = kHeaderBytes + kRuns * kRunBytes;
+    const int own = first & (kRuns - 1);
+    const char* header = at.start + (kRuns == 1 ? first : first >> 3) * kBlockBytes;
+    const char* lines = header + kHeaderBytes + own * kRunBytes + 8 * at.pair;
+    const char* low = lines + (kBits == 8 ? 2 * at.eighth : at.eighth) * kLineBytes;
+    const char* high = kBits == 8 ? low + kLineBytes : lines + (4 + at.eighth * (kBits - 4) / 4) * kLineBytes;
+    const char* scales = header + 4 * at.pair;
+    const char* planes = header + kPlanesStart + 2 * at.pair;
+    NPURT_UNROLL for (int run = 0; run < kBatchRuns; ++run) {
+      const bool exists = (kRuns == 1 ? run : 0) < end - first;
+      const int step = run * (kRuns == 1 ? kBlockBytes : kRunBytes);
+      Raw& raw = raws[run];
+      read_if(exists, low + step, raw.low);
+      if (kBits > 4) read_if(exists, high + step, raw.high);
+      if (kRuns == 1 || run == 0) {
+        read_if(exists, scales + step, raw.scales);
+        if (kOffsets) read_if(exists, scales + step + 2 * kPanelColumns, raw.offsets);
+      } else {
+        raw.scales = raws[0].scales;
+        raw.offsets = raws[0].offsets;
+      }
+      NPURT_UNROLL for (int i = 0; i < (kPlanes > 0 ? 2 : 0); ++i) {
+        const int plane =
+            kHasTwoScales ? 2 * (own + run) + i : (i == 0 ? own + run : 8 + (own >> 1) + run / 2);
+        read_if(exists, planes + plane * kPanelColumns, raw.planes[i]);
+      }
     }
-    return raw;
   }
 
-  static NPURT_SIMT Levels decode(const Raw& raw, const PanelLane& at, Word run) {
+  static NPURT_SIMT Levels decode(const Raw& raw, const PanelLane& at, int run) {
     Levels levels{{raw.low.x, raw.low.y, raw.high.x, raw.high.y}};
     NPURT_UNROLL for (int i = 0; i < (kBits < 8 ? 4 : 0); ++i) {
       constexpr int kHigh = kBits < 8 ? kBits - 4 : 0;
@@ -138,16 +156,16 @@ struct GgufFormat : ByteFormat {
     NPURT_UNROLL for (int column = 0; column < 2; ++column) {
       const Word first = raw.planes[0] >> 8 * column & 255;
       const Word second = raw.planes[1] >> 8 * column & 255;
-      float scale = scales[column] / (1 << (8 - kBits));
+      float scale = scales[column];
       if (kHasTwoScales) {
         levels.scales[1][column] = scale * static_cast<signed char>(second);
         scale *= static_cast<signed char>(first);
       } else if (kPlanes > 0) {
         scale *= static_cast<float>(first & 63);
-        levels.offsets[column] *= -static_cast<float>(first >> 6 | (second >> run % 2 * 4 & 15) << 2);
+        levels.offsets[column] *= -static_cast<float>(first >> 6 | (second >> (run & 1) * 4 & 15) << 2);
       }
       levels.scales[0][column] = scale;
-      if (kOffsets) levels.offsets[column] += 128 * scale;
+      if (kOffsets) levels.offsets[column] = fmaf(128, scale, levels.offsets[column] / kUnit);
     }
     return levels;
   }
@@ -159,6 +177,9 @@ template <WeightFormat kFormat, bool kIsUsual>
 struct PackedFormat : ByteFormat {
   static constexpr bool kHasOffsets = !kIsUsual && kFormat != WeightFormat::kFloat4;
   static constexpr bool kIsInterleaved = kFormat == WeightFormat::kInt4;
+  static constexpr int kBatchesInFlight = kIsUsual && kFormat == WeightFormat::kInt4 ? 4 : 2;
+  static constexpr float kUnit =
+      kFormat == WeightFormat::kInt8 ? 1 : (kFormat == WeightFormat::kInt4 ? 0.0625F : 0.5F);
 
   struct Raw {
     uint2 low, high;
@@ -166,26 +187,22 @@ struct PackedFormat : ByteFormat {
     RawNumbers scales, zero_points;
   };
 
-  static NPURT_SIMT Raw load(const PanelLane& at, Word run) {
-    Raw raw{};
-    // A panel ends with its last line that holds a weight.
-    const int left = kIsUsual ? kRunLength : at.weights.depth - at.depth(run);
-    if (kFormat != WeightFormat::kInt8) {
-      if (left > 0) raw.low = at.line(run * 4 * kLineBytes, at.eighth);
-    } else {
-      if (left > 0) raw.low = at.line(run * 8 * kLineBytes, 2 * at.eighth);
-      if (left > 4) raw.high = at.line(run * 8 * kLineBytes, 2 * at.eighth + 1);
+  static NPURT_SIMT void load(const PanelLane& at, int first, int end, Raw (&raws)[kBatchRuns]) {
+    constexpr int kLines = kFormat == WeightFormat::kInt8 ? 2 : 1;  // Of a lane.
+    const StoredWeights& weights = at.weights;
+    const char* lines = at.start + (4 * first + at.eighth) * kLines * kLineBytes + 8 * at.pair;
+    const char* scales = at.scales + 2 * kPanelColumns * first;
+    NPURT_UNROLL for (int run = 0; run < kBatchRuns; ++run) {
+      const bool exists = run < end - first;
+      // A panel ends with its last line that holds a weight.
+      const int left = kIsUsual ? kRunLength : weights.depth - at.depth(first + run);
+      Raw& raw = raws[run];
+      read_if(exists && left > 0, lines + 4 * run * kLines * kLineBytes, raw.low);
+      if (kLines == 2) read_if(exists && left > 4, lines + (4 * run * kLines + 1) * kLineBytes, raw.high);
+      if (kIsUsual) read_if(exists, scales + 2 * kPanelColumns * run, raw.usual_scales);
+      if (!kIsUsual && exists) raw.scales = RawNumbers::load(weights.scales, at, first + run);
+      if (kHasOffsets && exists) raw.zero_points = RawNumbers::load(weights.zero_points, at, first + run);
     }
-    const GroupNumbers& scales = at.weights.scales;
-    if (kIsUsual) {
-      raw.usual_scales =
-          __ldcs(reinterpret_cast<const Word*>(scales.data + 2 * at.panel * scales.panel_stride) + at.pair +
-                 run * 8);
-    } else {
-      raw.scales = RawNumbers::load(scales, at, run);
-    }
-    if (kHasOffsets) raw.zero_points = RawNumbers::load(at.weights.zero_points, at, run);
-    return raw;
   }
 
   // Four of them, doubled.
@@ -195,7 +212,7 @@ struct PackedFormat : ByteFormat {
     return __byte_perm(positive, negative, 0x3210 | (codes & 0x8888) >> 1);
   }
 
-  static NPURT_SIMT Levels decode(const Raw& raw, const PanelLane& at, Word /*run*/) {
+  static NPURT_SIMT Levels decode(const Raw& raw, const PanelLane& at, int /*run*/) {
     const bool is_unsigned = kHasOffsets && at.weights.is_unsigned;
     Levels levels{{raw.low.x, raw.low.y, raw.high.x, raw.high.y}};
     NPURT_UNROLL for (int i = 0; i < 4; ++i) {
@@ -207,12 +224,8 @@ struct PackedFormat : ByteFormat {
     Pair& scales = levels.scales[0];
     kIsUsual ? from_f16_pair(raw.usual_scales, scales) : raw.scales.decode(at.weights.scales, at, 1, scales);
     if (kHasOffsets) raw.zero_points.decode(at.weights.zero_points, at, 0, levels.offsets);
-    constexpr float kUnit =
-        kFormat == WeightFormat::kInt8 ? 1 : (kFormat == WeightFormat::kInt4 ? 0.0625F : 0.5F);
-    NPURT_UNROLL for (int column = 0; column < 2; ++column) {
-      levels.offsets[column] = ((is_unsigned ? 128 * kUnit : 0) - levels.offsets[column]) * scales[column];
-      scales[column] *= kUnit;
-    }
+    NPURT_UNROLL for (int column = 0; column < 2; ++column) levels.offsets[column] =
+        ((is_unsigned ? 128 : 0) - levels.offsets[column] / kUnit) * scales[column];
     return levels;
   }
 };
@@ -224,22 +237,24 @@ using Eights = float[2][8];
 // e4m3 or e5m2, in panels [depth][16].
 struct Float8Format {
   static constexpr bool kHasBytes = false;
+  static constexpr int kBatchesInFlight = 1;
+  static constexpr float kUnit = 1;
 
   struct Raw {
     unsigned short codes[8];
     RawNumbers scales;
   };
 
-  static NPURT_SIMT Raw load(const PanelLane& at, Word run) {
-    Raw raw{};
-    NPURT_UNROLL for (int i = 0; i < 8; ++i) {
-      const int depth = at.depth(run) + i;
-      if (depth < at.weights.depth)
-        raw.codes[i] =
-            *reinterpret_cast<const unsigned short*>(at.start + depth * kPanelColumns + 2 * at.pair);
+  static NPURT_SIMT void load(const PanelLane& at, int first, int end, Raw (&raws)[kBatchRuns]) {
+    const char* codes = at.start + at.depth(first) * kPanelColumns + 2 * at.pair;
+    const int left = min(at.weights.depth, end * kRunLength) - at.depth(first);
+    NPURT_UNROLL for (int run = 0; run < kBatchRuns; ++run) {
+      NPURT_UNROLL for (int i = 0; i < 8; ++i) {
+        const int depth = run * kRunLength + i;
+        read_if(depth < left, codes + depth * kPanelColumns, raws[run].codes[i]);
+      }
+      if (run < end - first) raws[run].scales = RawNumbers::load(at.weights.scales, at, first + run);
     }
-    raw.scales = RawNumbers::load(at.weights.scales, at, run);
-    return raw;
   }
 
   // Not yet scaled.
@@ -256,20 +271,22 @@ struct Float8Format {
 // Dense rows of a multiple of 8 depths, which are aligned to 16 bytes.
 struct HalfRows {
   static constexpr bool kHasBytes = false;
+  static constexpr int kBatchesInFlight = 2;
+  static constexpr float kUnit = 1;
 
   struct Raw {
     uint4 columns[2];
   };
 
-  static NPURT_SIMT Raw load(const PanelLane& at, Word run) {
-    Raw raw{};
+  static NPURT_SIMT void load(const PanelLane& at, int first, int end, Raw (&raws)[kBatchRuns]) {
     const int pitch = static_cast<int>(at.weights.panel_bytes / kPanelColumns);
+    const int left = min(at.weights.depth, end * kRunLength) - at.depth(first);
     NPURT_UNROLL for (int i = 0; i < 2; ++i) {
       const int column = min(2 * at.pair + i, at.weights.columns - 1 - at.panel * kPanelColumns);
-      if (at.depth(run) < at.weights.depth)
-        raw.columns[i] = at.read<uint4>(column * pitch + 2 * at.depth(run));
+      const char* start = at.start + column * pitch + 2 * at.depth(first);
+      NPURT_UNROLL for (int run = 0; run < kBatchRuns; ++run)
+          read_if(run * kRunLength < left, start + 2 * run * kRunLength, raws[run].columns[i]);
     }
-    return raw;
   }
 };
 

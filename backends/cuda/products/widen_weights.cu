@@ -8,8 +8,7 @@ namespace npurt::cuda {
 namespace {
 
 template <typename Format>
-NPURT_SIMT void widen_run(const PanelLane& at, int run, Eights& numbers) {
-  const typename Format::Raw raw = Format::load(at, run);
+NPURT_SIMT void widen_run(const typename Format::Raw& raw, const PanelLane& at, int run, Eights& numbers) {
   if constexpr (Format::kHasBytes) {
     const Levels levels = Format::decode(raw, at, run);
     NPURT_UNROLL for (int i = 0; i < 16; ++i) {
@@ -19,7 +18,7 @@ NPURT_SIMT void widen_run(const PanelLane& at, int run, Eights& numbers) {
       const float scale =
           Format::kHasTwoScales && at.eighth >= 2 ? levels.scales[1][column] : levels.scales[0][column];
       numbers[column][i % 8] =
-          Format::kHasOffsets ? fmaf(level, scale, levels.offsets[column]) : level * scale;
+          (Format::kHasOffsets ? fmaf(level, scale, levels.offsets[column]) : level * scale) * Format::kUnit;
     }
   } else {
     Pair scales;
@@ -44,7 +43,7 @@ NPURT_SIMT Long picked_column(const ColumnPicks& picks, Long row, int columns) {
   return 0;
 }
 
-// An item is a lane's part of a run. Without picks, a panel has all its lanes, and else a pick has four.
+// An item is a lane's part of a batch. Without picks, a panel has all its lanes, and else a pick has four.
 template <typename Format>
 __global__ void __launch_bounds__(kFlatThreads)
     widen_kernel(const __grid_constant__ StoredWeights weights, const __grid_constant__ ColumnPicks picks,
@@ -53,24 +52,29 @@ __global__ void __launch_bounds__(kFlatThreads)
   const bool is_picking = picks.indices != nullptr;
   for_each_item(items, [&](Long item) {
     const auto lane = static_cast<int>(take_digit(item, is_picking ? 4 : kWarp));
-    const auto run = static_cast<int>(take_digit(item, (weights.depth + kRunLength - 1) / kRunLength));
+    const int first =
+        static_cast<int>(take_digit(item, (weights.depth + kBatchDepth - 1) / kBatchDepth)) * kBatchRuns;
     const auto column = static_cast<int>(is_picking ? picked_column(picks, item, weights.columns)
                                                     : item * kPanelColumns + lane / 4 * 2);
     const PanelLane at(weights, column / kPanelColumns, column % kPanelColumns / 2 * 4 + lane % 4);
-    Eights numbers;
-    widen_run<Format>(at, run, numbers);
-    NPURT_UNROLL for (int side = 0; side < 2; ++side) {
-      if (is_picking ? side != column % 2 : column + side >= weights.columns) continue;
-      simt::Lanes lanes;
-      NPURT_UNROLL for (int i = 0; i < 8; ++i) lanes.words[i] = simt::as_word(numbers[side][i]);
-      store_eight(target, weights.depth, is_picking ? item : column + side, at.depth(run), lanes);
+    typename Format::Raw raws[kBatchRuns] = {};
+    Format::load(at, first, (weights.depth + kRunLength - 1) / kRunLength, raws);
+    NPURT_UNROLL for (int run = 0; run < kBatchRuns; ++run) {
+      Eights numbers;
+      widen_run<Format>(raws[run], at, run, numbers);
+      NPURT_UNROLL for (int side = 0; side < 2; ++side) {
+        if (is_picking ? side != column % 2 : column + side >= weights.columns) continue;
+        simt::Lanes lanes;
+        NPURT_UNROLL for (int i = 0; i < 8; ++i) lanes.words[i] = simt::as_word(numbers[side][i]);
+        store_eight(target, weights.depth, is_picking ? item : column + side, at.depth(first + run), lanes);
+      }
     }
   });
 }
 
 cudaError_t widen(const StoredWeights& weights, const ColumnPicks& picks, Floats target, Long lanes,
                   cudaStream_t stream) {
-  const Long items = lanes * ((weights.depth + kRunLength - 1) / kRunLength);
+  const Long items = lanes * ((weights.depth + kBatchDepth - 1) / kBatchDepth);
   return with_quantized_format(weights, [&](auto format) {
     return launch(widen_kernel<decltype(format)>, {flat_blocks(items), kFlatThreads}, stream, weights, picks,
                   target, items);

@@ -85,11 +85,8 @@ inline void multiply_bytes(int (&sums)[4], const Word (&left)[4], const Word* ri
   multiply_words(sums, left, right, [](Word a, Word b) { return __dp4a(a, b, 0); });
 }
 
-inline Word fma_pairs(Word a, Word b, Word c) {
-  const auto result = [&](int half) {
-    return std::fma(half_of<Type::kF16>(a, half), half_of<Type::kF16>(b, half), half_of<Type::kF16>(c, half));
-  };
-  return simt::pack_pair(Type::kF16, result(0), result(1));
+inline bool count_arrival(unsigned* counter, unsigned blocks) {
+  return atomicInc(counter, blocks - 1) == blocks - 1;
 }
 
 }  // namespace npurt::cuda
