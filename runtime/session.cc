@@ -104,6 +104,8 @@ struct Session::State {
   OutputStore outputs;
   RunSeed seed;
   std::optional<TopKFinder> top_k;
+  size_t top_k_output = 0;
+  bool was_top_k_asked = false;  // Since the last run.
 };
 
 Session::Session(std::shared_ptr<const Model> model, int threads, int64_t cache_capacity)
@@ -189,7 +191,12 @@ void Session::find_top_k(size_t index, int64_t k, float* values, int64_t* indice
   if (tensor.count() == 0) return;
   std::optional<TopKFinder>& finder = state_->top_k;
   if (!finder || !finder->suits(tensor, k)) finder.emplace(model().planner(), state_->context, tensor, k);
-  state_->context.pool.enter([&] { finder->find(tensor, values, indices); });
+  if (!finder->is_current || state_->top_k_output != index)
+    state_->context.pool.enter([&] { finder->find(tensor); });
+  state_->top_k_output = index;
+  state_->was_top_k_asked = true;
+  std::ranges::copy(finder->values, values);
+  std::ranges::copy(finder->indices, indices);
 }
 
 void Session::copy_to_host(std::byte* target, std::byte* source, int64_t bytes) {
@@ -221,6 +228,11 @@ void Session::try_run(std::span<const Tensor> inputs, std::span<const std::span<
   state.take(inputs);
   check_memory(*state.model, state.given(), targets);
   state.outputs.begin(state.given(), targets);
+  state.outputs.on_queued = nullptr;
+  if (state.top_k) state.top_k->is_current = false;
+  if (std::exchange(state.was_top_k_asked, false) && state.top_k && state.context.link &&
+      !state.context.profile)
+    state.outputs.on_queued = [this] { state_->top_k->find_ahead(output(state_->top_k_output)); };
   state.context.kernel_count = state.context.bind_count = 0;
   const Current<const RunSeed> seed(&state.seed);
   state.with_advice(

@@ -53,6 +53,20 @@ CudaQueue::CudaQueue(const Device& device, int gpu, Precision precision, const S
 void CudaQueue::enter(FunctionRef<void()> body) { on_gpu(gpu_, body); }
 
 void CudaQueue::copy(Location target, Location source, int64_t bytes) {
+  if (target.device != source.device && bytes <= SmallCopies::kMostBytes) {
+    const SmallCopies::Copy copy{reinterpret_cast<char*>(target.address()),
+                                 reinterpret_cast<char*>(source.address()), static_cast<int>(bytes)};
+    const auto overlaps = [&](const SmallCopies::Copy& other) {
+      return copy.target < other.target + other.bytes && other.target < copy.target + bytes;
+    };
+    if (deferred_.count > 0 || copies_.count == SmallCopies::kMost ||
+        copies_.are_uploads != target.on_device() ||
+        std::any_of(copies_.copies, copies_.copies + copies_.count, overlaps))
+      launch_deferred();
+    copies_.are_uploads = target.on_device();
+    copies_.copies[copies_.count++] = copy;
+    return;
+  }
   launch_deferred();
   check(cudaMemcpyAsync(target.address(), source.address(), bytes, cudaMemcpyDefault, stream()), "copy");
 }
@@ -67,13 +81,14 @@ void CudaQueue::copy_rows(Location target, int64_t target_pitch, Location source
 
 void CudaQueue::defer(const RowMove& move) {
   const auto may_share = [&](const RowMove& other) { return are_independent(move, other); };
-  if (deferred_.count == RowMoves::kMost ||
+  if (copies_.count > 0 || deferred_.count == RowMoves::kMost ||
       !std::all_of(deferred_.moves, deferred_.moves + deferred_.count, may_share))
     launch_deferred();
   deferred_.moves[deferred_.count++] = move;
 }
 
 void CudaQueue::launch_deferred() {
+  if (copies_.count > 0) check(copy_small(std::exchange(copies_, {}), stream()), "copy");
   if (deferred_.count > 0) check(move_rows(std::exchange(deferred_, {}), stream()), "launch a rotation");
 }
 

@@ -7,6 +7,7 @@
 
 #include "backends/cuda/attention/row_moves.h"
 #include "backends/cuda/dnn_graph.h"
+#include "backends/cuda/movement/small_copies.h"
 #include "backends/cuda/products/cublas_product.h"
 #include "backends/cuda/vm/interpreter.h"
 #include "backends/cuda/vm/specialiser.h"
@@ -53,8 +54,8 @@ class CudaQueue : public Queue {
   // For blocks to count themselves in. They are zeros, and a kernel leaves them so.
   static constexpr int kCounters = 1024;
   unsigned* counters() const { return reinterpret_cast<unsigned*>(counters_.get()); }
-  // The move waits for others to share its launch. Anything else that is queued calls launch_deferred()
-  // first.
+  // The move waits for others to share its launch, as small copies do. Anything else that is queued calls
+  // launch_deferred() first.
   void defer(const RowMove& move);
   void launch_deferred();
   IndexFault* fault() const { return reinterpret_cast<IndexFault*>(fault_.get()); }
@@ -78,7 +79,9 @@ class CudaQueue : public Queue {
   std::shared_ptr<CUstream_st> stream_;
   std::shared_ptr<std::byte> fault_;
   std::shared_ptr<std::byte> counters_;
+  // One of these is empty.
   RowMoves deferred_;
+  SmallCopies copies_;
   DnnHandle dnn_;
   std::vector<const SpecialisedKernel*>* missed_ = nullptr;
 };

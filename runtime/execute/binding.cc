@@ -123,6 +123,8 @@ void Binding::place(BySide<Buffer>& kept, BufferTables& buffers) {
     const std::vector<BlockLifetime>& lifetimes = lifetimes_.blocks[on_device];
     if (lifetimes.empty()) continue;
     const Layout& layout = layouts_[on_device];
+    // Queued work may still use the old arena.
+    if (on_device && layout.temporary_bytes > context_.arenas[1].size()) context_.link->finish();
     context_.arenas[on_device].reserve(layout.temporary_bytes, context_.space(on_device));
     if (stage_ != Stage::kRun) kept[on_device].reserve(layout.kept_bytes, context_.space(on_device));
     const BySide<Location> starts{context_.arenas[on_device].start(), kept[on_device].start()};

@@ -23,8 +23,7 @@ class Binding {
   // It moves blocks only where one outgrows its place. After a failure the binding is of no use.
   void rebind(const Shape& symbols, const std::vector<bool>& changed);
 
-  // Reserves memory and points `buffers` at it. What later stages read goes to `kept`. The queue must be
-  // empty.
+  // Reserves memory and points `buffers` at it. What later stages read goes to `kept`.
   void place(BySide<Buffer>& kept, BufferTables& buffers);
 
   // Runs or queues the steps. `shared_tables` is room for those of a shared kernel. Where the device's

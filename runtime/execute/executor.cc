@@ -17,7 +17,7 @@ Executor::Executor(const Planner& planner, ExecutionContext& context, PlanCache&
 
 Executor::~Executor() = default;
 
-void Executor::take(std::span<const Tensor> inputs, bool has_elements) {
+void Executor::take(std::span<const Tensor> inputs, const OutputStore& outputs, bool has_elements) {
   plans_.begin_run();
   frame_.release_all();
   frame_.has_elements = has_elements;
@@ -26,7 +26,7 @@ void Executor::take(std::span<const Tensor> inputs, bool has_elements) {
   for (int variable = 0; variable < std::ssize(inputs); ++variable) {
     FrameValue& value = frame_.input(variable);
     value.tensor = inputs[variable];
-    value.device = has_elements ? context_.locate(value.tensor.data).device : nullptr;
+    value.device = has_elements ? outputs.device_of(variable, value.tensor.data) : nullptr;
   }
 }
 
@@ -74,7 +74,7 @@ const Shape& Executor::output_shape(const Instance& instance, size_t index) {
 
 bool Executor::prepare(std::span<const Tensor> inputs, OutputStore& outputs) {
   if (linear_.code.empty()) return true;
-  take(inputs, false);
+  take(inputs, outputs, false);
   const Instance* instance = bind(0);
   if (instance == nullptr || instance->variant().ports.end < linear_.end()) return false;
   const Variant& variant = instance->variant();
@@ -86,7 +86,7 @@ bool Executor::prepare(std::span<const Tensor> inputs, OutputStore& outputs) {
 }
 
 void Executor::run(std::span<const Tensor> inputs, OutputStore& outputs) {
-  take(inputs, true);
+  take(inputs, outputs, true);
   try {
     return run_from(0, &outputs);
   } catch (const Error& error) {
@@ -95,7 +95,7 @@ void Executor::run(std::span<const Tensor> inputs, OutputStore& outputs) {
   // The padding itself may be at fault, as where a mask looks its distances up in a shorter table.
   may_pad_ = false;
   try {
-    take(inputs, true);
+    take(inputs, outputs, true);
     run_from(0, &outputs);
   } catch (...) {
     may_pad_ = true;
@@ -163,7 +163,10 @@ void Executor::run_segment(int position, Instance& instance, OutputStore* output
     value.origin = position;
     value.follows_from_sizes = output.has_contents;
   }
-  if (!outputs_.empty()) instance.run(inputs_, outputs_);
+  const auto on_queued = [&] {
+    if (outputs != nullptr && outputs->on_queued && ports.end == linear_.end()) outputs->on_queued();
+  };
+  if (!outputs_.empty()) instance.run(inputs_, outputs_, on_queued);
   for (const SegmentPorts::Alias& alias : ports.aliases) frame_.assign(alias.to, frame_[alias.from]);
 }
 

@@ -33,7 +33,7 @@ class Executor {
   void run_from(int position, OutputStore* outputs);
 
  private:
-  void take(std::span<const Tensor> inputs, bool has_elements);
+  void take(std::span<const Tensor> inputs, const OutputStore& outputs, bool has_elements);
   bool suits(const Variant& variant);
   Instance* bind(int position);
   const Shape& output_shape(const Instance& instance, size_t index);

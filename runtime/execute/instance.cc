@@ -96,7 +96,8 @@ void Instance::rebind(Bound& bound, const Shape& symbols) {
   bound.run_stage.rebind(symbols, changed_);
 }
 
-void Instance::run(std::span<const PortMemory> inputs, std::span<const PortMemory> outputs) {
+void Instance::run(std::span<const PortMemory> inputs, std::span<const PortMemory> outputs,
+                   FunctionRef<void()> on_queued) {
   Bound& bound = bound_.front();
   if (context_.profile) context_.profile->enter(variant_, bound.symbols);
   if (!has_bind_results_) {
@@ -112,6 +113,7 @@ void Instance::run(std::span<const PortMemory> inputs, std::span<const PortMemor
     point_at_outputs(inputs, outputs);
     bound.run_stage.run(buffers_, shared_tables_);
     give_outputs(outputs);
+    on_queued();
   });
 }
 

@@ -30,8 +30,9 @@ class Instance {
   const Shape& output_shape(size_t index) const { return bound_.front().output_shapes[index]; }
 
   // The output of an in-place cache update starts with its input's elements, on the side that the variant
-  // says.
-  void run(std::span<const PortMemory> inputs, std::span<const PortMemory> outputs);
+  // says. `on_queued` is called before a device is waited for.
+  void run(std::span<const PortMemory> inputs, std::span<const PortMemory> outputs,
+           FunctionRef<void()> on_queued);
 
  private:
   static constexpr size_t kMaxBindings = 4;

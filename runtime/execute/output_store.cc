@@ -32,6 +32,10 @@ void OutputStore::begin(std::span<const Tensor> inputs, std::span<const std::spa
   }
 }
 
+const Device* OutputStore::device_of(size_t input, std::byte* data) const {
+  return (input < state_count_ ? states_->location(input) : context_.locate(data)).device;
+}
+
 void OutputStore::describe(size_t index, DType dtype, const Shape& shape) {
   tensors_[index].dtype = dtype;
   tensors_[index].shape = shape;

@@ -1,6 +1,7 @@
 // Holds the outputs of a run, in the caller's memory or its own.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -32,6 +33,11 @@ class OutputStore {
   void trim(FunctionRef<bool(std::span<const std::byte>)> is_needed);
 
   const std::vector<Tensor>& tensors() const { return tensors_; }
+
+  // The space of a run's input. A state's is known, and asking a device takes microseconds.
+  const Device* device_of(size_t input, std::byte* data) const;
+  // If not empty, it is called once the last outputs are queued, and before they are waited for.
+  std::function<void()> on_queued;
 
  private:
   std::vector<Tensor> tensors_;

@@ -28,14 +28,17 @@ TopKFinder::TopKFinder(const Planner& model, ExecutionContext& context, const Te
       executor_(planner_, context, plans_),
       outputs_(2, context, nullptr) {}
 
-void TopKFinder::find(const Tensor& tensor, float* values, int64_t* indices) {
+void TopKFinder::find(const Tensor& tensor) {
+  is_current = false;
   rows_.shape[0] = tensor.count() / rows_.shape[1];
   rows_.data = tensor.data;
-  const size_t count = rows_.shape[0] * k_;
-  const std::array targets{std::as_writable_bytes(std::span(values, count)),
-                           std::as_writable_bytes(std::span(indices, count))};
+  values.resize(rows_.shape[0] * k_);
+  indices.resize(values.size());
+  const std::array targets{std::as_writable_bytes(std::span(values)),
+                           std::as_writable_bytes(std::span(indices))};
   outputs_.begin({&rows_, 1}, targets);
   executor_.run({&rows_, 1}, outputs_);
+  is_current = true;
 }
 
 }  // namespace npurt

@@ -12,10 +12,21 @@ class TopKFinder {
   TopKFinder(const Planner& model, ExecutionContext& context, const Tensor& example, int64_t k);
 
   bool suits(const Tensor& tensor, int64_t k) const {
-    return tensor.dtype == rows_.dtype && tensor.shape.back() == rows_.shape[1] && k == k_;
+    return tensor.dtype == rows_.dtype && tensor.rank() > 0 && tensor.shape.back() == rows_.shape[1] &&
+           k == k_;
   }
-  // The tensor may be on either side. The results are on the host, with `k` for each row.
-  void find(const Tensor& tensor, float* values, int64_t* indices);
+  // The tensor may be on either side.
+  void find(const Tensor& tensor);
+  // A caller that has asked after one run is likely to ask after the next, so that run finds them before it
+  // waits for the device. This does so where the tensor has the sizes of the last.
+  void find_ahead(const Tensor& tensor) {
+    if (suits(tensor, k_) && tensor.count() == rows_.count()) find(tensor);
+  }
+
+  // Of the last tensor, with `k` for each row.
+  std::vector<float> values;
+  std::vector<int64_t> indices;
+  bool is_current = false;  // find() sets it.
 
  private:
   Tensor rows_;

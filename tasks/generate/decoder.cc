@@ -174,22 +174,22 @@ void Decoder::read_logits(size_t item, Logits& logits) {
   });
 }
 
-bool Decoder::read_candidates(size_t item, Logits& logits) {
+bool Decoder::read_candidates(size_t item, size_t count, Logits& logits) {
   npurt_tensor all = NPURT_TENSOR_INIT;
   const size_t first = last_row(item, all) * kCandidates;
   if (!is_on_device_ || !picks_candidates_ || std::cmp_less(all.sizes[all.rank - 1], 2 * kCandidates))
     return false;
   if (candidate_ids_.empty()) {
-    const size_t count = (last_row(all.sizes[0] - 1, all) + 1) * kCandidates;
-    candidate_values_.resize(count);
-    candidate_ids_.resize(count);
+    const size_t total = (last_row(all.sizes[0] - 1, all) + 1) * kCandidates;
+    candidate_values_.resize(total);
+    candidate_ids_.resize(total);
     const npu::detail::Owned<npurt_status> refusal(npurt_session_top_k(
-        session(), logits_, kCandidates, candidate_values_.data(), candidate_ids_.data(), count));
+        session(), logits_, kCandidates, candidate_values_.data(), candidate_ids_.data(), total));
     // As where the device has no TopK. Any other fault shows again in the whole row.
     if (refusal) return picks_candidates_ = false;
   }
-  logits.assign_candidates(std::span(candidate_values_).subspan(first, kCandidates),
-                           std::span(candidate_ids_).subspan(first, kCandidates));
+  logits.assign_candidates(std::span(candidate_values_).subspan(first, count),
+                           std::span(candidate_ids_).subspan(first, count));
   return true;
 }
 

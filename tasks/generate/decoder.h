@@ -35,9 +35,10 @@ class Decoder {
   void run(const DecoderRun& run);
   // Of the last run.
   void read_logits(size_t item, Logits& logits);
-  // Only the greatest, which the device picks. False where that would gain nothing.
+  // Only the `count` greatest, up to kCandidates, which the device picks. False where that would gain
+  // nothing.
   static constexpr size_t kCandidates = 128;
-  bool read_candidates(size_t item, Logits& logits);
+  bool read_candidates(size_t item, size_t count, Logits& logits);
 
  private:
   enum class Role { kTokens, kPositions, kMask, kLogitPositions, kLogitCount, kWholeLengths, kHasPast };

@@ -169,11 +169,12 @@ float* Logits::find(size_t id) {
                                                                  : nullptr;
 }
 
-// A penalty below 1 raises logits.
-bool Sampler::may_choose_among(size_t candidates) const {
-  const bool keeps_few =
-      !settings_.do_sample || (settings_.top_k > 0 && std::cmp_less(settings_.top_k, candidates));
-  return keeps_few && settings_.repetition_penalty >= 1;
+size_t Sampler::candidates_needed(size_t most) const {
+  constexpr size_t kSpare = 8;  // For ties, and tokens that are ruled out.
+  const auto kept = static_cast<size_t>(settings_.do_sample ? settings_.top_k : 1);
+  // A penalty below 1 raises logits.
+  if (kept == 0 || kept >= most || settings_.repetition_penalty < 1) return 0;
+  return settings_.repetition_penalty == 1 ? std::min(kept + kSpare, most) : most;
 }
 
 void Sampler::penalize(Logits& logits, std::span<const TokenId> tokens) {

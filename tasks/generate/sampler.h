@@ -38,8 +38,8 @@ class Sampler {
   // `tokens` are the prompt and the reply so far. It overwrites the logits, and refuses NaN and infinity.
   // Of candidates it chooses the token that it would of all, or none where another might have been in play.
   std::optional<TokenId> choose(Logits& logits, std::span<const TokenId> tokens);
-  // Whether that is likely to work.
-  bool may_choose_among(size_t candidates) const;
+  // How many are likely to be enough for that, or 0 if `most` are not.
+  size_t candidates_needed(size_t most) const;
 
  private:
   void penalize(Logits& logits, std::span<const TokenId> tokens);

@@ -47,7 +47,7 @@ void Scheduler::warm_up() {
                   .whole_lengths = {&whole, 1},
                   .past = past,
                   .wants_logits = true});
-      alone_.read_candidates(0, logits_);
+      alone_.read_candidates(0, 1, logits_);
       past = whole;
     }
   } catch (const std::runtime_error&) {  // A real prompt may be shorter, and else it reports the cause.
@@ -57,7 +57,8 @@ void Scheduler::warm_up() {
 
 void Scheduler::extend(Reply& reply, Decoder& decoder, size_t item) {
   Sampler& sampler = reply.sampler();
-  if (sampler.may_choose_among(Decoder::kCandidates) && decoder.read_candidates(item, logits_)) {
+  if (const size_t count = sampler.candidates_needed(Decoder::kCandidates);
+      count > 0 && decoder.read_candidates(item, count, logits_)) {
     if (const std::optional<TokenId> token = sampler.choose(logits_, reply.tokens()))
       return reply.extend(*token);
   }

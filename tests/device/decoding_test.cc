@@ -178,8 +178,10 @@ TEST_CASE("the greatest elements of an output are found where it lies") {
   c.set_outputs({c.op("Neg", {c.input({2, -3, 700})})});
   Session session(c.model({tested_device()}), 1);
   session.keep_on_device(0, true);
-  session.run(c.inputs);
+  // The second run finds them before it is asked.
   for (const int64_t k : {5, 5, 128}) {
+    std::reverse(c.inputs[0].as<float>(), c.inputs[0].as<float>() + c.inputs[0].count());
+    session.run(c.inputs);
     std::vector<float> values(6 * k);
     Shape indices(6 * k);
     session.find_top_k(0, k, values.data(), indices.data());

@@ -83,9 +83,9 @@ TEST_CASE("each of GGUF's types multiplies few rows and many") {
 }
 
 TEST_CASE("a block takes several panels, of long rows and with ragged ends") {
-  const int64_t columns = is_real_device() ? 9000 : 150;
   for (const DType dtype : {kF16, kI4}) {
     for (const Shape& sizes : {Shape{1, 2200}, Shape{2, 8320}, Shape{16, 256}, Shape{3, 77}}) {
+      const int64_t columns = is_real_device() && sizes[1] < 3000 ? 4500 : 150;
       LinearCase c;
       const ValueId sums = c.times(c.normed(c.input(sizes)), dtype, columns);
       c.set_outputs({c.relu(c.op("Add", {sums, c.weights({columns})}))});

@@ -169,8 +169,7 @@ void add_split_keys(StepLaunches& step, const BoundAttention& bound) {
                        ceil_div(problem.k.sharing, split.heads));
   // Two blocks fit on a multiprocessor. Where one to each would do, a second round of merging costs more.
   const int multiprocessors = step.queue().multiprocessors();
-  const int waves = getenv("X_WAVES") ? atoi(getenv("X_WAVES")) : 2;
-  int room = std::min(waves * multiprocessors, CudaQueue::kCounters) / split.groups;
+  int room = std::min(2 * multiprocessors, CudaQueue::kCounters) / split.groups;
   if (room <= 3 * KeySplit::kMergedAtOnce) room = std::min(room, KeySplit::kMergedAtOnce);
   split.splits =
       std::clamp(static_cast<int>(ceil_div(problem.keys, KeySplit::kLeastKeys)), 1, std::max(room, 1));

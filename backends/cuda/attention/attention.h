@@ -15,7 +15,7 @@ struct AttentionProblem {
   };
   Matrices q, k, v, mask, result;
   Matrices key_scales, value_scales;  // For keys and values of int8.
-  const Long* padding = nullptr;      // As kPaddingInput. No kernel writes it.
+  const Long* padding = nullptr;      // As kPaddingInput. It may be read before the wait.
   bool ends_with_keys;                // So the padding moves `last_key` too.
   int batch, heads, queries, keys, depth, value_depth;
   float scale;

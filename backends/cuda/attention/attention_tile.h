@@ -30,7 +30,7 @@ class HeadMatrix {
 
 // The problem as one item sees it.
 NPURT_SIMT AttentionProblem without_padding(AttentionProblem problem, int item) {
-  const Long padding = problem.padding != nullptr ? problem.padding[item] : 0;
+  const Long padding = problem.padding != nullptr ? __ldcg(problem.padding + item) : 0;
   problem.keys -= static_cast<int>(padding);
   if (problem.ends_with_keys) problem.last_key -= padding;
   problem.mask.data += padding * problem.mask.strides[3] * simt::bytes_of(problem.mask.type);

@@ -59,7 +59,7 @@ __global__ void __launch_bounds__(kThreads) move_kernel(const __grid_constant__ 
   const Pairs source(move.source, index, pair, move.apart);
   const Pairs cos(move.cos, index, pair, move.target_apart);
   const Pairs sin(move.sin, index, pair, move.target_apart);
-  if (move.padding != nullptr) index[0] += move.capacity - move.padding[index[1]];
+  if (move.padding != nullptr) index[0] += move.capacity - __ldcg(move.padding + index[1]);
   const Pairs target(move.target, index, pair, move.target_apart);
   await_last_kernel();
   if (item > 0) return;

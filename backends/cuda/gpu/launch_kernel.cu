@@ -41,17 +41,11 @@ cudaError_t launch_kernel(const void* kernel, const LaunchShape& shape, cudaStre
   if (status == cudaSuccess && shape.shared_bytes > kPlainSharedBytes)
     status = allow_shared_memory(kernel, gpu);
   if (status != cudaSuccess) return status;
-  const int carve = getenv("X_CARVE") ? atoi(getenv("X_CARVE")) : -1;
-  const bool nopdl = getenv("X_NOPDL");
-  if (carve >= 0 &&
-      cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, carve) != cudaSuccess)
-    cudaGetLastError();
   cudaLaunchAttribute overlap{};
   overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t configuration{shape.blocks,       shape.threads,
-                                         shape.shared_bytes, stream,
-                                         &overlap,           !nopdl && kernels_may_overlap(gpu) ? 1U : 0U};
+  const cudaLaunchConfig_t configuration{shape.blocks, shape.threads, shape.shared_bytes,
+                                         stream,       &overlap,      kernels_may_overlap(gpu) ? 1U : 0U};
   return cudaLaunchKernelExC(&configuration, kernel, arguments);
 }
 

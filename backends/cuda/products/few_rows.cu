@@ -15,6 +15,9 @@ namespace {
 
 using Sums = float[4];
 
+// A multiprocessor has the registers for 16 warps, in one block or in two.
+constexpr int kMostWarpsShift = 4;
+
 // Dense halves in the type of the rows' parts, and float16 as two parts of bfloat16.
 template <Type kParts>
 struct SameHalves : HalfRows {
@@ -118,8 +121,12 @@ NPURT_SIMT void add_runs(const PanelLane& at, int first, int end, TileLane (&row
   _Pragma("unroll 1") for (;;) {
     NPURT_UNROLL for (int stage = 0; stage < kStages; ++stage, first += kBatchRuns) {
       if (first >= end) return;
+      // Tensor cores round towards zero, which a long sum would show.
+      Sums more[kTiles] = {};
       NPURT_UNROLL for (int run = 0; run < kBatchRuns; ++run)
-          add_run<Format>(raws[stage][run], at, rows, run, sums);
+          add_run<Format>(raws[stage][run], at, rows, run, Format::kHasBytes ? sums : more);
+      NPURT_UNROLL for (int i = 0; i < (Format::kHasBytes ? 0 : 4 * kTiles); ++i) sums[i / 4][i % 4] +=
+          more[i / 4][i % 4];
       Format::load(at, first + kStages * kBatchRuns, end, raws[stage]);
       NPURT_UNROLL for (TileLane& tile : rows) {
         tile.line += kBatchDepth * (Format::kHasBytes ? 1 : 2);
@@ -173,7 +180,7 @@ NPURT_SIMT void store_results(const FewRowsProblem& problem, const Walk& walk, c
 }
 
 template <typename Format, int kTiles>
-__global__ void __launch_bounds__(512, 1)
+__global__ void __launch_bounds__(kWarp << kMostWarpsShift, 1)
     few_rows_kernel(const __grid_constant__ FewRowsProblem problem, const __grid_constant__ Walk walk) {
   allow_next_kernel();
   const StoredWeights& weights = problem.weights;
@@ -231,18 +238,16 @@ __global__ void __launch_bounds__(512, 1)
   store_results(problem, walk, of_warps, first_row, rows, lines);
 }
 
-int knob(const char* name, int usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
-
 // As many blocks as run at once, if there are panels and depths enough.
 Walk walk_of(const FewRowsProblem& problem, int passes, int warps_shift) {
   // With a hundred blocks this covers the gap between two kernels, and stays in the cache until it is read.
-  const Long kBytesAhead = knob("X_AHEAD", 128) << 10;
+  constexpr Long kBytesAhead = 32 << 10;
   const int batches = (problem.weights.depth + kBatchDepth - 1) / kBatchDepth;
   Walk walk{(problem.result.columns + kPanelColumns - 1) / kPanelColumns, 0,
             problem.result.gate == Gate::kNone ? warps_shift : warps_shift - 1};
   const auto has_too_many_blocks = [&] {
-    return (walk.result_panels >> walk.panels_shift) * Long{passes} >
-           knob("X_PER", 1) * problem.multiprocessors;
+    return (walk.result_panels >> walk.panels_shift) * Long{passes} > problem.multiprocessors
+                                                                          << (kMostWarpsShift - warps_shift);
   };
   for (; walk.warps_shift > 0 && (has_too_many_blocks() || batches <= 1 << walk.warps_shift >> 1);
        --walk.warps_shift)
@@ -260,8 +265,10 @@ cudaError_t multiply_few_rows(const FewRowsProblem& problem, cudaStream_t stream
   const RowParts& parts = problem.parts;
   const int passes = (problem.source.rows + parts.rows_per_pass - 1) / parts.rows_per_pass;
   const int lines = parts.rows_per_pass * parts.parts;
-  const int warps_shift =
-      parts.data == nullptr && parts.padded_depth > kShortChunks * 8 * 256 ? 4 : knob("X_SHIFT", 3);
+  // Few panels need many warps each, and so does splitting a long row.
+  const bool is_wide = problem.weights.columns / kPanelColumns * Long{passes} > 2 * problem.multiprocessors &&
+                       (parts.data != nullptr || parts.padded_depth <= kLongestShortRow / 2);
+  const int warps_shift = is_wide ? kMostWarpsShift - 1 : kMostWarpsShift;
   const Walk walk = walk_of(problem, passes, warps_shift);
   const LaunchShape shape(dim3(((walk.result_panels - 1) >> walk.panels_shift) + 1, passes),
                           kWarp << warps_shift,

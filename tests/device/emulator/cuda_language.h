@@ -103,6 +103,7 @@ Value load_aligned(const Value* place) {
 }
 #define __ldcg load_aligned
 #define __ldcs load_aligned
+#define __ldcv load_aligned
 
 inline int __popc(unsigned bits) { return std::popcount(bits); }
 inline int __popcll(unsigned long long bits) { return std::popcount(bits); }
