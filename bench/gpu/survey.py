@@ -33,10 +33,12 @@ _inputs: dict[str, torch.Tensor] = {}
 
 
 @torch.no_grad()
-def prepare(name: str, build: Path, scratch: Path) -> None:
+def _prepare(name: str, build: Path, scratch: Path) -> None:
     """Raises RuntimeError unless it runs in strict mode, with ONNX Runtime's results in f32."""
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
+    # What it cannot compile then runs eagerly.
+    torch._dynamo.config.suppress_errors = True
     entry = CATALOGUE[name]
     feed = make_feed(entry.inputs)
     network = random_networks.network(*entry.source.split(":"), entry.options, feed)
@@ -54,6 +56,14 @@ def prepare(name: str, build: Path, scratch: Path) -> None:
     for _ in range(3):
         session.run()
     _runs.update(npurt=session.run, torch=worker.compiled(network, _inputs)[0])
+
+
+def prepare(name: str, build: Path, scratch: Path) -> None:
+    try:
+        _prepare(name, build, scratch)
+    except Exception as error:
+        # PyTorch's own cannot be pickled.
+        raise RuntimeError(f"{type(error).__name__}: {error}") from None
 
 
 @torch.no_grad()
