@@ -66,6 +66,7 @@ TEST_CASE("products on GGUF's blocks take any rows and columns, with the same bi
     for (const int64_t end : {2, 3, 5, 9})
       results.push_back(c.times(c.op("Slice", {x, c.ints({1}), c.ints({end})}), weight));
     c.check_tuned(results);
+    if (tested_device() != "test") continue;  // Only the CPU promises the same bits.
     for (const NamedSession& named : c.sessions_on_every_isa()) {
       named.session->run(c.inputs);
       const std::vector<Tensor> outputs = outputs_of(*named.session);

@@ -45,8 +45,10 @@ NPURT_SIMT void add_levels(const Levels& levels, const TileLane& rows, int run, 
              sums[i]);
   }
   if constexpr (Format::kHasOffsets) {
-    NPURT_UNROLL for (int i = 0; i < 4; ++i) sums[i] =
-        fmaf(levels.offsets[i / 2], i % 2 == 0 ? numbers.z : numbers.w, sums[i]);
+    NPURT_UNROLL for (int i = 0; i < 4; ++i) {
+      const float offset = fmaf(levels.shifts[i / 2], levels.scales[0][i / 2], levels.bases[i / 2]);
+      sums[i] = fmaf(offset, i % 2 == 0 ? numbers.z : numbers.w, sums[i]);
+    }
   }
 }
 
@@ -154,8 +156,11 @@ NPURT_SIMT void store_results(const FewRowsProblem& problem, const Walk& walk, c
   const auto total = [&](const float* first) {
     float sum = 0;
     for (int part = parts - 1; part >= 0; --part) {
-      _Pragma("unroll 4") for (int warp = 0; warp < warps; ++warp) sum +=
+      float own = 0;
+      _Pragma("unroll 4") for (int warp = 0; warp < warps; ++warp) own +=
           first[(warp * lines + part) * kPanelColumns];
+      // An infinite weight makes NaN of the lesser parts that are 0.
+      sum = isinf(own) ? own : own + sum;
     }
     return sum;
   };

@@ -41,7 +41,7 @@ struct RowLines {
   // Each part takes what the ones before have left.
   NPURT_SIMT void store_bytes(int first, Eight& values) const {
     _Pragma("unroll 1") for (int part = 0; part < parts; ++part) {
-      const float scale = over_lanes<simt::Reduction::kMax>(largest_magnitude(values), 4) / 127;
+      const float scale = int8_scale(over_lanes<simt::Reduction::kMax>(largest_magnitude(values), 4));
       Eight levels;
       to_int8_levels(values, scale, levels);
       store_levels(part, first, levels, scale);

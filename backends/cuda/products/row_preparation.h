@@ -36,6 +36,9 @@ NPURT_SIMT float largest_magnitude(const Eight& values) {
   return simt::as_float(largest);
 }
 
+// Levels hold no infinity, so one makes its group NaN.
+NPURT_SIMT float int8_scale(float largest) { return isinf(largest) ? NAN : largest / 127; }
+
 // rint(values / scale), or 0 where the scale is. One correction rounds a product by the reciprocal as the
 // quotient.
 NPURT_SIMT void to_int8_levels(const Eight& values, float scale, Eight& levels) {
@@ -74,7 +77,7 @@ class RowReader {
         read_unrounded(first, values);
         largest = simt::maximum(largest_magnitude(values), largest);
       });
-      row_scale_ = over_block<simt::Reduction::kMax>(largest) / 127;
+      row_scale_ = int8_scale(over_block<simt::Reduction::kMax>(largest));
     }
   }
 
@@ -89,10 +92,10 @@ class RowReader {
   NPURT_SIMT float read(int first, Eight& values) const {
     read_unrounded(first, values);
     if (source_.int8_group == 0) return 1;
-    const float scale =
-        source_.int8_group == RowSource::kWholeRow
-            ? row_scale_
-            : over_lanes<simt::Reduction::kMax>(largest_magnitude(values), source_.int8_group / 8) / 127;
+    const float scale = source_.int8_group == RowSource::kWholeRow
+                            ? row_scale_
+                            : int8_scale(over_lanes<simt::Reduction::kMax>(largest_magnitude(values),
+                                                                           source_.int8_group / 8));
     to_int8_levels(values, scale, values);
     return scale;
   }

@@ -77,12 +77,12 @@ struct RawNumbers {
   unsigned long long bits;
 };
 
-// ---- Formats whose weights are int8 levels times a scale, plus an offset ----
+// ---- Formats whose weights are (an int8 level + a shift) * a scale + a base ----
 
 struct Levels {
   Word words[4];   // [four depths][column]
   Pair scales[2];  // Of each half of the run, where they differ.
-  Pair offsets;
+  Pair shifts, bases;
 };
 
 struct ByteFormat {
@@ -152,7 +152,7 @@ struct GgufFormat : ByteFormat {
     }
     Pair scales;
     from_f16_pair(raw.scales, scales);
-    if (kOffsets) from_f16_pair(raw.offsets, levels.offsets);
+    if (kOffsets) from_f16_pair(raw.offsets, levels.bases);
     NPURT_UNROLL for (int column = 0; column < 2; ++column) {
       const Word first = raw.planes[0] >> 8 * column & 255;
       const Word second = raw.planes[1] >> 8 * column & 255;
@@ -162,10 +162,11 @@ struct GgufFormat : ByteFormat {
         scale *= static_cast<signed char>(first);
       } else if (kPlanes > 0) {
         scale *= static_cast<float>(first & 63);
-        levels.offsets[column] *= -static_cast<float>(first >> 6 | (second >> (run & 1) * 4 & 15) << 2);
+        levels.bases[column] *= -static_cast<float>(first >> 6 | (second >> (run & 1) * 4 & 15) << 2);
       }
       levels.scales[0][column] = scale;
-      if (kOffsets) levels.offsets[column] = fmaf(128, scale, levels.offsets[column] / kUnit);
+      levels.shifts[column] = 128;
+      levels.bases[column] /= kUnit;
     }
     return levels;
   }
@@ -223,9 +224,9 @@ struct PackedFormat : ByteFormat {
     }
     Pair& scales = levels.scales[0];
     kIsUsual ? from_f16_pair(raw.usual_scales, scales) : raw.scales.decode(at.weights.scales, at, 1, scales);
-    if (kHasOffsets) raw.zero_points.decode(at.weights.zero_points, at, 0, levels.offsets);
-    NPURT_UNROLL for (int column = 0; column < 2; ++column) levels.offsets[column] =
-        ((is_unsigned ? 128 : 0) - levels.offsets[column] / kUnit) * scales[column];
+    if (kHasOffsets) raw.zero_points.decode(at.weights.zero_points, at, 0, levels.shifts);
+    NPURT_UNROLL for (int column = 0; column < 2; ++column) levels.shifts[column] =
+        (is_unsigned ? 128 : 0) - levels.shifts[column] / kUnit;
     return levels;
   }
 };

@@ -18,7 +18,9 @@ NPURT_SIMT void widen_run(const typename Format::Raw& raw, const PanelLane& at, 
       const float scale =
           Format::kHasTwoScales && at.eighth >= 2 ? levels.scales[1][column] : levels.scales[0][column];
       numbers[column][i % 8] =
-          (Format::kHasOffsets ? fmaf(level, scale, levels.offsets[column]) : level * scale) * Format::kUnit;
+          (Format::kHasOffsets ? fmaf(level + levels.shifts[column], scale, levels.bases[column])
+                               : level * scale) *
+          Format::kUnit;
     }
   } else {
     Pair scales;
