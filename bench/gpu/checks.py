@@ -162,6 +162,9 @@ def main() -> int:
                 print_cells(f"{name}, strict", verdict(True), "")
 
         # From here on, one thing runs at a time.
+        if "tests" in flags.parts:
+            command = [build / "bin/device_test", "--no-skip", "-tc=a cache that outgrows*"]
+            passed.append(run_check(build, "a cache that outgrows the memory", (command, {})))
         rows = {}
         for name in TIMED_MODELS if "times" in flags.parts else ():
             for batch in BATCHES:

@@ -206,8 +206,8 @@ NPURT_API void npurt_options_free(npurt_options* options);
  *     "verify"   "true", "false": check the weights' checksums, which reads them all, on "threads" threads
  *     "state"    "" (the ties that the file holds), "none", or ties such as "h=h_out,past.*=present.*"
  *     "feed"     "", or ONNX inputs such as "w,b" whose default values would be folded in as weights
- *     "cache_type"  "" (f16 with quantised weights, else f32), "f32", "f16", "int8": of a decoder that comes
- *                as a Hugging Face folder or a GGUF file
+ *     "cache_type"  "" (f16 with quantised weights or a GPU's precision f16, else f32), "f32", "f16", "int8":
+ *                of a decoder that comes as a Hugging Face folder or a GGUF file
  *   Read by npurt_session_create, which takes what is not set from the model's options:
  *     "threads"  "0" (as many as the affinity mask and the cgroup's CPU quota allow), or a larger number
  *     "cache_capacity"  "0", or the entries that each cache has room for from the start

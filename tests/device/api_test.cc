@@ -2,6 +2,7 @@
 #include <doctest/doctest.h>
 
 #include "device/device_case.h"
+#include "formats/element.h"
 #include "runtime/file/model_file.h"
 #include "runtime/include/npurt.hpp"
 #include "runtime/temporary_file.h"
@@ -160,6 +161,38 @@ TEST_CASE("placements and the log tell what falls back") {
   CHECK(text ==
         fmt::format("MatMul {0} 0 ;Tan cpu 1 the device '{0}' has no Tan on float32;", tested_device()));
   CHECK_THROWS_WITH(load(c, on_device().set("strict", "true")), Contains("strict mode forbids"));
+}
+
+TEST_CASE("a part of an output, or its greatest elements, are read from where it lies") {
+  DeviceCase c;
+  c.set_outputs({c.op("Neg", {c.input({2, 4})})});
+  const Tensor input = from_doubles(DType::kF32, {2, 4}, {3, 1, 2, 1, -4, 0, 5, -6});
+  const auto check_on = [&](npu::Session session, bool stays) {
+    float values[4];
+    int64_t indices[4];
+    const auto top = [&](size_t k, size_t room) {
+      npu::check(npurt_session_top_k(session.get(), 0, k, values, indices, room));
+    };
+    const auto read = [&](size_t offset, size_t bytes) {
+      npu::check(npurt_session_read_output(session.get(), 0, offset, values, bytes));
+    };
+    CHECK_THROWS_AS(top(2, 4), npu::Error);
+    CHECK_THROWS_AS(read(0, 4), npu::Error);
+    session.set_input(0, view_of(input));
+    if (stays) session.set_output(0, anywhere_on_device());
+    session.run();
+    top(2, 4);
+    CHECK(std::vector(values, values + 4) == std::vector<float>{-1, -1, 6, 4});
+    CHECK(Shape(indices, indices + 4) == Shape{1, 3, 3, 0});
+    read(24, 8);
+    CHECK(std::vector(values, values + 2) == std::vector<float>{-5, 6});
+    CHECK_THROWS_AS(top(2, 3), npu::Error);
+    CHECK_THROWS_AS(read(28, 8), npu::Error);
+    CHECK_THROWS_AS(read(SIZE_MAX, 2), npu::Error);
+  };
+  check_on(npu::Session(load(c)), true);
+  check_on(npu::Session(load(c)), false);
+  check_on(npu::Session(load(c, npu::Options())), false);
 }
 
 TEST_CASE("the precision belongs to the model, and to a device that has it") {

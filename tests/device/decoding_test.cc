@@ -136,7 +136,7 @@ struct FreeMemory {
   int64_t bytes = 0;
 };
 
-// The emulator's memory has no end, and on a GPU this would starve the tests beside it.
+// The emulator's memory has no end. On a GPU this would starve other tests, so bench/gpu.py runs it alone.
 TEST_CASE("a cache that outgrows the device's memory is an error, and stays as it was" *
           doctest::skip(tested_device() != "test")) {
   constexpr int64_t kWidth = 1 << 18;

@@ -23,7 +23,7 @@ std::vector<int> counts_of_draws(const ReplySettings& settings, const std::vecto
   std::vector<int> counts(given.size());
   while (draws-- > 0) {
     std::ranges::copy(given, logits.resize(given.size()).begin());
-    ++counts.at(sampler.choose(logits, {}));
+    ++counts.at(sampler.choose(logits, {}).value());
   }
   return counts;
 }
