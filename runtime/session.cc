@@ -232,7 +232,11 @@ void Session::try_run(std::span<const Tensor> inputs, std::span<const std::span<
   if (state.top_k) state.top_k->is_current = false;
   if (std::exchange(state.was_top_k_asked, false) && state.top_k && state.context.link &&
       !state.context.profile)
-    state.outputs.on_queued = [this] { state_->top_k->find_ahead(output(state_->top_k_output)); };
+    state.outputs.on_queued = [this] {
+      // One that goes to the host has not arrived yet.
+      const Tensor& tensor = output(state_->top_k_output);
+      if (state_->context.locate(tensor.data).on_device()) state_->top_k->find_ahead(tensor);
+    };
   state.context.kernel_count = state.context.bind_count = 0;
   const Current<const RunSeed> seed(&state.seed);
   state.with_advice(

@@ -75,6 +75,13 @@ TEST_CASE("attention's mask broadcasts") {
   }
 }
 
+TEST_CASE("attention over no keys gives zeros, with a mask too") {
+  AttentionCase c({2, 0});
+  c.set_outputs({c.op("Attention", {c.q, c.k, c.v, c.input({2, 0})}, {{"scale", 1.5}})});
+  CHECK(to_doubles(c.expected(c.inputs)[0]) == std::vector(2 * 2 * 20, 0.0));
+  c.check_on_every_isa();
+}
+
 TEST_CASE("causal attention, with offsets that hide every key or none") {
   for (const Heads& heads : {Heads{1, 40}, Heads{21, 21}, Heads{70, 300}, Heads{290, 290, 8, 8, 2, 1}}) {
     for (const int64_t offset :

@@ -189,6 +189,14 @@ TEST_CASE("a part of an output, or its greatest elements, are read from where it
     CHECK_THROWS_AS(top(2, 3), npu::Error);
     CHECK_THROWS_AS(read(28, 8), npu::Error);
     CHECK_THROWS_AS(read(SIZE_MAX, 2), npu::Error);
+    for (int64_t best = 0; best < 4; ++best) {
+      Tensor next = from_doubles(DType::kF32, {2, 4}, std::vector(8, 0.0));
+      next.as<float>()[best] = -1;
+      session.set_input(0, view_of(next));
+      session.run();
+      top(2, 4);
+      CHECK(indices[0] == best);
+    }
   };
   check_on(npu::Session(load(c)), true);
   check_on(npu::Session(load(c)), false);

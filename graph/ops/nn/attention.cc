@@ -105,7 +105,8 @@ void attention_reference(const ReferenceArgs& args) {
     for (int64_t i = 0; i < queries; ++i) {
       poll_stop();
       const std::span<double> row(scores.data() + i * keys, keys);
-      const double* row_addends = addends + i % mask.sizes[2] * mask.sizes[3] + padding % mask.sizes[3];
+      const double* row_addends =
+          addends + i % mask.sizes[2] * mask.sizes[3] + (mask.sizes[3] == 1 ? 0 : padding);
       for (int64_t j = 0; j < keys; ++j) {
         const double product = products[i % q.sizes[2] * k.sizes[2] + j % k.sizes[2]];
         const double addend = row_addends[j % mask.sizes[3]];
