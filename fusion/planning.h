@@ -9,6 +9,9 @@
 
 namespace npurt {
 
+// Why a node runs through its reference, on any device.
+inline constexpr char kEmptyOperand[] = "an operand is empty";
+
 // A node with what the planner has decided about it.
 struct PlannedNode : Node {
   enum class Role {

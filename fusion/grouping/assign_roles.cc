@@ -29,7 +29,7 @@ class RoleAssigner {
     }
     if (is_idle_scatter(node))
       return static_cast<void>(planning_.reshape(node.name, node.inputs[0], {}, node.outputs[0]));
-    if (has_empty_operand(node)) return keep(std::move(node), Role::kReference, "an operand is empty");
+    if (has_empty_operand(node)) return keep(std::move(node), Role::kReference, kEmptyOperand);
     if (node.op == &kContentsOp) return keep(std::move(node), Role::kReference, "shape arithmetic");
     if (dvm::is_addressable(graph_.dtype(node.outputs[0])) && place_data_movement(node)) return;
     if (node.op->kind == OpKind::kMatMul && (rank(node.inputs[0]) == 1 || rank(node.inputs[1]) == 1)) {

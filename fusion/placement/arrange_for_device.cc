@@ -85,7 +85,8 @@ class DeviceArranger {
       ValueId& input = node.inputs[i];
       if (input == kNoValue || (is_weight(input) && names_layout(node, i))) continue;
       const bool is_dense_factor = i < node.traits.factors && is_weight(input);
-      const bool is_linear = node.op == &kLinearOp && graph_.dims(input).size() == 2 && !names_layout(node, i);
+      const bool is_linear =
+          node.op == &kLinearOp && graph_.dims(input).size() == 2 && !names_layout(node, i);
       const bool is_matrix = node.op->kind == OpKind::kMatMul && graph_.dims(input).size() == 2;
       if (i == 1 && (is_linear || (is_dense_factor && (is_matrix || takes_depth_last(node))))) {
         input = transposed(dense_columns(input, is_linear));
@@ -112,12 +113,7 @@ class DeviceArranger {
   }
 
   void place_on_host(PlannedNode node) {
-    const auto is_empty = [&](ValueId value) {
-      return value != kNoValue && product(graph_.dims(value)) == 0;
-    };
-    const bool reads_nothing =
-        node.role == Role::kReference && !node.inputs.empty() && is_empty(node.inputs[0]);
-    if (node.op != &kContentsOp && !reads_nothing && !is_empty(node.outputs[0]))
+    if (node.op != &kContentsOp && node.reason != kEmptyOperand && product(graph_.dims(node.outputs[0])) != 0)
       node.reason = planning_.target.refusal(graph_, node);
     planning_.nodes.push_back(std::move(node));
   }

@@ -120,16 +120,17 @@ std::string StateStore::advice(std::span<const Tensor> inputs) const {
   return cache;
 }
 
-Location StateStore::stage_in_next(size_t index, const Device* device) {
+Location StateStore::stage_in_next(size_t index, const Device* device, bool may_grow) {
   Held& held = states_[index];
-  int64_t room = bytes(index, held.staged_sizes);
+  const int64_t needed = bytes(index, held.staged_sizes);
+  int64_t room = needed;
   // Doubling keeps the copying to about once for each entry, however long the cache grows.
   if (const int axis = ports_[index].cache_axis;
-      axis >= 0 && room > (held.next.device() == device ? held.next.size() : 0)) {
+      axis >= 0 && may_grow && room > (held.next.device() == device ? held.next.size() : 0)) {
     const int64_t length = held.staged_sizes[axis];
     room = checked_mul(room / length, length <= capacity_ ? capacity_ : 2 * length);
     if (capacity_ == 0) room = std::max(room, kLeastCacheBytes);
-    if (held.has_slots) room = room_for_slots(bytes(index, held.staged_sizes), length);
+    if (held.has_slots) room = room_for_slots(needed, length);
   }
   try {
     held.next.reserve(room, device);
@@ -182,7 +183,8 @@ void StateStore::stage(size_t index, const Tensor* value) {
          dtype_name(value->dtype), shape_text(value->shape));
   }
   states_[index].staged_sizes = value->shape;
-  reorder(state, value->shape, true, value->data, stage_in_next(index, nullptr).address());
+  // With a device, the next run takes it there.
+  reorder(state, value->shape, true, value->data, stage_in_next(index, nullptr, !context_.link).address());
 }
 
 void StateStore::commit() noexcept {

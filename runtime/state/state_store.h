@@ -82,7 +82,7 @@ class StateStore {
   void start(size_t index, std::span<const Tensor> inputs);
   void check_result(size_t index) const;
   int64_t bytes(size_t index, const Shape& sizes) const;
-  Location stage_in_next(size_t index, const Device* device);
+  Location stage_in_next(size_t index, const Device* device, bool may_grow = true);
 
   std::span<const StatePort> ports_;
   int64_t capacity_;
