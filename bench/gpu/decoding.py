@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import transformers
+from transformers import LlamaForCausalLM as Llama
+from transformers import StaticCache
 
 from bench.lib import programs
 from bench.lib.generator_ctypes import Generator
@@ -22,8 +23,6 @@ ROUNDS = 3
 SETTINGS = {"device": "cuda", "precision": "f16", "strict": "true"}
 # How far float16's rounding may put another token ahead, in deviations of the logits.
 MAX_SHORTFALL = 0.05
-
-Llama = transformers.LlamaForCausalLM
 
 
 def random_prompt(seed: int) -> list[int]:
@@ -50,7 +49,7 @@ class Peer:
     def __init__(self, model: Llama, prompt: list[int]) -> None:
         self._model = model
         self._prompt = torch.tensor([prompt], device="cuda")
-        self._cache = transformers.StaticCache(model.config, max_cache_len=PROMPT + TOKENS)
+        self._cache = StaticCache(model.config, max_cache_len=PROMPT + TOKENS)
         self._step = torch.compile(self._next_token, mode="reduce-overhead", fullgraph=True)
         self.rates()
 

@@ -41,7 +41,8 @@ def _prepare(name: str, build: Path, scratch: Path) -> None:
     torch._dynamo.config.suppress_errors = True
     entry = CATALOGUE[name]
     feed = make_feed(entry.inputs)
-    network = random_networks.network(*entry.source.split(":"), entry.options, feed)
+    library, architecture = entry.source.split(":")
+    network = random_networks.network(library, architecture, entry.options, feed)
     (folder := scratch / f"surveyed_{name}").mkdir()
     write_data_sets(folder, torchscript(network, folder / MODEL_FILE)[:1], 1)
     model = programs.converted(build, folder / MODEL_FILE, scratch)

@@ -35,12 +35,14 @@ Scheduler::Scheduler(const npurt_model* model, const npurt_options* options, con
 }
 
 // A device's first runs send it the weights, start its libraries and take its memory, which is part of
-// loading. These are the three plans that a chat needs: a prompt, a later one, and a token, whose second run is recorded.
+// loading. These are the three plans that a chat needs: a prompt, a later one, and a token, whose second run
+// is recorded.
 void Scheduler::warm_up() {
   const int64_t longest = std::min<int64_t>(static_cast<int64_t>(alone_.chunk_size()), context_length_ / 2);
   const std::vector<TokenId> zeros(longest);
   try {
-    for (int64_t past = 0; const int64_t count : {longest, std::min<int64_t>(longest, 19), int64_t{1}, int64_t{1}}) {
+    for (int64_t past = 0;
+         const int64_t count : {longest, std::min<int64_t>(longest, 19), int64_t{1}, int64_t{1}}) {
       const int64_t whole = past + count;
       alone_.run({.tokens = std::span(zeros).first(std::min(count, longest)),
                   .cached = {&past, 1},

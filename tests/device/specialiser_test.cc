@@ -44,9 +44,12 @@ TEST_CASE("NVRTC compiles launches with passes, a reduction and 16-bit elements 
   const KernelSource second = kernel_source(other);
   CHECK(first.body.find("while (thread.next_columns())") != std::string::npos);
   const std::string source = program_source(std::vector{&first, &second});
-  CHECK(source.find("FLOATS(kSub, x - y)") != std::string::npos);
-  CHECK(source.find("FLOATS(kPow, power(x, y))") != std::string::npos);
-  CHECK(source.find("kExp") == std::string::npos);
+  const auto executes = [&](simt::Op op) {
+    return source.find(fmt::format("execute<Op({})>", static_cast<int>(op))) != std::string::npos;
+  };
+  CHECK(executes(simt::Op::kSub));
+  CHECK(executes(simt::Op::kPow));
+  CHECK(!executes(simt::Op::kExp));
 
   const std::string cubin = compile_to_cubin(source, 90);
   CHECK(cubin.starts_with("\177ELF"));

@@ -457,10 +457,11 @@ def test_no_trip_adds_up_the_sizes_of_a_growing_sequence(name, tmp_path):
 @pytest.mark.parametrize("device", ["cpu", "test"])
 def test_a_sequence_that_is_read_also_copies_the_new_start(device, tmp_path):
     graph = growing_sequence("e = SequenceAt(p, i) u = Sin(e) q = SequenceInsert(p, u)")
-    [feed] = feeds((2, 3), trips=[0])
+    [feed] = feeds((20, 30), trips=[0])
     copies, crossed = copies_per_trip(graph, feed, device, tmp_path)
     assert copies == 3
-    assert crossed <= feed["x"].nbytes + 8
+    # Only the new element's two sizes and its length cross. A profile counts reads and writes.
+    assert crossed == (0 if device == "cpu" else 2 * 3 * 8)
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -117,7 +117,7 @@ def test_the_public_names_need_neither_pytorch_nor_onnx():
     )
     subprocess.run([sys.executable, "-c", script], check=True)
     assert npurt.__all__ == [
-        *("Chat", "Embedder", "Error", "Generator", "Memory", "Model", "Placement", "Port"),
-        *("Reply", "Segment", "Session", "Tokenizer", "Transcriber", "Transcript"),
+        *("Chat", "DeviceArray", "Embedder", "Error", "Generator", "Memory", "Model", "Placement"),
+        *("Port", "Reply", "Segment", "Session", "Tokenizer", "Transcriber", "Transcript"),
         *("convert", "dequantize", "devices", "from_format", "load", "quantize", "to_format"),
     ]

@@ -57,8 +57,9 @@ KernelSource kernel_source(const simt::Launch& launch) {
   const simt::Geometry& geometry = launch.geometry;
   KernelSource source;
   source.body = fmt::format(kBodyStart, geometry.group, geometry.rows_per_block, geometry.lanes_are_columns,
-geometry.parts == 1 ? "1" : "tables.geometry.parts", launch.registers);
-  for (const simt::Instruction& instruction : launch.code) source.body += "  " + statement(instruction) + '\n';
+                            geometry.parts == 1 ? "1" : "tables.geometry.parts", launch.registers);
+  for (const simt::Instruction& instruction : launch.code)
+    source.body += "  " + statement(instruction) + '\n';
   return source;
 }
 
