@@ -68,8 +68,10 @@ def prepare(name: str, build: Path, scratch: Path) -> None:
 
 
 @torch.no_grad()
-def measure() -> dict[str, float]:
-    return worker.medians(_runs, WARM_UP_SECONDS)
+def measure() -> tuple[dict[str, float], int]:
+    """The times, and into how many graphs torch.compile has cut the model."""
+    graphs = torch._dynamo.utils.counters["stats"]["unique_graphs"]
+    return worker.medians(_runs, WARM_UP_SECONDS), graphs
 
 
 def run(build: Path, scratch: Path, names: Sequence[str], failures: FailedRows) -> None:
@@ -82,17 +84,20 @@ def run(build: Path, scratch: Path, names: Sequence[str], failures: FailedRows) 
     for future in prepared:
         future.exception()
     print()
-    print_header("Model", "torch.compile, ms", "npurt, ms", "Ratio")
+    print_header("Model", "torch.compile, ms", "npurt, ms", "Ratio", "torch.compile's graphs")
     ratios = []
     for (name, process), future in zip(processes.items(), prepared, strict=True):
         with failures.row(name):
             future.result()
-            times = process.submit(measure).result()
-            ratios.append(times["torch"] / times["npurt"])
-            print_cells(
-                name, number(times["torch"], 3), number(times["npurt"], 3), ratio(ratios[-1])
-            )
+            times, graphs = process.submit(measure).result()
+            speed_up = times["torch"] / times["npurt"]
+            # Between several graphs PyTorch runs eagerly, which would flatter the mean.
+            if graphs == 1:
+                ratios.append(speed_up)
+            cells = (number(times[side], 3) for side in ("torch", "npurt"))
+            print_cells(name, *cells, ratio(speed_up), str(graphs))
     for process in processes.values():
         process.shutdown()
     if ratios:
-        print_cells("**Geometric mean**", "", "", f"**{ratio(statistics.geometric_mean(ratios))}**")
+        mean = ratio(statistics.geometric_mean(ratios))
+        print_cells("**Geometric mean, in one graph**", "", "", f"**{mean}**", "")
