@@ -1,4 +1,5 @@
-npurt_layer(base LINKS TBB::tbb ${CMAKE_DL_LIBS})
+set_source_files_properties(thread_pool.cc PROPERTIES COMPILE_DEFINITIONS NPURT_TBB=$<BOOL:${NPURT_TBB}>)
+npurt_layer(base LINKS ${NPURT_THREAD_LIBRARIES} ${CMAKE_DL_LIBS})
 target_link_libraries(npurt_base PUBLIC fmt::fmt hwy::hwy)
 
 # The instruction sets that base/isa.h chooses among.

@@ -43,7 +43,7 @@ bool spin_until(const Test& is_over, TeamClock::duration longest) {
 
 }  // namespace
 
-void Team::run(int64_t tasks, Body body, FunctionRef<bool()> enlist) {
+int Team::offer(int64_t tasks, const Body& body) {
   const auto shares = static_cast<int>(std::min(tasks, std::ssize(seats_)));
   loop_ = {&body, shares, &current_stop_signal(), Current<MemoryBudget>::get()};
   fegetmode(&loop_.mode);
@@ -53,6 +53,17 @@ void Team::run(int64_t tasks, Body body, FunctionRef<bool()> enlist) {
   }
   for (int seat = 1; seat < shares; ++seat)
     seats_[seat].state.store(State::kOffered, std::memory_order_release);
+  return shares;
+}
+
+void Team::throw_failure() {
+  if (!has_failed_.load(std::memory_order_relaxed)) return;
+  has_failed_ = false;
+  std::rethrow_exception(std::exchange(failure_, nullptr));
+}
+
+void Team::run(int64_t tasks, Body body, FunctionRef<bool()> enlist) {
+  const int shares = offer(tasks, body);
   // A helper that is leaving is either counted here, or sees the offer.
   int absent = absent_.exchange(0);
   while (absent > 0 && enlist()) --absent;
@@ -67,9 +78,26 @@ void Team::run(int64_t tasks, Body body, FunctionRef<bool()> enlist) {
     if (spin_until(is_idle, kLongestSpin)) continue;
     while (!is_idle()) std::this_thread::sleep_for(kNap);
   }
-  if (!has_failed_.load(std::memory_order_relaxed)) return;
-  has_failed_ = false;
-  std::rethrow_exception(std::exchange(failure_, nullptr));
+  throw_failure();
+}
+
+void Team::run_in_seats(int64_t tasks, Body body, FunctionRef<void(int)> fill) {
+  const int shares = offer(tasks, body);
+  if (shares > 1) {
+    seats_[0].state.store(State::kOffered, std::memory_order_release);
+    fill(shares);
+    for (int seat = 0; seat < shares; ++seat)
+      seats_[seat].state.store(State::kIdle, std::memory_order_relaxed);
+  }
+  work(0);
+  throw_failure();
+}
+
+void Team::take_seat(size_t seat) noexcept {
+  femode_t own_mode{};
+  fegetmode(&own_mode);
+  if (seat < seats_.size()) take_offer(static_cast<int>(seat));
+  fesetmode(&own_mode);
 }
 
 void Team::help(int seat) noexcept {

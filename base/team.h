@@ -35,6 +35,11 @@ class Team {
   // No two threads may be in one seat.
   void help(int seat) noexcept;
 
+  // The same with no helpers that stay. `fill` is to have take_seat() called for each seat below its
+  // argument, and to wait for those calls. The caller does whatever they leave.
+  void run_in_seats(int64_t tasks, Body body, FunctionRef<void(int seats)> fill);
+  void take_seat(size_t seat) noexcept;
+
  private:
   enum class State { kIdle, kOffered, kTaken };
   struct alignas(kAlignment) Seat {
@@ -51,6 +56,9 @@ class Team {
     femode_t mode;
   };
 
+  // Gives the number of shares.
+  int offer(int64_t tasks, const Body& body);
+  void throw_failure();
   bool take_offer(int seat) noexcept;
   void work(int seat) noexcept;
 

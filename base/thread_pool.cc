@@ -1,7 +1,9 @@
 #include "base/thread_pool.h"
 
+#if NPURT_TBB
 #include <tbb/global_control.h>
 #include <tbb/task_arena.h>
+#endif
 
 #include <algorithm>
 #include <optional>
@@ -16,6 +18,8 @@
 #include "base/team.h"
 
 namespace npurt {
+
+#if NPURT_TBB
 namespace {
 
 size_t allowed_threads() {
@@ -35,7 +39,6 @@ bool is_tbb_usable() {
 }
 
 int clamp_threads(int threads) {
-  if (threads < 0) fail(ErrorCode::kInvalidArgument, "the thread count is {}; it must be 0 or more", threads);
   if (has_lost_threads()) return 1;
   if (threads == 0) threads = usable_cores();
   if (threads == 1) return 1;
@@ -76,7 +79,14 @@ struct ThreadPool::Workers {
     return true;
   }
 
+  bool try_run(int threads, int64_t tasks, Team::Body body) {
+    if (has_lost_threads() || !start(threads)) return false;
+    team->run(tasks, body, [&] { return enlist(); });
+    return true;
+  }
+
   void set_entered(bool entered) {
+    may_start |= entered;
     is_entered = entered;
     if (team) team->expect_loops(entered);
   }
@@ -86,8 +96,18 @@ struct ThreadPool::Workers {
   bool is_entered = false;
   bool may_start = true;
 };
+#else
+// No pool has any.
+struct ThreadPool::Workers {
+  void set_entered(bool /*entered*/) {}
+  bool try_run(int /*threads*/, int64_t /*tasks*/, Team::Body /*body*/) { return false; }
+};
 
-ThreadPool::ThreadPool(int threads) : size_(clamp_threads(threads)) {
+static int clamp_threads(int /*threads*/) { return 1; }
+#endif
+
+ThreadPool::ThreadPool(int threads) : size_(threads < 0 ? threads : clamp_threads(threads)) {
+  if (threads < 0) fail(ErrorCode::kInvalidArgument, "the thread count is {}; it must be 0 or more", threads);
   if (size_ > 1) workers_ = std::make_unique<Workers>();
 }
 
@@ -103,7 +123,6 @@ void ThreadPool::delegate_to(ParallelLoop& loop) {
 
 void ThreadPool::enter(FunctionRef<void()> body) {
   if (!workers_) return body();
-  workers_->may_start = true;
   workers_->set_entered(true);
   try {
     body();
@@ -116,8 +135,7 @@ void ThreadPool::enter(FunctionRef<void()> body) {
 
 void ThreadPool::run(int64_t tasks, FunctionRef<void(int64_t, int)> body) {
   if (delegate_ != nullptr) return delegate_->run(tasks, body);
-  if (tasks > 1 && size_ > 1 && !has_lost_threads() && workers_->start(size_))
-    return workers_->team->run(tasks, body, [&] { return workers_->enlist(); });
+  if (tasks > 1 && size_ > 1 && workers_->try_run(size_, tasks, body)) return;
   const StopSignal& stop = current_stop_signal();
   for (int64_t task = 0; task < tasks; ++task) {
     stop.poll();

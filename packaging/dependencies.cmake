@@ -3,7 +3,7 @@
 # Besides the C and C++ runtimes. Of Highway and FlatBuffers, an optimised build uses only the headers.
 set(NPURT_SHARED_DEPENDENCIES "")
 set(NPURT_STATIC_DEPENDENCIES "")
-foreach(library TBB::tbb fmt::fmt archive::minizip archive::z)
+foreach(library ${NPURT_THREAD_LIBRARIES} fmt::fmt archive::minizip archive::z)
   get_target_property(type ${library} TYPE)
   if(type STREQUAL SHARED_LIBRARY)
     list(APPEND NPURT_SHARED_DEPENDENCIES ${library})

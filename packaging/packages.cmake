@@ -29,7 +29,10 @@ execute_process(COMMAND getconf GNU_LIBC_VERSION OUTPUT_VARIABLE glibc ERROR_QUI
 string(REGEX MATCH "[0-9.]+" glibc "${glibc}")
 string(REGEX MATCH "[0-9]+" fmt_major ${fmt_VERSION})
 set(CPACK_DEBIAN_PACKAGE_DEPENDS
-    "libc6 (>= ${glibc}), libgcc-s1, libstdc++6, libfmt${fmt_major} (>= ${fmt_VERSION}), libtbb12 (>= ${TBB_VERSION})")
+    "libc6 (>= ${glibc}), libgcc-s1, libstdc++6, libfmt${fmt_major} (>= ${fmt_VERSION})")
+if(NPURT_TBB)
+  string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", libtbb12 (>= ${TBB_VERSION})")
+endif()
 # Ubuntu's libjpeg has the interface of version 8.
 if(libjpeg.so.8 IN_LIST NPURT_COMMAND_SONAMES)
   string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", libjpeg-turbo8")

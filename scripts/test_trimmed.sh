@@ -37,11 +37,12 @@ build/bin/npu-convert "$model" -o "$work/model.fb"
 sed -e 's/"Add", "inputs": \[3, 2\]/"Sigmoid", "inputs": [3]/' apps/examples/dense.json >"$work/other.json"
 flatc --binary -o "$work" models/npurt.fbs "$work/other.json"
 
-build_with -DNPURT_IMPORTER=OFF -DNPURT_MODELS=
+build_with -DNPURT_IMPORTER=OFF -DNPURT_MODELS= -DNPURT_TBB=OFF
+if objdump -p build-sdk/lib/libnpurt.so | grep tbb; then exit 1; fi
 runs_as_the_full_build "$work/other.fb"
 refuses "$model" "no importer"
 
-build_with -DNPURT_IMPORTER=ON -DNPURT_MODELS="$work/model.fb"
+build_with -DNPURT_IMPORTER=ON -DNPURT_MODELS="$work/model.fb" -DNPURT_TBB=ON
 ((size <= 2500000))
 runs_as_the_full_build "$work/model.fb"
 refuses "$model" "no importer"

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/function_ref.h"
+#include "base/host_loop.h"
 #include "runtime/include/npurt.h"
 #include "runtime/model.h"
 #include "runtime/report/step_report.h"
@@ -28,6 +29,7 @@ struct npurt_options {
   std::optional<uint64_t> seed;
   std::optional<std::vector<std::string>> fed;
   std::optional<std::string> cache_type;
+  std::optional<npurt::HostParallel> parallel;
 };
 
 struct npurt_model {

@@ -1,6 +1,7 @@
 // The C API's functions on models.
 #include <algorithm>
 
+#include "base/current.h"
 #include "runtime/c_api/boundary.h"
 #include "runtime/c_api/handles.h"
 #include "runtime/load.h"
@@ -25,7 +26,8 @@ npurt_options with_defaults(const npurt_options& given) {
           given.custom_ops,
           given.seed,
           given.fed.value_or(defaults.fed),
-          given.cache_type.value_or(defaults.cache_type)};
+          given.cache_type.value_or(defaults.cache_type),
+          given.parallel.value_or(HostParallel())};
 }
 
 PortArrays arrays_of(const Port& port) {
@@ -66,6 +68,9 @@ size_t index_of_port(std::string_view name, const std::vector<Port>& ports, cons
 std::unique_ptr<npurt_model> make_model_handle(const npurt_options* options, ModelMaker make) {
   auto loaded = std::make_unique<npurt_model>();
   const npurt_options& all = loaded->options = with_defaults(options != nullptr ? *options : npurt_options());
+  std::optional<HostLoop> host;
+  const Current<ParallelLoop> loop(all.parallel->function ? &host.emplace(*all.parallel, *all.threads)
+                                                          : nullptr);
   loaded->model = make({*all.device, *all.fusion, *all.strict, *all.precision, all.log, *all.state,
                         all.custom_ops, *all.verify, *all.threads, *all.fed, *all.cache_type});
   for (const Port& port : loaded->model->inputs()) loaded->inputs.push_back(arrays_of(port));

@@ -111,3 +111,8 @@ npurt_status* npurt_options_set_log(npurt_options* options, npurt_log_function f
     non_null(options, "options")->log = function != nullptr ? Log(forward) : Log();
   });
 }
+
+npurt_status* npurt_options_set_parallel(npurt_options* options, npurt_parallel_function function,
+                                         void* context) {
+  return guarded([&] { non_null(options, "options")->parallel = HostParallel{function, context}; });
+}

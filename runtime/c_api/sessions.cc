@@ -30,10 +30,10 @@ void check_not_stranded(const Model& model) {
 
 struct npurt_session {
  public:
-  npurt_session(const std::shared_ptr<const Model>& model, int threads, int cache_capacity,
-                int64_t memory_limit, std::optional<uint64_t> seed)
+  npurt_session(const std::shared_ptr<const Model>& model, int threads, HostParallel parallel,
+                int cache_capacity, int64_t memory_limit, std::optional<uint64_t> seed)
       : budget_(std::make_shared<MemoryBudget>(memory_limit)),
-        session_(model, threads, cache_capacity),
+        session_(model, parallel.function != nullptr ? 1 : threads, cache_capacity),
         inputs_(model->inputs().size()),
         outputs_(model->outputs().size()),
         plain_inputs_(inputs_.size()),
@@ -41,6 +41,7 @@ struct npurt_session {
         wanted_devices_(outputs_.size(), NPURT_DEVICE_HOST),
         result_devices_(wanted_devices_),
         state_strides_(model->states().size()) {
+    if (parallel.function != nullptr) session_.pool().delegate_to(host_loop_.emplace(parallel, threads));
     session_.set_seed(seed);
   }
 
@@ -234,6 +235,7 @@ struct npurt_session {
   mutable Occupancy occupancy_;
   StopSignal stop_;
   std::shared_ptr<MemoryBudget> budget_;
+  std::optional<HostLoop> host_loop_;
   Session session_;
   std::vector<InputStage> inputs_;
   std::vector<OutputStage> outputs_;
@@ -312,10 +314,10 @@ npurt_status* npurt_session_create(const npurt_model* model, const npurt_options
     const npurt_options& given = options != nullptr ? *options : loaded;
     check_load_options(given, loaded);
     check_not_stranded(*model->model);
-    *session = new npurt_session(model->model, given.threads.value_or(*loaded.threads),
-                                 given.cache_capacity.value_or(*loaded.cache_capacity),
-                                 given.memory_limit.value_or(*loaded.memory_limit),
-                                 given.seed ? given.seed : loaded.seed);
+    *session = new npurt_session(
+        model->model, given.threads.value_or(*loaded.threads), given.parallel.value_or(*loaded.parallel),
+        given.cache_capacity.value_or(*loaded.cache_capacity),
+        given.memory_limit.value_or(*loaded.memory_limit), given.seed ? given.seed : loaded.seed);
   });
 }
 

@@ -9,9 +9,12 @@
 #include <numeric>
 #include <system_error>
 #include <thread>
+#include <utility>
 
+#include "base/current.h"
 #include "base/isa.h"
 #include "base/os/cpu_limits.h"
+#include "base/thread_pool.h"
 #include "runtime/file/xxh3_avx2.h"
 
 namespace npurt {
@@ -67,6 +70,10 @@ std::vector<uint64_t> weight_checksums(std::span<const WeightStorage> weights, i
   for (const WeightStorage& weight : weights) bytes += weight.bytes.size();
   size_t team = std::min(weights.size(), bytes / kBytesPerThread);
   if (threads > 0) team = std::min<size_t>(team, threads);
+  // A program that loads a model with threads of its own has made their loop the current one.
+  if (ParallelLoop* loop = Current<ParallelLoop>::get())
+    loop->run(static_cast<int64_t>(std::exchange(team, 0)),
+              [&](int64_t /*task*/, int /*worker*/) { work(); });
   if (team > 1) team = std::min<size_t>(team, usable_cores());
   std::vector<std::jthread> helpers;
   try {

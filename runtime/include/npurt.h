@@ -229,6 +229,18 @@ typedef void (*npurt_log_function)(void* context, int32_t level, const char* mes
 NPURT_API npurt_status* npurt_options_set_log(npurt_options* options, npurt_log_function function,
                                               void* context);
 
+/* Calls task(job, index) once for each index below `count`, on any threads and in any order, and returns when
+ * all of those calls have. No task waits for another. `count` is at least 2 and at most the option "threads".
+ * It runs on the thread that loads the model or uses one of its sessions, so on several at once. */
+typedef void (*npurt_task_function)(void* job, size_t index);
+typedef void (*npurt_parallel_function)(void* context, size_t count, npurt_task_function task, void* job);
+
+/* Has the program's own threads do the work, and the library start none for the CPU. Read by
+ * npurt_model_load, and like "threads" by npurt_session_create; both keep the two pointers. With NULL, the
+ * default, oneTBB does the work. */
+NPURT_API npurt_status* npurt_options_set_parallel(npurt_options* options, npurt_parallel_function function,
+                                                   void* context);
+
 /* ---- Custom ops ---- */
 
 /* One call of an op's function. The library makes it, and it is valid during the call, as are the pointers in

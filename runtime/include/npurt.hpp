@@ -208,6 +208,10 @@ class Options {
     check(npurt_options_set_log(get(), function, context));
     return *this;
   }
+  Options& set_parallel(npurt_parallel_function function, void* context) {
+    check(npurt_options_set_parallel(get(), function, context));
+    return *this;
+  }
   // The op must outlive the models that are loaded with it, and their sessions.
   Options& add_op(const std::string& name, const CustomOp* op) {
     npurt_custom_op added = NPURT_CUSTOM_OP_INIT;

@@ -1,7 +1,7 @@
 # The library as a guest in another program.
 file(GLOB sources CONFIGURE_DEPENDS *_test.cc)
 add_executable(guest_test ${sources})
-target_link_libraries(guest_test PRIVATE test_main test_settings npurt_runtime TBB::tbb)
+target_link_libraries(guest_test PRIVATE test_main test_settings test_cases TBB::tbb)
 add_test(NAME guest COMMAND guest_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_tests_properties(guest PROPERTIES LABELS layer)
 add_dependencies(layer_tests guest_test)

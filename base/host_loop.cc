@@ -1,0 +1,29 @@
+#include "base/host_loop.h"
+
+#include <algorithm>
+
+#include "base/current.h"
+#include "base/os/cpu_limits.h"
+
+namespace npurt {
+
+// Each has scratch memory of its own.
+constexpr int kMostHostThreads = 1024;
+
+HostLoop::HostLoop(HostParallel host, int threads)
+    : host_(host),
+      workers_(std::min(threads == 0 ? usable_cores() : threads, kMostHostThreads)),
+      team_(workers_) {}
+
+void HostLoop::run(int64_t tasks, Team::Body body) {
+  const auto take_seat = [](void* team, size_t seat) { static_cast<Team*>(team)->take_seat(seat); };
+  team_.run_in_seats(tasks, body, [&](int seats) {
+    // While it waits, the host may use the library for other work on this thread.
+    const Current<MemoryBudget> no_budget(nullptr);
+    const Current<const StopSignal> no_stop(nullptr);
+    const Current<ParallelLoop> no_loop(nullptr);
+    host_.function(host_.context, seats, take_seat, &team_);
+  });
+}
+
+}  // namespace npurt
