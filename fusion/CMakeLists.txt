@@ -1,1 +1,1 @@
-npurt_layer(fusion USES graph COLD placement rewrites segments JOINED rewrites/fold rewrites/recognise)
+npurt_layer(fusion USES graph COLD dvm placement rewrites segments JOINED rewrites/fold rewrites/recognise)

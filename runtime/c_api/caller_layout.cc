@@ -32,13 +32,16 @@ Format checked_format(const npurt_tensor& tensor) {
   return *format;
 }
 
+Shape checked_sizes(int32_t rank, const int64_t* sizes) {
+  if (rank < 0) fail(kInvalid, "the rank is {}; it must be 0 or more", rank);
+  if (rank > 0 && sizes == nullptr) fail(kInvalid, "the rank is {}, but `sizes` is NULL", rank);
+  return {sizes, sizes + rank};
+}
+
 CallerLayout layout_of(const npurt_tensor& tensor) {
-  if (tensor.rank < 0) fail(kInvalid, "the rank is {}; it must be 0 or more", tensor.rank);
-  if (tensor.rank > 0 && tensor.sizes == nullptr)
-    fail(kInvalid, "the rank is {}, but `sizes` is NULL", tensor.rank);
+  Shape sizes = checked_sizes(tensor.rank, tensor.sizes);
   const DType dtype = checked_dtype(tensor);
-  StorageDesc desc =
-      describe(dtype, {tensor.sizes, tensor.sizes + tensor.rank}, checked_format(tensor), tensor.c0);
+  StorageDesc desc = describe(dtype, std::move(sizes), checked_format(tensor), tensor.c0);
   if (tensor.strides == nullptr) {
     const int64_t bytes = storage_bytes(desc);
     const bool plain = is_plain(desc);

@@ -21,6 +21,8 @@ struct CallerLayout {
 DType checked_dtype(const npurt_tensor& tensor);
 Format checked_format(const npurt_tensor& tensor);
 
+Shape checked_sizes(int32_t rank, const int64_t* sizes);
+
 CallerLayout layout_of(const npurt_tensor& tensor);
 
 // Whether layout_of(tensor) would give the same again. It allocates nothing.

@@ -36,6 +36,18 @@ void convert(const npurt_tensor& source, const npurt_tensor& target) {
   }
 }
 
+void take_storage(npurt_tensor& tensor, const StorageDesc& desc) {
+  tensor.format = static_cast<int32_t>(desc.format);
+  tensor.c0 = desc.c0;
+  tensor.byte_size = storage_bytes(desc);
+}
+
+StorageDesc with_own_strides(const npurt_tensor& tensor) {
+  CallerLayout layout = layout_of(tensor);
+  if (layout.view && !layout.is_plain) layout.desc.base_strides = layout.view->strides;
+  return std::move(layout.desc);
+}
+
 }  // namespace
 }  // namespace npurt
 
@@ -62,6 +74,41 @@ npurt_status* npurt_tensor_storage_sizes(const npurt_tensor* tensor, int64_t* si
       std::ranges::copy(storage, sizes);
     }
     *count = storage.size();
+  });
+}
+
+npurt_status* npurt_tensor_infer_format(npurt_tensor* tensor) {
+  return guarded([&] {
+    const npurt_tensor& given = read_struct(tensor, "tensor");
+    if (given.strides != nullptr) fail(kInvalid, "a tensor with strides has its storage already");
+    const DType dtype = checked_dtype(given);
+    const Format requested = checked_format(given);
+    take_storage(*tensor,
+                 describe_inferred(dtype, checked_sizes(given.rank, given.sizes), requested, given.c0));
+  });
+}
+
+npurt_status* npurt_tensor_resize(npurt_tensor* tensor, int32_t rank, const int64_t* sizes,
+                                  const npurt_tensor* content) {
+  return guarded([&] {
+    const StorageDesc old = layout_of(read_struct(tensor, "tensor")).desc;
+    const Shape wanted = checked_sizes(rank, sizes);
+    const StorageDesc desc =
+        resized(old, wanted,
+                content == nullptr ? wanted : layout_of(read_struct(content, "content")).desc.base_sizes);
+    tensor->sizes = content == nullptr || desc.base_sizes == wanted ? sizes : content->sizes;
+    tensor->rank = static_cast<int32_t>(desc.base_sizes.size());
+    tensor->strides = nullptr;
+    tensor->data = nullptr;
+    take_storage(*tensor, desc);
+  });
+}
+
+npurt_status* npurt_tensor_same_storage(const npurt_tensor* a, const npurt_tensor* b, int32_t* is_same) {
+  return guarded([&] {
+    non_null(is_same, "is_same");
+    *is_same =
+        same_storage(with_own_strides(read_struct(a, "a")), with_own_strides(read_struct(b, "b"))) ? 1 : 0;
   });
 }
 

@@ -141,6 +141,21 @@ NPURT_API npurt_status* npurt_tensor_describe(npurt_tensor* tensor);
 NPURT_API npurt_status* npurt_tensor_storage_sizes(const npurt_tensor* tensor, int64_t* sizes,
                                                    size_t capacity, size_t* count);
 
+/* As npurt_tensor_describe, but the format is only a wish: it becomes the one that torch_npu would allocate,
+ * such as ND for a vector in FRACTAL_NZ. The tensor has no strides. */
+NPURT_API npurt_status* npurt_tensor_infer_format(npurt_tensor* tensor);
+
+/* Describes dense storage of the same format and C0 over new sizes, to which the tensor then points.
+ * `content` is NULL, or what the storage must hold: if that has more elements, the tensor points to its sizes
+ * instead, in a plain format. No element is moved, so `data` becomes NULL. */
+NPURT_API npurt_status* npurt_tensor_resize(npurt_tensor* tensor, int32_t rank, const int64_t* sizes,
+                                            const npurt_tensor* content);
+
+/* Gives 1 where both have the same sizes, strides and storage sizes, and formats that are equal or both
+ * plain, and else 0. Dtypes and data are not compared. */
+NPURT_API npurt_status* npurt_tensor_same_storage(const npurt_tensor* a, const npurt_tensor* b,
+                                                  int32_t* is_same);
+
 /* Copies between two tensors of one dtype and the same sizes that do not overlap, and zeroes the target's
  * padding. Each `byte_size` is exactly what the format needs or, with strides, at least their reach. */
 NPURT_API npurt_status* npurt_tensor_convert(const npurt_tensor* source, const npurt_tensor* target);

@@ -84,6 +84,22 @@ inline std::vector<int64_t> storage_sizes(const npurt_tensor& tensor) {
   return sizes;
 }
 
+inline void infer_format(npurt_tensor& tensor) { check(npurt_tensor_infer_format(&tensor)); }
+
+// The tensor then points into `sizes`, or to those of `content`.
+inline void resize(npurt_tensor& tensor, const std::vector<int64_t>& sizes,
+                   const npurt_tensor* content = nullptr) {
+  check(npurt_tensor_resize(&tensor, static_cast<int32_t>(sizes.size()), sizes.data(), content));
+}
+void resize(npurt_tensor& tensor, std::vector<int64_t>&& sizes,
+            const npurt_tensor* content = nullptr) = delete;
+
+inline bool same_storage(const npurt_tensor& a, const npurt_tensor& b) {
+  int32_t is_same = 0;
+  check(npurt_tensor_same_storage(&a, &b, &is_same));
+  return is_same != 0;
+}
+
 inline void convert(const npurt_tensor& source, const npurt_tensor& target) {
   check(npurt_tensor_convert(&source, &target));
 }
