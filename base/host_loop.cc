@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/current.h"
 #include "base/os/cpu_limits.h"
 
 namespace npurt {
@@ -17,13 +16,8 @@ HostLoop::HostLoop(HostParallel host, int threads)
 
 void HostLoop::run(int64_t tasks, Team::Body body) {
   const auto take_seat = [](void* team, size_t seat) { static_cast<Team*>(team)->take_seat(seat); };
-  team_.run_in_seats(tasks, body, [&](int seats) {
-    // While it waits, the host may use the library for other work on this thread.
-    const Current<MemoryBudget> no_budget(nullptr);
-    const Current<const StopSignal> no_stop(nullptr);
-    const Current<ParallelLoop> no_loop(nullptr);
-    host_.function(host_.context, seats, take_seat, &team_);
-  });
+  team_.run_in_seats(tasks, body,
+                     [&](int seats) { host_.function(host_.context, seats, take_seat, &team_); });
 }
 
 }  // namespace npurt

@@ -33,5 +33,9 @@ check() {
 }
 
 check x86_64 core2duo Nehalem
+# The default processor of some virtual machines lacks SSSE3.
+for program in bin/npu-run built/classify built/classify_static; do
+  (qemu-x86_64 -cpu qemu64 $program f32.fb share/npurt/sample/digit.npy 2>&1 || true) | grep "lacks SSSE3"
+done
 check aarch64 cortex-a53 max
 echo "The archives pass."

@@ -6,11 +6,15 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+
 namespace npurt {
 
 int64_t l1_cache_bytes() { return std::max<int64_t>(sysconf(_SC_LEVEL1_DCACHE_SIZE), 0); }
 
 #if defined(__aarch64__)
+void require_processor() {}
+
 bool has_arm_dot_product() { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
 bool has_arm_fp16() { return (getauxval(AT_HWCAP) & HWCAP_ASIMDHP) != 0; }
 // Older C libraries have no names for these bits.
@@ -20,6 +24,14 @@ bool has_arm_bf16() { return (getauxval(AT_HWCAP2) & (1U << 14)) != 0; }
 bool system_offers_amx() { return false; }
 bool request_amx() { return false; }
 #else
+void require_processor() {
+  if (__builtin_cpu_supports("ssse3")) return;
+  // Formatting might use those instructions.
+  throw Error(
+      ErrorCode::kUnsupported,
+      "this processor lacks SSSE3, which npurt needs; in a virtual machine, choose the host's CPU model");
+}
+
 bool has_arm_dot_product() { return false; }
 bool has_arm_fp16() { return false; }
 bool has_arm_i8mm() { return false; }

@@ -5,6 +5,9 @@
 
 namespace npurt {
 
+// Throws where the processor lacks instructions that any code here may use. Each way in calls it first.
+void require_processor();
+
 // Of one core's first-level data cache; 0 where it is unknown.
 int64_t l1_cache_bytes();
 

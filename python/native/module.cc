@@ -1,5 +1,6 @@
 // The module's entry point, and the way of errors into Python.
 #include "base/error.h"
+#include "base/os/processor.h"
 #include "python/native/bindings.h"
 #include "runtime/include/npurt.hpp"
 
@@ -33,6 +34,7 @@ nb::str text_of(std::string_view bytes) {
 
 NB_MODULE(_native, module) {
   using namespace npurt::python;
+  npurt::require_processor();
   // A model that a global variable or a daemon thread holds at exit is no leak.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);

@@ -6,7 +6,9 @@
 #include <new>
 
 #include "base/memory_budget.h"
+#include "base/os/processor.h"
 #include "base/stop_signal.h"
+#include "base/thread_pool.h"
 
 // The message follows it in the same block.
 struct npurt_status {
@@ -42,7 +44,9 @@ npurt_status* guarded(FunctionRef<void()> body) noexcept {
   // A call from a callback is not part of the run that made the callback.
   const Current<MemoryBudget> no_budget(nullptr);
   const Current<const StopSignal> no_stop(nullptr);
+  const Current<ParallelLoop> no_loop(nullptr);
   try {
+    require_processor();
     body();
     return nullptr;
   } catch (const Error& error) {

@@ -4,12 +4,14 @@
 #include <cstdlib>
 #include <new>
 
+#include "base/os/processor.h"
 #include "npurt.hpp"
 
 namespace npurt::tasks {
 
 npurt_status* status_of(FunctionRef<void()> body) noexcept {
   try {
+    require_processor();
     body();
     return nullptr;
   } catch (const Error& error) {
