@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/current.h"
 #include "base/os/cpu_limits.h"
+#include "base/os/forks.h"
 
 namespace npurt {
 
@@ -16,8 +18,10 @@ HostLoop::HostLoop(HostParallel host, int threads)
 
 void HostLoop::run(int64_t tasks, Team::Body body) {
   const auto take_seat = [](void* team, size_t seat) { static_cast<Team*>(team)->take_seat(seat); };
-  team_.run_in_seats(tasks, body,
-                     [&](int seats) { host_.function(host_.context, seats, take_seat, &team_); });
+  team_.run_in_seats(tasks, body, [&](int seats) {
+    if (has_lost_threads() || Current<const SharedLockScope>::get() != nullptr) return;
+    host_.function(host_.context, seats, take_seat, &team_);
+  });
 }
 
 }  // namespace npurt

@@ -14,6 +14,10 @@ struct HostParallel {
   void* context = nullptr;
 };
 
+// While one is current, loops stay on the calling thread. A host that takes up other work as it waits could
+// else come to a lock that this thread holds.
+struct SharedLockScope {};
+
 // The host gets one call for each thread, and those calls share a loop's tasks among themselves. So it may
 // make them at once or in turn, and none waits for another.
 class HostLoop final : public ParallelLoop {

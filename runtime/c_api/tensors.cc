@@ -83,6 +83,7 @@ npurt_status* npurt_tensor_infer_format(npurt_tensor* tensor) {
     if (given.strides != nullptr) fail(kInvalid, "a tensor with strides has its storage already");
     const DType dtype = checked_dtype(given);
     const Format requested = checked_format(given);
+    resolve_c0(requested, dtype, given.c0);
     take_storage(*tensor,
                  describe_inferred(dtype, checked_sizes(given.rank, given.sizes), requested, given.c0));
   });
@@ -93,9 +94,9 @@ npurt_status* npurt_tensor_resize(npurt_tensor* tensor, int32_t rank, const int6
   return guarded([&] {
     const StorageDesc old = layout_of(read_struct(tensor, "tensor")).desc;
     const Shape wanted = checked_sizes(rank, sizes);
+    if (content != nullptr) read_struct(content, "content");
     const StorageDesc desc =
-        resized(old, wanted,
-                content == nullptr ? wanted : layout_of(read_struct(content, "content")).desc.base_sizes);
+        resized(old, wanted, content == nullptr ? wanted : checked_sizes(content->rank, content->sizes));
     tensor->sizes = content == nullptr || desc.base_sizes == wanted ? sizes : content->sizes;
     tensor->rank = static_cast<int32_t>(desc.base_sizes.size());
     tensor->strides = nullptr;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/current.h"
+#include "base/host_loop.h"
 #include "runtime/execute/shared_constants.h"
 
 namespace npurt {
@@ -53,6 +55,8 @@ void Instance::make_constants(const Shape& symbols) {
   changed_.resize(variant_->step_sizes.sizes.size());
   std::unique_lock<std::mutex> lock;
   if (variant_->shared_constants) lock = std::unique_lock(variant_->shared_constants->mutex);
+  const SharedLockScope scope;
+  const Current locked(lock ? &scope : nullptr);
   if (!results->is_made) run_once_stage(symbols, results);
   buffers_ = results->buffers;
   constants_ = results;

@@ -152,7 +152,7 @@ NPURT_API npurt_status* npurt_tensor_resize(npurt_tensor* tensor, int32_t rank, 
                                             const npurt_tensor* content);
 
 /* Gives 1 where both have the same sizes, strides and storage sizes, and formats that are equal or both
- * plain, and else 0. Dtypes and data are not compared. */
+ * plain, and else 0. Dtypes count only through C0. */
 NPURT_API npurt_status* npurt_tensor_same_storage(const npurt_tensor* a, const npurt_tensor* b,
                                                   int32_t* is_same);
 
@@ -246,7 +246,8 @@ NPURT_API npurt_status* npurt_options_set_log(npurt_options* options, npurt_log_
 
 /* Calls task(job, index) once for each index below `count`, on any threads and in any order, and returns when
  * all of those calls have. No task waits for another. `count` is at least 2 and at most the option "threads".
- * It runs on the thread that loads the model or uses one of its sessions, so on several at once. */
+ * It runs on the thread that loads the model or uses one of its sessions, so on several at once. While it
+ * waits, it may run other sessions, but no chat of the same generator. */
 typedef void (*npurt_task_function)(void* job, size_t index);
 typedef void (*npurt_parallel_function)(void* context, size_t count, npurt_task_function task, void* job);
 

@@ -20,7 +20,8 @@ TEST_CASE("topk keeps the order of ties through every round") {
                                            {{1, 4097, 1}, {7, 300, 4097}},
                                            {{1, 140000, 1}, {128}}};
   for (const auto& [sizes, ks] : cases) {
-    INFO(shape_text(sizes));
+    const std::string label = shape_text(sizes);
+    INFO(label);
     OpCase c;
     const ValueId x = c.whole(sizes, sizes[1] == 21 ? DType::kI8 : DType::kF32, -9, 9);
     for (const int64_t k : ks) c.add("TopK", {x, c.ints({k})}, {{"axis", int64_t{1}}, {"largest", k % 2}}, 2);
@@ -40,7 +41,9 @@ TEST_CASE("topk of 64-bit integers, which differ in either half") {
 TEST_CASE("topk where the largest all fall to the same threads") {
   OpCase c;
   const ValueId x = c.input({4096});
-  for (int64_t i = 0; i < 4096; ++i) c.poke(x, i, static_cast<double>(i % 256 * 16 + i / 256));
+  for (int row = 0; row < 16; ++row) {
+    for (int column = 0; column < 256; ++column) c.poke(x, row * 256 + column, column * 16 + row);
+  }
   c.add("TopK", {x, c.ints({128})}, {}, 2);
   c.check_strictly();
 }

@@ -1,5 +1,7 @@
 // Sessions on the host's own threads.
+#include <sys/wait.h>
 #include <tbb/global_control.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cfenv>
@@ -105,6 +107,18 @@ TEST_CASE("the host's threads verify a large file's weights") {
   CHECK(host.loops == 1);
   std::fstream(file.path()).seekp(6 << 20).write("damage", 6);
   CHECK_THROWS_WITH(npu::Model(file.path(), host.options()), Contains("checksum"));
+}
+
+TEST_CASE_FIXTURE(HostedNet, "a forked child does not call on the host's threads, which it has lost") {
+  npu::Session session(model, options());
+  const std::jthread other([](const std::stop_token& stop) {
+    while (!stop.stop_requested()) std::this_thread::yield();
+  });
+  const pid_t child = fork();
+  if (child == 0) _exit(images.through(session) == expected && loops == 0 ? 0 : 1);
+  int status = -1;
+  waitpid(child, &status, 0);
+  CHECK(status == 0);
 }
 
 TEST_CASE_FIXTURE(HostedNet, "the host may run another session while it waits for a loop") {

@@ -35,6 +35,8 @@ TEST_CASE("a caller's format is inferred as torch_npu allocates it") {
     CHECK(tensor.byte_size == bytes);
   }
   const Shape matrix{4, 4};
+  npurt_tensor negative = in_format(examples[0].sizes, NPURT_FORMAT_FRACTAL_NZ, -7);
+  CHECK_THROWS_AS(npu::infer_format(negative), npu::Error);
   npurt_tensor unfit = in_format(matrix, NPURT_FORMAT_NDC1HWC0);
   CHECK_THROWS_AS(npu::infer_format(unfit), npu::Error);
   CHECK(unfit.format == NPURT_FORMAT_NDC1HWC0);

@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/os/process.h"
 #include "npurt_tasks.hpp"
+#include "tasks/generate/fair_mutex.h"
 #include "tasks/generate/sampler.h"
 
 namespace npurt::tasks {
@@ -58,6 +59,16 @@ TEST_CASE("tokens that tie at a filter's edge all stay, and greedy takes the fir
 bool is_refusal(npurt_status* status, const char* words) {
   const npu::detail::Owned<npurt_status> owned(status);
   return std::strstr(npurt_status_message(status), words) != nullptr;
+}
+
+TEST_CASE(
+    "a thread that comes back to a generator within its step is refused, and does not wait for itself") {
+  FairMutex mutex;
+  for (int round = 0; round < 2; ++round) {
+    mutex.lock();
+    CHECK_THROWS_WITH(mutex.lock(), doctest::Contains("same generator"));
+    mutex.unlock();
+  }
 }
 
 TEST_CASE("a chat outlives its generator and its model, and refuses calls out of turn") {
