@@ -14,6 +14,7 @@ declare -A packages=(
   [arm]="g++-aarch64-linux-gnu qemu-user"
   [avx512]="busybox-static cpio debian-archive-keyring genisoimage isolinux syslinux-common"
   [mca]="llvm-19"
+  [upgrade]="libstb-dev" # The last release needs it.
 )
 
 if ! command -v apt-get >/dev/null; then

@@ -44,6 +44,7 @@ check_upgrade() {
   local old=${NPURT_OLD_BUILD:-build/release-$release/build}
   scripts/test.sh --show-only --quiet # It only builds.
   if [[ -z ${NPURT_OLD_BUILD-} ]]; then
+    scripts/install_packages.sh upgrade
     mkdir -p "$old"
     git archive $release | tar -x -C "$old/.."
     CMAKE_GENERATOR=Ninja cmake -S "$old/.." -B "$old" -DNPURT_TESTS=OFF -DNPURT_CUDA=OFF -DNPURT_PYTHON=OFF
