@@ -28,7 +28,8 @@ std::vector<fs::path> library_folders() {
 // Empty where there is none.
 fs::path find_library(std::string_view name) {
   const auto is_plain = [](char c) { return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '_'; };
-  if (!std::all_of(name.begin(), name.end(), is_plain)) return {};
+  // libnpurt_tasks is named like a device.
+  if (!std::all_of(name.begin(), name.end(), is_plain) || name == "tasks") return {};
   for (const fs::path& folder : library_folders()) {
     const fs::path file = folder / fmt::format("libnpurt_{}.so", name);
     if (std::error_code ignored; fs::exists(file, ignored)) return file;

@@ -13,6 +13,7 @@ class UsageTest(CommandTest):
             version = self.call(command, "--version").stdout
             self.assertRegex(version, rf"^{command} \d+\.\d+\.\d+\ninstruction set: \w+ \(")
             self.assertRegex(version, r"\n  cpu: \d+ thread.*\n  reference: .+\n  cuda: .+")
+            self.assertNotIn("tasks", version)
 
     def test_wrong_usage_is_status_2(self):
         for arguments in (
