@@ -45,7 +45,8 @@ file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
 add_library(npurt_cuda_kernels STATIC ${kernels})
 set_target_properties(npurt_cuda_kernels PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden
                                                     COMPILE_OPTIONS --fmad=false)
-target_include_directories(npurt_cuda_kernels PRIVATE ${PROJECT_BINARY_DIR}/layers/backends)
+target_include_directories(npurt_cuda_kernels PRIVATE ${PROJECT_BINARY_DIR}/layers/backends
+                                                      ${PROJECT_BINARY_DIR}/layers/graph)
 find_library(CUDART_LIBRARY cudart_static HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES}/../lib REQUIRED)
 set_target_properties(npurt_cuda_kernels PROPERTIES CUDA_RUNTIME_LIBRARY None)
 target_link_libraries(npurt_cuda_kernels PUBLIC ${CUDART_LIBRARY} ${CMAKE_DL_LIBS})

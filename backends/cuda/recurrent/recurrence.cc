@@ -20,11 +20,8 @@ Cell cell_of(const Node& node) {
   return node.attributes.integer("linear_before_reset") != 0 ? Cell::kGru : Cell::kGruResetFirst;
 }
 
-GateActivation activation_of(const Attributes& attributes, size_t index) {
-  const int kind = choose(attributes, std::array{"f", "g", "h"}[index],
-                          {"sigmoid", "tanh", "relu", "affine", "leakyrelu", "thresholdedrelu", "scaledtanh",
-                           "hardsigmoid", "elu", "softsign", "softplus"});
-  return {static_cast<GateActivation::Kind>(kind), static_cast<float>(attributes.reals("alphas")[index]),
+GateActivation activation_of(const Attributes& attributes, int index) {
+  return {gate_function(attributes, index), static_cast<float>(attributes.reals("alphas")[index]),
           static_cast<float>(attributes.reals("betas")[index])};
 }
 

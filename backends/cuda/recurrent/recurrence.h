@@ -3,22 +3,12 @@
 
 #include "backends/cuda/gpu/elements.h"
 
+#include "graph/ops/nn/gate_functions.h"
+
 namespace npurt::cuda {
 
 struct GateActivation {
-  enum class Kind {
-    kSigmoid,
-    kTanh,
-    kRelu,
-    kAffine,
-    kLeakyRelu,
-    kThresholdedRelu,
-    kScaledTanh,
-    kHardSigmoid,
-    kElu,
-    kSoftsign,
-    kSoftplus
-  };
+  using Kind = GateFunction;
 
   Kind kind = Kind::kTanh;
   float alpha = 0;

@@ -18,6 +18,7 @@
 #include "base/stop_signal.h"
 #include "formats/element.h"
 #include "graph/ops/doubles.h"
+#include "graph/ops/nn/gate_functions.h"
 #include "graph/ops/operand_checks.h"
 
 namespace npurt {
@@ -30,24 +31,10 @@ constexpr int kCell = 4;
 constexpr int kPeepholes = 5;
 
 struct Activation {
-  enum class Kind {
-    kSigmoid,
-    kTanh,
-    kRelu,
-    kAffine,
-    kLeakyRelu,
-    kThresholdedRelu,
-    kScaledTanh,
-    kHardSigmoid,
-    kElu,
-    kSoftsign,
-    kSoftplus
-  };
+  using Kind = GateFunction;
 
   Activation(const Attributes& attributes, int index)
-      : kind(static_cast<Kind>(choose(attributes, std::array{"f", "g", "h"}[index],
-                                      {"sigmoid", "tanh", "relu", "affine", "leakyrelu", "thresholdedrelu",
-                                       "scaledtanh", "hardsigmoid", "elu", "softsign", "softplus"}))),
+      : kind(gate_function(attributes, index)),
         alpha(attributes.reals("alphas")[index]),
         beta(attributes.reals("betas")[index]) {}
 
@@ -254,6 +241,13 @@ Attributes recurrence_defaults(const char* first_activation, Attributes others =
 }
 
 }  // namespace
+
+GateFunction gate_function(const Attributes& attributes, int index) {
+  return static_cast<GateFunction>(
+      choose(attributes, std::array{"f", "g", "h"}[index],
+             {"sigmoid", "tanh", "relu", "affine", "leakyrelu", "thresholdedrelu", "scaledtanh",
+              "hardsigmoid", "elu", "softsign", "softplus"}));
+}
 
 std::vector<OpDef> recurrent_ops() {
   return {
